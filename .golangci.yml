@@ -1,0 +1,15 @@
+version: "2"
+run:
+  build-tags: [containers_image_openpgp]
+  timeout: 15m
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, unconvert]
+  exclusions:
+    rules:
+      # A failed close of something that was only read, or a failed print,
+      # leaves nothing to do. Written files are closed and checked by hand.
+      - linters: [errcheck]
+        source: 'defer .*\.Close\(|fmt\.Fprint'
+formatters:
+  enable: [gofmt]

@@ -1,0 +1,12 @@
+export CGO_ENABLED := 0
+# The tag picks the pure Go OpenPGP code, which keeps the binary static.
+export GOFLAGS += -tags=containers_image_openpgp
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+LDFLAGS := -s -w -X main.version=$(VERSION)
+
+.PHONY: build
+build: ## bin/osupgrade; set GOARCH=arm64 to cross-compile
+	go build -ldflags '$(LDFLAGS)' -o bin/osupgrade ./cmd/osupgrade
+
+include $(wildcard mk/*.mk)

@@ -1,0 +1,61 @@
+// Package record reads and writes the small JSON files that outlive a release.
+//
+// After a fallback old code reads what new code wrote. Every stored struct
+// therefore has a field of type Unknown, tagged `json:",embed"`, which carries
+// what this release does not know through a rewrite.
+package record
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Format is the number that this release writes, and the highest that it reads.
+const Format = 1
+
+// ErrNewer means that a later release wrote the file. It must not be replaced.
+var ErrNewer = errors.New("written by a newer osupgrade")
+
+// Unknown holds the members of a stored object that this release does not know.
+type Unknown map[string]jsontext.Value
+
+// Load reads a file whose top-level object has a "format" member.
+func Load[T any](path string) (T, error) {
+	var value T
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return value, err
+	}
+	name := filepath.Base(path)
+	var head struct {
+		Format int `json:"format"`
+	}
+	if err := json.Unmarshal(data, &head); err != nil {
+		return value, fmt.Errorf("%s is damaged: %w", name, err)
+	}
+	if head.Format > Format {
+		return value, fmt.Errorf("%s has format %d, and was %w: use that release", name, head.Format, ErrNewer)
+	}
+	if head.Format < 1 {
+		return value, fmt.Errorf("%s is damaged: it has no format number", name)
+	}
+	if err := json.Unmarshal(data, &value); err != nil {
+		var zero T
+		return zero, fmt.Errorf("%s is damaged: %w", name, err)
+	}
+	return value, nil
+}
+
+// Save replaces the file atomically and durably.
+func Save[T any](path string, value T) error {
+	data, err := json.Marshal(value, json.Deterministic(true), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return err
+	}
+	return WriteFile(path, append(data, '\n'), 0o644)
+}
