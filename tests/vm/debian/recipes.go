@@ -1,0 +1,57 @@
+package debian
+
+import "slices"
+
+// Recipe says how to build one root.
+type Recipe struct {
+	Name string
+	args []string // for mmdebstrap
+}
+
+const system = "--include=linux-image-cloud-amd64,systemd,systemd-sysv,udev,dbus,e2fsprogs,openssh-server,iproute2,kmod,zstd"
+
+// Under emulation each file of an image and each byte of an initramfs costs
+// time on every upgrade and boot.
+var lean = []string{
+	"--dpkgopt=path-exclude=/usr/share/doc/*",
+	"--dpkgopt=path-exclude=/usr/share/info/*",
+	"--dpkgopt=path-exclude=/usr/share/locale/*",
+	"--dpkgopt=path-exclude=/usr/share/man/*",
+	"--dpkgopt=path-exclude=/usr/share/zoneinfo/*",
+	"--dpkgopt=path-exclude=/usr/share/bash-completion/*",
+	"--dpkgopt=path-exclude=/usr/share/zsh/*",
+	"--dpkgopt=path-exclude=/usr/lib/x86_64-linux-gnu/gconv/*",
+	`--customize-hook=cd "$1"/lib/modules/*/kernel &&
+		rm -rf arch/x86/kvm net/netfilter net/ipv4/netfilter net/ipv6/netfilter net/bridge net/sched net/sunrpc net/ceph \
+			net/sctp net/tipc net/rds net/dccp net/smc net/rxrpc net/openvswitch net/9p \
+			drivers/infiniband drivers/net/ethernet drivers/scsi drivers/target drivers/nvme drivers/md drivers/xen drivers/block/drbd \
+			fs/xfs fs/nfs* fs/lockd fs/smb fs/ceph fs/ocfs2 fs/gfs2 fs/dlm fs/f2fs fs/nls &&
+		chroot "$1" depmod "$(ls "$1"/lib/modules)"`,
+}
+
+const modules = "virtio_pci virtio_blk btrfs crc32c_generic xxhash_generic blake2b_generic"
+
+// A hook adds the modules, since those in /etc/initramfs-tools/modules are all
+// loaded on every boot, and btrfs takes seconds to load.
+const smallInitramfs = `--essential-hook=d="$1"/etc/initramfs-tools && mkdir -p "$d"/conf.d "$d"/hooks &&
+	printf 'MODULES=list\nBUSYBOX=n\nCOMPRESS=zstd\nCOMPRESSLEVEL=3\nRESUME=none\nFSTYPE=ext4\n' > "$d"/conf.d/small &&
+	printf '#!/bin/sh\n[ "$1" = prereqs ] && exit 0\n. /usr/share/initramfs-tools/hook-functions\nmanual_add_modules ` + modules + `\n' > "$d"/hooks/small &&
+	chmod +x "$d"/hooks/small`
+
+const smallDracut = `--essential-hook=mkdir -p "$1"/etc/dracut.conf.d &&
+	printf 'hostonly=no\ncompress="zstd -3"\ndrivers+=" ` + modules + ` "\n' > "$1"/etc/dracut.conf.d/small.conf`
+
+var (
+	// Small is the least that boots and takes an SSH login.
+	Small = Recipe{"small", slices.Concat([]string{system, "--include=initramfs-tools", smallInitramfs}, lean)}
+
+	// Dracut is Small with dracut's initramfs, which has systemd inside.
+	Dracut = Recipe{"dracut", slices.Concat([]string{system, "--include=dracut", smallDracut}, lean)}
+
+	// Node is what a Kubernetes node might run: nothing is left out, and it has
+	// containerd and Python.
+	Node = Recipe{"node", []string{system, "--include=initramfs-tools,containerd,iptables,python3,ca-certificates,curl", smallInitramfs}}
+)
+
+// Recipes lists them all.
+var Recipes = []Recipe{Small, Dracut, Node}
