@@ -1,0 +1,155 @@
+// Package config reads osupgrade's configuration: one file and a directory of
+// drop-ins, in YAML, as people really save it.
+package config
+
+import (
+	"os"
+	"strings"
+	"time"
+
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// Config is what is in effect. docs/configuration.md describes each key.
+type Config struct {
+	Image     string
+	Channel   Channel
+	Interval  time.Duration
+	Trust     Trust
+	TLSVerify bool
+	AuthFile  string
+	// KernelArgs and Persist are nil when no file sets them.
+	KernelArgs []string
+	Persist    []string
+	Keep       int
+	LimitRate  int64
+	Workers    int
+	LowMemory  bool
+	Health     Health
+	Reboot     Reboot
+	Metrics    Metrics
+	Proxy      Proxy
+
+	// origins lists the places that set each key, the winner last.
+	origins map[string][]place
+}
+
+// Channel is an Elemental channel to follow in place of Image.
+type Channel struct {
+	URL   string
+	Image string
+	// Name and Version are shell patterns that an entry must match.
+	Name    string
+	Version string
+}
+
+// Source is where the channel is served, or "" if none is followed.
+func (c Channel) Source() string { return c.URL + c.Image }
+
+// Trust says whose signature an image needs.
+type Trust struct {
+	Keys    []string   `yaml:"keys,omitempty"`
+	Policy  string     `yaml:"policy,omitempty"`
+	Keyless []Identity `yaml:"keyless,omitempty"`
+}
+
+// Identity is a signer without a key of their own.
+type Identity struct {
+	Issuer      string `yaml:"issuer"`
+	Identity    string `yaml:"identity"`
+	TrustedRoot string `yaml:"trustedRoot"`
+}
+
+// Health bounds a trial.
+type Health struct{ Timeout time.Duration }
+
+// Coordinator names a way to agree on a reboot.
+type Coordinator string
+
+// The coordinators.
+const (
+	CoordinatorNone       Coordinator = "none"
+	CoordinatorKubernetes Coordinator = "kubernetes"
+	CoordinatorFlatcar    Coordinator = "flatcar"
+	CoordinatorFleetLock  Coordinator = "fleetlock"
+	CoordinatorKured      Coordinator = "kured"
+)
+
+// UsesKubernetes reports whether the coordinator talks to an API server.
+func (c Coordinator) UsesKubernetes() bool {
+	return c == CoordinatorKubernetes || c == CoordinatorFlatcar
+}
+
+// Reboot says when and how the node reboots.
+type Reboot struct {
+	Coordinator Coordinator
+	Schedule    reboot.Schedule
+	Kubernetes  Kubernetes
+	Drain       Drain
+	Flatcar     Flatcar
+	FleetLock   FleetLock
+	Kured       Kured
+}
+
+// Kubernetes locates the node in its cluster. Kubeconfig and Node also serve
+// the flatcar coordinator.
+type Kubernetes struct {
+	Kubeconfig     string
+	Node           string
+	Namespace      string
+	Group          string
+	MaxUnavailable int
+	After          []string
+}
+
+// Drain says how pods leave the node.
+type Drain struct {
+	Timeout            time.Duration
+	Force              bool
+	DeleteEmptyDirData bool
+}
+
+// Flatcar selects the update operator.
+type Flatcar struct{ Prefix string }
+
+// FleetLock locates the lock server.
+type FleetLock struct{ URL, Group, ID string }
+
+// Kured locates the file that kured watches.
+type Kured struct{ Sentinel string }
+
+// Metrics says where the agent publishes its metrics, if anywhere.
+type Metrics struct{ Listen, Textfile string }
+
+// Proxy stands in for the proxy variables, which a unit and a job do not
+// inherit from anybody's shell.
+type Proxy struct{ HTTP, HTTPS, NoProxy string }
+
+// Default is the configuration of a node without any file.
+func Default() Config {
+	return Config{
+		TLSVerify: true,
+		Keep:      3,
+		Health:    Health{Timeout: 10 * time.Minute},
+		Reboot: Reboot{
+			Coordinator: CoordinatorNone,
+			Schedule:    reboot.Schedule{Zone: time.UTC},
+			Kubernetes:  Kubernetes{Kubeconfig: "/etc/osupgrade/kubeconfig", Namespace: "osupgrade", Group: "default", MaxUnavailable: 1},
+			Drain:       Drain{Timeout: 10 * time.Minute, DeleteEmptyDirData: true},
+			Flatcar:     Flatcar{Prefix: "flatcar-linux-update.v1.flatcar-linux.net/"},
+			FleetLock:   FleetLock{Group: "default"},
+			Kured:       Kured{Sentinel: "/run/reboot-required"},
+		},
+	}
+}
+
+// ApplyProxy sets the proxy variables that the process does not have. Call it
+// before the first request: net/http reads them once.
+func (c Config) ApplyProxy() {
+	for name, value := range map[string]string{"HTTP_PROXY": c.Proxy.HTTP, "HTTPS_PROXY": c.Proxy.HTTPS, "NO_PROXY": c.Proxy.NoProxy} {
+		if value != "" && os.Getenv(name) == "" && os.Getenv(strings.ToLower(name)) == "" {
+			// Only a NUL makes this fail, and loading refuses those.
+			_ = os.Setenv(name, value)
+		}
+	}
+}

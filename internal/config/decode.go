@@ -1,0 +1,146 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// lineError is a fault at one line of a file.
+type lineError struct {
+	line int
+	key  string
+	err  error
+}
+
+func (e *lineError) Error() string {
+	if e.key == "" {
+		return e.err.Error()
+	}
+	return e.key + ": " + e.err.Error()
+}
+
+func at(n *yaml.Node, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &lineError{line: n.Line, err: err}
+}
+
+func follow(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
+
+// decoder sets keys from one document, and remembers the line of each.
+type decoder struct {
+	keys  []key
+	lines map[string]int
+}
+
+func newDecoder(keys []key) *decoder { return &decoder{keys: keys, lines: map[string]int{}} }
+
+func (d *decoder) section(name string, n *yaml.Node) error {
+	if n.Kind != yaml.MappingNode {
+		return &lineError{n.Line, name, fmt.Errorf("want keys, each with a colon and a space after it, such as %q", d.children(name)[0]+": ")}
+	}
+	seen := map[string]int{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		k, child := pair[0], follow(pair[0]).Value
+		if !slices.Contains(d.children(name), child) {
+			return at(k, d.unknown(name, child))
+		}
+		if line, twice := seen[child]; twice {
+			return at(k, fmt.Errorf("%s is already set on line %d: keep one", join(name, child), line))
+		}
+		seen[child] = k.Line
+		// A key whose values are all commented out says nothing.
+		if v := follow(pair[1]); !isNull(v) {
+			if err := d.entry(join(name, child), k.Line, v); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (d *decoder) entry(name string, line int, n *yaml.Node) error {
+	i := slices.IndexFunc(d.keys, func(k key) bool { return k.name == name })
+	if i < 0 {
+		return d.section(name, n)
+	}
+	d.lines[name] = line
+	err := d.keys[i].set(n)
+	if e, ok := errors.AsType[*lineError](err); ok && e.key == "" {
+		e.key = name
+	}
+	return err
+}
+
+// children lists the names that are valid directly under a section.
+func (d *decoder) children(section string) []string {
+	var names []string
+	for _, k := range d.keys {
+		if rest, ok := strings.CutPrefix(k.name, join(section, "")); ok {
+			child, _, _ := strings.Cut(rest, ".")
+			names = append(names, child)
+		}
+	}
+	return slices.Compact(names)
+}
+
+// unknown names the nearest valid key: a misspelling of one in this section,
+// or else one that belongs at another depth.
+func (d *decoder) unknown(section, name string) error {
+	lower := strings.ToLower(name)
+	if len(lower) > 64 {
+		lower = lower[:64]
+	}
+	cost := func(candidate string) int { return distance(lower, strings.ToLower(candidate)) }
+	nearest := slices.MinFunc(d.children(section), func(a, b string) int { return cost(a) - cost(b) })
+	if cost(nearest) > 1 {
+		for _, k := range d.keys {
+			if path := "." + strings.ToLower(k.name) + "."; strings.Contains(path, "."+lower+".") {
+				end := strings.Index(path, "."+lower+".") + len(lower)
+				return fmt.Errorf("unknown key %q: the nearest valid key is %s (check the nesting)", join(section, name), k.name[:end])
+			}
+		}
+	}
+	return fmt.Errorf("unknown key %q: the nearest valid key is %s", join(section, name), join(section, nearest))
+}
+
+// distance is Levenshtein's.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			replace := diagonal
+			if a[i] != b[j] {
+				replace++
+			}
+			diagonal, row[j+1] = row[j+1], min(replace, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
+
+func join(section, name string) string {
+	if section == "" {
+		return name
+	}
+	return section + "." + name
+}
+
+func lastPart(name string) string { return name[strings.LastIndex(name, ".")+1:] }

@@ -1,0 +1,136 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+)
+
+const maxFileSize = 1 << 20
+
+// Source says where the configuration is.
+type Source struct {
+	// File, if set, is read alone, and must exist. Otherwise config.yaml and
+	// config.d under /etc/osupgrade are read, and either may be absent.
+	File string
+	// Etc, if set, stands for /etc: for the default files, and for files that
+	// values name.
+	Etc string
+}
+
+type place struct {
+	file string
+	line int
+}
+
+func (p place) String() string { return fmt.Sprintf("%s:%d", p.file, p.line) }
+
+// Load reads the configuration. A later file replaces a key of an earlier one,
+// and a list as a whole.
+func Load(o Source) (Config, error) {
+	c, err := load(o)
+	if err != nil {
+		return Config{}, fault.Usage.Wrap("bad-config", err)
+	}
+	return c, nil
+}
+
+func load(o Source) (Config, error) {
+	c := Default()
+	c.origins = map[string][]place{}
+	files, err := o.files()
+	if err != nil {
+		return c, err
+	}
+	for _, file := range files {
+		data, err := readFile(file)
+		if err != nil {
+			return c, fmt.Errorf("reading the configuration: %w", err)
+		}
+		if err := c.apply(file, data, o); err != nil {
+			return c, err
+		}
+	}
+	if name, err := c.check(); err != nil {
+		places := c.origins[name]
+		return c, fmt.Errorf("%s: %s: %w", places[len(places)-1], name, err)
+	}
+	return c, nil
+}
+
+func (o Source) files() ([]string, error) {
+	if o.File != "" {
+		return []string{o.File}, nil
+	}
+	dir := filepath.Join(cmp.Or(o.Etc, "/etc"), "osupgrade")
+	var files []string
+	// A dangling link counts as there: it may have held the trust settings.
+	main := filepath.Join(dir, "config.yaml")
+	if _, err := os.Lstat(main); !errors.Is(err, fs.ErrNotExist) {
+		files = append(files, main)
+	}
+	entries, err := os.ReadDir(filepath.Join(dir, "config.d"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if ext := filepath.Ext(name); (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".") {
+			files = append(files, filepath.Join(dir, "config.d", name))
+		}
+	}
+	return files, nil
+}
+
+func readFile(name string) ([]byte, error) {
+	// Opening a named pipe that nobody writes to must not hang a boot.
+	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than 1 MiB: is it the right file?", name)
+	}
+	return data, err
+}
+
+func (c *Config) apply(file string, data []byte, o Source) error {
+	d := newDecoder(c.keys(func(name string) string { return o.locate(file, name) }))
+	root, err := parseYAML(data)
+	if err == nil && root != nil {
+		err = d.section("", root)
+	}
+	if e, ok := errors.AsType[*lineError](err); ok {
+		return fmt.Errorf("%s: %w", place{file, e.line}, e)
+	}
+	for name, line := range d.lines {
+		c.origins[name] = append(c.origins[name], place{file, line})
+	}
+	return err
+}
+
+// locate finds a file that a value names. A relative name starts at the file
+// that holds it, so it means the same to a shell and to the service.
+func (o Source) locate(from, name string) string {
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(filepath.Dir(from), name)
+		if abs, err := filepath.Abs(name); err == nil {
+			return abs
+		}
+		return name
+	}
+	if rest, ok := strings.CutPrefix(filepath.Clean(name), "/etc/"); ok && o.Etc != "" {
+		return filepath.Join(o.Etc, rest)
+	}
+	return name
+}

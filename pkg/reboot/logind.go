@@ -1,0 +1,157 @@
+package reboot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+)
+
+// Now asks logind to reboot the machine, and returns once it has agreed. While
+// a program inhibits shutdown the error is a *Wait that names it. A system
+// without logind has no inhibitors, and there systemd is asked directly.
+//
+// Now refuses on a machine that osupgrade did not boot.
+func Now(ctx context.Context) error { return thisMachine.reboot(ctx) }
+
+// machine is where the kernel command line and the two buses are.
+type machine struct{ cmdline, systemBus, systemdSocket string }
+
+var thisMachine = machine{
+	cmdline:       "/proc/cmdline",
+	systemBus:     "unix:path=/run/dbus/system_bus_socket",
+	systemdSocket: "unix:path=/run/systemd/private",
+}
+
+const (
+	logindName    = "org.freedesktop.login1"
+	logindPath    = "/org/freedesktop/login1"
+	logindManager = logindName + ".Manager"
+	// Without this flag logind before version 257 lets root past inhibitors.
+	rootChecksInhibitors = uint64(1)
+	busTimeout           = time.Minute
+)
+
+var errNoLogind = errors.New("logind is not there")
+
+func (m machine) reboot(ctx context.Context) error {
+	if err := m.checkOurs(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, busTimeout)
+	defer cancel()
+	err := m.askLogind(ctx)
+	if !errors.Is(err, errNoLogind) {
+		return err
+	}
+	if direct := m.askSystemd(ctx); direct != nil {
+		return fmt.Errorf("cannot reboot: %w, and systemd: %w: reboot by hand", err, direct)
+	}
+	return nil
+}
+
+func (m machine) checkOurs() error {
+	cmdline, err := os.ReadFile(m.cmdline)
+	if err != nil {
+		return fmt.Errorf("cannot tell whether osupgrade booted this machine: %w", err)
+	}
+	for arg := range strings.FieldsSeq(string(cmdline)) {
+		if strings.HasPrefix(arg, "osupgrade.deployment=") {
+			return nil
+		}
+	}
+	return fault.Usage.Errorf("not-a-node", "osupgrade did not boot this machine, and will not reboot it")
+}
+
+func (m machine) askLogind(ctx context.Context) error {
+	bus, err := dbus.Connect(m.systemBus, dbus.WithContext(ctx))
+	if err != nil {
+		if ctx.Err() != nil {
+			return fmt.Errorf("the system bus does not answer: %w", ctx.Err())
+		}
+		return fmt.Errorf("%w (%w)", errNoLogind, err)
+	}
+	defer bus.Close()
+	logind := bus.Object(logindName, logindPath)
+
+	// Some versions ignore the caller's own user's inhibitors whatever the
+	// flag says, and none names the holder, so look first.
+	if err := checkInhibitors(ctx, logind); err != nil {
+		return err
+	}
+	err = logind.CallWithContext(ctx, logindManager+".RebootWithFlags", 0, rootChecksInhibitors).Err
+	if errorName(err) == "org.freedesktop.DBus.Error.UnknownMethod" {
+		err = logind.CallWithContext(ctx, logindManager+".Reboot", 0, false).Err
+	}
+	if err == nil || shuttingDown(ctx, logind) {
+		return nil
+	}
+	if errorName(err) == logindName+".OperationInProgress" {
+		return Waitf("logind", "logind to finish another operation")
+	}
+	if inhibited := checkInhibitors(ctx, logind); errors.Is(inhibited, fault.Later) {
+		return inhibited
+	}
+	return fmt.Errorf("logind refused to reboot: %w", err)
+}
+
+type inhibitor struct {
+	What, Who, Why, Mode string
+	UID, PID             uint32
+}
+
+func checkInhibitors(ctx context.Context, logind dbus.BusObject) error {
+	var all []inhibitor
+	if err := logind.CallWithContext(ctx, logindManager+".ListInhibitors", 0).Store(&all); err != nil {
+		switch errorName(err) {
+		case "org.freedesktop.DBus.Error.ServiceUnknown", "org.freedesktop.systemd1.UnitMasked", "org.freedesktop.systemd1.NoSuchUnit":
+			return fmt.Errorf("%w (%w)", errNoLogind, err)
+		}
+		return fmt.Errorf("asking logind for inhibitors: %w", err)
+	}
+	var holders []string
+	for _, i := range all {
+		if strings.HasPrefix(i.Mode, "block") && slices.Contains(strings.Split(i.What, ":"), "shutdown") {
+			holders = append(holders, fmt.Sprintf("%q (process %d: %q)", i.Who, i.PID, i.Why))
+		}
+	}
+	if len(holders) > 0 {
+		return Waitf("inhibitor", "the shutdown inhibitor of %s", strings.Join(holders, " and "))
+	}
+	return nil
+}
+
+func shuttingDown(ctx context.Context, logind dbus.BusObject) bool {
+	var preparing bool
+	err := logind.CallWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, logindManager, "PreparingForShutdown").Store(&preparing)
+	return err == nil && preparing
+}
+
+func (m machine) askSystemd(ctx context.Context) error {
+	// The socket leads to systemd itself and not to a bus, so there is no Hello.
+	conn, err := dbus.Dial(m.systemdSocket, dbus.WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))}); err != nil {
+		return err
+	}
+	systemd := conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
+	return systemd.CallWithContext(ctx, "org.freedesktop.systemd1.Manager.StartUnit", 0, "reboot.target", "replace-irreversibly").Err
+}
+
+func errorName(err error) string {
+	if e, ok := errors.AsType[dbus.Error](err); ok {
+		return e.Name
+	}
+	return ""
+}
