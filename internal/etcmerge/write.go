@@ -1,0 +1,115 @@
+package etcmerge
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// create writes the entry and all below it at a name that is free.
+func (e *entry) create(name string) error {
+	var err error
+	switch e.mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		err = e.createDir(name)
+	case unix.S_IFREG:
+		err = e.createFile(name)
+	case unix.S_IFLNK:
+		err = os.Symlink(e.target, name)
+	default:
+		err = pathError("mknod", name, unix.Mknod(name, e.mode&unix.S_IFMT, int(e.device)))
+	}
+	if err != nil {
+		return err
+	}
+	return e.setAttributes(name)
+}
+
+func (e *entry) createDir(name string) error {
+	if err := os.Mkdir(name, 0o700); err != nil {
+		return err
+	}
+	for _, child := range names(e) {
+		if e.children[child].isDeletion() {
+			continue
+		}
+		if err := e.children[child].create(filepath.Join(name, child)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *entry) createFile(name string) error {
+	r, err := e.open()
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, r)
+	return errors.Join(err, f.Close())
+}
+
+// setAttributes starts with the owner, since a chown clears setuid bits and
+// file capabilities.
+func (e *entry) setAttributes(name string) error {
+	if err := os.Lchown(name, int(e.uid), int(e.gid)); err != nil {
+		return err
+	}
+	if !e.is(unix.S_IFLNK) {
+		if err := unix.Chmod(name, e.mode&^unix.S_IFMT); err != nil {
+			return pathError("chmod", name, err)
+		}
+	}
+	for key, value := range e.xattrs {
+		if err := unix.Lsetxattr(name, key, []byte(value), 0); err != nil {
+			return pathError("set xattr "+key+" of", name, err)
+		}
+	}
+	if e.mtime == (unix.Timespec{}) && e.source == "" {
+		return nil // saved changes carry no times
+	}
+	times := []unix.Timespec{e.mtime, e.mtime}
+	return pathError("set times of", name, unix.UtimesNanoAt(unix.AT_FDCWD, name, times, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// A deletion is an entry of no type. Only saved changes have them.
+func (e *entry) isDeletion() bool { return e.mode == 0 }
+
+// overlay lays the entry's children over an existing directory. Where both have
+// a directory it descends, and then calls onShared; all else is replaced.
+func (e *entry) overlay(dir string, onShared func(*entry, string) error) error {
+	for _, base := range names(e) {
+		child, name := e.children[base], filepath.Join(dir, base)
+		var err error
+		if child.isDir() && isRealDir(name) {
+			err = child.overlay(name, onShared)
+		} else if err = os.RemoveAll(name); err == nil && !child.isDeletion() {
+			err = child.create(name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return onShared(e, dir)
+}
+
+func isRealDir(name string) bool {
+	info, err := os.Lstat(name)
+	return err == nil && info.IsDir()
+}
+
+func pathError(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: name, Err: err}
+}

@@ -1,0 +1,120 @@
+// Package health decides whether a booted system is fit to be kept.
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+const (
+	retryInterval = 2 * time.Second
+
+	// lastRound is how long past the deadline a round may run. It ends before the
+	// guard of a trial reboots the node, so that the failing check gets recorded.
+	lastRound = 20 * time.Second
+
+	// outputLimit keeps a talkative check from filling the node's records.
+	outputLimit = 2048
+)
+
+// Check is one condition. The error's text says what is wrong.
+type Check struct {
+	Name string
+	Run  func(context.Context) error
+}
+
+// Failure is a check that did not pass, with the end of what it said.
+type Failure struct {
+	Name   string
+	Output string
+}
+
+func (f *Failure) Error() string { return fmt.Sprintf("health check %s failed: %s", f.Name, f.Output) }
+
+// Options says what this node should look like.
+type Options struct {
+	DataMount string // where the data partition belongs
+	WantRoute bool   // the system before this one had a default route
+}
+
+// Standard returns the checks of every trial, the owner's own last.
+func Standard(o Options) []Check {
+	checks := []Check{
+		{"default-target", defaultTarget},
+		{"data", func(context.Context) error { return dataMounted(o.DataMount) }},
+	}
+	if o.WantRoute {
+		checks = append(checks, Check{"default-route", defaultRoute})
+	}
+	checks = append(checks, Check{"boot-complete", bootComplete})
+	return append(checks, executables("/usr/lib/osupgrade/health.d", "/etc/osupgrade/health.d")...)
+}
+
+// Wait runs the checks in order until all pass in one round, and calls waiting,
+// if given, after each round that fails. It runs at least one round, and returns
+// the last *Failure once the deadline has passed.
+func Wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(*Failure)) error {
+	return wait(ctx, checks, deadline, waiting, retryInterval, lastRound)
+}
+
+func wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(*Failure), interval, grace time.Duration) error {
+	for {
+		failure := round(ctx, checks, max(time.Until(deadline), 0)+grace)
+		switch {
+		case failure == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err() // being stopped says nothing of the system's health
+		case !time.Now().Before(deadline):
+			return failure
+		case waiting != nil:
+			waiting(failure)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(min(interval, time.Until(deadline))):
+		}
+	}
+}
+
+// round stops at the first failure, since later checks assume the earlier ones.
+func round(ctx context.Context, checks []Check, timeout time.Duration) *Failure {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for _, check := range checks {
+		if err := run(ctx, check); err != nil {
+			return &Failure{Name: check.Name, Output: lastBytes(err.Error())}
+		}
+	}
+	return nil
+}
+
+var errNoAnswer = errors.New("did not finish in time")
+
+// run outlasts a check that cannot be interrupted, as when systemd hangs.
+func run(ctx context.Context, check Check) error {
+	done := make(chan error, 1)
+	go func() { done <- check.Run(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(2 * pipeDelay):
+		return errNoAnswer
+	}
+}
+
+func lastBytes(s string) string {
+	if len(s) > outputLimit {
+		s = "..." + s[len(s)-outputLimit+3:]
+	}
+	return strings.ToValidUTF8(strings.TrimSpace(s), "?")
+}
