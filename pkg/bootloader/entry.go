@@ -1,0 +1,136 @@
+package bootloader
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+const (
+	// The directory of a deployment where grub.cfg looks.
+	entryDir  = ".osupgrade"
+	entryName = "entry"
+	entrySize = 4096
+	// The kernel cuts its command line at 2,048 bytes, on amd64 and arm64.
+	maxArgs = 1900
+)
+
+// Entry tells GRUB how to boot one deployment.
+type Entry struct {
+	ID int
+	// Version is shown in the menu.
+	Version string
+	// Args are the kernel's arguments. A trial boot appends TrialArgs.
+	Args, TrialArgs []string
+}
+
+// CheckArgs refuses kernel arguments that would not reach the kernel as written.
+func CheckArgs(args []string) error {
+	for _, arg := range args {
+		odd := strings.ContainsFunc(arg, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"'\`, r) })
+		if odd || arg == "" {
+			return fmt.Errorf("GRUB cannot pass the kernel argument %q: give each argument on its own, in ASCII with no space, quote or backslash", arg)
+		}
+	}
+	if size := len(strings.Join(args, " ")); size > maxArgs {
+		return fmt.Errorf("the kernel arguments have %d bytes and the kernel takes %d: drop some", size, maxArgs)
+	}
+	return nil
+}
+
+// PrepareEntry readies a tree for GRUB, given the paths of its kernel and
+// initramfs below root, with no links in them. The entry stays blank, and the
+// tree invisible to GRUB, until SealEntry.
+func PrepareEntry(root, kernel, initramfs string) error {
+	dir := filepath.Join(root, entryDir)
+	var sums []byte
+	// Fixed names keep the image's own file names away from GRUB.
+	for _, file := range []struct{ name, source string }{{"vmlinuz", kernel}, {"initrd", initramfs}} {
+		path := filepath.Join(dir, file.name)
+		if err := os.Link(filepath.Join(root, file.source), path); err != nil {
+			return err
+		}
+		sum, err := checksum(path)
+		if err != nil {
+			return err
+		}
+		sums = fmt.Appendf(sums, "%08x  %s\n", sum, file.name)
+	}
+	if err := os.WriteFile(filepath.Join(dir, "checksums"), sums, 0o644); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, entryName), []byte(strings.Repeat("#", entrySize)), 0o644)
+}
+
+// SealEntry marks the tree as complete, with the write of one sector.
+func SealEntry(root string, entry Entry) error {
+	if err := CheckArgs(append(append([]string{}, entry.Args...), entry.TrialArgs...)); err != nil {
+		return err
+	}
+	data, err := block{
+		{"format", envFormat},
+		{"id", strconv.Itoa(entry.ID)},
+		{"version", text.Clip(text.Line(entry.Version), 32)},
+		{"args", strings.Join(entry.Args, " ")},
+		{"trial_args", strings.Join(entry.TrialArgs, " ")},
+	}.encode(entrySize, entrySize)
+	if err != nil {
+		return fmt.Errorf("boot entry: %w", err)
+	}
+	return overwrite(filepath.Join(root, entryDir, entryName), data)
+}
+
+// ReadEntry succeeds for the trees that GRUB takes for complete.
+func ReadEntry(root string) (Entry, error) {
+	data, err := os.ReadFile(filepath.Join(root, entryDir, entryName))
+	if err != nil {
+		return Entry{}, fmt.Errorf("the boot entry is unreadable: %w", errors.Unwrap(err))
+	}
+	b, err := parseBlock(data)
+	if err != nil {
+		return Entry{}, fmt.Errorf("the boot entry is damaged: %w", err)
+	}
+	id, err := strconv.Atoi(b.get("id"))
+	if err != nil || id <= 0 {
+		return Entry{}, errors.New("the boot entry is damaged: it has no id")
+	}
+	return Entry{ID: id, Version: b.get("version"), Args: strings.Fields(b.get("args")), TrialArgs: strings.Fields(b.get("trial_args"))}, nil
+}
+
+// CheckEntry makes the checks that GRUB makes before it boots the tree.
+func CheckEntry(root string) error {
+	if _, err := ReadEntry(root); err != nil {
+		return err
+	}
+	dir := filepath.Join(root, entryDir)
+	if info, err := os.Stat(filepath.Join(dir, "osupgrade")); err != nil || info.Size() == 0 {
+		return errors.New("its copy of osupgrade is missing")
+	}
+	sums, _ := os.ReadFile(filepath.Join(dir, "checksums"))
+	for _, name := range []string{"vmlinuz", "initrd"} {
+		sum, err := checksum(filepath.Join(dir, name))
+		if err != nil || !strings.Contains(string(sums), fmt.Sprintf("%08x  %s\n", sum, name)) {
+			return fmt.Errorf("its %s is missing or damaged", name)
+		}
+	}
+	return nil
+}
+
+// checksum guards against decay only, and is the one that GRUB computes fastest.
+func checksum(path string) (uint32, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	hash := crc32.NewIEEE()
+	_, err = io.Copy(hash, f)
+	return hash.Sum32(), err
+}

@@ -1,0 +1,148 @@
+// Package bootloader installs GRUB and tells it what to boot.
+//
+// The script is fixed. A boot order changes by one sector, overwritten in
+// place: a disk does that atomically, and GRUB sees it with no journal replay.
+package bootloader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	// GRUB rewrites this file's sectors in place and cannot grow it.
+	envSize   = 1024
+	envName   = "grubenv"
+	spareName = "grubenv.spare"
+	envFormat = "1"
+)
+
+// Order says what GRUB boots.
+type Order struct {
+	// Good lists the confirmed deployments, the default first.
+	Good []int
+	// Trial, unless zero, boots ahead of them while it has Tries left (9 at most).
+	Trial, Tries int
+}
+
+// Equal reports whether both orders are the same.
+func (o Order) Equal(other Order) bool {
+	return slices.Equal(o.Good, other.Good) && o.Trial == other.Trial && o.Tries == other.Tries
+}
+
+// GRUB is the part of GRUB that lives on the boot partition.
+type GRUB struct{ dir string }
+
+// At takes the path where the boot partition is mounted.
+func At(boot string) GRUB { return GRUB{filepath.Join(boot, "grub")} }
+
+// Order reads the boot order as GRUB would: from grubenv, else from its spare.
+// It fails when neither is readable.
+func (g GRUB) Order() (Order, error) {
+	order, err := g.read(envName)
+	if err == nil {
+		return order, nil
+	}
+	spare, spareErr := g.read(spareName)
+	if spareErr != nil {
+		return Order{}, errors.Join(err, spareErr)
+	}
+	return Order{Good: spare.Good}, nil
+}
+
+// Set changes the boot order with one sector, and then brings the spare in
+// line. It writes nothing that is already so, and mends what is damaged.
+func (g GRUB) Set(order Order) error {
+	if len(order.Good) == 0 || order.Tries < 0 || order.Tries > 9 {
+		return fmt.Errorf("refusing a boot order with %d good deployments and %d tries", len(order.Good), order.Tries)
+	}
+	if err := g.write(envName, order); err != nil {
+		return err
+	}
+	return g.write(spareName, Order{Good: order.Good})
+}
+
+// Faults lists what is wrong with GRUB's files. Set and Restore mend it.
+func (g GRUB) Faults() []error {
+	var faults []error
+	for _, name := range []string{envName, spareName} {
+		_, err := g.read(name)
+		if info, statErr := os.Stat(filepath.Join(g.dir, name)); err == nil && statErr == nil && info.Size() != envSize {
+			err = fmt.Errorf("%s is damaged: it has %d bytes, not %d", name, info.Size(), envSize)
+		}
+		if err != nil {
+			faults = append(faults, err)
+		}
+	}
+	if err := g.checkScript(); err != nil {
+		faults = append(faults, err)
+	}
+	return faults
+}
+
+func (g GRUB) read(name string) (Order, error) {
+	data, err := os.ReadFile(filepath.Join(g.dir, name))
+	if err != nil {
+		return Order{}, fmt.Errorf("%s is unreadable: %w", name, errors.Unwrap(err))
+	}
+	order, err := parseOrder(data)
+	if err != nil {
+		return Order{}, fmt.Errorf("%s is damaged: %w", name, err)
+	}
+	return order, nil
+}
+
+func parseOrder(data []byte) (Order, error) {
+	b, err := parseBlock(data)
+	if err != nil {
+		return Order{}, err
+	}
+	var order Order
+	for field := range strings.FieldsSeq(b.get("good")) {
+		id, err := strconv.Atoi(field)
+		if err != nil || id <= 0 {
+			return Order{}, fmt.Errorf("%q is no deployment", field)
+		}
+		order.Good = append(order.Good, id)
+	}
+	if len(order.Good) == 0 {
+		return Order{}, errors.New("it lists no good deployment")
+	}
+	if trial, err := strconv.Atoi(b.get("trial")); err == nil && trial > 0 {
+		tries, _ := strconv.Atoi(b.get("tries"))
+		order.Trial, order.Tries = trial, min(max(tries, 0), 9)
+	}
+	return order, nil
+}
+
+func (g GRUB) write(name string, order Order) error {
+	path := filepath.Join(g.dir, name)
+	// An unreadable file is replaced. A readable one keeps what we do not know.
+	old, _ := os.ReadFile(path)
+	b, _ := parseBlock(old)
+	if b.get("format") == "" {
+		b = b.with("format", envFormat)
+	}
+	trial := ""
+	if order.Trial != 0 {
+		trial = strconv.Itoa(order.Trial)
+	}
+	b = b.with("good", strings.Trim(fmt.Sprint(order.Good), "[]")).with("trial", trial).with("tries", strconv.Itoa(order.Tries))
+	data, err := b.encode(sectorSize, envSize)
+	switch {
+	case err != nil, slices.Equal(old, data):
+	case len(old) == envSize:
+		err = overwrite(path, data)
+	default:
+		err = replace(path, data)
+	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package bootloader
+
+import (
+	"bytes"
+	"crypto/sha256"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+const (
+	scriptName = "grub.cfg"
+	// The script ends in its own hash. That tells damage from the script of
+	// another release, which is to be left alone.
+	scriptSeal = "# sha256 "
+)
+
+var (
+	//go:embed grub.cfg
+	script []byte
+	//go:embed stub.cfg
+	stub []byte
+)
+
+func sealed(body []byte) []byte {
+	return fmt.Appendf(bytes.Clone(body), "%s%x\n", scriptSeal, sha256.Sum256(body))
+}
+
+func (g GRUB) checkScript() error {
+	data, err := os.ReadFile(filepath.Join(g.dir, scriptName))
+	if err != nil {
+		return fmt.Errorf("%s is unreadable: %w", scriptName, errors.Unwrap(err))
+	}
+	if end := bytes.LastIndex(data, []byte(scriptSeal)); end < 0 || !bytes.Equal(data, sealed(data[:end])) {
+		return errors.New(scriptName + " is damaged or was edited")
+	}
+	return nil
+}
+
+// Restore writes grub.cfg if it is missing or damaged.
+func (g GRUB) Restore() error {
+	if g.checkScript() == nil {
+		return nil
+	}
+	return g.WriteScript()
+}
+
+// WriteScript writes this release's grub.cfg.
+func (g GRUB) WriteScript() error {
+	if err := replace(filepath.Join(g.dir, scriptName), sealed(script)); err != nil {
+		return fmt.Errorf("write %s: %w", scriptName, err)
+	}
+	return nil
+}

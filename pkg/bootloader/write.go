@@ -1,0 +1,54 @@
+package bootloader
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/record"
+)
+
+// overwrite changes a file in place. The first sector, which has the signature,
+// goes last and alone, so it is the moment of the change.
+func overwrite(path string, data []byte) (err error) {
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	head, tail := data[:sectorSize], data[sectorSize:]
+	old := make([]byte, len(tail))
+	if _, err := f.ReadAt(old, sectorSize); err != nil || !bytes.Equal(old, tail) {
+		if err := writeSynced(f, tail, sectorSize); err != nil {
+			return err
+		}
+	}
+	return writeSynced(f, head, 0)
+}
+
+func writeSynced(f *os.File, data []byte, at int64) error {
+	if _, err := f.WriteAt(data, at); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+// replace makes a new file, and gets it out of the journal, which GRUB does not read.
+func replace(path string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := record.WriteFile(path, data, 0o644); err != nil {
+		return err
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	// The first call writes metadata after its cache flush; the second flushes that.
+	return errors.Join(unix.Syncfs(int(f.Fd())), unix.Syncfs(int(f.Fd())))
+}

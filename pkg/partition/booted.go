@@ -1,0 +1,74 @@
+package partition
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// Booted names the disk that holds the running root filesystem.
+func Booted() (string, error) {
+	var st unix.Stat_t
+	if err := unix.Stat("/", &st); err != nil {
+		return "", fmt.Errorf("stat /: %w", err)
+	}
+	device := st.Dev
+	if unix.Major(device) == 0 {
+		// btrfs hides its device behind an anonymous number.
+		mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != "/", false })
+		if err != nil {
+			return "", err
+		}
+		if len(mounts) == 0 || unix.Stat(mounts[len(mounts)-1].Source, &st) != nil {
+			return "", errors.New("the root filesystem is on no block device")
+		}
+		device = st.Rdev
+	}
+	dir, err := filepath.EvalSymlinks(sysfsOf(device))
+	if err != nil || attribute(dir, "partition") == "" {
+		return "", errors.New("the root filesystem is on no partition; encrypted or mirrored disks are not supported")
+	}
+	return filepath.Join("/dev", filepath.Base(filepath.Dir(dir))), nil
+}
+
+// Neither firmware nor an initramfs sees these, so they cannot mislead a boot.
+var lateDisks = []string{"loop", "dm-", "md", "ram", "zram", "sr", "fd", "nbd", "rbd", "drbd"}
+
+// Clones lists the other attached disks that have a partition UUID in common
+// with this one. While there is one, it is not known which of them boots.
+func (d *Disk) Clones() []string {
+	self, _ := filepath.EvalSymlinks(d.sysfs)
+	entries, _ := os.ReadDir("/sys/block")
+	var clones []string
+	for _, e := range entries {
+		late := slices.ContainsFunc(lateDisks, func(prefix string) bool { return strings.HasPrefix(e.Name(), prefix) })
+		if late || e.Name() == filepath.Base(self) {
+			continue
+		}
+		if path := filepath.Join("/dev", e.Name()); d.sharesUUID(path) {
+			clones = append(clones, path)
+		}
+	}
+	return clones
+}
+
+func (d *Disk) sharesUUID(path string) bool {
+	other, err := Open(path, Look)
+	if err != nil {
+		return false
+	}
+	defer other.Close()
+	for name := range numbers {
+		ours, ok := d.Find(name)
+		if theirs, _ := other.Find(name); ok && ours.UUID == theirs.UUID {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,103 @@
+package partition
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// device names a block device for the partition: the kernel's own where it has
+// one, so that the kernel sees who else uses it, and else a loop device.
+func (d *Disk) device(name Name) (string, error) {
+	p, ok := d.Find(name)
+	if !ok {
+		return "", fmt.Errorf("%s has no partition %q", d.path, name)
+	}
+	if loop := d.loops[name]; loop != nil {
+		return loop.Name(), nil
+	}
+	if d.access != Look {
+		if device := d.kernelDevice(p); device != "" {
+			return device, nil
+		}
+	}
+	if d.access == Online {
+		return "", fmt.Errorf("the kernel shows no device for partition %q of %s", name, d.path)
+	}
+	loop, err := d.attach(p)
+	if err != nil {
+		return "", fmt.Errorf("attach partition %q of %s to a loop device: %w", name, d.path, err)
+	}
+	d.loops[name] = loop
+	return loop.Name(), nil
+}
+
+func (d *Disk) kernelDevice(p Partition) string {
+	if d.sysfs == "" {
+		return ""
+	}
+	entries, _ := os.ReadDir(d.sysfs)
+	for _, e := range entries {
+		dir := filepath.Join(d.sysfs, e.Name())
+		// sysfs counts in 512 bytes, whatever the sector size.
+		if !e.IsDir() || attribute(dir, "start") != strconv.FormatInt(p.Start/512, 10) {
+			continue
+		}
+		if d.access != Online && attribute(dir, "size") != strconv.FormatInt(p.Size/512, 10) {
+			continue
+		}
+		device := filepath.Join("/dev", e.Name())
+		if _, err := os.Stat(device); err == nil {
+			return device
+		}
+	}
+	return ""
+}
+
+func (d *Disk) attach(p Partition) (*os.File, error) {
+	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	config := unix.LoopConfig{
+		Fd:   uint32(d.file.Fd()),
+		Size: uint32(d.sector),
+		Info: unix.LoopInfo64{Offset: uint64(p.Start), Sizelimit: uint64(p.Size), Flags: unix.LO_FLAGS_AUTOCLEAR},
+	}
+	// Somebody else may take the free device first.
+	for range 100 {
+		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
+			return nil, err
+		}
+		loop, err := os.OpenFile("/dev/loop"+strconv.Itoa(number), os.O_RDWR, 0)
+		if err != nil {
+			return nil, err
+		}
+		if err = unix.IoctlLoopConfigure(int(loop.Fd()), &config); err == nil {
+			// Caching twice is slower. Not every filesystem allows this.
+			_ = unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_SET_DIRECT_IO, 1)
+			return loop, nil
+		}
+		if err = errors.Join(err, loop.Close()); !errors.Is(err, unix.EBUSY) {
+			return nil, err
+		}
+	}
+	return nil, unix.EBUSY
+}
+
+func sysfsOf(device uint64) string {
+	return fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device))
+}
+
+// attribute reads a sysfs file, and gives "" if there is none.
+func attribute(dir, name string) string {
+	data, _ := os.ReadFile(dir + "/" + name)
+	return strings.TrimSpace(string(data))
+}

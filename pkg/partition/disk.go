@@ -1,0 +1,181 @@
+// Package partition reads and makes the disks that osupgrade boots from, and
+// keeps deployments in their two A/B slots.
+//
+// Mounts and loop devices hang on file descriptors and appear under no path,
+// so a process that is killed leaves none behind.
+package partition
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/diskfs/go-diskfs/partition/gpt"
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+)
+
+// Name is a partition's name in the GPT.
+type Name string
+
+// The partitions. A disk has either RootA and RootB, or Pool.
+const (
+	BIOS  Name = "bios"
+	ESP   Name = "esp"
+	Boot  Name = "boot"
+	RootA Name = "root-a"
+	RootB Name = "root-b"
+	Pool  Name = "pool"
+	Data  Name = "data"
+)
+
+// GRUB finds partitions by number, so the numbers never change.
+var numbers = map[Name]int{BIOS: 1, ESP: 2, Boot: 3, RootA: 4, Pool: 4, RootB: 5, Data: 6}
+
+// Partition is one entry of the GPT. Start and Size are in bytes.
+type Partition struct {
+	Name        Name
+	UUID        string
+	Start, Size int64
+}
+
+// Access says how a disk is opened.
+type Access int
+
+const (
+	// Look writes nothing, not even a journal replay, and is safe beside a writer.
+	Look Access = iota
+	// Offline is for writing to a disk that nothing else uses.
+	Offline
+	// Online is for the disk of the running system.
+	Online
+)
+
+// Disk is a block device or an image file.
+type Disk struct {
+	path   string
+	access Access
+	file   *os.File
+	sysfs  string // empty for an image file
+	sector int64
+	size   int64
+	table  *gpt.Table
+	loops  map[Name]*os.File
+}
+
+// Open opens a disk. It need not have partitions yet: see Installed and Create.
+func Open(path string, access Access) (*Disk, error) {
+	flag := os.O_RDWR
+	if access == Look {
+		flag = os.O_RDONLY
+	}
+	// O_NONBLOCK keeps a pipe or a drive with no medium from hanging the open.
+	file, err := os.OpenFile(path, flag|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	d := &Disk{path: path, access: access, file: file, sector: 512, loops: map[Name]*os.File{}}
+	if err = d.measure(); err == nil && access == Offline {
+		err = d.awaitUnused()
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	// Having no table is an answer, which Installed gives.
+	d.table, _ = gpt.Read(file, int(d.sector), int(d.sector))
+	return d, nil
+}
+
+func (d *Disk) measure() error {
+	var st unix.Stat_t
+	if err := unix.Fstat(int(d.file.Fd()), &st); err != nil {
+		return fmt.Errorf("stat %s: %w", d.path, err)
+	}
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+	case unix.S_IFBLK:
+		d.sysfs = sysfsOf(st.Rdev)
+		if err := d.checkWhole(); err != nil {
+			return err
+		}
+		sector, err := unix.IoctlGetUint32(int(d.file.Fd()), unix.BLKSSZGET)
+		if err != nil {
+			return fmt.Errorf("sector size of %s: %w", d.path, err)
+		}
+		d.sector = int64(sector)
+	default:
+		return fault.Usage.Errorf("not-a-disk", "%s is neither a block device nor an image file", d.path)
+	}
+	var err error
+	d.size, err = d.file.Seek(0, io.SeekEnd)
+	return err
+}
+
+func (d *Disk) checkWhole() error {
+	switch {
+	case attribute(d.sysfs, "partition") != "":
+		return fault.Usage.Errorf("not-a-disk", "%s is a partition: name the whole disk", d.path)
+	case attribute(d.sysfs, "md/level") != "":
+		return fault.Usage.Errorf("unsupported-disk", "%s is a RAID array, and mirrored disks are not supported: name a plain disk", d.path)
+	case attribute(d.sysfs, "dm/name") != "":
+		return fault.Usage.Errorf("unsupported-disk", "%s is a device-mapper volume, and encrypted or mirrored disks are not supported: name a plain disk", d.path)
+	}
+	return nil
+}
+
+// Close releases the disk. Close its mounts first.
+func (d *Disk) Close() error {
+	var err error
+	for _, loop := range d.loops {
+		err = errors.Join(err, loop.Close())
+	}
+	return errors.Join(err, d.file.Close())
+}
+
+// File gives raw access, for the boot code. The disk keeps ownership.
+func (d *Disk) File() *os.File { return d.file }
+
+// SectorSize is the logical sector size in bytes.
+func (d *Disk) SectorSize() int64 { return d.sector }
+
+// Find looks a partition up.
+func (d *Disk) Find(name Name) (Partition, bool) {
+	p := d.entry(name)
+	if p == nil {
+		return Partition{}, false
+	}
+	return Partition{
+		Name:  name,
+		UUID:  strings.ToLower(p.GUID),
+		Start: int64(p.Start) * d.sector,
+		Size:  int64(p.End-p.Start+1) * d.sector,
+	}, true
+}
+
+func (d *Disk) entry(name Name) *gpt.Partition {
+	if d.table == nil {
+		return nil
+	}
+	for _, p := range d.table.Partitions {
+		if p.Name == string(name) && p.Index == numbers[name] {
+			return p
+		}
+	}
+	return nil
+}
+
+// Installed returns an error unless the disk holds a finished installation.
+func (d *Disk) Installed() error {
+	has := func(name Name) bool { return d.entry(name) != nil }
+	if d.unfinished() {
+		return fault.Failed.Errorf("not-installed", "the installation on %s was interrupted: run osupgrade install again", d.path)
+	}
+	if has(Boot) && has(Data) && (has(Pool) || has(RootA) && has(RootB)) {
+		return nil
+	}
+	return fault.Failed.Errorf("not-installed",
+		"osupgrade did not install %s, and taking over another system's disk is not supported: check the name, or use osupgrade install", d.path)
+}

@@ -1,0 +1,109 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/tool"
+)
+
+const (
+	blockSize = 4096
+	// Every filesystem that matters here signs itself within this many bytes.
+	signatureSpan = 128 << 10
+	// mkfs gets newer and the installed GRUB does not, so no default is taken.
+	ext4Features = "none,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
+)
+
+var btrfsFeatures = []string{"extref", "skinny-metadata", "no-holes", "free-space-tree"}
+
+// Format makes the filesystem that belongs on the partition.
+func (d *Disk) Format(ctx context.Context, name Name) error {
+	device, err := d.device(name)
+	if err != nil {
+		return err
+	}
+	if name == Pool {
+		err = makeBtrfs(ctx, device)
+	} else {
+		err = makeExt4(ctx, device, name)
+	}
+	if err != nil {
+		return fmt.Errorf("format partition %q of %s: %w", name, d.path, err)
+	}
+	return nil
+}
+
+func makeExt4(ctx context.Context, device string, name Name) error {
+	features, bytesPerInode, reserved := ext4Features, "16384", "0"
+	switch name {
+	case RootA, RootB:
+		// No journal: a slot is written once, and is thrown away if that is cut short.
+		bytesPerInode = "8192"
+	case Data:
+		features, reserved = features+",has_journal,resize_inode", "1"
+	default:
+		features += ",has_journal"
+	}
+	_, err := tool.Mke2fs.Run(ctx, "-q", "-F", "-t", "ext4", "-O", features, "-b", strconv.Itoa(blockSize), "-I", "256",
+		"-i", bytesPerInode, "-m", reserved, "-E", "lazy_itable_init=1,root_owner=0:0", "-L", "osupgrade-"+string(name), device)
+	return err
+}
+
+func makeBtrfs(ctx context.Context, device string) error {
+	// mkfs.btrfs has no "none": each default that is not ours is taken out by name.
+	list, err := tool.MkfsBtrfs.Run(ctx, "-O", "list-all")
+	if err != nil {
+		return err
+	}
+	var features []string
+	for line := range strings.Lines(list) {
+		name, _, _ := strings.Cut(line, " ")
+		if slices.Contains(btrfsFeatures, name) {
+			features = append(features, name)
+		} else if strings.Contains(line, "default=") {
+			features = append(features, "^"+name)
+		}
+	}
+	_, err = tool.MkfsBtrfs.Run(ctx, "-q", "-f", "-O", strings.Join(features, ","), "-s", strconv.Itoa(blockSize),
+		"-d", "single", "-m", "dup", "-L", "osupgrade-pool", device)
+	return err
+}
+
+// Check runs e2fsck on an unmounted partition. Unless thorough, it makes only
+// the repairs that are safe with nobody watching.
+func (d *Disk) Check(ctx context.Context, name Name, thorough bool) error {
+	device, err := d.device(name)
+	if err != nil {
+		return err
+	}
+	mode := "-p"
+	if thorough {
+		mode = "-fy"
+	}
+	_, err = tool.E2fsck.Run(ctx, mode, device)
+	// Below 4, all that was wrong has been corrected.
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 && exit.ExitCode() < 4 {
+		return nil
+	}
+	return err
+}
+
+// wipe makes a filesystem unrecognisable. The kernel refuses while it is mounted.
+func (d *Disk) wipe(name Name) error {
+	device, err := d.device(name)
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(device, os.O_WRONLY|os.O_EXCL, 0)
+	if err != nil {
+		return fmt.Errorf("clear partition %q, which must not be mounted: %w", name, err)
+	}
+	return errors.Join(writeSynced(f, make([]byte, signatureSpan), 0), f.Close())
+}

@@ -1,0 +1,68 @@
+package partition
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const ext4ResizeFS = 0x40086610
+
+// GrowData extends the data partition of an Online disk to the end of the
+// disk, and its filesystem, mounted at dir, with it. Each step is repeated if
+// a power cut came between them.
+func (d *Disk) GrowData(dir string) error {
+	device, err := d.device(Data)
+	if err != nil {
+		return err
+	}
+	if err := d.growTable(); err != nil {
+		return err
+	}
+	p, _ := d.Find(Data)
+	blkpg := unix.BlkpgPartition{Start: p.Start, Length: p.Size, Pno: int32(numbers[Data])}
+	arg := unix.BlkpgIoctlArg{Op: unix.BLKPG_RESIZE_PARTITION, Datalen: int32(unsafe.Sizeof(blkpg)), Data: (*byte)(unsafe.Pointer(&blkpg))}
+	if err := ioctl(d.file, unix.BLKPG, &arg); err != nil {
+		return fmt.Errorf("resize %s: %w", device, err)
+	}
+	mounted, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	blocks := uint64(p.Size / blockSize)
+	if err = ioctl(mounted, ext4ResizeFS, &blocks); err != nil {
+		err = fmt.Errorf("resize the filesystem on %s: %w", device, err)
+	}
+	return errors.Join(err, mounted.Close())
+}
+
+func (d *Disk) growTable() error {
+	data := d.entry(Data)
+	end := uint64(d.usableEnd()/d.sector) - 1
+	for _, p := range d.table.Partitions {
+		if p.Start > data.Start {
+			return nil // the owner put something behind it
+		}
+	}
+	if end <= data.End && !d.table.RecoveredFromBackup {
+		return nil
+	}
+	data.End, data.Size = max(end, data.End), 0
+	d.table.Resize(uint64(d.size))
+	d.table.ProtectiveMBR = true
+	// The backup is written and flushed first, so one copy is always whole.
+	return d.writeTable(d.table)
+}
+
+func ioctl[T any](f *os.File, request uintptr, arg *T) error {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), request, uintptr(unsafe.Pointer(arg)))
+	runtime.KeepAlive(f)
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package snapshot
+
+import (
+	"context"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// From linux/btrfs.h. The numbers are the same on amd64 and arm64.
+const (
+	iocSync         = 0x9408
+	iocSubvolCreate = 0x5000940e
+	iocSnapDestroy  = 0x5000940f
+	iocTreeSearch   = 0xd0009411
+	iocInoLookup    = 0xd0009412
+	iocSetFlags     = 0x4008941a
+
+	flagReadOnly uint64 = 2
+	rootInode           = 256
+	rootTree            = 1
+	rootItem            = 132
+)
+
+type volumeArgs struct {
+	fd   int64
+	name [4088]byte
+}
+
+type lookupArgs struct {
+	tree, inode uint64
+	_           [4080]byte
+}
+
+type searchArgs struct {
+	tree, minObject, maxObject uint64
+	_, maxOffset               uint64
+	_, maxTransaction          uint64
+	minType, maxType, items    uint32
+	_                          [4028]byte
+}
+
+func named(path string) (dir string, args *volumeArgs) {
+	args = &volumeArgs{}
+	copy(args.name[:len(args.name)-1], filepath.Base(path))
+	return filepath.Dir(path), args
+}
+
+func createSubvolume(path string) error {
+	dir, args := named(path)
+	return ioctl("create subvolume", dir, iocSubvolCreate, args)
+}
+
+func makeReadOnly(path string) error {
+	return ioctl("make subvolume read-only", path, iocSetFlags, new(flagReadOnly))
+}
+
+func deleteSubvolume(path string) (id uint64, err error) {
+	self := lookupArgs{inode: rootInode}
+	if err := ioctl("identify subvolume", path, iocInoLookup, &self); err != nil {
+		return 0, err
+	}
+	dir, args := named(path)
+	return self.tree, ioctl("delete subvolume", dir, iocSnapDestroy, args)
+}
+
+// awaitCleaned waits for the kernel to free a deleted subvolume's extents. It
+// does that in the background, and an unmount would put it off to the next mount.
+func awaitCleaned(ctx context.Context, pool string, id uint64) error {
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		// This sync also wakes the cleaner.
+		if err := ioctl[byte]("flush pool", pool, iocSync, nil); err != nil {
+			return err
+		}
+		search := searchArgs{
+			tree: rootTree, minObject: id, maxObject: id, maxOffset: math.MaxUint64, maxTransaction: math.MaxUint64,
+			minType: rootItem, maxType: rootItem, items: 1,
+		}
+		if err := ioctl("look for subvolume", pool, iocTreeSearch, &search); err != nil {
+			return err
+		}
+		// The deletion stands either way, so there is no need to wait for long.
+		if search.items == 0 || ctx.Err() != nil || time.Since(start) > time.Minute {
+			return ioctl[byte]("flush pool", pool, iocSync, nil)
+		}
+	}
+}
+
+func ioctl[T any](op, path string, request uintptr, arg *T) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, dir.Fd(), request, uintptr(unsafe.Pointer(arg))); errno != 0 {
+		return &fs.PathError{Op: op, Path: filepath.Base(path), Err: errno}
+	}
+	return nil
+}
