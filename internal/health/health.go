@@ -57,12 +57,8 @@ func Standard(o Options) []Check {
 // if given, after each round that fails. It runs at least one round, and returns
 // the last *Failure once the deadline has passed.
 func Wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(*Failure)) error {
-	return wait(ctx, checks, deadline, waiting, retryInterval, lastRound)
-}
-
-func wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(*Failure), interval, grace time.Duration) error {
 	for {
-		failure := round(ctx, checks, max(time.Until(deadline), 0)+grace)
+		failure := round(ctx, checks, max(time.Until(deadline), 0)+lastRound)
 		switch {
 		case failure == nil:
 			return nil
@@ -76,7 +72,7 @@ func wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(min(interval, time.Until(deadline))):
+		case <-time.After(min(retryInterval, time.Until(deadline))):
 		}
 	}
 }
