@@ -33,8 +33,11 @@ func (s *Slots) RootArgs(place string) []string {
 	return []string{"root=PARTUUID=" + p.UUID, "rootfstype=ext4"}
 }
 
+// Shares reports whether a new tree can share storage with the others.
+func (s *Slots) Shares() bool { return false }
+
 // Create makes an empty, writable tree in a place that is not among those kept.
-func (s *Slots) Create(ctx context.Context, _ int, kept []string) (place, root string, err error) {
+func (s *Slots) Create(ctx context.Context, _ int, _ string, kept []string) (place, root string, err error) {
 	places, _ := s.Places()
 	free := slices.IndexFunc(places, func(p string) bool { return !slices.Contains(kept, p) })
 	if free < 0 {

@@ -85,8 +85,12 @@ func (p *Pool) RootArgs(place string) []string {
 	return []string{"root=PARTUUID=" + part.UUID, "rootfstype=btrfs", "rootflags=subvol=" + place}
 }
 
-// Create makes an empty, writable tree for deployment id.
-func (p *Pool) Create(ctx context.Context, id int, _ []string) (place, root string, err error) {
+// Shares reports whether a new tree can share storage with the others.
+func (p *Pool) Shares() bool { return true }
+
+// Create makes a writable tree for deployment id. It starts as a snapshot of
+// the place from, so that what stays the same costs nothing, or else empty.
+func (p *Pool) Create(ctx context.Context, id int, from string, _ []string) (place, root string, err error) {
 	if err := p.Remove(ctx, draft); err != nil {
 		return "", "", err
 	}
@@ -94,7 +98,12 @@ func (p *Pool) Create(ctx context.Context, id int, _ []string) (place, root stri
 	if err := os.MkdirAll(filepath.Join(p.mount.Path(), deployments), 0o700); err != nil {
 		return "", "", err
 	}
-	if err := createSubvolume(root); err != nil {
+	if from == "" {
+		err = createSubvolume(root)
+	} else {
+		err = snapshotSubvolume(root, filepath.Join(p.mount.Path(), from))
+	}
+	if err != nil {
 		return "", "", err
 	}
 	p.drafting = fmt.Sprintf("%s/%d", deployments, id)

@@ -16,6 +16,7 @@ import (
 const (
 	iocSync         = 0x9408
 	iocSubvolCreate = 0x5000940e
+	iocSnapCreate   = 0x50009401
 	iocSnapDestroy  = 0x5000940f
 	iocTreeSearch   = 0xd0009411
 	iocInoLookup    = 0xd0009412
@@ -54,6 +55,17 @@ func named(path string) (dir string, args *volumeArgs) {
 func createSubvolume(path string) error {
 	dir, args := named(path)
 	return ioctl("create subvolume", dir, iocSubvolCreate, args)
+}
+
+func snapshotSubvolume(path, source string) error {
+	from, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	dir, args := named(path)
+	args.fd = int64(from.Fd())
+	return ioctl("create snapshot", dir, iocSnapCreate, args)
 }
 
 func makeReadOnly(path string) error {

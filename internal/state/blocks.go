@@ -1,0 +1,57 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+func (b Block) covers(info deployment.Info) bool {
+	if b.Quarantine {
+		return b.Info.SameImage(info)
+	}
+	return b.Info.SameImage(info) && slices.Equal(b.Info.KernelArgs, info.KernelArgs) && slices.Equal(b.Info.Persist, info.Persist)
+}
+
+// Blocked returns an error if the image has failed here.
+func (s *State) Blocked(info deployment.Info, automatic bool) error {
+	for _, b := range slices.Backward(s.Blocks) {
+		if b.covers(info) && (b.Quarantine || automatic) {
+			return fault.FailedBefore.Errorf(string(b.Reason),
+				"%s failed on this node as deployment %d, on %s (%s): osupgrade history says more; use a fixed image, or osupgrade upgrade --retry",
+				info.Image, b.Info.ID, b.Time.Format(time.DateOnly), b.Reason)
+		}
+	}
+	return nil
+}
+
+// Unblock forgets that the image failed or was refused.
+func (s *State) Unblock(info deployment.Info) {
+	s.Blocks = slices.DeleteFunc(s.Blocks, func(b Block) bool { return b.covers(info) })
+	s.Refusals = slices.DeleteFunc(s.Refusals, func(r Refusal) bool { return r.Info.Digest == info.Digest })
+}
+
+// Refuse notes why an image was refused.
+func (s *State) Refuse(info deployment.Info, reason, message string) {
+	info.ID = 0
+	s.Refusals = slices.DeleteFunc(s.Refusals, func(r Refusal) bool { return r.Info.Digest == info.Digest })
+	s.Refusals = last(append(s.Refusals, Refusal{Info: info, Reason: reason, Message: text.Clip(message, maxText), Time: s.Now}), maxRefusals)
+	// A script that retries must not push all else out of the history.
+	if n := len(s.History); n > 0 && s.History[n-1].Event == "refused" && s.History[n-1].Digest == info.Digest {
+		s.History = s.History[:n-1]
+	}
+	s.Log(info, Event{Event: "refused", Reason: reason, Message: message})
+}
+
+// Refused repeats a refusal, if neither the image nor the node has changed since.
+func (s *State) Refused(info deployment.Info) error {
+	for _, r := range s.Refusals {
+		if r.Info.Same(info) && r.Info.Parent == info.Parent {
+			return fault.Refused.Errorf(r.Reason, "%s", r.Message)
+		}
+	}
+	return nil
+}

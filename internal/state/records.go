@@ -1,0 +1,127 @@
+// Package state is the node's state model: which deployment is what, and how
+// each command changes that. It does no I/O.
+//
+// GRUB's boot order says what boots. The records say why, and all but the
+// quarantine and the history can be rebuilt from the disk.
+package state
+
+import (
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/record"
+)
+
+// The caps that keep the records small for ever.
+const (
+	maxEvents   = 100
+	maxBlocks   = 64
+	maxRefusals = 4
+	maxText     = 2000
+)
+
+// Records is what the boot partition keeps.
+type Records struct {
+	Format int `json:"format"`
+	// LastID is the highest number that a deployment has had.
+	LastID      int           `json:"lastId"`
+	Deployments []*Deployment `json:"deployments"`
+	Blocks      []Block       `json:"blocks,omitempty"`
+	Refusals    []Refusal     `json:"refusals,omitempty"`
+	// Rollback is set from a rollback to the next boot or upgrade.
+	Rollback *Mark `json:"rollback,omitempty"`
+	// Paused is set while the agent must not follow the tracked image.
+	Paused  *Mark          `json:"paused,omitempty"`
+	History []Event        `json:"history,omitempty"`
+	Rest    record.Unknown `json:",embed"`
+}
+
+// Deployment is an installed image and what has become of it.
+type Deployment struct {
+	Info  deployment.Info `json:"info"`
+	Place string          `json:"place"`
+	// Damage says why GRUB would pass over a deployment that it lists.
+	Damage    string         `json:"damage,omitempty"`
+	Armed     *Arming        `json:"armed,omitempty"`
+	Confirmed time.Time      `json:"confirmed,omitzero"`
+	Failure   *Failure       `json:"failure,omitempty"`
+	Conflicts []string       `json:"conflicts,omitempty"`
+	Rest      record.Unknown `json:",embed"`
+}
+
+// Arming is the moment at which a deployment became a trial.
+type Arming struct {
+	// BootID is empty if that was offline.
+	BootID string `json:"bootId,omitempty"`
+	Tries  int    `json:"tries"`
+	// Route is set if the node had a default route.
+	Route bool           `json:"route,omitzero"`
+	Rest  record.Unknown `json:",embed"`
+}
+
+// Reason says why a deployment failed.
+type Reason string
+
+// The first three are the image's fault, and quarantine it.
+const (
+	NoBoot       Reason = "no-boot"
+	Checks       Reason = "checks"
+	RolledBack   Reason = "rolled-back"
+	NotAttempted Reason = "not-attempted"
+	NodeFault    Reason = "node-fault"
+)
+
+// Failure is the end of a deployment.
+type Failure struct {
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+	// Check and Output are those of the health check that failed.
+	Check  string         `json:"check,omitempty"`
+	Output string         `json:"output,omitempty"`
+	Rest   record.Unknown `json:",embed"`
+}
+
+// Block keeps a failed image from being tried again.
+type Block struct {
+	Info   deployment.Info `json:"info"`
+	Reason Reason          `json:"reason"`
+	// Quarantine stops every upgrade to the image. Without it, only automatic
+	// retries of the same image with the same settings are stopped.
+	Quarantine bool           `json:"quarantine"`
+	Time       time.Time      `json:"time"`
+	Rest       record.Unknown `json:",embed"`
+}
+
+// Refusal spares an automatic retry the download.
+type Refusal struct {
+	Info    deployment.Info `json:"info"`
+	Reason  string          `json:"reason"`
+	Message string          `json:"message"`
+	Time    time.Time       `json:"time"`
+	Rest    record.Unknown  `json:",embed"`
+}
+
+// Mark notes when, and why, something began.
+type Mark struct {
+	Since  time.Time      `json:"since"`
+	BootID string         `json:"bootId,omitempty"`
+	Why    string         `json:"why,omitempty"`
+	Rest   record.Unknown `json:",embed"`
+}
+
+// Event is one line of the history.
+type Event struct {
+	Time       time.Time      `json:"time"`
+	Event      string         `json:"event"`
+	Deployment int            `json:"deployment,omitzero"`
+	Version    string         `json:"version,omitempty"`
+	Image      string         `json:"image,omitempty"`
+	Digest     string         `json:"digest,omitempty"`
+	Reason     string         `json:"reason,omitempty"`
+	Message    string         `json:"message,omitempty"`
+	Check      string         `json:"check,omitempty"`
+	Output     string         `json:"output,omitempty"`
+	Rest       record.Unknown `json:",embed"`
+}
+
+func last[T any](list []T, n int) []T { return list[max(0, len(list)-n):] }

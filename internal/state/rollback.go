@@ -1,0 +1,74 @@
+package state
+
+import (
+	"github.com/osupgrade/osupgrade/internal/fault"
+)
+
+// Undo is what a rollback has to do.
+type Undo struct {
+	// Cancel is a pending deployment to remove, and Fail one to give up.
+	Cancel, Fail *Deployment
+	// Target is what boots next.
+	Target *Deployment
+	// Nothing is set when all is so already.
+	Nothing bool
+}
+
+// PlanRollback works out a rollback: to the deployment named, or for zero one step.
+func (s *State) PlanRollback(to int) (Undo, error) {
+	current := s.Current()
+	undo := Undo{Cancel: s.Pending()}
+	switch phase := s.Phase(current); {
+	case to != 0:
+		undo.Target = s.Find(to)
+		if undo.Target == nil || s.Phase(undo.Target) != Good {
+			return Undo{}, fault.Failed.Errorf("no-rollback-target", "there is no good deployment %d: the good ones are %v", to, s.Order.Good)
+		}
+	case phase == Trial && s.good(current.Info.Parent):
+		undo.Target = s.Find(current.Info.Parent)
+	case phase != Good, s.Rollback != nil && undo.Cancel == nil:
+		undo.Target = s.Default()
+	case undo.Cancel != nil, current != s.Default():
+		undo.Target = current
+	case s.good(current.Info.Parent):
+		undo.Target = s.Find(current.Info.Parent)
+	default:
+		return Undo{}, s.noParent(current)
+	}
+	if phase := s.Phase(current); undo.Target != current && (phase == Trial || phase == Good && undo.Target.Info.ID < current.Info.ID) {
+		undo.Fail = current
+	}
+	undo.Nothing = undo.Cancel == nil && undo.Fail == nil && undo.Target.Info.ID == s.Order.Good[0]
+	return undo, nil
+}
+
+func (s *State) good(id int) bool {
+	d := s.Find(id)
+	return d != nil && s.Phase(d) == Good
+}
+
+func (s *State) noParent(d *Deployment) error {
+	remedy := "install an older image with osupgrade upgrade --allow-downgrade IMAGE"
+	if len(s.Order.Good) > 1 {
+		remedy = "choose another with --to"
+	}
+	if d.Info.Parent == 0 {
+		return fault.Failed.Errorf("no-rollback-target", "deployment %d is the first on this disk, with nothing to go back to: %s", d.Info.ID, remedy)
+	}
+	return fault.Failed.Errorf("no-rollback-target", "deployment %d came from deployment %d, which is gone: %s", d.Info.ID, d.Info.Parent, remedy)
+}
+
+// RollBack carries out the plan, but for removing what it cancels from the disk.
+func (s *State) RollBack(undo Undo) {
+	if undo.Cancel != nil {
+		s.Unlist(undo.Cancel.Info.ID)
+		s.Log(undo.Cancel.Info, Event{Event: "cancelled"})
+	}
+	if undo.Fail != nil {
+		s.Fail(undo.Fail, Failure{Reason: RolledBack, Message: "it was rolled back by hand"})
+	}
+	s.Prefer(undo.Target.Info.ID)
+	s.Rollback = &Mark{Since: s.Now, BootID: s.BootID}
+	s.Pause("rollback")
+	s.Log(undo.Target.Info, Event{Event: "rolled-back", Message: "this deployment boots next"})
+}

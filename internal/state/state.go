@@ -1,0 +1,110 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
+)
+
+// Phase is where a deployment stands.
+type Phase string
+
+// The phases.
+const (
+	Staged Phase = "staged"
+	Trial  Phase = "trial"
+	Good   Phase = "good"
+	Failed Phase = "failed"
+)
+
+// State is all that is known of a node at one moment.
+type State struct {
+	Records
+	Order bootloader.Order
+	// Booted and BootID are zero offline.
+	Booted int
+	BootID string
+	Now    time.Time
+}
+
+// Find gives the deployment with that number, or nil.
+func (s *State) Find(id int) *Deployment {
+	if i := slices.IndexFunc(s.Deployments, func(d *Deployment) bool { return d.Info.ID == id }); i >= 0 {
+		return s.Deployments[i]
+	}
+	return nil
+}
+
+// Phase derives the phase from the boot order, so that the two cannot disagree.
+func (s *State) Phase(d *Deployment) Phase {
+	switch {
+	case d.Failure != nil:
+		return Failed
+	case slices.Contains(s.Order.Good, d.Info.ID):
+		return Good
+	case s.Order.Trial == d.Info.ID:
+		return Trial
+	default:
+		return Staged
+	}
+}
+
+// Default is the good deployment that GRUB falls back to, or nil.
+func (s *State) Default() *Deployment {
+	var damaged *Deployment
+	for _, id := range s.Order.Good {
+		if d := s.Find(id); d != nil && d.Damage == "" {
+			return d
+		} else if damaged == nil {
+			damaged = d
+		}
+	}
+	return damaged
+}
+
+// Current is the booted deployment, or offline the default.
+func (s *State) Current() *Deployment {
+	if s.Booted != 0 {
+		return s.Find(s.Booted)
+	}
+	return s.Default()
+}
+
+// Next is what a reboot would start, or nil.
+func (s *State) Next() *Deployment {
+	if trial := s.Find(s.Order.Trial); trial != nil && s.Order.Tries > 0 {
+		return trial
+	}
+	return s.Default()
+}
+
+// Pending is the staged or armed deployment that is yet to boot, or nil.
+func (s *State) Pending() *Deployment {
+	for _, d := range s.Deployments {
+		if phase := s.Phase(d); (phase == Staged || phase == Trial) && d.Info.ID != s.Booted {
+			return d
+		}
+	}
+	return nil
+}
+
+// Log adds an event about an image to the history.
+func (s *State) Log(info deployment.Info, e Event) {
+	e.Time, e.Deployment, e.Version, e.Image, e.Digest = s.Now, info.ID, info.Version, info.Image, info.Digest
+	e.Message, e.Output = text.Clip(e.Message, maxText), text.Clip(e.Output, maxText)
+	s.History = last(append(s.History, e), maxEvents)
+}
+
+// Pause stops the agent from following the tracked image.
+func (s *State) Pause(why string) {
+	if s.Paused == nil || s.Paused.Why != why {
+		s.Paused = &Mark{Since: s.Now, Why: why}
+	}
+}
+
+func without(ids []int, id int) []int {
+	return slices.DeleteFunc(slices.Clone(ids), func(other int) bool { return other == id })
+}

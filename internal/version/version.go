@@ -1,0 +1,94 @@
+// Package version tells a downgrade from an upgrade, where the versions allow it.
+package version
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	shape = regexp.MustCompile(`^[vV]?(\d+(?:\.\d+)*)([-~_.a-zA-Z][^+]*)?(?:\+.*)?$`)
+	part  = regexp.MustCompile(`^([a-z]*)(\d*)$`)
+	// What comes before a release, in order.
+	stages = []string{"dev", "snapshot", "alpha", "beta", "pre", "rc"}
+)
+
+// Older reports whether a is certainly older than b. Versions that have no
+// order, such as names and commit hashes, are not.
+func Older(a, b string) bool {
+	x, y := shape.FindStringSubmatch(a), shape.FindStringSubmatch(b)
+	if x == nil || y == nil || isHash(x) || isHash(y) {
+		return false
+	}
+	if c := compareCore(strings.Split(x[1], "."), strings.Split(y[1], ".")); c != 0 {
+		return c < 0
+	}
+	if early(x[2]) != early(y[2]) {
+		return early(x[2])
+	}
+	return olderSuffix(words(x[2]), words(y[2]))
+}
+
+// isHash spots "3fa9c1e", which only begins like a number.
+func isHash(match []string) bool {
+	return !strings.Contains(match[1], ".") && match[2] != "" && strings.Trim(match[2], "0123456789abcdef") == ""
+}
+
+func compareCore(a, b []string) int {
+	for i := range max(len(a), len(b)) {
+		if c := compareNumbers(at(a, i), at(b, i)); c != 0 {
+			return c
+		}
+	}
+	return 0
+}
+
+func at(list []string, i int) string {
+	if i < len(list) {
+		return list[i]
+	}
+	return ""
+}
+
+// compareNumbers takes digits of any length.
+func compareNumbers(a, b string) int {
+	a, b = strings.TrimLeft(a, "0"), strings.TrimLeft(b, "0")
+	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
+}
+
+func words(suffix string) []string {
+	return strings.FieldsFunc(strings.ToLower(suffix), func(r rune) bool { return strings.ContainsRune("-~_.", r) })
+}
+
+func early(suffix string) bool {
+	return strings.HasPrefix(suffix, "~") || slices.Contains(stages, strings.TrimRight(at(words(suffix), 0), "0123456789"))
+}
+
+func olderSuffix(a, b []string) bool {
+	a, b = pair(a), pair(b)
+	for i := range min(len(a), len(b)) {
+		if a[i] == b[i] {
+			continue
+		}
+		x, y := part.FindStringSubmatch(a[i]), part.FindStringSubmatch(b[i])
+		if x == nil || y == nil {
+			return false
+		}
+		if x[1] != y[1] {
+			i, j := slices.Index(stages, x[1]), slices.Index(stages, y[1])
+			return i >= 0 && i < j
+		}
+		return compareNumbers(x[2], y[2]) < 0
+	}
+	return false
+}
+
+// pair makes "rc.2" and "rc2" the same.
+func pair(words []string) []string {
+	if len(words) > 1 && slices.Contains(stages, words[0]) {
+		return append([]string{words[0] + words[1]}, words[2:]...)
+	}
+	return words
+}
