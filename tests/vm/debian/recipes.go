@@ -13,6 +13,10 @@ const system = "--include=linux-image-cloud-amd64,systemd,systemd-sysv,udev,dbus
 // Under emulation each file of an image and each byte of an initramfs costs
 // time on every upgrade and boot.
 var lean = []string{
+	"--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr", // else the usrmerge package brings in Perl
+	"--dpkgopt=path-exclude=/lib/udev/hwdb.d/*",
+	"--dpkgopt=path-exclude=/usr/share/bug/*",
+	"--dpkgopt=path-exclude=/usr/share/lintian/*",
 	"--dpkgopt=path-exclude=/usr/share/doc/*",
 	"--dpkgopt=path-exclude=/usr/share/info/*",
 	"--dpkgopt=path-exclude=/usr/share/locale/*",

@@ -1,0 +1,104 @@
+// Package vm is the harness for stories told on real boots: it publishes releases
+// of a stock Debian in a real registry, installs one on a disk, and runs that
+// under QEMU.
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/tests/vm/debian"
+)
+
+// RegistryName is the lab's registry, for host and guests alike: on each, a
+// registries.conf says where it is.
+const RegistryName = "registry.example"
+
+// Long skips a story unless OSUPGRADE_VM=all, as "make test-vm" sets it.
+func Long(tb testing.TB) {
+	tb.Helper()
+	if os.Getenv("OSUPGRADE_VM") != "all" {
+		tb.Skip("a long story: make test-vm runs it")
+	}
+}
+
+// Lab is a registry, and the releases and nodes that go with it.
+type Lab struct {
+	Registry *testimage.Registry
+
+	tb     testing.TB
+	root   debian.Recipe
+	binary string
+	env    []string
+}
+
+// NewLab starts a lab whose releases are built on the given root. It skips the
+// test under go test -short.
+func NewLab(tb testing.TB, root debian.Recipe) *Lab {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("boots a VM")
+	}
+	testenv.NeedRoot(tb)
+	testenv.Need(tb, "mmdebstrap", "qemu-system-x86_64")
+	l := &Lab{Registry: testimage.StartRegistry(tb), tb: tb, root: root}
+	var err error
+	l.binary, err = binary()
+	testenv.Check(tb, err)
+	conf := filepath.Join(tb.TempDir(), "registries.conf")
+	testenv.Check(tb, os.WriteFile(conf, []byte(registriesConf(l.Registry.Host)), 0o644))
+	l.env = append(os.Environ(), "CONTAINERS_REGISTRIES_CONF="+conf)
+	return l
+}
+
+func registriesConf(location string) string {
+	return fmt.Sprintf("[[registry]]\nprefix = %q\nlocation = %q\ninsecure = true\n", RegistryName, location)
+}
+
+// binary is $OSUPGRADE_BIN, or else built from this checkout.
+var binary = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("OSUPGRADE_BIN"); path != "" {
+		return filepath.Abs(path)
+	}
+	gomod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("go env GOMOD: %w", err)
+	}
+	checkout := filepath.Dir(strings.TrimSpace(string(gomod)))
+	if out, err := exec.Command("make", "-C", checkout, "build").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("make build: %w\n%s", err, out)
+	}
+	return filepath.Join(checkout, "bin/osupgrade"), nil
+})
+
+// UseBinary makes the lab run, and so install, another build of osupgrade.
+func (l *Lab) UseBinary(path string) { l.binary = path }
+
+// Result is how a command ended.
+type Result struct {
+	Code           int
+	Stdout, Stderr string
+}
+
+func (r Result) String() string { return fmt.Sprintf("exit %d\n%s%s", r.Code, r.Stdout, r.Stderr) }
+
+// Osupgrade runs osupgrade on the host.
+func (l *Lab) Osupgrade(args ...string) Result {
+	l.tb.Helper()
+	var stdout, stderr strings.Builder
+	cmd := exec.Command(l.binary, args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = l.env, &stdout, &stderr
+	err := cmd.Run()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		testenv.Check(l.tb, err)
+	}
+	return Result{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+}

@@ -1,0 +1,161 @@
+// Package qemu runs x86-64 guests for tests. It always emulates, and a guest
+// reaches nothing but the loopback servers that a test forwards to it.
+package qemu
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/testenv"
+)
+
+// Host is the address at which a guest finds the forwarded servers.
+const Host = "10.0.2.100"
+
+// Firmware is how a machine starts.
+type Firmware string
+
+// SecureBoot is UEFI with Microsoft's keys enrolled and enforced.
+const (
+	BIOS       Firmware = "bios"
+	UEFI       Firmware = "uefi"
+	SecureBoot Firmware = "secure-boot"
+)
+
+// Config describes a machine.
+type Config struct {
+	Disks    []string       // raw image files; the first one boots
+	Firmware Firmware       // BIOS by default
+	Forwards map[int]string // from a port of Host to a loopback address
+	MemoryMB int            // 1024 by default
+	CPUs     int            // 1 by default, which emulates fastest per core
+	WriteLog string         // a file that records the first disk's writes and flushes
+	Discard  bool           // drop the guest's writes at power-off
+	Args     []string       // more for QEMU
+}
+
+// Machine is a running guest. It is powered off when its test ends, and a test
+// that failed shows the end of its console.
+type Machine struct {
+	Console *Port // the first serial port
+	Aux     *Port // the second
+
+	cmd     *exec.Cmd
+	stderr  bytes.Buffer
+	stopped sync.Once
+}
+
+// Start powers a machine on.
+func Start(tb testing.TB, c Config) *Machine {
+	tb.Helper()
+	testenv.Need(tb, "qemu-system-x86_64", "socat")
+	args := []string{
+		"-accel", "tcg", "-nodefaults", "-no-user-config", "-display", "none",
+		"-smp", strconv.Itoa(cmp.Or(c.CPUs, 1)), "-m", strconv.Itoa(cmp.Or(c.MemoryMB, 1024)),
+		"-chardev", "socket,id=console,fd=3", "-serial", "chardev:console",
+		"-chardev", "socket,id=aux,fd=4", "-serial", "chardev:aux",
+		"-device", "virtio-rng-pci",
+	}
+	for _, more := range [][]string{c.firmwareArgs(tb), c.diskArgs(), c.networkArgs(tb), c.Args} {
+		args = append(args, more...)
+	}
+	m := &Machine{cmd: exec.Command("qemu-system-x86_64", args...)}
+	m.cmd.Stderr = &m.stderr
+	m.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	m.Console, m.Aux = m.connect(tb), m.connect(tb)
+	err := m.cmd.Start()
+	for _, f := range m.cmd.ExtraFiles {
+		_ = f.Close()
+	}
+	testenv.Check(tb, err)
+	tb.Cleanup(func() {
+		running := m.cmd.ProcessState == nil
+		m.PowerOff()
+		if tb.Failed() && running {
+			tb.Logf("the end of the console:\n%s\n%s", m.Console.Tail(80), m.stderr.String())
+		}
+	})
+	return m
+}
+
+// PowerOff pulls the plug: what the guest has not sent to its disk is lost.
+func (m *Machine) PowerOff() {
+	m.stopped.Do(func() {
+		// The group has QEMU's relays too.
+		_ = syscall.Kill(-m.cmd.Process.Pid, syscall.SIGKILL)
+		_ = m.cmd.Wait()
+	})
+}
+
+func (m *Machine) connect(tb testing.TB) *Port {
+	tb.Helper()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0)
+	testenv.Check(tb, err)
+	m.cmd.ExtraFiles = append(m.cmd.ExtraFiles, os.NewFile(uintptr(fds[1]), "serial"))
+	return newPort(tb, os.NewFile(uintptr(fds[0]), "serial"))
+}
+
+func (c Config) firmwareArgs(tb testing.TB) []string {
+	tb.Helper()
+	code, vars, args := "OVMF_CODE_4M.fd", "OVMF_VARS_4M.fd", []string{"-machine", "q35,sata=off"}
+	switch c.Firmware {
+	case "", BIOS:
+		return args
+	case SecureBoot:
+		code, vars = "OVMF_CODE_4M.secboot.fd", "OVMF_VARS_4M.ms.fd"
+		args = []string{"-machine", "q35,sata=off,smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"}
+	}
+	const dir = "/usr/share/OVMF"
+	data, err := os.ReadFile(filepath.Join(dir, vars))
+	if err != nil {
+		testenv.Missing(tb, "the ovmf package")
+	}
+	vars = filepath.Join(tb.TempDir(), vars)
+	testenv.Check(tb, os.WriteFile(vars, data, 0o644))
+	return append(args,
+		"-drive", "if=pflash,format=raw,readonly=on,file="+filepath.Join(dir, code),
+		"-drive", "if=pflash,format=raw,file="+vars)
+}
+
+func (c Config) diskArgs() []string {
+	var args []string
+	for i, disk := range c.Disks {
+		// The host's own flushes are left out: only the guest loses power.
+		file := fmt.Sprintf("driver=file,cache.no-flush=on,filename=%s", disk)
+		switch {
+		case i == 0 && c.WriteLog != "":
+			args = append(args,
+				"-blockdev", "node-name=image,"+file,
+				"-blockdev", "node-name=log,driver=file,cache.no-flush=on,filename="+c.WriteLog,
+				"-blockdev", "node-name=disk0,driver=blklogwrites,file=image,log=log,log-sector-size=512")
+		case c.Discard:
+			args = append(args, "-drive", fmt.Sprintf("if=none,id=disk%d,format=raw,snapshot=on,file=%s", i, disk))
+		default:
+			args = append(args, "-blockdev", fmt.Sprintf("node-name=disk%d,%s", i, file))
+		}
+		args = append(args, "-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d,bootindex=%d", i, i+1))
+	}
+	return args
+}
+
+func (c Config) networkArgs(tb testing.TB) []string {
+	tb.Helper()
+	network := "user,id=net,restrict=on"
+	for port, address := range c.Forwards {
+		host, _, err := net.SplitHostPort(address)
+		if err != nil || !net.ParseIP(host).IsLoopback() {
+			tb.Fatalf("a guest may reach only loopback addresses, not %q", address)
+		}
+		network += fmt.Sprintf(",guestfwd=tcp:%s:%d-cmd:socat -lf/dev/null -b65536 STDIO TCP:%s", Host, port, address)
+	}
+	return []string{"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile="}
+}
