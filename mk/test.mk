@@ -1,0 +1,38 @@
+export PATH := $(shell scripts/tool-path)
+
+# As root in another user's checkout git refuses to answer, and go build with it.
+export GIT_CONFIG_COUNT ?= 1
+export GIT_CONFIG_KEY_0 ?= safe.directory
+export GIT_CONFIG_VALUE_0 ?= $(CURDIR)
+
+# With -p 1 only one package, and so one VM, runs at a time.
+VM_TEST := OSUPGRADE_BIN=$(CURDIR)/bin/osupgrade go test -p 1 -count=1
+
+.PHONY: demo test test-vm test-power lint deps-demo deps-test deps-lint
+deps-demo deps-test: deps-%:
+	@scripts/deps $*
+	@$(MAKE) --no-print-directory build
+	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
+
+deps-lint:
+	@scripts/deps lint
+
+demo: deps-demo ## install, upgrade, refuse an ISO and fall back, on a real VM
+	@cd tests/vm && $(VM_TEST) -timeout 40m -run '^TestDemo$$' -narrate
+
+test: deps-test ## all but the long stories
+	go test $$(go list ./... | grep -v /tests/)
+	$(VM_TEST) -timeout 60m ./tests/...
+	@scripts/deps report
+
+test-vm: deps-test ## every story on real boots; RUN=regexp picks some
+	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '$(RUN)' -skip '^TestPowerCuts' ./tests/...
+
+STATES ?= 300
+SEED ?= 1
+test-power: deps-test ## STATES power cuts on each layout, chosen by SEED
+	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '^TestPowerCuts' ./tests/vm -states $(STATES) -seed $(SEED)
+
+lint: deps-lint ## go vet and golangci-lint
+	go vet ./...
+	golangci-lint run ./...
