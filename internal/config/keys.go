@@ -60,7 +60,7 @@ func (c *Config) keys(locate func(string) string) []key {
 		{"reboot.fleetlock.url", address(&r.FleetLock.URL, webURL)},
 		{"reboot.fleetlock.group", required(&r.FleetLock.Group, fleetLockGroup)},
 		{"reboot.fleetlock.id", optional(&r.FleetLock.ID, anyText)},
-		{"reboot.kured.sentinel", required(&r.Kured.Sentinel, absolute)},
+		{"reboot.kured.sentinel", required(&r.Kured.Sentinel, sentinel)},
 		{"metrics.listen", optional(&c.Metrics.Listen, hostPort)},
 		{"metrics.textfile", optional(&c.Metrics.Textfile, absolute)},
 		{"proxy.http", address(&c.Proxy.HTTP, proxyURL)},
@@ -102,7 +102,7 @@ const dnsName = `[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?`
 var (
 	nodeName       = matching(dnsName, "a Node's name: use lower-case letters, digits, dashes and dots")
 	namespaceName  = matching(`[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?`, "a namespace: use up to 63 lower-case letters, digits and dashes")
-	groupName      = matching(`[a-z0-9]+([-.][a-z0-9]+)*`, "a group: use lower-case letters and digits, joined by dashes or dots")
+	groupName      = matching(`[a-z0-9]([-.]?[a-z0-9]){0,31}`, "a group: use up to 32 lower-case letters and digits, joined by dashes or dots")
 	fleetLockGroup = matching(`[a-zA-Z0-9.-]+`, "a FleetLock group: use letters, digits, dashes and dots")
 )
 
@@ -123,6 +123,13 @@ func absolute(s string) (string, error) {
 		return "", fmt.Errorf("%q is not an absolute path", s)
 	}
 	return path.Clean(s), nil
+}
+
+func sentinel(s string) (string, error) {
+	if s = path.Clean(s); !strings.HasPrefix(s, "/run/") && !strings.HasPrefix(s, "/var/run/") {
+		return "", fmt.Errorf("%q is not under /run: a file that outlives the boot makes kured reboot again", s)
+	}
+	return s, nil
 }
 
 func persistable(s string) (string, error) {

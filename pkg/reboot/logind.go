@@ -95,7 +95,7 @@ func (m machine) askLogind(ctx context.Context) error {
 		return nil
 	}
 	if errorName(err) == logindName+".OperationInProgress" {
-		return Waitf("logind", "logind to finish another operation")
+		return Waitf(ReasonInhibitor, "logind to finish another operation")
 	}
 	if inhibited := checkInhibitors(ctx, logind); errors.Is(inhibited, fault.Later) {
 		return inhibited
@@ -124,7 +124,7 @@ func checkInhibitors(ctx context.Context, logind dbus.BusObject) error {
 		}
 	}
 	if len(holders) > 0 {
-		return Waitf("inhibitor", "the shutdown inhibitor of %s", strings.Join(holders, " and "))
+		return Waitf(ReasonInhibitor, "the shutdown inhibitor of %s", strings.Join(holders, " and "))
 	}
 	return nil
 }

@@ -1,24 +1,43 @@
-// Package reboot decides when and how a node reboots: weekly windows, logind,
-// and the coordinators that let one node of a fleet go down at a time.
 package reboot
 
 import (
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
 )
 
-// Wait is the error of a step that cannot be taken yet. Ask again later.
+// Reason says what kind of thing is waited for. It is fit for a metric's label.
+type Reason string
+
+// The reasons that coordinators give.
+const (
+	ReasonLock      Reason = "lock"      // other nodes have the turn
+	ReasonGroup     Reason = "group"     // another group goes first
+	ReasonHalted    Reason = "halted"    // the image failed on another node
+	ReasonOperator  Reason = "operator"  // an outside program has the next move
+	ReasonDrain     Reason = "drain"     // the node has the turn, and pods are left on it
+	ReasonInhibitor Reason = "inhibitor" // logind will not reboot yet
+	ReasonNode      Reason = "node"      // the Kubernetes Node is not Ready
+	ReasonHeld      Reason = "held"      // the turn is kept after a fallback, to stop the rollout
+)
+
+// Wait is the error of a step that cannot be taken yet.
 type Wait struct {
-	// Reason is a short word from a fixed set, fit for a metric's label.
-	Reason string
+	Reason Reason
 	// For completes the sentence "waiting for ...".
 	For string
+	// Retry, if set, is the least time to leave on average before asking again.
+	Retry time.Duration
 }
 
-// Waitf returns a *Wait, classified so that a command exits with "try later".
-func Waitf(reason, format string, args ...any) error {
-	return fault.Later.Wrap(reason, &Wait{Reason: reason, For: fmt.Sprintf(format, args...)})
+// Waitf returns a *Wait.
+func Waitf(reason Reason, format string, args ...any) error {
+	return &Wait{Reason: reason, For: fmt.Sprintf(format, args...)}
 }
 
 func (w *Wait) Error() string { return "waiting for " + w.For }
+
+// Unwrap makes a command that returns w exit with "try later".
+func (w *Wait) Unwrap() error { return fault.Later.Wrap(string(w.Reason), errors.New(w.Error())) }

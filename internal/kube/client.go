@@ -1,0 +1,94 @@
+// Package kube is what osupgrade does to a Kubernetes Node, whichever
+// coordinator asks: label it, cordon it, drain it and see that it is Ready.
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	leaseclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// Manager is the one field manager of all that osupgrade writes.
+const Manager = "osupgrade"
+
+// Client holds the few typed clients that osupgrade needs.
+type Client struct {
+	Core   coreclient.CoreV1Interface
+	Leases leaseclient.LeasesGetter
+	apps   appsclient.AppsV1Interface
+	policy policyclient.PolicyV1Interface
+	meta   metadata.Interface
+}
+
+// LoadConfig reads a kubeconfig file, or kubectl's if file is "". It never
+// falls back on a pod's service account or on localhost.
+func LoadConfig(file, kubeContext string) (*rest.Config, error) {
+	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: file}
+	if file == "" {
+		rules.Precedence = clientcmd.NewDefaultClientConfigLoadingRules().Precedence
+	}
+	loaded, err := rules.Load()
+	if err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*loaded, kubeContext, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("no cluster is named in the kubeconfig %q", rules.GetLoadingPrecedence())
+	}
+	return config, err
+}
+
+// NewClient makes no request.
+func NewClient(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.UserAgent = Manager
+	config.Timeout = 30 * time.Second
+	config.WarningHandler = rest.NoWarnings{}
+	config.ContentType = runtime.ContentTypeProtobuf
+	if config.QPS == 0 {
+		// Enough to evict a full node's pods in one round.
+		config.QPS, config.Burst = 20, 120
+	}
+	transport, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	var c Client
+	var errs [5]error
+	c.Core, errs[0] = coreclient.NewForConfigAndClient(config, transport)
+	c.Leases, errs[1] = leaseclient.NewForConfigAndClient(config, transport)
+	c.apps, errs[2] = appsclient.NewForConfigAndClient(config, transport)
+	c.policy, errs[3] = policyclient.NewForConfigAndClient(config, transport)
+	c.meta, errs[4] = metadata.NewForConfigAndClient(config, transport)
+	return &c, errors.Join(errs[:]...)
+}
+
+// Nodes lists the metadata of the Nodes that match a label selector.
+func (c *Client) Nodes(ctx context.Context, selector string) ([]metav1.ObjectMeta, error) {
+	var nodes []metav1.ObjectMeta
+	for options := (metav1.ListOptions{LabelSelector: selector, Limit: 500}); ; {
+		page, err := c.meta.Resource(schema.GroupVersionResource{Version: "v1", Resource: "nodes"}).List(ctx, options)
+		if err != nil {
+			return nil, fmt.Errorf("listing Nodes: %w", err)
+		}
+		for _, node := range page.Items {
+			node.ManagedFields = nil
+			nodes = append(nodes, node.ObjectMeta)
+		}
+		if options.Continue = page.Continue; page.Continue == "" {
+			return nodes, nil
+		}
+	}
+}

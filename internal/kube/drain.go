@@ -1,0 +1,117 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/kubectl/pkg/drain"
+
+	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// drainClient is the part of a clientset that listing and evicting pods use.
+// A whole one would link every API group into the binary.
+type drainClient struct {
+	kubernetes.Interface
+	client *Client
+}
+
+func (c drainClient) CoreV1() coreclient.CoreV1Interface       { return c.client.Core }
+func (c drainClient) AppsV1() appsclient.AppsV1Interface       { return c.client.apps }
+func (c drainClient) PolicyV1() policyclient.PolicyV1Interface { return c.client.policy }
+
+// Drain makes one round of evictions on the cordoned Node. While pods are left
+// it returns a *reboot.Wait that names them and what holds them. kubectl's own
+// loop would block, and tell only a terminal what it waits for.
+func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
+	helper := &drain.Helper{
+		Ctx: ctx, Client: drainClient{client: n.Client}, Out: io.Discard, ErrOut: io.Discard,
+		Force: o.Force, DeleteEmptyDirData: o.DeleteEmptyDirData, IgnoreAllDaemonSets: true, GracePeriodSeconds: -1,
+	}
+	list, errs := helper.GetPodsForDeletion(n.Name)
+	if list == nil {
+		return fmt.Errorf("listing the pods of Node %s: %w", n.Name, errors.Join(errs...))
+	}
+	if len(errs) > 0 {
+		return refusedPods(errs)
+	}
+	var blocked, leaving []string
+	for _, pod := range n.withoutReturners(list.Pods()) {
+		name := "pod " + pod.Namespace + "/" + pod.Name
+		var err error
+		if pod.DeletionTimestamp == nil {
+			err = helper.EvictPod(pod, policyv1.SchemeGroupVersion)
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
+			blocked = append(blocked, fmt.Sprintf("%s (%s)", name, whyNotEvicted(err)))
+		} else {
+			leaving = append(leaving, name+" to stop")
+		}
+	}
+	if left := append(blocked, leaving...); len(left) > 0 {
+		return reboot.Waitf(reboot.ReasonDrain, "%s", Some(left))
+	}
+	return nil
+}
+
+// EndDrain forgets the drain, so that the next one starts afresh.
+func (n *Node) EndDrain() { n.found = nil }
+
+// withoutReturners drops the pods that came to the node in spite of the cordon.
+// Their controller would put each replacement here too, and for ever.
+func (n *Node) withoutReturners(pods []corev1.Pod) []corev1.Pod {
+	if n.found == nil {
+		n.found = map[types.UID]bool{}
+		for _, pod := range pods {
+			n.found[pod.UID] = true
+		}
+	}
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		return !n.found[pod.UID] && slices.ContainsFunc(pod.Spec.Tolerations, toleratesCordon)
+	})
+}
+
+func toleratesCordon(t corev1.Toleration) bool {
+	return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) && (t.Key == "" || t.Key == corev1.TaintNodeUnschedulable)
+}
+
+func whyNotEvicted(err error) string {
+	why := err.Error()
+	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
+		why = strings.Replace(cause.Message, "The ", "the ", 1)
+	}
+	return text.Line(text.Clip(why, 250))
+}
+
+// refusedPods puts our keys where kubectl names its flags.
+func refusedPods(errs []error) error {
+	keys := strings.NewReplacer("use --force", "set reboot.drain.force", "use --delete-emptydir-data", "set reboot.drain.deleteEmptyDirData")
+	var reasons []string
+	for _, err := range errs {
+		reasons = append(reasons, text.Line(text.Clip(keys.Replace(err.Error()), 300)))
+	}
+	slices.Sort(reasons)
+	return reboot.Waitf(reboot.ReasonDrain, "pods that may not be evicted: %s", Some(reasons))
+}
+
+// Some names the first few of many things.
+func Some(things []string) string {
+	const most = 3
+	if len(things) <= most {
+		return strings.Join(things, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(things[:most], ", "), len(things)-most)
+}

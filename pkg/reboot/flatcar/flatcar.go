@@ -1,0 +1,159 @@
+// Package flatcar is the agent's side of the protocol that the Flatcar and
+// Container Linux update operators speak through a Node's labels and annotations.
+package flatcar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"github.com/osupgrade/osupgrade/internal/kube"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// Each operator keeps its keys under one of these.
+const (
+	FlatcarPrefix        = "flatcar-linux-update.v1.flatcar-linux.net/"
+	ContainerLinuxPrefix = "container-linux-update.v1.coreos.com/"
+)
+
+const (
+	rebootNeeded      = "reboot-needed"
+	rebootInProgress  = "reboot-in-progress"
+	madeUnschedulable = "agent-made-unschedulable"
+	rebootOK          = "reboot-ok"
+	rebootPaused      = "reboot-paused"
+	beforeReboot      = "before-reboot"
+	afterReboot       = "after-reboot"
+)
+
+// Options name the node and its operator.
+type Options struct {
+	// Node is the name of this machine's Node.
+	Node string
+	// BootID is the running kernel's. It tells a fresh Ready from a stale one.
+	BootID string
+	// Prefix is FlatcarPrefix if empty.
+	Prefix string
+	// Group is shown as a label, and means nothing to the operator.
+	Group string
+	Drain reboot.DrainOptions
+}
+
+type coordinator struct {
+	reboot.None
+	Options
+	node *kube.Node
+}
+
+// New makes no request.
+func New(config *rest.Config, o Options) (reboot.Coordinator, error) {
+	o.Prefix, o.Group = cmp.Or(o.Prefix, FlatcarPrefix), cmp.Or(o.Group, "default")
+	if o.Node == "" {
+		return nil, errors.New("the Node's name is missing")
+	}
+	client, err := kube.NewClient(config)
+	if err != nil {
+		return nil, err
+	}
+	return &coordinator{Options: o, node: &kube.Node{Client: client, Name: o.Node, BootID: o.BootID}}, nil
+}
+
+// isTrue is as strict as the operator.
+func (c *coordinator) isTrue(values map[string]string, key string) bool {
+	return values[c.Prefix+key] == "true"
+}
+
+// ask sets both keys in one write. The operator takes two falses under its
+// reboot-ok for a finished reboot.
+func (c *coordinator) ask(f *kube.Fields, needed, inProgress bool) {
+	f.Labels[c.Prefix+rebootNeeded] = strconv.FormatBool(needed)
+	f.Annotations[c.Prefix+rebootNeeded] = strconv.FormatBool(needed)
+	f.Annotations[c.Prefix+rebootInProgress] = strconv.FormatBool(inProgress)
+}
+
+func (c *coordinator) Acquire(ctx context.Context, _ reboot.Target) error {
+	var wait error
+	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kube.Fields) {
+		switch ok := c.isTrue(node.Annotations, rebootOK); {
+		case !ok:
+			c.ask(f, true, false)
+			wait = c.waitForGrant(node)
+		case !c.isTrue(node.Annotations, rebootNeeded):
+			// This reboot-ok is for the reboot before. Taking it would skip the
+			// operator's checks, and could loop.
+			c.ask(f, false, false)
+			wait = c.waitForClose(node)
+		default:
+			c.ask(f, true, true)
+			f.CordonUnlessCordoned(node)
+			f.Annotations[c.Prefix+madeUnschedulable] = strconv.FormatBool(f.Cordon)
+			wait = nil
+		}
+	})
+	if err := cmp.Or(err, wait); err != nil {
+		return err
+	}
+	return c.node.Drain(ctx, c.Drain)
+}
+
+func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome reboot.Outcome) error {
+	if outcome == reboot.FellBack {
+		return reboot.Waitf(reboot.ReasonHeld, "`osupgrade repair --release`: %s failed here, and this node keeps the operator waiting so that no other tries it", target.Version)
+	}
+	c.node.EndDrain()
+	var wait error
+	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kube.Fields) { wait = c.finish(node, f, outcome) })
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return cmp.Or(err, wait)
+}
+
+func (c *coordinator) finish(node *corev1.Node, f *kube.Fields, outcome reboot.Outcome) error {
+	rebooted := outcome == reboot.Succeeded
+	if err := c.node.Ready(node); rebooted && err != nil {
+		return err
+	}
+	c.ask(f, false, false)
+	if rebooted && c.isTrue(node.Annotations, rebootOK) {
+		return c.waitForClose(node)
+	}
+	f.Cordon = false
+	f.Annotations[c.Prefix+madeUnschedulable] = "false"
+	return nil
+}
+
+func (c *coordinator) Report(ctx context.Context, s reboot.Status) error {
+	return c.node.Report(ctx, s, func(node *corev1.Node, f *kube.Fields) {
+		kube.Set(f.Labels, c.Prefix+"id", kube.LabelValue(s.OS))
+		kube.Set(f.Labels, c.Prefix+"version", kube.LabelValue(s.Version))
+		kube.Set(f.Labels, c.Prefix+"group", kube.LabelValue(c.Group))
+		kube.Set(f.Annotations, c.Prefix+"new-version", f.Annotations[kube.AnnotationNextVersion])
+		f.Annotations[c.Prefix+"status"] = "UPDATE_STATUS_" + updateStatus(s)
+		if !s.Checked.IsZero() {
+			f.Annotations[c.Prefix+"last-checked-time"] = strconv.FormatInt(s.Checked.Unix(), 10)
+		}
+		if _, set := node.Annotations[c.Prefix+rebootNeeded]; !set {
+			c.ask(f, false, false)
+		}
+	})
+}
+
+// updateStatus speaks as update_engine does.
+func updateStatus(s reboot.Status) string {
+	switch {
+	case s.State == reboot.Staging:
+		return "DOWNLOADING"
+	case s.State == reboot.RolledBack, s.State == reboot.Failing:
+		return "REPORTING_ERROR_EVENT"
+	case s.NextVersion != "":
+		return "UPDATED_NEED_REBOOT"
+	}
+	return "IDLE"
+}

@@ -1,0 +1,124 @@
+package reboot
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+// Some servers drain the node before they answer.
+const fleetLockTimeout = 2 * time.Minute
+
+// FleetLock takes its turn from a server of the FleetLock protocol.
+type FleetLock struct {
+	None
+	// URL is the server's base.
+	URL string
+	// ID names this node; see FleetLockID.
+	ID string
+	// Group is "default" if empty.
+	Group string
+}
+
+// FleetLockID derives a node's id from the content of /etc/machine-id as
+// Zincati does, which is how some servers find the Node to drain.
+func FleetLockID(machineID string) (string, error) {
+	key, err := hex.DecodeString(strings.TrimSpace(machineID))
+	if err != nil || len(key) != 16 {
+		return "", errors.New("the machine id is not 32 hex digits")
+	}
+	// This is systemd's sd_id128_get_machine_app_specific.
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte("\xde\x35\x10\x6b\x6e\xc2\x46\x88\xb6\x3a\xfd\xda\xa1\x56\x67\x9b"))
+	id := mac.Sum(nil)[:16]
+	id[6] = id[6]&0x0f | 0x40
+	id[8] = id[8]&0x3f | 0x80
+	return hex.EncodeToString(id), nil
+}
+
+// Acquire takes a slot.
+func (f FleetLock) Acquire(ctx context.Context, _ Target) error {
+	status, answer, err := f.post(ctx, "pre-reboot")
+	if err != nil || status == http.StatusOK {
+		return err
+	}
+	// The protocol has no status of its own for a full semaphore.
+	return &Wait{Reason: ReasonLock, For: fmt.Sprintf("a slot in FleetLock group %s (%s)", f.group(), answer), Retry: 30 * time.Second}
+}
+
+// Release returns the slot, except after FellBack: the server knows nothing of
+// images, so keeping the slot is the one way to stop a bad one.
+func (f FleetLock) Release(ctx context.Context, target Target, outcome Outcome) error {
+	if outcome == FellBack {
+		return Waitf(ReasonHeld, "`osupgrade repair --release`: %s failed here, and this node keeps its FleetLock slot so that no other tries it", target.Version)
+	}
+	status, answer, err := f.post(ctx, "steady-state")
+	// Locked means that another node holds the slot, and so this one does not.
+	if err != nil || status == http.StatusOK || status == http.StatusLocked {
+		return err
+	}
+	return Waitf(ReasonLock, "the FleetLock server to take its slot back (%s)", answer)
+}
+
+func (f FleetLock) group() string { return cmp.Or(f.Group, "default") }
+
+func (f FleetLock) post(ctx context.Context, endpoint string) (status int, answer string, err error) {
+	base, err := url.Parse(f.URL)
+	if err != nil {
+		return 0, "", errors.New("the FleetLock URL is malformed")
+	}
+	body, err := json.Marshal(map[string]map[string]string{"client_params": {"id": f.ID, "group": f.group()}})
+	if err != nil {
+		return 0, "", err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, base.JoinPath("v1", endpoint).String(), bytes.NewReader(body))
+	if err != nil {
+		return 0, "", err
+	}
+	request.Header.Set("fleet-lock-protocol", "true")
+	request.Header.Set("Content-Type", "application/json")
+	client := http.Client{Timeout: fleetLockTimeout, CheckRedirect: keepMethod}
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, "", fmt.Errorf("FleetLock server: %w", err)
+	}
+	defer response.Body.Close()
+	return response.StatusCode, describeAnswer(response), nil
+}
+
+// keepMethod stops at a redirect that turns the POST into a GET: the 200 of a
+// login page is no slot.
+func keepMethod(next *http.Request, earlier []*http.Request) error {
+	if next.Method != http.MethodPost || len(earlier) > 5 {
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
+
+func describeAnswer(response *http.Response) string {
+	// The status decides, so an unreadable body only makes the text shorter.
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 4096))
+	detail := strings.Join(strings.Fields(string(body)), " ")
+	var problem struct{ Kind, Value string }
+	if json.Unmarshal(body, &problem) == nil && problem.Kind != "" {
+		detail = problem.Kind + ": " + problem.Value
+	}
+	answer := fmt.Sprintf("HTTP %d", response.StatusCode)
+	if detail != "" {
+		answer += ", " + text.Line(text.Clip(detail, 200))
+	}
+	return answer
+}

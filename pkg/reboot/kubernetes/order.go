@@ -1,0 +1,57 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/osupgrade/osupgrade/internal/kube"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// checkOrder holds a trial back until the groups that go first are through.
+func (c *coordinator) checkOrder(ctx context.Context, target reboot.Target) error {
+	if target.Digest == "" {
+		return nil
+	}
+	for _, group := range c.After {
+		nodes, err := c.node.Nodes(ctx, kube.LabelGroup+"="+group)
+		if err != nil {
+			return err
+		}
+		if len(nodes) == 0 {
+			return &reboot.Wait{Reason: reboot.ReasonGroup, Retry: time.Minute,
+				For: fmt.Sprintf("group %s to go first, but no Node has the label %s=%[1]s", group, kube.LabelGroup)}
+		}
+		var behind []string
+		for _, node := range nodes {
+			if why := whyBehind(node, target); why != "" {
+				behind = append(behind, node.Name+" "+why)
+			}
+		}
+		if len(behind) > 0 {
+			// Each of them has a reboot before it, so there is no hurry.
+			return &reboot.Wait{Reason: reboot.ReasonGroup, Retry: time.Duration(min(len(behind), 15)) * 2 * time.Minute,
+				For: fmt.Sprintf("group %s to go first: %s", group, kube.Some(behind))}
+		}
+	}
+	return nil
+}
+
+// whyBehind is "" for a node that is through. A node that follows another image,
+// or has another architecture, is through once it has looked for an upgrade
+// after we found ours and has nothing to do: idle alone may mean "not yet".
+func whyBehind(node metav1.ObjectMeta, target reboot.Target) string {
+	state := reboot.State(node.Labels[kube.LabelState])
+	switch {
+	case node.Annotations[kube.AnnotationDigest] == target.Digest && (state == reboot.Idle || state == reboot.Paused):
+		return ""
+	case state != reboot.Idle:
+		return fmt.Sprintf("is in state %q", state)
+	case !kube.ParseTimestamp(node.Annotations[kube.AnnotationChecked]).After(target.Found):
+		return "has not looked for an upgrade yet"
+	}
+	return ""
+}

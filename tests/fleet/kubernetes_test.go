@@ -1,0 +1,245 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/kube"
+	"github.com/osupgrade/osupgrade/internal/rollout"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
+)
+
+func admitsMaxUnavailable(l lab) {
+	ctx, v2 := l.Context(), l.target("2")
+	var peers []peer
+	for i := range 12 {
+		peers = append(peers, l.peer(fmt.Sprint(i), kubernetes.Options{MaxUnavailable: 3}))
+	}
+	answers := make([]error, len(peers))
+	var all sync.WaitGroup
+	for i, p := range peers {
+		all.Go(func() {
+			for range 5 {
+				answers[i] = p.Acquire(ctx, v2)
+			}
+		})
+	}
+	all.Wait()
+	var holders, waiters []peer
+	for i, p := range peers {
+		l.wantCordon(p.name, answers[i] == nil)
+		if answers[i] == nil {
+			holders = append(holders, p)
+		} else {
+			waiters = append(waiters, p)
+		}
+	}
+	if len(holders) != 3 {
+		l.Fatalf("%d nodes have a turn: %v", len(holders), answers)
+	}
+	l.wantWait(waiters[0].Acquire(ctx, v2), reboot.ReasonLock, holders[0].name+" since")
+	l.ok(waiters[1].Release(ctx, v2, reboot.Cancelled))
+	l.wantWait(waiters[0].Acquire(ctx, v2), reboot.ReasonLock, "held by")
+	l.ok(l.peer("other", kubernetes.Options{Group: "2"}).Acquire(ctx, v2))
+
+	l.ok(holders[0].Release(ctx, v2, reboot.Succeeded))
+	l.wantWait(l.peer("strict", kubernetes.Options{MaxUnavailable: 2}).Acquire(ctx, v2), reboot.ReasonLock, "held by")
+	l.ok(waiters[0].Acquire(ctx, v2))
+}
+
+func deletedAndDeadHolders(l lab) {
+	ctx, v2 := l.Context(), l.target("2")
+	nextYear := kubernetes.Options{Clock: func() time.Time { return time.Now().AddDate(1, 0, 0) }}
+	a, b, c := l.peer("a", kubernetes.Options{}), l.peer("b", nextYear), l.peer("c", kubernetes.Options{})
+	l.ok(a.Acquire(ctx, v2))
+	l.ReportNode(l, a.name, "", corev1.ConditionUnknown)
+	l.wantWait(b.Acquire(ctx, v2), reboot.ReasonLock, "held by "+a.name)
+
+	l.DeleteNode(l, a.name)
+	l.wantWait(b.Acquire(ctx, v2), reboot.ReasonLock, "deleted node "+a.name)
+	l.ok(b.Acquire(ctx, v2))
+
+	// A Node that registers again keeps its slot only if it still wants it.
+	l.DeleteNode(l, b.name)
+	l.AddNode(l, b.name)
+	l.ok(b.Acquire(ctx, v2))
+	l.wantWait(c.Acquire(ctx, v2), reboot.ReasonLock, "held by "+b.name)
+	l.DeleteNode(l, b.name)
+	l.AddNode(l, b.name)
+	l.wantWait(c.Acquire(ctx, v2), reboot.ReasonLock, "deleted node "+b.name)
+	l.ok(c.Acquire(ctx, v2))
+}
+
+func keepsSlotUntilReady(l lab) {
+	ctx, v2 := l.Context(), l.target("2")
+	a, b := l.peer("a", kubernetes.Options{BootID: "second"}), l.peer("b", kubernetes.Options{})
+	l.ok(a.Acquire(ctx, v2))
+	l.ReportNode(l, a.name, "first", corev1.ConditionTrue)
+	l.wantWait(a.Release(ctx, v2, reboot.Succeeded), reboot.ReasonNode, "since the boot")
+	l.ReportNode(l, a.name, "second", corev1.ConditionFalse)
+	l.wantWait(a.Release(ctx, v2, reboot.Succeeded), reboot.ReasonNode, "to be Ready")
+	l.wantCordon(a.name, true)
+	l.wantWait(b.Acquire(ctx, v2), reboot.ReasonLock, a.name)
+
+	l.ReportNode(l, a.name, "second", corev1.ConditionTrue)
+	l.ok(a.Release(ctx, v2, reboot.Succeeded))
+	l.wantCordon(a.name, false)
+	l.ok(b.Acquire(ctx, v2))
+}
+
+func fallbackHalts(l lab) {
+	ctx, bad := l.Context(), l.target("bad")
+	a, b, elsewhere := l.peer("a", kubernetes.Options{}), l.peer("b", kubernetes.Options{}), l.peer("c", kubernetes.Options{Group: "2"})
+	l.ok(a.Acquire(ctx, bad))
+	l.ok(elsewhere.Acquire(ctx, bad))
+	l.ok(a.Release(ctx, bad, reboot.FellBack))
+	l.ok(a.Release(ctx, bad, reboot.FellBack))
+	l.wantCordon(a.name, false)
+
+	recompressed := bad
+	recompressed.Digest += "-zstd"
+	l.wantWait(b.Acquire(ctx, recompressed), reboot.ReasonHalted, "bad failed on node "+a.name)
+	l.wantWait(elsewhere.Acquire(ctx, bad), reboot.ReasonHalted, "fleet resume")
+	l.wantCordon(elsewhere.name, false)
+	l.ok(a.Acquire(ctx, l.target("fixed")))
+	l.ok(a.Release(ctx, l.target("fixed"), reboot.Succeeded))
+
+	l.ok(b.Report(ctx, reboot.Status{State: reboot.Waiting, Reason: reboot.ReasonHalted, Message: "waiting for \x1b[2J", Version: "1"}))
+	status, err := rollout.ReadStatus(ctx, l.Client, "osupgrade")
+	l.ok(err)
+	var out strings.Builder
+	l.ok(status.Print(&out))
+	for _, want := range []string{"Halted: bad (" + bad.Digest + ") failed on " + a.name, b.name + `: waiting for \x1b[2J`} {
+		if !strings.Contains(out.String(), want) {
+			l.Errorf("%q is not in:\n%s", want, &out)
+		}
+	}
+
+	board := rollout.NewBoard(l.Client, "osupgrade")
+	if _, err := board.Resume(ctx, "fixed"); !errors.Is(err, fault.Usage) {
+		l.Fatalf("resuming what is not halted: %v", err)
+	}
+	if lifted, err := board.Resume(ctx, "bad"); err != nil || len(lifted) != 1 {
+		l.Fatalf("lifted %v, %v", lifted, err)
+	}
+	l.ok(b.Acquire(ctx, bad))
+}
+
+func groupWaits(l lab) {
+	ctx, v2 := l.Context(), l.target("2")
+	first, worker := l.peer("first", kubernetes.Options{Group: "1"}), l.peer("worker", kubernetes.Options{After: []string{l.prefix + "group1"}})
+	l.wantWait(worker.Acquire(ctx, v2), reboot.ReasonGroup, "no Node has the label")
+	before, after := v2.Found.Add(-time.Minute), v2.Found.Add(time.Minute)
+	for _, c := range []struct {
+		status reboot.Status
+		behind string
+	}{
+		{reboot.Status{State: reboot.Idle, Digest: "old", Checked: before}, "has not looked"},
+		{reboot.Status{State: reboot.Waiting, Digest: "old", Checked: after}, `is in state "waiting"`},
+		{reboot.Status{State: reboot.Confirming, Digest: v2.Digest, Checked: after}, `is in state "confirming"`},
+		{reboot.Status{State: reboot.RolledBack, Digest: "old", Checked: after}, `is in state "rolled-back"`},
+		{reboot.Status{State: reboot.Idle, Digest: v2.Digest, Checked: before}, ""},
+		{reboot.Status{State: reboot.Idle, Digest: "another image", Checked: after}, ""},
+	} {
+		l.ok(first.Report(ctx, c.status))
+		if c.behind != "" {
+			l.wantWait(worker.Acquire(ctx, v2), reboot.ReasonGroup, first.name+" "+c.behind)
+			continue
+		}
+		l.ok(worker.Acquire(ctx, v2))
+		l.ok(worker.Release(ctx, v2, reboot.Cancelled))
+	}
+}
+
+func undoesOwnCordon(l lab) {
+	ctx, v2, a := l.Context(), l.target("2"), l.peer("a", kubernetes.Options{})
+	const cordon, uncordon = `{"spec":{"unschedulable":true}}`, `{"spec":{"unschedulable":null}}`
+	l.PatchNode(l, a.name, cordon)
+	l.ok(a.Acquire(ctx, v2))
+	l.ok(a.Release(ctx, v2, reboot.Succeeded))
+	l.wantCordon(a.name, true)
+
+	l.PatchNode(l, a.name, uncordon)
+	l.ok(a.Acquire(ctx, v2))
+	l.ok(a.Report(ctx, reboot.Status{State: reboot.Rebooting}))
+	l.wantCordon(a.name, true)
+	l.PatchNode(l, a.name, uncordon)
+	l.PatchNode(l, a.name, cordon)
+	l.ok(a.Report(ctx, reboot.Status{State: reboot.Confirming}))
+	l.ok(a.Release(ctx, v2, reboot.Succeeded))
+	l.wantCordon(a.name, true)
+}
+
+func drainSparesAndNames(l lab) {
+	ctx, v2, a := l.Context(), l.target("2"), l.peer("a", kubernetes.Options{})
+	tolerant := func(p *corev1.Pod) { p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}} }
+	l.ok(l.Client.Core.RESTClient().Post().AbsPath("/apis/apps/v1/namespaces/default/daemonsets").SetHeader("Content-Type", "application/json").Body([]byte(
+		`{"metadata":{"name":"daemon"},"spec":{"selector":{"matchLabels":{"a":"b"}},
+		"template":{"metadata":{"labels":{"a":"b"}},"spec":{"containers":[{"name":"a","image":"registry.example/a"}]}}}}`)).Do(ctx).Error())
+	l.AddPod(l, a.name, "daemon", func(p *corev1.Pod) { p.OwnerReferences[0].Kind = "DaemonSet" })
+	l.AddPod(l, a.name, "bare", func(p *corev1.Pod) { p.OwnerReferences = nil })
+	l.AddPod(l, a.name, "slow", func(p *corev1.Pod) { p.Spec.TerminationGracePeriodSeconds = new(int64(600)) })
+	l.AddPod(l, a.name, "operator", tolerant)
+	remove := func(pod string) {
+		l.ok(l.Client.Core.Pods("default").Delete(ctx, pod, *metav1.NewDeleteOptions(0)))
+	}
+
+	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonDrain, "(set reboot.drain.force to override): default/bare")
+	if pods := l.Pods(l, a.name); len(pods) != 4 {
+		l.Fatalf("a drain that cannot finish has evicted pods, and left %v", pods)
+	}
+	remove("bare")
+	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonDrain, "pod default/operator to stop")
+	l.AddPod(l, a.name, "operator-again", tolerant)
+	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonDrain, "pod default/slow to stop")
+	remove("slow")
+	l.ok(a.Acquire(ctx, v2))
+	if diff := cmp.Diff([]string{"daemon", "operator-again"}, l.Pods(l, a.name)); diff != "" {
+		l.Error(diff)
+	}
+}
+
+func noResidue(l lab) {
+	ctx, a := l.Context(), l.peer("a", kubernetes.Options{})
+	// Another writer keeps changing the Node, as a kubelet does.
+	meddling, stop := context.WithCancel(ctx)
+	var meddler sync.WaitGroup
+	meddler.Go(func() {
+		for i := 0; meddling.Err() == nil; i++ {
+			start := time.Now()
+			l.PatchNode(l, a.name, fmt.Sprintf(`{"metadata":{"annotations":{"theirs":"%06d"}}}`, i))
+			time.Sleep(8 * time.Since(start))
+		}
+	})
+	defer func() { stop(); meddler.Wait() }()
+
+	var sizes []int
+	for i := range 200 {
+		target := l.target(fmt.Sprintf("%03d (bookworm)", i))
+		l.ok(a.Acquire(ctx, target))
+		l.ok(a.Report(ctx, reboot.Status{State: reboot.Rebooting, NextVersion: target.Version, Message: "rebooting"}))
+		l.ok(a.Release(ctx, target, reboot.Succeeded))
+		l.ok(a.Report(ctx, reboot.Status{State: reboot.Idle, Version: target.Version, Digest: target.Digest}))
+		if i == 5 || i == 199 {
+			node := l.Node(l, a.name)
+			node.ResourceVersion = ""
+			sizes = append(sizes, node.Size())
+		}
+	}
+	node := l.Node(l, a.name)
+	ours := slices.DeleteFunc(node.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager != kube.Manager })
+	if sizes[0] != sizes[1] || len(ours) != 1 || node.Labels[kube.LabelVersion] != "199_bookworm" || node.Annotations["theirs"] == "" {
+		l.Errorf("the Node grew from %d to %d bytes, with %d entries of ours: %v", sizes[0], sizes[1], len(ours), node.Labels)
+	}
+}
