@@ -1,0 +1,158 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/osupgrade/osupgrade/internal/unpack"
+)
+
+// Blob's readers resume from their byte when a connection fails.
+func (r *Repository) Blob(desc v1.Descriptor) unpack.RangeBlob { return blob{r, desc} }
+
+type blob struct {
+	repo *Repository
+	desc v1.Descriptor
+}
+
+func (b blob) Open(ctx context.Context, offset int64) (io.ReadCloser, error) {
+	d, err := b.download(ctx, unpack.Span{Offset: offset, Length: b.desc.Size - offset})
+	if err != nil {
+		return nil, err
+	}
+	return d, d.connect()
+}
+
+func (b blob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser, error) {
+	d, err := b.download(ctx, spans...)
+	if err != nil {
+		return nil, err
+	}
+	// The start of a blob can be had from any server.
+	d.mustRange = len(d.spans) > 1 || len(d.spans) == 1 && d.spans[0].Offset > 0
+	if err := d.connect(); err != nil {
+		return nil, err
+	}
+	// Once bytes are promised, a server that changes its mind is read through.
+	d.mustRange = false
+	if len(d.spans) > 1 && d.endpoints[0].oneRange.Load() {
+		return newRelay(b, d), nil
+	}
+	return d, nil
+}
+
+func (b blob) download(ctx context.Context, spans ...unpack.Span) (*download, error) {
+	d := &download{
+		blob: b, ctx: ctx,
+		endpoints: b.repo.endpoints[max(slices.Index(b.repo.endpoints, b.repo.chosen.Load()), 0):],
+		retry:     backoff{patience: b.repo.patience, tries: laterTries},
+	}
+	for _, s := range spans {
+		if s.Offset < 0 || s.Length < 0 || s.Length > b.desc.Size-s.Offset {
+			return nil, fmt.Errorf("blob %s has no %d bytes at %d", b.desc.Digest, s.Length, s.Offset)
+		}
+		if s.Length > 0 {
+			d.spans = append(d.spans, s)
+		}
+	}
+	return d, nil
+}
+
+// download reads spans of a blob, through as many responses as that takes.
+type download struct {
+	blob
+	ctx       context.Context
+	spans     []unpack.Span // what is still to come
+	endpoints []*endpoint   // the one in use is first
+	retry     backoff
+	// mustRange makes a server without ranges an error. rangeRefused notes one
+	// that will not even ignore them.
+	mustRange, rangeRefused bool
+
+	response  *response
+	delivered int64 // by this response
+}
+
+func (d *download) connect() error {
+	for len(d.spans) > 0 && d.response == nil {
+		e, err := firstToAnswer(d.ctx, d.endpoints, func(e *endpoint) (err error) {
+			d.response, err = d.request(e)
+			if errors.Is(err, unpack.ErrNoRanges) {
+				return nil // an answer: the next endpoint is not to be troubled
+			}
+			return err
+		})
+		switch {
+		case err != nil:
+			if err := d.retry.wait(d.ctx, fmt.Errorf("blob %.19s: %w", d.desc.Digest, err)); err != nil {
+				return err
+			}
+		case d.response == nil:
+			return unpack.ErrNoRanges
+		default:
+			d.use(e)
+		}
+	}
+	return nil
+}
+
+// use moves an endpoint to the front.
+func (d *download) use(e *endpoint) {
+	i := slices.Index(d.endpoints, e)
+	d.endpoints, d.delivered = slices.Concat([]*endpoint{e}, d.endpoints[:i], d.endpoints[i+1:]), 0
+}
+
+func (d *download) Read(p []byte) (int, error) {
+	for len(d.spans) > 0 {
+		if err := d.connect(); err != nil {
+			return 0, err
+		}
+		next := &d.spans[0]
+		n, err := d.response.readAt(p[:min(int64(len(p)), next.Length)], next.Offset)
+		d.delivered += int64(n)
+		next.Offset += int64(n)
+		if next.Length -= int64(n); next.Length == 0 {
+			d.spans = d.spans[1:]
+		}
+		if n > 0 || err == nil {
+			return n, nil // an error comes again with the next read
+		}
+		if err := d.recover(err); err != nil {
+			return 0, err
+		}
+	}
+	return 0, io.EOF
+}
+
+// recover ends the response, and waits if it failed.
+func (d *download) recover(err error) error {
+	e, multiple := d.endpoints[0], d.response.multiple
+	_ = d.Close()
+	if errors.Is(err, errNotInResponse) && (d.delivered > 0 || multiple) {
+		if d.delivered == 0 {
+			e.oneRange.Store(true)
+		}
+		d.retry.reset()
+		return nil
+	}
+	// A few bytes before each stall must not keep a pull alive for ever.
+	if d.delivered >= minProgress || d.delivered >= 1<<10 && !errors.Is(err, errStalled) {
+		d.retry.reset()
+	} else {
+		d.endpoints = slices.Concat(d.endpoints[1:], d.endpoints[:1])
+	}
+	return d.retry.wait(d.ctx, fmt.Errorf("blob %.19s, at byte %d: %w", d.desc.Digest, d.spans[0].Offset, e.explain(d.ctx, err)))
+}
+
+func (d *download) Close() error {
+	if d.response != nil {
+		d.response.close(len(d.spans) == 0)
+		d.response = nil
+	}
+	return nil
+}
