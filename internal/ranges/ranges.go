@@ -1,0 +1,222 @@
+// Package ranges reads one blob over several connections, where each is slow.
+//
+// A reader starts as a plain stream and times it. Only if it mostly waits for
+// the network does it fetch chunks ahead, and it stops that again if the chunks
+// turn out to share one slow link. A fast link costs no request and no buffer.
+package ranges
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/unpack"
+)
+
+const (
+	// A stream is timed over this much waiting.
+	sample = 60 * time.Millisecond
+	// From fastRate up, in bytes a second, the network is not what holds a pull
+	// back. Below slowRate, more connections would only starve each other.
+	fastRate = 64 << 20
+	slowRate = 128 << 10
+	// minRest is the least that is worth new connections.
+	minRest = 8 << 20
+	// A chunk takes about chunkTime, so that the round trip before it is small
+	// and an interruption loses little.
+	chunkTime = 250 * time.Millisecond
+	minChunk  = 256 << 10
+	// maxWidth is the number of chunks that one reader may hold.
+	maxWidth = 12
+)
+
+// Budget is the memory that all readers of an image share.
+type Budget struct {
+	size int
+	free chan []byte // nil stands for a buffer that was never needed
+}
+
+// NewBudget allows 32 MiB, or 8 MiB.
+func NewBudget(lowMemory bool) *Budget {
+	count, size := 16, 2<<20
+	if lowMemory {
+		count, size = 8, 1<<20
+	}
+	b := &Budget{size: size, free: make(chan []byte, count)}
+	for range count {
+		b.free <- nil
+	}
+	return b
+}
+
+// take never waits: the reader that holds the buffers may be waiting for us.
+func (b *Budget) take() []byte {
+	select {
+	case buf := <-b.free:
+		if buf == nil {
+			buf = make([]byte, b.size)
+		}
+		return buf
+	default:
+		return nil
+	}
+}
+
+// Open is blob.Open, for a blob of the given size.
+func (b *Budget) Open(ctx context.Context, blob unpack.RangeBlob, offset, size int64) (io.ReadCloser, error) {
+	stream, err := blob.Open(ctx, offset)
+	if err != nil || size-offset < minRest {
+		return stream, err
+	}
+	r := &reader{ctx: ctx, budget: b, blob: blob, size: size, at: offset, stream: stream}
+	r.ahead, r.cancel = context.WithCancel(ctx)
+	return r, nil
+}
+
+type reader struct {
+	ctx      context.Context
+	budget   *Budget
+	blob     unpack.RangeBlob
+	size, at int64
+
+	stream io.ReadCloser // positioned at r.at; nil while chunks serve
+	waited time.Duration
+	got    int64
+	rate   float64 // of the stream, when it was found slow
+	futile int     // chunks in a row that were no faster together
+	single bool    // chunks were tried, and did not help
+
+	ahead  context.Context
+	cancel context.CancelFunc
+	chunks []*chunk // contiguous, in order
+}
+
+type chunk struct {
+	unpack.Span
+	buf  []byte
+	done chan struct{}
+	took time.Duration
+	err  error
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	switch {
+	case r.at == r.size:
+		return 0, io.EOF
+	case len(r.chunks) == 0:
+		return r.readStream(p)
+	case r.at < r.chunks[0].Offset:
+		return r.readStream(p[:min(int64(len(p)), r.chunks[0].Offset-r.at)])
+	}
+	c := r.chunks[0]
+	<-c.done
+	if errors.Is(c.err, unpack.ErrNoRanges) {
+		r.dropChunks()
+		return r.readStream(p)
+	}
+	if c.err != nil {
+		return 0, c.err
+	}
+	r.closeStream()
+	n := copy(p, c.buf[r.at-c.Offset:c.Length])
+	if r.at += int64(n); r.at == c.Offset+c.Length {
+		r.finish(c)
+	}
+	return n, nil
+}
+
+func (r *reader) readStream(p []byte) (n int, err error) {
+	if r.stream == nil {
+		stream, err := r.blob.Open(r.ctx, r.at)
+		if err != nil {
+			return 0, err
+		}
+		r.stream = stream
+	}
+	start := time.Now()
+	n, err = r.stream.Read(p)
+	r.at += int64(n)
+	r.got += int64(n)
+	if r.waited += time.Since(start); r.waited < sample {
+		return n, err
+	}
+	rate := float64(r.got) / r.waited.Seconds()
+	r.got, r.waited = 0, 0
+	if err == nil && !r.single && len(r.chunks) == 0 && rate > slowRate && rate < fastRate && r.size-r.at >= minRest {
+		// The stream has the first stretch, while the others connect.
+		r.rate = rate
+		r.fetchFrom(r.at+r.chunkSize(), r.budget.take())
+	}
+	return n, err
+}
+
+func (r *reader) chunkSize() int64 {
+	return min(max(int64(r.rate*chunkTime.Seconds()), minChunk), int64(r.budget.size))
+}
+
+// fetchFrom starts a chunk in buf, and more as far as the budget goes.
+func (r *reader) fetchFrom(offset int64, buf []byte) {
+	for ; buf != nil; buf = r.budget.take() {
+		if r.single || offset == r.size {
+			r.budget.free <- buf
+			return
+		}
+		c := &chunk{Span: unpack.Span{Offset: offset, Length: min(r.chunkSize(), r.size-offset)}, buf: buf, done: make(chan struct{})}
+		r.chunks = append(r.chunks, c)
+		offset += c.Length
+		go c.fetch(r.ahead, r.blob)
+		if offset == r.size || len(r.chunks) == maxWidth {
+			return
+		}
+	}
+}
+
+func (c *chunk) fetch(ctx context.Context, blob unpack.RangeBlob) {
+	defer close(c.done)
+	start := time.Now()
+	body, err := blob.OpenSpans(ctx, []unpack.Span{c.Span})
+	if err == nil {
+		_, err = io.ReadFull(body, c.buf[:c.Length])
+		err = errors.Join(err, body.Close())
+	}
+	c.took, c.err = time.Since(start), err
+}
+
+// finish passes a chunk's buffer on to the next. Were it given back, a layer
+// that is further from being needed could take it.
+func (r *reader) finish(c *chunk) {
+	last := r.chunks[len(r.chunks)-1]
+	together := float64(c.Length) / c.took.Seconds() * float64(len(r.chunks))
+	// A few chunks prove nothing: the budget may be busy elsewhere.
+	if together > 1.3*r.rate || len(r.chunks) < 4 {
+		r.futile = 0
+	} else if r.futile++; r.futile >= maxWidth/2 {
+		r.single = true
+	}
+	r.chunks = r.chunks[1:]
+	r.fetchFrom(last.Offset+last.Length, c.buf)
+}
+
+func (r *reader) dropChunks() {
+	r.single = true
+	r.cancel()
+	for _, c := range r.chunks {
+		<-c.done
+		r.budget.free <- c.buf
+	}
+	r.chunks = nil
+}
+
+func (r *reader) closeStream() {
+	if r.stream != nil {
+		_ = r.stream.Close()
+		r.stream = nil
+	}
+}
+
+func (r *reader) Close() error {
+	r.dropChunks()
+	r.closeStream()
+	return nil
+}
