@@ -1,0 +1,257 @@
+package trust
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/oci"
+)
+
+const (
+	legacyType = "application/vnd.dev.cosign.simplesigning.v1+json"
+	bundleType = "application/vnd.dev.sigstore.bundle"
+	// simpleType carries the files of a signature store in an exported archive.
+	simpleType = "application/vnd.osupgrade.lookaside-signature.v1"
+
+	// For one manifest.
+	maxReferrers     = 256
+	maxSignatures    = 128
+	maxSignatureSize = 256 << 10
+)
+
+type format int
+
+const (
+	legacyFormat format = iota + 1
+	bundleFormat
+	simpleFormat
+)
+
+func formatOf(layer v1.Descriptor) format {
+	switch {
+	case layer.MediaType == legacyType:
+		return legacyFormat
+	case strings.HasPrefix(layer.MediaType, bundleType):
+		return bundleFormat
+	case layer.MediaType == simpleType:
+		return simpleFormat
+	}
+	return 0
+}
+
+// signature is not verified yet.
+type signature struct {
+	format      format
+	data        []byte
+	annotations map[string]string
+}
+
+// Attachment is a manifest of signatures, with its blobs.
+type Attachment struct {
+	Tag      string // "" for a referrer
+	Manifest *oci.Document
+	Blobs    map[digest.Digest][]byte
+}
+
+// place is somewhere that signatures are kept.
+type place int
+
+const (
+	cosignTag place = iota
+	referrers
+	lookaside
+)
+
+// finder asks each place once.
+type finder struct {
+	source oci.Source
+	seen   map[search]*findings
+}
+
+type search struct {
+	subject digest.Digest
+	place   place
+}
+
+type findings struct {
+	attachments []Attachment
+	count       int
+	attestation bool
+	damaged     []error
+	err         error
+}
+
+func newFinder(source oci.Source) *finder {
+	return &finder{source: source, seen: map[search]*findings{}}
+}
+
+// Attachments returns every signature of the chain, verified or not, for a copy.
+func Attachments(ctx context.Context, source oci.Source, chain oci.Chain) ([]Attachment, error) {
+	f := newFinder(source)
+	var all []Attachment
+	for _, doc := range chain {
+		for _, p := range []place{cosignTag, referrers, lookaside} {
+			found := f.look(ctx, doc, p)
+			if found.err != nil {
+				return nil, found.err
+			}
+			all = append(all, found.attachments...)
+		}
+	}
+	return all, nil
+}
+
+// signatures notes in o what went wrong: one place may fail and another have
+// a good signature.
+func (f *finder) signatures(ctx context.Context, doc *oci.Document, o *outcome, places ...place) []signature {
+	var all []signature
+	for _, p := range places {
+		found := f.look(ctx, doc, p)
+		if o.unasked == nil {
+			o.unasked = found.err
+		}
+		if found.attestation {
+			o.reject(errAttestation)
+		}
+		for _, err := range found.damaged {
+			o.reject(err)
+		}
+		for _, a := range found.attachments {
+			for _, layer := range a.Manifest.Layers {
+				if data, ok := a.Blobs[layer.Digest]; ok && formatOf(layer) != 0 {
+					all = append(all, signature{formatOf(layer), data, layer.Annotations})
+				}
+			}
+		}
+	}
+	return all[:min(len(all), maxSignatures)]
+}
+
+func (f *finder) look(ctx context.Context, doc *oci.Document, p place) *findings {
+	key := search{doc.Digest, p}
+	if f.seen[key] != nil {
+		return f.seen[key]
+	}
+	found := &findings{}
+	switch p {
+	case cosignTag:
+		found.err = f.read(ctx, oci.ReferrersTag(doc.Digest)+".sig", found)
+	case referrers:
+		found.err = f.readReferrers(ctx, doc.Digest, found)
+	case lookaside:
+		found.err = f.readLookaside(ctx, doc, found)
+	}
+	f.seen[key] = found
+	return found
+}
+
+// tolerate passes over what is absent or damaged. Either is an answer.
+func (found *findings) tolerate(err error) error {
+	switch {
+	case errors.Is(err, fault.Refused):
+		found.damaged = append(found.damaged, err)
+	case !errors.Is(err, oci.ErrNotFound):
+		return err
+	}
+	return nil
+}
+
+func (f *finder) readReferrers(ctx context.Context, subject digest.Digest, found *findings) error {
+	list, err := f.source.Referrers(ctx, subject)
+	if err != nil {
+		return err
+	}
+	// The tag is asked for even beside the API: a registry may have gained that since.
+	index, err := oci.Fetch(ctx, f.source, oci.ReferrersTag(subject))
+	if err == nil {
+		list = append(list, index.Manifests...)
+	}
+	tagErr := found.tolerate(err)
+	var seen []digest.Digest
+	// The index under the tag misstates artifact types, so each manifest is read.
+	for _, entry := range list {
+		if !slices.Contains(seen, entry.Digest) && len(seen) < maxReferrers && entry.Size <= maxSignatureSize {
+			seen = append(seen, entry.Digest)
+			if err := f.read(ctx, entry.Digest.String(), found); err != nil {
+				return err
+			}
+		}
+	}
+	return tagErr
+}
+
+// read adds a manifest to the findings if it holds signatures.
+func (f *finder) read(ctx context.Context, ref string, found *findings) error {
+	doc, err := oci.Fetch(ctx, f.source, ref)
+	if err != nil {
+		return found.tolerate(err)
+	}
+	// This only saves a download. What counts is the signed statement.
+	if kind, ok := doc.Annotations["dev.sigstore.bundle.predicateType"]; ok && kind != signPredicate {
+		found.attestation = true
+		return nil
+	}
+	a := Attachment{Manifest: doc, Blobs: map[digest.Digest][]byte{}}
+	if !oci.IsDigest(ref) {
+		a.Tag = ref
+	} else if len(doc.Raw) > maxSignatureSize {
+		return nil
+	}
+	for _, layer := range doc.Layers {
+		if _, have := a.Blobs[layer.Digest]; have || formatOf(layer) == 0 || found.count == maxSignatures {
+			continue
+		}
+		found.count++
+		data, err := oci.ReadBlob(ctx, f.source, layer, "signature", maxSignatureSize)
+		if err == nil {
+			a.Blobs[layer.Digest] = data
+		} else if err := found.tolerate(err); err != nil {
+			return err
+		}
+	}
+	if len(a.Blobs) > 0 {
+		found.attachments = append(found.attachments, a)
+	}
+	return nil
+}
+
+// readLookaside dresses the files of a signature store as a referrer, which is
+// how an archive holds them.
+func (f *finder) readLookaside(ctx context.Context, doc *oci.Document, found *findings) error {
+	store, ok := f.source.(interface {
+		Lookaside(context.Context, digest.Digest) ([][]byte, error)
+	})
+	if !ok {
+		return nil
+	}
+	files, err := store.Lookaside(ctx, doc.Digest)
+	if err != nil || len(files) == 0 {
+		return err
+	}
+	empty := v1.DescriptorEmptyJSON
+	a := Attachment{Blobs: map[digest.Digest][]byte{empty.Digest: empty.Data}}
+	m := v1.Manifest{
+		Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageManifest,
+		ArtifactType: simpleType, Config: empty, Subject: new(doc.Descriptor()),
+	}
+	for _, data := range files {
+		layer := v1.Descriptor{MediaType: simpleType, Digest: digest.FromBytes(data), Size: int64(len(data))}
+		m.Layers, a.Blobs[layer.Digest] = append(m.Layers, layer), data
+	}
+	raw, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	if a.Manifest, err = oci.Parse(raw); err == nil {
+		found.attachments = append(found.attachments, a)
+	}
+	return err
+}

@@ -1,0 +1,141 @@
+package trust
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"go.podman.io/image/v5/docker/policyconfiguration"
+	"go.podman.io/image/v5/docker/reference"
+	podman "go.podman.io/image/v5/signature"
+	"go.podman.io/image/v5/types"
+	"go.podman.io/storage/pkg/configfile"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+)
+
+// policy is a policy.json. A nil one accepts anything.
+type policy struct {
+	*podman.Policy
+	name, etc string
+}
+
+func loadPolicy(s Settings) (*policy, error) {
+	path := s.Policy
+	if path == "" && s.Etc != "" {
+		path = filepath.Join(s.Etc, "containers/policy.json")
+		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+			return nil, nil
+		}
+	}
+	p, err := podman.DefaultPolicy(&types.SystemContext{SignaturePolicyPath: path})
+	if errors.Is(err, configfile.ErrConfigFileNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("signature policy: %w", err)
+	}
+	return &policy{Policy: p, name: cmp.Or(path, "containers/policy.json"), etc: s.Etc}, nil
+}
+
+// check passes each requirement on the index or on the manifest.
+func (p *policy) check(ctx context.Context, s Subject, found *finder) ([]string, error) {
+	if p == nil {
+		return nil, nil
+	}
+	var names []string
+	for _, r := range p.requirements(s) {
+		req, err := newRequirement(r, p.etc)
+		if err != nil {
+			return nil, badSettings(fmt.Errorf("%s: %w", p.name, err))
+		}
+		switch req.Type {
+		case acceptAnything:
+		case "signedBy", "sigstoreSigned":
+			name, err := req.check(ctx, s, found, p.name)
+			if err != nil {
+				return nil, err
+			}
+			names = append(names, name)
+		default:
+			return nil, fault.Refused.Errorf("policy", "%s rejects images from %s: add a rule for them", p.name, cmp.Or(s.Path, nameOf(s.Name)))
+		}
+	}
+	return names, nil
+}
+
+func nameOf(name reference.Named) string {
+	if name == nil {
+		return "files"
+	}
+	return name.Name()
+}
+
+// requirements finds the most specific rule, as podman does.
+//
+// A file that no rule covers is held to the rule for the name that it claims, so
+// that one policy serves on both sides of an air gap. Anybody can claim a name,
+// so that never lets an unsigned file in.
+func (p *policy) requirements(s Subject) podman.PolicyRequirements {
+	byName, named := p.rule("docker", dockerScopes(s.Name))
+	if s.Transport == "docker" && named {
+		return byName
+	}
+	if own, ok := p.rule(s.Transport, pathScopes(s.Path)); ok {
+		return own
+	}
+	if named && slices.ContainsFunc(byName, func(r podman.PolicyRequirement) bool { return typeOf(r) != acceptAnything }) {
+		return byName
+	}
+	return p.Default
+}
+
+func (p *policy) rule(transport string, scopes []string) (podman.PolicyRequirements, bool) {
+	for _, scope := range scopes {
+		if rule, ok := p.Transports[transport][scope]; ok {
+			return rule, true
+		}
+	}
+	return nil, false
+}
+
+func dockerScopes(name reference.Named) []string {
+	if name == nil {
+		return nil
+	}
+	var scopes []string
+	for _, identity := range identities(name) {
+		scopes = append(scopes, identity.String())
+	}
+	return append(append(scopes, policyconfiguration.DockerReferenceNamespaces(name)...), "")
+}
+
+// identities splits repo:tag@digest, which podman's rules do not foresee. A name
+// that was pinned to a digest must stay under the rule for its tag.
+func identities(name reference.Named) []reference.Named {
+	tagged, hasTag := name.(reference.Tagged)
+	pinned, hasDigest := name.(reference.Digested)
+	if !hasTag || !hasDigest {
+		return []reference.Named{name}
+	}
+	// Neither can fail on parts that were parsed already.
+	byDigest, _ := reference.WithDigest(reference.TrimNamed(name), pinned.Digest())
+	byTag, _ := reference.WithTag(reference.TrimNamed(name), tagged.Tag())
+	return []reference.Named{byDigest, byTag}
+}
+
+func pathScopes(path string) []string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil && path != "" {
+		path = resolved
+	}
+	var scopes []string
+	for ; filepath.IsAbs(path) && path != "/"; path = filepath.Dir(path) {
+		scopes = append(scopes, path)
+	}
+	return append(scopes, "")
+}

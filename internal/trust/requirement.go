@@ -1,0 +1,193 @@
+package trust
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"go.podman.io/image/v5/directory"
+	"go.podman.io/image/v5/docker"
+	"go.podman.io/image/v5/docker/reference"
+	"go.podman.io/image/v5/image"
+	podman "go.podman.io/image/v5/signature"
+	"go.podman.io/image/v5/types"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/oci"
+)
+
+const acceptAnything = "insecureAcceptAnything"
+
+// requirement is one of a policy's, with its keys read in.
+type requirement struct {
+	Type     string
+	KeyData  []byte
+	KeyDatas [][]byte
+	Fulcio   struct{ OIDCIssuer, SubjectEmail string }
+	PKI      struct{ SubjectEmail, SubjectHostname string }
+
+	alone *podman.Policy
+}
+
+func typeOf(r podman.PolicyRequirement) string {
+	var head struct{ Type string }
+	raw, _ := json.Marshal(r)
+	_ = json.Unmarshal(raw, &head)
+	return head.Type
+}
+
+func newRequirement(r podman.PolicyRequirement, etc string) (*requirement, error) {
+	raw, err := embedKeys(r, etc)
+	if err != nil {
+		return nil, err
+	}
+	req := &requirement{}
+	if err := json.Unmarshal(raw, req); err != nil {
+		return nil, err
+	}
+	req.alone, err = podman.NewPolicyFromBytes(fmt.Appendf(nil, `{"default":[%s]}`, raw))
+	return req, err
+}
+
+// check shows the library one signature at a time, to learn whose it accepts.
+func (r *requirement) check(ctx context.Context, s Subject, found *finder, policyName string) (string, error) {
+	gpg := r.Type == "signedBy"
+	places := []place{cosignTag, lookaside, referrers}
+	if gpg {
+		places = places[1:]
+	}
+	var o outcome
+	for _, doc := range s.Chain {
+		for _, p := range places {
+			for _, sig := range found.signatures(ctx, doc, &o, p) {
+				switch {
+				case sig.format == bundleFormat:
+					o.note("a cosign bundle, which --key can check and a policy cannot")
+				case sig.isGPG() != gpg:
+					o.note("one of another kind")
+				default:
+					refusal, err := r.judge(ctx, doc, sig, s.Name)
+					if err != nil || refusal == nil {
+						return r.whose(sig, doc), err
+					}
+					o.reject(refusal)
+				}
+			}
+		}
+	}
+	if gpg && len(o.rejected) > 0 {
+		if err := checkClock(time.Now()); err != nil {
+			return "", err
+		}
+	}
+	return "", o.explain(ctx, s, fmt.Sprintf("a signer of the %s rule in %s", r.Type, policyName))
+}
+
+// checkClock finds a clock that was never set. To OpenPGP every key is then
+// from the future.
+func checkClock(now time.Time) error {
+	if now.Year() >= 2026 {
+		return nil
+	}
+	return fault.Later.Errorf("clock", "this machine's clock says %s, so a GPG signature cannot be judged: set the clock, or wait for time synchronisation",
+		now.UTC().Format(time.DateOnly))
+}
+
+// The library stores a cosign signature behind this header, and a GPG one as it is.
+const storedSigstore = "\x00sigstore-json\n"
+
+func (s signature) isGPG() bool {
+	return s.format == simpleFormat && len(s.data) > 0 && s.data[0] != storedSigstore[0]
+}
+
+func (s signature) stored() ([]byte, error) {
+	if s.format == simpleFormat {
+		return s.data, nil
+	}
+	raw, err := json.Marshal(struct {
+		MIMEType    string            `json:"mimeType"`
+		Payload     []byte            `json:"payload"`
+		Annotations map[string]string `json:"annotations"`
+	}{legacyType, s.data, s.annotations})
+	return append([]byte(storedSigstore), raw...), err
+}
+
+// judge hands the manifest and the signature over as a dir: image. The library
+// takes cosign signatures only from its own transports, and its registry client
+// would resolve the tag again.
+func (r *requirement) judge(ctx context.Context, doc *oci.Document, sig signature, name reference.Named) (refusal, err error) {
+	dir, err := os.MkdirTemp("", "osupgrade-")
+	if err != nil {
+		return nil, fmt.Errorf("checking the signature policy: %w", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	stored, err := sig.stored()
+	if err := errors.Join(err,
+		os.WriteFile(filepath.Join(dir, "manifest.json"), doc.Raw, 0o600),
+		os.WriteFile(filepath.Join(dir, "signature-1"), stored, 0o600)); err != nil {
+		return nil, fmt.Errorf("checking the signature policy: %w", err)
+	}
+	ref, err := directory.NewReference(dir)
+	if err != nil {
+		return nil, err
+	}
+	source, err := ref.NewImageSource(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	if name == nil {
+		return r.allows(ctx, image.UnparsedInstance(source, nil)), nil
+	}
+	for _, identity := range identities(name) {
+		if ref, err = docker.NewReference(identity); err != nil {
+			return nil, err
+		}
+		if refusal = r.allows(ctx, image.UnparsedInstanceWithReference(image.UnparsedInstance(source, nil), ref)); refusal == nil {
+			break
+		}
+	}
+	return refusal, nil
+}
+
+func (r *requirement) allows(ctx context.Context, img types.UnparsedImage) error {
+	judge, err := podman.NewPolicyContext(r.alone)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = judge.Destroy() }()
+	if allowed, err := judge.IsRunningImageAllowed(ctx, img); !allowed {
+		return cmp.Or(err, errors.New("not allowed"))
+	}
+	return nil
+}
+
+// whose names the maker of a signature that the library has accepted.
+func (r *requirement) whose(sig signature, doc *oci.Document) string {
+	switch {
+	case r.Type == "signedBy":
+		if gpg, _, err := podman.NewEphemeralGPGSigningMechanism(r.KeyData); err == nil {
+			defer gpg.Close()
+			if _, fingerprint, err := gpg.Verify(sig.data); err == nil {
+				return "GPG key " + fingerprint
+			}
+		}
+	case r.Fulcio.SubjectEmail != "":
+		return r.Fulcio.SubjectEmail + " (" + r.Fulcio.OIDCIssuer + ")"
+	case r.PKI.SubjectEmail+r.PKI.SubjectHostname != "":
+		return "certificate of " + cmp.Or(r.PKI.SubjectEmail, r.PKI.SubjectHostname)
+	}
+	for _, data := range append(r.KeyDatas, r.KeyData) {
+		if keys, err := parseKeys(data); err == nil {
+			if name, err := sig.verify(keys, doc.Digest, nil); err == nil {
+				return name
+			}
+		}
+	}
+	return "a key of the policy"
+}

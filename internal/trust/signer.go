@@ -1,0 +1,161 @@
+package trust
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/sigstore/sigstore-go/pkg/root"
+	"github.com/sigstore/sigstore-go/pkg/verify"
+	"github.com/sigstore/sigstore/pkg/cryptoutils"
+	sigstore "github.com/sigstore/sigstore/pkg/signature"
+	"github.com/sigstore/sigstore/pkg/signature/options"
+)
+
+// signer is a key or a keyless identity that is trusted.
+type signer struct {
+	name    string
+	keyless bool
+	policy  verify.PolicyOption
+	// verifiers has one for each way in which a key may have been used.
+	verifiers []*verify.Verifier
+}
+
+func loadKeys(path string) ([]signer, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("public key: %w", err)
+	}
+	keys, err := parseKeys(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return keys, nil
+}
+
+func parseKeys(data []byte) ([]signer, error) {
+	var keys []signer
+	for block, rest := pem.Decode(bytes.TrimPrefix(data, []byte("\ufeff"))); block != nil; block, rest = pem.Decode(rest) {
+		if strings.Contains(block.Type, "PRIVATE") {
+			return nil, errors.New("this is a private key: give the public one, cosign.pub")
+		}
+		public, err := cryptoutils.UnmarshalPEMToPublicKey(pem.EncodeToMemory(block))
+		if err != nil {
+			return nil, err
+		}
+		key, err := newKey(public)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, key)
+	}
+	if len(keys) == 0 {
+		return nil, errors.New("this is not a public key in PEM form, as `cosign generate-key-pair` writes; a GPG key goes in a policy")
+	}
+	return keys, nil
+}
+
+// newKey names a key by its hash, which is the same on every machine.
+func newKey(public crypto.PublicKey) (signer, error) {
+	der, err := x509.MarshalPKIXPublicKey(public)
+	if err != nil {
+		return signer{}, err
+	}
+	sum := sha256.Sum256(der)
+	key := signer{name: fmt.Sprintf("key sha256:%x", sum[:8]), policy: verify.WithKey()}
+
+	// cosign once used SHA-256 with every key. Now the key decides, and Ed25519
+	// may be prehashed.
+	old, err := sigstore.LoadVerifier(public, crypto.SHA256)
+	if err != nil {
+		return signer{}, err
+	}
+	ways := []sigstore.Verifier{old}
+	var prehash []sigstore.LoadOption
+	if _, ok := public.(ed25519.PublicKey); ok {
+		prehash = append(prehash, options.WithED25519ph())
+	}
+	if current, err := sigstore.LoadDefaultVerifier(public, prehash...); err == nil {
+		ways = append(ways, current)
+	}
+	for _, way := range ways {
+		material := root.NewTrustedPublicKeyMaterial(func(string) (root.TimeConstrainedVerifier, error) {
+			return root.NewExpiringKey(way, time.Time{}, time.Time{}), nil
+		})
+		v, err := verify.NewVerifier(material, verify.WithNoObserverTimestamps())
+		if err != nil {
+			return signer{}, err
+		}
+		key.verifiers = append(key.verifiers, v)
+	}
+	return key, nil
+}
+
+// loadIdentity demands a proof from each kind of log that the root has. The
+// time of signing comes from a log or a timestamp, never from our clock.
+func loadIdentity(id Identity) (signer, error) {
+	if id.Issuer == "" || id.Identity == "" || id.TrustedRoot == "" {
+		return signer{}, errors.New("a keyless signer needs an issuer, an identity and a trusted root")
+	}
+	trusted, err := root.NewTrustedRootFromPath(id.TrustedRoot)
+	if err != nil {
+		return signer{}, fmt.Errorf("trusted root %s: %w", id.TrustedRoot, err)
+	}
+	demands := []verify.VerifierOption{verify.WithObserverTimestamps(1)}
+	if len(trusted.RekorLogs()) > 0 {
+		demands = append(demands, verify.WithTransparencyLog(1))
+	}
+	if len(trusted.CTLogs()) > 0 {
+		demands = append(demands, verify.WithSignedCertificateTimestamps(1))
+	}
+	v, err := verify.NewVerifier(trusted, demands...)
+	if err != nil {
+		return signer{}, err
+	}
+	who, err := verify.NewShortCertificateIdentity(id.Issuer, "", id.Identity, "")
+	return signer{
+		name: id.Identity + " (" + id.Issuer + ")", keyless: true,
+		policy: verify.WithCertificateIdentity(who), verifiers: []*verify.Verifier{v},
+	}, err
+}
+
+// whoSigned returns the name of the signer for whom the entity verifies.
+func whoSigned(signers []signer, entity func(keyless bool) (verify.SignedEntity, error), artifact func() verify.ArtifactPolicyOption) (string, error) {
+	why := errOtherKey
+	for _, s := range signers {
+		e, err := entity(s.keyless)
+		if err != nil {
+			return "", err
+		}
+		content, err := e.VerificationContent()
+		if err != nil {
+			return "", err
+		}
+		if cert := content.Certificate(); (cert != nil) != s.keyless {
+			if cert != nil && errors.Is(why, errOtherKey) {
+				why = fmt.Errorf("a keyless signature in the name of %s", strings.Join(cryptoutils.GetSubjectAlternateNames(cert), ", "))
+			}
+			continue
+		}
+		for _, v := range s.verifiers {
+			_, err := v.Verify(e, verify.NewPolicy(artifact(), s.policy))
+			if err == nil {
+				return s.name, nil
+			}
+			if s.keyless {
+				why = fmt.Errorf("a keyless signature that does not hold: %w", err)
+			}
+		}
+	}
+	return "", why
+}
+
+var errOtherKey = errors.New("a signature by another key")

@@ -1,0 +1,156 @@
+// Package trust decides whether an image is signed as the node's owner demands.
+//
+// Keys and keyless identities are checked here, through sigstore-go. A policy is
+// judged by go.podman.io/image, on signatures that were fetched here. Nothing
+// is asked of any server but the image's source and its signature store.
+package trust
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.podman.io/image/v5/docker/reference"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/oci"
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+// Settings say whom to trust.
+type Settings struct {
+	Keys    []string
+	Keyless []Identity
+	Policy  string // "" is podman's default, which may be absent
+	Etc     string // if set, stands for /etc in the default policy's path and in a policy
+}
+
+// Identity is a keyless signer, and the file of the authorities that vouch for it.
+type Identity struct{ Issuer, Identity, TrustedRoot string }
+
+// Subject is the image to verify.
+type Subject struct {
+	Source oci.Source
+	Chain  oci.Chain
+	// Name is the image's name in a registry, before any mirror. For a file it
+	// is only what the file claims, or nil.
+	Name reference.Named
+	// Transport and Path place the image in a policy.
+	Transport, Path string
+}
+
+// Verifier holds the keys and the policy.
+type Verifier struct {
+	signers []signer
+	policy  *policy
+}
+
+// Load reads the files that the settings name. Its errors are fault.Usage.
+func Load(s Settings) (*Verifier, error) {
+	v := &Verifier{}
+	for _, path := range s.Keys {
+		keys, err := loadKeys(path)
+		if err != nil {
+			return nil, badSettings(err)
+		}
+		v.signers = append(v.signers, keys...)
+	}
+	for _, id := range s.Keyless {
+		keyless, err := loadIdentity(id)
+		if err != nil {
+			return nil, badSettings(err)
+		}
+		v.signers = append(v.signers, keyless)
+	}
+	var err error
+	v.policy, err = loadPolicy(s)
+	return v, badSettings(err)
+}
+
+func badSettings(err error) error { return fault.Usage.Wrap("trust-settings", err) }
+
+// Verify returns who signed. That is nobody if the settings ask for no signature.
+func (v *Verifier) Verify(ctx context.Context, s Subject) ([]string, error) {
+	found := newFinder(s.Source)
+	names, err := v.policy.check(ctx, s, found)
+	if err != nil || len(v.signers) == 0 {
+		return names, err
+	}
+	more, err := v.checkSigners(ctx, s, found)
+	if err != nil {
+		return nil, err
+	}
+	names = append(names, more...)
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+func (v *Verifier) checkSigners(ctx context.Context, s Subject, found *finder) ([]string, error) {
+	var names []string
+	var o outcome
+	for _, doc := range s.Chain {
+		for _, sig := range found.signatures(ctx, doc, &o, cosignTag, referrers) {
+			if sig.format == simpleFormat {
+				o.note("a GPG signature, which only a policy can check")
+				continue
+			}
+			name, err := sig.verify(v.signers, doc.Digest, s.Name)
+			if err != nil {
+				o.reject(err)
+			} else {
+				names = append(names, name)
+			}
+		}
+		if len(names) > 0 {
+			return names, nil
+		}
+	}
+	wanted := make([]string, len(v.signers))
+	for i, signer := range v.signers {
+		wanted[i] = signer.name
+	}
+	return nil, o.explain(ctx, s, strings.Join(wanted, " or "))
+}
+
+// outcome gathers why no signature was accepted.
+type outcome struct {
+	unasked  error
+	rejected []string
+	notes    []string // what there was instead of a signature
+}
+
+func (o *outcome) note(s string) {
+	if !slices.Contains(o.notes, s) {
+		o.notes = append(o.notes, s)
+	}
+}
+
+func (o *outcome) reject(err error) {
+	if isNotSignature(err) {
+		o.note(err.Error())
+	} else if s := text.Line(text.Clip(err.Error(), 240)); !slices.Contains(o.rejected, s) {
+		o.rejected = append(o.rejected, s)
+	}
+}
+
+// explain tells apart could not ask, someone else's signature, and none.
+func (o *outcome) explain(ctx context.Context, s Subject, wanted string) error {
+	d := s.Chain[0].Digest
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case o.unasked != nil:
+		kind, _ := fault.Of(o.unasked)
+		return kind.Errorf("signature-unavailable", "could not ask for the signatures of %s, so it is not trusted: %w", d, o.unasked)
+	case len(o.rejected) > 0:
+		return fault.Refused.Errorf("untrusted-signature", "%s is signed, but not as this machine requires, by %s: %s",
+			d, wanted, strings.Join(o.rejected[:min(len(o.rejected), 4)], "; "))
+	}
+	instead := ""
+	if len(o.notes) > 0 {
+		instead = fmt.Sprintf(" (only %s)", strings.Join(o.notes[:min(len(o.notes), 4)], "; "))
+	}
+	return fault.Refused.Errorf("no-signature", "found no signature of %s at %s%s, and one by %s is required: sign the image, or copy it with its signatures",
+		d, s.Source, instead, wanted)
+}
