@@ -1,0 +1,143 @@
+// Package judge decides whether a tree of files can boot, and if not, says what
+// it is instead.
+//
+// It refuses on evidence: a part that is missing or empty, or whose content
+// shows that it is for another kernel or processor. A format that it does not
+// know passes, and the trial boot has the last word.
+package judge
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+// Fault is one reason why a tree cannot boot.
+type Fault struct{ Reason, Message string }
+
+func faultf(reason, format string, args ...any) Fault {
+	return Fault{reason, text.Line(fmt.Sprintf(format, args...))}
+}
+
+// Report is what a tree holds. Paths are relative to its root, and have no links.
+type Report struct {
+	Name, ID, Version string
+	Kernel            Kernel
+	Init              string
+	SELinuxEnforcing  bool
+
+	// Faults is empty if the tree can boot.
+	Faults []Fault
+	// HasKernel is true even for a kernel with faults.
+	HasKernel bool
+	// Carried is the ISO or disk image in a tree with no kernel, if it has one.
+	Carried *Payload
+}
+
+// Tree judges fsys, which must implement fs.ReadLinkFS, for a processor as Go
+// names it.
+func Tree(fsys fs.FS, arch string) Report {
+	t := tree{fsys}
+	var r Report
+	r.findKernel(t, arch)
+	r.findInit(t, arch)
+	r.readRelease(t)
+	r.findTools(t)
+	r.checkMounts(t)
+	r.SELinuxEnforcing = strings.EqualFold(t.variables("etc/selinux/config")["SELINUX"], "enforcing")
+	if !r.HasKernel {
+		r.Carried = largestPayload(t)
+	}
+	return r
+}
+
+func (r *Report) add(reason, format string, args ...any) {
+	r.Faults = append(r.Faults, faultf(reason, format, args...))
+}
+
+func (r *Report) findInit(t tree, arch string) {
+	r.Init = t.file("usr/lib/systemd/systemd", "lib/systemd/systemd")
+	if r.Init == "" {
+		if other := otherInit(t); other != "" {
+			r.add("unsupported-init", "its init is %s, and only systemd is supported: install systemd", other)
+		} else {
+			r.add("no-systemd", "no systemd at /usr/lib/systemd/systemd: install the systemd package")
+		}
+		return
+	}
+	if built := programArch(t.head(r.Init, programHead)); built != "" && built != arch {
+		r.add("wrong-platform", "its systemd is built for %s, not for %s", built, arch)
+	}
+	if !t.executable(r.Init) {
+		r.add("no-systemd", "/%s is not executable", r.Init)
+	}
+}
+
+func otherInit(t tree) string {
+	init := t.program("init")
+	for _, known := range [][2]string{
+		{"openrc", "OpenRC"}, {"runit", "runit"}, {"s6-svscan", "s6"}, {"dinit", "dinit"},
+	} {
+		if t.program(known[0]) != "" {
+			return known[1]
+		}
+	}
+	switch {
+	case init == "":
+		return ""
+	case path.Base(init) == "busybox":
+		return "BusyBox"
+	case t.file("etc/inittab") != "":
+		return "SysV init"
+	}
+	return "/" + init
+}
+
+func (r *Report) readRelease(t tree) {
+	file := t.file("etc/os-release", "usr/lib/os-release")
+	if file == "" {
+		r.add("no-os-release", "no os-release in /etc or /usr/lib")
+		return
+	}
+	vars := t.variables(file)
+	r.Name = cmp.Or(vars["PRETTY_NAME"], vars["NAME"], "Linux")
+	r.ID = cmp.Or(vars["ID"], "linux")
+	r.Version = cmp.Or(vars["IMAGE_VERSION"], vars["IMAGE_TAG"])
+}
+
+func (r *Report) findTools(t tree) {
+	var missing []string
+	for _, names := range [][]string{{"mke2fs", "mkfs.ext4"}, {"e2fsck", "fsck.ext4"}} {
+		if t.program(names...) == "" {
+			missing = append(missing, names[0])
+		}
+	}
+	if len(missing) > 0 {
+		r.add("no-e2fsprogs", "no %s, which its own next upgrade needs: install e2fsprogs", strings.Join(missing, " or "))
+	}
+}
+
+// checkMounts finds an image that expects its own system on a disk that we do
+// not make. Its other disks are its own business.
+func (r *Report) checkMounts(t tree) {
+	var encrypted []string
+	for _, line := range t.lines("etc/crypttab") {
+		encrypted = append(encrypted, "/dev/mapper/"+strings.Fields(line)[0])
+	}
+	for _, line := range t.lines("etc/fstab") {
+		fields := strings.Fields(line)
+		if len(fields) < 2 || !slices.Contains([]string{"/", "/usr", "/var"}, fields[1]) {
+			continue
+		}
+		if slices.Contains(encrypted, fields[0]) {
+			r.add("encrypted-disk", "its /etc/fstab has %s on the encrypted %s, and encrypted disks are not supported: remove that line", fields[1], fields[0])
+		} else if strings.HasPrefix(fields[0], "/dev/md") {
+			r.add("mirrored-disk", "its /etc/fstab has %s on the RAID %s, and mirrored disks are not supported: remove that line", fields[1], fields[0])
+		}
+	}
+}

@@ -1,0 +1,241 @@
+package judge
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Kernel is what GRUB loads.
+type Kernel struct{ Version, Path, Initramfs string }
+
+var (
+	// /boot/vmlinuz, vmlinuz-V or Image-V, and the same beside the modules.
+	kernelName = regexp.MustCompile(`^(?:vmlinuz|bzImage|Image)(?:-(.+))?$`)
+	notAKernel = regexp.MustCompile(`-0-rescue-|\.(hmac|sig|old|bak|sha\d+|dpkg-\w+)$`)
+	// The version in the name of an initramfs, if it has one.
+	initramfsName = regexp.MustCompile(`(?:initrd|initramfs)(?:\.img)?-(\d+\.\d.*?)(?:\.img)?$`)
+	digits        = regexp.MustCompile(`\d+|\D+`)
+)
+
+var moduleRoots = []string{"usr/lib/modules", "lib/modules"}
+
+// maxCandidates bounds the work that a tree full of kernels can cause.
+const maxCandidates = 64
+
+// IsKernelPath reports whether a file at this path would be taken for a kernel.
+func IsKernelPath(name string) bool {
+	base := path.Base(name)
+	return kernelName.MatchString(base) && !notAKernel.MatchString(base)
+}
+
+type candidate struct {
+	Kernel
+	flavour   string // "linux", of Arch's vmlinuz-linux
+	preferred bool   // /boot/vmlinuz: the image's own choice
+	header    kernelHeader
+}
+
+// findKernel takes the first kernel that is complete, or reports on the first.
+func (r *Report) findKernel(t tree, arch string) {
+	var first []Fault
+	for i, c := range candidates(t) {
+		faults := c.complete(t, arch)
+		if r.HasKernel = true; len(faults) == 0 {
+			r.Kernel = c.Kernel
+			return
+		}
+		if i == 0 {
+			r.Kernel, first = c.Kernel, faults
+		}
+	}
+	switch uki := findUKI(t); {
+	case uki != "":
+		r.HasKernel = true
+		r.Faults = append(r.Faults, ukiFault(uki))
+	case r.HasKernel:
+		r.Faults = append(r.Faults, first...)
+	default:
+		r.add("no-kernel", "no kernel in /boot or /usr/lib/modules: install one, with its modules and an initramfs")
+	}
+}
+
+// candidates lists the kernels: the image's own choice, and then newest first.
+func candidates(t tree) []candidate {
+	var found []candidate
+	look := func(dir, version string) {
+		for _, name := range t.list(dir) {
+			if file := t.file(dir + "/" + name); IsKernelPath(name) && file != "" && len(found) < maxCandidates {
+				found = append(found, newCandidate(t, name, file, version))
+			}
+		}
+	}
+	look("boot", "")
+	for _, version := range moduleVersions(t) {
+		look(moduleDir(t, version), version)
+	}
+	slices.SortStableFunc(found, func(a, b candidate) int {
+		switch {
+		case a.preferred == b.preferred:
+			return compareVersions(b.Version, a.Version)
+		case a.preferred:
+			return -1
+		}
+		return 1
+	})
+	return found
+}
+
+// newCandidate believes the kernel's own header, and then the names. Only x86
+// has the version in its header.
+func newCandidate(t tree, name, file, beside string) candidate {
+	suffix := kernelName.FindStringSubmatch(name)[1]
+	c := candidate{preferred: suffix == "" && beside == "", header: readKernelHeader(t.head(file, kernelHead))}
+	if m := kernelName.FindStringSubmatch(path.Base(file)); suffix == "" && m != nil {
+		suffix = m[1]
+	}
+	if dir := path.Dir(file); beside == "" && path.Base(path.Dir(dir)) == "modules" {
+		beside = path.Base(dir)
+	}
+	if suffix != "" && (suffix[0] < '0' || suffix[0] > '9') {
+		c.flavour, suffix = suffix, ""
+	}
+	c.Path, c.Version = file, cmp.Or(c.header.version, beside, suffix)
+	if c.Version == "" {
+		c.Version = versionFromModules(t, c.flavour)
+	}
+	if c.flavour == "" {
+		c.flavour = packageBase(t, c.Version)
+	}
+	return c
+}
+
+// packageBase is Arch's name for the kernel that a modules directory belongs to.
+func packageBase(t tree, version string) string {
+	return strings.Join(t.lines(moduleDir(t, version)+"/pkgbase"), "")
+}
+
+func versionFromModules(t tree, flavour string) string {
+	versions := slices.DeleteFunc(moduleVersions(t), func(v string) bool { return !hasModules(t, v) })
+	for _, v := range versions {
+		if len(versions) == 1 || flavour != "" && (packageBase(t, v) == flavour || strings.HasSuffix(v, "-"+flavour)) {
+			return v
+		}
+	}
+	return ""
+}
+
+func moduleVersions(t tree) []string {
+	versions := slices.Concat(t.list(moduleRoots[0]), t.list(moduleRoots[1]))
+	slices.Sort(versions)
+	versions = slices.Compact(versions)
+	return versions[:min(len(versions), maxCandidates)]
+}
+
+func moduleDir(t tree, version string) string {
+	if dir := moduleRoots[1] + "/" + version; len(t.list(dir)) > 0 {
+		return dir
+	}
+	return moduleRoots[0] + "/" + version
+}
+
+func hasModules(t tree, version string) bool {
+	return version != "" && slices.ContainsFunc(t.list(moduleDir(t, version)), func(name string) bool {
+		return name == "kernel" || strings.HasPrefix(name, "modules.") || strings.Contains(name, ".ko")
+	})
+}
+
+// complete finds the initramfs, and says what is wrong with the kernel.
+func (c *candidate) complete(t tree, arch string) []Fault {
+	if c.header.unified {
+		return []Fault{ukiFault(c.Path)}
+	}
+	var faults []Fault
+	if c.header.arch != "" && c.header.arch != arch {
+		faults = append(faults, faultf("wrong-platform", "its kernel /%s is built for %s, not for %s", c.Path, c.header.arch, arch))
+	}
+	kernel := cmp.Or(c.Version, "/"+c.Path)
+	if !hasModules(t, c.Version) {
+		others := slices.DeleteFunc(moduleVersions(t), func(v string) bool { return !hasModules(t, v) })
+		if len(others) > 0 {
+			faults = append(faults, faultf("no-modules", "its modules are for kernel %s, and its kernel is %s: install the two from one package", strings.Join(others, ", "), kernel))
+		} else {
+			faults = append(faults, faultf("no-modules", "no modules for kernel %s in /usr/lib/modules: install them", kernel))
+		}
+	}
+	switch stray, strayFor := c.findInitramfs(t); {
+	case c.Initramfs != "":
+	case stray != "":
+		faults = append(faults, faultf("no-initramfs", "its initramfs /%s is for kernel %s, and its kernel is %s: build it again", stray, strayFor, kernel))
+	default:
+		faults = append(faults, faultf("no-initramfs", "no initramfs for kernel %s: build one into the image, with dracut, update-initramfs or mkinitcpio", kernel))
+	}
+	return faults
+}
+
+// findInitramfs sets c.Initramfs, or returns one that is for another kernel.
+func (c *candidate) findInitramfs(t tree) (stray, strayFor string) {
+	v, modules := c.Version, moduleDir(t, c.Version)
+	names := []string{
+		"boot/initrd.img-" + v, "boot/initrd-" + v, modules + "/initramfs.img", modules + "/initrd", "boot/initramfs-" + v + ".img",
+		"boot/initramfs-" + c.flavour + ".img", "boot/initramfs-" + c.flavour,
+	}
+	if plain := []string{"boot/initrd", "boot/initrd.img", "boot/initramfs.img"}; c.preferred {
+		names = append(plain, names...)
+	} else {
+		names = append(names, plain...)
+	}
+	for _, name := range names {
+		file := t.file(name)
+		if file == "" {
+			continue
+		}
+		madeFor := initramfsKernel(t, file, v)
+		if m := initramfsName.FindStringSubmatch(file); madeFor == "" && m != nil {
+			madeFor = m[1]
+		}
+		if madeFor == "" || madeFor == v || v == "" {
+			c.Initramfs = file
+			return "", ""
+		}
+		stray, strayFor = file, madeFor
+	}
+	for _, name := range t.list("boot") {
+		if m := initramfsName.FindStringSubmatch(name); stray == "" && m != nil && m[1] != v && t.file("boot/"+name) != "" {
+			stray, strayFor = "boot/"+name, m[1]
+		}
+	}
+	return stray, strayFor
+}
+
+func findUKI(t tree) string {
+	dirs := []string{"boot/EFI/Linux", "boot/efi/EFI/Linux", "efi/EFI/Linux"}
+	for _, version := range moduleVersions(t) {
+		dirs = append(dirs, moduleDir(t, version))
+	}
+	for _, dir := range append(dirs, "boot") {
+		for _, name := range t.list(dir) {
+			file := t.file(dir + "/" + name)
+			if file != "" && strings.HasSuffix(name, ".efi") && (dir != "boot" || readKernelHeader(t.head(file, kernelHead)).unified) {
+				return file
+			}
+		}
+	}
+	return ""
+}
+
+func ukiFault(file string) Fault {
+	return faultf("unified-kernel", "/%s is a unified kernel image (UKI), which is not supported: ship the kernel and the initramfs as separate files", file)
+}
+
+// compareVersions orders runs of digits by value, so that 6.10 follows 6.9.
+func compareVersions(a, b string) int {
+	return slices.CompareFunc(digits.FindAllString(a, -1), digits.FindAllString(b, -1), func(x, y string) int {
+		if strings.Trim(x+y, "0123456789") == "" {
+			return cmp.Or(cmp.Compare(len(x), len(y)), cmp.Compare(x, y))
+		}
+		return cmp.Compare(x, y)
+	})
+}

@@ -1,0 +1,125 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/imagefile"
+	"github.com/osupgrade/osupgrade/internal/oci"
+	"github.com/osupgrade/osupgrade/internal/trust"
+	"github.com/osupgrade/osupgrade/internal/unpack"
+)
+
+// Export writes an OCI archive of this platform's image, with its index and all
+// the signatures on either, so that it verifies with no network. The file
+// appears whole and synced, or not at all. Of the options it uses LowMemory,
+// Spool and Progress.
+func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) (err error) {
+	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
+		return fault.Usage.Errorf("bad-name", "%s is not a regular file: give the name of the archive to write", file)
+	}
+	signatures, err := trust.Attachments(ctx, i.source, i.chain)
+	if err != nil {
+		return fmt.Errorf("fetching the signatures: %w", err)
+	}
+	// The name is fixed, so that killed runs leave no pile behind.
+	partial := file + ".partial"
+	err = i.withLayers(ctx, o, func(layers []unpack.Layer) error {
+		f, err := os.Create(partial)
+		if err != nil {
+			return err
+		}
+		if err := i.writeArchive(ctx, imagefile.NewWriter(f), signatures, layers, o.progress(layers)); err != nil {
+			return errors.Join(err, f.Close(), os.Remove(partial))
+		}
+		if err := errors.Join(f.Sync(), f.Close()); err != nil {
+			return errors.Join(err, os.Remove(partial))
+		}
+		return os.Rename(partial, file)
+	})
+	if err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(file))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func (i *Image) writeArchive(ctx context.Context, w *imagefile.Writer, signatures []trust.Attachment, layers []unpack.Layer, progress func(int, int64)) error {
+	origin := ""
+	if i.origin != nil {
+		origin = i.origin.String()
+	}
+	w.List(i.chain[0].Descriptor(), i.info.Tag, origin)
+	for _, doc := range i.chain {
+		if err := w.Bytes(doc.Digest, doc.Raw); err != nil {
+			return err
+		}
+	}
+	m := i.chain.Manifest()
+	if err := w.Bytes(m.Config.Digest, i.rawConfig); err != nil {
+		return err
+	}
+	for _, a := range signatures {
+		if err := i.writeAttachment(ctx, w, a); err != nil {
+			return err
+		}
+	}
+	for n, layer := range layers {
+		r, err := layer.Blob.Open(ctx, 0)
+		if err != nil {
+			return err
+		}
+		report := &reporter{layer: n, report: progress}
+		if err := errors.Join(w.Blob(m.Layers[n], io.TeeReader(r, report)), r.Close()); err != nil {
+			return err
+		}
+		report.advance(layer.Size - report.done)
+	}
+	return w.Close()
+}
+
+func (i *Image) writeAttachment(ctx context.Context, w *imagefile.Writer, a trust.Attachment) error {
+	w.List(a.Manifest.Descriptor(), a.Tag, "")
+	for _, blob := range a.Manifest.Blobs() {
+		data, ok := a.Blobs[blob.Digest]
+		if !ok {
+			// Verifying needs no more, but other programs want whole manifests.
+			var err error
+			if data, err = oci.ReadBlob(ctx, i.source, blob, "signature", oci.MaxConfigSize); errors.Is(err, oci.ErrNotFound) || errors.Is(err, fault.Refused) {
+				continue
+			} else if err != nil {
+				return err
+			}
+		}
+		if err := w.Bytes(blob.Digest, data); err != nil {
+			return err
+		}
+	}
+	return w.Bytes(a.Manifest.Digest, a.Manifest.Raw)
+}
+
+// reporter turns the bytes that pass into progress.
+type reporter struct {
+	layer  int
+	done   int64
+	report func(int, int64)
+}
+
+func (r *reporter) Write(p []byte) (int, error) {
+	r.advance(int64(len(p)))
+	return len(p), nil
+}
+
+func (r *reporter) advance(n int64) {
+	if r.done += n; r.report != nil {
+		r.report(r.layer, r.done)
+	}
+}

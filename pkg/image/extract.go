@@ -1,0 +1,163 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/spool"
+	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/unpack"
+)
+
+// ExtractOptions tune the reading of layers. Paths in the image are relative to
+// its root.
+type ExtractOptions struct {
+	// Workers is the number of cores to use; 0 means all that the cgroup allows.
+	Workers int
+	// LowMemory trades speed for a smaller memory budget.
+	LowMemory bool
+	// Gentle keeps little unflushed data, for the sake of other writers.
+	Gentle bool
+	// Skip lists subtrees that are never taken from the image.
+	Skip []string
+	// Only, if set, lists the subtrees to write.
+	Only []string
+	// Index is a directory for the list of files and layers, which makes the
+	// tree usable as a Local. It may be inside the tree, under a path in Skip.
+	Index string
+	// Local lists earlier trees to take layers and contents from, the likeliest
+	// first. One that is damaged or missing costs a download.
+	Local []Local
+	// Clone shares extents with Local where the filesystem can.
+	Clone bool
+	// Reconcile says that the directory starts as a writable snapshot of an
+	// earlier tree. Files whose hash is right stay, and all else is removed.
+	Reconcile bool
+	// Spool is a directory that keeps downloads if it has room, so that an
+	// interrupted pull goes on from there. The caller deletes it after use.
+	Spool string
+	// Progress is called as layers are read. Calls do not overlap.
+	Progress func(Progress)
+}
+
+// Local is an earlier tree, and the Index that was written with it.
+type Local struct{ Root, Index string }
+
+// Progress counts the bytes of layers as they are stored, fetched or reused.
+type Progress struct {
+	// Layer, from 0, is the one that advanced, of Layers in all.
+	Layer, Layers        int
+	LayerDone, LayerSize int64
+	// Done and Total are for the whole image.
+	Done, Total int64
+}
+
+// Stats count bytes.
+type Stats struct {
+	// Fetched is what was read of layers from the source, since Open.
+	Fetched int64
+	// Reused is file content that came from Local.
+	Reused int64
+	// Written is file content that was written, and not shared or left in place.
+	Written int64
+	// Unpacked is the file content that the tree holds.
+	Unpacked int64
+}
+
+// Extract writes the tree of any image into dir, which must be empty. It checks
+// each layer's size, digest and diff id, and leaves syncing to the caller.
+func (i *Image) Extract(ctx context.Context, dir string, o ExtractOptions) (Stats, error) {
+	var result unpack.Result
+	err := i.withLayers(ctx, o, func(layers []unpack.Layer) (err error) {
+		result, err = unpack.Extract(ctx, dir, layers, o.unpack(layers))
+		return err
+	})
+	i.unpacked = result.Unpacked
+	return Stats{Fetched: i.source.Fetched() - i.overhead, Reused: result.Reused, Written: result.Written, Unpacked: result.Unpacked}, err
+}
+
+// BytesToFetch is the size of the layers that no Local holds, less what the
+// Spool has. Layers in zstd:chunked form may cost less.
+func (i *Image) BytesToFetch(o ExtractOptions) int64 {
+	var total int64
+	for _, layer := range i.missing(o) {
+		total += max(layer.Size-spool.Have(o.Spool, layer.Digest), 0)
+	}
+	return total
+}
+
+// ReadFile returns one small file of the image, such as /channel.json. It reads
+// and verifies every layer, writes nothing, and follows links within the image.
+func (i *Image) ReadFile(ctx context.Context, name string, limit int64) ([]byte, error) {
+	read := func(keep func(string) bool) (fs.FS, error) {
+		return i.scan(ctx, ExtractOptions{LowMemory: true}, nil, func() headFunc {
+			return func(file string, size int64) int {
+				if size > limit || !keep(path.Clean("/"+file)) {
+					return 0
+				}
+				return int(size)
+			}
+		})
+	}
+	tree, err := read(func(file string) bool { return file == path.Clean("/"+name) })
+	if err != nil {
+		return nil, err
+	}
+	resolved, info, err := judge.Resolve(tree, name)
+	if err != nil || !info.Mode().IsRegular() {
+		return nil, fault.Refused.Errorf("no-such-file", "%s has no file %s: %w", i.info.Name, name, fs.ErrNotExist)
+	}
+	if info.Size() > limit {
+		return nil, fault.Refused.Errorf("limit", "%s in %s has %s, past the limit of %s", name, i.info.Name, text.Bytes(info.Size()), text.Bytes(limit))
+	}
+	if "/"+resolved != path.Clean("/"+name) {
+		// The content came under another name, which only now is known.
+		if tree, err = read(func(file string) bool { return file == "/"+resolved }); err != nil {
+			return nil, err
+		}
+	}
+	data, err := fs.ReadFile(tree, resolved)
+	if err == nil && int64(len(data)) != info.Size() {
+		err = errors.New("it is a hardlink")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading %s in %s: %w", name, i.info.Name, err)
+	}
+	return data, nil
+}
+
+func (o ExtractOptions) locals() []unpack.Local {
+	locals := make([]unpack.Local, len(o.Local))
+	for n, l := range o.Local {
+		locals[n] = unpack.Local(l)
+	}
+	return locals
+}
+
+func (o ExtractOptions) unpack(layers []unpack.Layer) unpack.Options {
+	return unpack.Options{
+		Workers: o.Workers, LowMemory: o.LowMemory, Gentle: o.Gentle, Skip: o.Skip, Only: o.Only,
+		Index: o.Index, Local: o.locals(), Clone: o.Clone, Reconcile: o.Reconcile, Progress: o.progress(layers),
+	}
+}
+
+func (o ExtractOptions) progress(layers []unpack.Layer) func(int, int64) {
+	if o.Progress == nil {
+		return nil
+	}
+	p, each := Progress{Layers: len(layers)}, make([]int64, len(layers))
+	for _, layer := range layers {
+		p.Total += layer.Size
+	}
+	return func(layer int, done int64) {
+		p.Done += done - each[layer]
+		each[layer] = done
+		p.Layer, p.LayerDone, p.LayerSize = layer, done, layers[layer].Size
+		o.Progress(p)
+	}
+}

@@ -1,0 +1,226 @@
+// Package image resolves, verifies, judges and extracts container images that
+// hold an operating system. It knows nothing of disks.
+//
+// Open asks for the tag once and verifies the signature. All that follows is
+// fetched by digest and checked against it, so a tag that moves changes nothing.
+//
+// Mirrors, credentials, certificates and proxies are podman's: registries.conf,
+// auth.json, certs.d and the proxy variables.
+package image
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"go.podman.io/image/v5/docker/reference"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/oci"
+	"github.com/osupgrade/osupgrade/internal/trust"
+)
+
+// Options say how to reach an image, and whom to trust.
+type Options struct {
+	Trust Trust
+	// AuthFile replaces the usual places for credentials. It is an auth.json, a
+	// Docker config.json, or the directory of a mounted Kubernetes pull secret.
+	AuthFile string
+	// Insecure allows plain HTTP, and any certificate.
+	Insecure bool
+	// LimitRate caps downloads, in bytes a second. 0 is no cap.
+	LimitRate int64
+	// Arch is the processor, as Go names it. The default is this one.
+	Arch string
+	// Patience is how long a connection may stall, 20 seconds by default. The
+	// waits between attempts scale with it.
+	Patience time.Duration
+}
+
+// Info describes an image. Its text comes from the image, and is not made safe
+// for a terminal.
+type Info struct {
+	// Name is as it was given. Repository is "" for a file.
+	Name, Repository, Tag string
+	// Digest is the platform manifest's, and is the image's identity.
+	Digest, ConfigDigest string
+	// Resolved is what the name pointed at, as Head gives it: Digest, or an index.
+	Resolved string
+	// Pinned is a name that opens this very image again.
+	Pinned string
+	// Platform is what the image says it is for, such as linux/amd64.
+	Platform string
+	// Size is that of the layers as they are stored.
+	Size   int64
+	Layers int
+	// Version is the OCI version label.
+	Version string
+	// MarkedBootable is true if a label says that this is an operating system.
+	MarkedBootable bool
+	// Signers is empty if the Trust asks for no signature. None was checked then.
+	Signers []string
+	// Created is zero if the image does not say.
+	Created time.Time
+}
+
+// Image is one platform's image, resolved and verified. Its methods are for one
+// goroutine at a time.
+type Image struct {
+	info      Info
+	arch      string
+	source    oci.Source
+	origin    reference.Named // its name in a registry, if that is known
+	parallel  bool            // whether parallel ranges could help
+	chain     oci.Chain
+	config    *oci.Config
+	rawConfig []byte
+
+	heads       heads
+	overhead    int64 // bytes fetched that were not of layers
+	unpacked    int64 // as the last Extract found
+	preflighted bool
+}
+
+// Open resolves a name, verifies the signature, and reads the manifest and the
+// config. A name is registry/repo:tag, repo@sha256:..., docker://..., oci:DIR:TAG,
+// oci-archive:FILE or docker-archive:FILE. Any of them may end in @sha256:....
+func Open(ctx context.Context, name string, o Options) (*Image, error) {
+	l, err := parseName(name)
+	if err != nil {
+		return nil, err
+	}
+	verifier, err := trust.Load(o.Trust.settings())
+	if err != nil {
+		return nil, err
+	}
+	img := &Image{info: Info{Name: name}, arch: cmp.Or(o.Arch, runtime.GOARCH), heads: heads{}}
+	ref, err := img.connect(ctx, l, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := img.load(ctx, l, ref, verifier); err != nil {
+		return nil, errors.Join(err, img.Close())
+	}
+	return img, nil
+}
+
+// Head returns the digest that a name points at now, for one manifest request.
+// It verifies nothing: compare it with Info.Resolved, to see whether to Open.
+func Head(ctx context.Context, name string, o Options) (string, error) {
+	l, err := parseName(name)
+	if err != nil {
+		return "", err
+	}
+	if l.named == nil {
+		file, err := fileTransports[l.transport](ctx, l.path, l.choice)
+		if err != nil {
+			return "", err
+		}
+		return file.Digest.String(), file.Close()
+	}
+	if oci.IsDigest(l.ref()) {
+		return l.ref(), nil
+	}
+	repo, err := l.openRegistry(o)
+	if err != nil {
+		return "", err
+	}
+	defer repo.Close()
+	d, err := repo.Head(ctx, l.ref())
+	if err != nil {
+		return "", explainAbsence(err, l)
+	}
+	return d.String(), nil
+}
+
+// connect opens the source, and returns what to ask it for.
+func (i *Image) connect(ctx context.Context, l location, o Options) (ref string, err error) {
+	if l.named != nil {
+		i.origin, i.info.Repository, i.info.Tag = l.named, l.named.Name(), tagOf(l.named)
+		i.parallel = o.LimitRate <= 0
+		i.source, err = l.openRegistry(o)
+		return l.ref(), err
+	}
+	file, err := fileTransports[l.transport](ctx, l.path, l.choice)
+	if err != nil {
+		return "", err
+	}
+	i.source, i.info.Tag = file, file.Tag
+	if origin, err := reference.ParseNormalizedNamed(file.Origin); err == nil {
+		i.origin = reference.TagNameOnly(origin)
+	}
+	return file.Digest.String(), nil
+}
+
+func explainAbsence(err error, l location) error {
+	if l.named != nil && errors.Is(err, oci.ErrNotFound) {
+		return fmt.Errorf("there is no image %s, so check the name and the tag: %w", l.named, err)
+	}
+	return err
+}
+
+func (i *Image) load(ctx context.Context, l location, ref string, verifier *trust.Verifier) (err error) {
+	if i.chain, err = oci.Resolve(ctx, i.source, ref, i.arch); err != nil {
+		return explainAbsence(err, l)
+	}
+	subject := trust.Subject{Source: i.source, Chain: i.chain, Name: i.origin, Transport: l.transport, Path: l.path}
+	if i.info.Signers, err = verifier.Verify(ctx, subject); err != nil {
+		return err
+	}
+	m := i.chain.Manifest()
+	if !m.IsImage() {
+		return i.refuseArtifact(ctx)
+	}
+	if i.rawConfig, err = oci.ReadBlob(ctx, i.source, *m.Config, "config", oci.MaxConfigSize); err != nil {
+		return err
+	}
+	if i.config, err = oci.ParseConfig(i.rawConfig, len(m.Layers)); err != nil {
+		// Older ORAS gives its artifacts an empty config of an image's type.
+		return cmp.Or(i.refuseRawPayload(ctx), err)
+	}
+	if slices.ContainsFunc(m.Layers, func(l v1.Descriptor) bool { return strings.HasSuffix(l.MediaType, "+encrypted") }) {
+		return fault.Refused.Errorf("encrypted-image", "%s has encrypted layers, which are not supported: decrypt it with skopeo", i.info.Name)
+	}
+	i.describe(l)
+	i.overhead = i.source.Fetched()
+	return nil
+}
+
+func (i *Image) describe(l location) {
+	m, labels, info := i.chain.Manifest(), i.config.Config.Labels, &i.info
+	info.Digest, info.ConfigDigest = m.Digest.String(), m.Config.Digest.String()
+	info.Resolved, info.Pinned = i.chain[0].Digest.String(), l.pin(i.chain[0].Digest)
+	info.Platform = cmp.Or(i.config.OS, "linux") + "/" + cmp.Or(i.config.Architecture, i.arch)
+	info.Layers = len(m.Layers)
+	for _, layer := range m.Layers {
+		info.Size += layer.Size
+	}
+	info.Version = cmp.Or(labels[v1.AnnotationVersion], m.Annotations[v1.AnnotationVersion])
+	for _, label := range []string{"osupgrade.bootable", "containers.bootc", "ostree.bootable"} {
+		info.MarkedBootable = info.MarkedBootable || slices.Contains([]string{"1", "true", "yes"}, strings.ToLower(labels[label]))
+	}
+	info.Created, _ = time.Parse(time.RFC3339, i.config.Created)
+}
+
+// Info describes the image.
+func (i *Image) Info() Info {
+	info := i.info
+	info.Signers = slices.Clone(info.Signers)
+	return info
+}
+
+// Manifest returns the platform manifest, as it was hashed.
+func (i *Image) Manifest() []byte { return bytes.Clone(i.chain.Manifest().Raw) }
+
+// Config returns the image's configuration, as it was hashed.
+func (i *Image) Config() []byte { return bytes.Clone(i.rawConfig) }
+
+// Close releases the files and connections.
+func (i *Image) Close() error { return i.source.Close() }

@@ -1,0 +1,140 @@
+package image
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/ranges"
+	"github.com/osupgrade/osupgrade/internal/spool"
+	"github.com/osupgrade/osupgrade/internal/unpack"
+)
+
+// heads holds the first bytes of layers, so that they are not fetched twice.
+type heads map[digest.Digest][]byte
+
+// layerBlob takes each byte from the nearest place: the spool, the head that
+// was kept, and then the source.
+type layerBlob struct {
+	desc   v1.Descriptor
+	spool  *spool.Spool
+	head   []byte
+	source unpack.RangeBlob
+	budget *ranges.Budget // nil for one stream only
+}
+
+func (b layerBlob) Open(ctx context.Context, offset int64) (io.ReadCloser, error) {
+	return b.spool.Read(ctx, b.desc.Digest, offset, b.desc.Size, b.download)
+}
+
+func (b layerBlob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser, error) {
+	if r := b.spool.Spans(b.desc.Digest, spans); r != nil {
+		return r, nil
+	}
+	var kept []io.Reader
+	for ; len(spans) > 0 && spans[0].Offset+spans[0].Length <= int64(len(b.head)); spans = spans[1:] {
+		kept = append(kept, bytes.NewReader(b.head[spans[0].Offset:][:spans[0].Length]))
+	}
+	rest, err := b.source.OpenSpans(ctx, spans)
+	if err != nil {
+		return nil, err
+	}
+	return readCloser{io.MultiReader(append(kept, rest)...), rest}, nil
+}
+
+func (b layerBlob) download(ctx context.Context, offset int64) (rest io.ReadCloser, err error) {
+	kept := b.head[min(offset, int64(len(b.head))):]
+	if offset += int64(len(kept)); b.budget != nil {
+		rest, err = b.budget.Open(ctx, b.source, offset, b.desc.Size)
+	} else {
+		rest, err = b.source.Open(ctx, offset)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return readCloser{io.MultiReader(bytes.NewReader(kept), rest), rest}, nil
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
+func (i *Image) layers(o ExtractOptions, s *spool.Spool) []unpack.Layer {
+	var budget *ranges.Budget
+	if i.parallel {
+		budget = ranges.NewBudget(o.LowMemory)
+	}
+	var layers []unpack.Layer
+	for n, desc := range i.chain.Manifest().Layers {
+		layers = append(layers, unpack.Layer{
+			Digest: desc.Digest, DiffID: i.config.RootFS.DiffIDs[n], Size: desc.Size, Annotations: desc.Annotations,
+			Blob: layerBlob{desc: desc, spool: s, head: i.heads[desc.Digest], source: i.source.Blob(desc), budget: budget},
+		})
+	}
+	return layers
+}
+
+// missing lists the layers that must be fetched, each once.
+func (i *Image) missing(o ExtractOptions) []v1.Descriptor {
+	var missing []v1.Descriptor
+	for _, n := range unpack.Missing(i.layers(o, nil), o.locals()) {
+		desc := i.chain.Manifest().Layers[n]
+		if !slices.ContainsFunc(missing, func(m v1.Descriptor) bool { return m.Digest == desc.Digest }) {
+			missing = append(missing, desc)
+		}
+	}
+	return missing
+}
+
+func (i *Image) openSpool(o ExtractOptions) *spool.Spool {
+	if i.info.Repository == "" {
+		return nil // a file needs no second copy
+	}
+	var wanted []digest.Digest
+	for _, layer := range i.chain.Manifest().Layers {
+		wanted = append(wanted, layer.Digest)
+	}
+	return spool.Open(o.Spool, wanted, o.Gentle)
+}
+
+// withLayers runs read, and once more if the spool may be why it failed. Only
+// bytes that came straight from the source can condemn an image.
+func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]unpack.Layer) error) error {
+	s := i.openSpool(o)
+	for again := true; ; again = false {
+		err := read(i.layers(o, s))
+		if err == nil || ctx.Err() != nil || errors.Is(err, fault.Later) {
+			return err
+		}
+		if _, reason := fault.Of(err); !errors.Is(err, fault.Refused) && reason != "error" {
+			return err // the registry's refusal, which says nothing of the spool
+		}
+		if used := s.Discard(); !used || !again {
+			return err
+		}
+		logrus.Warnf("downloading again, in case what was kept from an earlier download is damaged: %v", err)
+	}
+}
+
+type headFunc = func(path string, size int64) int
+
+// scan reads the layers through, but for those to leave out.
+func (i *Image) scan(ctx context.Context, o ExtractOptions, leave []digest.Digest, newHead func() headFunc) (tree fs.FS, err error) {
+	err = i.withLayers(ctx, o, func(layers []unpack.Layer) error {
+		layers = slices.DeleteFunc(layers, func(l unpack.Layer) bool { return slices.Contains(leave, l.Digest) })
+		options := o.unpack(layers)
+		options.Index, options.Only, options.Reconcile = "", nil, false
+		tree, err = unpack.Scan(ctx, layers, options, newHead())
+		return err
+	})
+	return tree, err
+}

@@ -1,0 +1,147 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+	"go.podman.io/image/v5/docker/reference"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/imagefile"
+	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/registry"
+)
+
+const spellings = "registry/repo:tag, repo@sha256:..., oci:DIR:TAG, oci-archive:FILE or docker-archive:FILE"
+
+var (
+	fileTransports = map[string]func(context.Context, string, imagefile.Choice) (*imagefile.File, error){
+		"oci":            imagefile.OpenLayout,
+		"oci-archive":    imagefile.OpenArchive,
+		"docker-archive": imagefile.OpenDockerArchive,
+	}
+	// A registry may be called "dir" or "oci", but then a port follows.
+	otherTransport = regexp.MustCompile(`^(dir|containers-storage|docker-daemon|ostree|sif|tarball|https?|file):\D`)
+	hostAndPort    = regexp.MustCompile(`^oci:\d+/`)
+	pinSuffix      = regexp.MustCompile(`@(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
+	userInfo       = regexp.MustCompile(`^(\w+://)?[^/]*:[^/]*@[^/]+/`)
+)
+
+// location is a parsed name: in a registry, or of a file.
+type location struct {
+	transport string
+	named     reference.Named // with a tag, a digest or both
+	path      string
+	choice    imagefile.Choice
+}
+
+func parseName(name string) (location, error) {
+	transport, rest, _ := strings.Cut(name, ":")
+	if fileTransports[transport] != nil && !hostAndPort.MatchString(name) {
+		return parseFile(transport, rest)
+	}
+	if userInfo.MatchString(name) {
+		return location{}, badName("the image's name has a login in it: leave that out, and use --authfile")
+	}
+	if err := refusePayloadFile(name); err != nil {
+		return location{}, err
+	}
+	if strings.HasSuffix(strings.ToLower(name), ".iso") && (strings.Contains(name, "://") || !strings.ContainsAny(name, ":/")) {
+		return location{}, payloadError(name+" is named as", &judge.Payload{ISO: true, Kind: "an ISO"})
+	}
+	if otherTransport.MatchString(name) {
+		return location{}, badName("%s: is not a way to name an image here: use %s", transport, spellings)
+	}
+	named, err := reference.ParseNormalizedNamed(strings.TrimPrefix(name, "docker://"))
+	if info, statErr := os.Stat(name); statErr == nil && info.IsDir() && err != nil {
+		return location{}, badName("%s is a directory: name an OCI layout as oci:%[1]s", name)
+	} else if statErr == nil && !info.IsDir() && (err != nil || strings.Contains(filepath.Base(name), ".")) {
+		return location{}, badName("%s is a file: name it as oci-archive:%[1]s or docker-archive:%[1]s", name)
+	}
+	if err != nil {
+		return location{}, badName("%q is not the name of an image (%w): use %s", name, err, spellings)
+	}
+	return location{transport: "docker", named: reference.TagNameOnly(named)}, nil
+}
+
+func badName(format string, args ...any) error {
+	return fault.Usage.Errorf("bad-name", format, args...)
+}
+
+func parseFile(transport, rest string) (location, error) {
+	l := location{transport: transport}
+	if m := pinSuffix.FindStringSubmatch(rest); m != nil {
+		rest, l.choice.Digest = strings.TrimSuffix(rest, m[0]), digest.Digest(m[1])
+	}
+	path, name, _ := strings.Cut(rest, ":")
+	if path == "" {
+		return l, badName("%s: needs a path after the colon", transport)
+	}
+	var err error
+	l.path, err = filepath.Abs(path)
+	l.choice.Name = name
+	return l, errors.Join(err, refusePayloadFile(path))
+}
+
+// refusePayloadFile gives an ISO on disk, or in a drive, the same answer as one
+// in an image.
+func refusePayloadFile(path string) error {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() && info.Mode().Type() != os.ModeDevice {
+		return nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	head, _ := io.ReadAll(io.LimitReader(f, headSize))
+	if p := judge.ReadLayerHead(head, info.Size()).Payload; p != nil && p.Path == "" {
+		return payloadError(path+" is", p)
+	}
+	return nil
+}
+
+// ref is what to ask a registry for. A digest wins over a tag.
+func (l location) ref() string {
+	if pinned, ok := l.named.(reference.Digested); ok {
+		return pinned.Digest().String()
+	}
+	return tagOf(l.named)
+}
+
+func tagOf(named reference.Named) string {
+	if tagged, ok := named.(reference.Tagged); ok {
+		return tagged.Tag()
+	}
+	return ""
+}
+
+func (l location) openRegistry(o Options) (*registry.Repository, error) {
+	name := l.named
+	if pinned, ok := name.(reference.Digested); ok {
+		var err error
+		if name, err = reference.WithDigest(reference.TrimNamed(name), pinned.Digest()); err != nil {
+			return nil, err
+		}
+	}
+	return registry.Open(name, registry.Options{AuthFile: o.AuthFile, Insecure: o.Insecure, LimitRate: o.LimitRate, Patience: o.Patience})
+}
+
+// pin keeps the tag beside the digest, for the version and for a policy's rules.
+func (l location) pin(d digest.Digest) string {
+	base, tag := l.transport+":"+l.path, l.choice.Name
+	if l.named != nil {
+		base, tag = l.named.Name(), tagOf(l.named)
+	}
+	if tag != "" {
+		base += ":" + tag
+	}
+	return base + "@" + d.String()
+}

@@ -1,0 +1,196 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"io"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/spool"
+	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/unpack"
+)
+
+const (
+	// headSize holds a whole zstd block, and a few small files before an ISO.
+	// Only the largest layers get that much, which bounds the memory.
+	headSize   = 192 << 10
+	largeHeads = 24
+	smallHead  = 4 << 10
+	// tarSlack is what may follow an ISO in a layer that holds nothing else: a
+	// checksum file and the padding.
+	tarSlack = 12 << 10
+)
+
+// Preflight finds what can be found cheaply, before anything is overwritten: a
+// wrong platform, a layer that is missing or has the wrong size, and an image
+// that only carries an ISO or a disk. What it fetches is kept for Extract.
+func (i *Image) Preflight(ctx context.Context, o ExtractOptions) error {
+	if faults := i.platformFaults(); len(faults) > 0 {
+		return i.refusal(judge.Report{HasKernel: true, Faults: faults})
+	}
+	if i.info.Layers == 0 {
+		return fault.Refused.Errorf("not-an-os", "%s is not an operating system: it has no layers", i.info.Name)
+	}
+	return i.refuseCarrier(ctx, o)
+}
+
+// refuseCarrier reads a layer that holds an ISO only if it has to. Whether the
+// image is more than a carrier shows in the others.
+func (i *Image) refuseCarrier(ctx context.Context, o ExtractOptions) error {
+	if i.preflighted {
+		return nil
+	}
+	missing := i.missing(o)
+	found, err := i.readHeads(ctx, missing, i.openSpool(o))
+	if err != nil {
+		return err
+	}
+	var payload *judge.Payload
+	var carriers, sealed []digest.Digest
+	for n, h := range found {
+		if h.Payload == nil {
+			continue
+		}
+		if h.Payload.Path == "" {
+			return i.rawPayloadError(missing[n], h.Payload)
+		}
+		if payload == nil || h.Payload.Size > payload.Size {
+			payload = h.Payload
+		}
+		carriers = append(carriers, missing[n].Digest)
+		if i.holdsNoMore(ctx, missing[n], h) {
+			sealed = append(sealed, missing[n].Digest)
+		}
+	}
+	if payload != nil {
+		report, _, err := i.readThrough(ctx, o, carriers)
+		if len(sealed) < len(carriers) && (err != nil || !report.HasKernel) {
+			report, _, err = i.readThrough(ctx, o, sealed)
+		}
+		if err != nil {
+			return err
+		}
+		if !report.HasKernel {
+			report.Carried = payload
+			return i.refusal(report)
+		}
+	}
+	i.preflighted = true
+	return nil
+}
+
+// holdsNoMore reports whether the payload is all that matters in its layer. A
+// whole system may follow it, so this needs the length of the layer's tar.
+func (i *Image) holdsNoMore(ctx context.Context, layer v1.Descriptor, h judge.LayerHead) bool {
+	switch {
+	case h.AfterKernel || layer.Size <= headSize:
+		return false
+	case h.Plain:
+		return layer.Size-h.End <= tarSlack
+	case h.Gzip:
+		// gzip ends with the length, modulo 2^32. A stream of many members ends
+		// with that of the last, which is short.
+		tail, err := readSpan(ctx, i.source.Blob(layer), unpack.Span{Offset: layer.Size - 4, Length: 4})
+		if err == nil && binary.LittleEndian.Uint32(tail) > 1<<20 {
+			return binary.LittleEndian.Uint32(tail)-uint32(h.End) <= tarSlack
+		}
+	}
+	// What does not compress grows a little. An ISO leaves no room for a system then.
+	return layer.Size <= h.End+h.End/1000+tarSlack
+}
+
+// readHeads fetches the start of each layer, and looks into it.
+func (i *Image) readHeads(ctx context.Context, layers []v1.Descriptor, s *spool.Spool) ([]judge.LayerHead, error) {
+	bySize := slices.SortedFunc(slices.Values(layers), func(a, b v1.Descriptor) int { return cmp.Compare(b.Size, a.Size) })
+	large := bySize[:min(len(bySize), largeHeads)]
+	data, spooled := make([][]byte, len(layers)), make([]bool, len(layers))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for n, layer := range layers {
+		span := unpack.Span{Length: min(layer.Size, smallHead)}
+		if slices.ContainsFunc(large, func(l v1.Descriptor) bool { return l.Digest == layer.Digest }) {
+			span.Length = min(layer.Size, headSize)
+		}
+		group.Go(func() (err error) {
+			if data[n] = readSpooled(s, layer.Digest, span); data[n] != nil {
+				spooled[n] = true
+				return nil
+			}
+			data[n], err = readSpan(ctx, layerBlob{desc: layer, head: i.heads[layer.Digest], source: i.source.Blob(layer)}, span)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	found := make([]judge.LayerHead, len(layers))
+	for n, layer := range layers {
+		found[n] = judge.ReadLayerHead(data[n], layer.Size)
+		// What the spool gave must go when the spool is discarded.
+		if !spooled[n] {
+			i.heads[layer.Digest] = data[n]
+		}
+	}
+	return found, nil
+}
+
+func readSpooled(s *spool.Spool, d digest.Digest, span unpack.Span) []byte {
+	r := s.Spans(d, []unpack.Span{span})
+	if r == nil {
+		return nil
+	}
+	defer r.Close()
+	data, err := io.ReadAll(r)
+	if err != nil {
+		return nil
+	}
+	return data
+}
+
+func readSpan(ctx context.Context, blob unpack.RangeBlob, span unpack.Span) ([]byte, error) {
+	r, err := blob.OpenSpans(ctx, []unpack.Span{span})
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data := make([]byte, span.Length)
+	_, err = io.ReadFull(r, data)
+	return data, err
+}
+
+// refuseArtifact says what a manifest that is not an image's holds.
+func (i *Image) refuseArtifact(ctx context.Context) error {
+	if err := i.refuseRawPayload(ctx); err != nil {
+		return err
+	}
+	m := i.chain.Manifest()
+	kind := m.ArtifactType
+	if kind == "" && m.Config != nil {
+		kind = m.Config.MediaType
+	}
+	return fault.Refused.Errorf("not-an-image", "%s is not a container image, but an artifact of type %q: %s", i.info.Name, text.Clip(kind, 100), useAnOS)
+}
+
+func (i *Image) refuseRawPayload(ctx context.Context) error {
+	blobs := i.chain.Manifest().Layers
+	found, err := i.readHeads(ctx, blobs, nil)
+	for n, h := range found {
+		if h.Payload != nil {
+			return i.rawPayloadError(blobs[n], h.Payload)
+		}
+	}
+	return err
+}
+
+func (i *Image) rawPayloadError(blob v1.Descriptor, p *judge.Payload) error {
+	p.Path = cmp.Or(p.Path, blob.Annotations[v1.AnnotationTitle], blob.Digest.String())
+	return payloadError(i.info.Name+" carries", p)
+}
