@@ -3,18 +3,146 @@ package unpack
 import (
 	"context"
 	"errors"
-	"io/fs"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/beneath"
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/text"
 )
 
-// Extract writes the tree of the layers into dir.
+// Extract writes the tree of the layers into dir, which exists and is empty
+// but for lost+found and the paths in Skip, or holds what a killed or failed
+// Extract left. The caller flushes the filesystem afterwards.
+//
+// A layer that is corrupt, malformed or past a limit gives fault.Refused.
 func Extract(ctx context.Context, dir string, layers []Layer, o Options) (Result, error) {
-	return Result{}, errors.ErrUnsupported
+	j, err := newJob(layers, o)
+	if err != nil {
+		return Result{}, err
+	}
+	defer j.local.close()
+	top, err := beneath.Open(dir)
+	if err != nil {
+		return Result{}, err
+	}
+	defer top.Close()
+	p := &placer{job: j, top: top, claimed: map[uint64]bool{}}
+	if err := p.claimDirectory(); err != nil {
+		return Result{}, fmt.Errorf("%s: %w", dir, err)
+	}
+	if p.stage, err = newStage(top, j); err != nil {
+		return Result{}, err
+	}
+	j.sink = p.stage
+
+	t, err := j.decide(ctx)
+	if err != nil {
+		return Result{}, errors.Join(err, p.stage.close(p.inhabited))
+	}
+	plan := t.plan()
+	if err := p.build(ctx, plan); err != nil {
+		return Result{}, errors.Join(err, p.stage.close(true))
+	}
+	if err := p.stage.close(false); err != nil {
+		return Result{}, err
+	}
+	// The caller's directory keeps its own attributes, unless the image has some for it.
+	if !t.root.implied || o.Reconcile {
+		err = finishDir(top, &t.root.Entry)
+	}
+	return plan.result(p.stage.written.Load()), err
 }
 
-// Scan reads the layers through and writes nothing.
-func Scan(ctx context.Context, layers []Layer, o Options, head func(path string, size int64) int) (fs.FS, error) {
-	return nil, errors.ErrUnsupported
+func (p *placer) claimDirectory() error {
+	if err := unix.Flock(int(p.top), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return fault.Later.Errorf("busy", "another run is extracting there")
+	}
+	names, err := p.top.Names()
+	if p.inhabited = p.options.Reconcile || slices.Contains(names, stageName); err != nil || p.inhabited {
+		return err
+	}
+	if i := slices.IndexFunc(names, func(name string) bool { return !p.tolerates(name) }); i >= 0 {
+		return notEmpty(names[i])
+	}
+	return nil
 }
 
-// Missing lists the layers that will have to be fetched.
-func Missing(layers []Layer, local []Local) []int { return nil }
+// tolerates is true of what may be in a directory that counts as empty.
+func (p *placer) tolerates(path string) bool {
+	return path == "lost+found" || slices.Contains(p.selection.skip, path)
+}
+
+func notEmpty(path string) error {
+	return fault.Usage.Errorf("not-empty", "the directory is not empty (it has %s): name a new or an empty one", quote(path))
+}
+
+// build makes the disk match the plan, but for the root's own attributes.
+func (p *placer) build(ctx context.Context, plan *plan) error {
+	p.stage.spare, p.stage.patient = false, false
+	if err := p.checkRoom(plan); err != nil {
+		return err
+	}
+	if err := p.makeFolders(ctx, plan.folders); err != nil {
+		return err
+	}
+	lacking, err := p.placeAll(ctx, plan.leaves)
+	if err != nil {
+		return err
+	}
+	if err := p.refetch(ctx, lacking); err != nil {
+		return err
+	}
+	if _, err := p.placeAll(ctx, lacking); err != nil {
+		return err
+	}
+	if err := p.makeLinks(ctx, plan.links); err != nil {
+		return err
+	}
+	if err := p.finishFolders(plan.folders[1:]); err != nil {
+		return err
+	}
+	return p.writeIndex(plan)
+}
+
+// checkRoom spares a second download when the disk filled up, and the files
+// that upper layers removed have not made enough room.
+func (p *placer) checkRoom(plan *plan) error {
+	var fs unix.Statfs_t
+	if !p.stage.full.Load() || unix.Fstatfs(int(p.top), &fs) != nil {
+		return nil
+	}
+	var need int64
+	for _, n := range plan.leaves {
+		if n.isFile() && n.stored == 0 && !n.Sparse && (!p.options.Clone || len(p.local.copies(n.Size, n.Sum)) == 0) {
+			need += n.Size
+		}
+	}
+	if free := int64(fs.Bfree) * int64(fs.Bsize); need > free { //nolint:unconvert // Bsize has 32 bits on some platforms.
+		return fmt.Errorf("the image's files take %s, which is at least %s too much: %w",
+			text.Bytes(plan.result(0).Unpacked), text.Bytes(need-free), unix.ENOSPC)
+	}
+	return nil
+}
+
+func (p *placer) writeIndex(plan *plan) error {
+	if p.options.Index == "" {
+		return nil
+	}
+	for n := range plan.inodes() {
+		if len(n.Xattrs) > 0 && n.Path != "." {
+			if err := readBack(p.top, &n.Entry); err != nil {
+				return err
+			}
+		}
+	}
+	for _, list := range append(p.listings, fileindex.Files.Encode(plan.entries())) {
+		if err := list.Save(p.options.Index); err != nil {
+			return fmt.Errorf("write the index: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package unpack
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+// usualWindow is the largest zstd window that any builder uses by default.
+const usualWindow = 8 << 20
+
+type compression int
+
+const (
+	plain compression = iota
+	gzipped
+	zstandard
+)
+
+// sniff goes by content, since media types are often wrong.
+func sniff(head []byte) (compression, error) {
+	for name, magic := range map[string]string{"xz": "\xfd7zXZ\x00", "bzip2": "BZh91AY&SY"} {
+		if bytes.HasPrefix(head, []byte(magic)) {
+			return plain, malformed(fmt.Errorf("it is compressed with %s, not gzip or zstd", name))
+		}
+	}
+	skippableFrame := len(head) >= 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18"
+	switch {
+	case bytes.HasPrefix(head, []byte("\x1f\x8b\x08")):
+		return gzipped, nil
+	case bytes.HasPrefix(head, []byte("\x28\xb5\x2f\xfd")), skippableFrame:
+		return zstandard, nil
+	}
+	return plain, nil
+}
+
+// decompress returns the tar in a blob that starts with head.
+func (j *job) decompress(ctx context.Context, blob io.Reader, c compression, head []byte) (_ io.Reader, release func(), _ error) {
+	switch c {
+	case gzipped:
+		z, err := gzip.NewReader(blob)
+		if err != nil {
+			return nil, nil, malformed(err)
+		}
+		return z, func() {}, nil
+	case zstandard:
+		// Layers with large windows take turns.
+		cost := int64(min(max(windowOf(head), usualWindow), uint64(j.budget.windows)))
+		if err := j.windows.Acquire(ctx, cost); err != nil {
+			return nil, nil, err
+		}
+		z := newZstd(blob)
+		return z, func() { z.release(); j.windows.Release(cost) }, nil
+	}
+	return blob, func() {}, nil
+}
+
+func windowOf(head []byte) uint64 {
+	var frame zstd.Header
+	if frame.Decode(head) == nil && frame.SingleSegment {
+		return frame.FrameContentSize
+	}
+	return frame.WindowSize
+}
+
+var zstdDecoders = sync.Pool{New: func() any {
+	// Valid options cannot fail. With a concurrency of one there is no
+	// goroutine to stop, and no buffer but the window.
+	d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
+		zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderMaxMemory(maxWindow))
+	return d
+}}
+
+type zstdReader struct{ decoder *zstd.Decoder }
+
+func newZstd(r io.Reader) zstdReader {
+	z := zstdReader{zstdDecoders.Get().(*zstd.Decoder)}
+	z.reset(r)
+	return z
+}
+
+func (z zstdReader) reset(r io.Reader) {
+	// The wrapper hides a bytes.Buffer, which the decoder would expand all at
+	// once. Only a closed decoder fails to reset.
+	_ = z.decoder.Reset(struct{ io.Reader }{r})
+}
+
+func (z zstdReader) Read(p []byte) (int, error) {
+	n, err := z.decoder.Read(p)
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		err = pastLimit("the zstd window is over %s: compress without --long", text.Bytes(maxWindow))
+	}
+	return n, err
+}
+
+func (z zstdReader) release() {
+	_ = z.decoder.Reset(nil)
+	zstdDecoders.Put(z.decoder)
+}

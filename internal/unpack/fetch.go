@@ -1,0 +1,136 @@
+package unpack
+
+import (
+	"context"
+	_ "crypto/sha256" // Digests name their algorithm.
+	_ "crypto/sha512"
+	"errors"
+	"io"
+
+	"github.com/opencontainers/go-digest"
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+)
+
+// fetch streams a layer, verifies it, and returns its entries. It gives the
+// sink the contents that wanted picks.
+func (j *job) fetch(ctx context.Context, index int, all *tally, wanted func(*inode) bool) ([]*inode, error) {
+	layer := j.layers[index]
+	turn := j.turns[layer.Digest]
+	turn.Lock()
+	defer turn.Unlock()
+
+	r := &tarReader{job: j, layer: index, account: account{all: all}, wanted: wanted}
+	err := j.fetchChanged(ctx, r)
+	if !errors.Is(err, errUseWhole) {
+		return r.entries, err
+	}
+	logrus.Debugf("Layer %s: %v", layer.Digest, err)
+	if err := r.undo(); err != nil {
+		return nil, err
+	}
+	err = j.fetchWhole(ctx, r)
+	for _, n := range r.entries {
+		n.downloaded = true
+	}
+	return r.entries, err
+}
+
+func (j *job) fetchWhole(ctx context.Context, r *tarReader) error {
+	layer := j.layers[r.layer]
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	body, err := layer.Blob.Open(ctx, 0)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	hash := layer.Digest.Algorithm().Digester()
+	sized := &sizedReader{r: body, size: layer.Size, progress: func(done int64) { j.report(r.layer, done) }}
+	blob := newRelay(ctx, sized, hash.Hash(), j.budget.depth/2)
+	defer blob.stop()
+	defer cancel()
+
+	diffID, err := j.readBlob(ctx, r, blob, cancel)
+	if err != nil && !isMalformed(err) {
+		return err
+	}
+	// The end of the tar is not the end of the blob. And a layer is only
+	// malformed if it is the one that the manifest names, and came whole.
+	if _, err := io.Copy(io.Discard, blob); err != nil {
+		return err
+	}
+	if got := hash.Digest(); got != layer.Digest {
+		return corrupt("its digest is %s", got)
+	}
+	if err != nil || diffID == "" {
+		return err
+	}
+	return checkDiffID(layer, diffID)
+}
+
+// readBlob returns the diff id, or "" if that is the digest. It calls hangUp
+// when the rest of the blob is of no interest.
+func (j *job) readBlob(ctx context.Context, r *tarReader, blob *relay, hangUp func()) (digest.Digest, error) {
+	head, _ := blob.peek()
+	c, err := sniff(head)
+	if err != nil {
+		return "", err
+	}
+	if layer := j.layers[r.layer]; c == plain && layer.DiffID == layer.Digest {
+		return "", r.read(ctx, blob)
+	}
+	tar, release, err := j.decompress(ctx, blob, c, head)
+	if err != nil {
+		return "", err
+	}
+	defer release()
+	return j.readHashed(ctx, r, tar, hangUp)
+}
+
+// readHashed reads a tar to its true end, and returns its digest.
+func (j *job) readHashed(ctx context.Context, r *tarReader, tar io.Reader, hangUp func()) (digest.Digest, error) {
+	hash := j.layers[r.layer].DiffID.Algorithm().Digester()
+	hashed := newRelay(ctx, tar, hash.Hash(), j.budget.depth)
+	defer hashed.stop()
+	if err := r.read(ctx, hashed); err != nil {
+		if !isMalformed(err) {
+			hangUp()
+		}
+		return "", err
+	}
+	return hash.Digest(), nil
+}
+
+func checkDiffID(layer Layer, got digest.Digest) error {
+	if got != layer.DiffID {
+		return corrupt("its diff id is %s, and the config says %s", got, layer.DiffID)
+	}
+	return nil
+}
+
+func corrupt(format string, args ...any) error {
+	return fault.Refused.Errorf(reasonDigest, "the content is not what the image names: "+format+"; push or copy the image again", args...)
+}
+
+// sizedReader holds a blob to the size in the manifest.
+type sizedReader struct {
+	r          io.Reader
+	size, done int64
+	progress   func(done int64)
+}
+
+func (s *sizedReader) Read(p []byte) (int, error) {
+	n, err := s.r.Read(p)
+	s.done += int64(n)
+	switch {
+	case s.done > s.size:
+		return 0, corrupt("its size is over the manifest's %d bytes", s.size)
+	case err == io.EOF && s.done < s.size: //nolint:errorlint // A wrapped EOF is a failure of the source.
+		return n, corrupt("its size is %d bytes, and the manifest says %d", s.done, s.size)
+	case n > 0:
+		s.progress(s.done)
+	}
+	return n, err
+}

@@ -1,0 +1,192 @@
+package unpack
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/fileindex"
+)
+
+// job is one pass over an image's layers, for Extract or for Scan.
+type job struct {
+	layers    []Layer
+	options   Options
+	selection selection
+	budget    budget
+	local     *library
+	sink      sink
+
+	tally       tally
+	freeWriters chan struct{}
+	windows     *semaphore.Weighted
+	// turns keep a layer that is listed twice from being read twice at once.
+	turns     map[digest.Digest]*sync.Mutex
+	reporting sync.Mutex
+	// listings are kept for the index.
+	listings []fileindex.Encoded
+}
+
+func newJob(layers []Layer, o Options) (*job, error) {
+	j := &job{
+		layers: layers, options: o, budget: budgetFor(o),
+		selection: selection{skip: cleanAll(append([]string{stageName}, o.Skip...)), only: cleanAll(o.Only)},
+		turns:     map[digest.Digest]*sync.Mutex{}, listings: make([]fileindex.Encoded, len(layers)),
+	}
+	j.freeWriters = make(chan struct{}, j.budget.writers)
+	j.windows = semaphore.NewWeighted(j.budget.windows)
+	for i, layer := range layers {
+		if err := errors.Join(layer.Digest.Validate(), layer.DiffID.Validate()); err != nil {
+			return nil, fault.Refused.Errorf(reasonDigest, "layer %d has the digest %s and the diff id %s: %w",
+				i+1, quote(string(layer.Digest)), quote(string(layer.DiffID)), err)
+		}
+		j.turns[layer.Digest] = new(sync.Mutex)
+	}
+	j.local = openLibrary(o.Local)
+	return j, nil
+}
+
+func cleanAll(paths []string) (clean []string) {
+	for _, p := range paths {
+		clean = append(clean, fileindex.Clean(p))
+	}
+	return clean
+}
+
+// decide gets every layer's entries, several layers at a time, and applies them in order.
+func (j *job) decide(parent context.Context) (*tree, error) {
+	t := newTree(&j.tally)
+	ready := make([]chan []*inode, len(j.layers))
+	for i := range ready {
+		ready[i] = make(chan []*inode, 1)
+	}
+	group, ctx := errgroup.WithContext(parent)
+	group.SetLimit(1 + j.budget.lanes)
+	group.Go(func() error { return j.applyInOrder(ctx, t, ready) })
+	for i := range j.layers {
+		group.Go(func() error {
+			entries, err := j.entriesOf(ctx, i)
+			if err == nil {
+				ready[i] <- entries
+			}
+			return j.blame(i, err)
+		})
+	}
+	// To a layer, a cancelled read looks like a cut one.
+	if err := group.Wait(); err != nil {
+		return nil, cmp.Or(parent.Err(), err)
+	}
+	t.narrow(t.root, ".", j.selection)
+	return t, j.dropOrphans(t)
+}
+
+func (j *job) applyInOrder(ctx context.Context, t *tree, ready []chan []*inode) error {
+	for i := range ready {
+		select {
+		case entries := <-ready[i]:
+			if err := errors.Join(t.apply(entries), j.dropOrphans(t)); err != nil {
+				return j.blame(i, err)
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (j *job) entriesOf(ctx context.Context, index int) ([]*inode, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	layer := j.layers[index]
+	entries, listing, err := readListing(j.options.Local, layer.DiffID, index, &j.tally)
+	if errors.Is(err, errNotHeld) {
+		entries, err = j.fetch(ctx, index, &j.tally, func(n *inode) bool { return j.selection.takes(n.Path) })
+		if err == nil && j.options.Index != "" {
+			listing = fileindex.Layer(layer.DiffID).Encode(entriesIn(entries))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	j.listings[index] = listing
+	j.report(index, layer.Size)
+	return entries, nil
+}
+
+// refetch stores the contents of files that survived, and that neither the
+// first pass nor a local tree supplied.
+func (j *job) refetch(parent context.Context, lacking []*inode) error {
+	byLayer := map[int]map[int32]*inode{}
+	for _, n := range lacking {
+		if byLayer[int(n.layer)] == nil {
+			byLayer[int(n.layer)] = map[int32]*inode{}
+		}
+		byLayer[int(n.layer)][n.ordinal] = n
+	}
+	group, ctx := errgroup.WithContext(parent)
+	group.SetLimit(j.budget.lanes)
+	for _, index := range slices.Sorted(maps.Keys(byLayer)) {
+		group.Go(func() error { return j.blame(index, j.refetchLayer(ctx, index, byLayer[index])) })
+	}
+	err := group.Wait()
+	return cmp.Or(parent.Err(), err)
+}
+
+func (j *job) refetchLayer(ctx context.Context, index int, lacking map[int32]*inode) error {
+	entries, err := j.fetch(ctx, index, new(tally), func(n *inode) bool { return lacking[n.ordinal] != nil })
+	if err != nil {
+		return err
+	}
+	for ordinal, n := range lacking {
+		if int(ordinal) >= len(entries) || entries[ordinal].Sum != n.Sum {
+			return fmt.Errorf("its local listing is wrong about %s: upgrade with --reinstall", quote(n.Path))
+		}
+		n.stored, n.downloaded = entries[ordinal].stored, entries[ordinal].downloaded
+	}
+	j.report(index, j.layers[index].Size)
+	return nil
+}
+
+// blame names the layer in an error that is its fault.
+func (j *job) blame(index int, err error) error {
+	if !errors.Is(err, fault.Refused) {
+		return err
+	}
+	return fmt.Errorf("layer %d of %d (%s): %w", index+1, len(j.layers), j.layers[index].Digest, err)
+}
+
+func (j *job) dropOrphans(t *tree) error {
+	orphans := t.orphans
+	t.orphans = nil
+	return j.dropAll(orphans)
+}
+
+func (j *job) dropAll(inodes []*inode) error {
+	for _, n := range inodes {
+		if n.stored != 0 {
+			if err := j.sink.drop(n); err != nil {
+				return err
+			}
+			n.stored = 0
+		}
+	}
+	return nil
+}
+
+func (j *job) report(layer int, done int64) {
+	if j.options.Progress != nil {
+		j.reporting.Lock()
+		defer j.reporting.Unlock()
+		j.options.Progress(layer, done)
+	}
+}

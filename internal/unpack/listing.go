@@ -1,0 +1,78 @@
+package unpack
+
+import (
+	"errors"
+	"io/fs"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/fileindex"
+)
+
+var errNotHeld = errors.New("no local tree has a listing of the layer")
+
+// readListing gives a layer's entries from the first sound listing of it. A
+// listing is only ever written from a stream that matched its diff id.
+func readListing(local []Local, diffID digest.Digest, layer int, all *tally) ([]*inode, fileindex.Encoded, error) {
+	for _, l := range local {
+		var entries []*inode
+		used := account{all: all}
+		listing, err := fileindex.Layer(diffID).Load(l.Index, func(e fileindex.Entry) error {
+			entries = append(entries, &inode{Entry: e, layer: int32(layer), ordinal: int32(len(entries))})
+			return used.addEntry(&e)
+		})
+		if err == nil || errors.Is(err, fault.Refused) {
+			return entries, listing, err
+		}
+		used.refund()
+		if !errors.Is(err, fs.ErrNotExist) {
+			logrus.Warnf("Not reusing a layer: %v", err)
+		}
+	}
+	return nil, fileindex.Encoded{}, errNotHeld
+}
+
+func entriesIn(inodes []*inode) iter.Seq[*fileindex.Entry] {
+	return func(yield func(*fileindex.Entry) bool) {
+		for _, n := range inodes {
+			if !yield(&n.Entry) {
+				return
+			}
+		}
+	}
+}
+
+// Missing lists the layers that will have to be fetched, going by the indexes
+// alone. An extraction may need more: a local file can be damaged, and until
+// every listing is at hand nobody knows which files survive.
+func Missing(layers []Layer, local []Local) (missing []int) {
+	var all tally
+	t := newTree(&all)
+	sound := true
+	for i, layer := range layers {
+		if layer.DiffID.Validate() != nil {
+			missing = append(missing, i)
+		} else if entries, _, err := readListing(local, layer.DiffID, i, &all); err != nil {
+			missing = append(missing, i)
+		} else if sound && missing == nil {
+			sound = t.apply(entries) == nil
+		}
+	}
+	if missing != nil || !sound {
+		return missing
+	}
+	lib := openLibrary(local)
+	defer lib.close()
+	needed := map[int]bool{}
+	for _, n := range t.plan().leaves {
+		if n.isFile() && n.Size > 0 && len(lib.copies(n.Size, n.Sum)) == 0 {
+			needed[int(n.layer)] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(needed))
+}

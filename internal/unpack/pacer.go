@@ -1,0 +1,50 @@
+package unpack
+
+import (
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/beneath"
+)
+
+const pageSize = 4096
+
+// pacer bounds the dirty pages. It flushes the filesystem in the background
+// after every so many bytes, and holds the writers while the flush before that
+// is still running. Left alone the kernel would let gigabytes pile up, and
+// every fsync on the disk would then wait behind them.
+type pacer struct {
+	dir   beneath.Dir
+	every int64
+
+	mu       sync.Mutex
+	dirty    int64
+	flushing sync.WaitGroup
+	failure  error
+}
+
+func (p *pacer) wrote(n int64) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.dirty += (n + pageSize - 1) &^ (pageSize - 1); p.dirty < p.every {
+		return nil
+	}
+	if err := p.wait(); err != nil {
+		return err
+	}
+	p.dirty = 0
+	p.flushing.Go(func() {
+		if err := unix.Syncfs(int(p.dir)); err != nil {
+			p.failure = fmt.Errorf("flush the filesystem: %w", err)
+		}
+	})
+	return nil
+}
+
+// wait must be called at the end too: the kernel may report a failed write only once.
+func (p *pacer) wait() error {
+	p.flushing.Wait()
+	return p.failure
+}

@@ -1,0 +1,127 @@
+package unpack
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/osupgrade/osupgrade/internal/fileindex"
+)
+
+// selection says which paths are taken from the image.
+type selection struct{ skip, only []string }
+
+func (s selection) takes(path string) bool {
+	under := func(dir string) bool { return fileindex.Under(path, dir) }
+	return !slices.ContainsFunc(s.skip, under) && (len(s.only) == 0 || slices.ContainsFunc(s.only, under))
+}
+
+// leadsTo reports whether a subtree that the selection names lies under dir.
+func leadsTo(dir string, subtrees []string) bool {
+	return slices.ContainsFunc(subtrees, func(p string) bool { return p != dir && fileindex.Under(p, dir) })
+}
+
+// narrow removes from a directory what the selection does not take.
+func (t *tree) narrow(dir *inode, path string, s selection) {
+	for name, d := range dir.children {
+		switch p := join(path, name); {
+		case !s.takes(p) && (!d.isDir() || !leadsTo(p, s.only)):
+			t.unlink(dir, name)
+		case leadsTo(p, s.only) || leadsTo(p, s.skip):
+			t.narrow(d.inode, p, s)
+		}
+	}
+}
+
+// folder is a directory of the finished tree, with its names in order.
+type folder struct {
+	*inode
+	sorted []string
+}
+
+// link is a second or later name of a file.
+type link struct {
+	path   string
+	target *inode
+}
+
+// plan is a finished tree laid out flat. Each inode's Path is its first name.
+type plan struct {
+	// folders has parents before their children.
+	folders []folder
+	// leaves has all but directories, once each, with those of a directory together.
+	leaves []*inode
+	links  []link
+}
+
+func (t *tree) plan() *plan {
+	p := &plan{}
+	t.root.Path = "."
+	p.addFolder(t.root)
+	return p
+}
+
+func (p *plan) addFolder(dir *inode) {
+	f := folder{dir, slices.Sorted(maps.Keys(dir.children))}
+	p.folders = append(p.folders, f)
+	for _, name := range f.sorted {
+		n := dir.children[name].inode
+		if n.planned {
+			p.links = append(p.links, link{join(dir.Path, name), n})
+			continue
+		}
+		n.planned = true
+		if oldDir, oldName := split(n.Path); oldDir != dir.Path || oldName != name {
+			n.Path = join(dir.Path, name)
+		}
+		if !n.isDir() {
+			p.leaves = append(p.leaves, n)
+		}
+	}
+	for _, name := range f.sorted {
+		if n := dir.children[name]; n.isDir() {
+			p.addFolder(n.inode)
+		}
+	}
+}
+
+func (p *plan) inodes() iter.Seq[*inode] {
+	return func(yield func(*inode) bool) {
+		for _, f := range p.folders {
+			if !yield(f.inode) {
+				return
+			}
+		}
+		slices.Values(p.leaves)(yield)
+	}
+}
+
+// entries describes every name, and the root if the image does.
+func (p *plan) entries() iter.Seq[*fileindex.Entry] {
+	return func(yield func(*fileindex.Entry) bool) {
+		for n := range p.inodes() {
+			if (n.Path != "." || !n.implied) && !yield(&n.Entry) {
+				return
+			}
+		}
+		for _, l := range p.links {
+			e := l.target.Entry
+			if e.Path = l.path; !yield(&e) {
+				return
+			}
+		}
+	}
+}
+
+func (p *plan) result(written int64) Result {
+	r := Result{Written: written, Entries: len(p.folders) - 1 + len(p.leaves) + len(p.links)}
+	for _, n := range p.leaves {
+		if n.isFile() {
+			r.Unpacked += n.Size
+			if !n.downloaded {
+				r.Reused += n.Size
+			}
+		}
+	}
+	return r
+}

@@ -1,0 +1,199 @@
+package unpack
+
+import (
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/fileindex"
+)
+
+// inode is an entry of a layer and, once it is in a tree, the file that it made.
+type inode struct {
+	fileindex.Entry
+	children map[string]dirent
+	// The entry is number ordinal of this layer. An implied directory has no entry.
+	layer, ordinal int32
+	// names counts the inode's places in the tree.
+	names int32
+	// cleared is the last layer that hid all of a directory's lower entries.
+	cleared int32
+	// stored is the number under which a sink keeps the content, or 0.
+	stored     uint32
+	implied    bool
+	planned    bool
+	downloaded bool
+}
+
+func (n *inode) isDir() bool  { return n.Type == fileindex.Dir }
+func (n *inode) isFile() bool { return n.Type == fileindex.File }
+
+// dirent is a name, and the last layer that made it or anything under it.
+type dirent struct {
+	*inode
+	layer int32
+}
+
+// tree decides the names. It lives in memory, so no path can leave it.
+type tree struct {
+	root    *inode
+	layer   int32
+	account account
+	// orphans have stored content, and have lost their last name.
+	orphans []*inode
+	steps   []step
+}
+
+func newTree(all *tally) *tree {
+	return &tree{root: impliedDir(-1), layer: -1, account: account{all: all}}
+}
+
+func impliedDir(layer int32) *inode {
+	return &inode{
+		Entry:    fileindex.Entry{Type: fileindex.Dir, Mode: 0o755, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
+		children: map[string]dirent{}, layer: layer, cleared: -1, implied: true,
+	}
+}
+
+// apply lays the next layer over the tree.
+func (t *tree) apply(entries []*inode) error {
+	t.layer++
+	for _, n := range entries {
+		dir, name := split(n.Path)
+		var err error
+		switch {
+		case isMarker(dir):
+		case isMarker(name):
+			err = t.whiteout(n.Path)
+		default:
+			err = t.add(n)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tree) add(n *inode) error {
+	path := n.Path
+	if path == "." {
+		if !n.isDir() {
+			return badEntry(path, "makes the root a %s", n.Type)
+		}
+		n.children, n.cleared, t.root = t.root.children, t.root.cleared, n
+		return nil
+	}
+	if n.Type == fileindex.Hardlink {
+		target := t.lookup(n.Link)
+		if target == nil || target.isDir() {
+			return badEntry(path, "is a hard link to %s, which is not a file of the image", quote(n.Link))
+		}
+		n = target
+	}
+	parent, err := t.makeParents(path)
+	if err != nil {
+		return err
+	}
+	_, name := split(path)
+	n.names++
+	if old := parent.children[name]; n.isDir() && old.inode != nil && old.isDir() {
+		n.children, n.cleared = old.children, old.cleared
+	} else {
+		t.unlink(parent, name)
+		if n.isDir() {
+			n.children, n.cleared = map[string]dirent{}, -1
+		}
+	}
+	parent.children[name] = dirent{n, t.layer}
+	return nil
+}
+
+// makeParents returns the directory that path belongs in, and marks the way
+// there as this layer's.
+func (t *tree) makeParents(path string) (_ *inode, err error) {
+	dir, name := split(path)
+	if t.steps, err = t.resolve(t.steps, dir); err != nil {
+		return nil, badEntry(path, "lies behind %v", err)
+	}
+	parent, length := t.root, 0
+	for _, s := range t.steps {
+		length += len(s.name) + 1
+		switch {
+		case s.inode == nil && isMarker(s.name):
+			return nil, badEntry(path, "lies behind a link to a whiteout")
+		case s.inode == nil:
+			if err := errors.Join(checkPath(s.name), t.account.add(totals{entries: 1, text: int64(length)})); err != nil {
+				return nil, err
+			}
+			s.inode, s.name = impliedDir(t.layer), strings.Clone(s.name)
+			s.inode.names++
+			parent.children[s.name] = dirent{s.inode, t.layer}
+		case !s.inode.isDir():
+			return nil, badEntry(path, "lies under %s, which is a %s", quote(s.name), s.inode.Type)
+		case parent.children[s.name].layer != t.layer:
+			parent.children[s.name] = dirent{s.inode, t.layer}
+		}
+		parent = s.inode
+	}
+	if length += len(name); length > maxPath || len(t.steps) >= maxDepth {
+		return nil, pastLimit("links take %s over the path length of %d bytes or the path depth of %d", quote(path), maxPath, maxDepth)
+	}
+	return parent, t.account.add(totals{text: int64(max(0, length-len(path)))})
+}
+
+func (t *tree) whiteout(path string) error {
+	dir, name := split(path)
+	hidden := strings.TrimPrefix(name, whiteoutPrefix)
+	if hidden == "" || hidden == "." || hidden == ".." {
+		return badEntry(path, "is a whiteout of no name")
+	}
+	switch parent := t.follow(dir); {
+	case parent == nil || !parent.isDir():
+	case name == opaqueMarker:
+		t.hideChildren(parent)
+	default:
+		t.hide(parent, hidden)
+	}
+	return nil
+}
+
+// hide takes away what lower layers put at a name, and leaves this layer's
+// own, so a marker means the same wherever in its layer it stands.
+func (t *tree) hide(parent *inode, name string) {
+	switch d, ok := parent.children[name]; {
+	case !ok:
+	case d.layer < t.layer:
+		t.unlink(parent, name)
+	case d.isDir():
+		if d.inode.layer < t.layer {
+			d.Entry, d.inode.layer = impliedDir(t.layer).Entry, t.layer
+		}
+		t.hideChildren(d.inode)
+	}
+}
+
+func (t *tree) hideChildren(dir *inode) {
+	// A second look would find nothing, and many would take quadratic time.
+	if dir.cleared == t.layer {
+		return
+	}
+	dir.cleared = t.layer
+	for name := range dir.children {
+		t.hide(dir, name)
+	}
+}
+
+func (t *tree) unlink(parent *inode, name string) {
+	d, ok := parent.children[name]
+	if !ok {
+		return
+	}
+	delete(parent.children, name)
+	for child := range d.children {
+		t.unlink(d.inode, child)
+	}
+	if d.names--; d.names == 0 && d.stored != 0 {
+		t.orphans = append(t.orphans, d.inode)
+	}
+}

@@ -1,0 +1,140 @@
+package unpack
+
+import (
+	"bytes"
+	"io"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/fileindex"
+)
+
+// treeFS shows a scanned tree.
+type treeFS struct {
+	tree  *tree
+	heads [][]byte
+}
+
+func (t treeFS) find(op, name string, lookup func(string) *inode) (info, error) {
+	if !fs.ValidPath(name) {
+		return info{}, &fs.PathError{Op: op, Path: name, Err: fs.ErrInvalid}
+	}
+	n := lookup(name)
+	if n == nil {
+		return info{}, &fs.PathError{Op: op, Path: name, Err: fs.ErrNotExist}
+	}
+	return info{path.Base(name), n}, nil
+}
+
+func (t treeFS) Open(name string) (fs.File, error) {
+	i, err := t.find("open", name, t.tree.follow)
+	if err != nil {
+		return nil, err
+	}
+	return &openFile{Reader: bytes.NewReader(t.heads[i.n.stored]), info: i, unread: i.list()}, nil
+}
+
+func (t treeFS) Stat(name string) (fs.FileInfo, error) {
+	return orNil(t.find("stat", name, t.tree.follow))
+}
+
+func (t treeFS) Lstat(name string) (fs.FileInfo, error) {
+	return orNil(t.find("lstat", name, t.tree.lookup))
+}
+
+func orNil(i info, err error) (fs.FileInfo, error) {
+	if err != nil {
+		return nil, err
+	}
+	return i, nil
+}
+
+func (t treeFS) ReadLink(name string) (string, error) {
+	i, err := t.find("readlink", name, t.tree.lookup)
+	if err != nil {
+		return "", err
+	}
+	if i.n.Type != fileindex.Symlink {
+		return "", &fs.PathError{Op: "readlink", Path: name, Err: fs.ErrInvalid}
+	}
+	return i.n.Link, nil
+}
+
+func (t treeFS) ReadDir(name string) ([]fs.DirEntry, error) {
+	i, err := t.find("readdir", name, t.tree.follow)
+	if err != nil {
+		return nil, err
+	}
+	if !i.IsDir() {
+		return nil, &fs.PathError{Op: "readdir", Path: name, Err: syscall.ENOTDIR}
+	}
+	return i.list(), nil
+}
+
+type openFile struct {
+	*bytes.Reader
+	info   info
+	unread []fs.DirEntry
+}
+
+func (f *openFile) Stat() (fs.FileInfo, error) { return f.info, nil }
+func (f *openFile) Close() error               { return nil }
+
+func (f *openFile) ReadDir(count int) ([]fs.DirEntry, error) {
+	if !f.info.IsDir() {
+		return nil, &fs.PathError{Op: "readdir", Path: f.info.name, Err: syscall.ENOTDIR}
+	}
+	if count <= 0 {
+		count = len(f.unread)
+	} else if len(f.unread) == 0 {
+		return nil, io.EOF
+	}
+	entries := f.unread[:min(count, len(f.unread))]
+	f.unread = f.unread[len(entries):]
+	return entries, nil
+}
+
+type info struct {
+	name string
+	n    *inode
+}
+
+func (i info) list() (entries []fs.DirEntry) {
+	for _, name := range slices.Sorted(maps.Keys(i.n.children)) {
+		entries = append(entries, fs.FileInfoToDirEntry(info{name, i.n.child(name)}))
+	}
+	return entries
+}
+
+var modeOfType = map[fileindex.Type]fs.FileMode{
+	fileindex.Dir: fs.ModeDir, fileindex.Symlink: fs.ModeSymlink, fileindex.Fifo: fs.ModeNamedPipe,
+	fileindex.Block: fs.ModeDevice, fileindex.Char: fs.ModeDevice | fs.ModeCharDevice,
+}
+
+func (i info) Mode() fs.FileMode {
+	mode := modeOfType[i.n.Type] | fs.FileMode(i.n.Mode&0o777)
+	for bit, flag := range [...]fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+		if i.n.Mode&(0o1000<<bit) != 0 {
+			mode |= flag
+		}
+	}
+	return mode
+}
+
+func (i info) Size() int64 {
+	if i.n.isFile() {
+		return i.n.Size
+	}
+	return int64(len(i.n.Link))
+}
+
+func (i info) Name() string       { return i.name }
+func (i info) ModTime() time.Time { return time.Unix(i.n.Seconds, int64(i.n.Nanos)) }
+func (i info) IsDir() bool        { return i.n.isDir() }
+
+// Sys gives the *fileindex.Entry, which the names of one file share.
+func (i info) Sys() any { return &i.n.Entry }
