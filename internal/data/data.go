@@ -11,27 +11,29 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/etcmerge"
 )
 
 // Dir is the path where the data partition is mounted.
 type Dir string
 
-func (d Dir) deployment(id int) string {
+func (d Dir) home(id int) string {
 	return filepath.Join(string(d), "deployments", strconv.Itoa(id))
 }
 
 // Etc is the deployment's live /etc.
-func (d Dir) Etc(id int) string { return filepath.Join(d.deployment(id), "etc") }
+func (d Dir) Etc(id int) string { return filepath.Join(d.home(id), "etc") }
 
 // Base is /etc as the deployment's image has it. With this copy, a merge does
 // not need the parent's slot, which may be the thing that is damaged.
-func (d Dir) Base(id int) string { return filepath.Join(d.deployment(id), "etc.image") }
+func (d Dir) Base(id int) string { return filepath.Join(d.home(id), "etc.image") }
 
 // Populated exists once the deployment has added its paths to the shared directories.
-func (d Dir) Populated(id int) string { return filepath.Join(d.deployment(id), "populated") }
+func (d Dir) Populated(id int) string { return filepath.Join(d.home(id), "populated") }
 
 // State is where a shared directory, such as /var, is kept.
 func (d Dir) State(name string) string { return filepath.Join(string(d), "state", name) }
@@ -55,19 +57,32 @@ func (d Dir) Start(id int, image string, seed func(etc string) error) error {
 	})
 }
 
-// Merge makes a deployment's /etc from the image's and the node's changes to
-// the parent's. It returns what both sides changed.
-func (d Dir) Merge(id, parent int, image string) (conflicts []string, err error) {
-	err = d.create(id, image, func(etc string) error {
-		conflicts, err = etcmerge.Merge(etc, d.Base(parent), d.Etc(parent), image)
-		return err
+// Ensure makes a deployment's /etc if it has none: from the image's and the
+// node's changes to the parent's, or failing that the rescue copy. It returns
+// what both the node and the image changed.
+func (d Dir) Ensure(info deployment.Info, image, rescueFile string) (conflicts []string, err error) {
+	switch {
+	case d.Has(info.ID):
+		return nil, nil
+	case d.Has(info.Parent):
+		err = d.create(info.ID, image, func(etc string) error {
+			conflicts, err = etcmerge.Merge(etc, d.Base(info.Parent), d.Etc(info.Parent), image)
+			return err
+		})
+		return conflicts, err
+	}
+	return nil, d.Start(info.ID, image, func(etc string) error {
+		// The image's own /etc still boots, which is better than not booting.
+		if err := d.rescue(etc, rescueFile); err != nil {
+			logrus.Warnf("the node's changes to /etc could not all be restored: %v", err)
+		}
+		return nil
 	})
-	return conflicts, err
 }
 
 // create is atomic: the directory gets its name once all of it is on the disk.
 func (d Dir) create(id int, image string, fill func(etc string) error) (err error) {
-	final := d.deployment(id)
+	final := d.home(id)
 	temp := final + ".new"
 	defer func() {
 		if err != nil {

@@ -21,9 +21,9 @@ const (
 	maxKeySize   = 64 << 10
 )
 
-// rescue is what keeps a node reachable when its data partition is lost: the
+// rescueCopy is what keeps a node reachable when its data partition is lost: the
 // node's changes to /etc, and who may log in. It lives on the boot partition.
-type rescue struct {
+type rescueCopy struct {
 	Format int       `json:"format"`
 	Etc    []byte    `json:"etc"`
 	Keys   []keyFile `json:"keys,omitempty"`
@@ -43,7 +43,7 @@ func (d Dir) SaveRescue(id int, file string) error {
 	if err != nil {
 		return err
 	}
-	content, err := json.Marshal(rescue{Format: record.Format, Etc: etc, Keys: d.keyFiles()})
+	content, err := json.Marshal(rescueCopy{Format: record.Format, Etc: etc, Keys: d.keyFiles()})
 	if err != nil {
 		return err
 	}
@@ -91,10 +91,10 @@ func readKeyFile(state *os.Root, home string) (keyFile, bool) {
 	return keyFile{Home: home, UID: int(st.Uid), GID: int(st.Gid), Content: content}, err == nil
 }
 
-// Rescue applies the rescue copy in file to a fresh etc, and restores the SSH
+// rescue applies the rescue copy in file to a fresh etc, and restores the SSH
 // keys that the shared directories lack.
-func (d Dir) Rescue(etc, file string) error {
-	saved, err := record.Load[rescue](file)
+func (d Dir) rescue(etc, file string) error {
+	saved, err := record.Load[rescueCopy](file)
 	if err != nil {
 		return err
 	}

@@ -26,13 +26,15 @@ type Info struct {
 	ID     int `json:"id"`
 	Parent int `json:"parent,omitzero"`
 
-	Image        string   `json:"image"`
-	Repository   string   `json:"repository,omitempty"`
-	Digest       string   `json:"digest"`
-	ConfigDigest string   `json:"configDigest"`
-	Signers      []string `json:"signers,omitempty"`
+	Image        string `json:"image"`
+	Repository   string `json:"repository,omitempty"`
+	Digest       string `json:"digest"`
+	ConfigDigest string `json:"configDigest"`
+	// Resolved is what the name led to, and a signature may cover: the index, if there was one.
+	Resolved string   `json:"resolved,omitempty"`
+	Signers  []string `json:"signers,omitempty"`
 
-	Name           string `json:"name,omitempty"`
+	OS             string `json:"os"` // the ID in os-release
 	Version        string `json:"version"`
 	VersionFromTag bool   `json:"versionFromTag,omitzero"`
 	Kernel         string `json:"kernel"`

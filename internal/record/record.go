@@ -6,6 +6,7 @@
 package record
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -53,9 +54,20 @@ func Load[T any](path string) (T, error) {
 
 // Save replaces the file atomically and durably.
 func Save[T any](path string, value T) error {
-	data, err := json.Marshal(value, json.Deterministic(true), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
+	data, err := encode(value)
 	if err != nil {
 		return err
 	}
 	return WriteFile(path, append(data, '\n'), 0o644)
+}
+
+// Same reports whether both values would be saved alike.
+func Same[T any](a, b T) bool {
+	x, errX := encode(a)
+	y, errY := encode(b)
+	return errX == nil && errY == nil && bytes.Equal(x, y)
+}
+
+func encode[T any](value T) ([]byte, error) {
+	return json.Marshal(value, json.Deterministic(true), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
 }

@@ -20,7 +20,7 @@ func (b Block) covers(info deployment.Info) bool {
 func (s *State) Blocked(info deployment.Info, automatic bool) error {
 	for _, b := range slices.Backward(s.Blocks) {
 		if b.covers(info) && (b.Quarantine || automatic) {
-			return fault.FailedBefore.Errorf(string(b.Reason),
+			return fault.FailedBefore.Errorf("failed-before",
 				"%s failed on this node as deployment %d, on %s (%s): osupgrade history says more; use a fixed image, or osupgrade upgrade --retry",
 				info.Image, b.Info.ID, b.Time.Format(time.DateOnly), b.Reason)
 		}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"slices"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/text"
@@ -40,13 +41,24 @@ func (s *State) Prefer(id int) {
 	s.Order.Good = slices.Insert(s.Order.Good, 0, id)
 }
 
-// Arm makes a staged deployment the trial, with its parent to fall back to.
+// Arm makes a deployment the trial, with its parent to fall back to.
 func (s *State) Arm(d *Deployment, route bool) {
-	s.Prefer(d.Info.Parent)
+	if s.good(d.Info.Parent) {
+		s.Prefer(d.Info.Parent)
+	}
+	d.Failure, d.Confirmed = nil, time.Time{}
 	s.Order.Trial, s.Order.Tries = d.Info.ID, Tries
 	d.Armed = &Arming{BootID: s.BootID, Tries: Tries, Route: route}
 	s.Rollback = nil
 	s.Log(d.Info, Event{Event: "armed"})
+}
+
+// Disarm leaves the boot order with no trial.
+func (s *State) Disarm() {
+	if d := s.Find(s.Order.Trial); d != nil {
+		d.Armed = nil
+	}
+	s.Order.Trial, s.Order.Tries = 0, 0
 }
 
 // Confirm makes a deployment good, and the default.
@@ -77,9 +89,9 @@ func (s *State) Fail(d *Deployment, failure Failure) {
 }
 
 // Surplus lists the deployments to remove so that at most keep good ones stay,
-// beside the one named by spare. The current one, the default and the newest
-// good one always stay.
-func (s *State) Surplus(keep int, spare int) []*Deployment {
+// beside a pending one. The current one, the default and the newest good one
+// always stay.
+func (s *State) Surplus(keep int) []*Deployment {
 	stay := map[int]bool{}
 	if s.Current() != nil && s.Default() != nil {
 		stay[s.Current().Info.ID], stay[s.Default().Info.ID], stay[slices.Max(s.Order.Good)] = true, true, true
@@ -89,5 +101,5 @@ func (s *State) Surplus(keep int, spare int) []*Deployment {
 			stay[id] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(s.Deployments), func(d *Deployment) bool { return stay[d.Info.ID] || d.Info.ID == spare })
+	return slices.DeleteFunc(slices.Clone(s.Deployments), func(d *Deployment) bool { return stay[d.Info.ID] || d == s.Pending() })
 }

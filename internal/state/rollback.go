@@ -61,12 +61,12 @@ func (s *State) noParent(d *Deployment) error {
 // RollBack carries out the plan, but for removing what it cancels from the disk.
 func (s *State) RollBack(undo Undo) {
 	if undo.Cancel != nil {
-		s.Unlist(undo.Cancel.Info.ID)
 		s.Log(undo.Cancel.Info, Event{Event: "cancelled"})
 	}
 	if undo.Fail != nil {
 		s.Fail(undo.Fail, Failure{Reason: RolledBack, Message: "it was rolled back by hand"})
 	}
+	s.Disarm()
 	s.Prefer(undo.Target.Info.ID)
 	s.Rollback = &Mark{Since: s.Now, BootID: s.BootID}
 	s.Pause("rollback")

@@ -30,11 +30,6 @@ type Order struct {
 	Trial, Tries int
 }
 
-// Equal reports whether both orders are the same.
-func (o Order) Equal(other Order) bool {
-	return slices.Equal(o.Good, other.Good) && o.Trial == other.Trial && o.Tries == other.Tries
-}
-
 // GRUB is the part of GRUB that lives on the boot partition.
 type GRUB struct{ dir string }
 
@@ -53,6 +48,12 @@ func (g GRUB) Order() (Order, error) {
 		return Order{}, errors.Join(err, spareErr)
 	}
 	return Order{Good: spare.Good}, nil
+}
+
+// OrderLost reports whether grubenv is unreadable, and with it any trial.
+func (g GRUB) OrderLost() bool {
+	_, err := g.read(envName)
+	return err != nil
 }
 
 // Set changes the boot order with one sector, and then brings the spare in

@@ -68,12 +68,11 @@ func (l *Loader) PreferSigned(root string) {
 	if err != nil {
 		shim, _ = tree.ReadFile("usr/lib/shim/shim" + efi.suffix + ".efi.signed")
 	}
-	grubName := "grub" + efi.suffix + ".efi"
-	grub, _ := tree.ReadFile("usr/lib/grub/" + efi.platform + "-signed/" + grubName + ".signed")
+	grub, _ := tree.ReadFile("usr/lib/grub/" + efi.platform + "-signed/" + filepath.Base(signedFile()) + ".signed")
 	if len(shim) == 0 || len(grub) == 0 {
 		return
 	}
-	l.esp, l.signed = map[string][]byte{bootFile(): shim, "EFI/BOOT/" + grubName: grub}, true
+	l.esp, l.signed = map[string][]byte{bootFile(): shim, signedFile(): grub}, true
 	// The signed GRUB lacks this module, and loads it where Secure Boot is off.
 	// Where that is on, the kernel's signature is the check.
 	if module, err := tree.ReadFile("usr/lib/grub/" + efi.platform + "/hashsum.mod"); err == nil {
@@ -91,6 +90,9 @@ var signedPrefixes = []string{"EFI/debian", "EFI/ubuntu"}
 
 // bootFile is where firmware looks with no boot variable, so none is needed.
 func bootFile() string { return "EFI/BOOT/BOOT" + strings.ToUpper(efi.suffix) + ".EFI" }
+
+// signedFile is what shim starts.
+func signedFile() string { return "EFI/BOOT/grub" + efi.suffix + ".efi" }
 
 func makeImage(ctx context.Context, platform, pkg string, extra ...string) (image []byte, dir string, err error) {
 	dirs := []string{"/usr/lib/grub/" + platform, "/usr/share/grub2/" + platform}

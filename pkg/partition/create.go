@@ -62,10 +62,15 @@ func (d *Disk) unfinished() bool {
 	return err == nil && bytes.Equal(head, []byte(unfinishedMark))
 }
 
-// Fits returns an error unless the plan can be carried out. It writes nothing.
-func (d *Disk) Fits(plan Plan) error {
-	_, err := d.arrange(plan)
-	return err
+// Fits gives the size that a slot, or the pool, would have under the plan, or
+// an error if it cannot be carried out. It writes nothing.
+func (d *Disk) Fits(plan Plan) (int64, error) {
+	parts, err := d.arrange(plan)
+	if err != nil {
+		return 0, err
+	}
+	last := parts[len(parts)-2]
+	return int64(last.End-last.Start+1) * d.sector, nil
 }
 
 // Create partitions the disk, and destroys what it held. The disk counts as

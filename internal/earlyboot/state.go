@@ -1,0 +1,142 @@
+package earlyboot
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/record"
+)
+
+// These describe the image, so they follow it although they are under /var.
+var packageDatabases = []string{"lib/dpkg", "lib/rpm", "lib/pacman", "db/pkg"}
+
+// mountState gives the system its /etc and its shared directories.
+func (b *boot) mountState(ctx context.Context) error {
+	if err := mountDisk(ctx); err != nil {
+		return err
+	}
+	return b.bindState()
+}
+
+// degrade keeps the node reachable, with its state in memory.
+func (b *boot) degrade(cause error) {
+	logrus.Errorf("running DEGRADED, with /etc and /var in memory: %v", cause)
+	b.facts.Degraded = cause.Error()
+	if live.Mounted(live.Data) {
+		warn("the data partition", unix.Unmount(live.Data, unix.MNT_DETACH))
+	}
+	if err := mount("tmpfs", live.Data, "tmpfs", 0, "mode=700"); err != nil {
+		logrus.Error(err)
+		return
+	}
+	warn("the state in memory", b.bindState())
+}
+
+// bindState prepares all before it mounts anything, since the mounts hide the
+// image's own directories.
+func (b *boot) bindState() (err error) {
+	if b.data.Has(b.info.Parent) {
+		// The parent may never have booted, and a fallback must be the same machine.
+		warn("the machine id", ensureMachineID(b.data.Etc(b.info.Parent)))
+	}
+	if b.conflicts, err = b.data.Ensure(b.info, "/etc", filepath.Join(live.Boot, node.RescueFile)); err != nil {
+		return err
+	}
+	for _, conflict := range b.conflicts {
+		logrus.Infof("/etc/%s was changed both here and in the image: this node's version stays", conflict)
+	}
+	warn("the machine id", ensureMachineID(b.data.Etc(b.ID)))
+	shared, err := b.info.Persistent("/")
+	if err != nil {
+		return err
+	}
+	// A good deployment is better off with a full data partition than without it.
+	if err := b.populate(shared); err != nil && b.Trial {
+		return err
+	} else if err != nil {
+		logrus.Warn(err)
+	}
+	warn("the package database", b.bindPackageDatabases())
+	for _, p := range shared {
+		// A link may lead into a directory that was mounted just now.
+		if err := errors.Join(os.MkdirAll(p.At, 0o755), bind(b.data.State(p.Name), p.At)); err != nil {
+			return err
+		}
+	}
+	if tmp, err := deployment.Resolve("/", "/tmp"); err == nil && unix.Access(tmp, unix.W_OK) != nil {
+		warn("/tmp", mount("tmpfs", tmp, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"))
+	}
+	return bind(b.data.Etc(b.ID), "/etc")
+}
+
+// populate adds the image's new paths once, so that what is deleted stays so.
+func (b *boot) populate(shared []deployment.Persistent) error {
+	marker := b.data.Populated(b.ID)
+	if _, err := os.Stat(marker); err == nil && !slices.ContainsFunc(shared, b.lacks) {
+		return nil
+	}
+	for _, p := range shared {
+		dir := b.data.State(p.Name)
+		var skip []string
+		if p.Name == "/var" {
+			skip = packageDatabases
+		}
+		if err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o755), etcmerge.AddMissing(dir, p.At, skip...)); err != nil {
+			return fmt.Errorf("add the image's new paths to %s: %w", p.Name, err)
+		}
+	}
+	return errors.Join(b.data.Sync(), os.WriteFile(marker, nil, 0o644))
+}
+
+func (b *boot) lacks(p deployment.Persistent) bool {
+	_, err := os.Stat(b.data.State(p.Name))
+	return err != nil
+}
+
+func (b *boot) bindPackageDatabases() (err error) {
+	for _, name := range packageDatabases {
+		source, target := filepath.Join("/var", name), filepath.Join(b.data.State("/var"), name)
+		info, missing := os.Lstat(source)
+		switch {
+		case missing != nil:
+		case info.IsDir():
+			err = errors.Join(err, os.MkdirAll(target, 0o755), bind(source, target))
+		default:
+			// A link into /usr, as rpm has. What is left there is an empty mount point.
+			if link, notLink := os.Readlink(source); notLink == nil {
+				_ = os.Remove(target)
+				err = errors.Join(err, os.MkdirAll(filepath.Dir(target), 0o755), os.Symlink(link, target))
+			}
+		}
+	}
+	return err
+}
+
+func bind(source, target string) error {
+	return mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+// ensureMachineID also keeps systemd from taking this for a first boot, at
+// which it may wait for somebody at the console.
+func ensureMachineID(etc string) error {
+	path := filepath.Join(etc, "machine-id")
+	if id, _ := os.ReadFile(path); len(id) >= 32 {
+		return nil
+	}
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // never fails
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
+	return record.WriteFile(path, fmt.Appendf(nil, "%x\n", id), 0o444)
+}

@@ -1,0 +1,200 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/health"
+	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+// ErrFellBack means that the booted trial was given up, and the node has to reboot.
+var ErrFellBack = errors.New("the trial has failed, and the next boot is the old system")
+
+// Confirm runs the health checks, with the extra ones last, and marks the
+// booted trial good. With wait it retries them up to the trial's deadline, and
+// then fails the trial. Without, it runs them once, and a failure changes nothing.
+//
+// Offline no check can run, and it takes the caller's word for the armed trial.
+func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (Result, error) {
+	trial, err := with(ctx, n, glance, (*hold).trial)
+	if err != nil {
+		return Result{}, err
+	}
+	if trial != nil && n.Disk == "" {
+		// No lock is held meanwhile, so that a rollback can get in.
+		if err := n.check(ctx, trial, wait, extra); err != nil {
+			return Result{}, err
+		}
+	}
+	r, err := patiently(ctx, n, steer, (*hold).confirm)
+	if err == nil && n.Disk == "" {
+		endTrial()
+	}
+	if r.Outcome == Confirmed {
+		n.afterwards(ctx, func(h *hold) error {
+			c, err := h.config()
+			if err == nil {
+				h.tidy(ctx, c.Keep)
+			}
+			return err
+		})
+	}
+	return r, err
+}
+
+// endTrial takes the watchdog away: a good deployment never reboots for its health.
+func endTrial() {
+	reload, err := live.EndTrial()
+	if reload {
+		err = syscall.Kill(1, syscall.SIGHUP) // systemd's daemon-reload
+	}
+	if err != nil {
+		logrus.Warnf("the trial's watchdog stays on until the next boot: %v", err)
+	}
+}
+
+// trial gives what there is to confirm, or nil if all is good already.
+func (h *hold) trial() (*state.Deployment, error) {
+	d := h.Current()
+	if !h.online() {
+		d = h.Deployments[0]
+	}
+	switch h.Phase(d) {
+	case state.Good:
+		return nil, nil
+	case state.Trial:
+		return d, nil
+	case state.Staged:
+		return nil, fault.Failed.Errorf("no-trial", "%s is staged, not on trial: arm it with osupgrade upgrade", describe(d))
+	default:
+		return nil, fault.Failed.Errorf("no-trial", "%s has failed (%s) and cannot be confirmed: osupgrade repair --boot %d gives it another chance",
+			describe(d), d.Failure.Reason, d.Info.ID)
+	}
+}
+
+func (n *Node) check(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error {
+	checks := health.Standard(health.Options{DataMount: live.Data, WantRoute: trial.Armed != nil && trial.Armed.Route})
+	deadline, waiting := time.Now(), func(*health.Failure) {}
+	if wait {
+		deadline, waiting = deadline.Add(live.ReadFacts().Left()), announce()
+		defer func() { _ = live.ClearWait("confirm") }() // the next boot clears it too
+	}
+	err := health.Wait(ctx, append(checks, extra...), deadline, waiting)
+	failure, ok := errors.AsType[*health.Failure](err)
+	if !ok {
+		return err
+	}
+	if !wait {
+		return fault.Failed.Errorf("checks", "%s is not confirmed: %w", describe(trial), err)
+	}
+	failed, failErr := n.FailTrial(ctx, state.Failure{
+		Reason: state.Checks, Check: failure.Name, Output: failure.Output,
+		Message: fmt.Sprintf("the check %s still failed at health.timeout", failure.Name),
+	})
+	if !failed {
+		return failErr // if nil, somebody has decided by hand, and confirm finds out how
+	}
+	return fault.Failed.Errorf("checks", "%w: %w", ErrFellBack, errors.Join(err, failErr))
+}
+
+func announce() func(*health.Failure) {
+	var last string
+	return func(f *health.Failure) {
+		if f.Name != last {
+			logrus.Infof("waiting: %v", f)
+		}
+		last = f.Name
+		if err := live.SetWait("confirm", "check", "the health check "+f.Name); err != nil {
+			logrus.Debug(err)
+		}
+	}
+}
+
+func (h *hold) confirm() (Result, error) {
+	d, err := h.trial()
+	if err != nil {
+		return Result{}, err
+	}
+	if d == nil {
+		return result(Unchanged, "already-good", h.Current(), describe(h.Current())+" is good already"), nil
+	}
+	note := ""
+	if !h.online() {
+		note = "offline, with no health check"
+		if err := errors.Join(h.bootable(d), h.ensureEtc(d)); err != nil {
+			return Result{}, err
+		}
+	}
+	h.Confirm(d, note)
+	if err := h.saveOrder(); err != nil {
+		return Result{}, err
+	}
+	if err := h.saveRecords(); err != nil {
+		logrus.Warnf("the confirm holds, but is not in the history: %v", err)
+	}
+	h.provide()
+	message := describe(d) + " is confirmed"
+	if note != "" {
+		message += " " + note
+	}
+	return result(Confirmed, "confirmed", d, message), nil
+}
+
+// ensureEtc does offline what the first boot would, since a good deployment
+// outlives the parent that its /etc comes from.
+func (h *hold) ensureEtc(d *state.Deployment) error {
+	if err := h.mountData(); err != nil || h.data.Has(d.Info.ID) {
+		return err
+	}
+	root, err := h.store.Root(d.Place)
+	if err != nil {
+		return err
+	}
+	d.Conflicts, err = h.data.Ensure(d.Info, filepath.Join(root, "etc"), filepath.Join(h.boot, RescueFile))
+	return err
+}
+
+// FailTrial gives up the booted deployment if it is still on trial, with no
+// further try, and reports whether it did.
+func (n *Node) FailTrial(ctx context.Context, failure state.Failure) (bool, error) {
+	return patiently(ctx, n, steer, func(h *hold) (bool, error) {
+		if h.Phase(h.Current()) != state.Trial {
+			return false, nil
+		}
+		h.Fail(h.Current(), failure)
+		return true, h.save()
+	})
+}
+
+// Started records that the node has booted, and what conflicts the merge of
+// /etc found. It returns the phase of the booted deployment.
+func (n *Node) Started(ctx context.Context, conflicts []string) (state.Phase, error) {
+	const maxConflicts = 100
+	return with(ctx, n, steer, func(h *hold) (state.Phase, error) {
+		d := h.Current()
+		if len(conflicts) > 0 {
+			d.Conflicts = conflicts[:min(len(conflicts), maxConflicts)]
+		}
+		h.provide()
+		return h.Phase(d), h.saveRecords()
+	})
+}
+
+// patiently is for the verdict on a trial, which a brief other run must not cost.
+func patiently[T any](ctx context.Context, n *Node, a access, do func(*hold) (T, error)) (T, error) {
+	for start := time.Now(); ; time.Sleep(200 * time.Millisecond) {
+		value, err := with(ctx, n, a, do)
+		if !errors.Is(err, fault.Later) || n.Disk != "" || time.Since(start) > 20*time.Second {
+			return value, err
+		}
+	}
+}

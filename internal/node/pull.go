@@ -1,0 +1,106 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/record"
+	"github.com/osupgrade/osupgrade/pkg/image"
+)
+
+// pull is one image on its way to becoming a deployment.
+type pull struct {
+	*hold
+	Request
+	config config.Config
+	image  *image.Image
+	// info is filled in as the image becomes known.
+	info  deployment.Info
+	bytes *Bytes
+}
+
+// resolve looks the tag up, once, and verifies the signature.
+func (h *hold) resolve(ctx context.Context, request Request) (*pull, error) {
+	c, err := h.config()
+	if err != nil {
+		return nil, err
+	}
+	current := h.Current().Info
+	if request.Image == "" && request.Reinstall && current.Repository != "" {
+		request.Image, request.Name = current.Repository+"@"+cmp.Or(current.Resolved, current.Digest), current.Image
+	}
+	if request.Image = cmp.Or(request.Image, c.Image); request.Image == "" {
+		return nil, fault.Usage.Errorf("no-image", "no image is tracked: name one, or set image in /etc/osupgrade/config.yaml")
+	}
+	// A setting that is not mentioned stays as it is: a lost file must not cost
+	// the node its console, or hide its data.
+	if c.KernelArgs == nil {
+		c.KernelArgs = current.KernelArgs
+	}
+	if c.Persist == nil {
+		c.Persist = current.Persist
+	}
+	p, err := openPull(ctx, request, c, h.etc())
+	if err != nil {
+		return nil, err
+	}
+	p.hold, p.info.Parent = h, current.ID
+	return p, nil
+}
+
+// openPull takes the directory that stands for the node's /etc, if one does.
+func openPull(ctx context.Context, request Request, c config.Config, etc string) (*pull, error) {
+	if err := errors.Join(deployment.CheckKernelArgs(c.KernelArgs), deployment.CheckSelf()); err != nil {
+		return nil, err
+	}
+	o := ImageOptions(c)
+	o.Trust.Etc = etc
+	img, err := image.Open(ctx, request.Image, o)
+	if err != nil {
+		return nil, err
+	}
+	about := img.Info()
+	if len(about.Signers) == 0 {
+		logrus.Warn(Unsigned(about))
+	}
+	return &pull{Request: request, config: c, image: img, info: deployment.Info{
+		Format: record.Format, Image: cmp.Or(request.Name, about.Name), Repository: about.Repository,
+		Digest: about.Digest, ConfigDigest: about.ConfigDigest, Resolved: about.Resolved, Signers: about.Signers,
+		KernelArgs: c.KernelArgs, Persist: c.Persist,
+	}}, nil
+}
+
+// learn notes what only the image's files tell.
+func (p *pull) learn(system *image.System) {
+	p.info.OS, p.info.Version, p.info.VersionFromTag = system.ID, system.Version, system.VersionFromTag
+	p.info.Kernel, p.info.Init = system.Kernel.Version, system.Init
+}
+
+// options lets the pull take what it can from the deployments on the disk, the
+// parent first.
+func (p *pull) options() image.ExtractOptions {
+	o := ExtractOptions(p.config, p.node.Progress)
+	o.Gentle, o.Skip = p.Gentle, deployment.Skip
+	if p.writes() && p.info.Parent != 0 && p.mountData() == nil {
+		o.Spool = p.data.Spool()
+	}
+	for _, d := range p.Deployments {
+		// What must make room on A/B is gone by the time that it would be read.
+		if root, err := p.store.Root(d.Place); err == nil && !slices.Contains(p.displaced(), d) {
+			at := len(o.Local)
+			if d.Info.ID == p.info.Parent {
+				at = 0
+			}
+			o.Local = slices.Insert(o.Local, at, image.Local{Root: root, Index: filepath.Join(root, deployment.Index)})
+		}
+	}
+	return o
+}
