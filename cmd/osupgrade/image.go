@@ -1,0 +1,108 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/osupgrade/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/pkg/image"
+)
+
+// imageCommand completes a command whose first argument is an image to open.
+func (a *app) imageCommand(cmd *cobra.Command, run func(*image.Image, image.ExtractOptions, []string) error) *cobra.Command {
+	arch := cmd.Flags().String("arch", runtime.GOARCH, "take the image for this `processor`")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		c, err := a.config("")
+		if err != nil {
+			return err
+		}
+		options := node.ImageOptions(c)
+		options.Arch = *arch
+		img, err := image.Open(cmd.Context(), args[0], options)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, img.Close()) }()
+		if len(img.Info().Signers) == 0 {
+			logrus.Warn(node.Unsigned(img.Info()))
+		}
+		return run(img, node.ExtractOptions(c, a.progress.Update), args[1:])
+	}
+	return a.pulling(cmd)
+}
+
+// inspection is the answer of `inspect --json`.
+type inspection struct {
+	Bootable         bool     `json:"bootable"`
+	Image            string   `json:"image"`
+	Digest           string   `json:"digest"`
+	ConfigDigest     string   `json:"configDigest"`
+	Platform         string   `json:"platform"`
+	OS               string   `json:"os"`
+	Name             string   `json:"name"`
+	Version          string   `json:"version"`
+	Kernel           string   `json:"kernel"`
+	KernelPath       string   `json:"kernelPath"`
+	InitramfsPath    string   `json:"initramfsPath"`
+	Layers           int      `json:"layers"`
+	Size             int64    `json:"size"`
+	UnpackedSize     int64    `json:"unpackedSize"`
+	SELinuxEnforcing bool     `json:"selinuxEnforcing"`
+	Signed           bool     `json:"signed"`
+	Signers          []string `json:"signers"`
+}
+
+func (a *app) inspectCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inspect IMAGE",
+		Short: "Say whether an image can boot, with its version, kernel, size and signature",
+		Args:  cobra.ExactArgs(1),
+	}
+	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, _ []string) error {
+		s, err := img.Inspect(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		i := img.Info()
+		return answer(a, inspection{
+			Bootable: true, Image: i.Name, Digest: i.Digest, ConfigDigest: i.ConfigDigest, Platform: i.Platform,
+			OS: s.ID, Name: s.Name, Version: s.Version,
+			Kernel: s.Kernel.Version, KernelPath: "/" + s.Kernel.Path, InitramfsPath: "/" + s.Kernel.Initramfs,
+			Layers: i.Layers, Size: i.Size, UnpackedSize: s.Size, SELinuxEnforcing: s.SELinuxEnforcing,
+			Signed: len(i.Signers) > 0, Signers: append([]string{}, i.Signers...),
+		}, display.Image(i, s))
+	})
+}
+
+func (a *app) extractCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "extract IMAGE DIR",
+		Short: "Write the tree of any image into an empty directory",
+		Args:  cobra.ExactArgs(2),
+	}
+	gentle := cmd.Flags().Bool("gentle", false, "keep little unflushed data, as the agent does, for the sake of other writers")
+	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
+		o.Gentle = *gentle
+		return a.report(node.Extract(cmd.Context(), img, args[0], o))
+	})
+}
+
+func (a *app) exportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export IMAGE FILE",
+		Short: "Write an image and its signatures to an OCI archive, for an air gap",
+		Args:  cobra.ExactArgs(2),
+	}
+	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
+		i := img.Info()
+		return a.report(node.Result{
+			Outcome: "exported", Reason: "exported", Image: i.Name, Digest: i.Digest,
+			Message: fmt.Sprintf("%s is exported: install it with osupgrade upgrade oci-archive:%s", i.Name, args[0]),
+		}, img.Export(cmd.Context(), args[0], o))
+	})
+}

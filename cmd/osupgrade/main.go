@@ -1,0 +1,50 @@
+// Command osupgrade upgrades an immutable operating system from a container
+// image, and falls back when the new one does not boot.
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/earlyboot"
+	"github.com/osupgrade/osupgrade/internal/fault"
+)
+
+func main() {
+	earlyboot.Dispatch()
+	os.Exit(run(os.Args[1:]))
+}
+
+func run(args []string) int {
+	// What is made on a node's disk must not depend on the caller's shell.
+	syscall.Umask(0o022)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	// A second signal kills, which is safe too.
+	context.AfterFunc(ctx, stop)
+
+	a := &app{progress: display.NewProgress(os.Stderr)}
+	logrus.SetOutput(a.progress)
+	logrus.SetFormatter(logFormat{})
+	root := a.rootCommand()
+	root.SetArgs(args)
+	err := root.ExecuteContext(ctx)
+	a.progress.Stop()
+	switch {
+	case err == nil:
+		return 0
+	case !a.started:
+		// Flags that do not parse must not cost a program its JSON.
+		a.json = a.json || wantsJSON(args)
+		err = fault.Usage.Errorf("usage", "%w; see osupgrade --help", err)
+	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))):
+		err = fault.Failed.Errorf("interrupted", "interrupted: the node is as safe as before, and the same command goes on from here")
+	}
+	return a.fail(err)
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+// answer prints a command's one result, in the form that was asked for.
+func answer[T any](a *app, value T, forPeople string) error {
+	a.progress.Stop()
+	a.answered = true
+	if !a.json {
+		_, err := fmt.Print(forPeople)
+		return err
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// report prints the result of a command that changes something, unless it failed.
+func (a *app) report(r node.Result, err error) error {
+	if err != nil {
+		return err
+	}
+	return answer(a, r, display.Result(r))
+}
+
+// fail is the one place where an error is printed. It returns the exit code.
+func (a *app) fail(err error) int {
+	kind, reason := fault.Of(err)
+	logrus.Error(err)
+	if a.json && !a.answered {
+		outcome := node.Outcome("error")
+		switch kind {
+		case fault.Refused, fault.FailedBefore:
+			outcome = "refused"
+		case fault.Later, fault.RebootPending:
+			outcome = "waiting"
+		}
+		// With stdout gone too, the exit code is all that is left.
+		_ = answer(a, node.Result{Outcome: outcome, Reason: reason, Message: err.Error()}, "")
+	}
+	return int(kind)
+}
+
+func wantsJSON(args []string) bool {
+	return slices.Contains(args, "--json") || slices.Contains(args, "--json=true")
+}
+
+type logFormat struct{}
+
+func (logFormat) Format(e *logrus.Entry) ([]byte, error) {
+	prefix := ""
+	if e.Level != logrus.InfoLevel {
+		prefix = e.Level.String() + ": "
+	}
+	return []byte(prefix + text.Block(e.Message) + "\n"), nil
+}

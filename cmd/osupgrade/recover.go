@@ -1,0 +1,89 @@
+package main
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/osupgrade/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/node"
+)
+
+func (a *app) verifyCommand() *cobra.Command {
+	return a.offline(&cobra.Command{
+		Use:   "verify [DEPLOYMENT]",
+		Short: "Check deployments against their indexes, and list changed, missing and extra files",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			id := 0
+			if len(args) > 0 {
+				if id, err = strconv.Atoi(args[0]); err != nil || id < 1 {
+					return fault.Usage.Errorf("usage", "%q is no deployment's number: osupgrade status lists them", args[0])
+				}
+			}
+			verdicts, err := a.node().Verify(cmd.Context(), id)
+			if err != nil {
+				return err
+			}
+			ok := !slices.ContainsFunc(verdicts, func(v node.Verdict) bool { return !v.OK })
+			err = answer(a, struct {
+				OK          bool           `json:"ok"`
+				Deployments []node.Verdict `json:"deployments"`
+			}{ok, verdicts}, display.Verdicts(verdicts))
+			if !ok {
+				return fault.Failed.Errorf("damaged", "a deployment is damaged: osupgrade upgrade --reinstall writes a fresh copy of the current one")
+			}
+			return err
+		},
+	})
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	return a.offline(&cobra.Command{
+		Use:   "doctor",
+		Short: "Say whether this node can upgrade and fall back, with a remedy for each fault",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			findings, err := a.node().Doctor(cmd.Context())
+			if err != nil {
+				return err
+			}
+			ok := !slices.ContainsFunc(findings, func(f node.Finding) bool { return f.Level == node.Fault })
+			err = answer(a, struct {
+				OK       bool           `json:"ok"`
+				Findings []node.Finding `json:"findings"`
+			}{ok, findings}, display.Findings(findings))
+			if !ok {
+				return fault.Failed.Errorf("faulty", "this node is not fit to upgrade and fall back: see the remedies")
+			}
+			return err
+		},
+	})
+}
+
+func (a *app) repairCommand() *cobra.Command {
+	var repairs node.Repairs
+	cmd := &cobra.Command{
+		Use:   "repair",
+		Short: "Rebuild grub.cfg, grubenv and the records from what is on the disk",
+		Args:  cobra.NoArgs,
+	}
+	flags := a.offline(cmd).Flags()
+	flags.IntVar(&repairs.Boot, "boot", 0, "boot deployment `N` next: a good one as the default, any other as a trial")
+	flags.BoolVar(&repairs.Bootloader, "bootloader", false, "write GRUB anew, from this host's packages")
+	flags.BoolVar(&repairs.CheckData, "data", false, "let e2fsck mend the data partition")
+	flags.BoolVar(&repairs.FormatData, "format-data", false, "give up /var and /home, and restore /etc from the rescue copy")
+	yes := flags.Bool("yes", false, "allow --format-data")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := positive(cmd, "boot", repairs.Boot); err != nil {
+			return err
+		}
+		if repairs.FormatData && !*yes {
+			return fault.Usage.Errorf("usage", "--format-data destroys /var and /home: add --yes if that is meant")
+		}
+		return a.report(a.node().Repair(cmd.Context(), repairs))
+	}
+	return cmd
+}

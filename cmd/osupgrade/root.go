@@ -1,0 +1,147 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/node"
+)
+
+// app holds the flags that several commands share.
+type app struct {
+	json, verbose                bool
+	configFile, policy, authFile string
+	keys                         []string
+	tlsVerify                    bool
+	disk                         string
+	limitRate                    size
+	workers                      int
+	lowMemory                    bool
+
+	// command is the one that runs. started is set once its usage has been accepted.
+	command  *cobra.Command
+	started  bool
+	answered bool
+	progress *display.Progress
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "osupgrade",
+		Short: "Upgrade an immutable OS from a container image, and fall back when it does not boot",
+		Long: `Upgrade an immutable OS from a container image, and fall back when it does not boot.
+
+IMAGE is registry/repo:tag, repo@sha256:..., docker://..., oci:DIR:TAG,
+oci-archive:FILE or docker-archive:FILE.
+
+Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
+4 try later, 5 the image failed here before, 6 (job) the reboot is still to come.`,
+		Version:       version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, args []string) error {
+			if err := cmd.ValidateRequiredFlags(); err != nil {
+				return err
+			}
+			if err := cmd.ValidateFlagGroups(); err != nil {
+				return err
+			}
+			// An unset shell variable must neither aim a command at this machine, nor turn trust off.
+			for flag, empty := range map[string]bool{
+				"disk": a.disk == "", "config": a.configFile == "", "policy": a.policy == "", "key": slices.Contains(a.keys, ""),
+			} {
+				if empty && cmd.Flags().Changed(flag) {
+					return fmt.Errorf("--%s is empty", flag)
+				}
+			}
+			if slices.Contains(args, "") {
+				return errors.New("an argument is empty")
+			}
+			if a.workers < 0 {
+				return fmt.Errorf("--workers is %d, and must be 0 or more", a.workers)
+			}
+			if a.verbose {
+				logrus.SetLevel(logrus.DebugLevel)
+			}
+			a.command, a.started = cmd, true
+			return nil
+		},
+	}
+	flags := root.PersistentFlags()
+	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
+	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log more")
+	flags.StringVar(&a.configFile, "config", "", "read this `FILE` in place of /etc/osupgrade/config.yaml and config.d")
+	flags.BoolVar(&a.tlsVerify, "tls-verify", true, "require HTTPS and a valid certificate")
+	flags.StringArrayVar(&a.keys, "key", nil, "require a cosign signature by the public key in `FILE` (repeatable; one must match)")
+	flags.StringVar(&a.policy, "policy", "", "use this containers-policy.json `FILE`")
+	flags.StringVar(&a.authFile, "authfile", "", "take registry credentials from this `FILE`")
+	root.AddCommand(
+		a.inspectCommand(), a.extractCommand(), a.exportCommand(), a.installCommand(),
+		a.upgradeCommand(), a.confirmCommand(), a.rollbackCommand(), a.pruneCommand(),
+		a.statusCommand(), a.historyCommand(), a.versionCommand(),
+		a.verifyCommand(), a.doctorCommand(), a.repairCommand(),
+	)
+	return root
+}
+
+// offline adds --disk.
+func (a *app) offline(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVar(&a.disk, "disk", "", "act on this block device or image `FILE`, not on the running system")
+	return cmd
+}
+
+// pulling adds the flags of a command that reads an image's layers.
+func (a *app) pulling(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().Var(&a.limitRate, "limit-rate", "download at most this many bytes a second, such as 10M")
+	cmd.Flags().IntVar(&a.workers, "workers", 0, "use `N` cores (default: all that the cgroup allows)")
+	cmd.Flags().BoolVar(&a.lowMemory, "low-memory", false, "trade speed for a smaller memory budget")
+	return cmd
+}
+
+// config loads the files, given what stands for /etc, and lets the flags win.
+func (a *app) config(etc string) (config.Config, error) {
+	source := config.Source{File: a.configFile}
+	if a.configFile == "" {
+		source.Etc = etc
+	}
+	c, err := config.Load(source)
+	if err != nil {
+		return c, err
+	}
+	for flag, apply := range map[string]func(){
+		"tls-verify": func() { c.TLSVerify = a.tlsVerify },
+		"key":        func() { c.Trust.Keys, c.Trust.Keyless = a.keys, nil },
+		"policy":     func() { c.Trust.Policy = a.policy },
+		"authfile":   func() { c.AuthFile = a.authFile },
+		"limit-rate": func() { c.LimitRate = int64(a.limitRate) },
+		"workers":    func() { c.Workers = a.workers },
+		"low-memory": func() { c.LowMemory = a.lowMemory },
+	} {
+		if a.command.Flags().Changed(flag) {
+			apply()
+		}
+	}
+	return c, nil
+}
+
+func (a *app) node() *node.Node {
+	return &node.Node{Disk: a.disk, Config: a.config, Progress: a.progress.Update}
+}
+
+// size is a flag that takes bytes with a unit.
+type size int64
+
+func (s *size) Type() string   { return "SIZE" }
+func (s *size) String() string { return fmt.Sprint(int64(*s)) }
+
+func (s *size) Set(value string) error {
+	n, err := config.ParseSize(value)
+	*s = size(n)
+	return err
+}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+func (a *app) upgradeCommand() *cobra.Command {
+	var (
+		request    node.Request
+		thenReboot bool
+	)
+	cmd := &cobra.Command{
+		Use:   "upgrade [IMAGE]",
+		Short: "Stage an image, and arm it for a trial at the next boot",
+		Long: `Stage an image, and arm it for a trial at the next boot.
+
+Naming an image pauses the agent's tracking. With no image, the tracked one is
+taken and tracking resumes.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if request.Trigger = node.Tracked; len(args) > 0 {
+				request.Trigger, request.Image = node.Explicit, args[0]
+			}
+			// A coordinated reboot arms only once it has its turn.
+			request.StageOnly = request.StageOnly || thenReboot
+			r, err := a.node().Upgrade(cmd.Context(), request)
+			if err == nil && thenReboot && r.Outcome != node.Unchanged {
+				r, err = a.rebootInto(cmd.Context(), r)
+			}
+			return a.report(r, err)
+		},
+	}
+	flags := a.offline(a.pulling(cmd)).Flags()
+	flags.BoolVar(&request.StageOnly, "stage-only", false, "write and verify the image, but do not arm it")
+	flags.BoolVar(&thenReboot, "reboot", false, "reboot into it, as osupgrade reboot does")
+	flags.BoolVar(&request.DryRun, "dry-run", false, "show what would change, and change nothing")
+	flags.BoolVar(&request.AllowDowngrade, "allow-downgrade", false, "accept an older version")
+	flags.BoolVar(&request.AllowIDChange, "allow-id-change", false, "accept an image in which an account has another id")
+	flags.BoolVar(&request.Retry, "retry", false, "give an image that failed here another trial")
+	flags.BoolVar(&request.Reinstall, "reinstall", false, "write a fresh copy even of the current image, which is the default IMAGE then")
+	for _, other := range []string{"stage-only", "dry-run", "disk"} {
+		cmd.MarkFlagsMutuallyExclusive("reboot", other)
+	}
+	return cmd
+}
+
+func (a *app) confirmCommand() *cobra.Command {
+	var wait bool
+	cmd := &cobra.Command{
+		Use:   "confirm",
+		Short: "Run the health checks, then mark the booted trial good",
+		Long: `Run the health checks, then mark the booted trial good.
+
+A trial does this by itself. By hand, a check that fails changes nothing.
+With --disk no check can run, and the armed trial is marked good on your word.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			r, err := a.node().Confirm(cmd.Context(), wait, a.extraChecks()...)
+			if errors.Is(err, node.ErrFellBack) {
+				// If this is refused, the trial's guard reboots.
+				err = errors.Join(err, reboot.Now(cmd.Context()))
+			}
+			return a.report(r, err)
+		},
+	}
+	a.offline(cmd).Flags().BoolVar(&wait, "wait", false, "retry the checks until health.timeout, and then fall back and reboot")
+	cmd.MarkFlagsMutuallyExclusive("wait", "disk")
+	return cmd
+}
+
+func (a *app) rollbackCommand() *cobra.Command {
+	var (
+		to         int
+		thenReboot bool
+	)
+	cmd := &cobra.Command{
+		Use:   "rollback",
+		Short: "Go back to the previous system, or cancel a pending upgrade",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := positive(cmd, "to", to); err != nil {
+				return err
+			}
+			r, err := a.node().Rollback(cmd.Context(), to)
+			if err == nil && thenReboot {
+				r, err = a.rebootInto(cmd.Context(), r)
+			}
+			return a.report(r, err)
+		},
+	}
+	a.offline(cmd).Flags().IntVar(&to, "to", 0, "go to the good deployment `N`")
+	cmd.Flags().BoolVar(&thenReboot, "reboot", false, "reboot into it, as osupgrade reboot does")
+	cmd.MarkFlagsMutuallyExclusive("reboot", "disk")
+	return cmd
+}
+
+func (a *app) pruneCommand() *cobra.Command {
+	var keep int
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Remove failed deployments, old good ones and unfinished downloads",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := positive(cmd, "keep", keep); err != nil {
+				return err
+			}
+			return a.report(a.node().Prune(cmd.Context(), keep))
+		},
+	}
+	a.offline(cmd).Flags().IntVar(&keep, "keep", 0, "keep `N` good deployments (default: keep in the configuration)")
+	return cmd
+}
+
+// positive refuses a number that would be taken for the flag's absence.
+func positive(cmd *cobra.Command, flag string, value int) error {
+	if cmd.Flags().Changed(flag) && value < 1 {
+		return fault.Usage.Errorf("usage", "--%s is %d, and must be 1 or more", flag, value)
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+// Status shows a node.
+func Status(s node.Status) string {
+	var p page
+	name := func(id int) string {
+		d := s.Find(id)
+		return fmt.Sprintf("%s (deployment %d, %s)", cmp.Or(text.Line(d.Version), "no version"), id, d.State)
+	}
+	if s.Booted != nil {
+		p.field("Booted", name(*s.Booted))
+	}
+	p.field("Next boot", name(s.Next))
+	p.field("Layout", string(s.Layout))
+	p.field("Tracking", s.Tracking.Image)
+	if s.Tracking.Paused {
+		why := map[string]string{"rollback": "a rollback", "explicit-image": "an upgrade to a named image"}[s.Tracking.Reason]
+		p.field("Paused", fmt.Sprintf("tracking is paused since %s, by %s. To resume: osupgrade upgrade", when(s.Tracking.Since), cmp.Or(why, s.Tracking.Reason)))
+	}
+	for _, w := range s.Waiting {
+		p.field("Waiting", fmt.Sprintf("for %s, since %s", w.For, when(w.Since)))
+	}
+	if s.Degraded != "" {
+		p.field("DEGRADED", "/etc and /var are in memory, and changes are lost at reboot: "+s.Degraded)
+	}
+	for _, fault := range s.Faults {
+		p.field("Fault", fault)
+	}
+	for _, d := range s.Deployments {
+		p.deployment(d)
+	}
+	if len(s.Quarantine) > 0 {
+		p.line("", "\nQuarantined (upgrade --retry overrides):")
+	}
+	for _, q := range s.Quarantine[max(0, len(s.Quarantine)-5):] {
+		p.line("  ", fmt.Sprintf("%s  %s  %s", text.Line(q.Version), q.Reason, short(q.Digest)))
+	}
+	return p.String()
+}
+
+func (p *page) deployment(d node.Deployment) {
+	phase := string(d.State)
+	if d.TriesLeft != nil {
+		phase += fmt.Sprintf(", tries left: %d", *d.TriesLeft)
+	} else if d.Reason != "" {
+		phase += fmt.Sprintf(" (%s)", d.Reason)
+	}
+	p.line("", fmt.Sprintf("\nDeployment %d: %s, %s", d.ID, cmp.Or(text.Line(d.Version), "no version"), phase))
+	p.field("  Why", d.Message)
+	p.field("  DAMAGED", d.Damage)
+	p.field("  Image", text.Line(d.Image))
+	p.field("  Digest", short(d.Digest))
+	p.field("  Kernel", text.Line(d.Kernel))
+	p.field("  Signed", signature(d.Signers))
+	if len(d.Conflicts) > 0 {
+		p.field("  /etc", "changed here and in the image; this node's version stays: "+text.Line(strings.Join(d.Conflicts, ", ")))
+	}
+}
+
+// History shows events, the oldest first.
+func History(events []node.Event) string {
+	var p page
+	for _, e := range events {
+		what := text.Line(cmp.Or(e.Version, e.Image))
+		if e.Deployment != 0 {
+			what += fmt.Sprintf(" (deployment %d)", e.Deployment)
+		}
+		if e.Reason != "" {
+			what += ": " + e.Reason
+		}
+		p.line(fmt.Sprintf("%s  %-12s", when(e.Time), text.Clip(text.Line(e.Event), 11)), what)
+		if e.Message != "" {
+			p.line("    ", e.Message)
+		}
+		if e.Output != "" {
+			p.line("    | ", e.Output)
+		}
+	}
+	return p.String()
+}
