@@ -79,6 +79,9 @@ var binary = sync.OnceValues(func() (string, error) {
 	return filepath.Join(checkout, "bin/osupgrade"), nil
 })
 
+// Binary is the osupgrade that the lab runs.
+func (l *Lab) Binary() string { return l.binary }
+
 // UseBinary makes the lab run, and so install, another build of osupgrade.
 func (l *Lab) UseBinary(path string) { l.binary = path }
 

@@ -50,16 +50,22 @@ const registryPort = 5000
 // Install puts a release on a new disk. The node is off.
 func (l *Lab) Install(r Release, o Options) *Node {
 	l.tb.Helper()
-	n := &Node{Disk: filepath.Join(l.tb.TempDir(), "disk.img"), Config: o.Machine, lab: l, tb: l.tb, born: time.Now()}
-	n.Config.Disks = append([]string{n.Disk}, o.Machine.Disks...)
-	n.Config.Forwards = map[int]string{registryPort: l.Registry.Host}
-	maps.Copy(n.Config.Forwards, o.Machine.Forwards)
-
+	n := l.Adopt(l.tb, filepath.Join(l.tb.TempDir(), "disk.img"), o.Machine)
 	args := []string{"install", r.Name, "--size", cmp.Or(o.Size, "4G"), "--layout", cmp.Or(o.Layout, "ab"), "--etc", l.seed(o)}
 	for _, arg := range KernelArgs {
 		args = append(args, "--kernel-arg", arg)
 	}
 	n.Offline(slices.Concat(args, o.InstallArgs)...)
+	return n
+}
+
+// Adopt makes a node of a disk that came from one of the lab's, for the same or
+// another test. The node is off.
+func (l *Lab) Adopt(tb testing.TB, disk string, machine qemu.Config) *Node {
+	n := &Node{Disk: disk, Config: machine, lab: l, tb: tb, born: time.Now()}
+	n.Config.Disks = append([]string{disk}, machine.Disks...)
+	n.Config.Forwards = map[int]string{registryPort: l.Registry.Host}
+	maps.Copy(n.Config.Forwards, machine.Forwards)
 	return n
 }
 
@@ -88,9 +94,7 @@ func (l *Lab) hostKeys() []File {
 	var keys []File
 	for _, kind := range []string{"rsa", "ecdsa", "ed25519"} {
 		name := "ssh/ssh_host_" + kind + "_key"
-		_, data, err := l.root.ReadFile(l.tb.Context(), "etc/"+name)
-		testenv.Check(l.tb, err)
-		keys = append(keys, File{Path: name, Data: string(data), Mode: 0o600})
+		keys = append(keys, File{Path: name, Data: l.RootFile("etc/" + name).Data, Mode: 0o600})
 	}
 	return keys
 }

@@ -52,10 +52,10 @@ func (l *Lab) Publish(repoTag string, img testimage.Image) string {
 	return RegistryName + "/" + repoTag
 }
 
-// BootFile returns the root's "vmlinuz" or "initrd.img", for a story to spoil.
-func (l *Lab) BootFile(kind string) File {
+// RootFile returns the root's file that matches a pattern, for a story to change.
+func (l *Lab) RootFile(pattern string) File {
 	l.tb.Helper()
-	path, data, err := l.root.ReadFile(l.tb.Context(), "boot/"+kind+"-*")
+	path, data, err := l.root.ReadFile(l.tb.Context(), pattern)
 	testenv.Check(l.tb, err)
 	return File{Path: path, Data: string(data)}
 }

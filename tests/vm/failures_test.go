@@ -1,0 +1,166 @@
+package vm_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/tests/vm"
+	"github.com/osupgrade/osupgrade/tests/vm/debian"
+	"github.com/osupgrade/osupgrade/tests/vm/qemu"
+)
+
+// goodNode is a node that is off, with release 1.0.0 as deployment 1.
+func goodNode(t *testing.T, o vm.Options) (*vm.Lab, *vm.Node, vm.Release) {
+	t.Helper()
+	vm.Long(t)
+	lab := vm.NewLab(t, debian.Small)
+	v1 := lab.Release("1.0.0")
+	return lab, lab.Install(v1, o), v1
+}
+
+// wantFallback powers on, sees deployment 2 tried so often, and finds the node on
+// its old system. It returns the history.
+func wantFallback(n *vm.Node, old vm.Release, tries int, reason string) string {
+	bootInto(n, []int{2, 2, 1}[2-tries:]...)
+	n.WantVersion(old)
+	n.WantFailed(2, reason)
+	return n.Run("osupgrade history")
+}
+
+func TestKernelDamagedAfterStaging(t *testing.T) {
+	for name, damage := range map[string]func(dir string) error{
+		"missing": func(dir string) error { return os.Remove(dir + "/vmlinuz") },
+		"corrupt": func(dir string) error {
+			// Past the header, where neither GRUB's loader nor the kernel would notice in time.
+			kernel, err := os.ReadFile(dir + "/vmlinuz")
+			copy(kernel[len(kernel)/2:], testimage.Noise(1, 1<<16))
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(dir+"/vmlinuz", kernel, 0o644)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lab, n, v1 := goodNode(t, vm.Options{})
+			n.Upgrade(lab.Release("2.0.0"))
+			testenv.Check(t, vm.RootB.Mounted(t, n.Disk, func(root string) error { return damage(root + "/.osupgrade") }))
+			wantFallback(n, v1, 0, "no-boot")
+		})
+	}
+}
+
+func TestCutInitramfs(t *testing.T) {
+	lab, n, v1 := goodNode(t, vm.Options{})
+	initramfs := lab.RootFile("boot/initrd.img-*")
+	initramfs.Data = initramfs.Data[:len(initramfs.Data)/2]
+	n.Upgrade(lab.Release("2.0.0", initramfs))
+	wantFallback(n, v1, 2, "no-boot")
+	wantIn(t, n.Console.Text(), "Initramfs unpacking failed")
+}
+
+// The kernel argument that hides the disk also shows that changed arguments are a
+// trial like any other, whose failure leaves the image itself in good standing.
+func TestNoRoot(t *testing.T) {
+	_, n, v1 := goodNode(t, vm.Options{})
+	config := filepath.Join(t.TempDir(), "config.yaml")
+	testenv.Check(t, os.WriteFile(config, []byte("kernelArgs: [console=ttyS0, quiet, no_timer_check, module_blacklist=virtio_blk]\n"), 0o644))
+	n.Offline("upgrade", v1.Name, "--config", config)
+	wantFallback(n, v1, 2, "no-boot")
+	wantIn(t, n.Console.Text(), "does not exist")
+	wantIn(t, n.Run("osupgrade upgrade --json "+v1.Name), `"unchanged"`)
+}
+
+func oneshot(name, target, unit, command string) []vm.File {
+	return vm.Unit(name, target, fmt.Sprintf("[Unit]\n%s\n[Service]\nType=oneshot\nExecStart=%s\n", unit, command))
+}
+
+func TestSystemThatNeverGetsHealthy(t *testing.T) {
+	for name, tc := range map[string]struct {
+		files   []vm.File
+		console string
+	}{
+		"emergency-mode": {
+			[]vm.File{{Path: "etc/fstab", Data: "/dev/absent /mnt ext4 x-systemd.device-timeout=1 0 0\n"}}, "emergency mode"},
+		"hanging-unit": {
+			oneshot("hang.service", "multi-user.target", "", "sh -c 'echo hanging > /dev/console; sleep infinity'"), "hanging"},
+		"hung-systemd": {
+			oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no", "sh -c 'kill -SEGV 1'"), "Freezing execution"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lab, n, v1 := goodNode(t, vm.Options{})
+			n.Upgrade(lab.Release("2.0.0", append(tc.files, impatient)...))
+			wantFallback(n, v1, 1, "checks")
+			wantIn(t, n.Console.Text(), tc.console)
+		})
+	}
+}
+
+func TestNetworkThatDoesNotComeBack(t *testing.T) {
+	lab, n, v1 := goodNode(t, vm.Options{})
+	n.Boot()
+	n.Eventually("ip route | grep -q ^default")
+	n.Upgrade(lab.Release("2.0.0", impatient, vm.Mask("systemd-networkd.service")))
+	rebootInto(n, 2, 1)
+	n.WantVersion(v1)
+	n.WantFailed(2, "checks")
+	wantIn(t, n.Run("osupgrade history"), "default-route")
+}
+
+func TestUnitThatBootCompleteRequiresFails(t *testing.T) {
+	lab, n, v1 := goodNode(t, vm.Options{})
+	n.Upgrade(lab.Release("2.0.0", impatient,
+		vm.File{Path: "usr/lib/systemd/system/app-ready.service", Data: "[Unit]\nBefore=boot-complete.target\n[Service]\nType=oneshot\nExecStart=false\n"},
+		vm.File{Path: "usr/lib/systemd/system/boot-complete.target.requires/app-ready.service", Link: "../app-ready.service"}))
+	wantIn(t, wantFallback(n, v1, 1, "checks"), "boot-complete", "app-ready.service")
+}
+
+func TestCheckThatFailsOnEveryVersion(t *testing.T) {
+	check := vm.Script("osupgrade/health.d/database", "echo the database is down; exit 1")
+	timeout := vm.File{Path: "osupgrade/config.d/50-health.yaml", Data: impatient.Data}
+	lab, n, v1 := goodNode(t, vm.Options{Etc: []vm.File{check, timeout}})
+	n.Upgrade(lab.Release("2.0.0"))
+	wantIn(t, wantFallback(n, v1, 1, "checks"), "database", "the database is down")
+
+	// Well past the moment at which a trial would have been rebooted.
+	n.Run(`while [ "$(cut -d. -f1 /proc/uptime)" -lt 80 ]; do sleep 1; done`)
+	n.WantVersion(v1)
+	wantIn(t, n.Try("osupgrade doctor").Stdout, "the database is down")
+}
+
+func TestPowerCutDuringATry(t *testing.T) {
+	lab, n, _ := goodNode(t, vm.Options{})
+	v2 := lab.Release("2.0.0", vm.Script("usr/lib/osupgrade/health.d/ready", "test -e /run/ready"))
+	n.Upgrade(v2)
+	bootInto(n, 2)
+	n.WantExit(4, "osupgrade upgrade "+lab.Release("3.0.0").Name)
+	n.PowerCut()
+
+	bootInto(n, 2)
+	n.Run("touch /run/ready")
+	n.WantVersion(v2)
+}
+
+func TestChoiceInTheMenu(t *testing.T) {
+	lab, n, v1 := goodNode(t, vm.Options{})
+	v2 := lab.Release("2.0.0")
+	bootInto(n, n.Upgrade(v2))
+	n.WantVersion(v2)
+
+	n.Console.Skip()
+	n.Send("systemctl reboot")
+	n.Console.Expect(`2\.0\.0 \(deployment 2, good\)`)
+	n.Console.Expect(`1\.0\.0 \(deployment 1, good\)`)
+	n.Console.Expect(qemu.MenuPattern)
+	n.Console.Send("v\r") // v is GRUB's down arrow
+	n.WantBoots(1)
+	n.WaitUp()
+	if s := n.Status(); s.Booted != 1 || s.Next != 2 || s.Deployment(2).State != "good" {
+		t.Fatalf("a choice in the menu is for one boot: %+v", s)
+	}
+	n.Run("osupgrade rollback")
+	n.WantVersion(v1)
+}

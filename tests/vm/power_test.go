@@ -1,0 +1,185 @@
+package vm_test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/tests/vm"
+	"github.com/osupgrade/osupgrade/tests/vm/debian"
+	"github.com/osupgrade/osupgrade/tests/vm/writelog"
+)
+
+var (
+	states = flag.Int("states", 300, "how many states TestPowerCuts checks on each layout, at least")
+	seed   = flag.Uint64("seed", 1, "chooses the power cuts")
+)
+
+// cut is a moment at which the power goes.
+type cut struct {
+	epoch   int            // so many flushes are done
+	partial bool           // and some of the later writes
+	writes  writelog.Epoch // namely these
+	boot    bool           // boot this one all the way
+}
+
+func TestAFewPowerCuts(t *testing.T) {
+	rec := record(t, vm.NewLab(t, debian.Small), "ab", 2)
+	r := rand.New(rand.NewPCG(*seed, 0))
+	wantNoneLost(t, rec.check(t, withBoots(r, slices.Concat(rec.sample(r, 5, false), rec.sample(r, 5, true)), 1), 1))
+}
+
+func TestPowerCuts(t *testing.T) {
+	vm.Long(t)
+	eachLayout(t, func(t *testing.T, layout string) {
+		// On slots, the third release overwrites a good one.
+		rec := record(t, vm.NewLab(t, debian.Small), layout, 3)
+		r := rand.New(rand.NewPCG(*seed, 0))
+		cuts := rec.everyFlush(0, len(rec.epochs))
+		flushes := len(cuts)
+		cuts = append(cuts, rec.sample(r, max(*states-flushes, *states/3), true)...)
+		boots := max(*states/50, 1)
+		lost := rec.check(t, withBoots(r, cuts, boots), runtime.NumCPU())
+		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d lost", len(cuts), flushes, len(cuts)-flushes, boots, len(lost))
+		wantNoneLost(t, lost)
+	})
+}
+
+// Without the flush between writing a merged /etc and naming it, a cut leaves a
+// directory that looks finished and holds empty files.
+func TestPowerCutsCatchAMissingSync(t *testing.T) {
+	vm.Long(t)
+	lab := vm.NewLab(t, debian.Small)
+	lab.UseBinary(buildWith(t, "internal/data/data.go", "unix.Syncfs(int(f.Fd()))", "unix.Fsync(int(f.Fd()))"))
+	rec := record(t, lab, "ab", 2)
+	trial := rec.steps[slices.IndexFunc(rec.steps, func(s step) bool { return s.good == 2 })]
+	lost := rec.check(t, rec.everyFlush(trial.began, trial.ended), runtime.NumCPU())
+	if len(lost) == 0 {
+		t.Fatal("a build without the sync lost nothing: this suite proves less than it seems to")
+	}
+	t.Logf("without the sync %d of %d states are lost, such as %v", len(lost), trial.ended-trial.began+1, lost[0])
+}
+
+func wantNoneLost(t *testing.T, lost []error) {
+	t.Helper()
+	for _, err := range lost {
+		t.Error(err)
+	}
+}
+
+// buildWith builds osupgrade with one piece of one source file replaced.
+func buildWith(t *testing.T, file, old, replacement string) string {
+	t.Helper()
+	path, err := filepath.Abs("../../" + file)
+	testenv.Check(t, err)
+	source, err := os.ReadFile(path)
+	testenv.Check(t, err)
+	if strings.Count(string(source), old) != 1 {
+		t.Fatalf("%s no longer has %q once: find the sync anew", file, old)
+	}
+	dir := t.TempDir()
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {path: dir + "/changed.go"}})
+	testenv.Check(t, err)
+	testenv.Check(t, os.WriteFile(dir+"/overlay.json", overlay, 0o644))
+	testenv.Check(t, os.WriteFile(dir+"/changed.go", []byte(strings.Replace(string(source), old, replacement, 1)), 0o644))
+	cmd := exec.Command("go", "build", "-overlay", dir+"/overlay.json", "-ldflags=-s -w", "-o", dir+"/osupgrade", "../../cmd/osupgrade")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("go build: %v\n%s", err, out)
+	}
+	return dir + "/osupgrade"
+}
+
+func (rec *recording) everyFlush(first, last int) []cut {
+	var cuts []cut
+	for epoch := first; epoch <= last; epoch++ {
+		cuts = append(cuts, cut{epoch: epoch})
+	}
+	return cuts
+}
+
+// sample gives each step the same share, or the boots would get nearly all. No two
+// cuts are alike, so a short recording may yield fewer than asked for.
+func (rec *recording) sample(r *rand.Rand, count int, partial bool) []cut {
+	steps := slices.DeleteFunc(slices.Clone(rec.steps), func(s step) bool { return s.edit != "" || s.began == s.ended })
+	var cuts []cut
+	for try := 0; len(cuts) < count && try < 100*count; try++ {
+		s := steps[try%len(steps)]
+		c := cut{epoch: s.began + r.IntN(s.ended-s.began), partial: partial}
+		if partial {
+			if c.writes = rec.epochs[c.epoch].Subset(r); len(c.writes) == 0 || slices.Equal(c.writes, rec.epochs[c.epoch]) {
+				continue
+			}
+		}
+		if !slices.ContainsFunc(cuts, func(o cut) bool { return o.epoch == c.epoch && slices.Equal(o.writes, c.writes) }) {
+			cuts = append(cuts, c)
+		}
+	}
+	return cuts
+}
+
+func withBoots(r *rand.Rand, cuts []cut, count int) []cut {
+	for _, i := range r.Perm(len(cuts))[:count] {
+		cuts[i].boot = true
+	}
+	return cuts
+}
+
+// check rebuilds the disk for each cut, and returns what was lost.
+func (rec *recording) check(t *testing.T, cuts []cut, workers int) (lost []error) {
+	// Each state is a copy of the disk, which on a real medium takes seconds.
+	scratch := t.TempDir()
+	testenv.Check(t, unix.Mount("tmpfs", scratch, "tmpfs", 0, "size=90%"))
+	defer func() { testenv.Check(t, unix.Unmount(scratch, unix.MNT_DETACH)) }()
+
+	var mu sync.Mutex
+	var checks errgroup.Group
+	checks.SetLimit(min(workers, 4))
+	defer func() { _ = checks.Wait() }()
+
+	slices.SortStableFunc(cuts, func(a, b cut) int { return a.epoch - b.epoch })
+	flushed, done := scratch+"/flushed", 0
+	vm.CopyDisk(t, flushed, rec.installed)
+	for i, c := range cuts {
+		rec.replay(t, flushed, rec.epochs[done:c.epoch]...)
+		done = c.epoch
+		disk := fmt.Sprintf("%s/state-%d", scratch, i)
+		vm.CopyDisk(t, disk, flushed)
+		rec.replay(t, disk, c.writes)
+		name := fmt.Sprintf("flush-%d+%d", c.epoch, len(c.writes))
+		checks.Go(func() error {
+			t.Run(name, func(t *testing.T) {
+				if err := rec.checkState(t, disk, c); err != nil {
+					mu.Lock()
+					defer mu.Unlock()
+					lost = append(lost, fmt.Errorf("%s, during %s: %w", name, rec.promise(c).during, err))
+				}
+			})
+			return os.Remove(disk)
+		})
+	}
+	testenv.Check(t, checks.Wait())
+	return lost
+}
+
+func (rec *recording) replay(t *testing.T, disk string, epochs ...writelog.Epoch) {
+	t.Helper()
+	f, err := os.OpenFile(disk, os.O_WRONLY, 0)
+	testenv.Check(t, err)
+	for _, e := range epochs {
+		testenv.Check(t, e.Apply(f, rec.log))
+	}
+	testenv.Check(t, f.Close())
+}

@@ -1,0 +1,124 @@
+package vm_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/tests/vm"
+	"github.com/osupgrade/osupgrade/tests/vm/debian"
+	"github.com/osupgrade/osupgrade/tests/vm/qemu"
+)
+
+// With TestDemo, this puts both firmwares and both layouts into "make test".
+func TestUpgradeAndRollbackOnUEFIAndSnapshots(t *testing.T) {
+	upgradeAndRollBack(t, vm.Options{Layout: "snapshot", Machine: qemu.Config{Firmware: qemu.UEFI}})
+}
+
+func TestUpgradeAndRollbackOnBIOSAndSlots(t *testing.T) {
+	vm.Long(t)
+	upgradeAndRollBack(t, vm.Options{})
+}
+
+func upgradeAndRollBack(t *testing.T, o vm.Options) {
+	lab := vm.NewLab(t, debian.Small)
+	v1, v2 := lab.Release("1.0.0"), lab.Release("2.0.0")
+	n := lab.Install(v1, o)
+	n.Boot()
+	n.WantOutput("systemctl is-system-running", "running")
+	n.WantOutput("test -d /sys/firmware/efi && echo uefi || echo", string(o.Machine.Firmware))
+	machineID := n.Run("cat /etc/machine-id")
+
+	n.Console.Skip()
+	n.Send("echo before > /etc/note; osupgrade upgrade --reboot " + v2.Name + " >/dev/console 2>&1")
+	n.WantBoots(2)
+	n.WaitUp()
+	n.WantVersion(v2)
+	wantIn(t, n.Run("osupgrade upgrade --json "+v2.Name), `"unchanged"`)
+	n.WantExit(1, "touch /usr/written")
+	n.Run("echo after >> /etc/note; echo kept > /var/note")
+
+	n.Console.Skip()
+	n.Send("osupgrade rollback --reboot >/dev/console 2>&1")
+	n.WantBoots(1)
+	n.WaitUp()
+	n.WantVersion(v1)
+	n.WantFailed(2, "rolled-back")
+	n.WantOutput("cat /etc/note /var/note /etc/machine-id", "before\nkept\n"+machineID)
+	n.WantExit(5, "osupgrade upgrade "+v2.Name)
+}
+
+func TestFallbackOnSnapshots(t *testing.T) {
+	vm.Long(t)
+	upgradeAndFallBack(t, debian.Small, vm.Options{Layout: "snapshot"})
+}
+
+func TestFallbackWithDracut(t *testing.T) {
+	vm.Long(t)
+	n := upgradeAndFallBack(t, debian.Dracut, vm.Options{})
+	n.Run("journalctl -b -u dracut-cmdline.service | grep -q dracut-")
+}
+
+func TestFallbackUnderSecureBoot(t *testing.T) {
+	vm.Long(t)
+	n := upgradeAndFallBack(t, debian.Small, vm.Options{Machine: qemu.Config{Firmware: qemu.SecureBoot}})
+	n.Run("dmesg | grep -q 'Secure boot enabled'")
+}
+
+// upgradeAndFallBack goes from good to bad, back, and on to a fixed release.
+func upgradeAndFallBack(t *testing.T, root debian.Recipe, o vm.Options) *vm.Node {
+	lab := vm.NewLab(t, root)
+	v1, fixed := lab.Release("1.0.0"), lab.Release("2.0.1")
+	n := lab.Install(v1, o)
+	n.Upgrade(lab.Release("2.0.0", brokenInit))
+	bootInto(n, 2, 2, 1)
+	n.WantVersion(v1)
+	n.WantFailed(2, "no-boot")
+	n.WantExit(5, "osupgrade upgrade "+lab.ReleaseAs("other-tag", "2.0.0", brokenInit).Name)
+
+	rebootInto(n, n.Upgrade(fixed))
+	n.WantVersion(fixed)
+	return n
+}
+
+func TestEachNodeMakesItsOwnIdentityAndGrows(t *testing.T) {
+	vm.Long(t)
+	lab := vm.NewLab(t, debian.Small)
+	n := lab.Install(lab.Release("1.0.0"), vm.Options{OwnHostKeys: true})
+	installed := n.Disk + ".installed"
+	vm.CopyDisk(t, installed, n.Disk)
+
+	seen := map[string]bool{}
+	for range 2 {
+		vm.CopyDisk(t, n.Disk, installed)
+		testenv.Check(t, os.Truncate(n.Disk, 12<<30))
+		n.Boot()
+		n.WantOutput("systemctl is-active ssh", "active")
+		n.Run(`test "$(df -BG --output=size /var | tr -dc 0-9)" -ge 9`)
+		for line := range strings.Lines(n.Run("cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub")) {
+			if seen[line] || len(line) < 32 {
+				t.Errorf("not an identity of its own: %q", line)
+			}
+			seen[line] = true
+		}
+		n.PowerCut()
+	}
+}
+
+func TestRollbackToAnOlderSnapshot(t *testing.T) {
+	vm.Long(t)
+	lab := vm.NewLab(t, debian.Small)
+	v1 := lab.Release("1.0.0")
+	n := lab.Install(v1, vm.Options{Layout: "snapshot"})
+	for _, r := range []vm.Release{lab.Release("2.0.0"), lab.Release("3.0.0")} {
+		if n.Machine != nil {
+			n.PowerCut()
+		}
+		bootInto(n, n.Upgrade(r))
+		n.WantVersion(r)
+	}
+	n.Run("osupgrade rollback --to 1")
+	rebootInto(n, 1)
+	n.WantVersion(v1)
+}
