@@ -3,6 +3,7 @@
 package config
 
 import (
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -45,6 +46,15 @@ type Channel struct {
 
 // Source is where the channel is served, or "" if none is followed.
 func (c Channel) Source() string { return c.URL + c.Image }
+
+// String is Source without the parts of a URL that may be secret.
+func (c Channel) String() string {
+	if u, err := url.Parse(c.URL); err == nil && c.URL != "" {
+		u.User, u.RawQuery = nil, ""
+		return u.String()
+	}
+	return c.Image
+}
 
 // Trust says whose signature an image needs.
 type Trust struct {
