@@ -73,7 +73,7 @@ func (n *Node) event(ctx context.Context, node *corev1.Node, state reboot.State,
 		Count: 1, FirstTimestamp: now, LastTimestamp: now,
 	}, metav1.CreateOptions{FieldManager: Manager})
 	if err != nil {
-		logrus.WithError(err).Warn("An Event was not recorded")
+		logrus.Warnf("an Event was not recorded: %v", err)
 	}
 }
 
