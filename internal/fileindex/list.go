@@ -15,6 +15,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/opencontainers/go-digest"
 
+	"github.com/osupgrade/osupgrade/internal/inflate"
 	"github.com/osupgrade/osupgrade/internal/record"
 )
 
@@ -92,11 +93,7 @@ func (l List) Load(indexDir string, visit func(Entry) error) (Encoded, error) {
 }
 
 func (l List) decode(r io.Reader, visit func(Entry) error) error {
-	z, err := gzip.NewReader(r)
-	if err != nil {
-		return l.damaged(err)
-	}
-	lines := bufio.NewScanner(z)
+	lines := bufio.NewScanner(inflate.NewReader(r))
 	lines.Buffer(make([]byte, 64<<10), maxLine)
 	lines.Scan()
 	if err := l.checkHeading(lines.Text()); err != nil {

@@ -8,9 +8,9 @@ import (
 	"io"
 	"sync"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/osupgrade/osupgrade/internal/inflate"
 	"github.com/osupgrade/osupgrade/internal/text"
 )
 
@@ -46,11 +46,7 @@ func sniff(head []byte) (compression, error) {
 func (j *job) decompress(ctx context.Context, blob io.Reader, c compression, head []byte) (_ io.Reader, release func(), _ error) {
 	switch c {
 	case gzipped:
-		z, err := gzip.NewReader(blob)
-		if err != nil {
-			return nil, nil, malformed(err)
-		}
-		return z, func() {}, nil
+		return inflate.NewReader(blob), func() {}, nil
 	case zstandard:
 		// Layers with large windows take turns.
 		cost := int64(min(max(windowOf(head), usualWindow), uint64(j.budget.windows)))
