@@ -16,6 +16,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/live"
 )
 
 // Dir is the path where the data partition is mounted.
@@ -149,7 +150,8 @@ func (d Dir) Room() error {
 	if err := unix.Statfs(string(d), &st); err != nil {
 		return os.NewSyscallError("statfs", err)
 	}
-	if st.Flags&unix.ST_RDONLY != 0 {
+	// Offline, it may well be mounted only to be looked at.
+	if d == live.Data && st.Flags&unix.ST_RDONLY != 0 {
 		return errors.New("the data partition has turned read-only after an error: reboot to have it checked")
 	}
 	if free := int64(st.Bavail) * st.Bsize; free < needBytes || st.Ffree < needInodes {

@@ -31,8 +31,10 @@ type Info struct {
 	Digest       string `json:"digest"`
 	ConfigDigest string `json:"configDigest"`
 	// Resolved is what the name led to, and a signature may cover: the index, if there was one.
-	Resolved string   `json:"resolved,omitempty"`
-	Signers  []string `json:"signers,omitempty"`
+	Resolved string `json:"resolved,omitempty"`
+	// Pinned is a name that opens this very image again.
+	Pinned  string   `json:"pinned,omitempty"`
+	Signers []string `json:"signers,omitempty"`
 
 	OS             string `json:"os"` // the ID in os-release
 	Version        string `json:"version"`

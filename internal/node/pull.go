@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/channel"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/fault"
@@ -34,10 +35,16 @@ func (h *hold) resolve(ctx context.Context, request Request) (*pull, error) {
 		return nil, err
 	}
 	current := h.Current().Info
-	if request.Image == "" && request.Reinstall && current.Repository != "" {
-		request.Image, request.Name = current.Repository+"@"+cmp.Or(current.Resolved, current.Digest), current.Image
+	if request.Image == "" && request.Reinstall {
+		request.Image, request.Name = current.Pinned, current.Image
 	}
-	if request.Image = cmp.Or(request.Image, c.Image); request.Image == "" {
+	if request.Image == "" {
+		running := channel.Running{Image: current.Image, Version: current.Version}
+		if request.Image, err = new(channel.Reader).Tracked(ctx, c, ImageOptions(c), running); err != nil {
+			return nil, err
+		}
+	}
+	if request.Image == "" {
 		return nil, fault.Usage.Errorf("no-image", "no image is tracked: name one, or set image in /etc/osupgrade/config.yaml")
 	}
 	// A setting that is not mentioned stays as it is: a lost file must not cost
@@ -73,7 +80,7 @@ func openPull(ctx context.Context, request Request, c config.Config, etc string)
 	}
 	return &pull{Request: request, config: c, image: img, info: deployment.Info{
 		Format: record.Format, Image: cmp.Or(request.Name, about.Name), Repository: about.Repository,
-		Digest: about.Digest, ConfigDigest: about.ConfigDigest, Resolved: about.Resolved, Signers: about.Signers,
+		Digest: about.Digest, ConfigDigest: about.ConfigDigest, Resolved: about.Resolved, Pinned: about.Pinned, Signers: about.Signers,
 		KernelArgs: c.KernelArgs, Persist: c.Persist,
 	}}, nil
 }

@@ -32,6 +32,7 @@ type Deployment struct {
 	Version      string      `json:"version"`
 	Image        string      `json:"image"`
 	Digest       string      `json:"digest"`
+	Resolved     string      `json:"resolved"`
 	ConfigDigest string      `json:"configDigest"`
 	Parent       int         `json:"parent,omitempty"`
 	Place        string      `json:"place"`
@@ -125,7 +126,7 @@ func (h *hold) status() Status {
 	if c, err := h.config(); err != nil {
 		status.Faults = append(status.Faults, err.Error())
 	} else if status.Tracking.Image = c.Image; c.Channel.Source() != "" {
-		status.Tracking.Image = c.Channel.Source()
+		status.Tracking.Image = c.Channel.String()
 	}
 	if h.online() {
 		status.Booted, status.Degraded = &h.Booted, live.ReadFacts().Degraded
@@ -139,7 +140,7 @@ func (h *hold) status() Status {
 func (h *hold) report(d *state.Deployment) Deployment {
 	i := d.Info
 	report := Deployment{
-		ID: i.ID, State: h.Phase(d), Version: i.Version, Image: i.Image, Digest: i.Digest, ConfigDigest: i.ConfigDigest,
+		ID: i.ID, State: h.Phase(d), Version: i.Version, Image: i.Image, Digest: i.Digest, Resolved: i.Resolved, ConfigDigest: i.ConfigDigest,
 		Parent: i.Parent, Place: d.Place, OS: i.OS, Kernel: i.Kernel, KernelArgs: append([]string{}, i.KernelArgs...),
 		Signed: len(i.Signers) > 0, Signers: append([]string{}, i.Signers...), Created: i.Created,
 		Damage: d.Damage, Conflicts: d.Conflicts,

@@ -136,7 +136,10 @@ func (p *pull) track() {
 	case Explicit, Job:
 		p.Pause("explicit-image")
 	case Tracked:
-		p.Paused = nil
+		// A reinstall names no image, and does not ask for the tracked one either.
+		if !p.Reinstall {
+			p.Paused = nil
+		}
 	}
 }
 

@@ -124,13 +124,15 @@ func (p *Pool) Commit(place string, seal func() error) error {
 	if err := p.mount.Sync(); err != nil {
 		return err
 	}
-	if err := makeReadOnly(root); err != nil {
-		return err
-	}
-	if err := os.Rename(root, filepath.Join(p.mount.Path(), place)); err != nil {
+	// In this order, since a read-only subvolume cannot change its directory.
+	final := filepath.Join(p.mount.Path(), place)
+	if err := os.Rename(root, final); err != nil {
 		return err
 	}
 	p.drafting = ""
+	if err := makeReadOnly(final); err != nil {
+		return err
+	}
 	return p.mount.Sync()
 }
 
