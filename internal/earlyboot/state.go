@@ -58,6 +58,7 @@ func (b *boot) bindState() (err error) {
 		logrus.Infof("/etc/%s was changed both here and in the image: this node's version stays", conflict)
 	}
 	warn("the machine id", ensureMachineID(b.data.Etc(b.ID)))
+	warn("the SSH host keys", removeEmptyHostKeys(b.data.Etc(b.ID)))
 	shared, err := b.info.Persistent("/")
 	if err != nil {
 		return err
@@ -139,4 +140,16 @@ func ensureMachineID(etc string) error {
 	_, _ = rand.Read(id[:]) // never fails
 	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
 	return record.WriteFile(path, fmt.Appendf(nil, "%x\n", id), 0o444)
+}
+
+// removeEmptyHostKeys lets the keys be made again. ssh-keygen does not flush, so
+// a power cut at the first boot can leave files that would lock everybody out.
+func removeEmptyHostKeys(etc string) error {
+	keys, err := filepath.Glob(filepath.Join(etc, "ssh/ssh_host_*_key"))
+	for _, key := range keys {
+		if info, statErr := os.Lstat(key); statErr == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			err = errors.Join(err, os.Remove(key))
+		}
+	}
+	return err
 }

@@ -82,18 +82,19 @@ func TestSystemThatNeverGetsHealthy(t *testing.T) {
 	for name, tc := range map[string]struct {
 		files   []vm.File
 		console string
+		reason  string
 	}{
 		"emergency-mode": {
-			[]vm.File{{Path: "etc/fstab", Data: "/dev/absent /mnt ext4 x-systemd.device-timeout=1 0 0\n"}}, "emergency mode"},
+			[]vm.File{{Path: "etc/fstab", Data: "/dev/absent /mnt ext4 x-systemd.device-timeout=1 0 0\n"}}, "emergency mode", "no-boot"},
 		"hanging-unit": {
-			oneshot("hang.service", "multi-user.target", "", "sh -c 'echo hanging > /dev/console; sleep infinity'"), "hanging"},
+			oneshot("hang.service", "multi-user.target", "", "sh -c 'echo hanging > /dev/console; sleep infinity'"), "hanging", "checks"},
 		"hung-systemd": {
-			oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no", "sh -c 'kill -SEGV 1'"), "Freezing execution"},
+			oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no", "sh -c 'kill -SEGV 1'"), "Freezing execution", "no-boot"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			lab, n, v1 := goodNode(t, vm.Options{})
 			n.Upgrade(lab.Release("2.0.0", append(tc.files, impatient)...))
-			wantFallback(n, v1, 1, "checks")
+			wantFallback(n, v1, 1, tc.reason)
 			wantIn(t, n.Console.Text(), tc.console)
 		})
 	}

@@ -20,7 +20,7 @@ import (
 // each library once and not once per process.
 var KernelArgs = []string{
 	"console=ttyS0,115200", "loglevel=3", "systemd.show_status=error", "norandmaps", "nokaslr", "mitigations=off",
-	"init_on_alloc=0", "cryptomgr.notests", "no_timer_check", "tsc=reliable", "audit=0", "apparmor=0", "net.ifnames=0",
+	"init_on_alloc=0", "cryptomgr.notests", "no_timer_check", "tsc=reliable", "audit=0", "apparmor=0", "net.ifnames=0", "fsck.mode=skip",
 }
 
 // Options says how to install a node.

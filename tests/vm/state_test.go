@@ -119,8 +119,8 @@ func TestCloneAttached(t *testing.T) {
 	vm.CopyDisk(t, clone, n.Disk)
 	n.Config.Disks = append(n.Config.Disks, clone)
 	n.Boot()
-	n.Status()
-	wantIn(t, n.WantExit(1, "osupgrade upgrade "+v2.Name).Stderr, "/dev/vda", "/dev/vdb")
+	wantIn(t, n.Run("osupgrade status"), "clone")
+	wantIn(t, n.WantExit(1, "osupgrade upgrade "+v2.Name).Stderr, "clone of the booted disk")
 	// The seventh field of a disk's statistics counts the sectors written.
-	n.WantOutput("for d in vda vdb; do set -- $(cat /sys/block/$d/stat); echo $7; done | sort -n | head -1", "0")
+	n.WantOutput("sync; for d in vda vdb; do set -- $(cat /sys/block/$d/stat); echo $7; done", "0\n0")
 }

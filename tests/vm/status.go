@@ -3,10 +3,8 @@ package vm
 import (
 	"encoding/json"
 	"slices"
-	"time"
 
 	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 
 // Status is the part of "osupgrade status --json" that stories assert on. It is
@@ -70,10 +68,9 @@ func (n *Node) Upgrade(r Release) int {
 func (n *Node) WantVersion(r Release) Status {
 	n.tb.Helper()
 	n.WantOutput(". /etc/os-release; echo $IMAGE_VERSION", r.Version)
+	// The unit is gone when its cgroup is, and asking this way takes no CPU from it.
+	n.Eventually("! test -d /sys/fs/cgroup/system.slice/osupgrade-confirm.service")
 	s := n.Status()
-	for deadline := time.Now().Add(qemu.Patience); s.Deployment(s.Booted).State == "trial" && time.Now().Before(deadline); s = n.Status() {
-		time.Sleep(time.Second)
-	}
 	if d := s.Deployment(s.Booted); d.State != "good" || d.Digest != r.Digest || s.Next != s.Booted {
 		n.Fatalf("%s should be booted, good and next: %+v", r.Name, s)
 	}

@@ -85,7 +85,8 @@ func upgradeAndFallBack(t *testing.T, root debian.Recipe, o vm.Options) *vm.Node
 func TestEachNodeMakesItsOwnIdentityAndGrows(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Small)
-	n := lab.Install(lab.Release("1.0.0"), vm.Options{OwnHostKeys: true})
+	leftByAPowerCut := vm.File{Path: "ssh/ssh_host_rsa_key", Mode: 0o600}
+	n := lab.Install(lab.Release("1.0.0"), vm.Options{OwnHostKeys: true, Etc: []vm.File{leftByAPowerCut}})
 	installed := n.Disk + ".installed"
 	vm.CopyDisk(t, installed, n.Disk)
 
