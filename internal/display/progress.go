@@ -64,7 +64,7 @@ func (p *Progress) start(now image.Progress) {
 	}
 	p.bars = mpb.New(mpb.WithOutput(p.out), mpb.WithWidth(32), mpb.WithAutoRefresh())
 	p.bar = p.bars.AddBar(now.Total,
-		mpb.PrependDecorators(decor.Name("layers ")),
+		mpb.PrependDecorators(decor.Name("layers")),
 		mpb.AppendDecorators(decor.CountersKibiByte("% .1f / % .1f  "), decor.AverageSpeed(decor.SizeB1024(0), "% .1f")))
 }
 

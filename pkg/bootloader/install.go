@@ -26,6 +26,9 @@ const (
 	coreNextSector = 0x1f4
 )
 
+// At exactly 64 MiB the library makes a FAT that is two entries short.
+const fatSlack = 64 << 10
+
 // Install writes the ESP and, for a BIOS, the core image and the MBR's code.
 // Only what differs is written, and the MBR goes last.
 func (l *Loader) Install(disk *partition.Disk) error {
@@ -66,7 +69,7 @@ func (l *Loader) installESP(disk *partition.Disk) (err error) {
 	if err := image.Truncate(esp.Size); err != nil {
 		return err
 	}
-	fat, err := fat32.Create(file.New(image, false), esp.Size, 0, disk.SectorSize(), "OSUPGRADE", true)
+	fat, err := fat32.Create(file.New(image, false), esp.Size-fatSlack, 0, disk.SectorSize(), "OSUPGRADE", true)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,121 @@
+package cli_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/pkg/partition"
+	"github.com/osupgrade/osupgrade/tests/rig"
+)
+
+var upgrades = flag.Int("upgrades", 8, "how many upgrades the ageing test makes")
+
+func used(t *testing.T, d *rig.Disk, name partition.Name) (bytes int64) {
+	d.Mount(name, func(dir string) {
+		var st syscall.Statfs_t
+		testenv.Check(t, syscall.Statfs(dir, &st))
+		bytes = int64(st.Blocks-st.Bfree) * st.Bsize
+	})
+	return bytes
+}
+
+func TestPoolKeepsItsGoodDeployments(t *testing.T) {
+	t.Parallel()
+	d := rig.Install(t, release(t, "1"), node.Snapshots)
+	for _, version := range []string{"2", "3", "4"} {
+		d.Advance(release(t, version))
+	}
+	d.WantState("*4:good 3:good 2:good")
+	d.Want(3, "upgrade", testimage.OS("5").Without("usr/lib/systemd/systemd").Layout(t))
+	d.Mount(partition.Pool, func(dir string) {
+		if top, kept := names(t, dir), names(t, dir+"/deployments"); len(top) != 1 || !slices.Equal(kept, []string{"2", "3", "4"}) {
+			t.Errorf("the pool has %v and %v", top, kept)
+		}
+		if err := os.WriteFile(dir+"/deployments/4/x", nil, 0o644); err == nil {
+			t.Error("a deployment is writable")
+		}
+	})
+	d.Mount(partition.Data, func(dir string) {
+		if top, kept := names(t, dir), names(t, dir+"/deployments"); slices.Contains(top, "spool") || !slices.Equal(kept, []string{"2", "3", "4"}) {
+			t.Errorf("data has %v, and /etc for %v", top, kept)
+		}
+	})
+
+	d.Expect(1, "error/no-rollback-target", "rollback", "--to", "1")
+	d.Expect(0, "rolled-back/rolled-back", "rollback", "--to", "2")
+	d.Expect(0, "unchanged/already-rolled-back", "rollback", "--to", "2")
+	d.WantState("4:failed:rolled-back 3:good *2:good")
+	// Neither the default nor the newest good one is ever taken.
+	d.Want(0, "prune", "--keep", "1")
+	d.WantState("3:good *2:good")
+}
+
+func TestKeepIsConfigurable(t *testing.T) {
+	t.Parallel()
+	d := rig.Install(t, release(t, "1"), node.Snapshots, "--etc", tree(t, "osupgrade/config.yaml", "keep: 2\n"))
+	d.Advance(release(t, "2"))
+	d.Want(0, "upgrade", release(t, "3"))
+	d.WantState("*3:trial 2:good 1:good")
+	d.Want(0, "confirm")
+	d.WantState("*3:good 2:good")
+}
+
+func TestUpgradeCostsWhatChanged(t *testing.T) {
+	onBothLayouts(t, func(t *testing.T, layout node.Layout) {
+		registry := testimage.StartRegistry(t)
+		big, top := file{Path: "usr/big", Data: testimage.Noise(1, 24<<20)}, file{Path: "usr/top", Data: testimage.Noise(2, 1<<20)}
+		v1 := testimage.OS("1", big)
+		d := rig.Install(t, registry.Push(t, "os:1", v1), layout, "--tls-verify=false")
+		cost := d.Advance(registry.Push(t, "os:2", v1.With(testimage.OSRelease("2"), top))).Bytes
+		if cost.Fetched > 2<<20 || cost.Reused < 24<<20 {
+			t.Errorf("a change of 1 MiB cost %+v", cost)
+		}
+		if layout == node.Snapshots {
+			// A rebuilt layer is fetched again, but neither it nor our binary is written again.
+			before := used(t, d, partition.Pool)
+			d.Advance(registry.Push(t, "os:3", testimage.OS("3", top, big)))
+			if grown := used(t, d, partition.Pool) - before; grown > 2<<20 {
+				t.Errorf("the pool grew by %d bytes", grown)
+			}
+		}
+		d.Run("verify").Want(t, 0)
+	})
+}
+
+func TestNodeDoesNotAge(t *testing.T) {
+	onBothLayouts(t, func(t *testing.T, layout node.Layout) {
+		d := rig.Install(t, release(t, "0"), layout)
+		measure := func() (total int64) {
+			for _, name := range []partition.Name{partition.Boot, partition.Data, either(layout, partition.RootA, partition.Pool)} {
+				total += used(t, d, name)
+			}
+			return total
+		}
+		var young int64
+		var took []time.Duration
+		for i := 1; i <= *upgrades; i++ {
+			image := release(t, fmt.Sprint(i), file{Path: "usr/changes", Data: testimage.Noise(uint64(i), 1<<20)})
+			start := time.Now()
+			d.Advance(image)
+			if took = append(took, time.Since(start)); i == 5 {
+				young = measure()
+			}
+		}
+		old, records := measure(), d.Read(partition.Boot, "records/state.json")
+		median := func(five []time.Duration) time.Duration { return slices.Sorted(slices.Values(five))[2] }
+		t.Logf("after 5 upgrades: %d KiB, %v each; after %d: %d KiB, %v each, and %d bytes of records",
+			young>>10, median(took[:5]), *upgrades, old>>10, median(took[len(took)-5:]), len(records))
+		if old-young > 512<<10 || strings.Count(records, `"event"`) > 100 {
+			t.Error("the node has grown")
+		}
+	})
+}
