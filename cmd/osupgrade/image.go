@@ -86,8 +86,9 @@ func (a *app) extractCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(2),
 	}
 	gentle := cmd.Flags().Bool("gentle", false, "keep little unflushed data, as the agent does, for the sake of other writers")
+	index := cmd.Flags().String("index", "", "write the index of every file and its hash into this `DIR`, as an upgrade does")
 	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
-		o.Gentle = *gentle
+		o.Gentle, o.Index = *gentle, *index
 		return a.report(node.Extract(cmd.Context(), img, args[0], o))
 	})
 }
