@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/osupgrade/osupgrade/internal/agent"
 	"github.com/osupgrade/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/node"
@@ -76,7 +77,14 @@ func (a *app) repairCommand() *cobra.Command {
 	flags.BoolVar(&repairs.CheckData, "data", false, "let e2fsck mend the data partition")
 	flags.BoolVar(&repairs.FormatData, "format-data", false, "give up /var and /home, and restore /etc from the rescue copy")
 	yes := flags.Bool("yes", false, "allow --format-data")
+	release := flags.Bool("release", false, "give back the turn to reboot that this node kept after a fallback, and nothing else")
+	for _, other := range []string{"disk", "boot", "bootloader", "data", "format-data"} {
+		cmd.MarkFlagsMutuallyExclusive("release", other)
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *release {
+			return a.report(a.withAgent(cmd.Context(), (*agent.Agent).Release))
+		}
 		if err := positive(cmd, "boot", repairs.Boot); err != nil {
 			return err
 		}

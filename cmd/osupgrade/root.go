@@ -86,6 +86,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 		a.upgradeCommand(), a.confirmCommand(), a.rollbackCommand(), a.pruneCommand(),
 		a.statusCommand(), a.historyCommand(), a.versionCommand(),
 		a.verifyCommand(), a.doctorCommand(), a.repairCommand(),
+		a.rebootCommand(), a.agentCommand(), a.configCommand(), a.fleetCommand(),
 	)
 	return root
 }

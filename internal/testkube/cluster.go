@@ -159,6 +159,8 @@ func (c *Cluster) run(tb testing.TB, program string, args ...string) {
 	ctx, stop := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Stdout, cmd.Stderr = log, log
+	// Tests are short of time, not of memory.
+	cmd.Env = append(os.Environ(), "GOGC=400")
 	// A test that times out runs no clean-up.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	testenv.Check(tb, cmd.Start())

@@ -40,6 +40,10 @@ func TestCluster(t *testing.T) {
 		{"FlatcarHandshake", flatcarHandshake},
 		{"FlatcarNamesANearMiss", flatcarNearMiss},
 		{"FlatcarFallbackHoldsTheOperator", flatcarFallback},
+		{"BudgetAllowsNothing", budgetAllowsNothing},
+		{"DrainOutlastsTheWindow", drainOutlastsTheWindow},
+		{"EventsTellTheStory", eventsTellTheStory},
+		{"SmallRollout", smallRollout},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(lab{t, cluster, fmt.Sprintf("t%d-", i)}) })
 	}

@@ -1,0 +1,247 @@
+package fleet
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
+
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/testkube"
+	"github.com/osupgrade/osupgrade/internal/testmachine"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
+)
+
+const (
+	// Nodes that are due within one tick act at the same moment, and race.
+	tick        = 3 * time.Second
+	rebootTakes = 45 * time.Second
+	checksTake  = 5 * time.Second
+)
+
+// simulation runs real agents and coordinators against the real API server, on
+// simulated machines and in simulated time. The seed fixes the faults' draws;
+// the agents' jitter and the races are free.
+type simulation struct {
+	lab
+	world          testmachine.World
+	random         *rand.Rand
+	nodes          []*simNode
+	maxUnavailable int
+	// killOneIn is the chance that an agent dies at any one request or action.
+	killOneIn int
+	outageEnd time.Time
+	// lose is how many more nodes are to be lost while they reboot.
+	lose int
+
+	mostDown, outages, deleted, powerCuts int
+}
+
+type simNode struct {
+	*testmachine.Machine
+	sim    *simulation
+	name   string
+	random *rand.Rand
+	// wake is the next step, boot or confirm.
+	wake, confirm, deleteAt time.Time
+	state                   reboot.State
+	reason                  reboot.Reason
+	killed, gone            bool
+	kills                   int
+	requests                map[string]int
+}
+
+func newSimulation(l lab, size, maxUnavailable int, seed uint64) *simulation {
+	s := &simulation{lab: l, random: rand.New(rand.NewPCG(seed, 0)), maxUnavailable: maxUnavailable, killOneIn: 400}
+	s.world = testmachine.World{Now: time.Date(2026, time.January, 2, 12, 0, 0, 0, time.UTC), Tag: "1"}
+	for i := range size {
+		n := &simNode{
+			Machine: testmachine.New(&s.world, memoryDir(l)), sim: s, name: fmt.Sprintf("%snode-%04d", l.prefix, i),
+			random: rand.New(rand.NewPCG(seed, uint64(i+1))), requests: map[string]int{},
+		}
+		n.Config.Interval, n.Config.Reboot.Coordinator = 24*time.Hour, config.CoordinatorKubernetes
+		n.Hook, n.Connect = n.mayDie, n.connect
+		l.AddNode(l, n.name)
+		s.nodes = append(s.nodes, n)
+	}
+	return s
+}
+
+func (n *simNode) connect(_ config.Reboot, bootID string) (reboot.Coordinator, error) {
+	cluster := n.sim.Config(testkube.Agent)
+	cluster.Wrap(func(next http.RoundTripper) http.RoundTripper { return faultyLink{n, next} })
+	return kubernetes.New(cluster, kubernetes.Options{
+		Node: n.name, BootID: bootID, Group: n.sim.prefix + "group", MaxUnavailable: n.sim.maxUnavailable,
+		Clock: func() time.Time { return n.World.Now },
+	})
+}
+
+func (n *simNode) mayDie() {
+	if !n.killed && n.random.IntN(n.sim.killOneIn) == 0 {
+		n.killed = true
+		n.kills++
+		testmachine.Kill()
+	}
+}
+
+// faultyLink counts requests. In an outage it loses them, or only their answers.
+type faultyLink struct {
+	node *simNode
+	next http.RoundTripper
+}
+
+func (f faultyLink) RoundTrip(r *http.Request) (*http.Response, error) {
+	n, errOutage := f.node, errors.New("the API server is away")
+	n.mayDie()
+	outage := n.World.Now.Before(n.sim.outageEnd)
+	if outage && n.random.IntN(4) > 0 {
+		return nil, errOutage
+	}
+	for _, resource := range []string{"leases", "events", "pods", "nodes"} {
+		if strings.Contains(r.URL.Path, "/"+resource) {
+			n.requests[r.Method+" "+resource]++
+			break
+		}
+	}
+	response, err := f.next.RoundTrip(r)
+	if err != nil {
+		return nil, err
+	}
+	body, err := io.ReadAll(response.Body)
+	if err := errors.Join(err, response.Body.Close()); err != nil || outage {
+		return nil, errors.Join(errOutage, err)
+	}
+	n.mayDie()
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return response, nil
+}
+
+// publish moves the tag, and has every agent look within the minute, as all do
+// when a rack is switched on.
+func (s *simulation) publish(version string) {
+	s.world.Tag = version
+	for _, n := range s.nodes {
+		n.Agent().Configure(n.Config)
+		n.wake, n.state, n.reason = s.world.Now.Add(time.Minute+time.Duration(s.random.Int64N(int64(time.Minute)))), "", ""
+		clear(n.requests)
+	}
+}
+
+// runUntil runs until done holds for every node that is left.
+func (s *simulation) runUntil(done func(*simNode) bool) {
+	limit := s.world.Now.Add(12*time.Hour + time.Duration(len(s.nodes))*5*time.Minute)
+	for {
+		i := slices.IndexFunc(s.nodes, func(n *simNode) bool { return !n.gone && !done(n) })
+		if i < 0 {
+			return
+		}
+		if s.world.Now = s.world.Now.Add(tick); s.world.Now.After(limit) {
+			s.Fatalf("the rollout is stuck: %s is %s (%s)", s.nodes[i].name, s.nodes[i].state, s.nodes[i].reason)
+		}
+		if s.random.IntN(int(20*time.Minute/tick)) == 0 {
+			s.outages++
+			s.outageEnd = s.world.Now.Add(time.Duration(s.random.Int64N(int64(90 * time.Second))))
+		}
+		s.stepAll()
+		s.countDown()
+	}
+}
+
+func (s *simulation) stepAll() {
+	var steps sync.WaitGroup
+	for _, n := range s.nodes {
+		if n.gone || n.wake.After(s.world.Now) || !s.hardware(n) {
+			continue
+		}
+		steps.Go(func() {
+			r, lived := n.Step(s.Context())
+			n.wake, n.state, n.reason = s.world.Now.Add(r.Next), r.State, r.Reason
+			if !lived || n.OnTrial() {
+				n.wake = s.world.Now.Add(checksTake)
+			}
+			if n.GoingDown {
+				n.wake = s.world.Now.Add(rebootTakes)
+			}
+		})
+	}
+	steps.Wait()
+}
+
+// hardware does what happens to a machine that is due, and reports whether its
+// agent runs.
+func (s *simulation) hardware(n *simNode) bool {
+	now, killed := s.world.Now, n.killed
+	n.killed = false
+	switch {
+	case !n.deleteAt.IsZero():
+		s.DeleteNode(s, n.name)
+		n.gone = true
+		s.deleted++
+		return false
+	case n.GoingDown && s.lose > 0 && s.random.IntN(len(s.nodes)/(2*s.lose)+1) == 0:
+		s.lose--
+		n.deleteAt = now.Add(10 * time.Minute)
+		n.wake = n.deleteAt
+		return false
+	case n.GoingDown:
+		n.Boot()
+		n.confirm = now.Add(checksTake)
+	case n.OnTrial() && !now.Before(n.confirm):
+		n.Confirm(n.Current(), "")
+	case killed && !n.OnTrial() && s.random.IntN(4) == 0:
+		s.powerCuts++
+		n.Boot()
+	}
+	return true
+}
+
+func (s *simulation) countDown() {
+	down := 0
+	for _, n := range s.nodes {
+		if !n.gone && (n.GoingDown || n.OnTrial()) {
+			down++
+		}
+	}
+	if s.mostDown = max(s.mostDown, down); down > s.maxUnavailable {
+		s.Fatalf("%d nodes are down at %s", down, s.world.Now)
+	}
+}
+
+// watchCordons counts cordoned Nodes at every write, as the API server orders
+// them. The function that it returns gives the most at once.
+func (s *simulation) watchCordons() (stop func() int) {
+	// The product's client would end the watch at its timeout.
+	client, err := coreclient.NewForConfig(s.Config(testkube.Admin))
+	s.ok(err)
+	nodes, err := client.Nodes().List(s.Context(), metav1.ListOptions{Limit: 1})
+	s.ok(err)
+	watch, err := watchtools.NewRetryWatcherWithContext(s.Context(), nodes.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: client.Nodes().Watch})
+	s.ok(err)
+	most := make(chan int)
+	go func() {
+		cordoned, peak := map[string]bool{}, 0
+		for event := range watch.ResultChan() {
+			if node, ok := event.Object.(*corev1.Node); ok && strings.HasPrefix(node.Name, s.prefix) {
+				if cordoned[node.Name] = true; !node.Spec.Unschedulable || event.Type == "DELETED" {
+					delete(cordoned, node.Name)
+				}
+				peak = max(peak, len(cordoned))
+			}
+		}
+		most <- peak
+	}()
+	return func() int { watch.Stop(); return <-most }
+}
