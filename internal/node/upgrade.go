@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/health"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -52,6 +54,9 @@ func (n *Node) Upgrade(ctx context.Context, request Request) (Result, error) {
 		if err := h.ready(request.Trigger); err != nil {
 			return Result{}, err
 		}
+		if err := h.resume(request); err != nil {
+			return Result{}, err
+		}
 		p, err := h.resolve(ctx, request)
 		if err != nil {
 			return Result{}, err
@@ -95,7 +100,7 @@ func (p *pull) upgrade(ctx context.Context) (Result, error) {
 		}
 	}
 	p.Unblock(p.info)
-	p.track()
+	p.pause()
 	if err := p.saveRecords(); err != nil {
 		return Result{}, err
 	}
@@ -127,19 +132,25 @@ func (p *pull) stay(ctx context.Context, current *state.Deployment) (Result, err
 		}
 	}
 	p.Prefer(current.Info.ID)
-	p.track()
+	p.pause()
 	return r, p.save()
 }
 
-func (p *pull) track() {
-	switch p.Trigger {
-	case Explicit, Job:
+// resume comes before the image is known. After a rollback the tracked tag is
+// still the bad image, and the agent has to be there for its successor.
+func (h *hold) resume(r Request) error {
+	// A reinstall names no image, and does not ask for the tracked one either.
+	if h.Paused == nil || r.Trigger != Tracked || r.Reinstall || r.DryRun {
+		return nil
+	}
+	h.Paused = nil
+	logrus.Info("tracking is resumed")
+	return h.saveRecords()
+}
+
+func (p *pull) pause() {
+	if p.Trigger == Explicit || p.Trigger == Job {
 		p.Pause("explicit-image")
-	case Tracked:
-		// A reinstall names no image, and does not ask for the tracked one either.
-		if !p.Reinstall {
-			p.Paused = nil
-		}
 	}
 }
 

@@ -82,6 +82,18 @@ func TestPendingUpgradeIsReplacedOrCancelled(t *testing.T) {
 	})
 }
 
+func TestTrackingResumesWhileTheTagIsStillBad(t *testing.T) {
+	t.Parallel()
+	d := rig.Install(t, release(t, "1"), node.AB, "--track", release(t, "2"))
+	d.Want(0, "upgrade")
+	d.Want(0, "confirm")
+	d.Want(0, "rollback")
+	d.Run("upgrade").Want(t, 5, "tracking is resumed")
+	if d.Status().Tracking.Paused {
+		t.Error("tracking is still paused")
+	}
+}
+
 func TestFixedImageTakesTheBadOnesPlace(t *testing.T) {
 	onBothLayouts(t, func(t *testing.T, layout node.Layout) {
 		bad := release(t, "2")
