@@ -32,8 +32,8 @@ func Local(n *node.Node) (*Agent, error) {
 	if _, err := deployment.Booted(); err != nil {
 		return nil, err
 	}
-	if err := needRoot(); err != nil {
-		return nil, err
+	if os.Geteuid() != 0 {
+		return nil, fault.Usage.Errorf("needs-root", "this needs root: run it with sudo")
 	}
 	bootID, err := live.BootID()
 	if err != nil {
@@ -55,13 +55,6 @@ func LocalService(load func() (config.Config, error), reload <-chan os.Signal) (
 	}
 	a.Find, s.Agent, s.Tend = Finder(), a, n.Tend
 	return s, nil
-}
-
-func needRoot() error {
-	if os.Geteuid() != 0 {
-		return fault.Usage.Errorf("needs-root", "this needs root: run it with sudo")
-	}
-	return nil
 }
 
 func osID() string {
@@ -109,24 +102,11 @@ func Connect(r config.Reboot, bootID string) (reboot.Coordinator, error) {
 	case config.CoordinatorKured:
 		return reboot.Kured{Sentinel: r.Kured.Sentinel}, nil
 	case config.CoordinatorFleetLock:
-		return fleetLock(r.FleetLock)
+		return reboot.FleetLock{URL: r.FleetLock.URL, ID: r.FleetLock.ID, Group: r.FleetLock.Group}, nil
 	case config.CoordinatorFlatcar, config.CoordinatorKubernetes:
 		return inCluster(r, bootID)
 	}
 	return nil, fmt.Errorf("this release has no coordinator %q", r.Coordinator)
-}
-
-func fleetLock(c config.FleetLock) (reboot.Coordinator, error) {
-	if c.ID == "" {
-		machineID, err := os.ReadFile("/etc/machine-id")
-		if err == nil {
-			c.ID, err = reboot.FleetLockID(string(machineID))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%w: set reboot.fleetlock.id", err)
-		}
-	}
-	return reboot.FleetLock{URL: c.URL, ID: c.ID, Group: c.Group}, nil
 }
 
 func inCluster(r config.Reboot, bootID string) (reboot.Coordinator, error) {

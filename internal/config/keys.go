@@ -3,10 +3,12 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/url"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -78,12 +80,30 @@ func (c *Config) check() (string, error) {
 	case r.Coordinator == CoordinatorFleetLock && r.FleetLock.URL == "":
 		return "reboot.coordinator", errors.New("fleetlock needs its server: set reboot.fleetlock.url")
 	}
+	if name := c.orphan(); name != "" {
+		return name, errors.New("reboot.coordinator is not set, so the node would reboot with no lock: set it, to none if that is meant")
+	}
 	for _, group := range r.Kubernetes.After {
 		if group == r.Kubernetes.Group {
 			return "reboot.kubernetes.after", fmt.Errorf("group %q would wait for itself", group)
 		}
 	}
 	return "", nil
+}
+
+// orphan names a key that is set for a coordinator, while none is chosen.
+func (c *Config) orphan() string {
+	if len(c.origins["reboot.coordinator"]) > 0 {
+		return ""
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.origins)) {
+		if parts := strings.Split(name, "."); len(parts) == 3 && parts[0] == "reboot" {
+			if _, err := coordinator(parts[1]); err == nil {
+				return name
+			}
+		}
+	}
+	return ""
 }
 
 func anyText(s string) (string, error) { return s, nil }

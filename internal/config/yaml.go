@@ -54,6 +54,9 @@ func toText(data []byte) (string, error) {
 			lines[i] = ""
 			continue
 		}
+		if strings.HasPrefix(line, "```") {
+			return "", &lineError{line: i + 1, err: errors.New("this is a Markdown fence, not YAML: delete the lines that start with ```")}
+		}
 		// A comment may be in any encoding.
 		if code, _, found := strings.Cut(line, " #"); found && !utf8.ValidString(line) {
 			line, lines[i] = code, code

@@ -43,7 +43,8 @@ func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
 	}
 	list, errs := helper.GetPodsForDeletion(n.Name)
 	if list == nil {
-		return fmt.Errorf("listing the pods of Node %s: %w", n.Name, errors.Join(errs...))
+		// As a wait of the drain this is timed, and cannot keep the turn for ever.
+		return reboot.Waitf(reboot.ReasonDrain, "the list of this node's pods (%s)", text.Line(text.Clip(errors.Join(errs...).Error(), 300)))
 	}
 	if len(errs) > 0 {
 		return refusedPods(errs)

@@ -174,7 +174,7 @@ func (d disk) Peek(context.Context) (node.Status, error) {
 	for _, each := range d.Deployments {
 		i, failure := each.Info, cmp.Or(each.Failure, &state.Failure{})
 		s.Deployments = append(s.Deployments, node.Deployment{
-			ID: i.ID, State: d.Phase(each), Version: i.Version, Digest: i.Digest, ConfigDigest: i.ConfigDigest,
+			ID: i.ID, State: d.Phase(each), Version: i.Version, Digest: i.Digest, Resolved: i.Resolved, ConfigDigest: i.ConfigDigest,
 			Reason: failure.Reason, Message: failure.Message,
 		})
 	}

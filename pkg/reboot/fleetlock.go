@@ -13,6 +13,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 
@@ -24,18 +25,27 @@ const fleetLockTimeout = 2 * time.Minute
 
 // FleetLock takes its turn from a server of the FleetLock protocol.
 type FleetLock struct {
-	None
 	// URL is the server's base.
 	URL string
-	// ID names this node; see FleetLockID.
+	// ID names this node. If empty it is derived from the machine id as Zincati
+	// does, which is how some servers find the Node to drain.
 	ID string
 	// Group is "default" if empty.
 	Group string
 }
 
-// FleetLockID derives a node's id from the content of /etc/machine-id as
-// Zincati does, which is how some servers find the Node to drain.
-func FleetLockID(machineID string) (string, error) {
+func (f FleetLock) id() (string, error) {
+	if f.ID != "" {
+		return f.ID, nil
+	}
+	machineID, err := os.ReadFile("/etc/machine-id")
+	if err != nil {
+		return "", err
+	}
+	return zincatiID(string(machineID))
+}
+
+func zincatiID(machineID string) (string, error) {
 	key, err := hex.DecodeString(strings.TrimSpace(machineID))
 	if err != nil || len(key) != 16 {
 		return "", errors.New("the machine id is not 32 hex digits")
@@ -55,9 +65,21 @@ func (f FleetLock) Acquire(ctx context.Context, _ Target) error {
 	if err != nil || status == http.StatusOK {
 		return err
 	}
+	switch status {
+	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusBadRequest,
+		http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
+		// No queue moves past these, so they must not look like one.
+		return Waitf(ReasonOperator, "the FleetLock server to accept this node (%s): check its URL and the group", answer)
+	}
 	// The protocol has no status of its own for a full semaphore.
 	return &Wait{Reason: ReasonLock, For: fmt.Sprintf("a slot in FleetLock group %s (%s)", f.group(), answer), Retry: 30 * time.Second}
 }
+
+// Reboot is Now.
+func (FleetLock) Reboot(ctx context.Context) error { return Now(ctx) }
+
+// Report has nobody to tell.
+func (FleetLock) Report(context.Context, Status) error { return nil }
 
 // Release returns the slot, except after FellBack: the server knows nothing of
 // images, so keeping the slot is the one way to stop a bad one.
@@ -70,7 +92,7 @@ func (f FleetLock) Release(ctx context.Context, target Target, outcome Outcome) 
 	if err != nil || status == http.StatusOK || status == http.StatusLocked {
 		return err
 	}
-	return Waitf(ReasonLock, "the FleetLock server to take its slot back (%s)", answer)
+	return Waitf(ReasonOperator, "the FleetLock server to take its slot back (%s)", answer)
 }
 
 func (f FleetLock) group() string { return cmp.Or(f.Group, "default") }
@@ -80,7 +102,11 @@ func (f FleetLock) post(ctx context.Context, endpoint string) (status int, answe
 	if err != nil {
 		return 0, "", errors.New("the FleetLock URL is malformed")
 	}
-	body, err := json.Marshal(map[string]map[string]string{"client_params": {"id": f.ID, "group": f.group()}})
+	id, err := f.id()
+	if err != nil {
+		return 0, "", fmt.Errorf("%w: give the node a FleetLock id", err)
+	}
+	body, err := json.Marshal(map[string]map[string]string{"client_params": {"id": id, "group": f.group()}})
 	if err != nil {
 		return 0, "", err
 	}

@@ -50,19 +50,25 @@ func TestFleetLockTakesNoLoginPageForASlot(t *testing.T) {
 	}))
 	defer server.Close()
 	lock := FleetLock{URL: strings.Replace(server.URL, "//", "//me:secret@", 1), ID: "a"}
-	wantWait(t, lock.Acquire(t.Context(), Target{}), ReasonLock, "HTTP 302")
+	wantWait(t, lock.Acquire(t.Context(), Target{}), ReasonOperator, "HTTP 302")
 	server.Close()
 	if err := lock.Acquire(t.Context(), Target{}); err == nil || strings.Contains(err.Error(), "secret") {
 		t.Fatalf("with the server gone: %v", err)
 	}
 }
 
+func TestFleetLockTellsAWrongURLFromAQueue(t *testing.T) {
+	lock := FleetLock{URL: testlock.Start(t, http.StatusLocked).URL + "/v1", ID: "a"}
+	wantWait(t, lock.Acquire(t.Context(), Target{}), ReasonOperator, "(HTTP 404, 404 page not found): check its URL")
+	wantWait(t, lock.Release(t.Context(), Target{}, Succeeded), ReasonOperator, "to take its slot back")
+}
+
 func TestFleetLockID(t *testing.T) {
 	// From `systemd-id128 machine-id --app-specific=de35106b6ec24688b63afddaa156679b`.
-	if id, err := FleetLockID("0123456789abcdef0123456789abcdef\n"); id != "583627a932274834a8ebd99f4ed41c0d" {
+	if id, err := zincatiID("0123456789abcdef0123456789abcdef\n"); id != "583627a932274834a8ebd99f4ed41c0d" {
 		t.Errorf("got %s, %v", id, err)
 	}
-	if id, err := FleetLockID("uninitialized\n"); err == nil {
+	if id, err := zincatiID("uninitialized\n"); err == nil {
 		t.Errorf("got %s", id)
 	}
 }

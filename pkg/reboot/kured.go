@@ -13,10 +13,15 @@ const sentinelContent = "osupgrade needs a reboot\n"
 
 // Kured leaves the lock, the drain and the reboot to kured.
 type Kured struct {
-	None
 	// Sentinel is the file that kured watches. It must not outlive the boot.
 	Sentinel string
 }
+
+// Acquire has nobody to ask: kured takes its lock after Reboot.
+func (Kured) Acquire(context.Context, Target) error { return nil }
+
+// Report has nobody to tell.
+func (Kured) Report(context.Context, Status) error { return nil }
 
 // Reboot writes the sentinel, and returns a *Wait for kured.
 func (k Kured) Reboot(context.Context) error {

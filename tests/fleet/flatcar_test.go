@@ -9,6 +9,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot/flatcar"
 )
 
+const flatcarPrefix = "flatcar-linux-update.v1.flatcar-linux.net/"
+
 // flatcarPeer is a node whose operator the test plays.
 type flatcarPeer struct {
 	peer
@@ -38,7 +40,7 @@ func (p flatcarPeer) want(needed, inProgress string, cordoned bool) {
 
 func flatcarHandshake(l lab) {
 	ctx, v2 := l.Context(), l.target("2")
-	for i, prefix := range []string{flatcar.FlatcarPrefix, flatcar.ContainerLinuxPrefix} {
+	for i, prefix := range []string{flatcarPrefix, "container-linux-update.v1.coreos.com/"} {
 		p := l.flatcarPeer(fmt.Sprint(i), prefix)
 		l.ok(p.Report(ctx, reboot.Status{State: reboot.Waiting, OS: "debian", Version: "12 (bookworm)", NextVersion: "2", Checked: time.Unix(1700000000, 0)}))
 		p.want("false", "false", false)
@@ -65,7 +67,7 @@ func flatcarHandshake(l lab) {
 }
 
 func flatcarNearMiss(l lab) {
-	ctx, v2, p := l.Context(), l.target("2"), l.flatcarPeer("a", flatcar.FlatcarPrefix)
+	ctx, v2, p := l.Context(), l.target("2"), l.flatcarPeer("a", flatcarPrefix)
 	p.set("labels", p.keys+"before-reboot", "true")
 	p.set("annotations", "example.org/right", "true")
 	for value, says := range map[string]string{`"true"`: "`\"true\"`, with the quotes", "True": "`True`, with capitals", "true\n": "`true\\n`, with more around it"} {
@@ -77,7 +79,7 @@ func flatcarNearMiss(l lab) {
 }
 
 func flatcarFallback(l lab) {
-	ctx, bad, p := l.Context(), l.target("bad"), l.flatcarPeer("a", flatcar.FlatcarPrefix)
+	ctx, bad, p := l.Context(), l.target("bad"), l.flatcarPeer("a", flatcarPrefix)
 	l.wantWait(p.Acquire(ctx, bad), reboot.ReasonLock, "")
 	p.set("annotations", p.keys+"reboot-ok", "true")
 	l.ok(p.Acquire(ctx, bad))

@@ -16,13 +16,9 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// Each operator keeps its keys under one of these.
 const (
-	FlatcarPrefix        = "flatcar-linux-update.v1.flatcar-linux.net/"
-	ContainerLinuxPrefix = "container-linux-update.v1.coreos.com/"
-)
+	defaultPrefix = "flatcar-linux-update.v1.flatcar-linux.net/"
 
-const (
 	rebootNeeded      = "reboot-needed"
 	rebootInProgress  = "reboot-in-progress"
 	madeUnschedulable = "agent-made-unschedulable"
@@ -38,7 +34,8 @@ type Options struct {
 	Node string
 	// BootID is the running kernel's. It tells a fresh Ready from a stale one.
 	BootID string
-	// Prefix is FlatcarPrefix if empty.
+	// Prefix is Flatcar's if empty. The Container Linux operator keeps its keys
+	// under "container-linux-update.v1.coreos.com/".
 	Prefix string
 	// Group is shown as a label, and means nothing to the operator.
 	Group string
@@ -53,7 +50,7 @@ type coordinator struct {
 
 // New makes no request.
 func New(config *rest.Config, o Options) (reboot.Coordinator, error) {
-	o.Prefix, o.Group = cmp.Or(o.Prefix, FlatcarPrefix), cmp.Or(o.Group, "default")
+	o.Prefix, o.Group = cmp.Or(o.Prefix, defaultPrefix), cmp.Or(o.Group, "default")
 	if o.Node == "" {
 		return nil, errors.New("the Node's name is missing")
 	}
