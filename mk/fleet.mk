@@ -2,5 +2,5 @@ NODES ?= 1000
 SEED ?= 1
 
 .PHONY: test-fleet
-test-fleet: deps ## a rollout over NODES simulated nodes, against a real API server
+test-fleet: deps-test ## a rollout over NODES simulated nodes, against a real API server
 	OSUPGRADE_FLEET=$(NODES) OSUPGRADE_SEED=$(SEED) go test -count=1 -timeout=1h -v ./tests/fleet
