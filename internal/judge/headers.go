@@ -1,10 +1,12 @@
 package judge
 
 import (
+	"bufio"
 	"bytes"
 	"debug/elf"
 	"debug/pe"
 	"encoding/binary"
+	"io"
 	"strings"
 )
 
@@ -42,8 +44,13 @@ type kernelHeader struct {
 }
 
 // readKernelHeader follows the kernel's boot protocols for x86 and arm64, and
-// the PE header of its EFI stub.
+// the PE header of its EFI stub, which is all that an EFI zboot kernel shows.
 func readKernelHeader(b []byte) kernelHeader {
+	// Ubuntu's for arm64 is a gzip file, which GRUB unpacks.
+	if inner := decompress(bufio.NewReader(bytes.NewReader(b))); inner != nil {
+		defer inner.Close()
+		b, _ = io.ReadAll(io.LimitReader(inner, kernelHead))
+	}
 	h := readPE(b)
 	switch {
 	case has(b, 0x38, "ARM\x64"):
@@ -76,8 +83,15 @@ func readPE(b []byte) kernelHeader {
 		pe.IMAGE_FILE_MACHINE_I386: "386", pe.IMAGE_FILE_MACHINE_RISCV64: "riscv64",
 	}[le.Uint16(b[at+4:])]
 	sections := at + coffSize + int(le.Uint16(b[at+20:]))
-	for i := range int(le.Uint16(b[at+6:])) {
-		h.unified = h.unified || has(b, sections+i*sectionSize, ".linux\x00")
+	hasSection := func(name string) bool {
+		for i := range int(le.Uint16(b[at+6:])) {
+			if has(b, sections+i*sectionSize, name) {
+				return true
+			}
+		}
+		return false
 	}
+	// A stub that only adds device trees takes its initramfs from GRUB.
+	h.unified = hasSection(".linux\x00") && (hasSection(".initrd\x00") || !hasSection(".dtbauto"))
 	return h
 }

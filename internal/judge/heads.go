@@ -2,6 +2,7 @@ package judge
 
 import (
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 )
@@ -18,7 +19,7 @@ const (
 // more. It goes by the name under which the content comes, and keeps to a fixed
 // budget. One value serves one scan.
 type Heads struct {
-	text, large, initramfs, objects atomic.Int64
+	text, kernels, large, initramfs, objects atomic.Int64
 }
 
 // Want may be called from several goroutines.
@@ -35,12 +36,12 @@ func (h *Heads) Want(name string, size int64) int {
 		return int(n)
 	}
 	switch {
-	case isSetting(name, base):
+	case isSetting(name, base, size):
 		return take(&h.text, 4<<20, maxText)
 	case (strings.Contains(base, "initrd") || strings.Contains(base, "initramfs")) && (strings.Contains(name, "boot/") || strings.Contains(name, "modules/")):
 		return take(&h.initramfs, 2*initramfsHead, initramfsHead)
 	case IsKernelPath(base), strings.HasSuffix(base, ".efi"):
-		return take(&h.text, 4<<20, kernelHead)
+		return take(&h.kernels, 4<<20, kernelHead)
 	case mayBePayload(size), object && size > 4<<20:
 		return take(&h.large, 8<<20, PayloadHead)
 	case object && size <= 2<<10:
@@ -49,7 +50,8 @@ func (h *Heads) Want(name string, size int64) int {
 	return int(min(size, programHead))
 }
 
-func isSetting(name, base string) bool {
-	return strings.Contains(base, "release") && !strings.Contains(name, "share/doc/") || strings.Contains(name, "release.d/") ||
-		base == "pkgbase" || base == "fstab" || base == "crypttab" || strings.HasSuffix(name, "selinux/config")
+// isSetting allows for an os-release that is a link to a distribution's own name.
+func isSetting(name, base string, size int64) bool {
+	return strings.Contains(base, "os-release") || strings.HasSuffix(base, "-release") && size <= 4<<10 ||
+		slices.Contains([]string{"pkgbase", "modules.builtin", "fstab", "crypttab"}, base) || strings.HasSuffix(name, "selinux/config")
 }

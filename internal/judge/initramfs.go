@@ -2,18 +2,37 @@ package judge
 
 import (
 	"bufio"
+	"errors"
 	"io"
+	"io/fs"
+	"path"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 )
 
-// maxInitramfsScan bounds the search for the modules in an initramfs.
-const maxInitramfsScan = 256 << 20
+// These bound the work that the initramfs files of one tree can cause.
+const (
+	maxInitramfsScan  = 512 << 20
+	maxInitramfsScans = 8
+)
+
+// rootFilesystems are those of the two layouts.
+var rootFilesystems = []string{"ext4", "btrfs"}
 
 var modulesInInitramfs = regexp.MustCompile(`^(?:\./)?(?:usr/)?lib/modules/(\d[^/]*)/.`)
+
+// initramfs is what the names in one show.
+type initramfs struct {
+	versions    []string // of the kernels that it has modules for
+	filesystems []string // those of rootFilesystems that it has a module for
+	// whole is true if every name was seen, so that an absence means something.
+	whole bool
+}
 
 // decompress returns the content of a gzip or zstd stream, or nil for another.
 func decompress(r *bufio.Reader) io.ReadCloser {
@@ -32,51 +51,101 @@ func decompress(r *bufio.Reader) io.ReadCloser {
 	return nil
 }
 
-// initramfsKernel returns want if the initramfs has modules for that kernel,
-// another version if it has them only for that, and "" if it does not show.
-// An initramfs is a series of cpio archives, of which the last may be compressed.
-func initramfsKernel(t tree, file, want string) (version string) {
-	f, err := t.Open(file)
-	if err != nil {
-		return ""
+func (t tree) initramfs(file string) initramfs {
+	if _, ok := t.initramfses[file]; !ok && len(t.initramfses) < maxInitramfsScans {
+		t.initramfses[file] = readInitramfs(t.FS, file)
 	}
-	defer f.Close()
-	r := bufio.NewReader(io.LimitReader(f, maxInitramfsScan))
-	if version = scanCpio(r, want); version == want {
-		return version
-	}
-	if inner := decompress(r); inner != nil {
-		defer inner.Close()
-		if found := scanCpio(bufio.NewReader(io.LimitReader(inner, maxInitramfsScan)), want); found != "" {
-			return found
-		}
-	}
-	return version
+	return t.initramfses[file]
 }
 
-// scanCpio reads archives in the "newc" format for as long as there are any.
-func scanCpio(r *bufio.Reader, want string) (version string) {
+// readInitramfs reads a series of cpio archives, of which the last may be
+// compressed. Microcode, and on Ubuntu the modules, come in the plain ones.
+func readInitramfs(fsys fs.FS, file string) (found initramfs) {
+	f, err := fsys.Open(file)
+	if err != nil {
+		return found
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return found
+	}
+	found.whole = true
+	stored := &io.LimitedReader{R: f, N: maxInitramfsScan}
+	r := bufio.NewReaderSize(stored, 64<<10)
+	ended := found.scan(r)
+	if inner := decompress(r); inner != nil {
+		defer inner.Close()
+		unpacked := &io.LimitedReader{R: inner, N: maxInitramfsScan}
+		ended = found.scan(bufio.NewReaderSize(unpacked, 64<<10)) && unpacked.N > 0
+	}
+	found.whole = found.whole && ended && maxInitramfsScan-stored.N == info.Size()
+	return found
+}
+
+// scan reads archives in the "newc" format for as long as there are any. It
+// reports whether the stream ended with the end of one.
+func (i *initramfs) scan(r *bufio.Reader) bool {
 	const headerSize, sizeField, nameField = 110, 54, 94
-	for {
+	for name := ""; ; {
 		h, err := r.Peek(headerSize)
-		if has(h, 0, "\x00") {
-			_, _ = r.Discard(1)
+		if padding := len(h) - len(strings.TrimLeft(string(h), "\x00")); padding > 0 {
+			_, _ = r.Discard(padding)
 			continue
 		}
 		if err != nil || !has(h, 0, "07070") {
-			return version
+			return len(h) == 0 && errors.Is(err, io.EOF) && name == "TRAILER!!!"
 		}
 		size, err1 := strconv.ParseUint(string(h[sizeField:sizeField+8]), 16, 31)
-		nameSize, err2 := strconv.ParseUint(string(h[nameField:nameField+8]), 16, 11)
+		nameSize, err2 := strconv.ParseUint(string(h[nameField:nameField+8]), 16, 12)
 		h, err = r.Peek(headerSize + int(nameSize))
-		if err != nil || err1 != nil || err2 != nil || nameSize == 0 {
-			return version
+		if err != nil || err1 != nil || err2 != nil {
+			return false
 		}
-		if m := modulesInInitramfs.FindSubmatch(h[headerSize : len(h)-1]); m != nil {
-			if version = string(m[1]); version == want {
-				return version
-			}
-		}
+		name = strings.TrimRight(string(h[headerSize:]), "\x00")
+		i.note(name)
 		_, _ = r.Discard((len(h)+3)&^3 + int(size))
 	}
+}
+
+func (i *initramfs) note(name string) {
+	if m := modulesInInitramfs.FindStringSubmatch(name); m != nil && len(i.versions) < maxCandidates && !slices.Contains(i.versions, m[1]) {
+		i.versions = append(i.versions, m[1])
+	}
+	if module := moduleName(name); slices.Contains(rootFilesystems, module) && !slices.Contains(i.filesystems, module) {
+		i.filesystems = append(i.filesystems, module)
+	}
+	// dracut can put most of itself in a filesystem image.
+	if slices.Contains([]string{".img", ".sqfs", ".squashfs", ".erofs"}, path.Ext(name)) {
+		i.whole = false
+	}
+}
+
+// moduleName is "ext4" for kernel/fs/ext4/ext4.ko.zst, and "" for what is no module.
+func moduleName(file string) string {
+	if name, _, ok := strings.Cut(path.Base(file), ".ko"); ok {
+		return name
+	}
+	return ""
+}
+
+// cannotMount lists the filesystems that are neither built into a kernel nor in
+// its initramfs. That is what an initramfs made for the build host comes to.
+func cannotMount(t tree, k Kernel) []string {
+	list := moduleDir(t, k.Version) + "/modules.builtin"
+	found := t.initramfs(k.Initramfs)
+	if !found.whole || !t.readsWhole(list) {
+		return nil
+	}
+	have := slices.Clone(found.filesystems)
+	for _, line := range t.lines(list) {
+		have = append(have, moduleName(line))
+	}
+	var lacking []string
+	for _, name := range rootFilesystems {
+		if !slices.Contains(have, name) {
+			lacking = append(lacking, name)
+		}
+	}
+	return lacking
 }

@@ -30,6 +30,8 @@ type Report struct {
 	Kernel            Kernel
 	Init              string
 	SELinuxEnforcing  bool
+	// CannotMount has "ext4" or "btrfs" if the kernel could not find its root there.
+	CannotMount []string
 
 	// Faults is empty if the tree can boot.
 	Faults []Fault
@@ -42,7 +44,7 @@ type Report struct {
 // Tree judges fsys, which must implement fs.ReadLinkFS, for a processor as Go
 // names it.
 func Tree(fsys fs.FS, arch string) Report {
-	t := tree{fsys}
+	t := newTree(fsys)
 	var r Report
 	r.findKernel(t, arch)
 	r.findInit(t, arch)

@@ -13,7 +13,7 @@ type Kernel struct{ Version, Path, Initramfs string }
 
 var (
 	// /boot/vmlinuz, vmlinuz-V or Image-V, and the same beside the modules.
-	kernelName = regexp.MustCompile(`^(?:vmlinuz|bzImage|Image)(?:-(.+))?$`)
+	kernelName = regexp.MustCompile(`^(?:vmlinuz|bzImage|Image)(?:-(.+)|\.gz|\.efi)?$`)
 	notAKernel = regexp.MustCompile(`-0-rescue-|\.(hmac|sig|old|bak|sha\d+|dpkg-\w+)$`)
 	// The version in the name of an initramfs, if it has one.
 	initramfsName = regexp.MustCompile(`(?:initrd|initramfs)(?:\.img)?-(\d+\.\d.*?)(?:\.img)?$`)
@@ -33,7 +33,7 @@ func IsKernelPath(name string) bool {
 
 type candidate struct {
 	Kernel
-	flavour   string // "linux", of Arch's vmlinuz-linux
+	label     string // what stands for the version in file names: "linux", of Arch's vmlinuz-linux
 	preferred bool   // /boot/vmlinuz: the image's own choice
 	header    kernelHeader
 }
@@ -44,7 +44,10 @@ func (r *Report) findKernel(t tree, arch string) {
 	for i, c := range candidates(t) {
 		faults := c.complete(t, arch)
 		if r.HasKernel = true; len(faults) == 0 {
-			r.Kernel = c.Kernel
+			r.Kernel, r.CannotMount = c.Kernel, cannotMount(t, c.Kernel)
+			if len(r.CannotMount) == len(rootFilesystems) {
+				r.add("no-filesystem-driver", "its initramfs /%s has no module for ext4 or btrfs, as if made for the build host: build it for any machine, with dracut --no-hostonly or MODULES=most", c.Initramfs)
+			}
 			return
 		}
 		if i == 0 {
@@ -67,7 +70,10 @@ func candidates(t tree) []candidate {
 	var found []candidate
 	look := func(dir, version string) {
 		for _, name := range t.list(dir) {
-			if file := t.file(dir + "/" + name); IsKernelPath(name) && file != "" && len(found) < maxCandidates {
+			if !IsKernelPath(name) || len(found) == maxCandidates {
+				continue
+			}
+			if file := t.file(dir + "/" + name); file != "" {
 				found = append(found, newCandidate(t, name, file, version))
 			}
 		}
@@ -77,15 +83,19 @@ func candidates(t tree) []candidate {
 		look(moduleDir(t, version), version)
 	}
 	slices.SortStableFunc(found, func(a, b candidate) int {
-		switch {
-		case a.preferred == b.preferred:
-			return compareVersions(b.Version, a.Version)
-		case a.preferred:
-			return -1
-		}
-		return 1
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), compareVersions(b.Version, a.Version))
 	})
 	return found
+}
+
+func (c candidate) rank() int {
+	switch {
+	case c.preferred:
+		return 0
+	case strings.HasSuffix(c.Version, "debug"): // its version sorts above the plain kernel's
+		return 2
+	}
+	return 1
 }
 
 // newCandidate believes the kernel's own header, and then the names. Only x86
@@ -99,16 +109,13 @@ func newCandidate(t tree, name, file, beside string) candidate {
 	if dir := path.Dir(file); beside == "" && path.Base(path.Dir(dir)) == "modules" {
 		beside = path.Base(dir)
 	}
-	if suffix != "" && (suffix[0] < '0' || suffix[0] > '9') {
-		c.flavour, suffix = suffix, ""
+	c.Path, c.Version = file, cmp.Or(c.header.version, beside)
+	if c.Version == "" && suffix != "" && suffix[0] >= '0' && suffix[0] <= '9' {
+		c.Version = suffix
+	} else if c.Version == "" {
+		c.Version = versionFromModules(t, suffix)
 	}
-	c.Path, c.Version = file, cmp.Or(c.header.version, beside, suffix)
-	if c.Version == "" {
-		c.Version = versionFromModules(t, c.flavour)
-	}
-	if c.flavour == "" {
-		c.flavour = packageBase(t, c.Version)
-	}
+	c.label = cmp.Or(suffix, packageBase(t, c.Version))
 	return c
 }
 
@@ -117,10 +124,14 @@ func packageBase(t tree, version string) string {
 	return strings.Join(t.lines(moduleDir(t, version)+"/pkgbase"), "")
 }
 
-func versionFromModules(t tree, flavour string) string {
-	versions := slices.DeleteFunc(moduleVersions(t), func(v string) bool { return !hasModules(t, v) })
+func versionsWithModules(t tree) []string {
+	return slices.DeleteFunc(moduleVersions(t), func(v string) bool { return !hasModules(t, v) })
+}
+
+func versionFromModules(t tree, label string) string {
+	versions := versionsWithModules(t)
 	for _, v := range versions {
-		if len(versions) == 1 || flavour != "" && (packageBase(t, v) == flavour || strings.HasSuffix(v, "-"+flavour)) {
+		if len(versions) == 1 || label != "" && (packageBase(t, v) == label || strings.HasSuffix(v, "-"+label)) {
 			return v
 		}
 	}
@@ -156,16 +167,16 @@ func (c *candidate) complete(t tree, arch string) []Fault {
 	if c.header.arch != "" && c.header.arch != arch {
 		faults = append(faults, faultf("wrong-platform", "its kernel /%s is built for %s, not for %s", c.Path, c.header.arch, arch))
 	}
+	stray, strayFor := c.findInitramfs(t)
 	kernel := cmp.Or(c.Version, "/"+c.Path)
 	if !hasModules(t, c.Version) {
-		others := slices.DeleteFunc(moduleVersions(t), func(v string) bool { return !hasModules(t, v) })
-		if len(others) > 0 {
+		if others := versionsWithModules(t); len(others) > 0 {
 			faults = append(faults, faultf("no-modules", "its modules are for kernel %s, and its kernel is %s: install the two from one package", strings.Join(others, ", "), kernel))
 		} else {
 			faults = append(faults, faultf("no-modules", "no modules for kernel %s in /usr/lib/modules: install them", kernel))
 		}
 	}
-	switch stray, strayFor := c.findInitramfs(t); {
+	switch {
 	case c.Initramfs != "":
 	case stray != "":
 		faults = append(faults, faultf("no-initramfs", "its initramfs /%s is for kernel %s, and its kernel is %s: build it again", stray, strayFor, kernel))
@@ -175,35 +186,49 @@ func (c *candidate) complete(t tree, arch string) []Fault {
 	return faults
 }
 
-// findInitramfs sets c.Initramfs, or returns one that is for another kernel.
+// initramfsNames lists where the kernel's initramfs may be, the likeliest first.
+func (c *candidate) initramfsNames(t tree) []string {
+	modules := moduleDir(t, c.Version)
+	names := []string{modules + "/initramfs.img", modules + "/initrd"}
+	for _, v := range []string{c.Version, c.label} {
+		names = append(names, "boot/initrd.img-"+v, "boot/initrd-"+v, "boot/initramfs-"+v+".img", "boot/initramfs-"+v, "boot/booster-"+v+".img")
+	}
+	// kernel-install files it under the machine id.
+	boot := t.list("boot")
+	for _, dir := range boot[:min(len(boot), maxCandidates)] {
+		names = append(names, "boot/"+dir+"/"+c.Version+"/initrd")
+	}
+	plain := []string{"boot/initrd", "boot/initrd.img", "boot/initramfs.img", "boot/initramfs-linux.img"}
+	if c.preferred {
+		return append(plain, names...)
+	}
+	return append(names, plain...)
+}
+
+// findInitramfs sets c.Initramfs, or returns one that is for another kernel. It
+// believes the content, and then the name. A kernel that nothing else gave a
+// version takes that of the initramfs.
 func (c *candidate) findInitramfs(t tree) (stray, strayFor string) {
-	v, modules := c.Version, moduleDir(t, c.Version)
-	names := []string{
-		"boot/initrd.img-" + v, "boot/initrd-" + v, modules + "/initramfs.img", modules + "/initrd", "boot/initramfs-" + v + ".img",
-		"boot/initramfs-" + c.flavour + ".img", "boot/initramfs-" + c.flavour,
-	}
-	if plain := []string{"boot/initrd", "boot/initrd.img", "boot/initramfs.img"}; c.preferred {
-		names = append(plain, names...)
-	} else {
-		names = append(names, plain...)
-	}
-	for _, name := range names {
+	for _, name := range c.initramfsNames(t) {
 		file := t.file(name)
 		if file == "" {
 			continue
 		}
-		madeFor := initramfsKernel(t, file, v)
-		if m := initramfsName.FindStringSubmatch(file); madeFor == "" && m != nil {
-			madeFor = m[1]
+		madeFor := t.initramfs(file).versions
+		if m := initramfsName.FindStringSubmatch(file); len(madeFor) == 0 && m != nil && m[1] != c.label {
+			madeFor = m[1:]
 		}
-		if madeFor == "" || madeFor == v || v == "" {
+		if c.Version == "" && len(madeFor) > 0 {
+			c.Version = madeFor[0]
+		}
+		if len(madeFor) == 0 || slices.Contains(madeFor, c.Version) {
 			c.Initramfs = file
 			return "", ""
 		}
-		stray, strayFor = file, madeFor
+		stray, strayFor = file, madeFor[0]
 	}
 	for _, name := range t.list("boot") {
-		if m := initramfsName.FindStringSubmatch(name); stray == "" && m != nil && m[1] != v && t.file("boot/"+name) != "" {
+		if m := initramfsName.FindStringSubmatch(name); stray == "" && m != nil && m[1] != c.Version && t.file("boot/"+name) != "" {
 			stray, strayFor = "boot/"+name, m[1]
 		}
 	}

@@ -39,7 +39,16 @@ func Resolve(fsys fs.FS, name string) (string, fs.FileInfo, error) {
 }
 
 // tree is an image's files. What cannot be read is not there.
-type tree struct{ fs.FS }
+type tree struct {
+	fs.FS
+	// Each candidate for the kernel asks about the same few paths.
+	lists       map[string][]string
+	initramfses map[string]initramfs
+}
+
+func newTree(fsys fs.FS) tree {
+	return tree{fsys, map[string][]string{}, map[string]initramfs{}}
+}
 
 // file returns the resolved path of the first name that is a regular file with
 // something in it, or "".
@@ -63,15 +72,24 @@ func (t tree) head(name string, n int64) []byte {
 	return data
 }
 
+// readsWhole reports whether lines has all of a file.
+func (t tree) readsWhole(name string) bool {
+	_, info, err := Resolve(t.FS, name)
+	return err == nil && info.Size() > 0 && info.Size() == int64(len(t.head(name, maxText)))
+}
+
 func (t tree) list(dir string) []string {
 	resolved, info, err := Resolve(t.FS, dir)
 	if err != nil || !info.IsDir() {
 		return nil
 	}
-	entries, _ := fs.ReadDir(t.FS, resolved)
-	names := make([]string, len(entries))
-	for i, e := range entries {
-		names[i] = e.Name()
+	names, ok := t.lists[resolved]
+	if !ok {
+		entries, _ := fs.ReadDir(t.FS, resolved)
+		for _, e := range entries {
+			names = append(names, e.Name())
+		}
+		t.lists[resolved] = names
 	}
 	return names
 }

@@ -118,7 +118,6 @@ func (d *Document) Descriptor() v1.Descriptor {
 type Config struct {
 	OS           string `json:"os"`
 	Architecture string `json:"architecture"`
-	Created      string `json:"created"`
 	Config       struct {
 		Labels map[string]string
 	} `json:"config"`

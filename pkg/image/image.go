@@ -66,8 +66,6 @@ type Info struct {
 	MarkedBootable bool
 	// Signers is empty if the Trust asks for no signature. None was checked then.
 	Signers []string
-	// Created is zero if the image does not say.
-	Created time.Time
 }
 
 // Image is one platform's image, resolved and verified. Its methods are for one
@@ -206,7 +204,6 @@ func (i *Image) describe(l location) {
 	for _, label := range []string{"osupgrade.bootable", "containers.bootc", "ostree.bootable"} {
 		info.MarkedBootable = info.MarkedBootable || slices.Contains([]string{"1", "true", "yes"}, strings.ToLower(labels[label]))
 	}
-	info.Created, _ = time.Parse(time.RFC3339, i.config.Created)
 }
 
 // Info describes the image.

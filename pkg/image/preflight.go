@@ -24,9 +24,9 @@ const (
 	headSize   = 192 << 10
 	largeHeads = 24
 	smallHead  = 4 << 10
-	// tarSlack is what may follow an ISO in a layer that holds nothing else: a
-	// checksum file and the padding.
-	tarSlack = 12 << 10
+	// What may follow an ISO in a carrier's layer: from a checksum file and the
+	// padding, up to a BusyBox userland that was squashed in with it.
+	minSlack, maxSlack = 12 << 10, 24 << 20
 )
 
 // Preflight finds what can be found cheaply, before anything is overwritten: a
@@ -90,21 +90,22 @@ func (i *Image) refuseCarrier(ctx context.Context, o ExtractOptions) error {
 // holdsNoMore reports whether the payload is all that matters in its layer. A
 // whole system may follow it, so this needs the length of the layer's tar.
 func (i *Image) holdsNoMore(ctx context.Context, layer v1.Descriptor, h judge.LayerHead) bool {
+	slack := min(max(h.End/32, minSlack), maxSlack)
 	switch {
 	case h.AfterKernel || layer.Size <= headSize:
 		return false
 	case h.Plain:
-		return layer.Size-h.End <= tarSlack
+		return layer.Size-h.End <= slack
 	case h.Gzip:
 		// gzip ends with the length, modulo 2^32. A stream of many members ends
 		// with that of the last, which is short.
 		tail, err := readSpan(ctx, i.source.Blob(layer), unpack.Span{Offset: layer.Size - 4, Length: 4})
 		if err == nil && binary.LittleEndian.Uint32(tail) > 1<<20 {
-			return binary.LittleEndian.Uint32(tail)-uint32(h.End) <= tarSlack
+			return binary.LittleEndian.Uint32(tail)-uint32(h.End) <= uint32(slack)
 		}
 	}
-	// What does not compress grows a little. An ISO leaves no room for a system then.
-	return layer.Size <= h.End+h.End/1000+tarSlack
+	// An ISO hardly compresses, so a system beside it would show in the stored size.
+	return layer.Size <= h.End+slack
 }
 
 // readHeads fetches the start of each layer, and looks into it.

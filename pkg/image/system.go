@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,9 @@ type System struct {
 	// Init is systemd.
 	Init             string
 	SELinuxEnforcing bool
+	// CannotMount has "ext4" or "btrfs" if that is shown to be neither in the
+	// kernel nor in its initramfs. Of a large initramfs only Judge sees enough.
+	CannotMount []string
 	// Size is that of the files' contents, or 0 if it is not known.
 	Size int64
 }
@@ -116,9 +120,9 @@ func (i *Image) verdict(r judge.Report, size int64) (*System, error) {
 	if len(r.Faults) > 0 {
 		return nil, i.refusal(r)
 	}
-	s := &System{Name: r.Name, ID: r.ID, Version: r.Version, Kernel: Kernel(r.Kernel), Init: r.Init, SELinuxEnforcing: r.SELinuxEnforcing, Size: size}
-	if s.Version == "" {
-		s.Version = i.info.Version
+	s := &System{
+		Name: r.Name, ID: r.ID, Version: cmp.Or(r.Version, i.info.Version), Kernel: Kernel(r.Kernel), Init: r.Init,
+		SELinuxEnforcing: r.SELinuxEnforcing, CannotMount: r.CannotMount, Size: size,
 	}
 	if s.Version == "" && i.info.Tag != "" {
 		s.Version, s.VersionFromTag = i.info.Tag, true
