@@ -17,6 +17,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/etcmerge"
 	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/record"
 )
 
 // Dir is the path where the data partition is mounted.
@@ -109,13 +110,7 @@ func (d Dir) create(id int, image string, fill func(etc string) error) (err erro
 }
 
 // Sync flushes the partition.
-func (d Dir) Sync() error {
-	f, err := os.Open(string(d))
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd()))), f.Close())
-}
+func (d Dir) Sync() error { return record.SyncFS(string(d)) }
 
 // LastID is the highest deployment that has left something here.
 func (d Dir) LastID() int {

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/record"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 
@@ -33,7 +34,7 @@ func Extract(ctx context.Context, img *image.Image, dir string, o image.ExtractO
 	return Result{
 		Outcome: "extracted", Reason: "extracted", Message: fmt.Sprintf("%s is extracted into %s", about.Name, dir),
 		Image: about.Name, Digest: about.Digest, Bytes: bytesOf(stats),
-	}, syncfs(dir)
+	}, record.SyncFS(dir)
 }
 
 func bytesOf(stats image.Stats) *Bytes {

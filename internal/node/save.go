@@ -37,21 +37,13 @@ func (h *hold) saveRecords() error {
 	err := record.Save(path, h.Records)
 	if errors.Is(err, unix.ENOSPC) && os.Remove(filepath.Join(h.boot, reserveFile)) == nil {
 		logrus.Warn("the boot partition is full: remove what does not belong there")
-		err = errors.Join(syncfs(h.boot), record.Save(path, h.Records))
+		err = errors.Join(record.SyncFS(h.boot), record.Save(path, h.Records))
 	}
 	if err != nil {
 		return err
 	}
 	// Whoever looks at the disk offline replays no journal.
-	return syncfs(h.boot)
-}
-
-func syncfs(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd()))), f.Close())
+	return record.SyncFS(h.boot)
 }
 
 // provide keeps what a bad day needs on the boot partition. Failing at that is

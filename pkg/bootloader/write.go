@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/osupgrade/osupgrade/internal/record"
 )
 
@@ -44,11 +42,6 @@ func replace(path string, data []byte) error {
 	if err := record.WriteFile(path, data, 0o644); err != nil {
 		return err
 	}
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
 	// The first call writes metadata after its cache flush; the second flushes that.
-	return errors.Join(unix.Syncfs(int(f.Fd())), unix.Syncfs(int(f.Fd())))
+	return errors.Join(record.SyncFS(path), record.SyncFS(path))
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/record"
 )
 
 // Mount is a mounted partition that only this process can reach.
@@ -116,12 +118,7 @@ func (m *Mount) Attach(dir string) error {
 // Sync puts all that was written in its final place on the medium, where even
 // a reader that replays no journal finds it, and reports any write that failed.
 func (m *Mount) Sync() error {
-	root, err := os.Open(m.Path())
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	if err := unix.Syncfs(int(root.Fd())); err != nil {
+	if err := record.SyncFS(m.Path()); err != nil {
 		return fmt.Errorf("flush partition %q: %w", m.name, err)
 	}
 	// syncfs writes the last metadata after its own cache flush.
