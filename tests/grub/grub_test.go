@@ -1,0 +1,165 @@
+// Package grub_test asks the real GRUB what it boots, in every boot state. The
+// kernel is real, and is stopped as it starts.
+package grub_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/pkg/partition"
+	"github.com/osupgrade/osupgrade/tests/rig"
+	"github.com/osupgrade/osupgrade/tests/vm/debian"
+	"github.com/osupgrade/osupgrade/tests/vm/qemu"
+)
+
+func release(t *testing.T, osRelease string) string {
+	testenv.NeedRoot(t)
+	testenv.Need(t, "mmdebstrap")
+	name, kernel, err := debian.Small.ReadFile(t.Context(), "boot/vmlinuz-*")
+	testenv.Check(t, err)
+	base := append(testimage.Userland("amd64"), testimage.DebianKernel("amd64", strings.TrimPrefix(name, "boot/vmlinuz-"))...)
+	return testimage.Image{Zstd: true, Layers: []testimage.Layer{
+		append(base.Without(name), testimage.File{Path: name, Data: string(kernel)}),
+		{{Path: "usr/lib/os-release", Data: "ID=test\nIMAGE_VERSION=" + osRelease + "\n"}},
+	}}.Layout(t)
+}
+
+// disks has deployment 1 good on both, and deployment 2 on trial or good.
+type disks struct{ armed, confirmed *rig.Disk }
+
+func prepare(t *testing.T, layout node.Layout) disks {
+	armed := rig.Install(t, release(t, "1.0"), layout, "--kernel-arg", "console=ttyS0")
+	armed.Want(0, "upgrade", release(t, "2.0"))
+	confirmed := armed.Copy(t)
+	confirmed.Want(0, "confirm")
+	return disks{armed, confirmed}
+}
+
+func write(name, content string) func(*rig.Disk) {
+	return func(d *rig.Disk) { d.Write(partition.Boot, "grub/"+name, content) }
+}
+
+func remove(names ...string) func(*rig.Disk) {
+	return func(d *rig.Disk) { d.Remove(partition.Boot, names...) }
+}
+
+func lose(id int, name string) func(*rig.Disk) {
+	return func(d *rig.Disk) { d.Root(id, func(root string) { _ = os.Remove(root + "/.osupgrade/" + name) }) }
+}
+
+func rot(name string, ids ...int) func(*rig.Disk) {
+	return func(d *rig.Disk) {
+		for _, id := range ids {
+			d.Root(id, func(root string) { d.Poke(root+"/.osupgrade/"+name, 70000, "rot") })
+		}
+	}
+}
+
+type bootState struct {
+	name   string
+	armed  bool
+	damage func(*rig.Disk)
+	// boots is what each power-on starts, and then what status says afterwards.
+	boots []int
+	then  string
+	// onAll is for a state in which firmware or layout may matter.
+	onAll bool
+}
+
+var bootStates = []bootState{
+	{name: "good", boots: []int{2}, then: "*2:good 1:good"},
+	{name: "a trial runs out of tries", armed: true, boots: []int{2, 2, 1}, then: "2:failed:no-boot *1:good", onAll: true},
+	{name: "staged", armed: true, damage: func(d *rig.Disk) { d.SetEnv("trial=") }, boots: []int{1}, then: "2:staged *1:good"},
+	{name: "rolled back", damage: func(d *rig.Disk) { d.Want(0, "rollback") }, boots: []int{1}, then: "2:failed:rolled-back *1:good"},
+	{name: "a trial that is not there", damage: func(d *rig.Disk) { d.SetEnv("trial=7", "tries=2") }, boots: []int{2}, then: "*2:good 1:good"},
+
+	{name: "no grubenv", damage: remove("grub/grubenv"), boots: []int{2}, then: "*2:good 1:good"},
+	{name: "empty grubenv", armed: true, damage: write("grubenv", ""), boots: []int{1}, then: "2:staged *1:good"},
+	{name: "cut grubenv", armed: true, damage: write("grubenv", "# GRUB Environment Block\ngood=2\ntrial=2\ntries=2\n"), boots: []int{1}, then: "2:staged *1:good"},
+	{name: "random grubenv", damage: write("grubenv", testimage.Noise(1, 1024)), boots: []int{2}, then: "*2:good 1:good"},
+	{name: "no grubenv and no spare", armed: true, damage: remove("grub/grubenv", "grub/grubenv.spare"), boots: []int{1}, then: "2:staged *1:good", onAll: true},
+	{name: "random grub.cfg", armed: true, damage: write("grub.cfg", testimage.Noise(2, 4096)), boots: []int{2}, then: "*2:trial 1:good"},
+	{name: "empty grub.cfg", damage: write("grub.cfg", ""), boots: []int{2}, then: "*2:good 1:good"},
+	{name: "no boot partition", damage: func(d *rig.Disk) { d.Overwrite(partition.Boot, strings.Repeat("\x00", 1<<20)) }, boots: []int{1}},
+
+	{name: "a trial with no kernel", armed: true, damage: lose(2, "vmlinuz"), boots: []int{1}},
+	{name: "a trial with no init", armed: true, damage: lose(2, "osupgrade"), boots: []int{1}},
+	{name: "a trial with no entry", armed: true, damage: lose(2, "entry"), boots: []int{1}},
+	{name: "a trial with a damaged kernel", armed: true, damage: rot("vmlinuz", 2), boots: []int{1}, onAll: true},
+	{name: "the default with a damaged initramfs", damage: rot("initrd", 2), boots: []int{1}},
+	{name: "all damaged, so the oldest is worth a try", damage: rot("initrd", 1, 2), boots: []int{1}},
+}
+
+func TestBootStates(t *testing.T) {
+	for _, layout := range []node.Layout{node.AB, node.Snapshots} {
+		from := prepare(t, layout)
+		for _, firmware := range []qemu.Firmware{qemu.BIOS, qemu.UEFI} {
+			for _, s := range bootStates {
+				if !s.onAll && (layout != node.AB || firmware != qemu.BIOS) && os.Getenv("OSUPGRADE_VM") != "all" {
+					continue
+				}
+				t.Run(string(layout)+"/"+string(firmware)+"/"+s.name, func(t *testing.T) { s.check(t, from, firmware) })
+			}
+		}
+	}
+}
+
+func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
+	d := from.confirmed
+	if s.armed {
+		d = from.armed
+	}
+	if d = d.Copy(t); s.damage != nil {
+		s.damage(d)
+	}
+	for i, want := range s.boots {
+		got, console, err := qemu.GRUBChoice(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, MemoryMB: 256})
+		if err != nil || got != want {
+			t.Fatalf("boot %d: want deployment %d, got %d: %v\n%s", i+1, want, got, err, console)
+		}
+	}
+	if s.then != "" {
+		d.WantState(s.then)
+	}
+}
+
+func TestNoTryThatCannotBeRecorded(t *testing.T) {
+	d := prepare(t, node.AB).armed
+	readOnly := []string{"-drive", "if=virtio,format=raw,readonly=on,file=" + d.Path}
+	if got, console, err := qemu.GRUBChoice(t, qemu.Config{Args: readOnly, MemoryMB: 256}); err != nil || got != 1 {
+		t.Fatalf("booted deployment %d: %v\n%s", got, err, console)
+	}
+}
+
+func TestTextStaysTextAndTheMenuServes(t *testing.T) {
+	const version, arg = `2 $root;halt;${x}"}`, `note=$root;halt;{}*`
+	d := rig.Install(t, release(t, "1.0"), node.AB, "--kernel-arg", "console=ttyS0", "--kernel-arg", arg)
+	d.Want(0, "upgrade", release(t, "'"+version+"'"))
+	commandLine := func(keys string) (line, console string) {
+		m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Discard: true, MemoryMB: 256})
+		defer m.PowerOff()
+		m.Console.Expect(qemu.MenuPattern)
+		m.Console.Send(keys)
+		return m.Console.Expect(`Command line: (.*)\n`)[1], m.Console.Text()
+	}
+
+	// With nobody at the console.
+	line, console := commandLine("")
+	for _, want := range []string{version + " (deployment 2, trial, tries left: 2)", "1.0 (deployment 1, good)"} {
+		if !strings.Contains(console, want) {
+			t.Errorf("the menu lacks %q:\n%s", want, console)
+		}
+	}
+	if !strings.Contains(line, " osupgrade.deployment=2 console=ttyS0 "+arg+" osupgrade.trial panic=") {
+		t.Errorf("the trial got %q", line)
+	}
+	const down, end, left, boot = "\x0e", "\x05", "\x02", "\x18"
+	line, _ = commandLine(down + "e" + down + down + end + left + "single nosmt" + boot)
+	if !strings.Contains(line, " osupgrade.deployment=1 console=ttyS0 "+arg+" single nosmt") {
+		t.Errorf("the second entry, edited, gave %q", line)
+	}
+}
