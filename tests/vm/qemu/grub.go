@@ -28,7 +28,8 @@ func GRUBChoice(tb testing.TB, c Config) (deployment int, console string, err er
 		}
 	}
 	if deployment == 0 {
-		return 0, m.Console.Text(), errors.Join(err, fmt.Errorf("GRUB booted nothing:\n%s", m.Console.Tail(20)))
+		m.PowerOff()
+		return 0, m.Console.Text(), errors.Join(err, fmt.Errorf("GRUB booted nothing:\n%s\nQEMU: %v %s", m.Console.Tail(20), m.cmd.ProcessState, &m.stderr))
 	}
 	return deployment, m.Console.Text(), nil
 }
