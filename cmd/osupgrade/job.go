@@ -1,0 +1,163 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/job"
+	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+func (a *app) jobCommand() *cobra.Command {
+	var (
+		request                         job.Request
+		hostRoot, after, terminationLog string
+	)
+	cmd := &cobra.Command{
+		Use:   "job [IMAGE]",
+		Short: "Upgrade and reboot the node that this Kubernetes pod runs on",
+		Long: `Upgrade and reboot the node that this Kubernetes pod runs on.
+
+The image is the argument, else $METADATA_UPGRADEIMAGE, else the repository that
+the node tracks. An image with no tag takes the Plan's version. The work runs on
+the host, with its configuration, and the FILE of a flag is a path on the host.
+
+Until the reboot it exits 6. Run again after that, it waits for the confirm and
+exits 0, or exits 5 if the node fell back. A refused image is exit 3.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				request.Image = args[0]
+			}
+			request.Flags = settingFlags(cmd.Flags())
+			reply := askHost(cmd.Context(), request, hostRoot, after)
+			if err := reply.Terminate(terminationLog); err != nil {
+				logrus.Warnf("the pod gets no termination message: %v", err)
+			}
+			if reply.Exit == 0 || a.json && reply.Result.Outcome != "" {
+				return errors.Join(reply.Err(), answer(a, reply.Result, display.Result(reply.Result)))
+			}
+			return reply.Err()
+		},
+	}
+	flags := a.pulling(cmd).Flags()
+	flags.StringVar(&hostRoot, "host-root", "/host", "the `DIR` at which the host's / is mounted")
+	flags.BoolVar(&request.StageOnly, "stage-only", false, "exit 0 once the image is written and verified: for a Plan's prepare step")
+	flags.StringVar(&after, "after", "", "first wait until this `PLAN` has completed the same version")
+	flags.StringVar(&request.ID, "request", "", "resolve the tag once for this `NAME` (default: the Plan and its hash, else $OSUPGRADE_JOB_UID)")
+	flags.BoolVar(&request.AllowDowngrade, "allow-downgrade", false, "accept an older version")
+	flags.BoolVar(&request.AllowIDChange, "allow-id-change", false, "accept an image in which an account has another id")
+	flags.BoolVar(&request.Retry, "retry", false, "give an image that failed here one more trial for this request")
+	flags.StringVar(&terminationLog, "termination-log", "/dev/termination-log", "write the answer to this `FILE` of the pod, if it exists")
+	return cmd
+}
+
+func askHost(ctx context.Context, request job.Request, hostRoot, after string) job.Answer {
+	env := job.ReadEnvironment(os.Getenv)
+	request, err := env.Complete(request)
+	if err != nil {
+		return job.Failure(err)
+	}
+	host, err := job.FindHost(hostRoot)
+	if err == nil && after != "" {
+		err = awaitPlan(ctx, env, after)
+	}
+	if err != nil {
+		return job.Failure(err)
+	}
+	return host.Ask(ctx, request, os.Stderr)
+}
+
+func awaitPlan(ctx context.Context, env job.Environment, name string) error {
+	if name == env.Plan {
+		return fault.Usage.Errorf("usage", "the Plan %s would wait for itself: correct --after", name)
+	}
+	plans, err := job.PlansOfPod()
+	if err != nil {
+		return err
+	}
+	return plans.Await(ctx, name, env.Version)
+}
+
+// settingFlags collects the given flags that the worker has too.
+func settingFlags(flags *pflag.FlagSet) map[string][]string {
+	given := map[string][]string{}
+	for _, name := range []string{"config", "tls-verify", "key", "policy", "authfile", "limit-rate", "workers", "low-memory", "verbose"} {
+		if f := flags.Lookup(name); f.Changed {
+			given[name] = []string{f.Value.String()}
+			if list, ok := f.Value.(pflag.SliceValue); ok {
+				given[name] = list.GetSlice()
+			}
+		}
+	}
+	return given
+}
+
+// workerCommand is the host's side of the job, which the pod starts in a unit.
+func (a *app) workerCommand() *cobra.Command {
+	return a.pulling(&cobra.Command{
+		Use:    job.WorkerCommand,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := deployment.Booted(); err != nil {
+				return err
+			}
+			// A pod that is evicted must not take the work with it.
+			signal.Ignore(syscall.SIGPIPE)
+			pod, request, err := job.Accept(os.Stdin, os.Stdout)
+			logrus.SetOutput(io.MultiWriter(pod, os.Stderr))
+			var reply job.Answer
+			if err == nil {
+				err = a.setFlags(request.Flags)
+			}
+			if err == nil {
+				reply = a.worker().Serve(cmd.Context(), pod, request)
+			} else {
+				reply = job.Failure(err)
+			}
+			pod.Answer(reply)
+			// The unit has done its job, whatever the answer.
+			logrus.SetOutput(os.Stderr)
+			logrus.Infof("exit %d: %s", reply.Exit, reply.Result.Message)
+			return nil
+		},
+	})
+}
+
+func (a *app) setFlags(flags map[string][]string) error {
+	for name, values := range flags {
+		for _, value := range values {
+			if err := a.command.Flags().Set(name, value); err != nil {
+				return job.TooOld(err.Error())
+			}
+		}
+	}
+	if a.verbose {
+		logrus.SetLevel(logrus.DebugLevel)
+	}
+	return nil
+}
+
+func (a *app) worker() *job.Worker {
+	return &job.Worker{
+		Node:   &node.Node{Config: a.config, Progress: job.LogProgress()},
+		Config: func() (config.Config, error) { return a.config("") },
+		Reboot: reboot.Now, Records: node.RecordsDir, Run: live.Dir, Patience: 15 * time.Second,
+	}
+}

@@ -1,0 +1,24 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
+)
+
+// manualCommand is for packaging/install, which cannot import the commands.
+func manualCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "manual DIR",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			root := cmd.Root()
+			root.DisableAutoGenTag = true
+			// Its pages would say how to install what the packages have installed.
+			if completion, _, err := root.Find([]string{"completion"}); err == nil {
+				root.RemoveCommand(completion)
+			}
+			return doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "osupgrade " + version, Manual: "osupgrade"}, args[0])
+		},
+	}
+}
