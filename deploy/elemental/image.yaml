@@ -1,0 +1,22 @@
+# Only for nodes that osupgrade installed: the job refuses any other.
+apiVersion: elemental.cattle.io/v1beta1
+kind: ManagedOSImage
+metadata:
+  name: osupgrade
+spec:
+  # The operator passes on only the tag, so the args name the repository again.
+  osImage: registry.example/os/node:1.5.0
+  clusterTargets:
+    - clusterName: my-cluster
+  nodeSelector:
+    matchLabels:
+      osupgrade: enabled
+  concurrency: 1
+  prepare:
+    image: registry.example/osupgrade:latest
+    args: [job, registry.example/os/node, --stage-only]
+  upgradeContainer:
+    image: registry.example/osupgrade:latest
+    # Without a command the operator would put its own script here.
+    command: [/usr/bin/osupgrade]
+    args: [job, registry.example/os/node]
