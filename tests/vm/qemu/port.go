@@ -2,9 +2,11 @@ package qemu
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -16,8 +18,12 @@ import (
 )
 
 // Patience bounds every wait for a guest. It is far above what a step takes, so
-// that a loaded host fails no test.
-const Patience = 5 * time.Minute
+// that a loaded host fails no test. OSUPGRADE_PATIENCE=90s shortens it, for work
+// on a story that hangs.
+var Patience = func() time.Duration {
+	patience, _ := time.ParseDuration(os.Getenv("OSUPGRADE_PATIENCE"))
+	return cmp.Or(patience, 5*time.Minute)
+}()
 
 // Port is a guest's serial port. It keeps all that the guest has sent.
 type Port struct {

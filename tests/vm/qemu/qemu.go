@@ -22,8 +22,9 @@ import (
 const Host = "10.0.2.100"
 
 // With AVX2 a guest's Go code copies and hashes two to four times as fast. The
-// rest of "max", such as five-level paging, only costs time.
-const cpu = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+xsave,+avx,+avx2,+bmi1,+bmi2,+rdrand"
+// rest of "max", such as five-level paging, only costs time. Without xsaveopt,
+// QEMU 7.2 refuses to turn xsave on, and the kernel hangs.
+const cpu = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+xsave,+xsaveopt,+avx,+avx2,+bmi1,+bmi2,+rdrand"
 
 // Firmware is how a machine starts.
 type Firmware string
