@@ -29,8 +29,28 @@ func (f File) ReadAt(p []byte, offset int64) (int, error) {
 	return done, nil
 }
 
-// Reader reads the first size bytes.
-func (f File) Reader(size int64) io.Reader { return io.NewSectionReader(f, 0, size) }
+// BypassCache makes Read take its bytes from the disk, where the filesystem can.
+func (f File) BypassCache() { _, _ = unix.FcntlInt(uintptr(f), unix.F_SETFL, unix.O_DIRECT) }
+
+// Read implements io.Reader. To bypass the cache, p must be whole pages.
+func (f File) Read(p []byte) (int, error) {
+	for retried := false; ; {
+		n, err := unix.Read(int(f), p)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.EINVAL) && !retried:
+			// The cache takes any alignment.
+			_, _ = unix.FcntlInt(uintptr(f), unix.F_SETFL, 0)
+			retried = true
+		case err != nil:
+			return 0, err
+		case n == 0 && len(p) > 0:
+			return 0, io.EOF
+		default:
+			return n, nil
+		}
+	}
+}
 
 // WriteAt implements io.WriterAt.
 func (f File) WriteAt(p []byte, offset int64) (int, error) {

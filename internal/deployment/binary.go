@@ -94,11 +94,18 @@ func hasMark(r io.ReaderAt) bool {
 }
 
 func (t *tree) copySelf(parent string) error {
-	source := self
-	// On btrfs, a copy within the filesystem shares its extents.
-	if inParent := filepath.Join(parent, Binary); parent != "" && sameContent(inParent, self) {
-		source = inParent
+	// On btrfs, a copy within the filesystem shares its extents. It is the copy
+	// that is compared, since the index reads that next.
+	if parent != "" && t.copyBinary(filepath.Join(parent, Binary)) == nil && sameContent(t.path(Binary), self) {
+		return nil
 	}
+	if err := os.RemoveAll(t.path(Binary)); err != nil {
+		return err
+	}
+	return t.copyBinary(self)
+}
+
+func (t *tree) copyBinary(source string) error {
 	from, err := os.Open(source)
 	if err != nil {
 		return err

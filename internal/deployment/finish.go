@@ -53,7 +53,6 @@ func Finish(root string, info Info, parts Parts) error {
 	if err != nil {
 		return err
 	}
-	t.changed = append(t.changed, Dir)
 	for _, e := range ours {
 		if name := Dir + "/" + e.Name(); !slices.Contains(Unindexed, name) {
 			t.changed = append(t.changed, name)

@@ -1,10 +1,12 @@
 package fileindex
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -19,9 +21,20 @@ var typeOfMode = map[uint32]Type{
 // TypeOf gives the type of a file on disk.
 func TypeOf(st *unix.Stat_t) Type { return typeOfMode[st.Mode&unix.S_IFMT] }
 
+// Source says where a file's content is read from.
+type Source int
+
+const (
+	// Cache suits a file that was just written.
+	Cache Source = iota
+	// Disk checks what will be there after a reboot. It also takes half the
+	// CPU time, and pushes nothing out of the cache.
+	Disk
+)
+
 // Describe reads all about an entry of a directory but its Path, given its
 // Stat. It hashes a file's content.
-func Describe(ctx context.Context, dir beneath.Dir, name string, st *unix.Stat_t) (e Entry, err error) {
+func Describe(ctx context.Context, dir beneath.Dir, name string, st *unix.Stat_t, from Source) (e Entry, err error) {
 	seconds, nanos := st.Mtim.Unix()
 	e = Entry{
 		Type: TypeOf(st), Mode: uint16(st.Mode & 0o7777), UID: st.Uid, GID: st.Gid,
@@ -30,7 +43,7 @@ func Describe(ctx context.Context, dir beneath.Dir, name string, st *unix.Stat_t
 	switch e.Type {
 	case File:
 		e.Size = st.Size
-		err = describeFile(ctx, dir, name, &e)
+		err = describeFile(ctx, dir, name, from, &e)
 		return e, err
 	case Symlink:
 		target := make([]byte, unix.PathMax)
@@ -46,19 +59,45 @@ func Describe(ctx context.Context, dir beneath.Dir, name string, st *unix.Stat_t
 	return e, err
 }
 
-func describeFile(ctx context.Context, dir beneath.Dir, name string, e *Entry) error {
+func describeFile(ctx context.Context, dir beneath.Dir, name string, from Source, e *Entry) error {
 	f, err := dir.File(name)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if e.Sum, err = ReadSum(ctx, f.Reader(e.Size), e.Size, nil); err != nil {
+	if from == Disk {
+		f.BypassCache()
+	}
+	if e.Sum, err = sumFile(ctx, f, e.Size); err != nil {
 		return beneath.Failure("read", name, err)
 	}
 	if !bare(int(f)) {
 		e.Xattrs, err = ReadXattrs(dir, name)
 	}
 	return err
+}
+
+// readBuffer is large, since Disk does not read ahead. Go aligns it to a page.
+type readBuffer [512 << 10]byte
+
+var readBuffers = sync.Pool{New: func() any { return new(readBuffer) }}
+
+func sumFile(ctx context.Context, f beneath.File, size int64) (sum Sum, err error) {
+	s, buffer := scratches.Get().(*scratch), readBuffers.Get().(*readBuffer)
+	defer scratches.Put(s)
+	defer readBuffers.Put(buffer)
+	s.hasher.Reset()
+	for size > 0 {
+		const page = 4096
+		n, err := f.Read(buffer[:min(int64(len(buffer)), (size+page-1)/page*page)])
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return sum, err
+		}
+		_, _ = s.hasher.Write(buffer[:n])
+		size -= int64(n)
+	}
+	s.hasher.Sum(sum[:0])
+	return sum, nil
 }
 
 // bare tells that a file has no attributes. Most have none, and asking by

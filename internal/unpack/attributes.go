@@ -64,7 +64,7 @@ func finishDir(dir beneath.Dir, want *fileindex.Entry) error {
 	if err != nil {
 		return err
 	}
-	have, err := fileindex.Describe(context.Background(), dir, ".", &st)
+	have, err := fileindex.Describe(context.Background(), dir, ".", &st, fileindex.Cache)
 	if err != nil {
 		return err
 	}

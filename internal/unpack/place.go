@@ -188,7 +188,7 @@ func (p *placer) keepable(ctx context.Context, dir beneath.Dir, name string, n *
 	if err != nil || fileindex.TypeOf(&st) != n.Type || n.isFile() && st.Size != n.Size {
 		return have, false
 	}
-	have, err = fileindex.Describe(ctx, dir, name, &st)
+	have, err = fileindex.Describe(ctx, dir, name, &st, fileindex.Disk)
 	if err != nil || have.Sum != n.Sum || have.Link != n.Link || have.Size != n.Size {
 		return have, false
 	}

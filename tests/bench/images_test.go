@@ -120,7 +120,7 @@ func (l *lab) rebuilt(pkg string) *layer {
 func (l *lab) copies(count int) (layers []*layer) {
 	for i := range count {
 		dir := fmt.Sprint("copy", i)
-		layers = append(layers, l.layer(dir, []format{asZstd, asZstd, asGzip}[i%3], func(to io.Writer) error {
+		layers = append(layers, l.layer(dir, []format{asZstd, asZstd, asGzip, asZstd, asZstd}[i%5], func(to io.Writer) error {
 			w := tar.NewWriter(to)
 			err := l.eachEntry(func(h *tar.Header, content io.Reader, _ int64) error {
 				if h.Name, h.Format = path.Join(dir, h.Name), tar.FormatPAX; h.Typeflag == tar.TypeLink {
