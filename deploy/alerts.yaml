@@ -34,13 +34,13 @@ groups:
       # A node that does not come back has no metrics to speak for it.
       - alert: OSUpgradeNodeLost
         expr: |
-          max_over_time(osupgrade_state{state=~"draining|rebooting|confirming"}[6h]) == 1
+          last_over_time(osupgrade_state{state=~"staging|waiting|draining|rebooting|confirming"}[6h]) == 1
             unless ignoring (state) osupgrade_state{state="idle"}
         for: 30m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} has been silent since its upgrade"
+          summary: "{{ $labels.instance }} went silent during an upgrade"
           description: It may hold its group's turn. Look at its console.
 
       - alert: OSUpgradeFault

@@ -224,6 +224,25 @@ func TestDoesNotStageTheSameThingOverAndOver(t *testing.T) {
 	b.want("1", 0, "")
 }
 
+func TestPollsAreSpreadAroundTheInterval(t *testing.T) {
+	b := newBench(t, "1")
+	b.run(time.Hour)
+	gaps := map[time.Duration]bool{}
+	for range 20 {
+		checked := b.last.Checked
+		for b.last.Checked.Equal(checked) {
+			b.run(time.Minute)
+		}
+		gap := b.last.Checked.Sub(checked)
+		if gaps[gap] = true; gap < 54*time.Minute || gap > 67*time.Minute {
+			t.Fatalf("polled again after %s", gap)
+		}
+	}
+	if len(gaps) < 3 {
+		t.Errorf("a fleet would poll in step: %v", gaps)
+	}
+}
+
 func TestWithNoIntervalItOnlyFinishesWhatItIsAsked(t *testing.T) {
 	b := newBench(t, "3")
 	b.Config.Interval = 0

@@ -43,6 +43,8 @@ func TestCluster(t *testing.T) {
 		{"BudgetAllowsNothing", budgetAllowsNothing},
 		{"DrainOutlastsTheWindow", drainOutlastsTheWindow},
 		{"EventsTellTheStory", eventsTellTheStory},
+		{"FleetCommands", fleetCommands},
+		{"ServiceAccountHasTheRights", serviceAccountHasTheRights},
 		{"SmallRollout", smallRollout},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(lab{t, cluster, fmt.Sprintf("t%d-", i)}) })

@@ -103,6 +103,9 @@ type faultyLink struct {
 	next http.RoundTripper
 }
 
+// WrappedRoundTripper lets client-go cancel the request of a killed agent.
+func (f faultyLink) WrappedRoundTripper() http.RoundTripper { return f.next }
+
 func (f faultyLink) RoundTrip(r *http.Request) (*http.Response, error) {
 	n, errOutage := f.node, errors.New("the API server is away")
 	n.mayDie()
