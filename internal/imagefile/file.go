@@ -59,7 +59,10 @@ func (f *File) open(d digest.Digest) (*member, error) {
 }
 
 // Manifest takes a tag or a digest.
-func (f *File) Manifest(_ context.Context, ref string) ([]byte, error) {
+func (f *File) Manifest(ctx context.Context, ref string) ([]byte, error) {
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
 	if f.made != nil && ref == f.Digest.String() {
 		return f.made, nil
 	}
@@ -86,7 +89,7 @@ func (f *File) Referrers(ctx context.Context, subject digest.Digest) ([]v1.Descr
 			found = append(found, entry)
 		}
 	}
-	return found, nil
+	return found, context.Cause(ctx)
 }
 
 func (f *File) subjectOf(ctx context.Context, entry v1.Descriptor) digest.Digest {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +38,8 @@ type endpoint struct {
 	quietUntil atomic.Pointer[time.Time]
 	// oneRange and noRanges remember what the server would not do.
 	oneRange, noRanges atomic.Bool
+	// admitted notes that the credentials were good enough once.
+	admitted atomic.Bool
 }
 
 // session is how to reach the endpoint and be let in.
@@ -58,6 +61,8 @@ func newEndpoint(name reference.Named, insecure bool, o Options) *endpoint {
 	return e
 }
 
+func (e *endpoint) root() string { return "/v2/" + reference.Path(e.name) + "/" }
+
 // request makes one attempt at a path below the repository. It returns a
 // response only for a status of 2xx.
 func (e *endpoint) request(ctx context.Context, method, path string, header http.Header) (*http.Response, error) {
@@ -66,13 +71,14 @@ func (e *endpoint) request(ctx context.Context, method, path string, header http
 			return nil, err
 		}
 	}
-	resp, err := e.authorized(ctx, method, "/v2/"+reference.Path(e.name)+"/"+path, header)
+	resp, err := e.authorized(ctx, method, e.root()+path, header)
 	if err == nil && resp.StatusCode/100 != 2 {
 		err = newStatusError(resp, e.session.Load().authorization)
 	}
 	if err != nil {
 		return nil, e.explain(ctx, err)
 	}
+	e.admitted.Store(true)
 	return resp, nil
 }
 
@@ -141,6 +147,10 @@ func (e *endpoint) send(ctx context.Context, s *session, method, path string, he
 	// net/http would pass the header on to subdomains and other ports, so it
 	// is added hop by hop.
 	return follow(req, roundTripper(func(hop *http.Request) (*http.Response, error) {
+		// A blob is checked against its digest. Only TLS vouches for what a tag means.
+		if hop.URL.Scheme != "https" && !e.net.insecure && !strings.HasPrefix(path, e.root()+"blobs/") {
+			return nil, fault.Failed.Errorf("tls", "that is plain HTTP: mend the registry's redirect, or use --tls-verify=false")
+		}
 		if s.authorization != "" && hop.URL.Host == e.host && (hop.URL.Scheme == s.scheme || hop.URL.Scheme == "https") {
 			hop = hop.Clone(hop.Context())
 			hop.Header.Set("Authorization", s.authorization)
@@ -161,6 +171,9 @@ func withoutURL(err error, asked string) error {
 	failed, ok := errors.AsType[*url.Error](err)
 	if !ok {
 		return err
+	}
+	if strings.Contains(failed.Err.Error(), "Location header") {
+		return errors.New("redirected to a malformed URL")
 	}
 	if u, err := url.Parse(failed.URL); err == nil && u.Host != asked {
 		return fmt.Errorf("redirected to %s: %w", u.Host, failed.Err)

@@ -110,6 +110,9 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 	case !own:
 		// A signed URL has expired, and the registry will sign another.
 		return fmt.Errorf("%s: redirected to %s: %w", e.host, s.host, err)
+	case s.code == http.StatusUnauthorized && e.admitted.Load() && strings.HasPrefix(e.session.Load().authorization, "Bearer "):
+		// The token service took the login a moment ago, so its token is at fault.
+		return fmt.Errorf("%s turns down a fresh token: %w", e.host, err)
 	default:
 		current := e.session.Load()
 		return e.denied(err, current == nil || current.anonymous)
@@ -139,8 +142,8 @@ func (e *endpoint) explainNetwork(err error) error {
 	switch {
 	case untrusted:
 		return fault.Failed.Errorf("tls", "%s: %w: put its CA in %s/ca.crt", e.host, err, dir)
-	case isTLSAlert(err) && strings.Contains(err.Error(), "certificate"):
-		return fault.Failed.Errorf("tls", "%s: %w: put a client certificate that it accepts in %s, as client.cert and client.key", e.host, err, dir)
+	case isTLSAlert(err) && (strings.Contains(err.Error(), "certificate") || strings.Contains(err.Error(), "handshake failure")):
+		return fault.Failed.Errorf("tls", "%s: %w: if it wants a client certificate, put one in %s, as client.cert and client.key", e.host, err, dir)
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return fault.Failed.Errorf("tls", "%s speaks plain HTTP: use --tls-verify=false, or mark it insecure in registries.conf", e.host)
 	case err.Error() == http.StatusText(http.StatusProxyAuthRequired): // all that net/http tells of a refused CONNECT

@@ -66,7 +66,7 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, c *transpor
 	}
 	service := &tokenService{net: e.net, host: realm.Host, auth: auth}
 	token, err := transport.Exchange(ctx, reg, who, service, []string{"repository:" + reference.Path(e.name) + ":pull"}, c)
-	_, isNetwork := errors.AsType[*url.Error](err)
+	_, isRedirect := errors.AsType[*url.Error](err)
 	switch {
 	case err == nil:
 		return cmp.Or(token.Token, token.AccessToken), nil
@@ -74,10 +74,12 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, c *transpor
 		return "", e.denied(service.refusal, who == authn.Anonymous)
 	case service.refusal != nil:
 		return "", fmt.Errorf("token service %s: %w", realm.Host, service.refusal)
-	case isNetwork:
-		return "", fmt.Errorf("token service %s: %w", realm.Host, withoutURL(err, realm.Host))
+	case service.failure != nil:
+		return "", fmt.Errorf("token service %s: %w", realm.Host, service.failure)
+	// The library's errors would quote the redirect's URL, and the answer.
+	case isRedirect:
+		return "", fault.Failed.Errorf("registry-error", "token service %s redirects to where a login is not sent", realm.Host)
 	case service.asked:
-		// The library's error would quote the answer.
 		return "", fmt.Errorf("token service %s answered with no token", realm.Host)
 	}
 	return "", fault.Failed.Errorf("registry-error", "%s: %w", e.host, err)
@@ -90,15 +92,16 @@ type tokenService struct {
 	auth    authn.AuthConfig
 	asked   bool
 	refusal *statusError
+	failure error // of the network
 }
 
 func (t *tokenService) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.asked, t.refusal = true, nil
 	if req.Method == http.MethodPost && req.URL.Host != t.host {
-		return nil, fault.Failed.Errorf("registry-error", "the login is not sent on to another host")
+		return nil, errors.New("the login is in the body, which a redirect would repeat")
 	}
 	resp, err := t.net.RoundTrip(req)
-	if err == nil && resp.StatusCode >= http.StatusBadRequest {
+	if t.failure = err; err == nil && resp.StatusCode >= http.StatusBadRequest {
 		t.refusal = newStatusError(resp, t.auth.Password, t.auth.IdentityToken, basic(t.auth))
 		resp.Body = http.NoBody
 	}

@@ -78,5 +78,9 @@ func (e *endpoint) readSignature(ctx context.Context, u *url.URL) ([]byte, error
 	if resp.StatusCode != http.StatusOK {
 		return nil, newStatusError(resp)
 	}
+	// As for podman: some web servers answer every path with a page.
+	if isWebPage(resp) {
+		return nil, oci.ErrNotFound
+	}
 	return io.ReadAll(io.LimitReader(resp.Body, maxLookasideSize))
 }

@@ -146,7 +146,7 @@ func (e *endpoint) document(ctx context.Context, path, ref string) ([]byte, http
 		return nil, nil, err
 	}
 	defer resp.Body.Close()
-	if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html") {
+	if isWebPage(resp) {
 		return nil, nil, fmt.Errorf("%s %w", e.host, errWebPage)
 	}
 	data, err := oci.ReadManifest(resp.Body, ref)
@@ -157,6 +157,10 @@ func (e *endpoint) document(ctx context.Context, path, ref string) ([]byte, http
 }
 
 var errWebPage = errors.New("answered with a web page, as a captive portal would")
+
+func isWebPage(resp *http.Response) bool {
+	return strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html")
+}
 
 // Head returns what a tag points at. Registries do not count HEAD as a pull.
 func (r *Repository) Head(ctx context.Context, tag string) (d digest.Digest, err error) {
@@ -177,7 +181,7 @@ func (r *Repository) Head(ctx context.Context, tag string) (d digest.Digest, err
 	return d, err
 }
 
-const maxReferrerPages = 16
+const maxReferrerPages, maxReferrers = 16, 4096
 
 // Referrers asks the referrers API.
 func (r *Repository) Referrers(ctx context.Context, subject digest.Digest) ([]v1.Descriptor, error) {
@@ -202,7 +206,7 @@ func (r *Repository) Referrers(ctx context.Context, subject digest.Digest) ([]v1
 			return nil, fault.Failed.Errorf("registry-error", "the list of referrers: %s", err.Error())
 		}
 		all = append(all, page.Manifests...)
-		if query = nextPage(header); query == "" {
+		if query = nextPage(header); query == "" || len(all) >= maxReferrers {
 			break
 		}
 	}

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -94,7 +95,7 @@ func (r *response) begin(resp *http.Response) error {
 	kind, params, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	switch {
 	case resp.StatusCode != http.StatusPartialContent:
-		if resp.ContentLength != r.desc.Size && kind == "text/html" {
+		if resp.ContentLength != r.desc.Size && isWebPage(resp) {
 			return fmt.Errorf("%s %w", resp.Request.URL.Host, errWebPage)
 		}
 		if resp.ContentLength != r.desc.Size && resp.ContentLength >= 0 {
@@ -188,8 +189,8 @@ func (m *meter) Read(p []byte) (int, error) {
 	}
 	n, err := m.body.Read(p)
 	m.repo.fetched.Add(int64(n))
-	if limiter != nil && err == nil {
-		err = sleep(m.ctx, limiter.ReserveN(time.Now(), n).Delay())
+	if limiter != nil {
+		err = cmp.Or(sleep(m.ctx, limiter.ReserveN(time.Now(), n).Delay()), err)
 	}
 	return n, err
 }

@@ -70,12 +70,11 @@ func (s signature) verifyBundle(signers []signer, subject digest.Digest) (string
 	if err != nil {
 		return "", err
 	}
-	who, err := whoSigned(signers,
+	return whoSigned(signers,
 		func(bool) (verify.SignedEntity, error) { return &b, nil },
 		func() verify.ArtifactPolicyOption {
 			return verify.WithArtifactDigest(subject.Algorithm().String(), sum)
 		})
-	return who, err
 }
 
 // checkClaim reads the payload of the older format, once it is known to be signed.

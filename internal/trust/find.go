@@ -25,6 +25,8 @@ const (
 	maxReferrers     = 256
 	maxSignatures    = 128
 	maxSignatureSize = 256 << 10
+	// For one place. A real signature has a few kilobytes.
+	maxFindings = 8 << 20
 )
 
 type format int
@@ -84,6 +86,7 @@ type search struct {
 type findings struct {
 	attachments []Attachment
 	count       int
+	bytes       int64
 	attestation bool
 	damaged     []error
 	err         error
@@ -206,10 +209,11 @@ func (f *finder) read(ctx context.Context, ref string, found *findings) error {
 		return nil
 	}
 	for _, layer := range doc.Layers {
-		if _, have := a.Blobs[layer.Digest]; have || formatOf(layer) == 0 || found.count == maxSignatures {
+		if _, have := a.Blobs[layer.Digest]; have || formatOf(layer) == 0 || found.count == maxSignatures || found.bytes > maxFindings {
 			continue
 		}
 		found.count++
+		found.bytes += min(layer.Size, maxSignatureSize)
 		data, err := oci.ReadBlob(ctx, f.source, layer, "signature", maxSignatureSize)
 		if err == nil {
 			a.Blobs[layer.Digest] = data
@@ -218,6 +222,7 @@ func (f *finder) read(ctx context.Context, ref string, found *findings) error {
 		}
 	}
 	if len(a.Blobs) > 0 {
+		found.bytes += int64(len(doc.Raw))
 		found.attachments = append(found.attachments, a)
 	}
 	return nil

@@ -109,24 +109,21 @@ func dockerScopes(name reference.Named) []string {
 		return nil
 	}
 	var scopes []string
-	for _, identity := range identities(name) {
-		scopes = append(scopes, identity.String())
+	if pinned, ok := name.(reference.Digested); ok {
+		scopes = append(scopes, name.Name()+"@"+pinned.Digest().String())
 	}
-	return append(append(scopes, policyconfiguration.DockerReferenceNamespaces(name)...), "")
+	return slices.Concat(scopes, []string{withoutPin(name).String()}, policyconfiguration.DockerReferenceNamespaces(name), []string{""})
 }
 
-// identities splits repo:tag@digest, which podman's rules do not foresee. A name
-// that was pinned to a digest must stay under the rule for its tag.
-func identities(name reference.Named) []reference.Named {
-	tagged, hasTag := name.(reference.Tagged)
-	pinned, hasDigest := name.(reference.Digested)
-	if !hasTag || !hasDigest {
-		return []reference.Named{name}
+// withoutPin makes repo:tag of repo:tag@digest, which podman's rules do not
+// foresee. The agent pins what a tag points at, and that must neither take an
+// image out from under its tag's rule, nor let another tag's signature serve.
+func withoutPin(name reference.Named) reference.Named {
+	if tagged, ok := name.(reference.Tagged); ok {
+		// This cannot fail on parts that were parsed already.
+		name, _ = reference.WithTag(reference.TrimNamed(name), tagged.Tag())
 	}
-	// Neither can fail on parts that were parsed already.
-	byDigest, _ := reference.WithDigest(reference.TrimNamed(name), pinned.Digest())
-	byTag, _ := reference.WithTag(reference.TrimNamed(name), tagged.Tag())
-	return []reference.Named{byDigest, byTag}
+	return name
 }
 
 func pathScopes(path string) []string {

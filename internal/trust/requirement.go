@@ -1,15 +1,18 @@
 package trust
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/ProtonMail/go-crypto/openpgp"
 	"go.podman.io/image/v5/directory"
 	"go.podman.io/image/v5/docker"
 	"go.podman.io/image/v5/docker/reference"
@@ -62,6 +65,7 @@ func (r *requirement) check(ctx context.Context, s Subject, found *finder, polic
 		places = places[1:]
 	}
 	var o outcome
+	var clock error
 	for _, doc := range s.Chain {
 		for _, p := range places {
 			for _, sig := range found.signatures(ctx, doc, &o, p) {
@@ -76,26 +80,34 @@ func (r *requirement) check(ctx context.Context, s Subject, found *finder, polic
 						return r.whose(sig, doc), err
 					}
 					o.reject(refusal)
+					if gpg {
+						clock = cmp.Or(clock, checkClock(sig.data, r.KeyData))
+					}
 				}
 			}
 		}
 	}
-	if gpg && len(o.rejected) > 0 {
-		if err := checkClock(time.Now()); err != nil {
-			return "", err
-		}
+	if gpg && s.Path == "" {
+		o.remedy = "name its lookaside in /etc/containers/registries.d"
 	}
-	return "", o.explain(ctx, s, fmt.Sprintf("a signer of the %s rule in %s", r.Type, policyName))
+	return "", cmp.Or(clock, o.explain(ctx, s, fmt.Sprintf("a signer of the %s rule in %s", r.Type, policyName)))
 }
 
-// checkClock finds a clock that was never set. To OpenPGP every key is then
-// from the future.
-func checkClock(now time.Time) error {
-	if now.Year() >= 2026 {
+// checkClock finds a signature by a trusted key that OpenPGP turns down only
+// because it seems to come from the future. It chooses an error, and accepts nothing.
+func checkClock(sig, keyring []byte) error {
+	keys, _ := openpgp.ReadKeyRing(bytes.NewReader(keyring))
+	message, err := openpgp.ReadMessage(bytes.NewReader(sig), keys, nil, nil)
+	if err != nil {
 		return nil
 	}
-	return fault.Later.Errorf("clock", "this machine's clock says %s, so a GPG signature cannot be judged: set the clock, or wait for time synchronisation",
-		now.UTC().Format(time.DateOnly))
+	// The signature comes after the text.
+	_, _ = io.CopyN(io.Discard, message.UnverifiedBody, maxSignatureSize)
+	if message.Signature == nil || !time.Now().Before(message.Signature.CreationTime) {
+		return nil
+	}
+	return fault.Later.Errorf("clock", "this machine's clock says %s UTC, before the image was signed (%s UTC): set the clock, or wait for time synchronisation",
+		time.Now().UTC().Format(time.DateTime), message.Signature.CreationTime.UTC().Format(time.DateTime))
 }
 
 // The library stores a cosign signature behind this header, and a GPG one as it is.
@@ -144,15 +156,10 @@ func (r *requirement) judge(ctx context.Context, doc *oci.Document, sig signatur
 	if name == nil {
 		return r.allows(ctx, image.UnparsedInstance(source, nil)), nil
 	}
-	for _, identity := range identities(name) {
-		if ref, err = docker.NewReference(identity); err != nil {
-			return nil, err
-		}
-		if refusal = r.allows(ctx, image.UnparsedInstanceWithReference(image.UnparsedInstance(source, nil), ref)); refusal == nil {
-			break
-		}
+	if ref, err = docker.NewReference(withoutPin(name)); err != nil {
+		return nil, err
 	}
-	return refusal, nil
+	return r.allows(ctx, image.UnparsedInstanceWithReference(image.UnparsedInstance(source, nil), ref)), nil
 }
 
 func (r *requirement) allows(ctx context.Context, img types.UnparsedImage) error {
@@ -178,7 +185,7 @@ func (r *requirement) whose(sig signature, doc *oci.Document) string {
 			}
 		}
 	case r.Fulcio.SubjectEmail != "":
-		return r.Fulcio.SubjectEmail + " (" + r.Fulcio.OIDCIssuer + ")"
+		return identityName(r.Fulcio.SubjectEmail, r.Fulcio.OIDCIssuer)
 	case r.PKI.SubjectEmail+r.PKI.SubjectHostname != "":
 		return "certificate of " + cmp.Or(r.PKI.SubjectEmail, r.PKI.SubjectHostname)
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -105,6 +106,14 @@ func loadIdentity(id Identity) (signer, error) {
 	if id.Issuer == "" || id.Identity == "" || id.TrustedRoot == "" {
 		return signer{}, errors.New("a keyless signer needs an issuer, an identity and a trusted root")
 	}
+	exact, pattern := id.Identity, ""
+	if prefix, ok := strings.CutSuffix(id.Identity, "*"); ok {
+		// Any other ending would take in the names that merely start alike.
+		if !strings.Contains(prefix, "://") || strings.Count(prefix, "/") < 4 || !strings.ContainsAny(prefix[len(prefix)-1:], "/@") {
+			return signer{}, fmt.Errorf("the identity %q is too wide: a * may only end a URL, after a / or an @ in its path", id.Identity)
+		}
+		exact, pattern = "", "^"+regexp.QuoteMeta(prefix)
+	}
 	trusted, err := root.NewTrustedRootFromPath(id.TrustedRoot)
 	if err != nil {
 		return signer{}, fmt.Errorf("trusted root %s: %w", id.TrustedRoot, err)
@@ -120,12 +129,14 @@ func loadIdentity(id Identity) (signer, error) {
 	if err != nil {
 		return signer{}, err
 	}
-	who, err := verify.NewShortCertificateIdentity(id.Issuer, "", id.Identity, "")
+	who, err := verify.NewShortCertificateIdentity(id.Issuer, "", exact, pattern)
 	return signer{
-		name: id.Identity + " (" + id.Issuer + ")", keyless: true,
+		name: identityName(id.Identity, id.Issuer), keyless: true,
 		policy: verify.WithCertificateIdentity(who), verifiers: []*verify.Verifier{v},
 	}, err
 }
+
+func identityName(identity, issuer string) string { return identity + " (" + issuer + ")" }
 
 // whoSigned returns the name of the signer for whom the entity verifies.
 func whoSigned(signers []signer, entity func(keyless bool) (verify.SignedEntity, error), artifact func() verify.ArtifactPolicyOption) (string, error) {
@@ -146,11 +157,12 @@ func whoSigned(signers []signer, entity func(keyless bool) (verify.SignedEntity,
 			continue
 		}
 		for _, v := range s.verifiers {
-			_, err := v.Verify(e, verify.NewPolicy(artifact(), s.policy))
-			if err == nil {
+			switch result, err := v.Verify(e, verify.NewPolicy(artifact(), s.policy)); {
+			case err == nil && s.keyless:
+				return identityName(result.Signature.Certificate.SubjectAlternativeName, result.Signature.Certificate.Issuer), nil
+			case err == nil:
 				return s.name, nil
-			}
-			if s.keyless {
+			case s.keyless:
 				why = fmt.Errorf("a keyless signature that does not hold: %w", err)
 			}
 		}

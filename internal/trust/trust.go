@@ -6,6 +6,7 @@
 package trust
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -118,6 +119,7 @@ type outcome struct {
 	unasked  error
 	rejected []string
 	notes    []string // what there was instead of a signature
+	remedy   string   // for finding none, if there is a likelier one than usual
 }
 
 func (o *outcome) note(s string) {
@@ -151,6 +153,6 @@ func (o *outcome) explain(ctx context.Context, s Subject, wanted string) error {
 	if len(o.notes) > 0 {
 		instead = fmt.Sprintf(" (only %s)", strings.Join(o.notes[:min(len(o.notes), 4)], "; "))
 	}
-	return fault.Refused.Errorf("no-signature", "found no signature of %s at %s%s, and one by %s is required: sign the image, or copy it with its signatures",
-		d, s.Source, instead, wanted)
+	return fault.Refused.Errorf("no-signature", "found no signature of %s at %s%s, and one by %s is required: sign the image, or %s",
+		d, s.Source, instead, wanted, cmp.Or(o.remedy, "copy it with its signatures"))
 }

@@ -27,10 +27,12 @@ func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) (err 
 	if err != nil {
 		return fmt.Errorf("fetching the signatures: %w", err)
 	}
-	// The name is fixed, so that killed runs leave no pile behind.
+	// The name is fixed, so that killed runs leave no pile behind. What has
+	// that name may be a link, and is not written through.
 	partial := file + ".partial"
 	err = i.withLayers(ctx, o, func(layers []unpack.Layer) error {
-		f, err := os.Create(partial)
+		_ = os.Remove(partial)
+		f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"syscall"
 
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -112,7 +113,7 @@ func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]un
 	s := i.openSpool(o)
 	for again := true; ; again = false {
 		err := read(i.layers(o, s))
-		if err == nil || ctx.Err() != nil || errors.Is(err, fault.Later) {
+		if err == nil || ctx.Err() != nil || errors.Is(err, fault.Later) || errors.Is(err, syscall.ENOSPC) {
 			return err
 		}
 		if _, reason := fault.Of(err); !errors.Is(err, fault.Refused) && reason != "error" {

@@ -30,7 +30,7 @@ var (
 	otherTransport = regexp.MustCompile(`^(dir|containers-storage|docker-daemon|ostree|sif|tarball|https?|file):\D`)
 	hostAndPort    = regexp.MustCompile(`^oci:\d+/`)
 	pinSuffix      = regexp.MustCompile(`@(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
-	userInfo       = regexp.MustCompile(`^(\w+://)?[^/]*:[^/]*@[^/]+/`)
+	userInfo       = regexp.MustCompile(`:.*@.+/`) // no slash follows a digest
 )
 
 // location is a parsed name: in a registry, or of a file.

@@ -30,7 +30,8 @@ type Trust struct {
 
 // Identity is a keyless signer.
 type Identity struct {
-	// Issuer and Identity must equal those in the signer's certificate.
+	// Issuer and Identity must equal those in the signer's certificate. An
+	// Identity that is a URL may end in /* or @*, which stands for any rest.
 	Issuer, Identity string
 	// TrustedRoot is a Sigstore trusted_root.json.
 	TrustedRoot string
