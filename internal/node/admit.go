@@ -83,7 +83,7 @@ func (p *pull) readThrough(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.vet(system), p.fits(system.Size))
+	return cmp.Or(p.vet(system, p.layout()), p.fits(system.Size))
 }
 
 // fits takes the unpacked size if that is known. The blobs are a lower bound
@@ -97,8 +97,12 @@ func (p *pull) fits(unpacked int64) error {
 }
 
 // vet refuses a system that could boot, but not on this node.
-func (p *pull) vet(system *image.System) error {
+func (p *pull) vet(system *image.System, layout Layout) error {
 	p.learn(system)
+	if slices.Contains(system.CannotMount, layout.filesystem()) {
+		return fault.Refused.Errorf("no-filesystem-driver", "%s has no driver for %s in its kernel or initramfs, and the %s layout needs one: add the module to the initramfs",
+			p.info.Image, layout.filesystem(), layout)
+	}
 	if system.SELinuxEnforcing && !slices.Contains(p.info.KernelArgs, "selinux=0") {
 		return fault.Refused.Errorf("selinux",
 			"%s has an enforcing SELinux policy, and SELinux labelling is not supported: make the policy permissive, or add selinux=0 to the kernel arguments", p.info.Image)

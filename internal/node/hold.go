@@ -221,6 +221,13 @@ const (
 	Snapshots Layout = "snapshot"
 )
 
+func (l Layout) filesystem() string {
+	if l == Snapshots {
+		return "btrfs"
+	}
+	return "ext4"
+}
+
 func (h *hold) layout() Layout {
 	if h.disk == nil {
 		// Without the right to read the disk, the places tell.

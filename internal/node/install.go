@@ -127,7 +127,7 @@ func (p *pull) format(ctx context.Context, i Installation) error {
 		if err != nil {
 			return err
 		}
-		if err := p.vet(system); err != nil {
+		if err := p.vet(system, i.Layout); err != nil {
 			return err
 		}
 		if system.Size > room {

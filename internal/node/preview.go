@@ -49,7 +49,7 @@ func (p *pull) preview(ctx context.Context) (_ Result, err error) {
 		return Result{}, err
 	}
 	root := filepath.Join(scratch, "root")
-	if err := errors.Join(p.vet(system), p.fits(system.Size), os.Mkdir(root, 0o700)); err != nil {
+	if err := errors.Join(p.vet(system, p.layout()), p.fits(system.Size), os.Mkdir(root, 0o700)); err != nil {
 		return Result{}, err
 	}
 	o.Only = []string{"etc"}

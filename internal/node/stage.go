@@ -89,7 +89,7 @@ func (p *pull) fill(ctx context.Context, root string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(p.vet(system), p.vetAccounts(filepath.Join(root, "etc"))); err != nil {
+	if err := errors.Join(p.vet(system, p.layout()), p.vetAccounts(filepath.Join(root, "etc"))); err != nil {
 		return err
 	}
 	parts := deployment.Parts{Manifest: p.image.Manifest(), Config: p.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs}

@@ -251,3 +251,11 @@ func TestImageCannotForgeOurFiles(t *testing.T) {
 		d.Run("verify").Want(t, 0)
 	})
 }
+
+func TestTheLayoutsFilesystemNeedsADriver(t *testing.T) {
+	onBothLayouts(t, func(t *testing.T, layout node.Layout) {
+		onlyExt4 := file{Path: "usr/lib/modules/" + testimage.KernelVersion + "/modules.builtin", Data: "kernel/fs/ext4/ext4.ko\n"}
+		d := rig.Install(t, release(t, "1"), layout)
+		d.Expect(either(layout, 0, 3), either(layout, "armed/armed", "refused/no-filesystem-driver"), "upgrade", release(t, "2", onlyExt4))
+	})
+}
