@@ -35,7 +35,8 @@ func (a *app) jobCommand() *cobra.Command {
 
 The image is the argument, else $METADATA_UPGRADEIMAGE, else the repository that
 the node tracks. An image with no tag takes the Plan's version. The work runs on
-the host, with its configuration, and the FILE of a flag is a path on the host.
+the host, with its configuration. The FILE of a flag is a path on the host, but
+--authfile, --key and --policy may also name a Secret that the pod has mounted.
 
 Until the reboot it exits 6. Run again after that, it waits for the confirm and
 exits 0, or exits 5 if the node fell back. A refused image is exit 3.`,
@@ -124,10 +125,7 @@ func (a *app) workerCommand() *cobra.Command {
 			logrus.SetOutput(io.MultiWriter(pod, os.Stderr))
 			var reply job.Answer
 			if err == nil {
-				err = a.setFlags(request.Flags)
-			}
-			if err == nil {
-				reply = a.worker().Serve(cmd.Context(), pod, request)
+				reply = a.serve(cmd.Context(), pod, request)
 			} else {
 				reply = job.Failure(err)
 			}
@@ -138,6 +136,19 @@ func (a *app) workerCommand() *cobra.Command {
 			return nil
 		},
 	})
+}
+
+func (a *app) serve(ctx context.Context, pod *job.Pod, request job.Request) job.Answer {
+	// This is in memory, and only root can enter it.
+	files, err := os.MkdirTemp(live.Dir, "pod-")
+	if err != nil {
+		return job.Failure(err)
+	}
+	defer func() { _ = os.RemoveAll(files) }()
+	if err := errors.Join(request.UnpackFiles(files), a.setFlags(request.Flags)); err != nil {
+		return job.Failure(err)
+	}
+	return a.worker().Serve(ctx, pod, request)
 }
 
 func (a *app) setFlags(flags map[string][]string) error {

@@ -54,7 +54,8 @@ func (e Environment) Complete(r Request) (Request, error) {
 	if max(len(r.ID), len(r.Image), len(r.Tag)) > maxName {
 		return r, fault.Usage.Errorf("usage", "the name of the image or of the request is longer than %d bytes", maxName)
 	}
-	return r, nil
+	err := r.packFiles()
+	return r, err
 }
 
 // withDefaultTag does what the controller does to the images of a Plan's containers.

@@ -85,3 +85,14 @@ func TestMemoryIsCappedAndKeepsWhatALaterReleaseWrote(t *testing.T) {
 		t.Error("a newer format would be overwritten")
 	}
 }
+
+func TestASecretOfThePodReachesTheHost(t *testing.T) {
+	secret, host := t.TempDir(), t.TempDir()
+	testenv.Check(t, os.WriteFile(secret+"/.dockerconfigjson", []byte("login"), 0o600))
+	r, err := Environment{}.Complete(Request{Image: "os:2", Flags: map[string][]string{"authfile": {secret}, "key": {"/on/the/host.pub"}}})
+	testenv.Check(t, errors.Join(err, os.RemoveAll(secret), r.UnpackFiles(host)))
+	path := r.Flags["authfile"][0]
+	if got, _ := os.ReadFile(path); string(got) != "login" || !strings.HasPrefix(path, host) || r.Flags["key"][0] != "/on/the/host.pub" {
+		t.Errorf("the host has %q for %q", got, r.Flags)
+	}
+}

@@ -47,6 +47,8 @@ type Request struct {
 	Retry          bool `json:"retry,omitzero"`
 	// Flags are those that override the configuration, by name.
 	Flags map[string][]string `json:"flags,omitempty"`
+	// Files has the content of the pod's own files, by their paths in Flags.
+	Files map[string][]byte `json:"files,omitempty"`
 }
 
 // Answer is how a run ends. Its outcome is empty for an error that concerns no

@@ -56,7 +56,7 @@ func Open(name reference.Named, o Options) (*Repository, error) {
 	if err != nil {
 		return nil, err
 	}
-	if o.AuthFile, err = findAuthFile(o.AuthFile); err != nil {
+	if o.AuthFile, err = FindAuthFile(o.AuthFile); err != nil {
 		return nil, err
 	}
 	o.Patience = cmp.Or(max(o.Patience, 0), 20*time.Second)

@@ -79,9 +79,9 @@ func addCertificates(conf *tls.Config, host string) error {
 	return nil
 }
 
-// findAuthFile returns the file that was asked for, or "" for the usual places.
+// FindAuthFile returns the file that was asked for, or "" for the usual places.
 // A directory is a mounted Kubernetes pull secret.
-func findAuthFile(path string) (string, error) {
+func FindAuthFile(path string) (string, error) {
 	source := "the credentials file"
 	if path == "" {
 		if path, source = os.Getenv("REGISTRY_AUTH_FILE"), "$REGISTRY_AUTH_FILE"; path == "" {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testsign"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 )
@@ -42,9 +43,9 @@ func newerPackage(t *testing.T) (files []vm.File) {
 
 // inPod runs the job with the host at another path, in a mount namespace that
 // hides the host's /run, and with no capability.
-func inPod(r vm.Release) string {
-	return "unshare --mount sh -c 'mount --rbind / /mnt && mount -t tmpfs none /run && " +
-		"exec setpriv --bounding-set=-all osupgrade job --host-root /mnt " + r.Name + "'"
+func inPod(r vm.Release, flags ...string) string {
+	return "unshare --mount sh -c 'mount --rbind / /mnt && mount -t tmpfs none /run && cp /etc/cosign.pub /run/secret && " +
+		"exec setpriv --bounding-set=-all osupgrade job --host-root /mnt " + r.Name + " " + strings.Join(flags, " ") + "'"
 }
 
 func TestAnImageShipsANewerOsupgrade(t *testing.T) {
@@ -56,7 +57,9 @@ func TestAnImageShipsANewerOsupgrade(t *testing.T) {
 		vm.Script("usr/lib/osupgrade/health.d/sick", agentVersion+"; exit 1"),
 		vm.File{Path: "etc/osupgrade/config.d/50-health.yaml", Data: "health:\n  timeout: 60s\n"})...)
 	older := strings.TrimSpace(lab.Osupgrade("version").Stdout)
-	n := lab.Install(v1, vm.Options{})
+	key, err := os.ReadFile(testsign.NewKey(t).Public)
+	testenv.Check(t, err)
+	n := lab.Install(v1, vm.Options{Etc: []vm.File{{Path: "cosign.pub", Data: string(key)}}})
 	n.Upgrade(sick)
 
 	t.Log("the newer one boots the trial, and gives it up")
@@ -72,6 +75,9 @@ func TestAnImageShipsANewerOsupgrade(t *testing.T) {
 		t.Errorf("the trial's agent was not the image's:\n%s", history)
 	}
 	n.WantExit(5, inPod(sick))
+	if said := n.WantExit(3, inPod(v3, "--request", "with-a-secret", "--key", "/run/secret")).Stderr; !strings.Contains(said, "signature") {
+		t.Errorf("with a key that only the pod has, the job said:\n%s", said)
+	}
 	n.Send(inPod(v3) + " >/var/job.log 2>&1; echo exit $? >>/var/job.log")
 	n.WantBoots(3)
 	n.WaitShell()
