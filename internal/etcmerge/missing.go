@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"golang.org/x/sys/unix"
+	"github.com/osupgrade/osupgrade/internal/record"
 )
 
 // varIdentity is identity for /var.
@@ -84,7 +84,7 @@ func publish(staging string, missing []placed) error {
 			return err
 		}
 	}
-	if err := syncFilesystem(staging); err != nil {
+	if err := record.SyncFS(staging); err != nil {
 		return err
 	}
 	for i, p := range missing {
@@ -92,14 +92,5 @@ func publish(staging string, missing []placed) error {
 			return err
 		}
 	}
-	return syncFilesystem(staging)
-}
-
-func syncFilesystem(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return pathError("flush", dir, unix.Syncfs(int(f.Fd())))
+	return record.SyncFS(staging)
 }

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/testenv"
@@ -49,10 +48,7 @@ func NewLab(tb testing.TB, root debian.Recipe) *Lab {
 	}
 	testenv.NeedRoot(tb)
 	testenv.Need(tb, "mmdebstrap", "qemu-system-x86_64")
-	l := &Lab{Registry: testimage.StartRegistry(tb), tb: tb, root: root}
-	var err error
-	l.binary, err = binary()
-	testenv.Check(tb, err)
+	l := &Lab{Registry: testimage.StartRegistry(tb), tb: tb, root: root, binary: testenv.Binary(tb)}
 	conf := filepath.Join(tb.TempDir(), "registries.conf")
 	testenv.Check(tb, os.WriteFile(conf, []byte(registriesConf(l.Registry.Host)), 0o644))
 	l.env = append(os.Environ(), "CONTAINERS_REGISTRIES_CONF="+conf)
@@ -62,22 +58,6 @@ func NewLab(tb testing.TB, root debian.Recipe) *Lab {
 func registriesConf(location string) string {
 	return fmt.Sprintf("[[registry]]\nprefix = %q\nlocation = %q\ninsecure = true\n", RegistryName, location)
 }
-
-// binary is $OSUPGRADE_BIN, or else built from this checkout.
-var binary = sync.OnceValues(func() (string, error) {
-	if path := os.Getenv("OSUPGRADE_BIN"); path != "" {
-		return filepath.Abs(path)
-	}
-	gomod, err := exec.Command("go", "env", "GOMOD").Output()
-	if err != nil {
-		return "", fmt.Errorf("go env GOMOD: %w", err)
-	}
-	checkout := filepath.Dir(strings.TrimSpace(string(gomod)))
-	if out, err := exec.Command("make", "-C", checkout, "build").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("make build: %w\n%s", err, out)
-	}
-	return filepath.Join(checkout, "bin/osupgrade"), nil
-})
 
 // Binary is the osupgrade that the lab runs.
 func (l *Lab) Binary() string { return l.binary }

@@ -63,7 +63,7 @@ func TestPowerCuts(t *testing.T) {
 func TestPowerCutsCatchAMissingSync(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Small)
-	lab.UseBinary(buildWith(t, "internal/data/data.go", "unix.Syncfs(int(f.Fd()))", "unix.Fsync(int(f.Fd()))"))
+	lab.UseBinary(buildWith(t, "internal/data/data.go", "\tif err := d.Sync(); err != nil {\n\t\treturn err\n\t}\n", ""))
 	rec := record(t, lab, "ab", 2)
 	trial := rec.steps[slices.IndexFunc(rec.steps, func(s step) bool { return s.good == 2 })]
 	lost := rec.check(t, rec.everyFlush(trial.began, trial.ended), runtime.NumCPU())
