@@ -21,11 +21,6 @@ import (
 // Host is the address at which a guest finds the forwarded servers.
 const Host = "10.0.2.100"
 
-// With AVX2 a guest's Go code copies and hashes two to four times as fast. The
-// rest of "max", such as five-level paging, only costs time. Without xsaveopt,
-// QEMU 7.2 refuses to turn xsave on, and the kernel hangs.
-const cpu = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+xsave,+xsaveopt,+avx,+avx2,+bmi1,+bmi2,+rdrand"
-
 // Firmware is how a machine starts.
 type Firmware string
 
@@ -64,7 +59,7 @@ func Start(tb testing.TB, c Config) *Machine {
 	tb.Helper()
 	testenv.Need(tb, "qemu-system-x86_64", "socat")
 	args := []string{
-		"-accel", "tcg", "-cpu", cpu, "-nodefaults", "-no-user-config", "-display", "none",
+		"-accel", "tcg", "-nodefaults", "-no-user-config", "-display", "none",
 		"-smp", strconv.Itoa(cmp.Or(c.CPUs, 1)), "-m", strconv.Itoa(cmp.Or(c.MemoryMB, 1024)),
 		"-chardev", "socket,id=console,fd=3", "-serial", "chardev:console",
 		"-chardev", "socket,id=aux,fd=4", "-serial", "chardev:aux",
