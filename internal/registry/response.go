@@ -146,7 +146,7 @@ func (r *response) seek(offset int64) error {
 			return errNotInResponse
 		}
 		part, err := r.parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped one is a cut connection
+		if err == io.EOF { // a wrapped one is a cut connection
 			return errNotInResponse
 		}
 		if err != nil {

@@ -55,7 +55,7 @@ type Machine struct {
 func New(world *World, dir string) *Machine {
 	m := &Machine{World: world, Dir: dir, Config: config.Default(), Hook: func() {}}
 	m.Config.Image, m.Config.Interval = "registry.example/os:stable", time.Hour
-	m.State.Now = world.Now
+	m.Now = world.Now
 	m.Confirm(m.Add(m.info("1"), ""), "")
 	m.Boot()
 	return m

@@ -127,7 +127,7 @@ func (s *sizedReader) Read(p []byte) (int, error) {
 	switch {
 	case s.done > s.size:
 		return 0, corrupt("its size is over the manifest's %d bytes", s.size)
-	case err == io.EOF && s.done < s.size: //nolint:errorlint // A wrapped EOF is a failure of the source.
+	case err == io.EOF && s.done < s.size: // A wrapped EOF is a failure of the source.
 		return n, corrupt("its size is %d bytes, and the manifest says %d", s.done, s.size)
 	case n > 0:
 		s.progress(s.done)

@@ -6,14 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
-	"path"
-	"slices"
-
-	"github.com/diskfs/go-diskfs/backend/file"
-	"github.com/diskfs/go-diskfs/filesystem/fat32"
-	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
@@ -25,9 +18,6 @@ const (
 	mbrDriveCheck  = 0x66
 	coreNextSector = 0x1f4
 )
-
-// At exactly 64 MiB the library makes a FAT that is two entries short.
-const fatSlack = 64 << 10
 
 // Install writes the ESP and, for a BIOS, the core image and the MBR's code.
 // Only what differs is written, and the MBR goes last.
@@ -55,48 +45,6 @@ func (l *Loader) Install(disk *partition.Disk) error {
 	return update(disk.File(), 0, bytes.NewReader(mbr))
 }
 
-// installESP builds the filesystem in memory, since not every kernel mounts FAT.
-func (l *Loader) installESP(disk *partition.Disk) (err error) {
-	esp, ok := disk.Find(partition.ESP)
-	if !ok {
-		return errors.New("the disk has none")
-	}
-	image, err := memoryFile("esp")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, image.Close()) }()
-	if err := image.Truncate(esp.Size); err != nil {
-		return err
-	}
-	fat, err := fat32.Create(file.New(image, false), esp.Size-fatSlack, 0, disk.SectorSize(), "OSUPGRADE", true)
-	if err != nil {
-		return err
-	}
-	files := maps.Clone(l.esp)
-	for _, dir := range append([]string{"EFI/BOOT"}, signedPrefixes...) {
-		files[dir+"/"+scriptName] = slices.Concat(stub, script)
-	}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if err := writeFAT(fat, "/"+name, files[name]); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	return update(disk.File(), esp.Start, io.NewSectionReader(image, 0, esp.Size))
-}
-
-func writeFAT(fat *fat32.FileSystem, name string, data []byte) error {
-	if err := fat.Mkdir(path.Dir(name)); err != nil {
-		return err
-	}
-	f, err := fat.OpenFile(name, os.O_CREATE|os.O_RDWR)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	return errors.Join(err, f.Close())
-}
-
 // update writes the chunks that differ, which also keeps an image file sparse.
 func update(disk *os.File, at int64, content io.Reader) error {
 	want, have := make([]byte, 64<<10), make([]byte, 64<<10)
@@ -115,12 +63,4 @@ func update(disk *os.File, at int64, content io.Reader) error {
 		}
 		at += int64(n)
 	}
-}
-
-func memoryFile(name string) (*os.File, error) {
-	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
-	}
-	return os.NewFile(uintptr(fd), name), nil
 }

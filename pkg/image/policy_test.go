@@ -40,7 +40,8 @@ func sigstoreSigned(key string) string {
 // Each case is put to skopeo too, which shares podman's code.
 func TestAPolicyDecidesAsItDoesForPodman(t *testing.T) {
 	s, r, store := testimage.UseSettings(t), testimage.StartRegistry(t), t.TempDir()
-	gpg, stranger, key, other := testsign.NewGPG(t, "rsa2048"), testsign.NewGPG(t, "ed25519"), testsign.NewKey(t), testsign.NewKey(t)
+	// Not every build of skopeo reads an Ed25519 key.
+	gpg, stranger, key, other := testsign.NewGPG(t, "rsa2048"), testsign.NewGPG(t, "rsa2048"), testsign.NewKey(t), testsign.NewKey(t)
 	signed, unsigned := r.Host+"/os/node:1", r.Push(t, "os/node:2", testimage.OS("2"))
 	gpg.Copy(t, testimage.OS("1").Layout(t), signed, store)
 	key.Sign(t, signed, testsign.Legacy)

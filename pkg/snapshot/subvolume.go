@@ -22,11 +22,12 @@ const (
 	iocInoLookup    = 0xd0009412
 	iocSetFlags     = 0x4008941a
 
-	flagReadOnly uint64 = 2
-	rootInode           = 256
-	rootTree            = 1
-	rootItem            = 132
+	rootInode = 256
+	rootTree  = 1
+	rootItem  = 132
 )
+
+const flagReadOnly uint64 = 2
 
 type volumeArgs struct {
 	fd   int64
