@@ -86,6 +86,12 @@ func (p *placer) build(ctx context.Context, plan *plan) error {
 	if err := p.checkRoom(plan); err != nil {
 		return err
 	}
+	// Naming leaves the disk idle, so the last contents go out meanwhile.
+	if !p.options.Reconcile {
+		if err := p.stage.pacer.flush(); err != nil {
+			return err
+		}
+	}
 	if err := p.makeFolders(ctx, plan.folders); err != nil {
 		return err
 	}

@@ -31,6 +31,11 @@ func (p *pacer) wrote(n int64) error {
 	if p.dirty += (n + pageSize - 1) &^ (pageSize - 1); p.dirty < p.every {
 		return nil
 	}
+	return p.flush()
+}
+
+// flush starts the next flush. Outside wrote, no writer may be running.
+func (p *pacer) flush() error {
 	if err := p.wait(); err != nil {
 		return err
 	}

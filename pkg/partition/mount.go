@@ -43,6 +43,10 @@ func (d *Disk) mountOptions(name Name, writable bool) (fsType string, options []
 		options = []string{"noinit_itable"}
 	default:
 		options = []string{"errors=remount-ro"}
+		if d.access != Online {
+			// The node zeroes its inode tables itself, when it has the time.
+			options = append(options, "noinit_itable")
+		}
 	}
 	if !writable {
 		options = append(options, "ro")

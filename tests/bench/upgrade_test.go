@@ -87,6 +87,7 @@ func BenchmarkReuse(b *testing.B) {
 	for i, r := range results {
 		fmt.Printf("%-38s fetched %6.1f MiB, wrote %6.1f MiB\n", contenders[i].name, mib(r.fetched), mib(r.written))
 	}
+	fmt.Println("On A/B a loop device counts the discard of the slot as written.")
 	atMost("5 MiB on top: MiB fetched", mib(max(results[1].fetched, results[3].fetched)), 6)
 	atMost("5 MiB on top: MiB written", mib(results[1].written), 30)
 	atMost("5 MiB on top: share of a full pull's time", ratio(results[1].wall, results[0].wall), 1.0/3)
