@@ -30,7 +30,7 @@ test-vm: deps-test ## every story on real boots; RUN=regexp picks some
 
 STATES ?= 300
 SEED ?= 1
-test-power: deps-test ## STATES power cuts on each layout, chosen by SEED
+test-power: deps-test ## at least STATES power cuts over both layouts, chosen by SEED
 	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '^TestPowerCuts' ./tests/vm -states $(STATES) -seed $(SEED)
 
 lint: deps-lint ## go vet and golangci-lint

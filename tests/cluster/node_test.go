@@ -108,7 +108,7 @@ func (n *kubeNode) join(r vm.Release) {
 	n.Node = n.lab.Install(r, vm.Options{
 		Layout: "snapshot", Size: "8G",
 		Etc:     []vm.File{{Path: "kubernetes/kubeconfig", Data: string(kubeconfig), Mode: 0o600}},
-		Machine: qemu.Config{CPUs: 2, MemoryMB: 2048, Forwards: map[int]string{apiPort: n.cluster.Address}},
+		Machine: qemu.Config{MemoryMB: 2048, Forwards: map[int]string{apiPort: n.cluster.Address}},
 	})
 	n.Boot()
 	n.t.Cleanup(func() {

@@ -21,7 +21,7 @@ func TestDemo(t *testing.T) {
 	broken := lab.Release("1.2.0", brokenInit)
 	iso := lab.Publish("os/node-iso:1.2.0", testimage.ISOCarrier(32<<20))
 
-	say("Installing %s on a disk image, and booting it under QEMU.\nThe CPU is emulated, so each boot takes about half a minute.", v1.Name)
+	say("Installing %s on a disk image, and booting it under QEMU.\nThe CPU is emulated, so each boot takes 20 to 40 seconds.", v1.Name)
 	n := lab.Install(v1, vm.Options{})
 	n.Boot()
 	n.WantVersion(v1)

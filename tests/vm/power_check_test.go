@@ -26,10 +26,22 @@ import (
 // kernel refuses.
 var oneMount sync.Mutex
 
+// oneGuest leaves the other cores to the checks on the host.
+var oneGuest sync.Mutex
+
+func alone(guest func()) {
+	oneGuest.Lock()
+	defer oneGuest.Unlock()
+	guest()
+}
+
 func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	p := rec.promise(c)
 	n := rec.lab.Adopt(t, disk, qemu.Config{Discard: true})
-	id, console, err := qemu.GRUBChoice(t, n.Config)
+	var id int
+	var console string
+	var err error
+	alone(func() { id, console, err = qemu.GRUBChoice(t, n.Config) })
 	switch {
 	case err != nil:
 		return err
@@ -42,7 +54,7 @@ func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	p.edits = p.edits[:min(len(p.edits), id)]
 	if c.boot {
 		// Before the host's kernel has replayed any journal.
-		rec.bootAllTheWay(n, id, p)
+		alone(func() { rec.bootAllTheWay(n, id, p) })
 	}
 
 	if rec.layout == "snapshot" {

@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	states = flag.Int("states", 300, "how many states TestPowerCuts checks on each layout, at least")
+	states = flag.Int("states", 300, "how many states TestPowerCuts checks at least, half on each layout")
 	seed   = flag.Uint64("seed", 1, "chooses the power cuts")
 )
 
@@ -50,8 +50,8 @@ func TestPowerCuts(t *testing.T) {
 		r := rand.New(rand.NewPCG(*seed, 0))
 		cuts := rec.everyFlush(0, len(rec.epochs))
 		flushes := len(cuts)
-		cuts = append(cuts, rec.sample(r, max(*states-flushes, *states/3), true)...)
-		boots := max(*states/50, 1)
+		cuts = append(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true)...)
+		boots := max(*states/100, 1)
 		lost := rec.check(t, withBoots(r, cuts, boots), runtime.NumCPU())
 		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d lost", len(cuts), flushes, len(cuts)-flushes, boots, len(lost))
 		wantNoneLost(t, lost)

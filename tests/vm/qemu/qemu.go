@@ -37,7 +37,7 @@ type Config struct {
 	Firmware Firmware       // BIOS by default
 	Forwards map[int]string // from a port of Host to a loopback address
 	MemoryMB int            // 1024 by default
-	CPUs     int            // 1 by default, which emulates fastest per core
+	CPUs     int            // 2 by default
 	WriteLog string         // a file that records the first disk's writes and flushes
 	Discard  bool           // drop the guest's writes at power-off
 	Args     []string       // more for QEMU
@@ -60,7 +60,7 @@ func Start(tb testing.TB, c Config) *Machine {
 	testenv.Need(tb, "qemu-system-x86_64", "socat")
 	args := []string{
 		"-accel", "tcg", "-nodefaults", "-no-user-config", "-display", "none",
-		"-smp", strconv.Itoa(cmp.Or(c.CPUs, 1)), "-m", strconv.Itoa(cmp.Or(c.MemoryMB, 1024)),
+		"-smp", strconv.Itoa(cmp.Or(c.CPUs, 2)), "-m", strconv.Itoa(cmp.Or(c.MemoryMB, 1024)),
 		"-chardev", "socket,id=console,fd=3", "-serial", "chardev:console",
 		"-chardev", "socket,id=aux,fd=4", "-serial", "chardev:aux",
 		"-device", "virtio-rng-pci",
