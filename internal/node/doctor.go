@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/health"
+	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/internal/tool"
@@ -61,6 +63,9 @@ func (n *Node) Doctor(ctx context.Context) ([]Finding, error) {
 		}
 		return findings, nil
 	})
+	if err == nil && n.Disk == "" {
+		findings = append(findings, checkHealth(ctx))
+	}
 	if kind, _ := fault.Of(err); err != nil && kind == fault.Failed && ctx.Err() == nil {
 		return append(findings, judged("disk", err, "", "osupgrade repair; if that fails, osupgrade install")), nil
 	}
@@ -139,6 +144,14 @@ func (h *hold) checkClock() Finding {
 		return Finding{"clock", Warning, "the clock says " + h.Now.Format(time.DateOnly) + ", before this system was installed", "set it, or certificates will be refused"}
 	}
 	return judged("clock", nil, "the clock is plausible", "")
+}
+
+// checkHealth only warns, since the next image may be what mends it.
+func checkHealth(ctx context.Context) Finding {
+	if err := health.Wait(ctx, health.Standard(health.Options{DataMount: live.Data}), time.Now(), nil); err != nil {
+		return Finding{"health", Warning, err.Error(), "mend it, or the next trial fails on it too"}
+	}
+	return judged("health", nil, "the health checks pass", "")
 }
 
 func checkWatchdog() Finding {

@@ -129,7 +129,7 @@ func TestCheckThatFailsOnEveryVersion(t *testing.T) {
 	// Well past the moment at which a trial would have been rebooted.
 	n.Run(`while [ "$(cut -d. -f1 /proc/uptime)" -lt 80 ]; do sleep 1; done`)
 	n.WantVersion(v1)
-	wantIn(t, n.Try("osupgrade doctor").Stdout, "the database is down")
+	wantIn(t, n.Run("osupgrade doctor --json"), "the database is down")
 }
 
 func TestPowerCutDuringATry(t *testing.T) {
