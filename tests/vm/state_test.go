@@ -35,7 +35,7 @@ func TestStateSurvivesTwoStagingsAndAPowerCut(t *testing.T) {
 	n.WantExit(1, "test -e /etc/deleted")
 	n.WantOutput("id -u me; id -u app", "1500\n900")
 	n.WantOutput("cat /opt/cni/f /home/me/f /var/lib/dpkg/note; ls /var/lib/app", "cni\nhome\n3.0.0\n1.0.0\n3.0.0")
-	wantIn(t, n.Run("osupgrade history"), "edited")
+	wantIn(t, n.Run("osupgrade status"), "edited")
 }
 
 // nodeWithRollbackTarget is up on deployment 2, with deployment 1 to go back to.
