@@ -46,6 +46,9 @@ func (p *pull) preflight(ctx context.Context) error {
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return err
 	}
+	if err := p.data.Room(); err != nil {
+		return fault.Failed.Wrap("data-full", err)
+	}
 	if err := p.fits(0); err != nil {
 		return err
 	}

@@ -133,12 +133,16 @@ func TestStatusAndRollbackOnFullPartitions(t *testing.T) {
 	})
 }
 
-func TestFullDataArmsNothing(t *testing.T) {
+func TestFullDataCostsNoSlotAndArmsNothing(t *testing.T) {
 	t.Parallel()
-	d := rig.Install(t, release(t, "1"), node.AB)
-	d.Mount(partition.Data, func(dir string) { fill(t, dir) })
-	d.Expect(1, "error/data-full", "upgrade", release(t, "2"))
-	d.WantState("2:staged *1:good")
+	d, v3 := twoGood(t, node.AB), release(t, "3")
+	staged := d.Copy(t)
+	staged.Want(0, "upgrade", "--stage-only", v3)
+	for d, want := range map[*rig.Disk]string{d: "*2:good 1:good", staged: "3:staged *2:good"} {
+		d.Mount(partition.Data, func(dir string) { fill(t, dir) })
+		d.Expect(1, "error/data-full", "upgrade", v3)
+		d.WantState(want)
+	}
 }
 
 func TestLostDataKeepsTheNodesSettings(t *testing.T) {
