@@ -8,7 +8,7 @@ export GIT_CONFIG_VALUE_0 ?= $(CURDIR)
 # With -p 1 only one package, and so one VM, runs at a time.
 VM_TEST := OSUPGRADE_BIN=$(CURDIR)/bin/osupgrade go test -p 1 -count=1
 
-.PHONY: demo test test-vm test-power lint deps-demo deps-test deps-lint
+.PHONY: demo test test-vm test-soak test-power lint deps-demo deps-test deps-lint
 deps-demo deps-test: deps-%:
 	@scripts/deps $*
 	@$(MAKE) --no-print-directory build
@@ -27,6 +27,9 @@ test: deps-test ## all but the long stories
 
 test-vm: deps-test ## every story on real boots; RUN=regexp picks some
 	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '$(RUN)' -skip '^TestPowerCuts' ./tests/...
+
+test-soak: deps-test ## 200 upgrades on each layout, and each command killed 8 times
+	$(VM_TEST) -timeout 1h -v -run 'TestNodeDoesNotAge|CanBeKilled' ./tests/cli -upgrades 200 -kills 8
 
 STATES ?= 300
 SEED ?= 1
