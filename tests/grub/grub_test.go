@@ -127,6 +127,12 @@ func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
 	}
 }
 
+func TestSecureBootTriesATrialAndPassesOverADamagedKernel(t *testing.T) {
+	from := prepare(t, node.AB)
+	bootState{armed: true, boots: []int{2}, then: "*2:trial 1:good"}.check(t, from, qemu.SecureBoot)
+	bootState{armed: true, damage: rot("vmlinuz", 2), boots: []int{1}}.check(t, from, qemu.SecureBoot)
+}
+
 func TestNoTryThatCannotBeRecorded(t *testing.T) {
 	d := prepare(t, node.AB).armed
 	readOnly := []string{"-drive", "if=virtio,format=raw,readonly=on,file=" + d.Path}
