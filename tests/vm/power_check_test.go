@@ -20,6 +20,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/testenv"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/qemu"
+	"github.com/osupgrade/osupgrade/tests/vm/writelog"
 )
 
 // oneMount keeps two copies of one btrfs from being mounted at once, which the
@@ -29,22 +30,39 @@ var oneMount sync.Mutex
 // oneGuest leaves the other cores to the checks on the host.
 var oneGuest sync.Mutex
 
-func alone(guest func()) {
+type choice struct {
+	id      int
+	console string
+	err     error
+}
+
+// askGRUB asks once for states that differ only in data, which GRUB never reads.
+func (rec *recording) askGRUB(t *testing.T, n *vm.Node, c cut) choice {
+	start, size := vm.Data.Extent(t, rec.installed)
+	outside := func(epochs ...writelog.Epoch) writelog.Epoch {
+		return slices.DeleteFunc(slices.Concat(epochs...), func(w writelog.Write) bool {
+			return w.Offset >= start && w.Offset+w.Length <= start+size
+		})
+	}
+	state := fmt.Sprint(len(outside(rec.epochs[:c.epoch]...)), outside(c.writes))
 	oneGuest.Lock()
 	defer oneGuest.Unlock()
-	guest()
+	answer, asked := rec.choices[state]
+	if !asked {
+		answer.id, answer.console, answer.err = qemu.GRUBChoice(t, n.Config)
+		rec.choices[state] = answer
+	}
+	return answer
 }
 
 func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	p := rec.promise(c)
 	n := rec.lab.Adopt(t, disk, qemu.Config{Discard: true})
-	var id int
-	var console string
-	var err error
-	alone(func() { id, console, err = qemu.GRUBChoice(t, n.Config) })
+	answer := rec.askGRUB(t, n, c)
+	id, console := answer.id, answer.console
 	switch {
-	case err != nil:
-		return err
+	case answer.err != nil:
+		return answer.err
 	case !slices.Contains(p.boots, id):
 		return fmt.Errorf("GRUB boots deployment %d, and not one of %v", id, p.boots)
 	case strings.Count(console, "osupgrade: ") > 1:
@@ -54,7 +72,7 @@ func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	p.edits = p.edits[:min(len(p.edits), id)]
 	if c.boot {
 		// Before the host's kernel has replayed any journal.
-		alone(func() { rec.bootAllTheWay(n, id, p) })
+		rec.bootAllTheWay(n, id, p)
 	}
 
 	if rec.layout == "snapshot" {
@@ -76,6 +94,8 @@ func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 }
 
 func (rec *recording) bootAllTheWay(n *vm.Node, id int, p promise) {
+	oneGuest.Lock()
+	defer oneGuest.Unlock()
 	bootInto(n, id)
 	n.WantVersion(rec.releases[id])
 	n.WantOutput("cat /etc/release; findmnt -no FSTYPE /var", rec.releases[id].Version+"ext4")

@@ -21,6 +21,7 @@ type recording struct {
 	releases  map[int]vm.Release // by deployment
 	trees     map[int]tree
 	machineID string
+	choices   map[string]choice // by what the disk holds outside data
 }
 
 // step is something that the node did, and what it has promised by finishing it.
@@ -35,7 +36,7 @@ type step struct {
 // record installs the first of so many releases, upgrades through the others, and
 // rolls the last one back.
 func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
-	rec := &recording{lab: lab, layout: layout, releases: map[int]vm.Release{}, trees: map[int]tree{}}
+	rec := &recording{lab: lab, layout: layout, releases: map[int]vm.Release{}, trees: map[int]tree{}, choices: map[string]choice{}}
 	for id := 1; id <= releases; id++ {
 		version := fmt.Sprintf("%d.0.0", id)
 		rec.releases[id] = lab.Release(version, vm.File{Path: "etc/release", Data: version}, vm.File{Path: "var/lib/app/" + version, Data: version})

@@ -146,7 +146,7 @@ func (rec *recording) check(t *testing.T, cuts []cut, workers int) (lost []error
 
 	var mu sync.Mutex
 	var checks errgroup.Group
-	checks.SetLimit(min(workers, 4))
+	checks.SetLimit(min(workers+1, 4))
 	defer func() { _ = checks.Wait() }()
 
 	slices.SortStableFunc(cuts, func(a, b cut) int { return a.epoch - b.epoch })
