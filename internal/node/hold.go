@@ -49,7 +49,10 @@ type hold struct {
 	data  data.Dir // empty until mountData
 
 	// faults lists what was wrong with the boot partition's files.
-	faults  []error
+	faults []error
+	// unsettled is what GRUB starts, where the disk lags behind the settled state.
+	unsettled *state.Deployment
+
 	closers []func() error
 }
 

@@ -44,12 +44,18 @@ func (h *hold) load() error {
 			h.faults = append(h.faults, err)
 		}
 	}
+	onDisk := h.Next()
 	h.Settle(orderLost)
 	if h.Current() == nil || h.Default() == nil {
 		return errors.Join(append(h.faults, fault.Failed.Errorf("no-deployment",
 			"no complete deployment can be found on this disk: run osupgrade status as root, or osupgrade install to start anew"))...)
 	}
 	if !h.writes() {
+		if onDisk != nil && onDisk != h.Next() {
+			h.unsettled = onDisk
+			h.faults = append(h.faults, fmt.Errorf("a command was cut short, and GRUB still starts %s in place of %s: run osupgrade repair",
+				describe(onDisk), describe(h.Next())))
+		}
 		return nil
 	}
 	for _, fault := range h.faults {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -106,7 +107,7 @@ func (n *Node) Tend(ctx context.Context) (Status, error) {
 
 func (h *hold) status() Status {
 	status := Status{
-		Format: record.Format, Layout: h.layout(), Next: h.Next().Info.ID,
+		Format: record.Format, Layout: h.layout(), Next: cmp.Or(h.unsettled, h.Next()).Info.ID,
 		Quarantine: []Quarantine{}, Waiting: []Wait{}, Faults: []string{},
 	}
 	for _, d := range h.Deployments {

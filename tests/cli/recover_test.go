@@ -133,6 +133,18 @@ func TestStatusAndRollbackOnFullPartitions(t *testing.T) {
 	})
 }
 
+func TestStatusTellsOfARollbackThatWasCutShort(t *testing.T) {
+	t.Parallel()
+	d := twoGood(t, node.AB)
+	before := d.Read(partition.Boot, "grub/grubenv")
+	d.Want(0, "rollback")
+	d.Write(partition.Boot, "grub/grubenv", before)
+	d.WantState("*2:failed:rolled-back 1:good")
+	d.Run("status").Want(t, 0, "GRUB still starts", "osupgrade repair")
+	d.Want(0, "repair")
+	d.WantState("2:failed:rolled-back *1:good")
+}
+
 func TestFullDataCostsNoSlotAndArmsNothing(t *testing.T) {
 	t.Parallel()
 	d, v3 := twoGood(t, node.AB), release(t, "3")
