@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -123,19 +124,20 @@ func (c Config) firmwareArgs(tb testing.TB) []string {
 	testenv.Check(tb, os.WriteFile(vars, data, 0o644))
 	return append(args,
 		"-drive", "if=pflash,format=raw,readonly=on,file="+filepath.Join(dir, code),
-		"-drive", "if=pflash,format=raw,file="+vars)
+		"-drive", "if=pflash,format=raw,file="+escapeOption(vars))
 }
 
 func (c Config) diskArgs() []string {
 	var args []string
 	for i, disk := range c.Disks {
+		disk = escapeOption(disk)
 		// The host's own flushes are left out: only the guest loses power.
 		file := fmt.Sprintf("driver=file,cache.no-flush=on,filename=%s", disk)
 		switch {
 		case i == 0 && c.WriteLog != "":
 			args = append(args,
 				"-blockdev", "node-name=image,"+file,
-				"-blockdev", "node-name=log,driver=file,cache.no-flush=on,filename="+c.WriteLog,
+				"-blockdev", "node-name=log,driver=file,cache.no-flush=on,filename="+escapeOption(c.WriteLog),
 				"-blockdev", "node-name=disk0,driver=blklogwrites,file=image,log=log,log-sector-size=512")
 		case c.Discard:
 			args = append(args, "-drive", fmt.Sprintf("if=none,id=disk%d,format=raw,snapshot=on,file=%s", i, disk))
@@ -146,6 +148,9 @@ func (c Config) diskArgs() []string {
 	}
 	return args
 }
+
+// escapeOption is for a path, which may have a test's name in it.
+func escapeOption(value string) string { return strings.ReplaceAll(value, ",", ",,") }
 
 func (c Config) networkArgs(tb testing.TB) []string {
 	tb.Helper()
