@@ -58,19 +58,19 @@ func TestPowerCuts(t *testing.T) {
 	})
 }
 
-// Without the flush between writing a merged /etc and naming it, a cut leaves a
-// directory that looks finished and holds empty files.
+// Without the flush of grubenv, an upgrade says "armed" and a cut takes that back.
 func TestPowerCutsCatchAMissingSync(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Small)
-	lab.UseBinary(buildWith(t, "internal/data/data.go", "\tif err := d.Sync(); err != nil {\n\t\treturn err\n\t}\n", ""))
+	lab.UseBinary(buildWith(t, "pkg/bootloader/write.go", "return f.Sync()", "return nil"))
 	rec := record(t, lab, "ab", 2)
-	trial := rec.steps[slices.IndexFunc(rec.steps, func(s step) bool { return s.good == 2 })]
-	lost := rec.check(t, rec.everyFlush(trial.began, trial.ended), runtime.NumCPU())
+	upgrade := rec.steps[slices.IndexFunc(rec.steps, func(s step) bool { return s.boots == 2 })]
+	cuts := rec.everyFlush(upgrade.ended-2, upgrade.ended+2)
+	lost := rec.check(t, cuts, runtime.NumCPU())
 	if len(lost) == 0 {
 		t.Fatal("a build without the sync lost nothing: this suite proves less than it seems to")
 	}
-	t.Logf("without the sync %d of %d states are lost, such as %v", len(lost), trial.ended-trial.began+1, lost[0])
+	t.Logf("without the sync %d of %d states are lost, such as %v", len(lost), len(cuts), lost[0])
 }
 
 func wantNoneLost(t *testing.T, lost []error) {
