@@ -126,6 +126,7 @@ func Program(arch string) string {
 	copy(b, elf.ELFMAG+"\x02\x01\x01")
 	binary.LittleEndian.PutUint16(b[16:], uint16(elf.ET_EXEC))
 	binary.LittleEndian.PutUint16(b[18:], uint16(machine))
+	binary.LittleEndian.PutUint32(b[20:], uint32(elf.EV_CURRENT))
 	return string(b)
 }
 
