@@ -37,7 +37,7 @@ func Extract(ctx context.Context, dir string, layers []Layer, o Options) (Result
 	if p.stage, err = newStage(top, j); err != nil {
 		return Result{}, err
 	}
-	j.sink = p.stage
+	j.sink, p.stage.crating = p.stage, !p.inhabited
 
 	t, err := j.decide(ctx)
 	if err != nil {
@@ -73,7 +73,7 @@ func (p *placer) claimDirectory() error {
 
 // tolerates is true of what may be in a directory that counts as empty.
 func (p *placer) tolerates(path string) bool {
-	return path == "lost+found" || slices.Contains(p.selection.skip, path)
+	return path == lostAndFound || slices.Contains(p.selection.skip, path)
 }
 
 func notEmpty(path string) error {
@@ -82,7 +82,7 @@ func notEmpty(path string) error {
 
 // build makes the disk match the plan, but for the root's own attributes.
 func (p *placer) build(ctx context.Context, plan *plan) error {
-	p.stage.spare, p.stage.patient = false, false
+	p.stage.spare, p.stage.patient, p.stage.crating = false, false, false
 	if err := p.checkRoom(plan); err != nil {
 		return err
 	}
@@ -92,10 +92,10 @@ func (p *placer) build(ctx context.Context, plan *plan) error {
 			return err
 		}
 	}
-	if err := p.makeFolders(ctx, plan.folders); err != nil {
+	if err := p.makeFolders(ctx, plan); err != nil {
 		return err
 	}
-	lacking, err := p.placeAll(ctx, plan.leaves)
+	lacking, err := p.placeAll(ctx, slices.DeleteFunc(slices.Clone(plan.leaves), func(n *inode) bool { return n.crated }))
 	if err != nil {
 		return err
 	}

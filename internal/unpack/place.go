@@ -31,9 +31,15 @@ type placer struct {
 	lacking []*inode
 }
 
-// makeFolders leaves the directories private, and without what the image lacks.
-func (p *placer) makeFolders(ctx context.Context, folders []folder) error {
-	for _, f := range folders {
+// makeFolders leaves the directories private, with their crated files, and
+// without what the image lacks.
+func (p *placer) makeFolders(ctx context.Context, plan *plan) error {
+	for _, stray := range plan.strays {
+		if err := p.stage.uncrate(stray.target, stray.path); err != nil {
+			return err
+		}
+	}
+	for _, f := range plan.folders {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -61,7 +67,11 @@ func (p *placer) makeChildren(dir beneath.Dir, f folder) error {
 	}
 	for _, name := range f.sorted {
 		if n := f.child(name); n.isDir() {
-			if err := makeDir(dir, name); err != nil {
+			had, err := p.stage.crates.deliver(n, dir, name)
+			if !had {
+				err = makeDir(dir, name)
+			}
+			if err != nil {
 				return writeFailure(n, "create", err)
 			}
 		}

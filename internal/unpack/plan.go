@@ -39,7 +39,7 @@ type folder struct {
 	sorted []string
 }
 
-// link is a second or later name of a file.
+// link is a name of a file other than its first.
 type link struct {
 	path   string
 	target *inode
@@ -52,6 +52,8 @@ type plan struct {
 	// leaves has all but directories, once each, with those of a directory together.
 	leaves []*inode
 	links  []link
+	// strays are the crated files whose first name is not the path that they were listed under.
+	strays []link
 }
 
 func (t *tree) plan() *plan {
@@ -72,6 +74,9 @@ func (p *plan) addFolder(dir *inode) {
 		}
 		n.planned = true
 		if oldDir, oldName := split(n.Path); oldDir != dir.Path || oldName != name {
+			if n.crated {
+				p.strays = append(p.strays, link{n.Path, n})
+			}
 			n.Path = join(dir.Path, name)
 		}
 		if !n.isDir() {

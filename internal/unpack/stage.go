@@ -12,16 +12,23 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fileindex"
 )
 
-// stageName is in the tree's root for as long as the tree is unfinished.
-const stageName = ".osupgrade-unpack"
+const (
+	// stageName is in the tree's root for as long as the tree is unfinished.
+	stageName    = ".osupgrade-unpack"
+	lostAndFound = "lost+found"
+)
 
 // stage is the sink of an extraction: a private directory in which each file
-// is finished under a number. Made there, a file inherits no group or ACL from
-// its real parent, and nobody can run it before its layer is verified.
+// is finished. Made there, a file inherits no group or ACL from its real
+// parent, and nobody can run it before its layer is verified.
 type stage struct {
-	top beneath.Dir
-	// Creating a file locks its directory, so there are several.
+	top, dir beneath.Dir
+	// shelves hold files by number. Creating a file locks its directory, so
+	// there are several.
 	shelves []beneath.Dir
+	crates  crates
+	// crating says that new files go into crates where they can.
+	crating bool
 	// fresh has the owner of a new file, and the mode bits that the umask lets through.
 	fresh fileindex.Entry
 	local *library
@@ -46,13 +53,13 @@ func newStage(top beneath.Dir, j *job) (*stage, error) {
 		spare: j.options.Clone, patient: len(j.layers) > 1,
 	}
 	s.clone.Store(j.options.Clone)
-	dir, err := s.makeEmpty()
-	if err != nil {
+	var err error
+	if s.dir, err = s.makeEmpty(); err != nil {
 		return nil, err
 	}
-	defer dir.Close()
+	s.crates = crates{stage: s.dir, byFolder: map[string]uint32{}}
 	for i := range 2*j.budget.writers + j.budget.lanes {
-		if err := s.addShelf(dir, strconv.Itoa(i)); err != nil {
+		if err := s.addShelf(strconv.Itoa(i)); err != nil {
 			return nil, errors.Join(err, s.close(false))
 		}
 	}
@@ -81,11 +88,11 @@ func (s *stage) makeEmpty() (beneath.Dir, error) {
 	return dir, err
 }
 
-func (s *stage) addShelf(dir beneath.Dir, name string) error {
-	if err := unix.Mkdirat(int(dir), name, 0o777); err != nil {
+func (s *stage) addShelf(name string) error {
+	if err := unix.Mkdirat(int(s.dir), name, 0o777); err != nil {
 		return beneath.Failure("mkdir", stageName, err)
 	}
-	shelf, err := dir.Sub(name)
+	shelf, err := s.dir.Sub(name)
 	if err != nil {
 		return err
 	}
@@ -99,8 +106,8 @@ func (s *stage) addShelf(dir beneath.Dir, name string) error {
 // of an unfinished tree.
 func (s *stage) close(unfinished bool) error {
 	err := s.pacer.wait()
-	for _, shelf := range s.shelves {
-		shelf.Close()
+	for _, dir := range append(s.shelves, s.dir) {
+		dir.Close()
 	}
 	s.shelves = nil
 	if !unfinished {
@@ -114,13 +121,48 @@ func (s *stage) close(unfinished bool) error {
 }
 
 func (s *stage) locate(n *inode) (shelf beneath.Dir, name string) {
+	if n.crated {
+		return s.dir, nameInCrate(n.stored, n.Path)
+	}
 	return s.shelves[int(n.stored)%len(s.shelves)], strconv.FormatUint(uint64(n.stored), 10)
 }
 
 func (s *stage) drop(n *inode) error {
 	shelf, name := s.locate(n)
-	n.stored = 0
+	n.stored, n.crated = 0, false
 	return shelf.RemoveAll(name)
+}
+
+// makeFile stores an empty regular file, and leaves it open.
+func (s *stage) makeFile(n *inode) (beneath.File, error) {
+	if s.crating {
+		if n.stored = s.crates.numberFor(n.Path); n.stored != 0 {
+			n.crated = true
+			// Another entry may have the name.
+			if f, err := s.open(n); !errors.Is(err, unix.EEXIST) {
+				return f, err
+			}
+		}
+	}
+	n.stored = s.count.Add(1)
+	return s.open(n)
+}
+
+func (s *stage) open(n *inode) (beneath.File, error) {
+	shelf, name := s.locate(n)
+	fd, err := unix.Openat(int(shelf), name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, uint32(n.Mode&0o777))
+	if err != nil {
+		n.stored, n.crated = 0, false
+	}
+	return beneath.File(fd), writeFailure(n, "create", err)
+}
+
+// uncrate moves a file to a shelf, since its name is not the one that it was listed under.
+func (s *stage) uncrate(n *inode, listed string) error {
+	from := nameInCrate(n.stored, listed)
+	n.stored, n.crated = s.count.Add(1), false
+	shelf, name := s.locate(n)
+	return writeFailure(n, "create", unix.Renameat(int(s.dir), from, int(shelf), name))
 }
 
 // makeSpecial stores a link, a device or a pipe.

@@ -89,3 +89,13 @@ func TestTwoRunsDoNotShareATarget(t *testing.T) {
 		t.Errorf("got %v", second)
 	}
 }
+
+func TestAnImagesLostAndFoundJoinsTheFilesystems(t *testing.T) {
+	root := mounted(t, "ext4", 16<<20)
+	check(t, os.WriteFile(root+"/lost+found/#12", []byte("found"), 0o644))
+	_, err := Extract(t.Context(), root, []Layer{layer(t, file("lost+found/a", "a"), file("lost+found/d/b", "b"))}, Options{})
+	check(t, err)
+	if got := contents(t, root); got["lost+found/#12"] != "found" || got["lost+found/a"] != "a" || got["lost+found/d/b"] != "b" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -19,7 +19,9 @@ type inode struct {
 	// cleared is the last layer that hid all of a directory's lower entries.
 	cleared int32
 	// stored is the number under which a sink keeps the content, or 0.
-	stored     uint32
+	stored uint32
+	// crated says that stored is the number of a crate.
+	crated     bool
 	implied    bool
 	planned    bool
 	downloaded bool

@@ -1,10 +1,11 @@
 // Package unpack turns the layers of an image into one tree of files.
 //
 // It works in three steps. The layers stream in parallel, and each file's
-// content is written once, under a number. Names are decided in memory, in
-// layer order. When every layer has been verified, the files that survived
-// get their names. The disk therefore never sees a whiteout or a path through
-// a link, and a layer that an earlier tree holds needs only its listing.
+// content is written once, into a private directory. Names are decided in
+// memory, in layer order. When every layer has been verified, the files that
+// survived move to their places. The disk therefore never sees a whiteout or a
+// path through a link, and a layer that an earlier tree holds needs only its
+// listing.
 package unpack
 
 import (

@@ -68,16 +68,9 @@ type fileWriter struct {
 	written, flushed int64
 }
 
-func (w *fileWriter) create() error {
-	w.n.stored = w.count.Add(1)
-	shelf, name := w.locate(w.n)
-	fd, err := unix.Openat(int(shelf), name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, uint32(w.n.Mode&0o777))
-	if err != nil {
-		w.n.stored = 0
-		return writeFailure(w.n, "create", err)
-	}
-	w.file = beneath.File(fd)
-	return nil
+func (w *fileWriter) create() (err error) {
+	w.file, err = w.makeFile(w.n)
+	return err
 }
 
 // write takes a piece of a layer's stream.

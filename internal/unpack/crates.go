@@ -1,0 +1,60 @@
+package unpack
+
+import (
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/beneath"
+	"github.com/osupgrade/osupgrade/internal/fileindex"
+)
+
+// crates are directories on the stage, each with the files that the layers
+// list under one directory, by their own names. The kernel takes renames one at
+// a time, and a crate needs one for all its files.
+//
+// Until it is delivered a crate holds only regular files, so no path through it
+// meets a link.
+type crates struct {
+	stage beneath.Dir
+
+	mu       sync.Mutex
+	byFolder map[string]uint32
+}
+
+// numberFor gives the crate for a file's path, or 0 if it cannot have one.
+func (c *crates) numberFor(path string) uint32 {
+	folder, _ := split(path)
+	// These exist already, and cannot be replaced.
+	if folder == "." || fileindex.Under(folder, lostAndFound) {
+		return 0
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	number, made := c.byFolder[folder]
+	if !made {
+		number = uint32(len(c.byFolder) + 1)
+		if unix.Mkdirat(int(c.stage), crateName(number), 0o700) != nil {
+			return 0
+		}
+		c.byFolder[folder] = number
+	}
+	return number
+}
+
+func crateName(number uint32) string { return "crate-" + strconv.FormatUint(uint64(number), 10) }
+
+func nameInCrate(number uint32, path string) string {
+	_, name := split(path)
+	return crateName(number) + "/" + name
+}
+
+// deliver makes a folder out of its crate, if it has one.
+func (c *crates) deliver(folder *inode, parent beneath.Dir, name string) (had bool, err error) {
+	number, had := c.byFolder[folder.Path]
+	if had {
+		err = unix.Renameat(int(c.stage), crateName(number), int(parent), name)
+	}
+	return had, err
+}
