@@ -48,6 +48,9 @@ state = "%[2]s/state"
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt", "io.containerd.nri.v1.nri"]
 [grpc]
 address = "%[2]s/socket"
+# Version 2.2 and later unpack in parallel only when told to.
+[plugins."io.containerd.transfer.v1.local"]
+max_concurrent_unpacks = 3
 `
 
 // containerd leaves a directory for each layer, and not one tree.
