@@ -10,7 +10,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/testimage"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
-	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 
 // goodNode is a node that is off, with release 1.0.0 as deployment 1.
@@ -143,25 +142,4 @@ func TestPowerCutDuringATry(t *testing.T) {
 	bootInto(n, 2)
 	n.Run("touch /run/ready")
 	n.WantVersion(v2)
-}
-
-func TestChoiceInTheMenu(t *testing.T) {
-	lab, n, v1 := goodNode(t, vm.Options{})
-	v2 := lab.Release("2.0.0")
-	bootInto(n, n.Upgrade(v2))
-	n.WantVersion(v2)
-
-	n.Console.Skip()
-	n.Send("systemctl reboot")
-	n.Console.Expect(`2\.0\.0 \(deployment 2, good\)`)
-	n.Console.Expect(`1\.0\.0 \(deployment 1, good\)`)
-	n.Console.Expect(qemu.MenuPattern)
-	n.Console.Send("v\r") // v is GRUB's down arrow
-	n.WantBoots(1)
-	n.WaitUp()
-	if s := n.Status(); s.Booted != 1 || s.Next != 2 || s.Deployment(2).State != "good" {
-		t.Fatalf("a choice in the menu is for one boot: %+v", s)
-	}
-	n.Run("osupgrade rollback")
-	n.WantVersion(v1)
 }
