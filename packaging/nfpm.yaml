@@ -14,7 +14,7 @@ description: |-
 # nothing to do.
 contents:
   - src: ${STAGE}/
-    dst: /usr/
+    dst: /usr # with a slash after it, nfpm would flatten the tree
     expand: true
 depends: [e2fsprogs]
 # GRUB's tools are for osupgrade install, so an OS image can do without them.
