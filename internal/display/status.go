@@ -58,7 +58,10 @@ func (p *page) deployment(d node.Deployment) {
 	p.field("  Why", d.Message)
 	p.field("  DAMAGED", d.Damage)
 	p.field("  Image", text.Line(d.Image))
-	p.field("  Digest", short(d.Digest))
+	// People copy it, so it is whole, and that leaves no room for a label.
+	if d.Digest != "" {
+		p.line("  ", d.Digest)
+	}
 	p.field("  Kernel", text.Line(d.Kernel))
 	p.field("  Signed", signature(d.Signers))
 	if len(d.Conflicts) > 0 {
