@@ -12,6 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/testimage"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
+	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
@@ -99,7 +100,7 @@ func TestBootStates(t *testing.T) {
 		from := prepare(t, layout)
 		for _, firmware := range []qemu.Firmware{qemu.BIOS, qemu.UEFI} {
 			for _, s := range bootStates {
-				if !s.onAll && (layout != node.AB || firmware != qemu.BIOS) && os.Getenv("OSUPGRADE_VM") != "all" {
+				if !s.onAll && (layout != node.AB || firmware != qemu.BIOS) && !vm.All() {
 					continue
 				}
 				t.Run(string(layout)+"/"+string(firmware)+"/"+s.name, func(t *testing.T) { s.check(t, from, firmware) })

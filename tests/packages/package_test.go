@@ -16,10 +16,13 @@ import (
 )
 
 func TestMakePackage(t *testing.T) {
-	vm.Long(t) // a second architecture compiles for minutes
 	testenv.NeedRoot(t)
-	dist := t.TempDir()
-	runMake(t, "package", "DIST="+dist)
+	testenv.Need(t, "dpkg", "rpm", "skopeo", "umoci")
+	dist, arches := t.TempDir(), runtime.GOARCH
+	if vm.All() { // a second architecture compiles for minutes
+		arches = "amd64 arm64"
+	}
+	runMake(t, "package", "DIST="+dist, "ARCHES="+arches)
 	one := func(pattern string) string {
 		files, _ := filepath.Glob(filepath.Join(dist, pattern))
 		if len(files) != 1 {
@@ -37,6 +40,9 @@ func TestMakePackage(t *testing.T) {
 		name, rpm string
 		machine   elf.Machine
 	}{{"amd64", "x86_64", elf.EM_X86_64}, {"arm64", "aarch64", elf.EM_AARCH64}} {
+		if !strings.Contains(arches, a.name) {
+			continue
+		}
 		t.Run(a.name, func(t *testing.T) {
 			deb, rpm, tarball, image := t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()
 			testenv.Run(t, "dpkg", "--root="+deb, "--log=/dev/null", "--force-depends,architecture", "--install", one("*_"+a.name+".deb"))

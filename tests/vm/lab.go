@@ -21,10 +21,13 @@ import (
 // registries.conf says where it is.
 const RegistryName = "registry.example"
 
-// Long skips a story unless OSUPGRADE_VM=all, as "make test-vm" sets it.
+// All reports whether OSUPGRADE_VM=all, as "make test-vm" sets it.
+func All() bool { return os.Getenv("OSUPGRADE_VM") == "all" }
+
+// Long skips a story unless All are asked for.
 func Long(tb testing.TB) {
 	tb.Helper()
-	if os.Getenv("OSUPGRADE_VM") != "all" {
+	if !All() {
 		tb.Skip("a long story: make test-vm runs it")
 	}
 }
