@@ -78,17 +78,26 @@ func callSystemd(ctx context.Context, socket, name string, properties []systemd.
 		return err
 	}
 	manager := conn.Object(systemdName, systemdPath)
-	call := manager.GoWithContext(ctx, systemdName+".Manager.StartTransientUnit", 0, nil, name, "fail", properties, []systemd.PropertyCollection{})
+	if err := finishHandshake(ctx, manager); err != nil {
+		return fmt.Errorf("no answer on %s: %w", socket, err)
+	}
+	return manager.CallWithContext(ctx, systemdName+".Manager.StartTransientUnit", 0, name, "fail", properties, []systemd.PropertyCollection{}).Err
+}
+
+// finishHandshake waits until systemd has read all of it. Descriptors that
+// arrive in one read with its end make systemd hang up.
+func finishHandshake(ctx context.Context, manager dbus.BusObject) error {
+	const ping = "org.freedesktop.DBus.Peer.Ping"
+	call := manager.GoWithContext(ctx, ping, 0, nil)
 	for {
 		select {
 		case <-call.Done:
 			return call.Err
 		case <-ctx.Done():
-			return fmt.Errorf("no answer on %s: %w", socket, ctx.Err())
+			return ctx.Err()
 		case <-time.After(time.Second):
-			// A call that arrives in one read with the end of the handshake can
-			// lie in systemd's buffer until more follows.
-			manager.Go("org.freedesktop.DBus.Peer.Ping", dbus.FlagNoReplyExpected, nil)
+			// A call that arrives in that read can lie in systemd's buffer until more follows.
+			manager.Go(ping, dbus.FlagNoReplyExpected, nil)
 		}
 	}
 }

@@ -41,13 +41,6 @@ func newerPackage(t *testing.T) (files []vm.File) {
 	return files
 }
 
-// inPod runs the job with the host at another path, in a mount namespace that
-// hides the host's /run, and with no capability.
-func inPod(r vm.Release, flags ...string) string {
-	return "unshare --mount sh -c 'mount --rbind / /mnt && mount -t tmpfs none /run && cp /etc/cosign.pub /run/secret && " +
-		"exec setpriv --bounding-set=-all osupgrade job --host-root /mnt " + r.Name + " " + strings.Join(flags, " ") + "'"
-}
-
 func TestAnImageShipsANewerOsupgrade(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Small)
