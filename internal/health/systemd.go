@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
+
+	"github.com/osupgrade/osupgrade/internal/pid1"
 )
 
 func defaultTarget(ctx context.Context) error {
@@ -34,9 +37,8 @@ func bootComplete(ctx context.Context) error {
 	})
 }
 
-// withSystemd uses systemd's private socket, which works when D-Bus does not.
 func withSystemd(ctx context.Context, use func(*dbus.Conn) error) error {
-	conn, err := dbus.NewSystemdConnectionContext(ctx)
+	conn, err := dbus.NewConnection(func() (*godbus.Conn, error) { return pid1.Dial(ctx, pid1.Socket) })
 	if err != nil {
 		return fmt.Errorf("systemd does not answer: %w", err)
 	}

@@ -10,7 +10,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,7 +51,7 @@ func findHost(root, cmdlineFile string) (Host, error) {
 func (h Host) Ask(ctx context.Context, request Request, log io.Writer) Answer {
 	unit := "osupgrade-job-" + strings.ToLower(rand.Text()[:8]) + ".service"
 	return ask(ctx, request, log, unit, func(stdin, stdout *os.File) error {
-		return startUnit(ctx, filepath.Join(h.root, "run"), unit, stdin, stdout)
+		return startUnit(ctx, h.root, unit, stdin, stdout)
 	})
 }
 

@@ -3,34 +3,32 @@ package job
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/pid1"
 )
 
 const (
 	systemdName = "org.freedesktop.systemd1"
-	systemdPath = "/org/freedesktop/systemd1"
 	busTimeout  = time.Minute
 )
 
-// startUnit runs the worker under the systemd whose /run is at run. That takes
+// startUnit runs the worker under the systemd of the host at root. That takes
 // root and no capability, so it works in a Plan's unprivileged prepare step.
-func startUnit(ctx context.Context, run, name string, stdin, stdout *os.File) error {
+func startUnit(ctx context.Context, root, name string, stdin, stdout *os.File) error {
 	if os.Geteuid() != 0 {
 		return fault.Usage.Errorf("needs-root", "the job needs root, to start a unit on the host: set runAsUser: 0")
 	}
 	ctx, cancel := context.WithTimeout(ctx, busTimeout)
 	defer cancel()
 	properties := unitProperties(stdin, stdout)
-	err := callSystemd(ctx, filepath.Join(run, "systemd/private"), name, properties)
+	err := callSystemd(ctx, filepath.Join(root, pid1.Socket), name, properties)
 	if refusal, ok := errors.AsType[dbus.Error](err); ok &&
 		(refusal.Name == systemdName+".TransactionIsDestructive" || refusal.Name == systemdName+".ShuttingDown") {
 		return fault.RebootPending.Errorf("reboot-pending", "the node is shutting down; a run after the reboot says how it went")
@@ -66,38 +64,11 @@ func unitProperties(stdin, stdout *os.File) []systemd.Property {
 	return properties
 }
 
-// callSystemd uses systemd's own socket, as systemctl does for root: a host
-// need not run a D-Bus daemon, and one that does may confine what pods send.
 func callSystemd(ctx context.Context, socket, name string, properties []systemd.Property) error {
-	conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(socket), dbus.WithContext(ctx))
+	conn, err := pid1.Dial(ctx, socket)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))}); err != nil {
-		return err
-	}
-	manager := conn.Object(systemdName, systemdPath)
-	if err := finishHandshake(ctx, manager); err != nil {
-		return fmt.Errorf("no answer on %s: %w", socket, err)
-	}
-	return manager.CallWithContext(ctx, systemdName+".Manager.StartTransientUnit", 0, name, "fail", properties, []systemd.PropertyCollection{}).Err
-}
-
-// finishHandshake waits until systemd has read all of it. Descriptors that
-// arrive in one read with its end make systemd hang up.
-func finishHandshake(ctx context.Context, manager dbus.BusObject) error {
-	const ping = "org.freedesktop.DBus.Peer.Ping"
-	call := manager.GoWithContext(ctx, ping, 0, nil)
-	for {
-		select {
-		case <-call.Done:
-			return call.Err
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(time.Second):
-			// A call that arrives in that read can lie in systemd's buffer until more follows.
-			manager.Go(ping, dbus.FlagNoReplyExpected, nil)
-		}
-	}
+	return pid1.Manager(conn).CallWithContext(ctx, systemdName+".Manager.StartTransientUnit", 0, name, "fail", properties, []systemd.PropertyCollection{}).Err
 }

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/godbus/dbus/v5"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/pid1"
 )
 
 // Now asks logind to reboot the machine, and returns once it has agreed. While
@@ -28,7 +28,7 @@ type machine struct{ cmdline, systemBus, systemdSocket string }
 var thisMachine = machine{
 	cmdline:       "/proc/cmdline",
 	systemBus:     "unix:path=/run/dbus/system_bus_socket",
-	systemdSocket: "unix:path=/run/systemd/private",
+	systemdSocket: pid1.Socket,
 }
 
 const (
@@ -136,17 +136,12 @@ func shuttingDown(ctx context.Context, logind dbus.BusObject) bool {
 }
 
 func (m machine) askSystemd(ctx context.Context) error {
-	// The socket leads to systemd itself and not to a bus, so there is no Hello.
-	conn, err := dbus.Dial(m.systemdSocket, dbus.WithContext(ctx))
+	conn, err := pid1.Dial(ctx, m.systemdSocket)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))}); err != nil {
-		return err
-	}
-	systemd := conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
-	return systemd.CallWithContext(ctx, "org.freedesktop.systemd1.Manager.StartUnit", 0, "reboot.target", "replace-irreversibly").Err
+	return pid1.Manager(conn).CallWithContext(ctx, "org.freedesktop.systemd1.Manager.StartUnit", 0, "reboot.target", "replace-irreversibly").Err
 }
 
 func errorName(err error) string {

@@ -25,7 +25,7 @@ func privateMachine(t *testing.T, cmdline string) machine {
 	dir, err := os.MkdirTemp("", "bus")
 	testenv.Check(t, err)
 	t.Cleanup(func() { testenv.Check(t, os.RemoveAll(dir)) })
-	m := machine{filepath.Join(dir, "cmdline"), "unix:path=" + dir + "/bus", "unix:path=" + dir + "/absent"}
+	m := machine{filepath.Join(dir, "cmdline"), "unix:path=" + dir + "/bus", dir + "/absent"}
 	testenv.Check(t, os.WriteFile(m.cmdline, []byte(cmdline), 0o600))
 	testenv.Check(t, os.WriteFile(dir+"/bus.conf", fmt.Appendf(nil, `<busconfig><listen>%s</listen><policy context="default">
 		<allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>`, m.systemBus), 0o600))

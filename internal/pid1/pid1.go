@@ -1,0 +1,56 @@
+// Package pid1 connects to systemd's own socket, as systemctl does for root.
+// That works where no D-Bus daemon runs, or where one confines its clients.
+package pid1
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+)
+
+// Socket is the running system's.
+const Socket = "/run/systemd/private"
+
+// Dial returns a connection that ends with ctx. It leads to systemd itself and
+// not to a bus, so there is no Hello.
+func Dial(ctx context.Context, socket string) (*dbus.Conn, error) {
+	conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(socket), dbus.WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	if err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))}); err == nil {
+		err = finishHandshake(ctx, conn)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("no answer on %s: %w", socket, err), conn.Close())
+	}
+	return conn, nil
+}
+
+// Manager is the object that has systemd's methods.
+func Manager(conn *dbus.Conn) dbus.BusObject {
+	return conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
+}
+
+// finishHandshake keeps real calls apart from it. A busy systemd gets its end
+// and the first call in one read. Then it hangs up if the call has descriptors,
+// and can leave any other in its buffer until more follows.
+func finishHandshake(ctx context.Context, conn *dbus.Conn) error {
+	const ping = "org.freedesktop.DBus.Peer.Ping"
+	call := Manager(conn).GoWithContext(ctx, ping, 0, nil)
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, time.Minute) {
+		select {
+		case <-call.Done:
+			return call.Err
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+			Manager(conn).Go(ping, dbus.FlagNoReplyExpected, nil)
+		}
+	}
+}
