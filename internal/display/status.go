@@ -68,25 +68,3 @@ func (p *page) deployment(d node.Deployment) {
 		p.field("  /etc", "changed here and in the image; this node's version stays: "+text.Line(strings.Join(d.Conflicts, ", ")))
 	}
 }
-
-// History shows events, the oldest first.
-func History(events []node.Event) string {
-	var p page
-	for _, e := range events {
-		what := text.Line(cmp.Or(e.Version, e.Image))
-		if e.Deployment != 0 {
-			what += fmt.Sprintf(" (deployment %d)", e.Deployment)
-		}
-		if e.Reason != "" {
-			what += ": " + e.Reason
-		}
-		p.line(fmt.Sprintf("%s  %-12s", when(e.Time), text.Clip(text.Line(e.Event), 11)), what)
-		if e.Message != "" {
-			p.line("    ", e.Message)
-		}
-		if e.Output != "" {
-			p.line("    | ", e.Output)
-		}
-	}
-	return p.String()
-}

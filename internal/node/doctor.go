@@ -10,12 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/health"
-	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/internal/tool"
-	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
 // Level says how much a finding matters.
@@ -47,12 +44,11 @@ func judged(check string, err error, fine, remedy string) Finding {
 func (n *Node) Doctor(ctx context.Context) ([]Finding, error) {
 	findings, err := with(ctx, n, study, func(h *hold) ([]Finding, error) {
 		_, mkfsErr := tool.Mke2fs.Path()
-		findings := []Finding{
-			judged("boot-code", bootloader.CheckInstalled(h.disk), "GRUB is installed", "osupgrade repair --bootloader"),
+		findings := append(h.checkBootCode(),
 			judged("boot-files", errors.Join(h.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
 			h.checkCurrent(), h.checkFallback(), h.checkData(),
 			judged("tools", mkfsErr, "mke2fs is there", "install e2fsprogs, or work from a rescue system that has it"),
-		}
+		)
 		findings = append(findings, h.checkConfig()...)
 		if h.store.Shares() {
 			findings = append(findings, h.checkPool())
@@ -144,14 +140,6 @@ func (h *hold) checkClock() Finding {
 		return Finding{"clock", Warning, "the clock says " + h.Now.Format(time.DateOnly) + ", before this system was installed", "set it, or certificates will be refused"}
 	}
 	return judged("clock", nil, "the clock is plausible", "")
-}
-
-// checkHealth only warns, since the next image may be what mends it.
-func checkHealth(ctx context.Context) Finding {
-	if err := health.Wait(ctx, health.Standard(health.Options{DataMount: live.Data}), time.Now(), nil); err != nil {
-		return Finding{"health", Warning, err.Error(), "mend it, or the next trial fails on it too"}
-	}
-	return judged("health", nil, "the health checks pass", "")
 }
 
 func checkWatchdog() Finding {

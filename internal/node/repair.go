@@ -10,7 +10,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
@@ -131,29 +130,10 @@ func (r *repair) chooseBoot(context.Context) error {
 	case d.Info.ID == r.Booted:
 		r.Confirm(d, "chosen by hand while running")
 	default:
-		r.Arm(d, false)
+		r.Arm(d, state.Arming{})
 	}
 	r.Pause("rollback")
 	r.Log(d.Info, state.Event{Event: "repaired", Message: "chosen by hand to boot next"})
 	r.did("chose %s", describe(d))
 	return r.save()
-}
-
-func (r *repair) refreshLoader(ctx context.Context) error {
-	if !r.Bootloader {
-		return nil
-	}
-	loader, err := bootloader.Build(ctx)
-	if err != nil {
-		return err
-	}
-	if root, err := r.store.Root(r.Current().Place); err == nil {
-		loader.PreferSigned(root)
-	}
-	if !loader.Signed() && bootloader.InstalledSigned(r.disk) {
-		return fault.Failed.Errorf("missing-tool",
-			"the disk has shim and a signed GRUB, and would not boot under Secure Boot without them: install the packages shim-signed and grub-efi-ARCH-signed")
-	}
-	r.did("wrote GRUB anew")
-	return errors.Join(r.grub.WriteScript(), loader.Install(r.disk))
 }

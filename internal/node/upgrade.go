@@ -9,7 +9,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/health"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
@@ -109,7 +108,7 @@ func (p *pull) upgrade(ctx context.Context) (Result, error) {
 	r := result(Staged, "staged", d, describe(d)+" is staged: a reboot does not pick it until it is armed")
 	if p.Phase(d) == state.Trial || !p.StageOnly {
 		var err error
-		if r, err = p.arm(d); err != nil {
+		if r, err = p.arm(ctx, d); err != nil {
 			return Result{}, err
 		}
 	}
@@ -167,7 +166,7 @@ func (n *Node) Arm(ctx context.Context, id int, trigger Trigger) (Result, error)
 		if err := h.Blocked(d.Info, trigger.automatic()); err != nil {
 			return Result{}, err
 		}
-		return h.arm(d)
+		return h.arm(ctx, d)
 	})
 }
 
@@ -183,7 +182,7 @@ func (n *Node) Disarm(ctx context.Context) error {
 	return err
 }
 
-func (h *hold) arm(d *state.Deployment) (Result, error) {
+func (h *hold) arm(ctx context.Context, d *state.Deployment) (Result, error) {
 	message := fmt.Sprintf("%s is armed: the next reboot tries it, and falls back to %s if it fails", describe(d), describe(h.Current()))
 	if h.Phase(d) == state.Trial {
 		return result(Armed, "already-armed", d, message), nil
@@ -200,7 +199,7 @@ func (h *hold) arm(d *state.Deployment) (Result, error) {
 	}
 	h.provide()
 	h.Now = now()
-	h.Arm(d, h.online() && health.HasDefaultRoute())
+	h.Arm(d, h.working(ctx))
 	if err := h.saveRecords(); err != nil {
 		return Result{}, err
 	}

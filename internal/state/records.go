@@ -49,38 +49,6 @@ type Deployment struct {
 	Rest      record.Unknown `json:",embed"`
 }
 
-// Arming is the moment at which a deployment became a trial.
-type Arming struct {
-	// BootID is empty if that was offline.
-	BootID string `json:"bootId,omitempty"`
-	Tries  int    `json:"tries"`
-	// Route is set if the node had a default route.
-	Route bool           `json:"route,omitzero"`
-	Rest  record.Unknown `json:",embed"`
-}
-
-// Reason says why a deployment failed.
-type Reason string
-
-// The first three are the image's fault, and quarantine it.
-const (
-	NoBoot       Reason = "no-boot"
-	Checks       Reason = "checks"
-	RolledBack   Reason = "rolled-back"
-	NotAttempted Reason = "not-attempted"
-	NodeFault    Reason = "node-fault"
-)
-
-// Failure is the end of a deployment.
-type Failure struct {
-	Reason  Reason `json:"reason"`
-	Message string `json:"message"`
-	// Check and Output are those of the health check that failed.
-	Check  string         `json:"check,omitempty"`
-	Output string         `json:"output,omitempty"`
-	Rest   record.Unknown `json:",embed"`
-}
-
 // Block keeps a failed image from being tried again.
 type Block struct {
 	Info   deployment.Info `json:"info"`
@@ -107,21 +75,6 @@ type Mark struct {
 	BootID string         `json:"bootId,omitempty"`
 	Why    string         `json:"why,omitempty"`
 	Rest   record.Unknown `json:",embed"`
-}
-
-// Event is one line of the history.
-type Event struct {
-	Time       time.Time      `json:"time"`
-	Event      string         `json:"event"`
-	Deployment int            `json:"deployment,omitzero"`
-	Version    string         `json:"version,omitempty"`
-	Image      string         `json:"image,omitempty"`
-	Digest     string         `json:"digest,omitempty"`
-	Reason     string         `json:"reason,omitempty"`
-	Message    string         `json:"message,omitempty"`
-	Check      string         `json:"check,omitempty"`
-	Output     string         `json:"output,omitempty"`
-	Rest       record.Unknown `json:",embed"`
 }
 
 func last[T any](list []T, n int) []T { return list[max(0, len(list)-n):] }

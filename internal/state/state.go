@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
@@ -89,13 +87,6 @@ func (s *State) Pending() *Deployment {
 		}
 	}
 	return nil
-}
-
-// Log adds an event about an image to the history.
-func (s *State) Log(info deployment.Info, e Event) {
-	e.Time, e.Deployment, e.Version, e.Image, e.Digest = s.Now, info.ID, info.Version, info.Image, info.Digest
-	e.Message, e.Output = text.Clip(e.Message, maxText), text.Clip(e.Output, maxText)
-	s.History = last(append(s.History, e), maxEvents)
 }
 
 // Pause stops the agent from following the tracked image.

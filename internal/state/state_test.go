@@ -45,7 +45,7 @@ func (m *machine) stage(info deployment.Info) *machine {
 }
 
 func (m *machine) arm(name string) *machine {
-	m.stage(image(name)).Arm(m.Pending(), false)
+	m.stage(image(name)).Arm(m.Pending(), Arming{})
 	return m
 }
 
@@ -154,7 +154,7 @@ func (m *machine) step(random *rand.Rand) (orderFirst bool) {
 	case n == 0 && phase == Good:
 		m.stage(image(fmt.Sprint(random.Int())))
 	case n <= 2 && phase == Good && m.Pending() != nil:
-		m.Arm(m.Pending(), false)
+		m.Arm(m.Pending(), Arming{})
 	case n <= 3 && phase == Trial:
 		m.confirm()
 		return true

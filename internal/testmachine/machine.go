@@ -218,7 +218,7 @@ func (m *Machine) Stage(version string) (node.Result, error) {
 func (d disk) Arm(_ context.Context, id int, _ node.Trigger) (node.Result, error) {
 	d.Hook()
 	defer d.Hook()
-	d.State.Arm(d.Find(id), false)
+	d.State.Arm(d.Find(id), state.Arming{})
 	return node.Result{Outcome: node.Armed}, nil
 }
 

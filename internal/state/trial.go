@@ -1,0 +1,93 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/record"
+	"github.com/osupgrade/osupgrade/internal/text"
+)
+
+// Arming is the moment at which a deployment became a trial.
+type Arming struct {
+	// BootID is empty if that was offline.
+	BootID string `json:"bootId,omitempty"`
+	Tries  int    `json:"tries"`
+	// Route is set if the node had a default route.
+	Route bool           `json:"route,omitzero"`
+	Rest  record.Unknown `json:",embed"`
+}
+
+// Reason says why a deployment failed.
+type Reason string
+
+// The first three are the image's fault, and quarantine it.
+const (
+	NoBoot       Reason = "no-boot"
+	Checks       Reason = "checks"
+	RolledBack   Reason = "rolled-back"
+	NotAttempted Reason = "not-attempted"
+	NodeFault    Reason = "node-fault"
+)
+
+// Failure is the end of a deployment.
+type Failure struct {
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+	// Check and Output are those of the health check that failed.
+	Check  string         `json:"check,omitempty"`
+	Output string         `json:"output,omitempty"`
+	Rest   record.Unknown `json:",embed"`
+}
+
+// Tries is how often GRUB starts a trial. With two, one power cut does not
+// condemn a good image.
+const Tries = 2
+
+// Arm makes a deployment the trial, with its parent to fall back to.
+func (s *State) Arm(d *Deployment, worked Arming) {
+	if s.good(d.Info.Parent) {
+		s.Prefer(d.Info.Parent)
+	}
+	d.Failure, d.Confirmed = nil, time.Time{}
+	s.Order.Trial, s.Order.Tries = d.Info.ID, Tries
+	worked.BootID, worked.Tries = s.BootID, Tries
+	d.Armed = &worked
+	s.Rollback = nil
+	s.Log(d.Info, Event{Event: "armed"})
+}
+
+// Disarm leaves the boot order with no trial.
+func (s *State) Disarm() {
+	if d := s.Find(s.Order.Trial); d != nil {
+		d.Armed = nil
+	}
+	s.Order.Trial, s.Order.Tries = 0, 0
+}
+
+// Confirm makes a deployment good, and the default.
+func (s *State) Confirm(d *Deployment, message string) {
+	s.Prefer(d.Info.ID)
+	s.Unblock(d.Info)
+	s.noteGood(d, message)
+}
+
+func (s *State) noteGood(d *Deployment, message string) {
+	d.Confirmed, d.Armed, d.Failure = s.Now, nil, nil
+	s.Log(d.Info, Event{Event: "confirmed", Message: message})
+}
+
+// Fail ends a deployment, and keeps its image from coming back.
+func (s *State) Fail(d *Deployment, failure Failure) {
+	failure.Message, failure.Output = text.Clip(failure.Message, maxText), text.Clip(failure.Output, maxText)
+	d.Failure, d.Armed = &failure, nil
+	s.Unlist(d.Info.ID)
+	// An image that is good here under other settings is not what failed.
+	proven := slices.ContainsFunc(s.Deployments, func(other *Deployment) bool {
+		return s.Phase(other) == Good && other.Info.SameImage(d.Info)
+	})
+	blamed := failure.Reason != NotAttempted && failure.Reason != NodeFault
+	block := Block{Info: d.Info, Reason: failure.Reason, Quarantine: blamed && !proven, Time: s.Now}
+	s.Blocks = last(append(s.Blocks, block), maxBlocks)
+	s.Log(d.Info, Event{Event: "failed", Reason: string(failure.Reason), Message: failure.Message, Check: failure.Check, Output: failure.Output})
+}
