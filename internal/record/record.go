@@ -22,6 +22,10 @@ const Format = 1
 // ErrNewer means that a later release wrote the file. It must not be replaced.
 var ErrNewer = errors.New("written by a newer osupgrade")
 
+// ErrDamaged means that the file was read and its content does not parse. Only
+// then may a caller start it anew: a file that could not be read may be whole.
+var ErrDamaged = errors.New("damaged")
+
 // Unknown holds the members of a stored object that this release does not know.
 type Unknown map[string]jsontext.Value
 
@@ -37,17 +41,17 @@ func Load[T any](path string) (T, error) {
 		Format int `json:"format"`
 	}
 	if err := json.Unmarshal(data, &head); err != nil {
-		return value, fmt.Errorf("%s is damaged: %w", name, err)
+		return value, fmt.Errorf("%s is %w: %w", name, ErrDamaged, err)
 	}
 	if head.Format > Format {
 		return value, fmt.Errorf("%s has format %d, and was %w: use that release", name, head.Format, ErrNewer)
 	}
 	if head.Format < 1 {
-		return value, fmt.Errorf("%s is damaged: it has no format number", name)
+		return value, fmt.Errorf("%s is %w: it has no format number", name, ErrDamaged)
 	}
 	if err := json.Unmarshal(data, &value); err != nil {
 		var zero T
-		return zero, fmt.Errorf("%s is damaged: %w", name, err)
+		return zero, fmt.Errorf("%s is %w: %w", name, ErrDamaged, err)
 	}
 	return value, nil
 }

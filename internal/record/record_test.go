@@ -48,11 +48,19 @@ func TestNewerIsToldFromDamaged(t *testing.T) {
 	for content, newer := range map[string]bool{
 		`{"format":2,"items":"reshaped"}`: true,
 		`{"format":1,"items":`:            false,
+		`{"format":1,"items":7}`:          false,
 		`{}`:                              false,
 		``:                                false,
 	} {
-		if _, err := Load[list](file(t, content)); err == nil || errors.Is(err, ErrNewer) != newer {
+		if _, err := Load[list](file(t, content)); errors.Is(err, ErrDamaged) == newer || errors.Is(err, ErrNewer) != newer {
 			t.Errorf("%q: %v", content, err)
 		}
+	}
+}
+
+func TestUnreadableIsNeitherDamagedNorAbsent(t *testing.T) {
+	_, err := Load[list](t.TempDir()) // reading a directory fails, even for root
+	if err == nil || errors.Is(err, ErrDamaged) || errors.Is(err, os.ErrNotExist) {
+		t.Errorf("got %v", err)
 	}
 }
