@@ -18,6 +18,10 @@ persist: [/opt/cni]
 health:
   # A new system that is not healthy by then is given up.
   timeout: 10m
+  # Enabled services that ran before an upgrade must run after it. So must these,
+  units: [containerd]
+  # and these need not.
+  ignore: ["getty@*"]
 
 reboot:
   # none, kubernetes, flatcar, fleetlock or kured

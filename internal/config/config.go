@@ -70,8 +70,12 @@ type Identity struct {
 	TrustedRoot string `yaml:"trustedRoot"`
 }
 
-// Health bounds a trial.
-type Health struct{ Timeout time.Duration }
+// Health says what a trial must achieve, and by when.
+type Health struct {
+	Timeout time.Duration
+	// Units must be active. Ignore holds shell patterns for services that may break.
+	Units, Ignore []string
+}
 
 // Coordinator names a way to agree on a reboot.
 type Coordinator string

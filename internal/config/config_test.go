@@ -69,6 +69,19 @@ func TestCleanFile(t *testing.T) {
 	}
 }
 
+func TestUnitNamesAreReadAsSystemctlReadsThem(t *testing.T) {
+	c, err := loadText(t, `health: {units: [containerd, php8.2-fpm, wg-quick@wg0, 'srv-a\x2db.mount'], ignore: [cron, "getty@*"]}`)
+	testenv.Check(t, err)
+	want := Health{
+		Timeout: Default().Health.Timeout,
+		Units:   []string{"containerd.service", "php8.2-fpm.service", "wg-quick@wg0.service", `srv-a\x2db.mount`},
+		Ignore:  []string{"cron.service", "getty@*"},
+	}
+	if diff := cmp.Diff(want, c.Health); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	utf16 := func(order unicode.Endianness, bom unicode.BOMPolicy) string {
 		s, err := unicode.UTF16(order, bom).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
@@ -123,6 +136,9 @@ func TestWrongFiles(t *testing.T) {
 		"keep: 2\nimage: \xff\n":                                    `:2: this is not text`,
 		"interval: 60\n":                                            `:1: interval: "60" is not a duration`,
 		"health: {timeout: 0}\n":                                    `less than a second`,
+		"health: {units: 'kube*'}\n":                                `not one unit's name`,
+		"health: {units: getty@}\n":                                 `not one unit's name`,
+		"health: {ignore: 'a['}\n":                                  `not a shell pattern`,
 		"keep: 0\n":                                                 `from 1 to 100`,
 		"kernelArgs: [console=ttyS0,115200]\n":                      `YAML splits "console=ttyS0,115200"`,
 		"persist:\n- /opt\n- /etc/ssh\n":                            `:3: persist: /etc/ssh cannot be listed`,

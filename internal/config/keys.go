@@ -46,6 +46,8 @@ func (c *Config) keys(locate func(string) string) []key {
 		{"workers", number(&c.Workers, 0, 1024)},
 		{"lowMemory", boolean(&c.LowMemory)},
 		{"health.timeout", duration(&c.Health.Timeout, false)},
+		{"health.units", texts(&c.Health.Units, unitName)},
+		{"health.ignore", texts(&c.Health.Ignore, unitPattern)},
 		{"reboot.coordinator", scalar(&r.Coordinator, coordinator, func(c Coordinator) string { return string(c) })},
 		{"reboot.windows", windows(&r.Schedule.Windows)},
 		{"reboot.timeZone", scalar(&r.Schedule.Zone, zone, (*time.Location).String)},
@@ -136,6 +138,24 @@ func pattern(s string) (string, error) {
 		return "", fmt.Errorf("%q is not a shell pattern", s)
 	}
 	return s, nil
+}
+
+// unitName takes a name without a unit's suffix for a service, as systemctl does.
+func unitName(s string) (string, error) {
+	switch path.Ext(s) {
+	case ".service", ".socket", ".target", ".device", ".mount", ".automount", ".swap", ".timer", ".path", ".slice", ".scope":
+	default:
+		s += ".service"
+	}
+	return matching(`[\w:.\\-]+(@[\w:.\\@-]+)?\.[a-z]+`, "one unit's name, such as containerd.service or getty@tty1.service")(s)
+}
+
+// unitPattern adds no suffix to a pattern, again as systemctl does.
+func unitPattern(s string) (string, error) {
+	if strings.ContainsAny(s, "*?[") {
+		return pattern(s)
+	}
+	return unitName(s)
 }
 
 func absolute(s string) (string, error) {
