@@ -41,7 +41,7 @@ func (p *pull) noteRefusal(err error) error {
 	return errors.Join(err, p.saveRecords(), os.RemoveAll(p.data.Spool()))
 }
 
-// preflight protects the rollback target, which on A/B is about to be given up.
+// preflight refuses what shows without reading the layers through.
 func (p *pull) preflight(ctx context.Context) error {
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return err
@@ -49,39 +49,12 @@ func (p *pull) preflight(ctx context.Context) error {
 	if err := p.data.Room(); err != nil {
 		return fault.Failed.Wrap("data-full", err)
 	}
-	if err := p.fits(0); err != nil {
-		return err
-	}
-	precious := slices.ContainsFunc(p.displaced(), func(d *state.Deployment) bool { return p.Phase(d) != state.Failed })
-	if !precious || !p.doubtful() {
-		return nil
-	}
-	return p.readThrough(ctx)
+	return p.fits(0)
 }
 
-// doubtful reports whether anything hints that the image will be refused. A
-// hint only ever asks for a closer look, so it need not be trusted.
-func (p *pull) doubtful() bool {
-	about, current := p.image.Info(), p.Current().Info
-	if !about.MarkedBootable && (about.Repository == "" || about.Repository != current.Repository) {
-		return true
-	}
-	hints := []string{about.Tag, about.Version}
-	for _, e := range p.History {
-		if e.Digest == about.Digest {
-			hints = append(hints, e.Version)
-		}
-	}
-	for _, d := range p.Deployments {
-		if d.Info.SameImage(p.info) {
-			hints = append(hints, d.Info.Version)
-		}
-	}
-	return !p.AllowDowngrade && slices.ContainsFunc(hints, func(v string) bool { return version.Older(v, current.Version) })
-}
-
-// readThrough judges the whole image with nothing written to the store.
-func (p *pull) readThrough(ctx context.Context) error {
+// examine reads the image through and judges it, with nothing written to the
+// store. It fails if the image would not fit beside the deployments that stay.
+func (p *pull) examine(ctx context.Context, staying []*state.Deployment) error {
 	system, err := p.image.Inspect(ctx, p.options())
 	if err != nil {
 		return err

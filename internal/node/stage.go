@@ -25,7 +25,14 @@ func (p *pull) stage(ctx context.Context) (*state.Deployment, error) {
 	if err := p.preflight(ctx); err != nil {
 		return nil, err
 	}
-	for _, d := range p.displaced() {
+	displaced := p.displaced()
+	if slices.ContainsFunc(displaced, func(d *state.Deployment) bool { return p.Phase(d) != state.Failed }) {
+		staying := slices.DeleteFunc(slices.Clone(p.Deployments), func(d *state.Deployment) bool { return slices.Contains(displaced, d) })
+		if err := p.examine(ctx, staying); err != nil {
+			return nil, err
+		}
+	}
+	for _, d := range displaced {
 		if err := p.remove(ctx, d); err != nil {
 			return nil, err
 		}
