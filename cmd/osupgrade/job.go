@@ -145,7 +145,10 @@ func (a *app) serve(ctx context.Context, pod *job.Pod, request job.Request) job.
 		return job.Failure(err)
 	}
 	defer func() { _ = os.RemoveAll(files) }()
-	if err := errors.Join(request.UnpackFiles(files), a.setFlags(request.Flags)); err != nil {
+	if err := request.UnpackFiles(files); err != nil {
+		return job.Failure(err)
+	}
+	if err := a.setFlags(request.Flags); err != nil {
 		return job.Failure(err)
 	}
 	return a.worker().Serve(ctx, pod, request)

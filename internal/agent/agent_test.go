@@ -137,6 +137,7 @@ func TestGoesOnAfterAKillOrPowerCutAtAnyPoint(t *testing.T) {
 					if tag == "bad" {
 						version, holder = "1", "me"
 					}
+					// A power cut may start the trial in place of the agent's one reboot.
 					b.want(version, min(b.Reboots, 1), holder)
 					if !slices.Equal(b.Tried, []string{tag}) {
 						t.Fatalf("tried %v", b.Tried)
@@ -306,13 +307,35 @@ func TestReleasesTheCoordinatorThatItAsked(t *testing.T) {
 }
 
 func TestDamagedRecordNeitherLeaksNorFreesTheLock(t *testing.T) {
-	for tag, holder := range map[string]string{"2": "", "bad": "me"} {
-		b := newBench(t, tag)
+	for _, c := range []struct{ tag, runs, holder string }{{"2", "2", ""}, {"bad", "1", "me"}} {
+		b := newBench(t, c.tag)
 		for b.Reboots == 0 {
 			b.run(time.Second)
 		}
 		testenv.Check(t, os.WriteFile(filepath.Join(b.Dir, "agent.json"), []byte("\x00\x00"), 0o644))
 		b.run(time.Hour)
-		b.want(b.Version(), 1, holder)
+		b.want(c.runs, 1, c.holder)
 	}
+}
+
+func TestUnreadableRecordStopsTheAgentAndIsKept(t *testing.T) {
+	b := newBench(t, "2")
+	b.Inhibited = true
+	b.run(10 * time.Minute)
+	b.want("1", 0, "me")
+
+	// A link to itself cannot be read, even by root, and yet can be replaced.
+	path := filepath.Join(b.Dir, "agent.json")
+	testenv.Check(t, os.Rename(path, path+".whole"))
+	testenv.Check(t, os.Symlink(path, path))
+	b.Inhibited = false
+	b.run(time.Hour)
+	b.want("1", 0, "me")
+	b.wantReport(reboot.Failing, agent.ReasonError, "agent.json")
+	_, err := os.Readlink(path)
+	testenv.Check(t, err)
+
+	testenv.Check(t, os.Rename(path+".whole", path))
+	b.run(time.Hour)
+	b.want("2", 1, "")
 }

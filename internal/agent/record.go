@@ -91,7 +91,7 @@ func (s *step) load() (err error) {
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if errors.Is(err, record.ErrNewer) {
+	if !errors.Is(err, record.ErrDamaged) {
 		return err
 	}
 	// The node may hold a turn. The newest deployment tells how that went.

@@ -58,7 +58,11 @@ func (r *Request) UnpackFiles(dir string) error {
 			}
 			// The name stays: it tells the format of credentials, and shows in errors.
 			path = filepath.Join(dir, filepath.Clean("/"+path))
-			if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)); err != nil {
+			err := os.MkdirAll(filepath.Dir(path), 0o700)
+			if err == nil {
+				err = os.WriteFile(path, content, 0o600)
+			}
+			if err != nil {
 				return fmt.Errorf("keeping the pod's --%s: %w", flag, err)
 			}
 			r.Flags[flag][i] = path

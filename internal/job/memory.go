@@ -63,12 +63,11 @@ type verdict struct {
 func loadMemory(dir string) (*memory, error) {
 	path := filepath.Join(dir, memoryFile)
 	m, err := record.Load[memory](path)
-	if errors.Is(err, record.ErrNewer) {
-		return nil, err
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, record.ErrDamaged) {
 		// The node's own records still keep a failed image from a second trial.
 		logrus.Warnf("earlier requests are forgotten, and their tags are resolved anew: %v", err)
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
 	m.Format, m.path = record.Format, path
 	return &m, nil

@@ -1,7 +1,11 @@
 package job
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"reflect"
+	"syscall"
 	"testing"
 	"time"
 
@@ -18,5 +22,14 @@ func TestFormat1MemoryOpensWhole(t *testing.T) {
 	}
 	if got := m.recall(Request{ID: want.ID, Image: want.Image, Tag: want.Tag}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v with the verdict %+v", got, got.Verdict)
+	}
+}
+
+func TestUnreadableMemoryIsNotStartedAnew(t *testing.T) {
+	dir := t.TempDir()
+	// A link to itself cannot be read, even by root, and yet can be replaced.
+	testenv.Check(t, os.Symlink(memoryFile, filepath.Join(dir, memoryFile)))
+	if m, err := loadMemory(dir); !errors.Is(err, syscall.ELOOP) {
+		t.Errorf("got %+v, %v", m, err)
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/record"
 	"github.com/osupgrade/osupgrade/internal/text"
 )
 
@@ -36,8 +37,14 @@ func findHost(root, cmdlineFile string) (Host, error) {
 		return Host{}, fault.Usage.Errorf("not-a-node",
 			"osupgrade did not install the system at %s, and taking one over is not supported: keep this node out of the job's selector", root)
 	}
-	cmdline, _ := os.ReadFile(cmdlineFile)
-	// A description that this release cannot read is the host's to judge.
+	// A description that this release cannot parse is the host's to judge.
+	if err != nil && !errors.Is(err, record.ErrNewer) && !errors.Is(err, record.ErrDamaged) {
+		return Host{}, fmt.Errorf("cannot tell which system is at %s: %w", root, err)
+	}
+	cmdline, errCmdline := os.ReadFile(cmdlineFile)
+	if errCmdline != nil {
+		return Host{}, fmt.Errorf("cannot tell which system this machine booted: %w", errCmdline)
+	}
 	if !slices.ContainsFunc(strings.Fields(string(cmdline)), func(arg string) bool {
 		id, ours := strings.CutPrefix(arg, "osupgrade.deployment=")
 		return ours && (err != nil || id == strconv.Itoa(info.ID))

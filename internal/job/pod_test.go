@@ -3,11 +3,13 @@ package job
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"unicode/utf8"
 
@@ -33,6 +35,24 @@ func TestOnlyTheBootedSystemIsAHost(t *testing.T) {
 		if _, reason := fault.Of(err); (err == nil) != (c.reason == "") || err != nil && reason != c.reason {
 			t.Errorf("%+v: %v", c, err)
 		}
+	}
+}
+
+func TestAnUnreadableHostIsNeitherTakenNorDisowned(t *testing.T) {
+	root, cmdline := t.TempDir(), filepath.Join(t.TempDir(), "cmdline")
+	info := filepath.Join(root, deployment.Dir, "deployment.json")
+	testenv.Check(t, os.MkdirAll(info, 0o755))
+	testenv.Check(t, os.WriteFile(cmdline, []byte("osupgrade.deployment=2"), 0o644))
+	if _, err := findHost(root, cmdline); !errors.Is(err, syscall.EISDIR) {
+		t.Errorf("with an unreadable description: %v", err)
+	}
+	testenv.Check(t, os.Remove(info))
+	testenv.Check(t, os.WriteFile(info, []byte(`{"format":2}`), 0o644))
+	if _, err := findHost(root, cmdline); err != nil {
+		t.Errorf("with a later release's description: %v", err)
+	}
+	if _, err := findHost(root, root); !errors.Is(err, syscall.EISDIR) {
+		t.Errorf("with an unreadable kernel command line: %v", err)
 	}
 }
 

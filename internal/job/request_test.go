@@ -73,7 +73,8 @@ func TestMemoryIsCappedAndKeepsWhatALaterReleaseWrote(t *testing.T) {
 	m, err := loadMemory(dir)
 	testenv.Check(t, err)
 	for i := range 2 * maxRequests {
-		testenv.Check(t, errors.Join(m.keep(entry{ID: fmt.Sprint(i), Resolved: "y"}), m.keep(m.recall(Request{ID: "kept"}))))
+		testenv.Check(t, m.keep(entry{ID: fmt.Sprint(i), Resolved: "y"}))
+		testenv.Check(t, m.keep(m.recall(Request{ID: "kept"})))
 	}
 	m, err = loadMemory(dir)
 	testenv.Check(t, err)
@@ -90,7 +91,9 @@ func TestASecretOfThePodReachesTheHost(t *testing.T) {
 	secret, host := t.TempDir(), t.TempDir()
 	testenv.Check(t, os.WriteFile(secret+"/.dockerconfigjson", []byte("login"), 0o600))
 	r, err := Environment{}.Complete(Request{Image: "os:2", Flags: map[string][]string{"authfile": {secret}, "key": {"/on/the/host.pub"}}})
-	testenv.Check(t, errors.Join(err, os.RemoveAll(secret), r.UnpackFiles(host)))
+	testenv.Check(t, err)
+	testenv.Check(t, os.RemoveAll(secret))
+	testenv.Check(t, r.UnpackFiles(host))
 	path := r.Flags["authfile"][0]
 	if got, _ := os.ReadFile(path); string(got) != "login" || !strings.HasPrefix(path, host) || r.Flags["key"][0] != "/on/the/host.pub" {
 		t.Errorf("the host has %q for %q", got, r.Flags)

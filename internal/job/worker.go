@@ -162,7 +162,10 @@ func (r *run) awaitConfirm(ctx context.Context) error {
 			logrus.Infof("%s is booted, and its confirm waits for %s", describe(r.booted), what)
 		}
 		told = what
-		if err := errors.Join(r.pause(ctx), r.look(ctx)); err != nil {
+		if err := r.pause(ctx); err != nil {
+			return err
+		}
+		if err := r.look(ctx); err != nil {
 			return err
 		}
 	}

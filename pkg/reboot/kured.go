@@ -25,13 +25,15 @@ func (Kured) Report(context.Context, Status) error { return nil }
 
 // Reboot writes the sentinel, and returns a *Wait for kured.
 func (k Kured) Reboot(context.Context) error {
-	if _, err := os.Lstat(k.Sentinel); err != nil {
+	if _, err := os.Lstat(k.Sentinel); errors.Is(err, fs.ErrNotExist) {
 		if err := os.MkdirAll(filepath.Dir(k.Sentinel), 0o755); err != nil {
 			return err
 		}
 		if err := os.WriteFile(k.Sentinel, []byte(sentinelContent), 0o644); err != nil {
 			return err
 		}
+	} else if err != nil {
+		return err
 	}
 	return Waitf(ReasonOperator, "kured to see %s and reboot this node", k.Sentinel)
 }

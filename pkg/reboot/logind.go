@@ -1,12 +1,15 @@
 package reboot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/godbus/dbus/v5"
@@ -73,11 +76,12 @@ func (m machine) checkOurs() error {
 
 func (m machine) askLogind(ctx context.Context) error {
 	bus, err := dbus.Connect(m.systemBus, dbus.WithContext(ctx))
-	if err != nil {
-		if ctx.Err() != nil {
-			return fmt.Errorf("the system bus does not answer: %w", ctx.Err())
-		}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("%w (%w)", errNoLogind, err)
+	}
+	if err != nil {
+		// A bus that is there may lead to a logind with inhibitors.
+		return fmt.Errorf("the system bus does not answer: %w: try again, or reboot by hand", cmp.Or(ctx.Err(), err))
 	}
 	defer bus.Close()
 	logind := bus.Object(logindName, logindPath)

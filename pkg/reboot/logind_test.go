@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -123,5 +124,26 @@ func TestRebootWithNobodyToAsk(t *testing.T) {
 	err := privateMachine(t, ourCmdline).reboot(t.Context())
 	if !errors.Is(err, errNoLogind) || !strings.Contains(err.Error(), "absent") {
 		t.Fatalf("want both attempts named, got %v", err)
+	}
+}
+
+func TestOnlyAnAbsentBusMeansNoInhibitors(t *testing.T) {
+	m := privateMachine(t, ourCmdline)
+	socket := filepath.Join(filepath.Dir(m.cmdline), "broken")
+	m.systemBus = "unix:path=" + socket
+	if err := m.reboot(t.Context()); !errors.Is(err, errNoLogind) {
+		t.Errorf("with no bus: %v", err)
+	}
+
+	listener, err := net.Listen("unix", socket)
+	testenv.Check(t, err)
+	defer listener.Close()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			_ = conn.Close()
+		}
+	}()
+	if err := m.reboot(t.Context()); err == nil || errors.Is(err, errNoLogind) {
+		t.Errorf("with a bus that hangs up: %v", err)
 	}
 }
