@@ -192,6 +192,18 @@ func TestLaterFilesWin(t *testing.T) {
 	}
 }
 
+func TestADanglingLinkIsNotAnAbsentFile(t *testing.T) {
+	for _, name := range []string{"osupgrade", "osupgrade/config.yaml", "osupgrade/config.d", "osupgrade/config.d/10-trust.yaml"} {
+		etc := t.TempDir()
+		link := filepath.Join(etc, name)
+		testenv.Check(t, os.MkdirAll(filepath.Dir(link), 0o755))
+		testenv.Check(t, os.Symlink("unmounted", link))
+		if _, err := Load(Source{Etc: etc}); !errors.Is(err, fault.Usage) || !strings.Contains(err.Error(), name) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
 func TestPrintingHidesCredentials(t *testing.T) {
 	content := "proxy: {https: 'me:secret@proxy.example:3128'}\nchannel: {url: 'https://secret@channel.example'}"
 	if printed := meaning(t, content); strings.Contains(printed, "secret") || !strings.Contains(printed, "proxy.example:3128") {

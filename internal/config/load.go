@@ -72,22 +72,32 @@ func (o Source) files() ([]string, error) {
 	}
 	dir := filepath.Join(cmp.Or(o.Etc, "/etc"), "osupgrade")
 	var files []string
-	// A dangling link counts as there: it may have held the trust settings.
-	main := filepath.Join(dir, "config.yaml")
-	if _, err := os.Lstat(main); !errors.Is(err, fs.ErrNotExist) {
+	if main := filepath.Join(dir, "config.yaml"); !absent(main) {
 		files = append(files, main)
 	}
-	entries, err := os.ReadDir(filepath.Join(dir, "config.d"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	dropIns := filepath.Join(dir, "config.d")
+	entries, err := os.ReadDir(dropIns)
+	if err != nil && !absent(dropIns) {
 		return nil, fmt.Errorf("reading the configuration: %w", err)
 	}
 	for _, entry := range entries {
 		name := entry.Name()
 		if ext := filepath.Ext(name); (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".") {
-			files = append(files, filepath.Join(dir, "config.d", name))
+			files = append(files, filepath.Join(dropIns, name))
 		}
 	}
 	return files, nil
+}
+
+// absent is false for a dangling link, and for a name below one: what the link
+// led to may have held the trust settings.
+func absent(name string) bool {
+	if _, err := os.Lstat(name); !errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	dir := filepath.Dir(name)
+	_, err := os.Stat(dir)
+	return err == nil || absent(dir)
 }
 
 func readFile(name string) ([]byte, error) {
