@@ -175,4 +175,12 @@ func TestDataMounted(t *testing.T) {
 		}
 		testenv.Check(t, unix.Unmount(dir, 0))
 	}
+
+	testenv.Run(t, "mount", "-o", "loop,errors=remount-ro", image, dir)
+	defer testenv.Run(t, "umount", dir)
+	loop := filepath.Base(strings.TrimSpace(testenv.Run(t, "findmnt", "-no", "SOURCE", dir)))
+	testenv.Check(t, os.WriteFile("/sys/fs/ext4/"+loop+"/trigger_fs_error", []byte("test"), 0))
+	if dataMounted(dir) == nil {
+		t.Error("ext4 passed after an error had made it read-only")
+	}
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/live"
 )
 
 // dataMounted is not content with any mount: without the partition a node runs
@@ -19,11 +21,11 @@ func dataMounted(dir string) error {
 	if err := errors.Join(unix.Stat(dir, &here), unix.Stat(dir+"/..", &parent), unix.Statfs(dir, &fs)); err != nil {
 		return fmt.Errorf("the data partition is not mounted: cannot read %s", dir)
 	}
-	switch {
-	case here.Dev == parent.Dev, fs.Type == unix.TMPFS_MAGIC:
+	if here.Dev == parent.Dev || fs.Type == unix.TMPFS_MAGIC {
 		return fmt.Errorf("the data partition is not mounted at %s", dir)
-	case fs.Flags&unix.ST_RDONLY != 0:
-		return fmt.Errorf("the data partition at %s is read-only", dir)
+	}
+	if err := live.Writable(dir); err != nil {
+		return fmt.Errorf("the data partition takes no writes (%w): run osupgrade repair --data", err)
 	}
 	return nil
 }
