@@ -61,6 +61,8 @@ func (d *Disk) Clones() []string {
 func (d *Disk) sharesUUID(path string) bool {
 	other, err := Open(path, Look)
 	if err != nil {
+		// Firmware cannot boot what cannot be read, and an empty card reader or a
+		// standby path to a SAN must not stop every upgrade.
 		return false
 	}
 	defer other.Close()

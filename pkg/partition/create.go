@@ -2,7 +2,6 @@ package partition
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -40,8 +39,8 @@ type Plan struct {
 
 // Empty reports whether Create would destroy nothing of value.
 func (d *Disk) Empty() (bool, error) {
-	if d.unfinished() {
-		return true, nil
+	if unfinished, err := d.unfinished(); err != nil || unfinished {
+		return unfinished, err
 	}
 	// Partition tables, filesystems, LUKS and RAID all sign one of the two ends.
 	buf := make([]byte, min(d.size, 4*mib))
@@ -56,10 +55,9 @@ func (d *Disk) Empty() (bool, error) {
 	return true, nil
 }
 
-func (d *Disk) unfinished() bool {
-	head := make([]byte, len(unfinishedMark))
-	_, err := d.file.ReadAt(head, 0)
-	return err == nil && bytes.Equal(head, []byte(unfinishedMark))
+func (d *Disk) unfinished() (bool, error) {
+	head, err := d.readSectors(0, d.sector)
+	return bytes.HasPrefix(head, []byte(unfinishedMark)), err
 }
 
 // Fits gives the size that a slot, or the pool, would have under the plan, or
@@ -146,17 +144,18 @@ func (d *Disk) arrange(plan Plan) ([]*gpt.Partition, error) {
 // usableEnd leaves the last MiB to the backup GPT.
 func (d *Disk) usableEnd() int64 { return d.size/mib*mib - mib }
 
-func (d *Disk) writeTable(table *gpt.Table) (err error) {
+func (d *Disk) writeTable(table *gpt.Table) error {
 	if err := table.Write(d.file, d.size); err != nil {
 		return fmt.Errorf("partition %s: %w", d.path, err)
 	}
-	d.table, err = gpt.Read(d.file, int(d.sector), int(d.sector))
-	return err
+	return d.loadTable()
 }
 
 func (d *Disk) writeAt(data []byte, at int64) error { return writeSynced(d.file, data, at) }
 
 func writeSynced(f *os.File, data []byte, at int64) error {
-	_, err := f.WriteAt(data, at)
-	return errors.Join(err, f.Sync())
+	if _, err := f.WriteAt(data, at); err != nil {
+		return err
+	}
+	return f.Sync()
 }

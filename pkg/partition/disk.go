@@ -81,11 +81,12 @@ func Open(path string, access Access) (*Disk, error) {
 	if err = d.measure(); err == nil && access == Offline {
 		err = d.awaitUnused()
 	}
+	if err == nil {
+		err = d.loadTable()
+	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	// Having no table is an answer, which Installed gives.
-	d.table, _ = gpt.Read(file, int(d.sector), int(d.sector))
 	return d, nil
 }
 
@@ -106,6 +107,9 @@ func (d *Disk) measure() error {
 			return fmt.Errorf("sector size of %s: %w", d.path, err)
 		}
 		d.sector = int64(sector)
+		// While a partition is mounted, the kernel would show the table and the boot
+		// code as it first read them, whatever has become of them since.
+		_ = unix.Fadvise(int(d.file.Fd()), 0, 0, unix.FADV_DONTNEED)
 	default:
 		return fault.Usage.Errorf("not-a-disk", "%s is neither a block device nor an image file", d.path)
 	}
@@ -170,11 +174,18 @@ func (d *Disk) entry(name Name) *gpt.Partition {
 // Installed returns an error unless the disk holds a finished installation.
 func (d *Disk) Installed() error {
 	has := func(name Name) bool { return d.entry(name) != nil }
-	if d.unfinished() {
+	if unfinished, err := d.unfinished(); err != nil {
+		return err
+	} else if unfinished {
 		return fault.Failed.Errorf("not-installed", "the installation on %s was interrupted: run osupgrade install again", d.path)
 	}
 	if has(Boot) && has(Data) && (has(Pool) || has(RootA) && has(RootB)) {
 		return nil
+	}
+	if ours, err := d.hasBootLabel(); err != nil {
+		return err
+	} else if ours && d.table == nil {
+		return d.tablesLost()
 	}
 	return fault.Failed.Errorf("not-installed",
 		"osupgrade did not install %s, and taking over another system's disk is not supported: check the name, or use osupgrade install", d.path)

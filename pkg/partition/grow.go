@@ -41,6 +41,10 @@ func (d *Disk) GrowData(dir string) error {
 }
 
 func (d *Disk) growTable() error {
+	// Both copies must be whole before either is rewritten.
+	if err := d.MendTable(); err != nil {
+		return err
+	}
 	data := d.entry(Data)
 	end := uint64(d.usableEnd()/d.sector) - 1
 	for _, p := range d.table.Partitions {
@@ -48,10 +52,10 @@ func (d *Disk) growTable() error {
 			return nil // the owner put something behind it
 		}
 	}
-	if end <= data.End && !d.table.RecoveredFromBackup {
+	if end <= data.End {
 		return nil
 	}
-	data.End, data.Size = max(end, data.End), 0
+	data.End, data.Size = end, 0
 	d.table.Resize(uint64(d.size))
 	d.table.ProtectiveMBR = true
 	// The backup is written and flushed first, so one copy is always whole.
