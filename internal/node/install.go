@@ -172,7 +172,7 @@ func (p *pull) install(ctx context.Context, seeds seeds, loader *bootloader.Load
 	p.provide()
 	loader.PreferSigned(root)
 	// This is what finishes the installation, so it comes last.
-	if err := loader.Install(p.disk); err != nil {
+	if err := p.grub.Install(loader, p.disk); err != nil {
 		return Result{}, err
 	}
 	r := result(Installed, "installed", d, fmt.Sprintf("%s is installed on %s", describe(d), p.node.Disk))

@@ -55,6 +55,7 @@ func (h *hold) provide() {
 			logrus.Warnf("no space is held in reserve for the records: %v", err)
 		}
 	}
+	h.copyBootCode()
 	current := h.Current()
 	if h.Phase(current) != state.Good || h.online() && live.ReadFacts().Degraded != "" || h.mountData() != nil || !h.data.Has(current.Info.ID) {
 		return

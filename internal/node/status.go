@@ -121,6 +121,7 @@ func (h *hold) status() Status {
 	for _, fault := range h.faults {
 		status.Faults = append(status.Faults, fault.Error())
 	}
+	status.Faults = append(status.Faults, h.bootCodeFaults()...)
 	if h.Paused != nil {
 		status.Tracking = Tracking{Paused: true, Reason: h.Paused.Why, Since: h.Paused.Since}
 	}

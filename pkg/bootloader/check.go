@@ -15,19 +15,16 @@ import (
 
 // CheckInstalled fails if firmware would plainly not find GRUB on the disk.
 func CheckInstalled(disk *partition.Disk) error {
+	bios, err := checkBIOS(disk, biosCode{})
+	return errors.Join(append(bios.faults, err, CheckESP(disk))...)
+}
+
+// CheckESP is the part of CheckInstalled that matters to UEFI.
+func CheckESP(disk *partition.Disk) error {
 	var errs []error
-	for name, magic := range map[string]string{bootFile(): "MZ", "EFI/BOOT/" + scriptName: "# Written by osupgrade"} {
-		if !bytes.HasPrefix(headOnESP(disk, name), []byte(magic)) {
-			errs = append(errs, fmt.Errorf("%s on the ESP is missing or damaged", name))
-		}
-	}
-	if bios, ok := disk.Find(partition.BIOS); ok && disk.SectorSize() == sectorSize {
-		for name, at := range map[string]int64{"the MBR": 0, "the bios partition": bios.Start} {
-			// Both first stages hold the text of their read error.
-			sector := make([]byte, sectorSize)
-			if _, err := disk.File().ReadAt(sector, at); err != nil || !bytes.Contains(sector, []byte("Read\x00 Error")) {
-				errs = append(errs, fmt.Errorf("GRUB is not in %s", name))
-			}
+	for _, f := range []struct{ name, magic string }{{bootFile(), "MZ"}, {"EFI/BOOT/" + scriptName, "# Written by osupgrade"}} {
+		if !bytes.HasPrefix(headOnESP(disk, f.name), []byte(f.magic)) {
+			errs = append(errs, fmt.Errorf("%s on the ESP is missing or damaged", f.name))
 		}
 	}
 	return errors.Join(errs...)

@@ -1,7 +1,6 @@
 package bootloader
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -72,7 +71,6 @@ func mendParent(image *os.File) error {
 	if _, err := image.ReadAt(boot, 0); err != nil {
 		return err
 	}
-	le := binary.LittleEndian
 	sector, perCluster := int64(le.Uint16(boot[11:])), int64(boot[13])
 	reserved, tables := int64(le.Uint16(boot[14:])), int64(boot[16])*int64(le.Uint32(boot[36:]))
 	const entrySize, clusterField = 32, 26

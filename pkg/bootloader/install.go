@@ -2,7 +2,6 @@ package bootloader
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,38 +10,52 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// Offsets in GRUB's boot.img and diskboot.img.
+// Offsets in GRUB's boot.img.
 const (
-	mbrCodeSize    = 440
-	mbrCoreSector  = 0x5c
-	mbrDriveCheck  = 0x66
-	coreNextSector = 0x1f4
+	mbrCodeSize   = 440
+	mbrCoreSector = 0x5c
+	mbrDriveCheck = 0x66
 )
 
 // Install writes the ESP and, for a BIOS, the core image and the MBR's code.
 // Only what differs is written, and the MBR goes last.
 func (l *Loader) Install(disk *partition.Disk) error {
+	code, err := l.biosCode(disk)
+	if err != nil {
+		return err
+	}
 	if err := l.installESP(disk); err != nil {
 		return fmt.Errorf("write the ESP: %w", err)
 	}
-	mbr := make([]byte, mbrCodeSize)
-	// A BIOS boots from 512-byte sectors only.
-	if bios, ok := disk.Find(partition.BIOS); ok && l.core != nil && disk.SectorSize() == sectorSize {
-		if int64(len(l.core)) > bios.Size {
-			return fmt.Errorf("GRUB's core image has %d bytes and its partition %d", len(l.core), bios.Size)
-		}
-		first := uint64(bios.Start / sectorSize)
-		core := bytes.Clone(l.core)
-		binary.LittleEndian.PutUint64(core[coreNextSector:], first+1)
-		if err := update(disk.File(), bios.Start, bytes.NewReader(core)); err != nil {
-			return err
-		}
-		copy(mbr, l.mbr)
-		binary.LittleEndian.PutUint64(mbr[mbrCoreSector:], first)
-		// Two NOPs turn on GRUB's check for a BIOS that misreports the boot drive.
-		copy(mbr[mbrDriveCheck:], "\x90\x90")
+	return code.write(disk)
+}
+
+// biosCode fills in where the core lies. Without one, the MBR's code is zeros.
+func (l *Loader) biosCode(disk *partition.Disk) (biosCode, error) {
+	code := biosCode{mbr: make([]byte, mbrCodeSize)}
+	bios, ok := biosPartition(disk)
+	if !ok || l.core == nil {
+		return code, nil
 	}
-	return update(disk.File(), 0, bytes.NewReader(mbr))
+	if int64(len(l.core)) > bios.Size {
+		return code, fmt.Errorf("GRUB's core image has %d bytes and its partition %d", len(l.core), bios.Size)
+	}
+	first := uint64(bios.Start / sectorSize)
+	code.core = bytes.Clone(l.core)
+	le.PutUint64(code.core[coreNextSector:], first+1)
+	copy(code.mbr, l.mbr)
+	le.PutUint64(code.mbr[mbrCoreSector:], first)
+	// Two NOPs turn on GRUB's check for a BIOS that misreports the boot drive.
+	copy(code.mbr[mbrDriveCheck:], "\x90\x90")
+	return code, nil
+}
+
+func (c biosCode) write(disk *partition.Disk) error {
+	bios, _ := biosPartition(disk)
+	if err := update(disk.File(), bios.Start, bytes.NewReader(c.core)); err != nil {
+		return err
+	}
+	return update(disk.File(), 0, bytes.NewReader(c.mbr))
 }
 
 // update writes the chunks that differ, which also keeps an image file sparse.

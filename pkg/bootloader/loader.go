@@ -45,16 +45,22 @@ func Build(ctx context.Context) (*Loader, error) {
 	}
 	l := &Loader{esp: map[string][]byte{bootFile(): image}}
 	if runtime.GOARCH == "amd64" {
-		var dir string
-		if l.core, dir, err = makeImage(ctx, "i386-pc", "grub-pc-bin", "biosdisk"); err != nil {
-			return nil, err
-		}
-		if l.mbr, err = os.ReadFile(filepath.Join(dir, "boot.img")); err != nil {
+		if err := l.buildBIOS(ctx); err != nil {
 			return nil, err
 		}
 	}
 	l.PreferSigned("/")
 	return l, nil
+}
+
+func (l *Loader) buildBIOS(ctx context.Context) error {
+	core, dir, err := makeImage(ctx, "i386-pc", "grub-pc-bin", "biosdisk")
+	if err != nil {
+		return err
+	}
+	l.core = core
+	l.mbr, err = os.ReadFile(filepath.Join(dir, "boot.img"))
+	return err
 }
 
 // PreferSigned takes shim and the signed GRUB from the tree at root, if it has both.

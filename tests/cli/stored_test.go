@@ -15,6 +15,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/node"
 	"github.com/osupgrade/osupgrade/internal/testenv"
 	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -39,6 +40,8 @@ func TestStoredDisksOpenWhole(t *testing.T) {
 func openStored(t *testing.T, dir string, layout node.Layout) {
 	d, base := rig.NewDisk(t), filepath.Join(dir, string(layout))
 	testenv.Run(t, "zstd", "-q", "-d", "--sparse", base+".img.zst", "-o", d.Path)
+	// The disk was stored without GRUB's code, which is a fault that it did not have.
+	putBootCodeBack(t, d)
 	for _, command := range []string{"status", "history"} {
 		now := flatten(d.Run(command, "--json").Want(t, 0).Stdout)
 		for path, then := range flatten(read(t, base+"."+command+".json")) {
@@ -60,6 +63,16 @@ func openStored(t *testing.T, dir string, layout node.Layout) {
 	if s, motd := d.Status(), d.Read(partition.Data, "deployments/4/etc/motd"); s.Next != 4 || motd != "seeded" {
 		t.Errorf("after the rollback /etc/motd has %q, and the node %+v", motd, s)
 	}
+}
+
+// putBootCodeBack leaves every filesystem but the ESP as it was stored.
+func putBootCodeBack(t *testing.T, d *rig.Disk) {
+	loader, err := bootloader.Build(t.Context())
+	testenv.Check(t, err)
+	disk, err := partition.Open(d.Path, partition.Offline)
+	testenv.Check(t, err)
+	defer disk.Close()
+	testenv.Check(t, loader.Install(disk))
 }
 
 // flatten gives each value of a JSON document by its path, so that later releases may add members.
