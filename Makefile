@@ -5,6 +5,9 @@ export GOFLAGS += -tags=containers_image_openpgp
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X main.version=$(VERSION)
 
+# Whatever installs, mounts or boots runs under this.
+ISOLATE := $(CURDIR)/scripts/isolate
+
 .PHONY: build
 build: ## bin/osupgrade; set GOARCH=arm64 to cross-compile
 	go build -ldflags '$(LDFLAGS)' -o bin/osupgrade ./cmd/osupgrade

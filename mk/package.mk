@@ -5,7 +5,7 @@ DIST ?= dist
 .PHONY: install package test-packages
 # sudo may hide Go. Then what make build left is installed.
 install: $(if $(shell command -v go),build) ## the program, units, man pages and completions, below DESTDIR and PREFIX
-	packaging/install bin/osupgrade '$(DESTDIR)$(PREFIX)'
+	$(ISOLATE) packaging/install bin/osupgrade '$(DESTDIR)$(PREFIX)'
 
 package: build $(ARCHES:%=bin/%/osupgrade) ## deb, rpm and tarball for ARCHES, and the job's image, into DIST
 	packaging/package '$(VERSION)' '$(DIST)' $(ARCHES)

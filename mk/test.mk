@@ -6,22 +6,22 @@ export GIT_CONFIG_KEY_0 ?= safe.directory
 export GIT_CONFIG_VALUE_0 ?= $(CURDIR)
 
 # With -p 1 only one package, and so one VM, runs at a time.
-VM_TEST := OSUPGRADE_BIN=$(CURDIR)/bin/osupgrade go test -p 1 -count=1
+VM_TEST := OSUPGRADE_BIN=$(CURDIR)/bin/osupgrade $(ISOLATE) go test -p 1 -count=1
 
 .PHONY: demo test test-vm test-soak test-power lint deps-demo deps-test deps-lint
 deps-demo deps-test: deps-%:
-	@scripts/deps $*
+	@$(ISOLATE) scripts/deps $*
 	@$(MAKE) --no-print-directory build
 	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
 
 deps-lint:
-	@scripts/deps lint
+	@$(ISOLATE) scripts/deps lint
 
 demo: deps-demo ## install, upgrade, refuse an ISO and fall back, on a real VM
 	@cd tests/vm && $(VM_TEST) -timeout 40m -run '^TestDemo$$' -narrate
 
 test: deps-test ## all but the long stories
-	go test $$(go list ./... | grep -v /tests/)
+	$(ISOLATE) go test $$(go list ./... | grep -v /tests/)
 	$(VM_TEST) -timeout 60m ./tests/...
 	@scripts/deps report
 
