@@ -46,6 +46,10 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, args []string) error {
+			// A shell asks with the line as far as it is typed, which ends in an empty word.
+			if cmd.Name() == cobra.ShellCompRequestCmd {
+				return nil
+			}
 			if err := cmd.ValidateRequiredFlags(); err != nil {
 				return err
 			}
@@ -89,6 +93,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 		a.rebootCommand(), a.agentCommand(), a.configCommand(), a.fleetCommand(),
 		a.jobCommand(), a.workerCommand(), manualCommand(),
 	)
+	addCompletions(root)
 	return root
 }
 
