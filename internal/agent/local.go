@@ -90,7 +90,11 @@ func Finder() func(context.Context, config.Config, node.Deployment) (Release, er
 			return Release{}, err
 		}
 		resolved, err := image.Head(ctx, name, options)
-		return Release{Image: name, Resolved: resolved}, err
+		if err != nil {
+			return Release{}, err
+		}
+		pinned, err := image.Pin(name, resolved)
+		return Release{Image: name, Resolved: resolved, Pinned: pinned}, err
 	}
 }
 

@@ -20,6 +20,8 @@ type Release struct {
 	Image string
 	// Resolved is the digest that Image's tag gives.
 	Resolved string
+	// Pinned names that very image, wherever the tag has moved since.
+	Pinned string
 }
 
 // tracking is what the agent remembers between polls.
@@ -147,7 +149,7 @@ func (s *step) stage(ctx context.Context, r Release) (node.Result, error) {
 	if r.Resolved != s.booted.Resolved {
 		s.announce(ctx, reboot.Staging, "staging "+r.Image)
 	}
-	result, err := s.Node.Upgrade(ctx, node.Request{Trigger: node.Agent, Image: r.Image, StageOnly: true, Gentle: true})
+	result, err := s.Node.Upgrade(ctx, node.Request{Trigger: node.Agent, Image: r.Pinned, Name: r.Image, StageOnly: true, Gentle: true})
 	if err != nil || result.Bytes != nil {
 		debug.FreeOSMemory()
 	}

@@ -102,7 +102,7 @@ func (m *Machine) Agent() *agent.Agent {
 	if m.agent == nil {
 		m.agent = m.Command()
 		m.agent.Find = func(context.Context, config.Config, node.Deployment) (agent.Release, error) {
-			return agent.Release{Image: m.World.Tag, Resolved: "sha256:" + m.World.Tag}, nil
+			return agent.Release{Image: m.World.Tag, Resolved: "sha256:" + m.World.Tag, Pinned: m.World.Tag}, nil
 		}
 	}
 	return m.agent

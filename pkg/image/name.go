@@ -134,6 +134,15 @@ func (l location) openRegistry(o Options) (*registry.Repository, error) {
 	return registry.Open(name, registry.Options{AuthFile: o.AuthFile, Insecure: o.Insecure, LimitRate: o.LimitRate, Patience: o.Patience})
 }
 
+// Pin gives a name that opens what Head found, even after the tag has moved.
+func Pin(name, resolved string) (string, error) {
+	l, err := parseName(name)
+	if err != nil {
+		return "", err
+	}
+	return l.pin(digest.Digest(resolved)), nil
+}
+
 // pin keeps the tag beside the digest, for the version and for a policy's rules.
 func (l location) pin(d digest.Digest) string {
 	base, tag := l.transport+":"+l.path, l.choice.Name
