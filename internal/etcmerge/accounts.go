@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/text"
 )
 
 type fieldKind int
@@ -60,7 +62,8 @@ func (m *merger) mergeAccounts(name string, base, node, next *entry) *entry {
 
 	data, conflicts := mergeAccountLines(accountFiles[name], parseAccounts(baseData), parseAccounts(nodeData), parseAccounts(nextData))
 	for _, account := range conflicts {
-		m.conflicts = append(m.conflicts, fmt.Sprintf("%s (%s)", name, account))
+		// Conflicts are recorded, and a line with no colon is all name.
+		m.conflicts = append(m.conflicts, fmt.Sprintf("%s (%s)", name, text.Clip(account, 256)))
 	}
 	merged := *m.mergeAttributes(name, withoutContent(base), withoutContent(node), withoutContent(next))
 	merged.source, merged.data, merged.mtime = "", data, node.mtime
@@ -137,12 +140,19 @@ func differBeyondStamps(kinds map[int]fieldKind, a, b []string) bool {
 
 func mergeMembers(base, node, next string) string {
 	split := func(s string) []string { return strings.FieldsFunc(s, func(r rune) bool { return r == ',' }) }
-	b, n, x := split(base), split(node), split(next)
+	set := func(s string) map[string]bool {
+		names := map[string]bool{}
+		for _, name := range split(s) {
+			names[name] = true
+		}
+		return names
+	}
+	b, n, x, seen := set(base), set(node), set(next), map[string]bool{}
 	var merged []string
-	for _, name := range slices.Concat(n, x) {
-		removed := slices.Contains(b, name) && (!slices.Contains(n, name) || !slices.Contains(x, name))
-		if !removed && !slices.Contains(merged, name) {
-			merged = append(merged, name)
+	for _, name := range split(node + "," + next) {
+		removed := b[name] && (!n[name] || !x[name])
+		if !removed && !seen[name] {
+			merged, seen[name] = append(merged, name), true
 		}
 	}
 	return strings.Join(merged, ",")

@@ -17,6 +17,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/text"
 )
 
+// MaxLabel bounds, in bytes, each version and name that a node records of an image.
+const MaxLabel = 256
+
 // Fault is one reason why a tree cannot boot.
 type Fault struct{ Reason, Message string }
 
@@ -49,6 +52,7 @@ func Tree(fsys fs.FS, arch string) Report {
 	r.findKernel(t, arch)
 	r.findInit(t, arch)
 	r.readRelease(t)
+	r.checkLengths()
 	r.findTools(t)
 	r.checkMounts(t)
 	r.SELinuxEnforcing = strings.EqualFold(t.variables("etc/selinux/config")["SELINUX"], "enforcing")
@@ -112,6 +116,16 @@ func (r *Report) readRelease(t tree) {
 	r.Version = cmp.Or(vars["IMAGE_VERSION"], vars["IMAGE_TAG"])
 }
 
+func (r *Report) checkLengths() {
+	for _, label := range []struct{ what, value string }{
+		{"ID in os-release", r.ID}, {"version in os-release", r.Version}, {"kernel's version", r.Kernel.Version},
+	} {
+		if len(label.value) > MaxLabel {
+			r.add("limit", "its %s has %d bytes, past the limit of %d: shorten it", label.what, len(label.value), MaxLabel)
+		}
+	}
+}
+
 func (r *Report) findTools(t tree) {
 	var missing []string
 	for _, names := range [][]string{{"mke2fs", "mkfs.ext4"}, {"e2fsck", "fsck.ext4"}} {
@@ -127,16 +141,16 @@ func (r *Report) findTools(t tree) {
 // checkMounts finds an image that expects its own system on a disk that we do
 // not make. Its other disks are its own business.
 func (r *Report) checkMounts(t tree) {
-	var encrypted []string
+	encrypted := map[string]bool{}
 	for _, line := range t.lines("etc/crypttab") {
-		encrypted = append(encrypted, "/dev/mapper/"+strings.Fields(line)[0])
+		encrypted["/dev/mapper/"+strings.Fields(line)[0]] = true
 	}
 	for _, line := range t.lines("etc/fstab") {
 		fields := strings.Fields(line)
 		if len(fields) < 2 || !slices.Contains([]string{"/", "/usr", "/var"}, fields[1]) {
 			continue
 		}
-		if slices.Contains(encrypted, fields[0]) {
+		if encrypted[fields[0]] {
 			r.add("encrypted-disk", "its /etc/fstab has %s on the encrypted %s, and encrypted disks are not supported: remove that line", fields[1], fields[0])
 		} else if strings.HasPrefix(fields[0], "/dev/md") {
 			r.add("mirrored-disk", "its /etc/fstab has %s on the RAID %s, and mirrored disks are not supported: remove that line", fields[1], fields[0])

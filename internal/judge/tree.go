@@ -146,8 +146,13 @@ func unquote(s string) string {
 			quote = c
 		case quote != 0 && c == quote:
 			quote = 0
-		case quote == 0 && (c == ' ' || c == '\t') && strings.HasPrefix(strings.TrimSpace(s[i:]), "#"):
-			return string(out)
+		case quote == 0 && (c == ' ' || c == '\t'):
+			rest := strings.TrimLeft(s[i:], " \t")
+			if strings.HasPrefix(rest, "#") {
+				return string(out)
+			}
+			end := len(s) - len(rest)
+			out, i = append(out, s[i:end]...), end-1
 		default:
 			out = append(out, c)
 		}

@@ -188,7 +188,7 @@ func (i *Image) load(ctx context.Context, l location, ref string, verifier *trus
 	}
 	i.describe(l)
 	i.overhead = i.source.Fetched()
-	return nil
+	return i.info.checkLengths()
 }
 
 func (i *Image) describe(l location) {
