@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -72,7 +73,7 @@ func (b *boot) bindState() (err error) {
 	warn("the package database", b.bindPackageDatabases())
 	for _, p := range shared {
 		// A link may lead into a directory that was mounted just now.
-		if err := errors.Join(os.MkdirAll(p.At, 0o755), bind(b.data.State(p.Name), p.At)); err != nil {
+		if err := bindDir(b.data.State(p.Name), p.At); err != nil {
 			return err
 		}
 	}
@@ -87,42 +88,69 @@ func (b *boot) populate(shared []deployment.Persistent) error {
 	marker := b.data.Populated(b.ID)
 	if _, err := os.Stat(marker); err == nil && !slices.ContainsFunc(shared, b.lacks) {
 		return nil
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	for _, p := range shared {
-		dir := b.data.State(p.Name)
 		var skip []string
 		if p.Name == "/var" {
 			skip = packageDatabases
 		}
-		if err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o755), etcmerge.AddMissing(dir, p.At, skip...)); err != nil {
+		if err := etcmerge.AddMissing(b.data.State(p.Name), p.At, skip...); err != nil {
 			return fmt.Errorf("add the image's new paths to %s: %w", p.Name, err)
 		}
 	}
-	return errors.Join(b.data.Sync(), os.WriteFile(marker, nil, 0o644))
+	if err := b.data.Sync(); err != nil {
+		return err
+	}
+	return os.WriteFile(marker, nil, 0o644)
 }
 
 func (b *boot) lacks(p deployment.Persistent) bool {
 	_, err := os.Stat(b.data.State(p.Name))
-	return err != nil
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (b *boot) bindPackageDatabases() (err error) {
 	for _, name := range packageDatabases {
-		source, target := filepath.Join("/var", name), filepath.Join(b.data.State("/var"), name)
-		info, missing := os.Lstat(source)
-		switch {
-		case missing != nil:
-		case info.IsDir():
-			err = errors.Join(err, os.MkdirAll(target, 0o755), bind(source, target))
-		default:
-			// A link into /usr, as rpm has. What is left there is an empty mount point.
-			if link, notLink := os.Readlink(source); notLink == nil {
-				_ = os.Remove(target)
-				err = errors.Join(err, os.MkdirAll(filepath.Dir(target), 0o755), os.Symlink(link, target))
-			}
-		}
+		err = errors.Join(err, bindPackageDatabase(filepath.Join("/var", name), filepath.Join(b.data.State("/var"), name)))
 	}
 	return err
+}
+
+func bindPackageDatabase(source, target string) error {
+	info, err := os.Lstat(source)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), err == nil && info.Mode().IsRegular():
+		return nil
+	case err != nil:
+		return err
+	case info.IsDir():
+		return bindDir(source, target)
+	}
+	// A link into /usr, as rpm has. What is left there is an empty mount point.
+	link, err := os.Readlink(source)
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(target)
+	return symlink(link, target)
+}
+
+// symlink makes the link's directory too.
+func symlink(target, name string) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	return os.Symlink(target, name)
+}
+
+// bindDir makes the mount point too.
+func bindDir(source, target string) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	return bind(source, target)
 }
 
 func bind(source, target string) error {
@@ -133,8 +161,8 @@ func bind(source, target string) error {
 // which it may wait for somebody at the console.
 func ensureMachineID(etc string) error {
 	path := filepath.Join(etc, "machine-id")
-	if id, _ := os.ReadFile(path); len(id) >= 32 {
-		return nil
+	if id, err := os.ReadFile(path); len(id) >= 32 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // never fails

@@ -16,8 +16,10 @@ const unitDir = "/run/systemd/system"
 
 // installUnits puts our units under /run, and enables them for this boot.
 func installUnits(onTrial bool) error {
+	if err := os.MkdirAll(unitDir, 0o755); err != nil {
+		return err
+	}
 	names, err := fs.Glob(units.Files, "*")
-	err = errors.Join(err, os.MkdirAll(unitDir, 0o755))
 	for _, name := range names {
 		err = errors.Join(err, installUnit(name))
 	}
@@ -44,8 +46,7 @@ func installUnit(name string) error {
 	}
 	for line := range strings.Lines(string(content)) {
 		if target, ok := strings.CutPrefix(strings.TrimSpace(line), "WantedBy="); ok {
-			wants := filepath.Join(unitDir, target+".wants")
-			err = errors.Join(err, os.MkdirAll(wants, 0o755), os.Symlink(path, filepath.Join(wants, name)))
+			err = errors.Join(err, symlink(path, filepath.Join(unitDir, target+".wants", name)))
 		}
 	}
 	return err

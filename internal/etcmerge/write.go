@@ -89,8 +89,11 @@ func (e *entry) isDeletion() bool { return e.mode == 0 }
 func (e *entry) overlay(dir string, onShared func(*entry, string) error) error {
 	for _, base := range names(e) {
 		child, name := e.children[base], filepath.Join(dir, base)
-		var err error
-		if child.isDir() && isRealDir(name) {
+		old, err := os.Lstat(name)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if child.isDir() && err == nil && old.IsDir() {
 			err = child.overlay(name, onShared)
 		} else if err = os.RemoveAll(name); err == nil && !child.isDeletion() {
 			err = child.create(name)
@@ -100,11 +103,6 @@ func (e *entry) overlay(dir string, onShared func(*entry, string) error) error {
 		}
 	}
 	return onShared(e, dir)
-}
-
-func isRealDir(name string) bool {
-	info, err := os.Lstat(name)
-	return err == nil && info.IsDir()
 }
 
 func pathError(op, name string, err error) error {

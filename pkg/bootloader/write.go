@@ -43,5 +43,8 @@ func replace(path string, data []byte) error {
 		return err
 	}
 	// The first call writes metadata after its cache flush; the second flushes that.
-	return errors.Join(record.SyncFS(path), record.SyncFS(path))
+	if err := record.SyncFS(path); err != nil {
+		return err
+	}
+	return record.SyncFS(path)
 }

@@ -105,7 +105,10 @@ func makeWritable(handle int) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(unix.FsconfigSetFlag(fd, "rw"), unix.FsconfigReconfigure(fd), unix.Close(fd))
+	if err = unix.FsconfigSetFlag(fd, "rw"); err == nil {
+		err = unix.FsconfigReconfigure(fd)
+	}
+	return errors.Join(err, unix.Close(fd))
 }
 
 // Path leads to the mount's root. It means nothing to another process.
