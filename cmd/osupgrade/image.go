@@ -3,12 +3,14 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/imagefile"
 	"github.com/osupgrade/osupgrade/internal/node"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
@@ -98,6 +100,11 @@ func (a *app) exportCommand() *cobra.Command {
 		Use:   "export IMAGE FILE",
 		Short: "Write an image and its signatures to an OCI archive, for an air gap",
 		Args:  cobra.ExactArgs(2),
+		PreRun: func(_ *cobra.Command, args []string) {
+			if imagefile.IsStdout(args[1]) {
+				a.answerTo = os.Stderr
+			}
+		},
 	}
 	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
 		i := img.Info()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -18,11 +19,12 @@ import (
 func answer[T any](a *app, value T, forPeople string) error {
 	a.progress.Stop()
 	a.answered = true
+	out := cmp.Or(a.answerTo, os.Stdout)
 	if !a.json {
-		_, err := fmt.Print(forPeople)
+		_, err := fmt.Fprint(out, forPeople)
 		return err
 	}
-	encoder := json.NewEncoder(os.Stdout)
+	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)

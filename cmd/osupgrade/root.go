@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/sirupsen/logrus"
@@ -28,6 +29,7 @@ type app struct {
 	command  *cobra.Command
 	started  bool
 	answered bool
+	answerTo *os.File // if stdout carries something else
 	progress *display.Progress
 }
 

@@ -39,6 +39,9 @@ func (f *File) String() string { return f.name }
 // Fetched counts the bytes of blobs that were read.
 func (f *File) Fetched() int64 { return f.fetched.Load() }
 
+// Blame changes nothing: a damaged file stays damaged.
+func (f *File) Blame(err error) error { return err }
+
 // Close closes the file.
 func (f *File) Close() error { return f.store.Close() }
 
@@ -85,18 +88,28 @@ func (f *File) Manifest(ctx context.Context, ref string) ([]byte, error) {
 func (f *File) Referrers(ctx context.Context, subject digest.Digest) ([]v1.Descriptor, error) {
 	var found []v1.Descriptor
 	for _, entry := range f.entries {
-		if f.subjectOf(ctx, entry) == subject {
+		of, err := f.subjectOf(ctx, entry)
+		if err != nil {
+			return nil, err
+		}
+		if of == subject {
 			found = append(found, entry)
 		}
 	}
-	return found, context.Cause(ctx)
+	return found, nil
 }
 
-func (f *File) subjectOf(ctx context.Context, entry v1.Descriptor) digest.Digest {
-	if doc, err := oci.Fetch(ctx, f, entry.Digest.String()); err == nil && doc.Subject != nil {
-		return doc.Subject.Digest
+// subjectOf passes over an entry that is absent or damaged, but not one that
+// cannot be read: that may be the signature.
+func (f *File) subjectOf(ctx context.Context, entry v1.Descriptor) (digest.Digest, error) {
+	doc, err := oci.Fetch(ctx, f, entry.Digest.String())
+	switch {
+	case errors.Is(err, fault.Refused):
+		return "", nil
+	case err != nil || doc.Subject == nil:
+		return "", err
 	}
-	return ""
+	return doc.Subject.Digest, nil
 }
 
 // Blob reads in place.

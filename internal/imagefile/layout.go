@@ -116,7 +116,11 @@ func (f *File) choose(ctx context.Context, c Choice) (v1.Descriptor, error) {
 	var images []v1.Descriptor
 	var names []string
 	for i, e := range f.entries {
-		if tag := e.Annotations[v1.AnnotationRefName]; !attachmentTag.MatchString(tag) && f.subjectOf(ctx, e) == "" {
+		subject, err := f.subjectOf(ctx, e)
+		if err != nil {
+			return v1.Descriptor{}, err
+		}
+		if tag := e.Annotations[v1.AnnotationRefName]; !attachmentTag.MatchString(tag) && subject == "" {
 			images, names = append(images, e), append(names, cmp.Or(tag, "@"+strconv.Itoa(i)))
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/oci"
 )
 
 // Writer writes an OCI archive. The same calls give the same bytes.
@@ -36,7 +36,7 @@ func (w *Writer) Blob(desc v1.Descriptor, r io.Reader) error {
 		return err
 	}
 	if !verifier.Verified() {
-		return fault.Refused.Errorf("bad-digest", "blob %s is damaged: its content has another digest; push the image again", desc.Digest)
+		return oci.WrongBytes("blob", desc.Digest, "it has another digest")
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ package oci
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
@@ -24,6 +25,9 @@ type Source interface {
 	Referrers(ctx context.Context, subject digest.Digest) ([]v1.Descriptor, error)
 	// Blob gives bytes that nobody has verified yet.
 	Blob(v1.Descriptor) unpack.RangeBlob
+	// Blame turns a refusal for unpack.ErrWrongBytes into "try later", if the
+	// bytes may have been damaged on their way. It leaves other errors alone.
+	Blame(error) error
 	// Fetched counts the bytes of blobs that were read so far.
 	Fetched() int64
 	// String says where the source is, for messages.
@@ -33,6 +37,9 @@ type Source interface {
 
 // ErrNotFound means that the source answered, and has no such object.
 var ErrNotFound = errors.New("not found")
+
+// ErrDamagedDownload is in the errors that Blame has changed.
+var ErrDamagedDownload = errors.New("a download arrived damaged")
 
 // The limits on an image's documents.
 const (
@@ -75,19 +82,24 @@ func ReadBlob(ctx context.Context, src Source, desc v1.Descriptor, what string, 
 	if err != nil {
 		return nil, err
 	}
-	return data, checkDigest(what, desc.Digest, data)
+	return data, src.Blame(checkDigest(what, desc.Digest, data))
 }
 
 func checkDigest(what string, want digest.Digest, data []byte) error {
 	if got := want.Algorithm().FromBytes(data); got != want {
-		return fault.Refused.Errorf("bad-digest", "%s %s is damaged: its content has digest %s; push or copy the image again", what, want, got)
+		return WrongBytes(what, want, "its digest is "+got.String())
 	}
 	return nil
 }
 
 // WrongSize is the error for a blob whose size is not what its manifest says.
 func WrongSize(desc v1.Descriptor, size int64) error {
-	return fault.Refused.Errorf("bad-digest", "blob %s has %d bytes and its manifest says %d: push or copy the image again", desc.Digest, size, desc.Size)
+	return WrongBytes("blob", desc.Digest, fmt.Sprintf("it has %d bytes and its manifest says %d", size, desc.Size))
+}
+
+// WrongBytes is the error for content that is not what its digest names.
+func WrongBytes(what string, d digest.Digest, how string) error {
+	return fault.Refused.Errorf("bad-digest", "%s %s: %w: %s; push or copy the image again", what, d, unpack.ErrWrongBytes, how)
 }
 
 // ReferrersTag is where a registry without the referrers API lists the

@@ -18,6 +18,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/oci"
 	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
 // statusError is an HTTP answer other than success.
@@ -172,4 +173,16 @@ func isTLSAlert(err error) bool {
 func isFinal(err error) bool {
 	kind, _ := fault.Of(err)
 	return errors.Is(err, kind)
+}
+
+// Blame holds the image blameless for wrong bytes: a proxy or a cache may have
+// changed them, and nothing here can tell that from a damaged original.
+func (r *Repository) Blame(err error) error { return blameDownload(err) }
+
+func blameDownload(err error) error {
+	if !errors.Is(err, unpack.ErrWrongBytes) {
+		return err
+	}
+	// The refusal is quoted and not wrapped, so that nobody finds it in the chain.
+	return fault.Later.Errorf("damaged-download", "%w, so try again later; if it stays so, the registry's copy is damaged: %s", oci.ErrDamagedDownload, err.Error())
 }

@@ -13,8 +13,10 @@ import (
 	"github.com/opencontainers/go-digest"
 	"go.podman.io/image/v5/docker"
 	"go.podman.io/image/v5/docker/reference"
+	"go.podman.io/storage/pkg/configfile"
 
 	"github.com/osupgrade/osupgrade/internal/oci"
+	"github.com/osupgrade/osupgrade/internal/podmanconf"
 )
 
 const (
@@ -37,6 +39,9 @@ func (r *Repository) lookaside(ctx context.Context, e *endpoint, name reference.
 	ref, err := docker.NewReference(name)
 	if err != nil {
 		return nil, err
+	}
+	if err := podmanconf.Check(configfile.File{Name: "registries", Extension: "yaml", DoNotLoadMainFiles: true, DoNotUseExtensionForConfigName: true}); err != nil {
+		return nil, badSettings(err)
 	}
 	base, err := docker.SignatureStorageBaseURL(nil, ref, false)
 	if err != nil {

@@ -149,9 +149,15 @@ func (e *endpoint) document(ctx context.Context, path, ref string) ([]byte, http
 	if isWebPage(resp) {
 		return nil, nil, fmt.Errorf("%s %w", e.host, errWebPage)
 	}
+	// A tag's manifest is held to the digest that the registry gives for it, as
+	// containerd does. That of Docker's schema 1 covers only a part.
+	stated := resp.Header.Get("Docker-Content-Digest")
+	if ref != "" && !oci.IsDigest(ref) && resp.Header.Get("Content-Type") != manifest.DockerV2Schema1SignedMediaType {
+		ref = stated
+	}
 	data, err := oci.ReadManifest(resp.Body, ref)
 	if err != nil {
-		return nil, nil, e.explain(ctx, err)
+		return nil, nil, e.explain(ctx, blameDownload(err))
 	}
 	return data, resp.Header, nil
 }

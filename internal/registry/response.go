@@ -99,7 +99,7 @@ func (r *response) begin(resp *http.Response) error {
 			return fmt.Errorf("%s %w", resp.Request.URL.Host, errWebPage)
 		}
 		if resp.ContentLength != r.desc.Size && resp.ContentLength >= 0 {
-			return oci.WrongSize(r.desc, resp.ContentLength)
+			return blameDownload(oci.WrongSize(r.desc, resp.ContentLength))
 		}
 		r.part, r.end = r.body, r.desc.Size
 		return nil
@@ -117,7 +117,7 @@ func (r *response) enter(part io.Reader, contentRange string) error {
 		return fmt.Errorf("the server sent the malformed range %.60q", contentRange)
 	}
 	if size, err := strconv.ParseInt(total, 10, 64); err == nil && size != r.desc.Size {
-		return oci.WrongSize(r.desc, size)
+		return blameDownload(oci.WrongSize(r.desc, size))
 	}
 	r.part, r.at, r.end = part, first, min(last, r.desc.Size-1)+1
 	return nil

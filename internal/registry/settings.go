@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -19,12 +20,17 @@ import (
 	"go.podman.io/image/v5/types"
 	"go.podman.io/storage/pkg/configfile"
 	"go.podman.io/storage/pkg/homedir"
+	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/podmanconf"
 )
 
 // pullSources applies registries.conf: the mirrors, and then the registry itself.
 func pullSources(name reference.Named) ([]sysregistriesv2.PullSource, error) {
+	if err := podmanconf.Check(configfile.File{Name: "registries", Extension: "conf", EnvironmentName: "CONTAINERS_REGISTRIES_CONF"}); err != nil {
+		return nil, badSettings(err)
+	}
 	// The library caches the file for ever, and the agent runs for months.
 	if _, err := sysregistriesv2.TryUpdatingCache(nil); err != nil {
 		return nil, badSettings(err)
@@ -66,18 +72,29 @@ func addCertificates(conf *tls.Config, host string) error {
 	if err != nil {
 		return badSettings(err)
 	}
-	for _, base := range append(paths.DropInDirectories, "/etc/docker/certs.d") {
+	bases := paths.DropInDirectories
+	if mayEnter("/etc/docker") {
+		bases = append(bases, "/etc/docker/certs.d")
+	}
+	for _, base := range bases {
 		dir := filepath.Join(base, host)
-		if _, err := os.Stat(dir); err != nil {
-			continue
+		found, err := podmanconf.CheckDir(dir, "")
+		if found && err == nil {
+			err = tlsclientconfig.SetupCertificates(dir, conf)
 		}
-		if err := tlsclientconfig.SetupCertificates(dir, conf); err != nil {
+		if err != nil {
 			return badSettings(fmt.Errorf("certificates in %s: %w", dir, err))
 		}
-		break
+		if found {
+			break
+		}
 	}
 	return nil
 }
+
+// mayEnter is for directories that other programs keep for root alone. What is
+// in them is no setting of an ordinary user's.
+func mayEnter(dir string) bool { return !errors.Is(unix.Access(dir, unix.X_OK), fs.ErrPermission) }
 
 // FindAuthFile returns the file that was asked for, or "" for the usual places.
 // A directory is a mounted Kubernetes pull secret.
@@ -96,8 +113,8 @@ func FindAuthFile(path string) (string, error) {
 		return path, nil
 	}
 	for _, name := range []string{".dockerconfigjson", "config.json", "auth.json", ".dockercfg"} {
-		if _, err := os.Stat(filepath.Join(path, name)); !errors.Is(err, fs.ErrNotExist) {
-			return filepath.Join(path, name), nil
+		if found, err := podmanconf.Exists(filepath.Join(path, name)); found || err != nil {
+			return filepath.Join(path, name), badCredentials(err)
 		}
 	}
 	return "", badCredentials(fmt.Errorf("%s: %s is a directory with no .dockerconfigjson in it", source, path))
@@ -116,7 +133,7 @@ func credentials(ctx context.Context, authFile string, name reference.Named) (au
 	go func() {
 		auth, err := podmanCredentials(authFile, name)
 		if err == nil && auth == (authn.AuthConfig{}) {
-			auth = dockerCredentials(authFile, name)
+			auth, err = dockerCredentials(authFile, name)
 		}
 		done <- result{auth, err}
 	}()
@@ -137,9 +154,16 @@ func podmanCredentials(authFile string, name reference.Named) (authn.AuthConfig,
 		// Where `podman login` writes depends on $XDG_RUNTIME_DIR, which a
 		// shell has and a service has not. Both must find the login.
 		for _, format := range []string{"/run/user/%d/containers/auth.json", "/run/containers/%d/auth.json"} {
-			path := fmt.Sprintf(format, os.Getuid())
-			if _, err := os.Stat(path); err == nil {
+			if path := fmt.Sprintf(format, os.Getuid()); mayEnter(filepath.Dir(path)) {
 				places = append(places, types.SystemContext{AuthFilePath: path})
+			}
+		}
+		for _, path := range []string{
+			filepath.Join(os.Getenv("XDG_RUNTIME_DIR"), "/containers/auth.json"),
+			filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), homedir.Get()+"/.config"), "containers/auth.json"),
+		} {
+			if _, err := podmanconf.Exists(path); err != nil {
+				return authn.AuthConfig{}, badCredentials(err)
 			}
 		}
 	}
@@ -157,21 +181,25 @@ func podmanCredentials(authFile string, name reference.Named) (authn.AuthConfig,
 
 // dockerCredentials reads what podman passes over in Docker's format: credsStore,
 // and the plain username and password of some pull secrets.
-func dockerCredentials(path string, name reference.Named) authn.AuthConfig {
+func dockerCredentials(path string, name reference.Named) (authn.AuthConfig, error) {
 	if path == "" {
 		path = filepath.Join(homedir.Get(), ".docker", "config.json")
 		if dir := os.Getenv("DOCKER_CONFIG"); dir != "" {
 			path = filepath.Join(dir, "config.json")
 		}
 	}
+	if found, err := podmanconf.Exists(path); !found {
+		return authn.AuthConfig{}, badCredentials(err)
+	}
 	f, err := os.Open(path)
 	if err != nil {
-		return authn.AuthConfig{}
+		return authn.AuthConfig{}, badCredentials(err)
 	}
 	defer f.Close()
 	file, err := dockerconfig.LoadFromReader(f)
 	if err != nil {
-		return authn.AuthConfig{}
+		// The library's error may quote the file.
+		return authn.AuthConfig{}, badCredentials(fmt.Errorf("%s is malformed: mend it, or log in again", path))
 	}
 	host := reference.Domain(name)
 	if host == dockerHub {
@@ -181,7 +209,7 @@ func dockerCredentials(path string, name reference.Named) authn.AuthConfig {
 	if err != nil {
 		logrus.Warnf("the credential store named in %s gave nothing for %s", path, host)
 	}
-	return authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}
+	return authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}, nil
 }
 
 func describeAuthFile(path string) string {

@@ -207,3 +207,18 @@ type writer struct {
 
 func (w writer) Write(b []byte) (int, error) { return w.write(b) }
 func (w writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// Corrupt inverts one byte of a body.
+func Corrupt(at int) Fault {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		left := at
+		next.ServeHTTP(Writing(w, func(b []byte) (int, error) {
+			if left >= 0 && left < len(b) {
+				b = slices.Clone(b)
+				b[left] ^= 0xff
+			}
+			left -= len(b)
+			return w.Write(b)
+		}), r)
+	}
+}

@@ -155,7 +155,10 @@ func addLogEntry(material *protobundle.VerificationMaterial, annotation string) 
 	}
 	var body struct{ Kind, APIVersion string }
 	id, err := hex.DecodeString(entry.Payload.LogID)
-	if err := errors.Join(err, json.Unmarshal(entry.Payload.Body, &body)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(entry.Payload.Body, &body); err != nil {
 		return err
 	}
 	material.TlogEntries = []*protorekor.TransparencyLogEntry{{

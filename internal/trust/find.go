@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -89,7 +90,7 @@ type findings struct {
 	bytes       int64
 	attestation bool
 	damaged     []error
-	err         error
+	err         error // why the place, or some of it, could not be read
 }
 
 func newFinder(source oci.Source) *finder {
@@ -144,14 +145,16 @@ func (f *finder) look(ctx context.Context, doc *oci.Document, p place) *findings
 		return f.seen[key]
 	}
 	found := &findings{}
+	var err error
 	switch p {
 	case cosignTag:
-		found.err = f.read(ctx, oci.ReferrersTag(doc.Digest)+".sig", found)
+		err = f.read(ctx, oci.ReferrersTag(doc.Digest)+".sig", found)
 	case referrers:
-		found.err = f.readReferrers(ctx, doc.Digest, found)
+		err = f.readReferrers(ctx, doc.Digest, found)
 	case lookaside:
-		found.err = f.readLookaside(ctx, doc, found)
+		err = f.readLookaside(ctx, doc, found)
 	}
+	found.err = cmp.Or(err, found.err)
 	f.seen[key] = found
 	return found
 }
@@ -159,6 +162,8 @@ func (f *finder) look(ctx context.Context, doc *oci.Document, p place) *findings
 // tolerate passes over what is absent or damaged. Either is an answer.
 func (found *findings) tolerate(err error) error {
 	switch {
+	case errors.Is(err, oci.ErrDamagedDownload):
+		found.err = err // no answer, but the next signature may be good
 	case errors.Is(err, fault.Refused):
 		found.damaged = append(found.damaged, err)
 	case !errors.Is(err, oci.ErrNotFound):

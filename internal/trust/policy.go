@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -17,6 +15,7 @@ import (
 	"go.podman.io/storage/pkg/configfile"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/podmanconf"
 )
 
 // policy is a policy.json. A nil one accepts anything.
@@ -29,8 +28,13 @@ func loadPolicy(s Settings) (*policy, error) {
 	path := s.Policy
 	if path == "" && s.Etc != "" {
 		path = filepath.Join(s.Etc, "containers/policy.json")
-		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-			return nil, nil
+		if found, err := podmanconf.Exists(path); !found {
+			return nil, err
+		}
+	}
+	if path == "" {
+		if err := podmanconf.Check(configfile.File{Name: "policy", Extension: "json", DoNotLoadDropInFiles: true, EnvironmentName: "CONTAINERS_POLICY_JSON"}); err != nil {
+			return nil, fmt.Errorf("signature policy: %w", err)
 		}
 	}
 	p, err := podman.DefaultPolicy(&types.SystemContext{SignaturePolicyPath: path})

@@ -139,11 +139,13 @@ func (r *requirement) judge(ctx context.Context, doc *oci.Document, sig signatur
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	stored, err := sig.stored()
-	if err == nil {
-		err = errors.Join(os.WriteFile(filepath.Join(dir, "manifest.json"), doc.Raw, 0o600), os.WriteFile(filepath.Join(dir, "signature-1"), stored, 0o600))
-	}
 	if err != nil {
-		return nil, fmt.Errorf("checking the signature policy: %w", err)
+		return nil, err
+	}
+	for name, data := range map[string][]byte{"manifest.json": doc.Raw, "signature-1": stored} {
+		if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+			return nil, fmt.Errorf("checking the signature policy: %w", err)
+		}
 	}
 	ref, err := directory.NewReference(dir)
 	if err != nil {

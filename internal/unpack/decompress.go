@@ -75,6 +75,8 @@ var zstdDecoders = sync.Pool{New: func() any {
 	return d
 }}
 
+var errLargeWindow = pastLimit("the zstd window is over %s: compress without --long", text.Bytes(maxWindow))
+
 type zstdReader struct{ decoder *zstd.Decoder }
 
 func newZstd(r io.Reader) zstdReader {
@@ -92,7 +94,7 @@ func (z zstdReader) reset(r io.Reader) {
 func (z zstdReader) Read(p []byte) (int, error) {
 	n, err := z.decoder.Read(p)
 	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		err = pastLimit("the zstd window is over %s: compress without --long", text.Bytes(maxWindow))
+		err = errLargeWindow
 	}
 	return n, err
 }

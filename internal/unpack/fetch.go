@@ -53,7 +53,7 @@ func (j *job) fetchWhole(ctx context.Context, r *tarReader) error {
 	defer cancel()
 
 	diffID, err := j.readBlob(ctx, r, blob, cancel)
-	if err != nil && !isMalformed(err) {
+	if err != nil && !mayBeDamage(err) {
 		return err
 	}
 	// The end of the tar is not the end of the blob. And a layer is only
@@ -95,7 +95,7 @@ func (j *job) readHashed(ctx context.Context, r *tarReader, tar io.Reader, hangU
 	hashed := newRelay(ctx, tar, hash.Hash(), j.budget.depth)
 	defer hashed.stop()
 	if err := r.read(ctx, hashed); err != nil {
-		if !isMalformed(err) {
+		if !mayBeDamage(err) {
 			hangUp()
 		}
 		return "", err
@@ -103,15 +103,22 @@ func (j *job) readHashed(ctx context.Context, r *tarReader, tar io.Reader, hangU
 	return hash.Digest(), nil
 }
 
+// mayBeDamage picks the verdicts that a changed byte can cause. The other limits
+// rest on tar headers, which have checksums.
+func mayBeDamage(err error) bool { return isMalformed(err) || errors.Is(err, errLargeWindow) }
+
 func checkDiffID(layer Layer, got digest.Digest) error {
 	if got != layer.DiffID {
-		return corrupt("its diff id is %s, and the config says %s", got, layer.DiffID)
+		return fault.Refused.Errorf(reasonDigest, "its diff id is %s, and the config says %s: build the image again", got, layer.DiffID)
 	}
 	return nil
 }
 
+// ErrWrongBytes means that a source gave other bytes than their digest names.
+var ErrWrongBytes = errors.New("the content is not what the image names")
+
 func corrupt(format string, args ...any) error {
-	return fault.Refused.Errorf(reasonDigest, "the content is not what the image names: "+format+"; push or copy the image again", args...)
+	return fault.Refused.Errorf(reasonDigest, "%w: "+format+"; push or copy the image again", append([]any{ErrWrongBytes}, args...)...)
 }
 
 // sizedReader holds a blob to the size in the manifest.

@@ -79,12 +79,18 @@ func TestPastALimitNothingMoreIsRead(t *testing.T) {
 	extendedHeader := archive(t, file("f", "").xattr("user.a", "b"))[:1024]
 	wantRefused(t, reasonLimit, "header size", endless(nil, extendedHeader))
 
-	const window256MiB = 18 << 3
-	wantRefused(t, reasonLimit, "zstd window", endless([]byte{0x28, 0xb5, 0x2f, 0xfd, 0, window256MiB}, zeros))
-
 	if err := skipPadding(readerFunc(func(p []byte) (int, error) { return len(p), nil })); err == nil || !strings.Contains(err.Error(), "padding") {
 		t.Errorf("endless padding: %v", err)
 	}
+}
+
+// One changed byte can claim a large window, so the digest is checked first.
+func TestALargeZstdWindowIsRefusedOnlyInTheNamedBlob(t *testing.T) {
+	const window256MiB = 18 << 3
+	l := layerOf(append([]byte{0x28, 0xb5, 0x2f, 0xfd, 0, window256MiB}, make([]byte, blockSize)...), nil)
+	wantRefused(t, reasonLimit, "zstd window", l)
+	l.Digest = l.DiffID
+	wantRefused(t, reasonDigest, "its digest is", l)
 }
 
 func TestTheTightestCgroupCounts(t *testing.T) {

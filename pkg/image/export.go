@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/imagefile"
@@ -17,41 +15,26 @@ import (
 
 // Export writes an OCI archive of this platform's image, with its index and all
 // the signatures on either, so that it verifies with no network. The file
-// appears whole and synced, or not at all. Of the options it uses LowMemory,
-// Spool and Progress.
-func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) (err error) {
-	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
-		return fault.Usage.Errorf("bad-name", "%s is not a regular file: give the name of the archive to write", file)
+// appears whole and synced, or not at all. A link is written through, and a pipe
+// or standard output gets a stream. Of the options it uses LowMemory, Spool and
+// Progress.
+func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) error {
+	out, err := imagefile.NewOutput(file)
+	if err != nil {
+		return err
+	}
+	if out.Stream {
+		o.Spool = "" // a damaged one would make the archive start again
 	}
 	signatures, err := trust.Attachments(ctx, i.source, i.chain)
 	if err != nil {
 		return fmt.Errorf("fetching the signatures: %w", err)
 	}
-	// The name is fixed, so that killed runs leave no pile behind. What has
-	// that name may be a link, and is not written through.
-	partial := file + ".partial"
-	err = i.withLayers(ctx, o, func(layers []unpack.Layer) error {
-		_ = os.Remove(partial)
-		f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-		if err != nil {
-			return err
-		}
-		if err := i.writeArchive(ctx, imagefile.NewWriter(f), signatures, layers, o.progress(layers)); err != nil {
-			return errors.Join(err, f.Close(), os.Remove(partial))
-		}
-		if err := errors.Join(f.Sync(), f.Close()); err != nil {
-			return errors.Join(err, os.Remove(partial))
-		}
-		return os.Rename(partial, file)
+	return i.withLayers(ctx, o, func(layers []unpack.Layer) error {
+		return out.Write(func(w io.Writer) error {
+			return i.writeArchive(ctx, imagefile.NewWriter(w), signatures, layers, o.progress(layers))
+		})
 	})
-	if err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(file))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 func (i *Image) writeArchive(ctx context.Context, w *imagefile.Writer, signatures []trust.Attachment, layers []unpack.Layer, progress func(int, int64)) error {

@@ -107,8 +107,8 @@ func (i *Image) openSpool(o ExtractOptions) *spool.Spool {
 	return spool.Open(o.Spool, wanted, o.Gentle)
 }
 
-// withLayers runs read, and once more if the spool may be why it failed. Only
-// bytes that came straight from the source can condemn an image.
+// withLayers runs read, and once more if the spool may be why it failed. It
+// keeps no bytes that may be wrong.
 func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]unpack.Layer) error) error {
 	s := i.openSpool(o)
 	for again := true; ; again = false {
@@ -119,8 +119,9 @@ func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]un
 		if _, reason := fault.Of(err); !errors.Is(err, fault.Refused) && reason != "error" {
 			return err // the registry's refusal, which says nothing of the spool
 		}
+		clear(i.heads)
 		if used := s.Discard(); !used || !again {
-			return err
+			return i.source.Blame(err)
 		}
 		logrus.Warnf("downloading again, in case what was kept from an earlier download is damaged: %v", err)
 	}

@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -83,10 +82,12 @@ func parseFile(transport, rest string) (location, error) {
 	if path == "" {
 		return l, badName("%s: needs a path after the colon", transport)
 	}
-	var err error
-	l.path, err = filepath.Abs(path)
-	l.choice.Name = name
-	return l, errors.Join(err, refusePayloadFile(path))
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return l, err
+	}
+	l.path, l.choice.Name = abs, name
+	return l, refusePayloadFile(path)
 }
 
 // refusePayloadFile gives an ISO on disk, or in a drive, the same answer as one

@@ -173,7 +173,7 @@ func TestWrongDocumentsAndLimits(t *testing.T) {
 	}
 }
 
-func TestEveryDamagedBlobIsRefused(t *testing.T) {
+func TestEveryDamagedBlobOfARegistryMeansLater(t *testing.T) {
 	t.Parallel()
 	r, release := testimage.StartRegistry(t), testimage.OS("1", testimage.File{Path: "big", Data: testimage.Noise(1, 1<<20)})
 	name := r.Push(t, "os/node:1", release) + "@" + release.Digest(t)
@@ -190,7 +190,7 @@ func TestEveryDamagedBlobIsRefused(t *testing.T) {
 		}
 		for _, bad := range [][]byte{flipped, append(good[:len(good):len(good)], ' ')} {
 			testenv.Check(t, os.WriteFile(path, bad, 0o644))
-			if _, err := inspect(t, name, plain); !errors.Is(err, image.ErrRefused) {
+			if _, err := inspect(t, name, plain); !errors.Is(err, image.ErrLater) || errors.Is(err, image.ErrRefused) {
 				t.Errorf("with %d bytes for the %d of %s: %v", len(bad), len(good), path, err)
 			}
 		}

@@ -168,7 +168,7 @@ func TestAFailedExportLeavesTheOldFile(t *testing.T) {
 		next.ServeHTTP(testimage.Writing(w, func(b []byte) (int, error) { return w.Write(make([]byte, len(b))) }), r)
 	})
 	img := open(t, name, plain)
-	wantError(t, img.Export(t.Context(), dir+"/image.tar", image.ExtractOptions{}), fault.Refused, "bad-digest", l.layer)
+	wantError(t, img.Export(t.Context(), dir+"/image.tar", image.ExtractOptions{}), fault.Later, "damaged-download", l.layer)
 	wantError(t, img.Export(t.Context(), dir, image.ExtractOptions{}), fault.Usage, "bad-name")
 	wantFile(t, dir, "image.tar", "old")
 	if entries, _ := os.ReadDir(dir); len(entries) != 1 {

@@ -89,7 +89,7 @@ func TestWrongBytesFromTheSourceDoNotStayInTheSpool(t *testing.T) {
 	name, _ := l.through(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		next.ServeHTTP(testimage.Writing(w, func(b []byte) (int, error) { return w.Write(make([]byte, len(b))) }), r)
 	})
-	if _, _, err := extract(t, open(t, name, plain), o); !errors.Is(err, image.ErrRefused) {
+	if _, _, err := extract(t, open(t, name, plain), o); !errors.Is(err, image.ErrLater) {
 		t.Fatalf("got %v", err)
 	}
 	name, _ = l.through(t, nil)
