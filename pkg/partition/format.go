@@ -10,11 +10,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/footprint"
 	"github.com/osupgrade/osupgrade/internal/tool"
 )
 
 const (
-	blockSize = 4096
+	blockSize = footprint.BlockSize
 	// Every filesystem that matters here signs itself within this many bytes.
 	signatureSpan = 128 << 10
 	// mkfs gets newer and the installed GRUB does not, so no default is taken.
@@ -45,13 +46,13 @@ func makeExt4(ctx context.Context, device string, name Name) error {
 	switch name {
 	case RootA, RootB:
 		// No journal: a slot is written once, and is thrown away if that is cut short.
-		bytesPerInode = "8192"
+		bytesPerInode = strconv.Itoa(footprint.SlotBytesPerInode)
 	case Data:
 		features, reserved = features+",has_journal,resize_inode", "1"
 	default:
 		features += ",has_journal"
 	}
-	_, err := tool.Mke2fs.Run(ctx, "-q", "-F", "-t", "ext4", "-O", features, "-b", strconv.Itoa(blockSize), "-I", "256",
+	_, err := tool.Mke2fs.Run(ctx, "-q", "-F", "-t", "ext4", "-O", features, "-b", strconv.Itoa(blockSize), "-I", strconv.Itoa(footprint.InodeSize),
 		"-i", bytesPerInode, "-m", reserved, "-E", "lazy_itable_init=1,root_owner=0:0", "-L", "osupgrade-"+string(name), device)
 	return err
 }
