@@ -61,6 +61,12 @@ func (l List) Encode(entries iter.Seq[*Entry]) Encoded {
 	return Encoded{l, out.Bytes()}
 }
 
+// Path is the list's place in an index.
+func (e Encoded) Path() string { return e.list.file }
+
+// Size is the list's length in bytes.
+func (e Encoded) Size() int64 { return int64(len(e.data)) }
+
 // Save stores the list in an index. It does not flush: a new index counts only
 // once the tree's filesystem has been flushed.
 func (e Encoded) Save(indexDir string) error {

@@ -1,33 +1,35 @@
 package judge
 
 import (
+	"io"
 	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/osupgrade/osupgrade/internal/fileindex"
 )
 
 // How much of each kind of file is read.
 const (
-	programHead   = 20
-	kernelHead    = 32 << 10
-	maxText       = 64 << 10
-	initramfsHead = 6 << 20
+	programHead = 20
+	kernelHead  = 32 << 10
+	maxText     = 64 << 10
 )
 
 // Heads says how much of each file Tree will want, for a scan that keeps no
 // more. It goes by the name under which the content comes, and keeps to a fixed
 // budget. One value serves one scan.
 type Heads struct {
-	text, kernels, large, initramfs, objects atomic.Int64
+	text, kernels, large, objects atomic.Int64
+	// initramfses has what the files that may be one held. They are too large to keep.
+	initramfses map[*fileindex.Entry]*initramfs
 }
 
 // Want may be called from several goroutines.
 func (h *Heads) Want(name string, size int64) int {
 	base := path.Base(name)
-	// In an ostree image the contents come under their hashes, and the names
-	// that matter are hardlinks.
-	object := strings.Contains(name, "ostree/repo/objects/")
+	object := isObject(name)
 	take := func(spent *atomic.Int64, budget, n int64) int {
 		if n = min(n, size); spent.Add(n) > budget {
 			spent.Add(-n)
@@ -38,8 +40,6 @@ func (h *Heads) Want(name string, size int64) int {
 	switch {
 	case isSetting(name, base, size):
 		return take(&h.text, 4<<20, maxText)
-	case (strings.Contains(base, "initrd") || strings.Contains(base, "initramfs")) && (strings.Contains(name, "boot/") || strings.Contains(name, "modules/")):
-		return take(&h.initramfs, 2*initramfsHead, initramfsHead)
 	case IsKernelPath(base), strings.HasSuffix(base, ".efi"):
 		return take(&h.kernels, 4<<20, kernelHead)
 	case mayBePayload(size), object && size > 4<<20:
@@ -50,8 +50,30 @@ func (h *Heads) Want(name string, size int64) int {
 	return int(min(size, programHead))
 }
 
+// Reader returns a function that wants all of a file that may be an initramfs,
+// and nil for another. Calls must not overlap.
+func (h *Heads) Reader(e *fileindex.Entry) func(io.Reader) {
+	const maxFiles = 256
+	base := path.Base(e.Path)
+	named := (strings.Contains(base, "initrd") || strings.Contains(base, "initramfs") || strings.Contains(base, "booster")) &&
+		(strings.Contains(e.Path, "boot/") || strings.Contains(e.Path, "modules/"))
+	if large := isObject(e.Path) && e.Size > 4<<20; !named && !large || len(h.initramfses) == maxFiles {
+		return nil
+	}
+	if h.initramfses == nil {
+		h.initramfses = map[*fileindex.Entry]*initramfs{}
+	}
+	found := new(initramfs)
+	h.initramfses[e] = found
+	return func(content io.Reader) { *found = readInitramfs(content, e.Size) }
+}
+
+// isObject is true of the contents of an ostree image. They come under their
+// hashes, and the names that matter are hardlinks.
+func isObject(name string) bool { return strings.Contains(name, "ostree/repo/objects/") }
+
 // isSetting allows for an os-release that is a link to a distribution's own name.
 func isSetting(name, base string, size int64) bool {
 	return strings.Contains(base, "os-release") || strings.HasSuffix(base, "-release") && size <= 4<<10 ||
-		slices.Contains([]string{"pkgbase", "modules.builtin", "fstab", "crypttab"}, base) || strings.HasSuffix(name, "selinux/config")
+		slices.Contains([]string{"pkgbase", "modules.builtin", "fstab", "crypttab", "passwd", "group"}, base) || strings.HasSuffix(name, "selinux/config")
 }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/osupgrade/osupgrade/internal/fileindex"
 )
 
 // These bound the work that the initramfs files of one tree can cause.
@@ -53,23 +55,31 @@ func decompress(r *bufio.Reader) io.ReadCloser {
 
 func (t tree) initramfs(file string) initramfs {
 	if _, ok := t.initramfses[file]; !ok && len(t.initramfses) < maxInitramfsScans {
-		t.initramfses[file] = readInitramfs(t.FS, file)
+		t.initramfses[file] = t.findOrReadInitramfs(file)
 	}
 	return t.initramfses[file]
 }
 
-// readInitramfs reads a series of cpio archives, of which the last may be
-// compressed. Microcode, and on Ubuntu the modules, come in the plain ones.
-func readInitramfs(fsys fs.FS, file string) (found initramfs) {
-	f, err := fsys.Open(file)
+// findOrReadInitramfs prefers what a scan saw as the file streamed by.
+func (t tree) findOrReadInitramfs(file string) initramfs {
+	info, err := fs.Lstat(t.FS, file)
 	if err != nil {
-		return found
+		return initramfs{}
+	}
+	if entry, _ := info.Sys().(*fileindex.Entry); t.heads.initramfses[entry] != nil {
+		return *t.heads.initramfses[entry]
+	}
+	f, err := t.Open(file)
+	if err != nil {
+		return initramfs{}
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return found
-	}
+	return readInitramfs(f, info.Size())
+}
+
+// readInitramfs reads a series of cpio archives, of which the last may be
+// compressed. Microcode, and on Ubuntu the modules, come in the plain ones.
+func readInitramfs(f io.Reader, size int64) (found initramfs) {
 	found.whole = true
 	stored := &io.LimitedReader{R: f, N: maxInitramfsScan}
 	r := bufio.NewReaderSize(stored, 64<<10)
@@ -79,7 +89,7 @@ func readInitramfs(fsys fs.FS, file string) (found initramfs) {
 		unpacked := &io.LimitedReader{R: inner, N: maxInitramfsScan}
 		ended = found.scan(bufio.NewReaderSize(unpacked, 64<<10)) && unpacked.N > 0
 	}
-	found.whole = found.whole && ended && maxInitramfsScan-stored.N == info.Size()
+	found.whole = found.whole && ended && maxInitramfsScan-stored.N == size
 	return found
 }
 

@@ -45,9 +45,11 @@ type Report struct {
 }
 
 // Tree judges fsys, which must implement fs.ReadLinkFS, for a processor as Go
-// names it.
-func Tree(fsys fs.FS, arch string) Report {
-	t := newTree(fsys)
+// names it. It fails, with no verdict, if a file could not be read.
+// For a tree that was scanned, h must be what served that scan.
+func (h *Heads) Tree(fsys fs.FS, arch string) (Report, error) {
+	watched := &watchedFS{FS: fsys}
+	t := newTree(watched, h)
 	var r Report
 	r.findKernel(t, arch)
 	r.findInit(t, arch)
@@ -59,7 +61,7 @@ func Tree(fsys fs.FS, arch string) Report {
 	if !r.HasKernel {
 		r.Carried = largestPayload(t)
 	}
-	return r
+	return r, watched.err
 }
 
 func (r *Report) add(reason, format string, args ...any) {

@@ -5,10 +5,12 @@ import (
 	"compress/gzip"
 	"debug/pe"
 	"encoding/binary"
+	"errors"
 	"io/fs"
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
 
@@ -37,7 +39,7 @@ func (f files) with(others ...files) files {
 	return all
 }
 
-func (f files) judge(arch string) judge.Report {
+func (f files) tree() fstest.MapFS {
 	tree := fstest.MapFS{}
 	for name, content := range f {
 		if target, ok := strings.CutPrefix(content, "-> "); ok {
@@ -46,7 +48,16 @@ func (f files) judge(arch string) judge.Report {
 			tree[name] = &fstest.MapFile{Data: []byte(content), Mode: 0o755}
 		}
 	}
-	return judge.Tree(tree, arch)
+	return tree
+}
+
+func (f files) judge(t *testing.T, arch string) judge.Report {
+	t.Helper()
+	report, err := new(judge.Heads).Tree(f.tree(), arch)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return report
 }
 
 func gzipped(s string) string {
@@ -161,7 +172,7 @@ func TestEachFamilysKernelIsFound(t *testing.T) {
 		"Manjaro": {"amd64", modules.with(files{"boot/vmlinuz-6.10-x86_64": x86, "boot/initramfs-6.10-x86_64.img": xz}),
 			"boot/vmlinuz-6.10-x86_64", "boot/initramfs-6.10-x86_64.img"},
 	} {
-		r := userland(c.arch).with(c.files).judge(c.arch)
+		r := userland(c.arch).with(c.files).judge(t, c.arch)
 		if want := (judge.Kernel{Version: v, Path: c.kernel, Initramfs: c.initramfs}); r.Kernel != want || len(r.Faults) > 0 {
 			t.Errorf("%s: got %+v with faults %q, want %+v", what, r.Kernel, r.Faults, want)
 		}
@@ -200,7 +211,7 @@ func TestEachFaultIsNamed(t *testing.T) {
 			"no-filesystem-driver", "--no-hostonly"},
 	} {
 		var reasons, messages []string
-		for _, f := range userland("amd64").with(debian, c.change).judge("amd64").Faults {
+		for _, f := range userland("amd64").with(debian, c.change).judge(t, "amd64").Faults {
 			reasons, messages = append(reasons, f.Reason), append(messages, f.Message)
 		}
 		if strings.Join(reasons, " ") != c.reasons || !strings.Contains(strings.Join(messages, "\n"), c.says) {
@@ -224,7 +235,7 @@ func TestAFilesystemIsLackingOnlyOnEvidence(t *testing.T) {
 		"a cut archive":        {ext4, cpioFor(v)[:300], ""},
 		"dracut's inner image": {ext4, testimage.Cpio("squash-root.img"), ""},
 	} {
-		r := userland("amd64").with(debian, files{lib + v + "/modules.builtin": c.builtin, "boot/initrd.img-" + v: c.initramfs}).judge("amd64")
+		r := userland("amd64").with(debian, files{lib + v + "/modules.builtin": c.builtin, "boot/initrd.img-" + v: c.initramfs}).judge(t, "amd64")
 		if strings.Join(r.CannotMount, " ") != c.lacking || len(r.Faults) > 0 {
 			t.Errorf("%s: it lacks %q, with faults %q; want %q", what, r.CannotMount, r.Faults, c.lacking)
 		}
@@ -239,7 +250,7 @@ func TestOSReleaseIsReadAsAShellWould(t *testing.T) {
 		"IMAGE_TAG=\"2.1-4\"\n#IMAGE_VERSION=9":         "2.1-4",
 		"IMAGE_VERSION=1\nIMAGE_TAG=3\nIMAGE_VERSION=2": "2",
 	} {
-		if r := userland("amd64").with(files{"usr/lib/os-release": content}).judge("amd64"); r.Version != want {
+		if r := userland("amd64").with(files{"usr/lib/os-release": content}).judge(t, "amd64"); r.Version != want {
 			t.Errorf("%q has version %q, want %q", content, r.Version, want)
 		}
 	}
@@ -254,7 +265,7 @@ func FuzzTree(f *testing.F) {
 			"boot/vmlinuz": kernel, "boot/initrd": initramfs, "etc/os-release": "-> " + link, "usr/lib/os-release": text,
 			"etc/fstab": text, "etc/crypttab": text, lib + v + "/pkgbase": text, lib + v + "/modules.builtin": text,
 		})
-		r := tree.judge("amd64")
+		r := tree.judge(t, "amd64")
 		if len(r.Faults) == 0 && (tree[r.Kernel.Path] == "" || tree[r.Kernel.Initramfs] == "") {
 			t.Fatalf("it passed with %+v", r.Kernel)
 		}
@@ -276,4 +287,24 @@ func FuzzLayerHead(f *testing.F) {
 			t.Fatalf("%+v is no payload of a layer of %d bytes", p, size)
 		}
 	})
+}
+
+// failingDisk cannot open one file.
+type failingDisk struct {
+	fstest.MapFS
+	bad string
+}
+
+func (d failingDisk) Open(name string) (fs.File, error) {
+	if name == d.bad {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: syscall.EIO}
+	}
+	return d.MapFS.Open(name)
+}
+
+func TestAFailingDiskGivesNoVerdict(t *testing.T) {
+	disk := failingDisk{userland("amd64").tree(), "usr/lib/os-release"}
+	if _, err := new(judge.Heads).Tree(disk, "amd64"); !errors.Is(err, syscall.EIO) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -26,7 +26,10 @@ func Resolve(fsys fs.FS, name string) (string, fs.FileInfo, error) {
 			continue
 		}
 		target, err := fs.ReadLink(fsys, next)
-		if links++; err != nil || links > maxLinks {
+		if err != nil {
+			return "", nil, err
+		}
+		if links++; links > maxLinks {
 			return "", nil, &fs.PathError{Op: "resolve", Path: name, Err: fs.ErrNotExist}
 		}
 		if path.IsAbs(target) {
@@ -38,16 +41,18 @@ func Resolve(fsys fs.FS, name string) (string, fs.FileInfo, error) {
 	return at, info, err
 }
 
-// tree is an image's files. What cannot be read is not there.
+// tree is an image's files. Its methods take what cannot be read for absent,
+// and leave it to a watchedFS to report that.
 type tree struct {
 	fs.FS
+	heads *Heads
 	// Each candidate for the kernel asks about the same few paths.
 	lists       map[string][]string
 	initramfses map[string]initramfs
 }
 
-func newTree(fsys fs.FS) tree {
-	return tree{fsys, map[string][]string{}, map[string]initramfs{}}
+func newTree(fsys fs.FS, heads *Heads) tree {
+	return tree{fsys, heads, map[string][]string{}, map[string]initramfs{}}
 }
 
 // file returns the resolved path of the first name that is a regular file with

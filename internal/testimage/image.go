@@ -6,6 +6,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
+	"fmt"
 	"io"
 	"path/filepath"
 	"runtime"
@@ -34,6 +35,25 @@ type File struct {
 	Link     string
 	Hardlink string
 	Dir      bool
+	Xattrs   map[string]string
+	// Hole makes a sparse file, with this many zeros after Data.
+	Hole int64
+}
+
+// Go's writer leaves out the records of a sparse file, so they are renamed afterwards.
+const sparseStandIn = "gnu.sparse."
+
+func (f File) records() map[string]string {
+	records := map[string]string{}
+	for name, value := range f.Xattrs {
+		records["SCHILY.xattr."+name] = value
+	}
+	if f.Hole > 0 {
+		records[sparseStandIn+"size"] = fmt.Sprint(int64(len(f.Data)) + f.Hole)
+		records[sparseStandIn+"numblocks"] = "1"
+		records[sparseStandIn+"map"] = fmt.Sprint("0,", len(f.Data))
+	}
+	return records
 }
 
 // Layer is the entries of one tar, in order.
@@ -61,7 +81,10 @@ func (l Layer) Tar(tb testing.TB) []byte {
 		default:
 			h.Typeflag, h.Size = tar.TypeReg, int64(len(f.Data))
 		}
+		h.PAXRecords = f.records()
+		start := b.Len()
 		testenv.Check(tb, w.WriteHeader(h))
+		copy(b.Bytes()[start:], bytes.ReplaceAll(b.Bytes()[start:], []byte(sparseStandIn), []byte("GNU.sparse.")))
 		_, err := io.WriteString(w, f.Data)
 		testenv.Check(tb, err)
 	}

@@ -23,6 +23,8 @@ var aclAttribute = map[string]string{
 // "group" have twice these.
 var aclTags = map[string]uint16{"user": 0x01, "group": 0x04, "mask": 0x10, "other": 0x20}
 
+const aclVersion = 2
+
 type aclEntry struct {
 	tag, permissions uint16
 	id               uint32
@@ -46,9 +48,8 @@ func aclXattr(h *tar.Header, key string) (name, value string, ok bool) {
 		entries = append(entries, entry)
 	}
 	slices.SortFunc(entries, func(a, b aclEntry) int { return cmp.Or(cmp.Compare(a.tag, b.tag), cmp.Compare(a.id, b.id)) })
-	const version = 2
 	le := binary.LittleEndian
-	b := le.AppendUint32(nil, version)
+	b := le.AppendUint32(nil, aclVersion)
 	for _, entry := range entries {
 		b = le.AppendUint32(le.AppendUint16(le.AppendUint16(b, entry.tag), entry.permissions), entry.id)
 	}

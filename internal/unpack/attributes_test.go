@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -88,12 +87,26 @@ func TestNothingIsInheritedFromTheTarget(t *testing.T) {
 	wantSame(t, describe(t, want.Root, true), describe(t, root, true))
 }
 
-func TestAnXattrThatCannotBeSetIsAnError(t *testing.T) {
+// The kernel is the judge of what it can hold.
+func TestOnlyWhatLinuxCannotHoldIsDropped(t *testing.T) {
 	testenv.NeedRoot(t)
-	for _, i := range []item{file("f", "").xattr("bogus.name", "x"), dir("f").xattr("bogus.name", "x")} {
-		_, err := Extract(t.Context(), t.TempDir(), []Layer{layer(t, i)}, Options{})
-		if err == nil || !strings.Contains(err.Error(), `xattr "bogus.name" of "f"`) {
-			t.Errorf("got %v", err)
+	const access, inherited = "system.posix_acl_access", "system.posix_acl_default"
+	noMask, backwards := acl[:28]+acl[36:], acl[:4]+acl[12:20]+acl[4:12]+acl[20:]
+	for _, x := range [][2]string{
+		{"com.apple.quarantine", "x"}, {"plain", "x"}, {"user.", "x"}, {"user.a", "x"}, {"trusted.a", "x"}, {"security.a", "x"},
+		{"system.nfs4_acl", "x"}, {"security.capability", capability}, {"security.capability", capability[:12]},
+		{access, acl}, {inherited, acl}, {access, noMask}, {access, backwards}, {access, acl[:20] + acl[12:]}, {access, "x"},
+	} {
+		for _, item := range []func() item{
+			func() item { return file("f", "") }, func() item { return dir("f") },
+			func() item { return symlink("f", "g") }, func() item { return entry(tar.TypeFifo, "f", 0o644) },
+		} {
+			bare, _ := extract(t, Options{}, layer(t, item()))
+			holds := unix.Lsetxattr(bare.Root+"/f", x[0], []byte(x[1]), 0) == nil
+			tree, _ := extract(t, Options{}, layer(t, item().xattr(x[0], x[1])))
+			if _, err := unix.Lgetxattr(tree.Root+"/f", x[0], nil); holds != (err == nil) {
+				t.Errorf("%q on type %c: the kernel takes it: %v; reading it back gives %v", x, item().Typeflag, holds, err)
+			}
 		}
 	}
 }

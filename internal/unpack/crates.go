@@ -1,6 +1,7 @@
 package unpack
 
 import (
+	"maps"
 	"strconv"
 	"sync"
 
@@ -48,6 +49,20 @@ func crateName(number uint32) string { return "crate-" + strconv.FormatUint(uint
 func nameInCrate(number uint32, path string) string {
 	_, name := split(path)
 	return crateName(number) + "/" + name
+}
+
+// removeUnused frees the room of the crates whose folders an upper layer removed.
+func (c *crates) removeUnused(folders []folder) error {
+	unused := maps.Clone(c.byFolder)
+	for _, f := range folders {
+		delete(unused, f.Path)
+	}
+	for _, number := range unused {
+		if err := c.stage.RemoveAll(crateName(number)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // deliver makes a folder out of its crate, if it has one.

@@ -183,7 +183,7 @@ func wantRefused(t *testing.T, reason, words string, layers ...Layer) {
 	testenv.NeedRoot(t)
 	root := t.TempDir()
 	_, err := Extract(t.Context(), root, layers, Options{})
-	_, scanErr := Scan(t.Context(), layers, Options{}, func(string, int64) int { return 0 })
+	_, scanErr := Scan(t.Context(), layers, Options{}, keepFirst(0))
 	for _, err := range []error{err, scanErr} {
 		if kind, got := fault.Of(err); kind != fault.Refused || got != reason || !strings.Contains(err.Error(), words) {
 			t.Fatalf("want a refusal for %s that says %q, got %s: %v", reason, words, got, err)

@@ -32,13 +32,16 @@ type job struct {
 	// turns keep a layer that is listed twice from being read twice at once.
 	turns     map[digest.Digest]*sync.Mutex
 	reporting sync.Mutex
-	// listings are kept for the index.
+	// dropped has the attributes that were warned of.
+	dropped []string
+	// listings are kept for the index, if listing is set.
+	listing  bool
 	listings []fileindex.Encoded
 }
 
 func newJob(layers []Layer, o Options) (*job, error) {
 	j := &job{
-		layers: layers, options: o, budget: budgetFor(o),
+		layers: layers, options: o, budget: budgetFor(o), listing: o.Index != "",
 		selection: selection{skip: cleanAll(append([]string{stageName}, o.Skip...)), only: cleanAll(o.Only)},
 		turns:     map[digest.Digest]*sync.Mutex{}, listings: make([]fileindex.Encoded, len(layers)),
 	}
@@ -65,6 +68,7 @@ func cleanAll(paths []string) (clean []string) {
 // decide gets every layer's entries, several layers at a time, and applies them in order.
 func (j *job) decide(parent context.Context) (*tree, error) {
 	t := newTree(&j.tally)
+	t.portable = j.options.Portable
 	ready := make([]chan []*inode, len(j.layers))
 	for i := range ready {
 		ready[i] = make(chan []*inode, 1)
@@ -93,8 +97,11 @@ func (j *job) applyInOrder(ctx context.Context, t *tree, ready []chan []*inode) 
 	for i := range ready {
 		select {
 		case entries := <-ready[i]:
-			if err := errors.Join(t.apply(entries), j.dropOrphans(t)); err != nil {
+			if err := t.apply(entries); err != nil {
 				return j.blame(i, err)
+			}
+			if err := j.dropOrphans(t); err != nil {
+				return err
 			}
 		case <-ctx.Done():
 			return ctx.Err()
@@ -109,9 +116,13 @@ func (j *job) entriesOf(ctx context.Context, index int) ([]*inode, error) {
 	}
 	layer := j.layers[index]
 	entries, listing, err := readListing(j.options.Local, layer.DiffID, index, &j.tally)
+	// An earlier release may have written the listing.
+	for i := 0; i < len(entries) && err == nil; i++ {
+		err = j.checkXattrs(&entries[i].Entry)
+	}
 	if errors.Is(err, errNotHeld) {
 		entries, err = j.fetch(ctx, index, &j.tally, func(n *inode) bool { return j.selection.takes(n.Path) })
-		if err == nil && j.options.Index != "" {
+		if err == nil && j.listing {
 			listing = fileindex.Layer(layer.DiffID).Encode(entriesIn(entries))
 		}
 	}

@@ -39,6 +39,9 @@ func (p *placer) makeFolders(ctx context.Context, plan *plan) error {
 			return err
 		}
 	}
+	if err := p.stage.crates.removeUnused(plan.folders); err != nil {
+		return err
+	}
 	for _, f := range plan.folders {
 		if err := ctx.Err(); err != nil {
 			return err

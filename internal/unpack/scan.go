@@ -1,43 +1,57 @@
 package unpack
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
-	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/osupgrade/osupgrade/internal/beneath"
 	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/footprint"
 	"github.com/osupgrade/osupgrade/internal/text"
 )
 
 // maxHeads bounds what a Scan keeps of all files together.
 const maxHeads = 256 << 20
 
+// Keep says what a Scan takes from files as they stream by. It goes by the path
+// in the layer: a file can end up elsewhere, through a link in that path or a
+// hard link to it. Calls do not overlap.
+type Keep struct {
+	// Head gives the number of bytes to keep from the start of a file.
+	Head func(path string, size int64) int
+	// Reader, if set, may return a function that is then given all the content.
+	// The entry is the one that the file's Sys will give.
+	Reader func(*fileindex.Entry) func(io.Reader)
+}
+
 // Scan reads the layers through and verifies them as Extract does, but writes
-// nothing and needs no privileges. It returns their tree, which implements
-// fs.ReadLinkFS, fs.StatFS and fs.ReadDirFS, and in which links resolve as in
-// a chroot. A file there has its true size, and reads as its first
-// head(path, size) bytes. That path is the one in the layer: a file can end up
-// elsewhere, through a link in it or a hard link to it. Calls of head do not
-// overlap.
-func Scan(ctx context.Context, layers []Layer, o Options, head func(path string, size int64) int) (fs.FS, error) {
-	o.Index = ""
+// nothing and needs no privileges. Of a layer that a local tree holds it reads
+// only the listing. The context must last until the tree is closed.
+func Scan(ctx context.Context, layers []Layer, o Options, keep Keep) (_ *Scanned, err error) {
 	j, err := newJob(layers, o)
 	if err != nil {
 		return nil, err
 	}
-	defer j.local.close()
-	h := &heads{length: head, kept: [][]byte{nil}}
-	j.sink = h
+	defer func() {
+		if err != nil {
+			j.local.close()
+		}
+	}()
+	h := &heads{keep: keep, kept: make([]head, 1)}
+	j.sink, j.listing = h, true
 	t, err := j.decide(ctx)
 	if err != nil {
 		return nil, err
 	}
+	scanned := &Scanned{ctx: ctx, job: j, tree: t, plan: t.plan(), heads: h}
+	// What no local tree has must be verified now, and no listing tells of holes.
 	var lacking []*inode
-	for _, n := range t.leavesAsListed() {
-		if !n.isFile() || n.stored != 0 || h.lengthOf(n) == 0 {
+	for _, n := range scanned.plan.leaves {
+		if !n.isFile() || n.Size == 0 || n.stored != 0 || !n.Sparse && len(j.local.copies(n.Size, n.Sum)) > 0 {
 			continue
 		}
 		err := j.local.supply(n, func(source beneath.File) error { return h.copyIn(ctx, n, source) })
@@ -47,57 +61,95 @@ func Scan(ctx context.Context, layers []Layer, o Options, head func(path string,
 			return nil, err
 		}
 	}
-	if err := j.refetch(ctx, lacking); err != nil {
-		return nil, err
-	}
-	return treeFS{t, h.kept}, nil
+	return scanned, j.refetch(ctx, lacking)
 }
 
-// leavesAsListed gives all but the directories, with the paths that their layers gave them.
-func (t *tree) leavesAsListed() (leaves []*inode) {
-	for todo := []*inode{t.root}; len(todo) > 0; todo = todo[1:] {
-		for _, d := range todo[0].children {
-			if d.isDir() {
-				todo = append(todo, d.inode)
-			} else if !d.planned {
-				d.planned, leaves = true, append(leaves, d.inode)
-			}
-		}
+// Unpacked is the file content that the tree holds.
+func (t *Scanned) Unpacked() int64 { return t.plan.result(0).Unpacked }
+
+// Files lists what Extract would write, with an index in the directory given.
+func (t *Scanned) Files(index string) (files footprint.Files) {
+	add := func(path string, n *inode, hardlink bool) {
+		files = append(files, footprint.File{
+			Path: path, Type: n.Type, Size: info{n: n}.Size(), Holes: t.heads.kept[n.stored].holes,
+			Sum: n.Sum, Xattrs: footprint.XattrSize(n.Xattrs), Hardlink: hardlink,
+		})
 	}
-	return leaves
+	for n := range t.plan.inodes() {
+		add(n.Path, n, false)
+	}
+	for _, l := range t.plan.links {
+		add(l.path, l.target, true)
+	}
+	// The list of files is there twice while it is amended.
+	all := fileindex.Files.Encode(t.plan.entries())
+	for _, list := range slices.Concat(t.job.listings, []fileindex.Encoded{all, all}) {
+		files = append(files, footprint.File{Path: join(index, list.Path()), Type: fileindex.File, Size: list.Size()})
+	}
+	return files
 }
 
 // heads is the sink of a Scan.
 type heads struct {
-	mu     sync.Mutex
-	length func(path string, size int64) int
-	kept   [][]byte
-	total  int
+	mu    sync.Mutex
+	keep  Keep
+	kept  []head
+	total int
 }
 
-func (h *heads) lengthOf(n *inode) int {
+// head is what a Scan knows of a file's content.
+type head struct {
+	data  []byte
+	holes int64
+}
+
+func (h *heads) wanted(n *inode) (length int, read func(io.Reader)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return int(max(0, min(int64(h.length(n.Path, n.Size)), n.Size, maxHeads+1)))
+	if h.keep.Reader != nil {
+		read = h.keep.Reader(&n.Entry)
+	}
+	return int(max(0, min(int64(h.keep.Head(n.Path, n.Size)), n.Size, maxHeads+1))), read
 }
 
 func (h *heads) store(ctx context.Context, n *inode, content io.Reader) (err error) {
-	length := h.lengthOf(n)
-	var head []byte
+	length, read := h.wanted(n)
+	if read != nil {
+		r, w := io.Pipe()
+		var reading sync.WaitGroup
+		reading.Go(func() { read(r); _, _ = io.Copy(io.Discard, r) })
+		defer reading.Wait()
+		defer w.Close()
+		content = io.TeeReader(content, w)
+	}
+	var found head
 	n.Sum, err = fileindex.ReadSum(ctx, content, n.Size, func(piece []byte, _ int64) error {
-		head = append(head, piece[:min(len(piece), length-len(head))]...)
+		found.data = append(found.data, piece[:min(len(piece), length-len(found.data))]...)
+		if n.Sparse {
+			found.holes += holesIn(piece)
+		}
 		return nil
 	})
-	if err != nil || length == 0 {
+	if err != nil {
 		return err
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	n.stored, h.kept = uint32(len(h.kept)), append(h.kept, head)
+	n.stored, h.kept = uint32(len(h.kept)), append(h.kept, found)
 	if h.total += length; h.total > maxHeads {
 		return pastLimit("the files that tell what the image is are over %s", text.Bytes(maxHeads))
 	}
 	return nil
+}
+
+// holesIn counts the bytes of a sparse file that are not written.
+func holesIn(piece []byte) (holes int64) {
+	for page := range slices.Chunk(piece, pageSize) {
+		if bytes.Equal(page, zeroPage[:len(page)]) {
+			holes += int64(len(page))
+		}
+	}
+	return holes
 }
 
 func (h *heads) copyIn(ctx context.Context, n *inode, source beneath.File) error {
@@ -115,7 +167,7 @@ func (h *heads) copyIn(ctx context.Context, n *inode, source beneath.File) error
 func (h *heads) drop(n *inode) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.total -= len(h.kept[n.stored])
-	h.kept[n.stored] = nil
+	h.total -= len(h.kept[n.stored].data)
+	h.kept[n.stored] = head{}
 	return nil
 }

@@ -80,9 +80,12 @@ func (s *stage) makeEmpty() (beneath.Dir, error) {
 	for _, name := range names {
 		err = errors.Join(err, dir.RemoveAll(name))
 	}
-	private := impliedDir(0).Entry
-	private.Mode = 0o700
-	if err = errors.Join(err, finishDir(dir, &private)); err != nil {
+	if err == nil {
+		private := impliedDir(0).Entry
+		private.Mode = 0o700
+		err = finishDir(dir, &private)
+	}
+	if err != nil {
 		dir.Close()
 	}
 	return dir, err

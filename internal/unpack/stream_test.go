@@ -172,7 +172,7 @@ func FuzzLayer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, tar []byte) {
 		defer lowerLimits(totals{entries: 1000, text: 1 << 20, unpacked: 1 << 22})()
 		l := layerOf(tar, tar)
-		_, err := Scan(t.Context(), []Layer{l, l}, Options{}, func(string, int64) int { return 8 })
+		_, err := Scan(t.Context(), []Layer{l, l}, Options{}, keepFirst(8))
 		if err != nil && !errors.Is(err, fault.Refused) {
 			t.Errorf("an error without a class: %v", err)
 		}

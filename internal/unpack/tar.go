@@ -97,6 +97,9 @@ func (r *tarReader) readEntry(ctx context.Context, h *tar.Header, content io.Rea
 	if err != nil {
 		return err
 	}
+	if err := r.checkXattrs(&e); err != nil {
+		return err
+	}
 	if err := r.account.addEntry(&e); err != nil {
 		return err
 	}

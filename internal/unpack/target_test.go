@@ -61,9 +61,9 @@ func TestTheTargetMustBeEmpty(t *testing.T) {
 func TestAnUnfinishedTreeIsFinished(t *testing.T) {
 	image := layer(t, file("d/a", "a"), file("d/b", "b"), hardlink("c", "d/b"))
 	want, _ := extract(t, Options{}, image)
-	// The last entry fails when all files have their names.
+	// The index fails when all files have their names.
 	root := t.TempDir()
-	if _, err := Extract(t.Context(), root, []Layer{image, layer(t, dir("d").xattr("bogus.x", ""))}, Options{}); err == nil {
+	if _, err := Extract(t.Context(), root, []Layer{image}, Options{Index: "/dev/null/index"}); err == nil {
 		t.Fatal("no error")
 	}
 	check(t, os.MkdirAll(filepath.Join(root, stageName, "0", "1"), 0o755))

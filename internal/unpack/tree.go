@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/footprint"
 )
 
 // inode is an entry of a layer and, once it is in a tree, the file that it made.
@@ -41,6 +42,8 @@ type tree struct {
 	root    *inode
 	layer   int32
 	account account
+	// portable limits the names of one file.
+	portable bool
 	// orphans have stored content, and have lost their last name.
 	orphans []*inode
 	steps   []step
@@ -108,6 +111,9 @@ func (t *tree) add(n *inode) error {
 		}
 	}
 	parent.children[name] = dirent{n, t.layer}
+	if t.portable && n.names > footprint.MaxNames {
+		return pastLimit("%s has more than the %d names that ext4 allows a file: make some of them symbolic links", quote(n.Path), footprint.MaxNames)
+	}
 	return nil
 }
 

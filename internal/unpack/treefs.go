@@ -1,7 +1,7 @@
 package unpack
 
 import (
-	"bytes"
+	"context"
 	"io"
 	"io/fs"
 	"maps"
@@ -13,13 +13,22 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fileindex"
 )
 
-// treeFS shows a scanned tree.
-type treeFS struct {
-	tree  *tree
-	heads [][]byte
+// Scanned is the tree that a Scan found. It implements fs.ReadLinkFS, fs.StatFS and
+// fs.ReadDirFS, with links resolved as in a chroot, for one goroutine at a time.
+// Reading a file past its head may read its layer again.
+type Scanned struct {
+	ctx       context.Context
+	job       *job
+	tree      *tree
+	plan      *plan
+	heads     *heads
+	refetches int
 }
 
-func (t treeFS) find(op, name string, lookup func(string) *inode) (info, error) {
+// Close releases the local trees.
+func (t *Scanned) Close() { t.job.local.close() }
+
+func (t *Scanned) find(op, name string, lookup func(string) *inode) (info, error) {
 	if !fs.ValidPath(name) {
 		return info{}, &fs.PathError{Op: op, Path: name, Err: fs.ErrInvalid}
 	}
@@ -30,19 +39,23 @@ func (t treeFS) find(op, name string, lookup func(string) *inode) (info, error) 
 	return info{path.Base(name), n}, nil
 }
 
-func (t treeFS) Open(name string) (fs.File, error) {
+// Open implements fs.FS.
+func (t *Scanned) Open(name string) (fs.File, error) {
 	i, err := t.find("open", name, t.tree.follow)
 	if err != nil {
 		return nil, err
 	}
-	return &openFile{Reader: bytes.NewReader(t.heads[i.n.stored]), info: i, unread: i.list()}, nil
+	content := &scannedContent{tree: t, n: i.n, local: -1}
+	return &openFile{SectionReader: io.NewSectionReader(content, 0, i.Size()), Closer: content, info: i, unread: i.list()}, nil
 }
 
-func (t treeFS) Stat(name string) (fs.FileInfo, error) {
+// Stat implements fs.StatFS.
+func (t *Scanned) Stat(name string) (fs.FileInfo, error) {
 	return orNil(t.find("stat", name, t.tree.follow))
 }
 
-func (t treeFS) Lstat(name string) (fs.FileInfo, error) {
+// Lstat implements fs.ReadLinkFS.
+func (t *Scanned) Lstat(name string) (fs.FileInfo, error) {
 	return orNil(t.find("lstat", name, t.tree.lookup))
 }
 
@@ -53,7 +66,8 @@ func orNil(i info, err error) (fs.FileInfo, error) {
 	return i, nil
 }
 
-func (t treeFS) ReadLink(name string) (string, error) {
+// ReadLink implements fs.ReadLinkFS.
+func (t *Scanned) ReadLink(name string) (string, error) {
 	i, err := t.find("readlink", name, t.tree.lookup)
 	if err != nil {
 		return "", err
@@ -64,7 +78,8 @@ func (t treeFS) ReadLink(name string) (string, error) {
 	return i.n.Link, nil
 }
 
-func (t treeFS) ReadDir(name string) ([]fs.DirEntry, error) {
+// ReadDir implements fs.ReadDirFS.
+func (t *Scanned) ReadDir(name string) ([]fs.DirEntry, error) {
 	i, err := t.find("readdir", name, t.tree.follow)
 	if err != nil {
 		return nil, err
@@ -76,13 +91,13 @@ func (t treeFS) ReadDir(name string) ([]fs.DirEntry, error) {
 }
 
 type openFile struct {
-	*bytes.Reader
+	*io.SectionReader
+	io.Closer
 	info   info
 	unread []fs.DirEntry
 }
 
 func (f *openFile) Stat() (fs.FileInfo, error) { return f.info, nil }
-func (f *openFile) Close() error               { return nil }
 
 func (f *openFile) ReadDir(count int) ([]fs.DirEntry, error) {
 	if !f.info.IsDir() {

@@ -73,6 +73,8 @@ type Options struct {
 	// earlier tree. Files whose hash is right stay; all that the image does
 	// not have is removed, the paths in Skip too.
 	Reconcile bool
+	// Portable refuses a tree that ext4 or btrfs could not hold.
+	Portable bool
 	// Progress is told how much of a layer's blob is dealt with. Calls do not overlap.
 	Progress func(layer int, blobBytesDone int64)
 }

@@ -2,8 +2,8 @@ package image
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 
@@ -38,6 +38,9 @@ type ExtractOptions struct {
 	// Reconcile says that the directory starts as a writable snapshot of an
 	// earlier tree. Files whose hash is right stay, and all else is removed.
 	Reconcile bool
+	// Portable refuses a tree that ext4 or btrfs could not hold, wherever it is
+	// written: one with too many names, or too large attributes, for a file.
+	Portable bool
 	// Spool is a directory that keeps downloads if it has room, so that an
 	// interrupted pull goes on from there. The caller deletes it after use.
 	Spool string
@@ -94,20 +97,19 @@ func (i *Image) BytesToFetch(o ExtractOptions) int64 {
 // ReadFile returns one small file of the image, such as /channel.json. It reads
 // and verifies every layer, writes nothing, and follows links within the image.
 func (i *Image) ReadFile(ctx context.Context, name string, limit int64) ([]byte, error) {
-	read := func(keep func(string) bool) (fs.FS, error) {
-		return i.scan(ctx, ExtractOptions{LowMemory: true}, nil, func() headFunc {
-			return func(file string, size int64) int {
-				if size > limit || !keep(path.Clean("/"+file)) {
-					return 0
-				}
-				return int(size)
-			}
-		})
+	head := func(file string, size int64) int {
+		if size > limit || path.Clean("/"+file) != path.Clean("/"+name) {
+			return 0
+		}
+		return int(size)
 	}
-	tree, err := read(func(file string) bool { return file == path.Clean("/"+name) })
+	o := ExtractOptions{LowMemory: true}
+	layers := i.layers(o, nil)
+	tree, err := unpack.Scan(ctx, layers, o.unpack(layers), unpack.Keep{Head: head})
 	if err != nil {
 		return nil, err
 	}
+	defer tree.Close()
 	resolved, info, err := judge.Resolve(tree, name)
 	if err != nil || !info.Mode().IsRegular() {
 		return nil, fault.Refused.Errorf("no-such-file", "%s has no file %s: %w", i.info.Name, name, fs.ErrNotExist)
@@ -115,15 +117,9 @@ func (i *Image) ReadFile(ctx context.Context, name string, limit int64) ([]byte,
 	if info.Size() > limit {
 		return nil, fault.Refused.Errorf("limit", "%s in %s has %s, past the limit of %s", name, i.info.Name, text.Bytes(info.Size()), text.Bytes(limit))
 	}
-	if "/"+resolved != path.Clean("/"+name) {
-		// The content came under another name, which only now is known.
-		if tree, err = read(func(file string) bool { return file == "/"+resolved }); err != nil {
-			return nil, err
-		}
-	}
 	data, err := fs.ReadFile(tree, resolved)
 	if err == nil && int64(len(data)) != info.Size() {
-		err = errors.New("it is a hardlink")
+		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading %s in %s: %w", name, i.info.Name, err)
@@ -142,7 +138,7 @@ func (o ExtractOptions) locals() []unpack.Local {
 func (o ExtractOptions) unpack(layers []unpack.Layer) unpack.Options {
 	return unpack.Options{
 		Workers: o.Workers, LowMemory: o.LowMemory, Gentle: o.Gentle, Skip: o.Skip, Only: o.Only,
-		Index: o.Index, Local: o.locals(), Clone: o.Clone, Reconcile: o.Reconcile, Progress: o.progress(layers),
+		Index: o.Index, Local: o.locals(), Clone: o.Clone, Reconcile: o.Reconcile, Portable: o.Portable, Progress: o.progress(layers),
 	}
 }
 

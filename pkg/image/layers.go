@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"slices"
 	"syscall"
 
@@ -125,18 +124,4 @@ func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]un
 		}
 		logrus.Warnf("downloading again, in case what was kept from an earlier download is damaged: %v", err)
 	}
-}
-
-type headFunc = func(path string, size int64) int
-
-// scan reads the layers through, but for those to leave out.
-func (i *Image) scan(ctx context.Context, o ExtractOptions, leave []digest.Digest, newHead func() headFunc) (tree fs.FS, err error) {
-	err = i.withLayers(ctx, o, func(layers []unpack.Layer) error {
-		layers = slices.DeleteFunc(layers, func(l unpack.Layer) bool { return slices.Contains(leave, l.Digest) })
-		options := o.unpack(layers)
-		options.Index, options.Only, options.Reconcile = "", nil, false
-		tree, err = unpack.Scan(ctx, layers, options, newHead())
-		return err
-	})
-	return tree, err
 }

@@ -71,9 +71,14 @@ func (i *Image) refuseCarrier(ctx context.Context, o ExtractOptions) error {
 		}
 	}
 	if payload != nil {
-		report, _, err := i.readThrough(ctx, o, carriers)
+		var report judge.Report
+		note := func(r judge.Report, _ *unpack.Scanned) error {
+			report = r
+			return nil
+		}
+		err := i.readThrough(ctx, o, carriers, note)
 		if len(sealed) < len(carriers) && (err != nil || !report.HasKernel) {
-			report, _, err = i.readThrough(ctx, o, sealed)
+			err = i.readThrough(ctx, o, sealed, note)
 		}
 		if err != nil {
 			return err

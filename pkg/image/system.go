@@ -7,14 +7,15 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
 // System is the operating system in an image that can boot. Paths are relative
@@ -32,7 +33,7 @@ type System struct {
 	Init             string
 	SELinuxEnforcing bool
 	// CannotMount has "ext4" or "btrfs" if that is shown to be neither in the
-	// kernel nor in its initramfs. Of a large initramfs only Judge sees enough.
+	// kernel nor in its initramfs.
 	CannotMount []string
 	// Size is that of the files' contents, or 0 if it is not known.
 	Size int64
@@ -44,15 +45,27 @@ type Kernel struct{ Version, Path, Initramfs string }
 // Inspect reads the image through and judges it. It writes nothing but the
 // Spool, and needs no privilege. An image that cannot boot is ErrRefused, with
 // all of its faults.
-func (i *Image) Inspect(ctx context.Context, o ExtractOptions) (*System, error) {
+func (i *Image) Inspect(ctx context.Context, o ExtractOptions) (system *System, err error) {
+	err = i.Scan(ctx, o, func(s *System, _ fs.FS) error {
+		system = s
+		return nil
+	})
+	return system, err
+}
+
+// Scan is Inspect that lets visit look at the files of an image that can boot.
+// Reading a file may read its layer again.
+func (i *Image) Scan(ctx context.Context, o ExtractOptions, visit func(*System, fs.FS) error) error {
 	if err := i.refuseCarrier(ctx, o); err != nil {
-		return nil, err
+		return err
 	}
-	report, size, err := i.readThrough(ctx, o, nil)
-	if err != nil {
-		return nil, err
-	}
-	return i.verdict(report, size)
+	return i.readThrough(ctx, o, nil, func(report judge.Report, tree *unpack.Scanned) error {
+		system, err := i.verdict(report, tree.Unpacked())
+		if err != nil {
+			return err
+		}
+		return visit(system, tree)
+	})
 }
 
 // Judge is Inspect for the tree that Extract wrote.
@@ -62,48 +75,48 @@ func (i *Image) Judge(dir string) (*System, error) {
 		return nil, err
 	}
 	defer root.Close()
-	return i.verdict(i.judge(root.FS()), i.unpacked)
+	report, err := i.judge(root.FS(), new(judge.Heads))
+	if err != nil {
+		return nil, err
+	}
+	return i.verdict(report, i.unpacked)
 }
 
-func (i *Image) readThrough(ctx context.Context, o ExtractOptions, leave []digest.Digest) (judge.Report, int64, error) {
-	var streamed atomic.Int64
-	tree, err := i.scan(ctx, o, leave, func() headFunc {
-		var heads judge.Heads
-		streamed.Store(0)
-		return func(path string, size int64) int {
-			streamed.Add(size)
-			return heads.Want(path, size)
-		}
+// readThrough scans and judges the layers, but for those to leave out.
+func (i *Image) readThrough(ctx context.Context, o ExtractOptions, leave []digest.Digest, visit func(judge.Report, *unpack.Scanned) error) error {
+	var heads *judge.Heads
+	var tree *unpack.Scanned
+	err := i.withLayers(ctx, o, func(layers []unpack.Layer) (err error) {
+		layers = slices.DeleteFunc(layers, func(l unpack.Layer) bool { return slices.Contains(leave, l.Digest) })
+		options := o.unpack(layers)
+		options.Only, heads = nil, new(judge.Heads)
+		tree, err = unpack.Scan(ctx, layers, options, unpack.Keep{Head: heads.Want, Reader: heads.Reader})
+		return err
 	})
 	if err != nil {
-		return judge.Report{}, 0, err
+		return err
 	}
-	// One counts files that a later layer hides, and the other each hardlink.
-	return i.judge(tree), min(streamed.Load(), treeSize(tree)), nil
-}
-
-func treeSize(tree fs.FS) (size int64) {
-	_ = fs.WalkDir(tree, ".", func(_ string, e fs.DirEntry, err error) error {
-		if err == nil && e.Type().IsRegular() {
-			if info, err := e.Info(); err == nil {
-				size += info.Size()
-			}
-		}
-		return nil
-	})
-	return size
+	defer tree.Close()
+	report, err := i.judge(tree, heads)
+	if err != nil {
+		return err
+	}
+	return visit(report, tree)
 }
 
 // judge holds the files to the platform that the image claims, so that a
 // foreign image has that one fault and not three.
-func (i *Image) judge(tree fs.FS) judge.Report {
+func (i *Image) judge(tree fs.FS, heads *judge.Heads) (judge.Report, error) {
 	_, claimed, _ := strings.Cut(i.info.Platform, "/")
 	if claimed != "amd64" && claimed != "arm64" {
 		claimed = i.arch
 	}
-	report := judge.Tree(tree, claimed)
+	report, err := heads.Tree(tree, claimed)
+	if err != nil {
+		return report, fmt.Errorf("read the files of %s: %w", i.info.Name, err)
+	}
 	report.Faults = append(i.platformFaults(), report.Faults...)
-	return report
+	return report, nil
 }
 
 func (i *Image) platformFaults() []judge.Fault {

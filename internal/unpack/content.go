@@ -1,0 +1,85 @@
+package unpack
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/beneath"
+	"github.com/osupgrade/osupgrade/internal/fileindex"
+)
+
+// These bound what reading past the heads of a scanned tree can cost. Beyond
+// them a file ends early.
+const (
+	maxRefetches   = 4
+	maxRefetchSize = maxHeads / 2
+)
+
+// scannedContent reads a file of a scanned tree: from its head for as long as that
+// suffices, then from a local copy, and failing that from its layer again.
+type scannedContent struct {
+	tree *Scanned
+	n    *inode
+	// whole is nil until more than the head is asked for.
+	whole io.ReaderAt
+	local beneath.File
+}
+
+func (c *scannedContent) head() *bytes.Reader {
+	return bytes.NewReader(c.tree.heads.kept[c.n.stored].data)
+}
+
+func (c *scannedContent) ReadAt(p []byte, offset int64) (int, error) {
+	if head := c.head(); offset+int64(len(p)) <= head.Size() {
+		return head.ReadAt(p, offset)
+	}
+	if c.whole == nil {
+		err := c.tree.job.local.supply(c.n, c.useLocal)
+		if errors.Is(err, errDamaged) {
+			err = c.refetch()
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return c.whole.ReadAt(p, offset)
+}
+
+func (c *scannedContent) useLocal(source beneath.File) error {
+	sum, err := fileindex.ReadSum(c.tree.ctx, &localReader{file: source}, c.n.Size, nil)
+	if err != nil {
+		return err
+	}
+	if sum != c.n.Sum {
+		return errDamaged
+	}
+	fd, err := unix.FcntlInt(uintptr(source), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		c.local = beneath.File(fd)
+		c.whole = c.local
+	}
+	return err
+}
+
+func (c *scannedContent) refetch() error {
+	t, length := c.tree, int(min(c.n.Size, maxRefetchSize))
+	if t.refetches < maxRefetches && t.heads.total+length <= maxHeads {
+		t.refetches++
+		t.heads.keep = Keep{Head: func(string, int64) int { return length }}
+		if err := t.job.refetch(t.ctx, []*inode{c.n}); err != nil {
+			return err
+		}
+	}
+	c.whole = c.head()
+	return nil
+}
+
+func (c *scannedContent) Close() error {
+	if c.local < 0 {
+		return nil
+	}
+	return c.local.Close()
+}
