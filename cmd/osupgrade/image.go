@@ -66,7 +66,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 	}
 	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, _ []string) error {
-		s, err := img.Inspect(cmd.Context(), o)
+		s, err := node.Inspect(cmd.Context(), img, o)
 		if err != nil {
 			return err
 		}

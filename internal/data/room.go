@@ -1,29 +1,68 @@
 package data
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/footprint"
 	"github.com/osupgrade/osupgrade/internal/live"
 )
 
-// Room returns an error unless a first boot would find space for its /etc.
+// leastRoom is what any first boot wants free, however small its /etc.
+var leastRoom = footprint.Usage{Bytes: 32 << 20, Inodes: 4096}
+
+// Room returns an error unless a first boot would find space for a small /etc.
 func (d Dir) Room() error {
-	const needBytes, needInodes = 32 << 20, 4096
+	// Offline, it may well be mounted only to be looked at.
+	if d == live.Data {
+		if err := live.Writable(string(d)); err != nil {
+			return fmt.Errorf("the data partition cannot be written (%w): reboot to have it checked", err)
+		}
+	}
+	return d.roomFor(leastRoom, footprint.Usage{})
+}
+
+// RoomFor returns an error unless a first boot would find space for the image's
+// /etc, and for what the node has added to the parent's. By then the spool is
+// gone, and so is the /etc of each deployment that is not kept.
+func (d Dir) RoomFor(etc footprint.Files, parent int, kept []int) (err error) {
+	used := func(dir string) footprint.Usage {
+		files, readErr := footprint.Read(dir)
+		err = cmp.Or(err, readErr)
+		return files.OnExt4()
+	}
+	// It is kept twice: as the image has it, and merged.
+	one, mine, base := etc.OnExt4(), used(d.Etc(parent)), used(d.Base(parent))
+	added := footprint.Usage{Bytes: max(0, mine.Bytes-base.Bytes), Inodes: max(0, mine.Inodes-base.Inodes)}
+	freed := used(d.Spool())
+	homes, listErr := filepath.Glob(filepath.Join(filepath.Dir(d.home(parent)), "*"))
+	for _, home := range homes {
+		if id, _ := strconv.Atoi(filepath.Base(home)); id > 0 && !slices.Contains(kept, id) {
+			freed = freed.Plus(used(home))
+		}
+	}
+	if err := cmp.Or(err, listErr); err != nil {
+		return err
+	}
+	// The rest of the boot writes too.
+	spare := footprint.Usage{Bytes: 4 << 20, Inodes: 256}
+	return d.roomFor(one.Plus(one).Plus(added).Plus(spare), freed)
+}
+
+func (d Dir) roomFor(need, freed footprint.Usage) error {
 	var st unix.Statfs_t
 	if err := unix.Statfs(string(d), &st); err != nil {
 		return os.NewSyscallError("statfs", err)
 	}
-	// Offline, it may well be mounted only to be looked at.
-	if d == live.Data && st.Flags&unix.ST_RDONLY != 0 {
-		return errors.New("the data partition has turned read-only after an error: reboot to have it checked")
-	}
-	if free := int64(st.Bavail) * st.Bsize; free < needBytes || st.Ffree < needInodes {
-		return fmt.Errorf("the data partition is full: it has %d MiB and %d inodes free, and a new /etc needs %d and %d; make room under /var",
-			free>>20, st.Ffree, needBytes>>20, needInodes)
+	if free := freed.Plus(footprint.Usage{Bytes: int64(st.Bavail) * st.Bsize, Inodes: int64(st.Ffree)}); !need.Within(free) {
+		return fault.Failed.Errorf("data-full", "the data partition is full: it has %s free, and a new /etc needs %s; make room under /var", free, need)
 	}
 	return nil
 }

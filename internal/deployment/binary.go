@@ -6,13 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"runtime"
 	"slices"
 
+	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/fileindex"
 )
 
 // mark is in every osupgrade that can be init for the formats written here. A
@@ -20,32 +25,62 @@ import (
 // asking the program, runs nothing from an image that is still on trial.
 const mark = "\x00osupgrade boots format 1\x00"
 
-const self = "/proc/self/exe"
+const (
+	self    = "/proc/self/exe"
+	command = "/usr/bin/osupgrade"
+)
+
+// unfit says why a program cannot be a deployment's init.
+type unfit string
+
+func (u unfit) Error() string { return string(u) }
+
+// HasBinary reports whether the image ships an osupgrade that can be its init.
+func HasBinary(tree fs.FS) (bool, error) {
+	shipped, err := shippedBinary(tree)
+	return shipped != "", err
+}
+
+// shippedBinary gives the path of the image's own osupgrade, or "" if it has
+// none that is compatible.
+func shippedBinary(tree fs.FS) (string, error) {
+	shipped, err := resolveIn(tree, command)
+	if errors.Is(err, fault.Refused) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	shipped = fileindex.Clean(shipped)
+	info, err := fs.Lstat(tree, shipped)
+	if securejoin.IsNotExist(err) || err == nil && !info.Mode().IsRegular() {
+		return "", nil
+	}
+	err = checkInit(tree, shipped, true)
+	if _, ok := errors.AsType[unfit](err); ok {
+		logrus.Warnf("the image's own osupgrade is passed over: %v", err)
+		return "", nil
+	}
+	return shipped, err
+}
 
 // addBinary puts the image's own osupgrade in Dir if that is compatible, and
 // else the running one.
 func (t *tree) addBinary(parent string) error {
-	bin, err := Resolve(t.root, "/usr/bin")
+	shipped, err := shippedBinary(os.DirFS(t.root))
 	if err != nil {
 		return err
 	}
-	onPath := path.Join(bin, "osupgrade")
-	shipped, err := Resolve(t.root, onPath)
-	if err != nil {
-		return err
-	}
-	if info, err := os.Lstat(t.path(shipped)); err == nil && info.Mode().IsRegular() {
-		if err = checkInit(t.path(shipped), true); err == nil {
-			return os.Link(t.path(shipped), t.path(Binary))
-		}
-		logrus.Warnf("the image's own osupgrade is passed over: %v", err)
+	if shipped != "" {
+		return os.Link(t.path(shipped), t.path(Binary))
 	}
 	if err := t.copySelf(parent); err != nil {
 		return err
 	}
-	if err := t.mkdir(bin, 0o755); err != nil {
+	bin, err := Resolve(t.root, path.Dir(command))
+	if err != nil {
 		return err
 	}
+	onPath := path.Join(bin, path.Base(command))
 	if err := os.RemoveAll(t.path(onPath)); err != nil {
 		return err
 	}
@@ -55,40 +90,51 @@ func (t *tree) addBinary(parent string) error {
 
 // CheckSelf fails if the running program could not be a deployment's init.
 func CheckSelf() error {
-	if err := checkInit(self, false); err != nil {
+	if err := checkInit(os.DirFS("/"), self[1:], false); err != nil {
 		return fmt.Errorf("this osupgrade cannot boot a node: %w; build it with make build", err)
 	}
 	return nil
 }
 
-func checkInit(name string, foreign bool) error {
-	f, err := os.Open(name)
+func checkInit(tree fs.FS, name string, foreign bool) error {
+	f, err := tree.Open(name)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	program, err := elf.NewFile(f)
-	if info, statErr := f.Stat(); err != nil || statErr != nil || info.Mode()&0o100 == 0 {
-		return errors.New("it is no executable")
+	info, err := f.Stat()
+	if err != nil {
+		return err
 	}
-	if program.Machine != map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH] {
-		return errors.New("it is for another architecture")
+	// This comes first, so that a read error is not taken for a bad format below.
+	content, marked := f.(io.ReaderAt), true
+	if foreign {
+		if marked, err = hasMark(content); err != nil {
+			return err
+		}
 	}
-	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return errors.New("it is not static")
-	}
-	if foreign && !hasMark(f) {
-		return errors.New("it does not read this release's formats")
+	program, err := elf.NewFile(content)
+	switch {
+	case err != nil || info.Mode()&0o100 == 0:
+		return unfit("it is no executable")
+	case program.Machine != map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]:
+		return unfit("it is for another architecture")
+	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
+		return unfit("it is not static")
+	case !marked:
+		return unfit("it does not read this release's formats")
 	}
 	return nil
 }
 
-func hasMark(r io.ReaderAt) bool {
+func hasMark(r io.ReaderAt) (bool, error) {
 	buf := make([]byte, 1<<20)
 	for at := int64(0); ; at += int64(len(buf) - len(mark)) {
 		n, err := r.ReadAt(buf, at)
-		if found := bytes.Contains(buf[:n], []byte(mark)); found || err != nil {
-			return found
+		if found := bytes.Contains(buf[:n], []byte(mark)); found || errors.Is(err, io.EOF) {
+			return found, nil
+		} else if err != nil {
+			return false, err
 		}
 	}
 }
@@ -115,8 +161,10 @@ func (t *tree) copyBinary(source string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(to, from)
-	return errors.Join(err, to.Chmod(0o755), to.Close())
+	if _, err = io.Copy(to, from); err == nil {
+		err = to.Chmod(0o755)
+	}
+	return errors.Join(err, to.Close())
 }
 
 func sameContent(a, b string) bool {

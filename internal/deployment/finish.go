@@ -1,14 +1,10 @@
 package deployment
 
 import (
-	"errors"
-	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/fileindex"
 	"github.com/osupgrade/osupgrade/internal/record"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
@@ -33,20 +29,13 @@ type Parts struct {
 // incomplete until its boot entry is sealed.
 func Finish(root string, info Info, parts Parts) error {
 	t := &tree{root: root}
-	if err := t.makeMountPoints(info); err != nil {
+	if err := t.makeDirs(info); err != nil {
 		return err
 	}
 	if err := t.addBinary(parts.Parent); err != nil {
 		return err
 	}
-	err := errors.Join(
-		os.WriteFile(t.path(Dir+"/manifest.json"), parts.Manifest, 0o644),
-		os.WriteFile(t.path(Dir+"/config.json"), parts.Config, 0o644),
-		record.Save(t.path(infoFile), info),
-		bootloader.PrepareEntry(root, parts.Kernel, parts.Initramfs),
-		os.Chmod(t.path(Dir), 0o755),
-	)
-	if err != nil {
+	if err := t.describe(info, parts); err != nil {
 		return err
 	}
 	ours, err := os.ReadDir(t.path(Dir))
@@ -69,47 +58,36 @@ type tree struct {
 
 func (t *tree) path(name string) string { return filepath.Join(t.root, name) }
 
-func (t *tree) makeMountPoints(info Info) error {
-	for _, name := range []string{"/etc", "/proc", "/sys", "/dev", "/run"} {
-		if err := t.mkdir(name, 0o755); err != nil {
-			return err
-		}
-	}
-	persistent, err := info.Persistent(t.root)
+func (t *tree) makeDirs(info Info) error {
+	missing, err := info.missingDirs(os.DirFS(t.root))
 	if err != nil {
 		return err
 	}
-	tmp, err := Resolve(t.root, "/tmp")
-	if err != nil {
-		return err
-	}
-	for _, p := range append(persistent, Persistent{At: tmp}) {
-		mode := fs.FileMode(0o755)
-		if p.Name == "/root" {
-			mode = 0o700
-		}
-		if err := t.mkdir(p.At, mode); err != nil {
+	for _, d := range missing {
+		if err := os.Mkdir(t.path(d.path), d.mode); err != nil {
 			return err
 		}
+		if err := os.Chmod(t.path(d.path), d.mode); err != nil {
+			return err
+		}
+		t.changed = append(t.changed, d.path[1:])
 	}
 	return nil
 }
 
-// mkdir takes a path that should have no links in it, and follows none.
-func (t *tree) mkdir(name string, mode fs.FileMode) error {
-	if name == "/" {
-		return nil
-	}
-	if err := t.mkdir(path.Dir(name), 0o755); err != nil {
+// describe writes what tells osupgrade and GRUB about the tree.
+func (t *tree) describe(info Info, parts Parts) error {
+	if err := os.WriteFile(t.path(manifestFile), parts.Manifest, 0o644); err != nil {
 		return err
 	}
-	info, err := os.Lstat(t.path(name))
-	if err == nil && !info.IsDir() {
-		return fault.Refused.Errorf("not-bootable", "%s in the image must be a directory, to be mounted on: make it one", name)
-	}
-	if !errors.Is(err, fs.ErrNotExist) {
+	if err := os.WriteFile(t.path(configFile), parts.Config, 0o644); err != nil {
 		return err
 	}
-	t.changed = append(t.changed, name[1:])
-	return errors.Join(os.Mkdir(t.path(name), mode), os.Chmod(t.path(name), mode))
+	if err := record.Save(t.path(infoFile), info); err != nil {
+		return err
+	}
+	if err := bootloader.PrepareEntry(t.root, parts.Kernel, parts.Initramfs); err != nil {
+		return err
+	}
+	return os.Chmod(t.path(Dir), 0o755)
 }

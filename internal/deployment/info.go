@@ -17,7 +17,9 @@ const (
 	Binary = Dir + "/osupgrade"
 	Index  = Dir + "/index"
 
-	infoFile = Dir + "/deployment.json"
+	infoFile     = Dir + "/deployment.json"
+	manifestFile = Dir + "/manifest.json"
+	configFile   = Dir + "/config.json"
 )
 
 // Info describes a deployment, and never changes once it is written.

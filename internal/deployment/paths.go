@@ -21,19 +21,28 @@ type Persistent struct {
 
 // Persistent lists the directories to mount, parents first.
 func (i Info) Persistent(root string) ([]Persistent, error) {
+	return i.persistent(func(name string) (string, error) { return Resolve(root, name) })
+}
+
+func (i Info) persistent(resolve func(string) (string, error)) ([]Persistent, error) {
+	standard := []string{"/var", "/home", "/root", "/srv"}
 	var list []Persistent
 	extra := slices.Sorted(slices.Values(i.Persist))
-	for _, name := range append([]string{"/var", "/home", "/root", "/srv"}, extra...) {
+	for _, name := range slices.Concat(standard, extra) {
 		name = path.Clean("/" + name)
 		if within(name, "/etc") || slices.ContainsFunc(list, func(p Persistent) bool { return within(name, p.Name) }) {
 			continue
 		}
-		at, err := Resolve(root, name)
+		at, err := resolve(name)
 		if err != nil {
 			return nil, err
 		}
 		for _, system := range []string{"/" + i.Init, "/" + Binary, "/usr/bin", "/usr/lib/modules", "/etc", "/proc", "/sys", "/dev", "/run"} {
-			if within(system, at) || within(at, system) {
+			switch {
+			case !within(system, at) && !within(at, system):
+			case slices.Contains(standard, name):
+				return nil, fault.Refused.Errorf("not-bootable", "%s in the image leads to %s, where it would hide or be hidden by %s: make it a directory", name, at, system)
+			default:
 				return nil, fault.Usage.Errorf("bad-config", "%s cannot persist, since it would hide or be hidden by %s: change persist", name, system)
 			}
 		}

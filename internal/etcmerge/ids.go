@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
+	"os"
 	"strconv"
 	"strings"
 
@@ -28,13 +28,13 @@ func (c IDChange) String() string {
 	return fmt.Sprintf("%s %s has id %d on this node and %d in the image", c.Kind, name, c.Old, c.New)
 }
 
-// IDChanges takes the same trees as Merge. A difference that the node already
-// lives with, since base has it too, is no change.
-func IDChanges(base, node, next string) ([]IDChange, error) {
+// IDChanges takes the same trees as Merge, the last as an fs.ReadLinkFS. A
+// difference that the node already lives with, since base has it too, is no change.
+func IDChanges(base, node string, next fs.FS) ([]IDChange, error) {
 	var changes []IDChange
 	for _, db := range []struct{ file, kind string }{{"passwd", "user"}, {"group", "group"}} {
-		b, baseErr := readIDs(base, db.file)
-		n, nodeErr := readIDs(node, db.file)
+		b, baseErr := readIDs(os.DirFS(base), db.file)
+		n, nodeErr := readIDs(os.DirFS(node), db.file)
 		x, nextErr := readIDs(next, db.file)
 		if err := errors.Join(baseErr, nodeErr, nextErr); err != nil {
 			return nil, err
@@ -72,15 +72,15 @@ func (s ids) has(name string, id uint32) bool {
 	return ok && got == id
 }
 
-func readIDs(etc, file string) (ids, error) {
+func readIDs(etc fs.FS, file string) (ids, error) {
 	s := ids{byName: map[string]uint32{}, byID: map[uint32]string{}}
-	e, err := loadEntry(filepath.Join(etc, file))
-	if errors.Is(err, fs.ErrNotExist) {
+	info, err := fs.Lstat(etc, file)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
 		return s, nil
 	} else if err != nil {
 		return s, err
 	}
-	data, err := e.content()
+	data, err := fs.ReadFile(etc, file)
 	a := parseAccounts(data)
 	for _, key := range a.order {
 		fields := strings.Split(a.lines[key], ":")

@@ -135,7 +135,7 @@ func TestIDChanges(t *testing.T) {
 	base := tree{"passwd": reg("root:x:0:0\nsshd:x:100:0\nmoved:x:50:0\n"), "group": reg("kvm:x:104:\n")}
 	node := tree{"passwd": reg("root:x:0:0\nsshd:x:100:0\nmoved:x:51:0\nme:x:1000:0\n"), "group": reg("kvm:x:104:\n")}
 	next := tree{"passwd": reg("root:x:0:0\ntoor:x:0:0\nsshd:x:101:0\nmoved:x:50:0\napp\x1b:x:1000:0\nnew:x:7:0\n"), "group": reg("kvm:x:105:\n")}
-	changes, err := IDChanges(base.write(t), node.write(t), next.write(t))
+	changes, err := IDChanges(base.write(t), node.write(t), os.DirFS(next.write(t)))
 	testenv.Check(t, err)
 	var got []string
 	for _, c := range changes {

@@ -4,15 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/etcmerge"
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/footprint"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/internal/version"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
@@ -46,35 +48,61 @@ func (p *pull) preflight(ctx context.Context) error {
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return err
 	}
-	if err := p.data.Room(); err != nil {
-		return fault.Failed.Wrap("data-full", err)
-	}
-	return p.fits(0)
+	return fault.Failed.Wrap("data-full", p.data.Room())
+}
+
+// Inspect gives each verdict of an upgrade that depends on the image alone.
+func Inspect(ctx context.Context, img *image.Image, o image.ExtractOptions) (system *image.System, err error) {
+	o.Skip, o.Portable = deployment.Skip, true
+	err = img.Scan(ctx, o, func(s *image.System, tree fs.FS) error {
+		system = s
+		return deployment.Info{Init: s.Init}.Check(tree)
+	})
+	return system, err
 }
 
 // examine reads the image through and judges it, with nothing written to the
 // store. It fails if the image would not fit beside the deployments that stay.
 func (p *pull) examine(ctx context.Context, staying []*state.Deployment) error {
-	system, err := p.image.Inspect(ctx, p.options())
-	if err != nil {
+	o := p.options()
+	o.Spool = cmp.Or(o.Spool, p.scratchSpool)
+	return p.image.Scan(ctx, o, func(system *image.System, tree fs.FS) error {
+		scanned := tree.(*unpack.Scanned)
+		files := scanned.Files(deployment.Index)
+		if err := p.vet(system, tree, files.CopyOf("etc")); err != nil {
+			return err
+		}
+		return p.fits(ctx, scanned, files, staying)
+	})
+}
+
+// vet refuses a system that could boot, but not on this node. It is the one
+// judge of a tree, whether that was scanned or written.
+func (p *pull) vet(system *image.System, tree fs.FS, etc footprint.Files) error {
+	p.learn(system)
+	if err := p.info.Check(tree); err != nil {
 		return err
 	}
-	return cmp.Or(p.vet(system, p.layout()), p.fits(system.Size))
-}
-
-// fits takes the unpacked size if that is known. The blobs are a lower bound
-// only roughly, so they are given a margin.
-func (p *pull) fits(unpacked int64) error {
-	_, room := p.store.Room()
-	if need := max(unpacked, p.image.Info().Size/2); need > room {
-		return p.tooSmall(fmt.Errorf("it needs %s or more", text.Bytes(need)))
+	if err := p.vetSystem(system, p.destination().layout); err != nil {
+		return err
 	}
-	return nil
+	// An installation has no data partition until it has formatted the disk.
+	if p.data == "" {
+		return nil
+	}
+	if err := p.vetAccounts(tree); err != nil {
+		return err
+	}
+	var kept []int
+	for _, d := range p.Deployments {
+		if !slices.Contains(p.displaced(), d) {
+			kept = append(kept, d.Info.ID)
+		}
+	}
+	return p.data.RoomFor(etc, p.info.Parent, kept)
 }
 
-// vet refuses a system that could boot, but not on this node.
-func (p *pull) vet(system *image.System, layout Layout) error {
-	p.learn(system)
+func (p *pull) vetSystem(system *image.System, layout Layout) error {
 	if slices.Contains(system.CannotMount, layout.filesystem()) {
 		return fault.Refused.Errorf("no-filesystem-driver", "%s has no driver for %s in its kernel or initramfs, and the %s layout needs one: add the module to the initramfs",
 			p.info.Image, layout.filesystem(), layout)
@@ -96,9 +124,13 @@ func (p *pull) vet(system *image.System, layout Layout) error {
 }
 
 // vetAccounts refuses an image under which the node's files would change hands.
-func (p *pull) vetAccounts(etc string) error {
+func (p *pull) vetAccounts(tree fs.FS) error {
 	if p.AllowIDChange || !p.data.Has(p.info.Parent) {
 		return nil
+	}
+	etc, err := fs.Sub(tree, "etc")
+	if err != nil {
+		return err
 	}
 	changes, err := etcmerge.IDChanges(p.data.Base(p.info.Parent), p.data.Etc(p.info.Parent), etc)
 	if err != nil || len(changes) == 0 {

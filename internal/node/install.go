@@ -12,7 +12,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/internal/tool"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -123,16 +122,9 @@ func (p *pull) format(ctx context.Context, i Installation) error {
 	}
 	if !empty {
 		// What is there is not given up for an image that turns out to be no use.
-		system, err := p.image.Inspect(ctx, ExtractOptions(p.config, p.node.Progress))
-		if err != nil {
+		p.planned = &destination{i.Layout, room}
+		if err := p.examine(ctx, nil); err != nil {
 			return err
-		}
-		if err := p.vet(system, i.Layout); err != nil {
-			return err
-		}
-		if system.Size > room {
-			return fault.Failed.Errorf("no-space", "%s needs %s and has room for %s: use a larger --slot-size",
-				p.info.Image, text.Bytes(system.Size), text.Bytes(room))
 		}
 	}
 	if err := p.disk.Create(plan); err != nil {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/state"
 )
 
 // Preview is what an upgrade would change.
@@ -30,7 +31,13 @@ func (p *pull) preview(ctx context.Context) (_ Result, err error) {
 	if current.Info.Same(p.info) && !p.Reinstall {
 		return result(Unchanged, "up-to-date", current, "the node already has "+describe(current)), nil
 	}
-	if err := errors.Join(p.admit(), p.mountData()); err != nil {
+	if err := p.admit(); err != nil {
+		return Result{}, err
+	}
+	if err := p.mountData(); err != nil {
+		return Result{}, err
+	}
+	if err := p.preflight(ctx); err != nil {
 		return Result{}, err
 	}
 	scratch, err := os.MkdirTemp(scratchDir(), "osupgrade-preview-")
@@ -43,21 +50,22 @@ func (p *pull) preview(ctx context.Context) (_ Result, err error) {
 		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, KernelArgs: append([]string{}, p.info.KernelArgs...),
 		Fetch: p.image.BytesToFetch(o), Conflicts: []string{}, Replaces: []int{},
 	}
-	o.Spool = filepath.Join(scratch, "spool")
-	system, err := p.image.Inspect(ctx, o)
-	if err != nil {
+	p.scratchSpool = filepath.Join(scratch, "spool")
+	// An upgrade would remove the others to make room.
+	if err := p.examine(ctx, []*state.Deployment{current}); err != nil {
 		return Result{}, err
 	}
 	root := filepath.Join(scratch, "root")
-	if err := errors.Join(p.vet(system, p.layout()), p.fits(system.Size), os.Mkdir(root, 0o700)); err != nil {
+	if err := os.Mkdir(root, 0o700); err != nil {
 		return Result{}, err
 	}
-	o.Only = []string{"etc"}
+	o.Spool, o.Only = p.scratchSpool, []string{"etc"}
 	if _, err := p.image.Extract(ctx, root, o); err != nil {
 		return Result{}, err
 	}
 	etc := filepath.Join(root, "etc")
-	if err := p.vetAccounts(etc); err != nil {
+	// An image need not have one.
+	if err := os.MkdirAll(etc, 0o755); err != nil {
 		return Result{}, err
 	}
 	conflicts, err := etcmerge.Conflicts(p.data.Base(current.Info.ID), p.data.Etc(current.Info.ID), etc)

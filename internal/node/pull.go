@@ -26,6 +26,10 @@ type pull struct {
 	// info is filled in as the image becomes known.
 	info  deployment.Info
 	bytes *Bytes
+	// planned stands for the store of a disk that is not yet partitioned.
+	planned *destination
+	// scratchSpool keeps the downloads of a dry run.
+	scratchSpool string
 }
 
 // resolve looks the tag up, once, and verifies the signature.
@@ -95,7 +99,7 @@ func (p *pull) learn(system *image.System) {
 // parent first.
 func (p *pull) options() image.ExtractOptions {
 	o := ExtractOptions(p.config, p.node.Progress)
-	o.Gentle, o.Skip = p.Gentle, deployment.Skip
+	o.Gentle, o.Skip, o.Portable = p.Gentle, deployment.Skip, true
 	if p.writes() && p.info.Parent != 0 && p.mountData() == nil {
 		o.Spool = p.data.Spool()
 	}

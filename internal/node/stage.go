@@ -10,9 +10,8 @@ import (
 	"syscall"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/footprint"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
@@ -96,7 +95,11 @@ func (p *pull) fill(ctx context.Context, root string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(p.vet(system, p.layout()), p.vetAccounts(filepath.Join(root, "etc"))); err != nil {
+	etc, err := footprint.Read(filepath.Join(root, "etc"))
+	if err != nil {
+		return err
+	}
+	if err := p.vet(system, os.DirFS(root), etc.CopyOf(".")); err != nil {
 		return err
 	}
 	parts := deployment.Parts{Manifest: p.image.Manifest(), Config: p.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs}
@@ -112,14 +115,4 @@ func (p *pull) explainFull(err error) error {
 		return err
 	}
 	return p.tooSmall(fmt.Errorf("it filled up, with nothing armed (%w)", syscall.ENOSPC))
-}
-
-func (p *pull) tooSmall(why error) error {
-	_, size := p.store.Room()
-	where, remedy := "slot", ""
-	if p.store.Shares() {
-		where, remedy = "pool", "free space with osupgrade prune --keep 1, "
-	}
-	return fault.Failed.Errorf("no-space", "%s does not fit the %s of %s: %w; %sshrink the image, or reinstall with a larger --slot-size",
-		p.info.Image, where, text.Bytes(size), why, remedy)
 }

@@ -161,7 +161,7 @@ func TestFullStoreArmsNothing(t *testing.T) {
 			huge = huge.With(file{Path: "usr/" + name, Data: strings.Repeat(name, 32<<20)})
 		}
 		d.Expect(1, "error/no-space", "upgrade", registry.Push(t, "os:3", huge))
-		d.WantState(either(layout, "*2:good", "*2:good 1:good"))
+		d.WantState("*2:good 1:good")
 		d.Run("verify").Want(t, 0)
 		// The space is free again.
 		d.Expect(0, "armed/armed", "upgrade", registry.Push(t, "os:4", testimage.OS("4", file{Path: "usr/a", Data: strings.Repeat("a", 32<<20)})))
