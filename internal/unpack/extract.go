@@ -30,6 +30,8 @@ func Extract(ctx context.Context, dir string, layers []Layer, o Options) (Result
 		return Result{}, err
 	}
 	defer top.Close()
+	// A close would not free the lock while a forked child has the descriptor.
+	defer func() { _ = unix.Flock(int(top), unix.LOCK_UN) }()
 	p := &placer{job: j, top: top, claimed: map[uint64]bool{}}
 	if err := p.claimDirectory(); err != nil {
 		return Result{}, fmt.Errorf("%s: %w", dir, err)
