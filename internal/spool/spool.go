@@ -1,9 +1,10 @@
 // Package spool keeps downloaded blobs on disk, so that a pull that was
 // interrupted goes on where it stopped.
 //
-// A file is the start of one blob and nothing more. It is neither synced nor
-// trusted: its bytes are verified like any others, and whoever finds them wrong
-// calls Discard and downloads. No failure of the spool fails a read.
+// A file is the start of one blob, or of some ranges of it, and nothing more.
+// It is neither synced nor trusted: its bytes are verified like any others, and
+// whoever finds them wrong calls Discard and downloads. No failure of the spool
+// fails a read.
 package spool
 
 import (
@@ -72,7 +73,9 @@ func (s *Spool) prune(wanted []digest.Digest) {
 	}
 	entries, _ := os.ReadDir(s.dir)
 	for _, e := range entries {
-		if path := filepath.Join(s.dir, e.Name()); strings.HasSuffix(path, suffix) && !keep[path] {
+		path := filepath.Join(s.dir, e.Name())
+		blob, _, _ := strings.Cut(strings.TrimSuffix(e.Name(), suffix), rangesMark)
+		if strings.HasSuffix(path, suffix) && !keep[filepath.Join(s.dir, blob+suffix)] {
 			_ = os.Remove(path)
 		}
 	}

@@ -43,7 +43,7 @@ func (b layerBlob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadC
 	for ; len(spans) > 0 && spans[0].Offset+spans[0].Length <= int64(len(b.head)); spans = spans[1:] {
 		kept = append(kept, bytes.NewReader(b.head[spans[0].Offset:][:spans[0].Length]))
 	}
-	rest, err := b.source.OpenSpans(ctx, spans)
+	rest, err := b.spool.ReadRanges(ctx, b.desc.Digest, spans, b.source)
 	if err != nil {
 		return nil, err
 	}

@@ -210,8 +210,16 @@ func TestReadingThroughDoesNotDoubleTheDownload(t *testing.T) {
 	registry := testimage.StartRegistry(t)
 	d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), node.AB, "--tls-verify=false")
 	d.Advance(registry.Push(t, "os:2", testimage.OS("2")))
-	r := d.Advance(registry.Push(t, "os:3", testimage.OS("3", file{Path: "usr/a", Data: testimage.Noise(1, 2<<20)})))
-	if r.Bytes.Fetched > 2<<20+4096 {
+	kept := file{Path: "usr/a", Data: testimage.Noise(1, 2<<20)}
+	if r := d.Advance(registry.Push(t, "os:3", testimage.OS("3", kept))); r.Bytes.Fetched > 2<<20+4096 {
 		t.Errorf("fetched %d bytes for a layer of 2 MiB", r.Bytes.Fetched)
+	}
+
+	testenv.Need(t, "skopeo")
+	chunked := registry.Host + "/chunked:4"
+	testenv.Run(t, "skopeo", "--insecure-policy", "copy", "--dest-tls-verify=false", "--dest-compress-format", "zstd:chunked", "--dest-force-compress-format",
+		release(t, "4", kept, file{Path: "usr/b", Data: testimage.Noise(2, 1<<20)}), "docker://"+chunked)
+	if r := d.Advance(chunked); r.Bytes.Fetched > 3<<19 {
+		t.Errorf("fetched %d bytes for a change of 1 MiB", r.Bytes.Fetched)
 	}
 }
