@@ -38,7 +38,9 @@ func wantRefused(t *testing.T, d *rig.Disk, image string, want verdict) {
 	before := d.Summary()
 	wantVerdict(t, want, "--dry-run", d.Run("upgrade", image, "--dry-run", "--json"))
 	wantVerdict(t, want, "upgrade", d.Run("upgrade", image, "--json"))
-	d.WantState(before)
+	if after := d.Summary(); after != before {
+		t.Errorf("the node went from %q to %q", before, after)
+	}
 }
 
 func many(count int, f func(name string) file) (files []file) {
@@ -125,6 +127,7 @@ func TestDamagedLayerCostsNoRollbackTarget(t *testing.T) {
 	d := rig.Install(t, release(t, "1"), node.AB)
 	d.Advance(release(t, "2"))
 	v3 := testimage.OS("3", file{Path: "usr/a", Data: testimage.Noise(1, 1<<20)})
+	v3.Labels = map[string]string{"osupgrade.bootable": "true"}
 	layers, err := v3.Build(t).Layers()
 	testenv.Check(t, err)
 	digest, err := layers[1].Digest()
