@@ -97,16 +97,19 @@ func (a *app) rebootInto(ctx context.Context, r node.Result) (node.Result, error
 	return r, nil
 }
 
-// extraChecks are the health checks that the reboot coordinator adds.
+// extraChecks are the health checks that the reboot coordinator adds. Each round
+// reads the configuration, so that one mended during the trial skips none.
 func (a *app) extraChecks() []health.Check {
-	if a.disk != "" {
+	return []health.Check{{Name: "kubernetes-node", Run: func(ctx context.Context) error {
+		c, err := a.config("")
+		if err != nil {
+			return err
+		}
+		for _, check := range agent.Checks(c) {
+			if err := check.Run(ctx); err != nil {
+				return err
+			}
+		}
 		return nil
-	}
-	c, err := a.config("")
-	if err != nil {
-		// The agent still waits for the Node before it gives its turn back.
-		logrus.Warnf("the coordinator's health checks are unknown: %v", err)
-		return nil
-	}
-	return agent.Checks(c)
+	}}}
 }

@@ -26,6 +26,17 @@ func History(events []node.Event) string {
 		if e.Output != "" {
 			p.line("    | ", e.Output)
 		}
+		for _, u := range e.Units {
+			p.line("    ", u.Name+":")
+			for _, line := range u.Log {
+				p.line("      | ", line)
+			}
+		}
+		if e.NoJournal {
+			p.line("    ", "no journal of boot "+e.BootID+" can be read here")
+		} else if e.BootID != "" {
+			p.line("    ", "that boot's journal: journalctl -b "+e.BootID)
+		}
 	}
 	return p.String()
 }

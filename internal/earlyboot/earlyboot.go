@@ -90,12 +90,7 @@ func (b *boot) prepare(ctx context.Context) {
 		b.abandon(ctx, state.NoBoot, errors.New("it has failed before"))
 	}
 	onTrial := phase == state.Trial || phase == "" && b.Trial
-	if c, err := config.Load(config.Source{}); err == nil {
-		b.setDeadline(c)
-	} else {
-		warn("the configuration", err)
-		b.setDeadline(config.Default())
-	}
+	b.setDeadline(b.config())
 	warn("the units", installUnits(onTrial))
 }
 
@@ -106,6 +101,20 @@ func (b *boot) identify() (err error) {
 	}
 	b.info.ID = b.ID
 	return err
+}
+
+// config is for the deadline alone. A trial with a broken configuration fails a
+// health check, within the time that the system before it allowed.
+func (b *boot) config() config.Config {
+	c, err := config.Load(config.Source{})
+	if err != nil {
+		warn("the configuration", err)
+		c, err = config.Load(config.Source{Etc: b.data.Etc(b.info.Parent)})
+	}
+	if err != nil {
+		return config.Default()
+	}
+	return c
 }
 
 func (b *boot) setDeadline(c config.Config) {

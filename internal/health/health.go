@@ -2,11 +2,16 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/state"
 )
 
 const (
@@ -30,26 +35,33 @@ type Check struct {
 type Failure struct {
 	Name   string
 	Output string
+	Units  []string // those to blame, where the check knows
 }
 
 func (f *Failure) Error() string { return fmt.Sprintf("health check %s failed: %s", f.Name, f.Output) }
 
-// Options says what this node should look like.
-type Options struct {
-	DataMount string // where the data partition belongs
-	WantRoute bool   // the system before this one had a default route
+// ForTrial returns the checks of the booted trial.
+func ForTrial(d *state.Deployment) []Check {
+	return standard(d.Info.Image, *cmp.Or(d.Armed, &state.Arming{}), false)
 }
 
-// Standard returns the checks of every trial, the owner's own last.
-func Standard(o Options) []Check {
+// Observing returns the checks of any running system. They start no unit.
+func Observing() []Check { return standard("", state.Arming{}, true) }
+
+// standard has the units of boot-complete.target late, since they get one start.
+func standard(image string, before state.Arming, observe bool) []Check {
 	checks := []Check{
+		{"config", func(context.Context) error { return settingsReadable(config.Source{}, image) }},
 		{"default-target", defaultTarget},
-		{"data", func(context.Context) error { return dataMounted(o.DataMount) }},
+		{"data", func(context.Context) error { return dataMounted(live.Data) }},
 	}
-	if o.WantRoute {
+	if before.Route {
 		checks = append(checks, Check{"default-route", defaultRoute})
 	}
-	checks = append(checks, Check{"boot-complete", bootComplete})
+	checks = append(checks,
+		Check{"services", func(ctx context.Context) error { return services(ctx, before.Services) }},
+		Check{"boot-complete", func(ctx context.Context) error { return bootComplete(ctx, observe) }},
+	)
 	return append(checks, executables("/usr/lib/osupgrade/health.d", "/etc/osupgrade/health.d")...)
 }
 
@@ -83,7 +95,11 @@ func round(ctx context.Context, checks []Check, timeout time.Duration) *Failure 
 	defer cancel()
 	for _, check := range checks {
 		if err := run(ctx, check); err != nil {
-			return &Failure{Name: check.Name, Output: lastBytes(err.Error())}
+			f, ok := errors.AsType[*Failure](err)
+			if !ok {
+				f = &Failure{Output: err.Error()}
+			}
+			return &Failure{Name: check.Name, Output: lastBytes(f.Output), Units: f.Units}
 		}
 	}
 	return nil

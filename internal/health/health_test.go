@@ -40,7 +40,7 @@ func TestWaitRetriesUntilTheDeadline(t *testing.T) {
 		deadline := time.Now().Add(time.Minute)
 		var heard *Failure
 		testenv.Check(t, Wait(t.Context(), []Check{passesFrom(deadline)}, deadline, func(f *Failure) { heard = f }))
-		if heard == nil || *heard != (Failure{"late", "not yet"}) {
+		if heard == nil || heard.Name != "late" || heard.Output != "not yet" {
 			t.Errorf("while waiting the caller heard %v", heard)
 		}
 
@@ -152,7 +152,7 @@ func TestDefaultRoute(t *testing.T) {
 		{"-6 route add default dev v0", true},
 	} {
 		testenv.Run(t, "ip", strings.Fields(step.command)...)
-		if HasDefaultRoute() != step.want {
+		if hasDefaultRoute() != step.want {
 			t.Errorf("after ip %s: want %v", step.command, step.want)
 		}
 	}

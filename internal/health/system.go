@@ -31,14 +31,14 @@ func dataMounted(dir string) error {
 }
 
 func defaultRoute(context.Context) error {
-	if !HasDefaultRoute() {
+	if !hasDefaultRoute() {
 		return errors.New("there is no default route, and there was one before the upgrade")
 	}
 	return nil
 }
 
-// HasDefaultRoute reports whether there is a usable one, for IPv4 or IPv6.
-func HasDefaultRoute() bool {
+// hasDefaultRoute reports whether there is a usable one, for IPv4 or IPv6.
+func hasDefaultRoute() bool {
 	return routeTable{file: "route", prefix: 7, flags: 3}.hasDefault() ||
 		routeTable{file: "ipv6_route", prefix: 1, flags: 8}.hasDefault()
 }

@@ -9,18 +9,30 @@ import (
 
 const (
 	// The confirm unit has this as its condition.
-	trialFile    = Dir + "/trial"
-	watchdogFile = "/run/systemd/system.conf.d/10-osupgrade-trial.conf"
+	trialFile        = Dir + "/trial"
+	watchdogFile     = "/run/systemd/system.conf.d/10-osupgrade-trial.conf"
+	bootCompleteFile = Dir + "/boot-complete-started"
 )
 
 // BeginTrial lets the confirm unit run, and has systemd use a hardware
 // watchdog if there is one, which alone ends a hang in the kernel.
 func BeginTrial() error {
-	return errors.Join(
-		os.WriteFile(trialFile, nil, 0o644),
-		os.MkdirAll(filepath.Dir(watchdogFile), 0o755),
-		os.WriteFile(watchdogFile, []byte("[Manager]\nRuntimeWatchdogSec=60\n"), 0o644),
-	)
+	if err := os.WriteFile(trialFile, nil, 0o644); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(watchdogFile), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(watchdogFile, []byte("[Manager]\nRuntimeWatchdogSec=60\n"), 0o644)
+}
+
+// NoteBootCompleteStarted tells later checks not to start that target's units again.
+func NoteBootCompleteStarted() error { return os.WriteFile(bootCompleteFile, nil, 0o644) }
+
+// BootCompleteStarted reports whether that was noted in this boot.
+func BootCompleteStarted() bool {
+	_, err := os.Stat(bootCompleteFile)
+	return err == nil
 }
 
 // EndTrial undoes BeginTrial. It reports whether systemd has to reload, to let

@@ -15,18 +15,20 @@ import (
 )
 
 // working notes what works now, and so must work in the trial.
-func (h *hold) working(context.Context) state.Arming {
-	return state.Arming{Route: h.online() && health.HasDefaultRoute()}
+func (h *hold) working(ctx context.Context) (state.Arming, error) {
+	if !h.online() {
+		return state.Arming{}, nil
+	}
+	return health.Working(ctx)
 }
 
 func (n *Node) check(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error {
-	checks := health.Standard(health.Options{DataMount: live.Data, WantRoute: trial.Armed != nil && trial.Armed.Route})
 	deadline, waiting := time.Now(), func(*health.Failure) {}
 	if wait {
 		deadline, waiting = deadline.Add(live.ReadFacts().Left()), announce()
 		defer func() { _ = live.ClearWait("confirm") }() // the next boot clears it too
 	}
-	err := health.Wait(ctx, append(checks, extra...), deadline, waiting)
+	err := health.Wait(ctx, append(health.ForTrial(trial), extra...), deadline, waiting)
 	failure, ok := errors.AsType[*health.Failure](err)
 	if !ok {
 		return err
@@ -37,7 +39,7 @@ func (n *Node) check(ctx context.Context, trial *state.Deployment, wait bool, ex
 	failed, failErr := n.FailTrial(ctx, state.Failure{
 		Reason: state.Checks, Check: failure.Name, Output: failure.Output,
 		Message: fmt.Sprintf("the check %s still failed at health.timeout", failure.Name),
-	})
+	}, failure.Units...)
 	if !failed {
 		return failErr // if nil, somebody has decided by hand, and confirm finds out how
 	}
@@ -58,15 +60,26 @@ func announce() func(*health.Failure) {
 }
 
 // FailTrial gives up the booted deployment if it is still on trial, with no
-// further try, and reports whether it did.
-func (n *Node) FailTrial(ctx context.Context, failure state.Failure) (bool, error) {
-	return patiently(ctx, n, steer, func(h *hold) (bool, error) {
+// further try, and reports whether it did. The history then names the suspects
+// and the other units that failed.
+func (n *Node) FailTrial(ctx context.Context, failure state.Failure, suspects ...string) (bool, error) {
+	failed, err := patiently(ctx, n, steer, func(h *hold) (bool, error) {
 		if h.Phase(h.Current()) != state.Trial {
 			return false, nil
 		}
 		h.Fail(h.Current(), failure)
 		return true, h.save()
 	})
+	if !failed || err != nil {
+		return failed, err
+	}
+	// This comes second, so that the verdict does not wait for a journal that hangs.
+	units := health.Explain(ctx, suspects)
+	_, err = patiently(ctx, n, steer, func(h *hold) (struct{}, error) {
+		h.Blame(units)
+		return struct{}{}, h.saveRecords()
+	})
+	return true, err
 }
 
 // Started records that the node has booted, and what conflicts the merge of
@@ -78,6 +91,7 @@ func (n *Node) Started(ctx context.Context, conflicts []string) (state.Phase, er
 		if len(conflicts) > 0 {
 			d.Conflicts = conflicts[:min(len(conflicts), maxConflicts)]
 		}
+		h.NoteBoot()
 		h.provide()
 		return h.Phase(d), h.saveRecords()
 	})
@@ -85,7 +99,7 @@ func (n *Node) Started(ctx context.Context, conflicts []string) (state.Phase, er
 
 // checkHealth only warns, since the next image may be what mends it.
 func checkHealth(ctx context.Context) Finding {
-	if err := health.Wait(ctx, health.Standard(health.Options{DataMount: live.Data}), time.Now(), nil); err != nil {
+	if err := health.Wait(ctx, health.Observing(), time.Now(), nil); err != nil {
 		return Finding{"health", Warning, err.Error(), "mend it, or the next trial fails on it too"}
 	}
 	return judged("health", nil, "the health checks pass", "")

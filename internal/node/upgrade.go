@@ -198,8 +198,12 @@ func (h *hold) arm(ctx context.Context, d *state.Deployment) (Result, error) {
 		return Result{}, fault.Failed.Errorf("data-full", "%s is staged and not armed: %w", describe(d), err)
 	}
 	h.provide()
+	working, err := h.working(ctx)
+	if err != nil {
+		return Result{}, err
+	}
 	h.Now = now()
-	h.Arm(d, h.working(ctx))
+	h.Arm(d, working)
 	if err := h.saveRecords(); err != nil {
 		return Result{}, err
 	}

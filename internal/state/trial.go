@@ -14,8 +14,12 @@ type Arming struct {
 	BootID string `json:"bootId,omitempty"`
 	Tries  int    `json:"tries"`
 	// Route is set if the node had a default route.
-	Route bool           `json:"route,omitzero"`
-	Rest  record.Unknown `json:",embed"`
+	Route bool `json:"route,omitzero"`
+	// Services are the enabled ones that ran steadily.
+	Services []string `json:"services,omitempty"`
+	// TrialBootID is that of the last try that got as far as early boot.
+	TrialBootID string         `json:"trialBootId,omitempty"`
+	Rest        record.Unknown `json:",embed"`
 }
 
 // Reason says why a deployment failed.
@@ -57,6 +61,13 @@ func (s *State) Arm(d *Deployment, worked Arming) {
 	s.Log(d.Info, Event{Event: "armed"})
 }
 
+// NoteBoot remembers this boot if it is a trial's, which may end without a word.
+func (s *State) NoteBoot() {
+	if d := s.Find(s.Booted); d != nil && d.Armed != nil {
+		d.Armed.TrialBootID = s.BootID
+	}
+}
+
 // Disarm leaves the boot order with no trial.
 func (s *State) Disarm() {
 	if d := s.Find(s.Order.Trial); d != nil {
@@ -80,6 +91,12 @@ func (s *State) noteGood(d *Deployment, message string) {
 // Fail ends a deployment, and keeps its image from coming back.
 func (s *State) Fail(d *Deployment, failure Failure) {
 	failure.Message, failure.Output = text.Clip(failure.Message, maxText), text.Clip(failure.Output, maxText)
+	event := Event{Event: "failed", Reason: string(failure.Reason), Message: failure.Message, Check: failure.Check, Output: failure.Output}
+	if d.Info.ID == s.Booted {
+		event.BootID = journalID(s.BootID)
+	} else if d.Armed != nil {
+		event.BootID = journalID(d.Armed.TrialBootID)
+	}
 	d.Failure, d.Armed = &failure, nil
 	s.Unlist(d.Info.ID)
 	// An image that is good here under other settings is not what failed.
@@ -89,5 +106,5 @@ func (s *State) Fail(d *Deployment, failure Failure) {
 	blamed := failure.Reason != NotAttempted && failure.Reason != NodeFault
 	block := Block{Info: d.Info, Reason: failure.Reason, Quarantine: blamed && !proven, Time: s.Now}
 	s.Blocks = last(append(s.Blocks, block), maxBlocks)
-	s.Log(d.Info, Event{Event: "failed", Reason: string(failure.Reason), Message: failure.Message, Check: failure.Check, Output: failure.Output})
+	s.Log(d.Info, event)
 }

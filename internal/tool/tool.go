@@ -24,6 +24,7 @@ var (
 	Mke2fs      = Tool{[]string{"mke2fs"}, "e2fsprogs"}
 	E2fsck      = Tool{[]string{"e2fsck"}, "e2fsprogs"}
 	MkfsBtrfs   = Tool{[]string{"mkfs.btrfs"}, "btrfs-progs"}
+	Journalctl  = Tool{[]string{"journalctl"}, "systemd"}
 	GrubMkimage = Tool{[]string{"grub-mkimage", "grub2-mkimage"}, "grub-common (grub2-tools on Fedora, grub2 on SUSE)"}
 )
 

@@ -140,3 +140,19 @@ func pathScopes(path string) []string {
 	}
 	return append(scopes, "")
 }
+
+// ReadPolicyKeys reads the files that the policy needs for an image in a
+// registry. Load does not, since a distribution's policy may name keys for other
+// registries that it does not ship.
+func (v *Verifier) ReadPolicyKeys(image string) error {
+	name, _ := reference.ParseNormalizedNamed(image) // nil for a file
+	if v.policy == nil || name == nil {
+		return nil
+	}
+	for _, r := range v.policy.requirements(Subject{Name: name, Transport: "docker"}) {
+		if _, err := newRequirement(r, v.policy.etc); err != nil {
+			return badSettings(fmt.Errorf("%s: %w", v.policy.name, err))
+		}
+	}
+	return nil
+}
