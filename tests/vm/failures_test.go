@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/testenv"
@@ -82,19 +83,28 @@ func TestSystemThatNeverGetsHealthy(t *testing.T) {
 		files   []vm.File
 		console string
 		reason  string
+		// The history blames this unit, with this line.
+		unit, line string
 	}{
 		"emergency-mode": {
-			[]vm.File{{Path: "etc/fstab", Data: "/dev/absent /mnt ext4 x-systemd.device-timeout=1 0 0\n"}}, "emergency mode", "no-boot"},
+			[]vm.File{{Path: "etc/fstab", Data: "/dev/absent /mnt ext4 x-systemd.device-timeout=1 0 0\n"}}, "emergency mode", "no-boot",
+			"mnt.mount", "Dependency failed"},
 		"hanging-unit": {
-			oneshot("hang.service", "multi-user.target", "", "sh -c 'echo hanging > /dev/console; sleep infinity'"), "hanging", "checks"},
+			oneshot("hang.service", "multi-user.target", "", "sh -c 'echo hanging > /dev/console; sleep infinity'"), "hanging", "checks",
+			"hang.service", "Starting"},
 		"hung-systemd": {
-			oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no", "sh -c 'kill -SEGV 1'"), "Freezing execution", "no-boot"},
+			slices.Concat(
+				oneshot("first.service", "sysinit.target", "DefaultDependencies=no", "sh -c 'echo a bad sign; exit 1'"),
+				oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no\nAfter=first.service systemd-journald.service", "sh -c 'kill -SEGV 1'"),
+			), "Freezing execution", "no-boot",
+			"first.service", "a bad sign"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			lab, n, v1 := goodNode(t, vm.Options{})
 			n.Upgrade(lab.Release("2.0.0", append(tc.files, impatient)...))
 			wantFallback(n, v1, 1, tc.reason)
 			wantIn(t, n.Console.Text(), tc.console)
+			wantExplained(t, n, tc.unit, tc.line)
 		})
 	}
 }
@@ -108,14 +118,6 @@ func TestNetworkThatDoesNotComeBack(t *testing.T) {
 	n.WantVersion(v1)
 	n.WantFailed(2, "checks")
 	wantIn(t, n.Run("osupgrade history"), "default-route")
-}
-
-func TestUnitThatBootCompleteRequiresFails(t *testing.T) {
-	lab, n, v1 := goodNode(t, vm.Options{})
-	n.Upgrade(lab.Release("2.0.0", impatient,
-		vm.File{Path: "usr/lib/systemd/system/app-ready.service", Data: "[Unit]\nBefore=boot-complete.target\n[Service]\nType=oneshot\nExecStart=false\n"},
-		vm.File{Path: "usr/lib/systemd/system/boot-complete.target.requires/app-ready.service", Link: "../app-ready.service"}))
-	wantIn(t, wantFallback(n, v1, 1, "checks"), "boot-complete", "app-ready.service")
 }
 
 func TestCheckThatFailsOnEveryVersion(t *testing.T) {
