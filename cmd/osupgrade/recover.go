@@ -76,9 +76,10 @@ func (a *app) repairCommand() *cobra.Command {
 	flags.BoolVar(&repairs.Bootloader, "bootloader", false, "write GRUB anew, from this host's packages")
 	flags.BoolVar(&repairs.CheckData, "data", false, "let e2fsck mend the data partition")
 	flags.BoolVar(&repairs.FormatData, "format-data", false, "give up /var and /home, and restore /etc from the rescue copy")
+	flags.StringVar(&repairs.UseEtc, "use-etc", "", "make the /etc that was set aside as `NAME` the node's again")
 	yes := flags.Bool("yes", false, "allow --format-data")
 	release := flags.Bool("release", false, "give back the turn to reboot that this node kept after a fallback, and nothing else")
-	for _, other := range []string{"disk", "boot", "bootloader", "data", "format-data"} {
+	for _, other := range []string{"disk", "boot", "bootloader", "data", "format-data", "use-etc"} {
 		cmd.MarkFlagsMutuallyExclusive("release", other)
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -101,7 +101,10 @@ func (a *app) rollbackCommand() *cobra.Command {
 }
 
 func (a *app) pruneCommand() *cobra.Command {
-	var keep int
+	var (
+		keep    int
+		dropEtc string
+	)
 	cmd := &cobra.Command{
 		Use:   "prune",
 		Short: "Remove failed deployments, old good ones and unfinished downloads",
@@ -110,10 +113,15 @@ func (a *app) pruneCommand() *cobra.Command {
 			if err := positive(cmd, "keep", keep); err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("drop-etc") {
+				return a.report(a.node().DropEtc(cmd.Context(), dropEtc))
+			}
 			return a.report(a.node().Prune(cmd.Context(), keep))
 		},
 	}
 	a.offline(cmd).Flags().IntVar(&keep, "keep", 0, "keep `N` good deployments (default: keep in the configuration)")
+	cmd.Flags().StringVar(&dropEtc, "drop-etc", "", "delete the /etc that was set aside as `NAME`, and nothing else")
+	cmd.MarkFlagsMutuallyExclusive("keep", "drop-etc")
 	return cmd
 }
 

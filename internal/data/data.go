@@ -8,29 +8,32 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
-
-	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/record"
 )
 
 // Dir is the path where the data partition is mounted.
 type Dir string
 
-func (d Dir) home(id int) string {
-	return filepath.Join(string(d), "deployments", strconv.Itoa(id))
-}
+const (
+	homes, etcName, baseName = "deployments", "etc", "etc.image"
+	// unfinished ends the name of a home that is being made.
+	unfinished = ".new"
+)
+
+// home holds all that belongs to one deployment.
+func (d Dir) home(id int) string { return filepath.Join(string(d), homes, strconv.Itoa(id)) }
 
 // Etc is the deployment's live /etc.
-func (d Dir) Etc(id int) string { return filepath.Join(d.home(id), "etc") }
+func (d Dir) Etc(id int) string { return filepath.Join(d.home(id), etcName) }
 
 // Base is /etc as the deployment's image has it. With this copy, a merge does
 // not need the parent's slot, which may be the thing that is damaged.
-func (d Dir) Base(id int) string { return filepath.Join(d.home(id), "etc.image") }
+func (d Dir) Base(id int) string { return filepath.Join(d.home(id), baseName) }
 
 // Populated exists once the deployment has added its paths to the shared directories.
 func (d Dir) Populated(id int) string { return filepath.Join(d.home(id), "populated") }
@@ -41,10 +44,11 @@ func (d Dir) State(name string) string { return filepath.Join(string(d), "state"
 // Spool holds downloads until they are committed.
 func (d Dir) Spool() string { return filepath.Join(string(d), "spool") }
 
-// Has reports whether the deployment has its /etc.
+// Has is false only if the deployment is known to have no /etc. One that cannot
+// be read counts as there, so that the next step fails on it.
 func (d Dir) Has(id int) bool {
-	info, err := os.Stat(d.Etc(id))
-	return err == nil && info.IsDir()
+	_, err := os.Lstat(d.Etc(id))
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // Start makes a deployment's /etc from the image's, and lets seed add to it.
@@ -61,47 +65,67 @@ func (d Dir) Start(id int, image string, seed func(etc string) error) error {
 // node's changes to the parent's, or failing that the rescue copy. It returns
 // what both the node and the image changed.
 func (d Dir) Ensure(info deployment.Info, image, rescueFile string) (conflicts []string, err error) {
-	switch {
-	case d.Has(info.ID):
+	if d.Has(info.ID) {
 		return nil, nil
-	case d.Has(info.Parent):
-		err = d.create(info.ID, image, func(etc string) error {
-			conflicts, err = etcmerge.Merge(etc, d.Base(info.Parent), d.Etc(info.Parent), image)
-			return err
-		})
-		return conflicts, err
 	}
-	return nil, d.Start(info.ID, image, func(etc string) error {
-		// The image's own /etc still boots, which is better than not booting.
-		if err := d.rescue(etc, rescueFile); err != nil {
-			logrus.Warnf("the node's changes to /etc could not all be restored: %v", err)
-		}
-		return nil
+	// A deployment that was lost and is back gets its own again.
+	if err := d.move(d.aside(strconv.Itoa(info.ID)), d.home(info.ID)); err == nil || fault.IsIO(err) {
+		return nil, err
+	}
+	if d.Has(info.Parent) {
+		return d.merge(info.ID, image, d.home(info.Parent))
+	}
+	return nil, d.Start(info.ID, image, func(etc string) error { return d.rescue(etc, rescueFile) })
+}
+
+// merge makes a deployment's /etc from its image's and the changes in another home.
+func (d Dir) merge(id int, image, home string) (conflicts []string, err error) {
+	err = d.create(id, image, func(etc string) (err error) {
+		conflicts, err = etcmerge.Merge(etc, filepath.Join(home, baseName), filepath.Join(home, etcName), image)
+		return err
 	})
+	return conflicts, err
 }
 
 // create is atomic: the directory gets its name once all of it is on the disk.
+// What had that name is set aside.
 func (d Dir) create(id int, image string, fill func(etc string) error) (err error) {
-	final := d.home(id)
-	temp := final + ".new"
+	temp := d.home(id) + unfinished
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("make /etc for deployment %d: %w", id, errors.Join(err, os.RemoveAll(temp)))
 		}
 	}()
-	if err := errors.Join(os.RemoveAll(temp), os.RemoveAll(final), os.MkdirAll(temp, 0o700)); err != nil {
+	if err := os.RemoveAll(temp); err != nil {
 		return err
 	}
-	if err := etcmerge.Copy(filepath.Join(temp, "etc.image"), image); err != nil {
+	if err := os.MkdirAll(temp, 0o700); err != nil {
 		return err
 	}
-	if err := fill(filepath.Join(temp, "etc")); err != nil {
+	if err := etcmerge.Copy(filepath.Join(temp, baseName), image); err != nil {
+		return err
+	}
+	if err := fill(filepath.Join(temp, etcName)); err != nil {
 		return err
 	}
 	if err := d.Sync(); err != nil {
 		return err
 	}
-	if err := os.Rename(temp, final); err != nil {
+	if err := d.setAside(id); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return d.move(temp, d.home(id))
+}
+
+// move renames a directory, durably, and replaces nothing.
+func (d Dir) move(from, to string) error {
+	if _, err := os.Lstat(from); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+		return err
+	}
+	if err := os.Rename(from, to); err != nil {
 		return err
 	}
 	return d.Sync()
@@ -109,29 +133,3 @@ func (d Dir) create(id int, image string, fill func(etc string) error) (err erro
 
 // Sync flushes the partition.
 func (d Dir) Sync() error { return record.SyncFS(string(d)) }
-
-// LastID is the highest deployment that has left something here.
-func (d Dir) LastID() int {
-	entries, _ := os.ReadDir(filepath.Join(string(d), "deployments"))
-	last := 0
-	for _, e := range entries {
-		id, _ := strconv.Atoi(e.Name())
-		last = max(last, id)
-	}
-	return last
-}
-
-// Prune removes the /etc of every deployment that is not among those kept.
-func (d Dir) Prune(kept []int) error {
-	dir := filepath.Join(string(d), "deployments")
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, e := range entries {
-		if id, _ := strconv.Atoi(e.Name()); !slices.Contains(kept, id) {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, e.Name())))
-		}
-	}
-	return err
-}

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -31,8 +28,8 @@ func (d Dir) Room() error {
 
 // RoomFor returns an error unless a first boot would find space for the image's
 // /etc, and for what the node has added to the parent's. By then the spool is
-// gone, and so is the /etc of each deployment that is not kept.
-func (d Dir) RoomFor(etc footprint.Files, parent int, kept []int) (err error) {
+// gone, and so is the /etc of each retired deployment.
+func (d Dir) RoomFor(etc footprint.Files, parent int, retired []int) (err error) {
 	used := func(dir string) footprint.Usage {
 		files, readErr := footprint.Read(dir)
 		err = cmp.Or(err, readErr)
@@ -42,13 +39,10 @@ func (d Dir) RoomFor(etc footprint.Files, parent int, kept []int) (err error) {
 	one, mine, base := etc.OnExt4(), used(d.Etc(parent)), used(d.Base(parent))
 	added := footprint.Usage{Bytes: max(0, mine.Bytes-base.Bytes), Inodes: max(0, mine.Inodes-base.Inodes)}
 	freed := used(d.Spool())
-	homes, listErr := filepath.Glob(filepath.Join(filepath.Dir(d.home(parent)), "*"))
-	for _, home := range homes {
-		if id, _ := strconv.Atoi(filepath.Base(home)); id > 0 && !slices.Contains(kept, id) {
-			freed = freed.Plus(used(home))
-		}
+	for _, id := range retired {
+		freed = freed.Plus(used(d.home(id)))
 	}
-	if err := cmp.Or(err, listErr); err != nil {
+	if err != nil {
 		return err
 	}
 	// The rest of the boot writes too.

@@ -23,7 +23,7 @@ func Status(s node.Status) string {
 	p.field("Layout", string(s.Layout))
 	p.field("Tracking", s.Tracking.Image)
 	if s.Tracking.Paused {
-		why := map[string]string{"rollback": "a rollback", "explicit-image": "an upgrade to a named image"}[s.Tracking.Reason]
+		why := map[string]string{"rollback": "a rollback", "explicit-image": "an upgrade to a named image", "menu": "a choice in GRUB's menu"}[s.Tracking.Reason]
 		p.field("Paused", fmt.Sprintf("tracking is paused since %s, by %s. To resume: osupgrade upgrade", when(s.Tracking.Since), cmp.Or(why, s.Tracking.Reason)))
 	}
 	for _, w := range s.Waiting {
@@ -34,6 +34,9 @@ func Status(s node.Status) string {
 	}
 	for _, fault := range s.Faults {
 		p.field("Fault", fault)
+	}
+	for _, aside := range s.SetAside {
+		p.field("Set aside", fmt.Sprintf("the /etc of deployment %s, in %s on the data partition: see osupgrade doctor", aside.Name, aside.Path))
 	}
 	for _, d := range s.Deployments {
 		p.deployment(d)

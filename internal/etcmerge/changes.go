@@ -13,7 +13,7 @@ import (
 // essential is what a node needs to be reached and logged in to.
 var essential = []string{
 	"passwd", "group", "shadow", "gshadow", "machine-id", "hostname", "hosts", "resolv.conf", "sudoers", "sudoers.d",
-	"ssh", "dropbear", "osupgrade", "systemd/network", "network", "netplan", "NetworkManager", "sysconfig/network", "wireguard",
+	"ssh", "dropbear", "osupgrade", "containers", "systemd/network", "network", "netplan", "NetworkManager", "sysconfig/network", "wireguard",
 }
 
 // SaveChanges returns an archive of the node's edits and deletions, of at most

@@ -45,6 +45,9 @@ func (p *pull) noteRefusal(err error) error {
 
 // preflight refuses what shows without reading the layers through.
 func (p *pull) preflight(ctx context.Context) error {
+	if room, _ := p.store.Room(); len(p.indispensable()) >= room {
+		return p.lastThatBoots()
+	}
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return err
 	}
@@ -93,13 +96,13 @@ func (p *pull) vet(system *image.System, tree fs.FS, etc footprint.Files) error 
 	if err := p.vetAccounts(tree); err != nil {
 		return err
 	}
-	var kept []int
-	for _, d := range p.Deployments {
-		if !slices.Contains(p.displaced(), d) {
-			kept = append(kept, d.Info.ID)
+	retired := slices.Clone(p.Retired)
+	for _, d := range p.displaced() {
+		if p.Superseded(d) {
+			retired = append(retired, d.Info.ID)
 		}
 	}
-	return p.data.RoomFor(etc, p.info.Parent, kept)
+	return p.data.RoomFor(etc, p.inUse, retired)
 }
 
 func (p *pull) vetSystem(system *image.System, layout Layout) error {
@@ -125,14 +128,14 @@ func (p *pull) vetSystem(system *image.System, layout Layout) error {
 
 // vetAccounts refuses an image under which the node's files would change hands.
 func (p *pull) vetAccounts(tree fs.FS) error {
-	if p.AllowIDChange || !p.data.Has(p.info.Parent) {
+	if p.AllowIDChange || !p.data.Has(p.inUse) {
 		return nil
 	}
 	etc, err := fs.Sub(tree, "etc")
 	if err != nil {
 		return err
 	}
-	changes, err := etcmerge.IDChanges(p.data.Base(p.info.Parent), p.data.Etc(p.info.Parent), etc)
+	changes, err := etcmerge.IDChanges(p.data.Base(p.inUse), p.data.Etc(p.inUse), etc)
 	if err != nil || len(changes) == 0 {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/health"
 	"github.com/osupgrade/osupgrade/internal/live"
@@ -34,7 +35,7 @@ func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (R
 			return Result{}, err
 		}
 	}
-	r, err := patiently(ctx, n, steer, (*hold).confirm)
+	r, err := patiently(ctx, n, note, (*hold).confirm)
 	if err == nil && n.Disk == "" {
 		endTrial()
 	}
@@ -88,14 +89,17 @@ func (h *hold) confirm() (Result, error) {
 	if d == nil {
 		return result(Unchanged, "already-good", h.Current(), describe(h.Current())+" is good already"), nil
 	}
-	note := ""
+	how := ""
 	if !h.online() {
-		note = "offline, with no health check"
-		if err := errors.Join(h.bootable(d), h.ensureEtc(d)); err != nil {
+		how = "offline, with no health check"
+		if err := damaged(d); err != nil {
+			return Result{}, err
+		}
+		if err := h.ensureEtc(d, d.Info.Parent); err != nil {
 			return Result{}, err
 		}
 	}
-	h.Confirm(d, note)
+	h.Confirm(d, how)
 	if err := h.saveOrder(); err != nil {
 		return Result{}, err
 	}
@@ -104,15 +108,15 @@ func (h *hold) confirm() (Result, error) {
 	}
 	h.provide()
 	message := describe(d) + " is confirmed"
-	if note != "" {
-		message += " " + note
+	if how != "" {
+		message += " " + how
 	}
 	return result(Confirmed, "confirmed", d, message), nil
 }
 
 // ensureEtc does offline what the first boot would, since a good deployment
 // outlives the parent that its /etc comes from.
-func (h *hold) ensureEtc(d *state.Deployment) error {
+func (h *hold) ensureEtc(d *state.Deployment, from int) error {
 	if err := h.mountData(); err != nil || h.data.Has(d.Info.ID) {
 		return err
 	}
@@ -120,7 +124,8 @@ func (h *hold) ensureEtc(d *state.Deployment) error {
 	if err != nil {
 		return err
 	}
-	d.Conflicts, err = h.data.Ensure(d.Info, filepath.Join(root, "etc"), filepath.Join(h.boot, RescueFile))
+	conflicts, err := h.data.Ensure(deployment.Info{ID: d.Info.ID, Parent: from}, filepath.Join(root, "etc"), filepath.Join(h.boot, RescueFile))
+	d.NoteConflicts(conflicts)
 	return err
 }
 

@@ -46,10 +46,11 @@ func (n *Node) Doctor(ctx context.Context) ([]Finding, error) {
 		_, mkfsErr := tool.Mke2fs.Path()
 		findings := append(h.checkBootCode(),
 			judged("boot-files", errors.Join(h.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
-			h.checkCurrent(), h.checkFallback(), h.checkData(),
+			h.checkNext(), h.checkCurrent(), h.checkFallback(), h.checkData(),
 			judged("tools", mkfsErr, "mke2fs is there", "install e2fsprogs, or work from a rescue system that has it"),
 		)
 		findings = append(findings, h.checkConfig()...)
+		findings = append(findings, h.checkAsides()...)
 		if h.store.Shares() {
 			findings = append(findings, h.checkPool())
 		}
@@ -68,9 +69,29 @@ func (n *Node) Doctor(ctx context.Context) ([]Finding, error) {
 	return findings, err
 }
 
+// checkNext says what GRUB will do.
+func (h *hold) checkNext() Finding {
+	trial := h.Find(h.Order.Trial)
+	switch {
+	case h.unscanned != nil:
+		return judged("next-boot", h.unscanned, "", "mend or replace the disk")
+	case h.starts == nil:
+		return Finding{"next-boot", Fault, "GRUB would find nothing to start", "osupgrade upgrade --reinstall, before any reboot"}
+	case h.starts != h.Next():
+		return Finding{"next-boot", Fault, "a command was cut short, and GRUB still starts " + describe(h.starts), "osupgrade repair"}
+	case trial != nil && trial != h.Current() && damaged(trial) != nil:
+		return judged("next-boot", fmt.Errorf("GRUB starts %s, and the trial of %w", describe(h.starts), damaged(trial)), "", "osupgrade upgrade writes it anew")
+	case damaged(h.starts) != nil:
+		return judged("next-boot", fmt.Errorf("GRUB starts it, but %w", damaged(h.starts)), "", "osupgrade repair, before any reboot")
+	case h.starts == trial:
+		return judged("next-boot", nil, "GRUB tries "+describe(trial)+", and falls back to "+describe(h.Default()), "")
+	}
+	return judged("next-boot", nil, "GRUB starts "+describe(h.starts), "")
+}
+
 func (h *hold) checkCurrent() Finding {
-	d := h.Current()
-	if err := h.bootable(d); err != nil {
+	d := h.InUse()
+	if err := damaged(d); err != nil {
 		return judged("system", err, "", "osupgrade upgrade --reinstall, or osupgrade rollback")
 	}
 	switch h.Phase(d) {
@@ -85,8 +106,8 @@ func (h *hold) checkCurrent() Finding {
 func (h *hold) checkFallback() Finding {
 	var damage error
 	for _, id := range h.Order.Good {
-		if d := h.Find(id); d != h.Current() {
-			if damage = h.bootable(d); damage == nil {
+		if d := h.Find(id); d != h.InUse() {
+			if damage = damaged(d); damage == nil {
 				return judged("fallback", nil, describe(d)+" can boot", "")
 			}
 		}
@@ -104,6 +125,15 @@ func (h *hold) checkData() Finding {
 	return judged("data", h.data.Room(), "the data partition has room", "make room under /var or /home")
 }
 
+func (h *hold) checkAsides() (findings []Finding) {
+	asides, _ := h.asides() // checkData tells of an error
+	for _, aside := range asides {
+		findings = append(findings, Finding{"set-aside", Warning, "an /etc that this node has used is set aside as " + aside.Name,
+			fmt.Sprintf("osupgrade repair --use-etc %s, or osupgrade prune --drop-etc %[1]s", aside.Name)})
+	}
+	return findings
+}
+
 func (h *hold) checkConfig() []Finding {
 	c, err := h.config()
 	if err != nil {
@@ -112,6 +142,9 @@ func (h *hold) checkConfig() []Finding {
 	trust := judged("trust", nil, "the current system's signature was verified", "")
 	if len(h.Current().Info.Signers) == 0 {
 		trust = Finding{"trust", Warning, "the current system's image was not verified", "sign the images, and set trust.keys"}
+	}
+	if err := trustLocked(c); err != nil {
+		trust = judged("trust", err, "", "restore the trust settings")
 	}
 	var missing error
 	for _, file := range append([]string{c.Trust.Policy, c.AuthFile}, c.Trust.Keys...) {

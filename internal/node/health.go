@@ -63,7 +63,7 @@ func announce() func(*health.Failure) {
 // further try, and reports whether it did. The history then names the suspects
 // and the other units that failed.
 func (n *Node) FailTrial(ctx context.Context, failure state.Failure, suspects ...string) (bool, error) {
-	failed, err := patiently(ctx, n, steer, func(h *hold) (bool, error) {
+	failed, err := patiently(ctx, n, note, func(h *hold) (bool, error) {
 		if h.Phase(h.Current()) != state.Trial {
 			return false, nil
 		}
@@ -75,7 +75,7 @@ func (n *Node) FailTrial(ctx context.Context, failure state.Failure, suspects ..
 	}
 	// This comes second, so that the verdict does not wait for a journal that hangs.
 	units := health.Explain(ctx, suspects)
-	_, err = patiently(ctx, n, steer, func(h *hold) (struct{}, error) {
+	_, err = patiently(ctx, n, note, func(h *hold) (struct{}, error) {
 		h.Blame(units)
 		return struct{}{}, h.saveRecords()
 	})
@@ -85,13 +85,15 @@ func (n *Node) FailTrial(ctx context.Context, failure state.Failure, suspects ..
 // Started records that the node has booted, and what conflicts the merge of
 // /etc found. It returns the phase of the booted deployment.
 func (n *Node) Started(ctx context.Context, conflicts []string) (state.Phase, error) {
-	const maxConflicts = 100
-	return with(ctx, n, steer, func(h *hold) (state.Phase, error) {
+	return with(ctx, n, note, func(h *hold) (state.Phase, error) {
 		d := h.Current()
 		if len(conflicts) > 0 {
-			d.Conflicts = conflicts[:min(len(conflicts), maxConflicts)]
+			d.NoteConflicts(conflicts)
 		}
 		h.NoteBoot()
+		if err := h.noteChoice(ctx); err != nil {
+			return h.Phase(d), err
+		}
 		h.provide()
 		return h.Phase(d), h.saveRecords()
 	})

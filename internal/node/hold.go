@@ -29,6 +29,8 @@ const (
 	glance
 	// study only looks, and needs the deployments to stay as they are.
 	study
+	// note is steer for a running trial, which has no time to check deployments.
+	note
 	// steer changes the boot order and the records.
 	steer
 	// rebuild changes the deployments too.
@@ -48,10 +50,14 @@ type hold struct {
 	grub  bootloader.GRUB
 	data  data.Dir // empty until mountData
 
+	unmountData func() error
+
 	// faults lists what was wrong with the boot partition's files.
 	faults []error
-	// unsettled is what GRUB starts, where the disk lags behind the settled state.
-	unsettled *state.Deployment
+	// unscanned says why the store could not all be read.
+	unscanned error
+	// starts is what GRUB would start from the disk as it is, or nil.
+	starts *state.Deployment
 
 	closers []func() error
 }
@@ -63,14 +69,14 @@ func with[T any](ctx context.Context, n *Node, a access, do func(*hold) (T, erro
 	if err := h.openDisk(ctx); err != nil {
 		return value, err
 	}
-	if err := h.open(); err != nil {
+	if err := h.open(ctx); err != nil {
 		return value, err
 	}
 	return do(h)
 }
 
 func (h *hold) online() bool { return h.node.Disk == "" }
-func (h *hold) writes() bool { return h.access >= steer }
+func (h *hold) writes() bool { return h.access >= note }
 
 func (h *hold) onClose(f func() error) { h.closers = append(h.closers, f) }
 
@@ -180,7 +186,7 @@ func CheckClones(disk *partition.Disk) error {
 	return nil
 }
 
-func (h *hold) open() error {
+func (h *hold) open(ctx context.Context) error {
 	if h.disk != nil {
 		if err := h.disk.Installed(); err != nil {
 			return err
@@ -189,7 +195,7 @@ func (h *hold) open() error {
 	if err := h.attach(); err != nil {
 		return err
 	}
-	return h.load()
+	return h.load(ctx)
 }
 
 // attach opens the boot partition and the store.
@@ -205,11 +211,18 @@ func (h *hold) attach() error {
 	}
 	if h.disk != nil && (!h.online() || !live.Mounted(live.Boot)) {
 		mount, err := h.disk.Mount(partition.Boot, h.writes())
-		if err != nil {
+		switch {
+		case err == nil:
+			h.onClose(mount.Close)
+			h.boot = mount.Path()
+		case fault.IsIO(err):
+			return ioError("the boot partition", err)
+		case h.writes():
 			return fault.Failed.Errorf("boot-unusable", "%w: run osupgrade repair", err)
+		default:
+			// GRUB finds nothing there either, and goes by the deployments alone.
+			h.boot, h.faults = os.DevNull, []error{fmt.Errorf("the boot partition is damaged: %w: run osupgrade repair", err)}
 		}
-		h.onClose(mount.Close)
-		h.boot = mount.Path()
 	}
 	h.grub = bootloader.At(h.boot)
 	return nil

@@ -158,7 +158,10 @@ func (p *pull) install(ctx context.Context, seeds seeds, loader *bootloader.Load
 	d.Confirmed = p.Now
 	p.Prefer(d.Info.ID)
 	p.Log(d.Info, state.Event{Event: "installed"})
-	if err := errors.Join(p.save(), p.grub.WriteScript()); err != nil {
+	if err := p.save(); err != nil {
+		return Result{}, err
+	}
+	if err := p.grub.WriteScript(); err != nil {
 		return Result{}, err
 	}
 	p.provide()

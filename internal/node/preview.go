@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/etcmerge"
-	"github.com/osupgrade/osupgrade/internal/state"
 )
 
 // Preview is what an upgrade would change.
@@ -28,7 +27,7 @@ type Preview struct {
 // preview refuses what the upgrade would refuse, and writes nothing to the node.
 func (p *pull) preview(ctx context.Context) (_ Result, err error) {
 	current := p.Current()
-	if current.Info.Same(p.info) && !p.Reinstall {
+	if p.upToDate() {
 		return result(Unchanged, "up-to-date", current, "the node already has "+describe(current)), nil
 	}
 	if err := p.admit(); err != nil {
@@ -52,7 +51,7 @@ func (p *pull) preview(ctx context.Context) (_ Result, err error) {
 	}
 	p.scratchSpool = filepath.Join(scratch, "spool")
 	// An upgrade would remove the others to make room.
-	if err := p.examine(ctx, []*state.Deployment{current}); err != nil {
+	if err := p.examine(ctx, p.indispensable()); err != nil {
 		return Result{}, err
 	}
 	root := filepath.Join(scratch, "root")
@@ -68,7 +67,7 @@ func (p *pull) preview(ctx context.Context) (_ Result, err error) {
 	if err := os.MkdirAll(etc, 0o755); err != nil {
 		return Result{}, err
 	}
-	conflicts, err := etcmerge.Conflicts(p.data.Base(current.Info.ID), p.data.Etc(current.Info.ID), etc)
+	conflicts, err := etcmerge.Conflicts(p.data.Base(p.inUse), p.data.Etc(p.inUse), etc)
 	if err != nil {
 		return Result{}, err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
@@ -24,13 +25,26 @@ func (n *Node) Prune(ctx context.Context, keep int) (Result, error) {
 			keep = c.Keep
 		}
 		removed, err := h.prune(ctx, keep)
-		if h.mountData() == nil {
-			err = errors.Join(err, os.RemoveAll(h.data.Spool()))
+		if err == nil && h.mountData() == nil {
+			err = os.RemoveAll(h.data.Spool())
 		}
 		if len(removed) == 0 {
 			return Result{Outcome: Unchanged, Reason: "nothing-to-prune", Message: "there is nothing to prune"}, err
 		}
 		return Result{Outcome: Pruned, Reason: "pruned", Message: fmt.Sprintf("deployments left: %d", len(h.Deployments)), Actions: removed}, err
+	})
+}
+
+// DropEtc deletes an /etc that was set aside.
+func (n *Node) DropEtc(ctx context.Context, name string) (Result, error) {
+	return with(ctx, n, steer, func(h *hold) (Result, error) {
+		if err := h.mountData(); err != nil {
+			return Result{}, err
+		}
+		if err := h.sweepData(); err != nil {
+			return Result{}, err
+		}
+		return Result{Outcome: Pruned, Reason: "pruned", Message: "the /etc that was set aside as " + name + " is deleted"}, h.data.Drop(name)
 	})
 }
 
@@ -66,20 +80,14 @@ func (h *hold) prune(ctx context.Context, keep int) (removed []string, err error
 	if h.mountData() != nil {
 		return removed, nil // left for a day when data works
 	}
-	var kept []int
-	for _, d := range h.Deployments {
-		kept = append(kept, d.Info.ID)
-		if !h.data.Has(d.Info.ID) {
-			kept = append(kept, d.Info.Parent)
-		}
-	}
-	return removed, h.data.Prune(kept)
+	return removed, h.sweepData()
 }
 
 // sweep frees what an interrupted run left in a store whose space is shared.
 func (h *hold) sweep(ctx context.Context) error {
 	places, err := h.store.Places()
-	if err != nil || !h.store.Shares() {
+	// What could not be read may be all that is left to boot.
+	if err != nil || !h.store.Shares() || h.Default().Condition != state.Whole {
 		return err
 	}
 	for _, place := range places {
@@ -92,9 +100,10 @@ func (h *hold) sweep(ctx context.Context) error {
 
 // remove takes a deployment out of both of GRUB's lists before it touches the tree.
 func (h *hold) remove(ctx context.Context, d *state.Deployment) error {
-	if d == h.Current() {
-		return fmt.Errorf("%s is the current system, and stays", describe(d))
+	if !slices.Contains(h.Expendable(), d) {
+		return fault.Failed.Errorf("damaged", "%s stays, since no other system is known to boot: run osupgrade doctor", describe(d))
 	}
+	h.Retire(d)
 	// The records must know its number, so that it is never given out again.
 	if err := h.saveRecords(); err != nil {
 		return err

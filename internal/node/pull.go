@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sirupsen/logrus"
 
@@ -30,6 +32,9 @@ type pull struct {
 	planned *destination
 	// scratchSpool keeps the downloads of a dry run.
 	scratchSpool string
+	// inUse is the deployment whose /etc the new one takes over.
+	inUse    int
+	examined bool
 }
 
 // resolve looks the tag up, once, and verifies the signature.
@@ -38,7 +43,10 @@ func (h *hold) resolve(ctx context.Context, request Request) (*pull, error) {
 	if err != nil {
 		return nil, err
 	}
-	current := h.Current().Info
+	if err := trustLocked(c); err != nil {
+		return nil, err
+	}
+	current := h.InUse().Info
 	if request.Image == "" && request.Reinstall {
 		request.Image, request.Name = current.Pinned, current.Image
 	}
@@ -63,8 +71,47 @@ func (h *hold) resolve(ctx context.Context, request Request) (*pull, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.hold, p.info.Parent = h, current.ID
+	p.hold, p.info.Parent, p.inUse = h, h.Current().Info.ID, current.ID
+	if err := p.askEarlierSettings(ctx); err != nil {
+		return nil, errors.Join(err, p.image.Close())
+	}
 	return p, nil
+}
+
+// askEarlierSettings holds an image that nothing has verified to the trust
+// settings of each /etc that the node has used and not carried on. Damage must
+// not turn signatures off by putting the node back on an older /etc.
+func (p *pull) askEarlierSettings(ctx context.Context) error {
+	if len(p.info.Signers) > 0 {
+		return nil
+	}
+	etcs, err := p.earlierEtcs()
+	if err != nil {
+		return err
+	}
+	for _, etc := range etcs {
+		if err := p.verifyUnder(ctx, etc); err != nil {
+			return fmt.Errorf("under the settings in %s on the data partition, which this node used before: %w; name settings with --config, or see osupgrade doctor",
+				strings.TrimPrefix(etc, filepath.Clean(string(p.data))), err)
+		}
+	}
+	return nil
+}
+
+func (p *pull) verifyUnder(ctx context.Context, etc string) error {
+	earlier, err := p.node.config(etc)
+	if err != nil {
+		return err
+	}
+	c := p.config
+	c.Trust = earlier.Trust
+	o := ImageOptions(c)
+	o.Trust.Etc = etc
+	img, err := image.Open(ctx, p.info.Pinned, o)
+	if err != nil {
+		return err
+	}
+	return img.Close()
 }
 
 // openPull takes the directory that stands for the node's /etc, if one does.

@@ -4,9 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/data"
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -21,21 +27,28 @@ type Repairs struct {
 	Bootloader bool
 	// CheckData lets e2fsck mend the data partition, and FormatData empties it.
 	CheckData, FormatData bool
+	// UseEtc names an /etc that was set aside, to become the current deployment's.
+	UseEtc string
 }
 
 // Repair rebuilds grub.cfg, grubenv and the records from what is on the disk.
 func (n *Node) Repair(ctx context.Context, repairs Repairs) (_ Result, err error) {
 	r := &repair{hold: &hold{node: n, access: steer}, Repairs: repairs}
 	defer func() { err = errors.Join(err, r.close()) }()
-	// The filesystems are checked before anything mounts them.
 	for _, step := range []func(context.Context) error{
-		r.openDisk, r.checkBoot, r.checkData, r.rebuild, r.chooseBoot, r.refreshLoader,
+		r.openDisk, r.checkBoot, r.rebuild, r.checkData, r.chooseBoot, r.mendEtc, r.refreshLoader,
 	} {
 		if err := step(ctx); err != nil {
 			return Result{}, err
 		}
 	}
 	r.provide()
+	if r.unscanned != nil {
+		return Result{}, r.unscanned
+	}
+	if err := damaged(r.Next()); err != nil {
+		return Result{}, fmt.Errorf("%w, and repair cannot mend that: run osupgrade upgrade --reinstall", err)
+	}
 	next := describe(r.Next()) + " boots next"
 	if len(r.actions) == 0 {
 		return result(Unchanged, "nothing-to-repair", r.Next(), "there is nothing to repair: "+next), nil
@@ -59,10 +72,17 @@ func (r *repair) checkBoot(ctx context.Context) error {
 	if err := r.disk.Installed(); err != nil || r.online() && live.Mounted(live.Boot) {
 		return err
 	}
+	// On a disk that fails, e2fsck would take what it cannot read for damage.
+	if err := r.disk.Probe(partition.Boot); err != nil {
+		return ioError("the boot partition", err)
+	}
 	err := r.disk.Check(ctx, partition.Boot, true)
 	mount, mountErr := r.disk.Mount(partition.Boot, true)
 	if mountErr == nil {
 		return mount.Close()
+	}
+	if fault.IsIO(mountErr) {
+		return ioError("the boot partition", mountErr)
 	}
 	// Only e2fsck's own verdict is a reason to start afresh.
 	if _, ran := errors.AsType[*exec.ExitError](err); !ran {
@@ -72,13 +92,36 @@ func (r *repair) checkBoot(ctx context.Context) error {
 	return r.disk.Format(ctx, partition.Boot)
 }
 
+func (r *repair) rebuild(ctx context.Context) error {
+	if err := r.open(ctx); err != nil {
+		return err
+	}
+	for _, fault := range r.faults {
+		r.did("mended: %v", fault)
+	}
+	// While its /etc can still be told from the others'.
+	r.provide()
+	if first := r.InUse(); r.DemoteDamaged() {
+		r.did("made %s the default, since %v", describe(r.Default()), damaged(first))
+	}
+	// Opening has tried this already, but made light of a failure.
+	return errors.Join(r.save(), r.grub.Restore())
+}
+
 func (r *repair) checkData(ctx context.Context) error {
-	switch {
-	case !r.CheckData && !r.FormatData:
+	if !r.CheckData && !r.FormatData {
 		return nil
-	case r.online() && live.Mounted(live.Data):
+	}
+	if r.online() && live.Mounted(live.Data) {
 		return fault.Failed.Errorf("disk-in-use", "the data partition is mounted: a reboot checks it, or use --disk from a rescue system")
-	case r.FormatData:
+	}
+	if r.data != "" {
+		if err := r.unmountData(); err != nil {
+			return err
+		}
+		r.data = ""
+	}
+	if r.FormatData {
 		r.did("made the data partition's filesystem anew; it is used from the next boot")
 		return r.disk.Format(ctx, partition.Data)
 	}
@@ -86,25 +129,59 @@ func (r *repair) checkData(ctx context.Context) error {
 		return fault.Failed.Errorf("data-unusable", "%w\ncopy off what can be saved; osupgrade repair --format-data --yes then starts with empty state", err)
 	}
 	r.did("checked the data partition; it is used from the next boot")
-	return nil
+	return r.lockTrustIfOrphaned()
 }
 
-func (r *repair) rebuild(context.Context) error {
-	if err := r.open(); err != nil {
+// lockTrustIfOrphaned covers trust settings that e2fsck has moved to lost+found.
+func (r *repair) lockTrustIfOrphaned() error {
+	if err := r.mountData(); err != nil {
 		return err
 	}
-	for _, fault := range r.faults {
-		r.did("mended: %v", fault)
-	}
-	// Opening has tried this already, but made light of a failure.
-	if err := errors.Join(r.save(), r.grub.Restore()); err != nil {
+	d := r.InUse()
+	orphans, err := os.ReadDir(filepath.Join(string(r.data), "lost+found"))
+	if err != nil || len(orphans) == 0 || len(d.Info.Signers) == 0 || !r.data.Has(d.Info.ID) {
 		return err
 	}
-	if d := r.Current(); !r.online() && r.mountData() == nil && !r.data.Has(d.Info.ID) {
-		r.did("made /etc for %s from its image and the rescue copy", describe(d))
-		return r.ensureEtc(d)
+	c, err := config.Load(config.Source{Etc: r.data.Etc(d.Info.ID)})
+	if err != nil || len(c.Trust.Keys)+len(c.Trust.Keyless)+len(c.Trust.Policy) > 0 {
+		return nil // either way, it takes no unsigned image
 	}
-	return nil
+	r.did("no image is accepted until you restore the trust settings, which may be in lost+found, and delete /etc/%s", data.TrustLockFile)
+	return data.LockTrust(r.data.Etc(d.Info.ID))
+}
+
+// mendEtc gives the current deployment an /etc, or the one that was asked for.
+func (r *repair) mendEtc(context.Context) error {
+	d := r.InUse()
+	if err := r.mountData(); err != nil {
+		if r.UseEtc == "" {
+			return nil // doctor says what data needs
+		}
+		return err
+	}
+	if err := r.sweepData(); err != nil && r.UseEtc != "" {
+		return err
+	} else if err != nil {
+		logrus.Warnf("the data partition is not tidied: %v", err)
+	}
+	if r.UseEtc != "" {
+		root, err := r.store.Root(d.Place)
+		if err != nil {
+			return err
+		}
+		conflicts, err := r.data.Use(r.UseEtc, d.Info.ID, filepath.Join(root, "etc"))
+		if err != nil {
+			return err
+		}
+		d.NoteConflicts(conflicts)
+		r.did("gave %s the /etc that was set aside as %s, from its next boot on, and set its own aside", describe(d), r.UseEtc)
+		return r.saveRecords()
+	}
+	if r.data.Has(d.Info.ID) {
+		return nil
+	}
+	r.did("made /etc for %s from its image and the rescue copy", describe(d))
+	return r.ensureEtc(d, d.Info.Parent)
 }
 
 // chooseBoot makes a good deployment the default, and gives any other a trial.
@@ -116,7 +193,7 @@ func (r *repair) chooseBoot(context.Context) error {
 	if d == nil {
 		return noSuchDeployment(r.Boot)
 	}
-	if err := r.bootable(d); err != nil {
+	if err := damaged(d); err != nil {
 		return err
 	}
 	if current := r.Current(); current != d && r.Phase(current) == state.Trial {

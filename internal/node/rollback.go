@@ -32,19 +32,19 @@ func (n *Node) Rollback(ctx context.Context, to int) (Result, error) {
 
 func (h *hold) rollBack(undo state.Undo) (Result, error) {
 	target := undo.Target
-	next := describe(target) + " boots next"
 	if undo.Nothing {
-		return result(Unchanged, "already-rolled-back", target, "there is nothing more to do: "+next), nil
+		return result(Unchanged, "already-rolled-back", h.Next(), "there is nothing more to do: "+describe(h.Next())+" boots next"), nil
 	}
-	if target != h.Current() {
-		if err := h.bootable(target); err != nil {
-			return Result{}, fmt.Errorf("%w; nothing was changed", err)
-		}
+	if err := damaged(target); err != nil && target != h.InUse() {
+		return Result{}, fmt.Errorf("%w; nothing was changed", err)
 	}
 	h.RollBack(undo)
 	if err := h.saveRecords(); err != nil {
 		logrus.Warnf("the rollback cannot be recorded, so nothing is quarantined: %v", err)
 	}
+	// What is cancelled may have been built on a system that has decayed since.
+	h.DemoteDamaged()
+	target, next := h.Next(), describe(h.Next())+" boots next"
 	r := result(RolledBack, "default-changed", target, next)
 	switch {
 	case undo.Fail != nil:

@@ -37,7 +37,9 @@ func (h *hold) saveRecords() error {
 	err := record.Save(path, h.Records)
 	if errors.Is(err, unix.ENOSPC) && os.Remove(filepath.Join(h.boot, reserveFile)) == nil {
 		logrus.Warn("the boot partition is full: remove what does not belong there")
-		err = errors.Join(record.SyncFS(h.boot), record.Save(path, h.Records))
+		if err = record.SyncFS(h.boot); err == nil {
+			err = record.Save(path, h.Records)
+		}
 	}
 	if err != nil {
 		return err
@@ -56,11 +58,11 @@ func (h *hold) provide() {
 		}
 	}
 	h.copyBootCode()
-	current := h.Current()
+	current := h.InUse()
 	if h.Phase(current) != state.Good || h.online() && live.ReadFacts().Degraded != "" || h.mountData() != nil || !h.data.Has(current.Info.ID) {
 		return
 	}
-	if err := h.data.SaveRescue(current.Info.ID, filepath.Join(h.boot, RescueFile)); err != nil {
+	if err := h.saveRescue(); err != nil {
 		logrus.Warnf("the rescue copy of /etc is not up to date: %v", err)
 	}
 }

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/data"
 	"github.com/osupgrade/osupgrade/internal/etcmerge"
 	"github.com/osupgrade/osupgrade/internal/fault"
 )
@@ -62,14 +62,8 @@ func (s seeds) plant(etc string) error {
 			return err
 		}
 	}
-	// A link in the image's /etc must not lead these writes onto the host.
-	root, err := os.OpenRoot(etc)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
 	for name, content := range s.files {
-		if err := errors.Join(root.MkdirAll(path.Dir(name), 0o755), root.WriteFile(name, content, 0o644)); err != nil {
+		if err := data.WriteFile(etc, name, content); err != nil {
 			return err
 		}
 	}

@@ -24,40 +24,84 @@ func (p *pull) stage(ctx context.Context) (*state.Deployment, error) {
 	if err := p.preflight(ctx); err != nil {
 		return nil, err
 	}
-	displaced := p.displaced()
-	if slices.ContainsFunc(displaced, func(d *state.Deployment) bool { return p.Phase(d) != state.Failed }) {
-		staying := slices.DeleteFunc(slices.Clone(p.Deployments), func(d *state.Deployment) bool { return slices.Contains(displaced, d) })
-		if err := p.examine(ctx, staying); err != nil {
-			return nil, err
-		}
-	}
-	for _, d := range displaced {
-		if err := p.remove(ctx, d); err != nil {
-			return nil, err
-		}
+	if err := p.giveUp(ctx, p.displaced()); err != nil {
+		return nil, err
 	}
 	d, err := p.write(ctx)
+	// A pool makes room by itself, and gives up no more than it has to.
+	for errors.Is(err, syscall.ENOSPC) && len(p.Expendable()) > 0 {
+		if err := p.giveUp(ctx, p.Expendable()[:1]); err != nil {
+			return nil, err
+		}
+		d, err = p.write(ctx)
+	}
 	if err != nil {
 		return nil, err
+	}
+	// GRUB passes over a damaged deployment, but the node's /etc is still that one's.
+	if p.inUse != d.Info.Parent {
+		if err := p.ensureEtc(d, p.inUse); err != nil {
+			return nil, err
+		}
 	}
 	// Only one deployment is ever pending.
 	p.Disarm()
 	p.Rollback = nil
 	p.Log(d.Info, state.Event{Event: "staged"})
-	return d, errors.Join(p.saveOrder(), p.saveRecords(), os.RemoveAll(p.data.Spool()))
+	if err := p.saveOrder(); err != nil {
+		return nil, err
+	}
+	if err := p.saveRecords(); err != nil {
+		return nil, err
+	}
+	return d, os.RemoveAll(p.data.Spool())
 }
 
 // displaced lists the deployments that must go before another fits.
 func (h *hold) displaced() []*state.Deployment {
-	if room, _ := h.store.Room(); len(h.Deployments) < room {
-		return nil
+	room, _ := h.store.Room()
+	expendable := h.Expendable()
+	return expendable[:min(len(expendable), max(0, len(h.Deployments)+1-room))]
+}
+
+func (h *hold) indispensable() []*state.Deployment {
+	return slices.DeleteFunc(slices.Clone(h.Deployments), func(d *state.Deployment) bool { return slices.Contains(h.Expendable(), d) })
+}
+
+// giveUp removes deployments for the image's sake. A usable one goes only once
+// the image is known to be accepted, and to fit.
+func (p *pull) giveUp(ctx context.Context, deployments []*state.Deployment) error {
+	if !p.examined && slices.ContainsFunc(deployments, func(d *state.Deployment) bool { return p.Phase(d) != state.Failed }) {
+		if err := p.examine(ctx, p.indispensable()); err != nil {
+			return err
+		}
+		p.examined = true
 	}
-	return slices.DeleteFunc(slices.Clone(h.Deployments), func(d *state.Deployment) bool { return d == h.Current() })
+	for _, d := range deployments {
+		if err := p.remove(ctx, d); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lastThatBoots explains why no deployment may make room.
+func (h *hold) lastThatBoots() error {
+	other := h.Deployments[slices.IndexFunc(h.Deployments, func(d *state.Deployment) bool { return d != h.Current() })]
+	remedy := "reboot into it, and upgrade from there"
+	if h.Phase(other) != state.Good {
+		remedy = fmt.Sprintf("give it a trial with osupgrade repair --boot %d, and upgrade once it is confirmed", other.Info.ID)
+	}
+	return fmt.Errorf("%w; %s is the last system that may boot, and is not overwritten: %s", damaged(h.Current()), describe(other), remedy)
 }
 
 // write makes a complete, verified deployment, or leaves nothing.
 func (p *pull) write(ctx context.Context) (_ *state.Deployment, err error) {
-	p.info.ID = max(p.LastID, p.data.LastID()) + 1
+	last, err := p.data.LastID()
+	if err != nil {
+		return nil, err
+	}
+	p.info.ID = max(p.LastID, last) + 1
 	var kept []string
 	for _, d := range p.Deployments {
 		kept = append(kept, d.Place)

@@ -3,8 +3,12 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/data"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/record"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -24,6 +28,8 @@ type Status struct {
 	// Degraded says why this boot runs without the data partition.
 	Degraded string   `json:"degraded,omitempty"`
 	Faults   []string `json:"faults"`
+	// SetAside lists each /etc that no deployment claims.
+	SetAside []data.Aside `json:"setAside,omitempty"`
 }
 
 // Deployment is one deployment in a Status.
@@ -55,7 +61,7 @@ type Deployment struct {
 type Tracking struct {
 	Image  string `json:"image"`
 	Paused bool   `json:"paused"`
-	// Reason is "rollback" or "explicit-image".
+	// Reason is "rollback", "explicit-image" or "menu".
 	Reason string    `json:"reason,omitempty"`
 	Since  time.Time `json:"since,omitzero"`
 }
@@ -96,7 +102,7 @@ func (n *Node) Peek(ctx context.Context) (Status, error) {
 }
 
 // Tend records what has happened since the last write, mends the boot
-// partition's files, and refreshes the rescue copy of /etc. The faults in its
+// partition's files, and checks each deployment for decay. The faults in its
 // answer are those that it found.
 func (n *Node) Tend(ctx context.Context) (Status, error) {
 	return with(ctx, n, steer, func(h *hold) (Status, error) {
@@ -105,9 +111,46 @@ func (n *Node) Tend(ctx context.Context) (Status, error) {
 	})
 }
 
+// FollowEtc refreshes the booted node's rescue copy unless its /etc still has
+// the fingerprint seen, and returns the one that it has now. It takes no lock.
+func (n *Node) FollowEtc(ctx context.Context, seen uint64) (uint64, error) {
+	return with(ctx, n, peek, func(h *hold) (uint64, error) {
+		if h.Phase(h.Current()) != state.Good || h.mountData() != nil || !live.Mounted(live.Boot) {
+			return seen, nil
+		}
+		now, err := h.data.Fingerprint(h.Booted)
+		if err == nil && now != seen {
+			err = h.saveRescue()
+		}
+		if err != nil {
+			return seen, err
+		}
+		return now, nil
+	})
+}
+
+// bootFaults lists each way in which the next boot is not what it should be.
+func (h *hold) bootFaults() (faults []error) {
+	if h.unscanned != nil {
+		faults = append(faults, h.unscanned)
+	}
+	for _, d := range h.Deployments {
+		if err := damaged(d); err != nil && h.Phase(d) != state.Failed {
+			faults = append(faults, fmt.Errorf("%w: run osupgrade doctor", err))
+		}
+	}
+	if h.starts == nil {
+		faults = append(faults, errors.New("GRUB would find nothing to start: run osupgrade upgrade --reinstall before any reboot"))
+	} else if h.starts != h.Next() {
+		faults = append(faults, fmt.Errorf("a command was cut short, and GRUB still starts %s in place of %s: run osupgrade repair",
+			describe(h.starts), describe(h.Next())))
+	}
+	return faults
+}
+
 func (h *hold) status() Status {
 	status := Status{
-		Format: record.Format, Layout: h.layout(), Next: cmp.Or(h.unsettled, h.Next()).Info.ID,
+		Format: record.Format, Layout: h.layout(), Next: cmp.Or(h.starts, h.Next()).Info.ID,
 		Quarantine: []Quarantine{}, Waiting: []Wait{}, Faults: []string{},
 	}
 	for _, d := range h.Deployments {
@@ -118,7 +161,9 @@ func (h *hold) status() Status {
 			status.Quarantine = append(status.Quarantine, Quarantine{Version: b.Info.Version, Digest: b.Info.Digest, Reason: b.Reason, Since: b.Time})
 		}
 	}
-	for _, fault := range h.faults {
+	// Without the data partition, the configuration is the fault that shows.
+	status.SetAside, _ = h.asides()
+	for _, fault := range slices.Concat(h.faults, h.bootFaults()) {
 		status.Faults = append(status.Faults, fault.Error())
 	}
 	status.Faults = append(status.Faults, h.bootCodeFaults()...)

@@ -85,14 +85,14 @@ func (h *hold) ready(trigger Trigger) error {
 
 func (p *pull) upgrade(ctx context.Context) (Result, error) {
 	current := p.Current()
-	if current.Info.Same(p.info) && !p.Reinstall {
+	if p.upToDate() {
 		return p.stay(ctx, current)
 	}
 	if err := p.admit(); err != nil {
 		return Result{}, err
 	}
 	d := p.Pending()
-	if d == nil || !d.Info.Same(p.info) || d.Info.Parent != current.Info.ID || p.Reinstall || p.bootable(d) != nil {
+	if d == nil || !d.Info.Same(p.info) || d.Info.Parent != current.Info.ID || p.Reinstall || d.Condition != state.Whole {
 		var err error
 		if d, err = p.stage(ctx); err != nil {
 			return Result{}, p.noteRefusal(err)
@@ -114,6 +114,12 @@ func (p *pull) upgrade(ctx context.Context) (Result, error) {
 	}
 	r.Bytes = p.bytes
 	return r, nil
+}
+
+// upToDate is false of a damaged system, which a fresh copy mends.
+func (p *pull) upToDate() bool {
+	current := p.Current()
+	return current.Info.Same(p.info) && !p.Reinstall && current.Condition == state.Whole
 }
 
 // stay answers a request for what the node already runs. For that to be true
@@ -177,17 +183,20 @@ func (n *Node) Disarm(ctx context.Context) error {
 			h.Disarm()
 			h.Log(d.Info, state.Event{Event: "disarmed"})
 		}
-		return struct{}{}, errors.Join(h.saveOrder(), h.saveRecords())
+		if err := h.saveOrder(); err != nil {
+			return struct{}{}, err
+		}
+		return struct{}{}, h.saveRecords()
 	})
 	return err
 }
 
 func (h *hold) arm(ctx context.Context, d *state.Deployment) (Result, error) {
-	message := fmt.Sprintf("%s is armed: the next reboot tries it, and falls back to %s if it fails", describe(d), describe(h.Current()))
-	if h.Phase(d) == state.Trial {
+	message := fmt.Sprintf("%s is armed: the next reboot tries it, and falls back to %s if it fails", describe(d), describe(h.Default()))
+	if h.Phase(d) == state.Trial && d.Condition == state.Whole {
 		return result(Armed, "already-armed", d, message), nil
 	}
-	if err := h.bootable(d); err != nil {
+	if err := h.bootable(ctx, d); err != nil {
 		return Result{}, fmt.Errorf("%w: run osupgrade upgrade again", err)
 	}
 	// Without room for its /etc the trial would cost a reboot and fail.

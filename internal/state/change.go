@@ -34,19 +34,3 @@ func (s *State) Prefer(id int) {
 	s.Unlist(id)
 	s.Order.Good = slices.Insert(s.Order.Good, 0, id)
 }
-
-// Surplus lists the deployments to remove so that at most keep good ones stay,
-// beside a pending one. The current one, the default and the newest good one
-// always stay.
-func (s *State) Surplus(keep int) []*Deployment {
-	stay := map[int]bool{}
-	if s.Current() != nil && s.Default() != nil {
-		stay[s.Current().Info.ID], stay[s.Default().Info.ID], stay[slices.Max(s.Order.Good)] = true, true, true
-	}
-	for _, id := range s.Order.Good {
-		if len(stay) < keep {
-			stay[id] = true
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(s.Deployments), func(d *Deployment) bool { return stay[d.Info.ID] || d == s.Pending() })
-}

@@ -14,10 +14,11 @@ import (
 
 // The caps that keep the records small for ever.
 const (
-	maxEvents   = 100
-	maxBlocks   = 64
-	maxRefusals = 4
-	maxText     = 2000
+	maxEvents    = 100
+	maxBlocks    = 64
+	maxRefusals  = 4
+	maxText      = 2000
+	maxConflicts = 100
 )
 
 // Records is what the boot partition keeps.
@@ -28,6 +29,8 @@ type Records struct {
 	Deployments []*Deployment `json:"deployments"`
 	Blocks      []Block       `json:"blocks,omitempty"`
 	Refusals    []Refusal     `json:"refusals,omitempty"`
+	// Retired lists the removed deployments whose /etc is yet to be deleted.
+	Retired []int `json:"retired,omitempty"`
 	// Rollback is set from a rollback to the next boot or upgrade.
 	Rollback *Mark `json:"rollback,omitempty"`
 	// Paused is set while the agent must not follow the tracked image.
@@ -40,13 +43,21 @@ type Records struct {
 type Deployment struct {
 	Info  deployment.Info `json:"info"`
 	Place string          `json:"place"`
-	// Damage says why GRUB would pass over a deployment that it lists.
-	Damage    string         `json:"damage,omitempty"`
+	// Damage says why it is not Whole, as of its last check.
+	Damage    string    `json:"damage,omitempty"`
+	Condition Condition `json:"-"`
+	// Recovered is set if it was found on the disk with no record of its past.
+	Recovered bool           `json:"recovered,omitzero"`
 	Armed     *Arming        `json:"armed,omitempty"`
 	Confirmed time.Time      `json:"confirmed,omitzero"`
 	Failure   *Failure       `json:"failure,omitempty"`
 	Conflicts []string       `json:"conflicts,omitempty"`
 	Rest      record.Unknown `json:",embed"`
+}
+
+// NoteConflicts records what both the node and the image changed in /etc.
+func (d *Deployment) NoteConflicts(paths []string) {
+	d.Conflicts = paths[:min(len(paths), maxConflicts)]
 }
 
 // Block keeps a failed image from being tried again.

@@ -16,7 +16,7 @@ type Undo struct {
 
 // PlanRollback works out a rollback: to the deployment named, or for zero one step.
 func (s *State) PlanRollback(to int) (Undo, error) {
-	current := s.Current()
+	current := s.InUse()
 	undo := Undo{Cancel: s.Pending()}
 	switch phase := s.Phase(current); {
 	case to != 0:
@@ -28,7 +28,7 @@ func (s *State) PlanRollback(to int) (Undo, error) {
 		undo.Target = s.Find(current.Info.Parent)
 	case phase != Good, s.Rollback != nil && undo.Cancel == nil:
 		undo.Target = s.Default()
-	case undo.Cancel != nil, current != s.Default():
+	case undo.Cancel != nil, current != s.Default() && current.Condition == Whole:
 		undo.Target = current
 	case s.good(current.Info.Parent):
 		undo.Target = s.Find(current.Info.Parent)

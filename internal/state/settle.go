@@ -1,8 +1,11 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
 // Settle brings the boot order and the records in line with each other, and
@@ -14,6 +17,7 @@ func (s *State) Settle(orderLost bool) {
 	if s.Rollback != nil && s.Booted != 0 && s.Rollback.BootID != s.BootID {
 		s.Rollback = nil
 	}
+	s.Retired = slices.DeleteFunc(s.Retired, func(id int) bool { return s.Find(id) != nil })
 	s.settleGood(orderLost)
 	s.settleTrial(orderLost)
 }
@@ -37,7 +41,7 @@ func (s *State) settleGood(orderLost bool) {
 		// With nothing to go by, trust what runs, or else what GRUB would pick.
 		d := s.Find(s.Booted)
 		if d == nil || d.Info.ID == s.Order.Trial {
-			d = s.Deployments[len(s.Deployments)-1]
+			d = cmp.Or(s.Starts(bootloader.Order{}), s.Deployments[len(s.Deployments)-1])
 		}
 		s.Confirm(d, "taken for good, since no other deployment is known to be")
 	}

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -50,19 +51,6 @@ func (s *State) Phase(d *Deployment) Phase {
 	}
 }
 
-// Default is the good deployment that GRUB falls back to, or nil.
-func (s *State) Default() *Deployment {
-	var damaged *Deployment
-	for _, id := range s.Order.Good {
-		if d := s.Find(id); d != nil && d.Damage == "" {
-			return d
-		} else if damaged == nil {
-			damaged = d
-		}
-	}
-	return damaged
-}
-
 // Current is the booted deployment, or offline the default.
 func (s *State) Current() *Deployment {
 	if s.Booted != 0 {
@@ -71,13 +59,12 @@ func (s *State) Current() *Deployment {
 	return s.Default()
 }
 
-// Next is what a reboot would start, or nil.
-func (s *State) Next() *Deployment {
-	if trial := s.Find(s.Order.Trial); trial != nil && s.Order.Tries > 0 {
-		return trial
-	}
-	return s.Default()
-}
+// InUse is the deployment whose /etc is the node's: the booted one, or offline
+// the first good one, even if that is damaged.
+func (s *State) InUse() *Deployment { return s.Find(cmp.Or(s.Booted, s.Order.Good[0])) }
+
+// Next is what a reboot would start, or if nothing loads, the default.
+func (s *State) Next() *Deployment { return cmp.Or(s.Starts(s.Order), s.Default()) }
 
 // Pending is the staged or armed deployment that is yet to boot, or nil.
 func (s *State) Pending() *Deployment {

@@ -50,7 +50,7 @@ const Tries = 2
 
 // Arm makes a deployment the trial, with its parent to fall back to.
 func (s *State) Arm(d *Deployment, worked Arming) {
-	if s.good(d.Info.Parent) {
+	if s.good(d.Info.Parent) && s.Find(d.Info.Parent).Condition == Whole {
 		s.Prefer(d.Info.Parent)
 	}
 	d.Failure, d.Confirmed = nil, time.Time{}

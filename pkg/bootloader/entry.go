@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/text"
 )
@@ -57,7 +60,7 @@ func PrepareEntry(root, kernel, initramfs string) error {
 		if err := os.Link(filepath.Join(root, file.source), path); err != nil {
 			return err
 		}
-		sum, err := checksum(path)
+		sum, err := checksum(path, false)
 		if err != nil {
 			return err
 		}
@@ -104,32 +107,55 @@ func ReadEntry(root string) (Entry, error) {
 	return Entry{ID: id, Version: b.get("version"), Args: strings.Fields(b.get("args")), TrialArgs: strings.Fields(b.get("trial_args"))}, nil
 }
 
+// ErrChecksum means that a tree is complete and fails its checksums. GRUB boots
+// such a tree only when no other passes.
+var ErrChecksum = errors.New("damaged")
+
 // CheckEntry makes the checks that GRUB makes before it boots the tree.
 func CheckEntry(root string) error {
 	if _, err := ReadEntry(root); err != nil {
 		return err
 	}
 	dir := filepath.Join(root, entryDir)
-	if info, err := os.Stat(filepath.Join(dir, "osupgrade")); err != nil || info.Size() == 0 {
-		return errors.New("its copy of osupgrade is missing")
+	if _, err := os.Stat(filepath.Join(dir, "osupgrade")); err != nil {
+		return fmt.Errorf("its copy of osupgrade is unreadable: %w", errors.Unwrap(err))
 	}
-	sums, _ := os.ReadFile(filepath.Join(dir, "checksums"))
+	names := map[string]string{} // by the line that checksums should have
 	for _, name := range []string{"vmlinuz", "initrd"} {
-		sum, err := checksum(filepath.Join(dir, name))
-		if err != nil || !strings.Contains(string(sums), fmt.Sprintf("%08x  %s\n", sum, name)) {
-			return fmt.Errorf("its %s is missing or damaged", name)
+		sum, err := checksum(filepath.Join(dir, name), true)
+		if err != nil {
+			return fmt.Errorf("its %s is unreadable: %w", name, errors.Unwrap(err))
 		}
+		names[fmt.Sprintf("%08x  %s", sum, name)] = name
+	}
+	// Without this file, GRUB goes on unchecked.
+	sums, err := os.ReadFile(filepath.Join(dir, "checksums"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for line := range strings.Lines(string(sums)) {
+		if line = strings.TrimSuffix(line, "\n"); names[line] != "" {
+			continue
+		}
+		if _, name, _ := strings.Cut(line, "  "); name == "vmlinuz" || name == "initrd" {
+			return fmt.Errorf("its %s is %w", name, ErrChecksum)
+		}
+		return fmt.Errorf("its list of checksums is %w", ErrChecksum)
 	}
 	return nil
 }
 
 // checksum guards against decay only, and is the one that GRUB computes fastest.
-func checksum(path string) (uint32, error) {
+// With fromDisk it reads what a reboot would, and not a copy in memory.
+func checksum(path string, fromDisk bool) (uint32, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return 0, err
 	}
 	defer f.Close()
+	if fromDisk {
+		_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) // only advice
+	}
 	hash := crc32.NewIEEE()
 	_, err = io.Copy(hash, f)
 	return hash.Sum32(), err

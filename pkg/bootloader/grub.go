@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
 )
 
 const (
@@ -123,8 +125,11 @@ func parseOrder(data []byte) (Order, error) {
 
 func (g GRUB) write(name string, order Order) error {
 	path := filepath.Join(g.dir, name)
-	// An unreadable file is replaced. A readable one keeps what we do not know.
-	old, _ := os.ReadFile(path)
+	old, err := os.ReadFile(path)
+	if fault.IsIO(err) {
+		return fmt.Errorf("read %s: %w", name, err)
+	}
+	// A damaged file is replaced. A whole one keeps what we do not know.
 	b, _ := parseBlock(old)
 	if b.get("format") == "" {
 		b = b.with("format", envFormat)

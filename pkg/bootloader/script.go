@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/osupgrade/osupgrade/internal/fault"
 )
 
 const (
@@ -41,8 +43,8 @@ func (g GRUB) checkScript() error {
 
 // Restore writes grub.cfg if it is missing or damaged.
 func (g GRUB) Restore() error {
-	if g.checkScript() == nil {
-		return nil
+	if err := g.checkScript(); err == nil || fault.IsIO(err) {
+		return err
 	}
 	return g.WriteScript()
 }

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/osupgrade/osupgrade/internal/footprint"
+
 	"github.com/osupgrade/osupgrade/internal/tool"
 )
 
@@ -107,4 +111,17 @@ func (d *Disk) wipe(name Name) error {
 		return fmt.Errorf("clear partition %q, which must not be mounted: %w", name, err)
 	}
 	return errors.Join(writeSynced(f, make([]byte, signatureSpan), 0), f.Close())
+}
+
+// Probe fails unless all of a partition can be read, and in an image file written.
+func (d *Disk) Probe(name Name) error {
+	p, _ := d.Find(name)
+	if _, err := io.Copy(io.Discard, io.NewSectionReader(d.file, p.Start, p.Size)); err != nil || d.sysfs != "" {
+		return err
+	}
+	// A write into a hole needs room on the host.
+	if err := unix.Fallocate(int(d.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, p.Start, p.Size); !errors.Is(err, unix.EOPNOTSUPP) {
+		return os.NewSyscallError("fallocate", err)
+	}
+	return nil
 }

@@ -1,0 +1,21 @@
+package fault
+
+import (
+	"errors"
+	"slices"
+	"syscall"
+)
+
+// With these the kernel says that it could read the disk, and that what it
+// found there is missing or malformed.
+var contentErrors = []syscall.Errno{
+	syscall.ENOENT, syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP, syscall.EINVAL, syscall.EUCLEAN, syscall.EBADMSG, syscall.ESTALE,
+}
+
+// IsIO reports whether err is a failure to read or write. Such an error says
+// nothing of what is stored, so it must never lead to a default, a format or a
+// deletion.
+func IsIO(err error) bool {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	return ok && !slices.Contains(contentErrors, errno)
+}

@@ -1,0 +1,87 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
+)
+
+// Condition is how far a deployment would get at a boot, from best to worst.
+type Condition int
+
+const (
+	// Whole passes every check.
+	Whole Condition = iota
+	// BadInit is loaded by GRUB, and then may not come up.
+	BadInit
+	// Unreadable could not be checked, so it may be whole or not.
+	Unreadable
+	// BadKernel fails GRUB's checksums, and is tried only when nothing else loads.
+	BadKernel
+	// Incomplete lacks something that GRUB needs.
+	Incomplete
+)
+
+// Note records the result of checking a deployment.
+func (d *Deployment) Note(c Condition, why error) {
+	if d.Condition, d.Damage = c, ""; why != nil {
+		d.Damage = why.Error()
+	}
+}
+
+// Starts is what grub.cfg starts under a boot order, or nil if nothing loads.
+func (s *State) Starts(order bootloader.Order) *Deployment {
+	var oldestFirst []int
+	for _, d := range slices.Backward(s.Deployments) {
+		oldestFirst = append(oldestFirst, d.Info.ID)
+	}
+	listed := order.Good
+	if order.Tries > 0 {
+		listed = slices.Concat([]int{order.Trial}, listed)
+	}
+	return cmp.Or(s.first(listed, BadInit), s.first(oldestFirst, BadInit), s.first(oldestFirst, BadKernel))
+}
+
+// first gives the first of these deployments that is no worse than worst, or nil.
+func (s *State) first(ids []int, worst Condition) *Deployment {
+	for _, id := range ids {
+		if d := s.Find(id); d != nil && d.Condition <= worst {
+			return d
+		}
+	}
+	return nil
+}
+
+// Default is the good deployment to fall back to: the first of those that are
+// in the best condition. It is nil if none is good.
+func (s *State) Default() *Deployment {
+	for worst := Whole; worst <= Incomplete; worst++ {
+		if d := s.first(s.Order.Good, worst); d != nil {
+			return d
+		}
+	}
+	return nil
+}
+
+// DemoteDamaged puts a whole deployment ahead of a damaged one, and reports
+// whether it did. GRUB would start one with a bad init, and under Secure Boot
+// one with a bad initramfs too.
+func (s *State) DemoteDamaged() bool {
+	first, whole := s.Find(s.Order.Good[0]), s.Default()
+	if first == whole || first.Condition == Unreadable || whole.Condition != Whole {
+		return false
+	}
+	s.Prefer(whole.Info.ID)
+	s.Log(first.Info, Event{Event: "damaged", Message: first.Damage})
+	return true
+}
+
+// Started takes note of a boot into a good deployment that is not the first.
+// Unless GRUB had to pass that one over, somebody chose this one in the menu,
+// and the agent must not undo their choice.
+func (s *State) Started() {
+	if s.DemoteDamaged(); s.good(s.Booted) && s.Current() != s.Default() {
+		s.Pause("menu")
+	}
+}

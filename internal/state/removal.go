@@ -1,0 +1,74 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Expendable is the one decision on what may be removed or overwritten, in the
+// order in which to give it up: the damaged, then those that are not good, then
+// the oldest. It never lists the current deployment or the default. Unless the
+// default is whole, it lists only those that are known to be no better.
+//
+// Every deployment's Condition must have been checked.
+func (s *State) Expendable() []*Deployment {
+	kept := s.Default()
+	list := slices.DeleteFunc(slices.Clone(s.Deployments), func(d *Deployment) bool {
+		return d == s.Current() || d == kept || d.Condition < kept.Condition || d.Condition == Unreadable && kept.Condition != Whole
+	})
+	worth := func(d *Deployment) int {
+		switch {
+		case d.Condition != Whole:
+			return 0
+		case s.Phase(d) != Good:
+			return 1
+		}
+		return 2
+	}
+	slices.SortFunc(list, func(a, b *Deployment) int { return cmp.Or(worth(a)-worth(b), a.Info.ID-b.Info.ID) })
+	return list
+}
+
+// Surplus lists what to remove so that at most keep good deployments stay,
+// beside a pending one. The newest good one stays too, if it is whole.
+func (s *State) Surplus(keep int) []*Deployment {
+	stay := map[*Deployment]bool{s.Current(): true, s.Default(): true}
+	if newest := s.Find(slices.Max(s.Order.Good)); newest.Condition == Whole {
+		stay[newest] = true
+	}
+	for _, id := range s.Order.Good {
+		if d := s.Find(id); len(stay) < keep && d.Condition == Whole {
+			stay[d] = true
+		}
+	}
+	return slices.DeleteFunc(s.Expendable(), func(d *Deployment) bool { return stay[d] || d == s.Pending() })
+}
+
+// Superseded reports whether nothing is lost with a deployment's /etc: it was
+// given up with its deployment, or a later system has carried it on.
+func (s *State) Superseded(d *Deployment) bool {
+	if d.Failure != nil {
+		// That is not so if it had been in use, and failed through no fault of its /etc.
+		return !d.Recovered && (d.Confirmed.IsZero() || d.Condition == Whole)
+	}
+	ahead := s.Order.Good[:max(0, slices.Index(s.Order.Good, d.Info.ID))]
+	return d.Condition == Whole && slices.ContainsFunc(ahead, func(id int) bool { return s.Find(id).Info.Parent == d.Info.ID })
+}
+
+// Retire notes, before a deployment is removed, whether its /etc may go too.
+func (s *State) Retire(d *Deployment) {
+	if s.Superseded(d) {
+		s.Retired = append(s.Retired, d.Info.ID)
+	}
+}
+
+// Claimed lists the deployments whose /etc is needed: each one's own, and until
+// it has one, its parent's.
+func (s *State) Claimed(hasEtc func(id int) bool) (ids []int) {
+	for _, d := range s.Deployments {
+		if ids = append(ids, d.Info.ID); !hasEtc(d.Info.ID) {
+			ids = append(ids, d.Info.Parent)
+		}
+	}
+	return ids
+}
