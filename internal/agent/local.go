@@ -53,7 +53,7 @@ func LocalService(load func() (config.Config, error), reload <-chan os.Signal) (
 	if err != nil {
 		return nil, err
 	}
-	a.Find, s.Agent, s.Tend = Finder(), a, n.Tend
+	a.Find, s.Agent, s.Tend, s.FollowEtc = Finder(), a, n.Tend, n.FollowEtc
 	return s, nil
 }
 

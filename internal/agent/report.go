@@ -100,7 +100,10 @@ func (s *step) baseReport() Report {
 }
 
 func (s *step) describeRest(r *Report) {
-	const paused = "tracking is paused: `osupgrade upgrade` with no image resumes it"
+	paused := "tracking is paused: `osupgrade upgrade` with no image resumes it"
+	if s.status.Tracking.Reason == "menu" {
+		paused = "this system was chosen in GRUB's menu, so " + paused
+	}
 	t, newest := s.tracking, s.status.Deployments[0]
 	err := cmp.Or(t.findErr, t.err)
 	switch {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -25,8 +26,9 @@ type Service struct {
 	// Load reads the configuration: at the start, and at each value on Reload.
 	Load   func() (config.Config, error)
 	Reload <-chan os.Signal
-	// Tend is the node's.
-	Tend func(context.Context) (node.Status, error)
+	// Tend and FollowEtc are the node's.
+	Tend      func(context.Context) (node.Status, error)
+	FollowEtc func(ctx context.Context, seen uint64) (uint64, error)
 	// Watch lists patterns of files whose change is worth a step.
 	Watch []string
 
@@ -36,6 +38,7 @@ type Service struct {
 	watchdog   watchdog
 	logged     Report
 	tended     time.Time
+	faults     int // as many as there were then
 	warned     map[string]string
 }
 
@@ -51,7 +54,12 @@ func (s *Service) Run(ctx context.Context) (err error) {
 	s.Agent.Show = func(r Report) { show(r); s.show(r) }
 	s.warned = map[string]string{}
 	defer func() { err = errors.Join(err, s.exporter.Close()) }()
-	go s.watchdog.run(ctx)
+	ctx, stop := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stop()
+	background.Go(func() { s.watchdog.run(ctx) })
+	background.Go(func() { s.followEtc(ctx) })
 
 	err = s.configure()
 	for err == nil && ctx.Err() == nil {
@@ -111,22 +119,38 @@ func (s *Service) step(ctx context.Context) Report {
 	return r
 }
 
-// tend is rare, since it takes the node's lock away from people for a moment.
+// tend is rare, since it reads each deployment's kernel and init, and takes the
+// node's lock away from people meanwhile.
 func (s *Service) tend(ctx context.Context, r Report) {
-	every := time.Hour
-	if r.Faults > 0 {
-		every = 10 * time.Minute
-	} else if s.tended.IsZero() {
-		// Early boot has just done it.
-		s.tended = time.Now().Add(10*time.Minute - every)
+	const soon, every = 10 * time.Minute, 6 * time.Hour
+	if s.tended.IsZero() {
+		s.tended, s.faults = time.Now().Add(soon-every), r.Faults
 	}
-	if time.Since(s.tended) < every || r.State == reboot.Rebooting {
+	if since := time.Since(s.tended); since < every && r.Faults <= s.faults || r.State == reboot.Rebooting {
 		return
 	}
-	s.tended = time.Now()
-	// It logs what it mends.
-	if _, err := s.Tend(ctx); !errors.Is(err, fault.Later) {
-		s.warn("looking after the boot partition", err)
+	status, err := s.Tend(ctx)
+	if errors.Is(err, fault.Later) {
+		return
+	}
+	s.tended, s.faults = time.Now(), r.Faults
+	s.warn("looking after the boot partition", err)
+	for _, found := range status.Faults {
+		logrus.Warn(found)
+	}
+}
+
+// followEtc keeps the rescue copy up to date, to the last moment of a shutdown.
+// It goes on beside a long step, and with no valid configuration.
+func (s *Service) followEtc(ctx context.Context) {
+	var seen uint64
+	for stopped, said := false, ""; !stopped; {
+		stopped = sleep(ctx, 30*time.Second) != nil
+		var err error
+		if seen, err = s.FollowEtc(context.WithoutCancel(ctx), seen); err != nil && err.Error() != said {
+			said = err.Error()
+			logrus.Warnf("the rescue copy of /etc is not up to date: %v", err)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func (s *step) acquire(ctx context.Context) error {
 		return s.enter(arming)
 	case t.Phase == asking:
 		t.Phase = draining
-		return errors.Join(s.save(), err)
+		return cmp.Or(s.save(), err)
 	case waiting && !granted:
 		// The turn was taken away, so the node goes back into service.
 		return s.putBack()
