@@ -8,7 +8,7 @@ export GIT_CONFIG_VALUE_0 ?= $(CURDIR)
 # With -p 1 only one package, and so one VM, runs at a time.
 VM_TEST := OSUPGRADE_BIN=$(CURDIR)/bin/osupgrade $(ISOLATE) go test -p 1 -count=1
 
-.PHONY: demo test test-vm test-soak test-power lint deps-demo deps-test deps-lint
+.PHONY: demo test test-vm test-soak test-faults test-power lint deps-demo deps-test deps-lint
 deps-demo deps-test: deps-%:
 	@$(ISOLATE) scripts/deps $*
 	@$(MAKE) --no-print-directory build
@@ -31,8 +31,12 @@ test-vm: deps-test ## every story on real boots; RUN=regexp picks some
 test-soak: deps-test ## 200 upgrades on each layout, and each command killed 8 times
 	$(VM_TEST) -timeout 1h -v -run 'TestNodeDoesNotAge|CanBeKilled' ./tests/cli -upgrades 200 -kills 8
 
-STATES ?= 300
 SEED ?= 1
+STEPS ?= 2000
+test-faults: deps-test ## STEPS commands and faults over both layouts, chosen by SEED
+	$(VM_TEST) -timeout 2h -run TwoFaults ./tests/cli -steps $(STEPS) -seed $(SEED)
+
+STATES ?= 300
 test-power: deps-test ## at least STATES power cuts over both layouts, chosen by SEED
 	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '^TestPowerCuts' ./tests/vm -states $(STATES) -seed $(SEED)
 

@@ -4,6 +4,7 @@ package cli_test
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/node"
@@ -12,6 +13,9 @@ import (
 )
 
 type file = testimage.File
+
+// shipped stands in for the binary, which would be nearly all of a disk.
+var shipped = file{Path: "usr/bin/osupgrade", Mode: 0o755, Data: testimage.Program(runtime.GOARCH) + "\x00osupgrade boots format 1\x00"}
 
 func release(t *testing.T, version string, files ...file) string {
 	return testimage.OS(version, files...).Layout(t)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -102,8 +101,6 @@ func storeDisks(t *testing.T, dir string) {
 	registry := testimage.StartRegistry(t)
 	conf := fmt.Sprintf("[[registry]]\nprefix = \"registry.example\"\nlocation = %q\ninsecure = true\n", registry.Host)
 	t.Setenv("CONTAINERS_REGISTRIES_CONF", tree(t, "registries.conf", conf)+"/registries.conf")
-	// This stands in for the binary, which would be nearly all of the disk.
-	shipped := file{Path: "usr/bin/osupgrade", Mode: 0o755, Data: testimage.Program(runtime.GOARCH) + "\x00osupgrade boots format 1\x00"}
 	for _, version := range strings.Fields("1 2 3 4 5") {
 		registry.Push(t, "os:"+version, testimage.OS(version, shipped))
 	}

@@ -92,6 +92,7 @@ var bootStates = []bootState{
 	{name: "a trial with no entry", armed: true, damage: lose(2, "entry"), boots: []int{1}},
 	{name: "a trial with a damaged kernel", armed: true, damage: rot("vmlinuz", 2), boots: []int{1}, onAll: true},
 	{name: "the default with a damaged initramfs", damage: rot("initrd", 2), boots: []int{1}},
+	{name: "the default with no checksums", damage: lose(2, "checksums"), boots: []int{2}},
 	{name: "all damaged, so the oldest is worth a try", damage: rot("initrd", 1, 2), boots: []int{1}},
 }
 
@@ -118,6 +119,9 @@ func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
 		s.damage(d)
 	}
 	for i, want := range s.boots {
+		if said, modelled := d.Status().Next, d.GRUBView().Choice(); said != want || modelled != want {
+			t.Errorf("boot %d: want deployment %d; status says %d, and the tests' model of GRUB %d", i+1, want, said, modelled)
+		}
 		got, console, err := qemu.GRUBChoice(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, MemoryMB: 256})
 		if err != nil || got != want {
 			t.Fatalf("boot %d: want deployment %d, got %d: %v\n%s", i+1, want, got, err, console)

@@ -1,10 +1,13 @@
 package rig
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/testenv"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -26,10 +29,28 @@ func (d *Disk) Partition(name partition.Name) partition.Partition {
 // Mount mounts a partition in the ordinary way, for as long as do runs.
 func (d *Disk) Mount(name partition.Name, do func(dir string)) {
 	d.tb.Helper()
-	p, dir := d.Partition(name), d.tb.TempDir()
-	testenv.Run(d.tb, "mount", "-o", "loop,offset="+strconv.FormatInt(p.Start, 10)+",sizelimit="+strconv.FormatInt(p.Size, 10), d.Path, dir)
-	defer testenv.Run(d.tb, "umount", dir)
+	testenv.Check(d.tb, d.TryMount(d.Partition(name), do))
+}
+
+// TryMount is Mount for a partition that may be damaged.
+func (d *Disk) TryMount(p partition.Partition, do func(dir string)) error {
+	d.tb.Helper()
+	dir := d.tb.TempDir()
+	if out, err := exec.Command("mount", "-o", fmt.Sprintf("loop,noatime,offset=%d,sizelimit=%d", p.Start, p.Size), d.Path, dir).CombinedOutput(); err != nil {
+		return fmt.Errorf("mount %s: %w: %s", p.Name, err, out)
+	}
+	defer d.unmount(func() error { return syscall.Unmount(dir, 0) })
 	do(dir)
+	return nil
+}
+
+// unmount tries again, since a child of another test may hold a descriptor until its exec.
+func (d *Disk) unmount(try func() error) {
+	for start := time.Now(); try() != nil; time.Sleep(20 * time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			d.tb.Fatalf("%s stays mounted: %v", d.Path, try())
+		}
+	}
 }
 
 // Root gives do a deployment's tree, writable even if it is a snapshot.

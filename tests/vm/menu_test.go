@@ -8,9 +8,11 @@ import (
 )
 
 func TestChoiceInTheMenu(t *testing.T) {
-	lab, n, v1 := goodNode(t, vm.Options{})
+	tracking := vm.File{Path: "osupgrade/config.d/50-track.yaml", Data: "interval: 5s\nimage: " + vm.RegistryName + "/os/node:2.0.0\n"}
+	lab, n, v1 := goodNode(t, vm.Options{Etc: []vm.File{tracking}})
 	v2 := lab.Release("2.0.0")
-	bootInto(n, n.Upgrade(v2))
+	n.Offline("upgrade")
+	bootInto(n, 2)
 	n.WantVersion(v2)
 
 	n.Console.Skip()
@@ -21,6 +23,7 @@ func TestChoiceInTheMenu(t *testing.T) {
 	n.Console.Send("v\r") // v is GRUB's down arrow
 	n.WantBoots(1)
 	n.WaitUp()
+	n.Eventually(`systemctl show --property StatusText osupgrade | grep -q "chosen in GRUB's menu"`)
 	if s := n.Status(); s.Booted != 1 || s.Next != 2 || s.Deployment(2).State != "good" {
 		t.Fatalf("a choice in the menu is for one boot: %+v", s)
 	}

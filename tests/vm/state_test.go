@@ -81,10 +81,15 @@ func TestDataFull(t *testing.T) {
 func TestDataCorrupt(t *testing.T) {
 	_, n, v1, v2 := nodeWithRollbackTarget(t)
 	key := hostKey(n)
+	// As cloud-init does it, long after early boot. No command of ours follows.
+	const rescue = "/run/osupgrade/boot/records/rescue.json"
+	n.Run("echo late > /etc/late; mkdir -p /root/.ssh; echo key > /root/.ssh/authorized_keys")
+	n.Eventually(`grep -q '"home":"root"' ` + rescue + ".spare")
 	n.PowerCut()
 	destroyData(t, n)
 
 	bootInto(n, 2)
+	n.WantOutput("cat /etc/late /root/.ssh/authorized_keys", "late\nkey")
 	wantReachable(t, n, key)
 	n.WantVersion(v2)
 	wantIn(t, n.Run("osupgrade status"), "data")
