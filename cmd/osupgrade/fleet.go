@@ -56,11 +56,7 @@ func (a *app) fleetStatusCommand(c *cluster) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var forPeople strings.Builder
-			if err := status.Print(&forPeople); err != nil {
-				return err
-			}
-			return answer(a, status, forPeople.String())
+			return answer(a, status, status.String())
 		},
 	}
 }
@@ -75,7 +71,7 @@ func (a *app) fleetResumeCommand(c *cluster) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			lifted, err := rollout.NewBoard(client, c.namespace).Resume(cmd.Context(), strings.Join(args, ""))
+			lifted, err := rollout.Resume(cmd.Context(), client.LeasesIn(c.namespace), strings.Join(args, ""))
 			r := node.Result{Outcome: node.Unchanged, Reason: "no-halt", Message: "no image is halted"}
 			for _, h := range lifted {
 				r.Outcome, r.Reason, r.Message = "resumed", "resumed", "the rollout goes on; a node keeps refusing an image that failed on it"

@@ -1,5 +1,6 @@
-// Package kube is what osupgrade does to a Kubernetes Node, whichever
-// coordinator asks: label it, cordon it, drain it and see that it is Ready.
+// Package kube is osupgrade's Kubernetes client, and the objects that a fleet
+// shares through it: the Nodes' labels and the Leases. The coordinators are
+// built on it, so it must not import pkg/reboot.
 package kube
 
 import (
@@ -26,9 +27,9 @@ const Manager = "osupgrade"
 // Client holds the few typed clients that osupgrade needs.
 type Client struct {
 	Core   coreclient.CoreV1Interface
-	Leases leaseclient.LeasesGetter
-	apps   appsclient.AppsV1Interface
-	policy policyclient.PolicyV1Interface
+	Apps   appsclient.AppsV1Interface
+	Policy policyclient.PolicyV1Interface
+	leases leaseclient.LeasesGetter
 	meta   metadata.Interface
 }
 
@@ -68,9 +69,9 @@ func NewClient(config *rest.Config) (*Client, error) {
 	var c Client
 	var errs [5]error
 	c.Core, errs[0] = coreclient.NewForConfigAndClient(config, transport)
-	c.Leases, errs[1] = leaseclient.NewForConfigAndClient(config, transport)
-	c.apps, errs[2] = appsclient.NewForConfigAndClient(config, transport)
-	c.policy, errs[3] = policyclient.NewForConfigAndClient(config, transport)
+	c.leases, errs[1] = leaseclient.NewForConfigAndClient(config, transport)
+	c.Apps, errs[2] = appsclient.NewForConfigAndClient(config, transport)
+	c.Policy, errs[3] = policyclient.NewForConfigAndClient(config, transport)
 	c.meta, errs[4] = metadata.NewForConfigAndClient(config, transport)
 	return &c, errors.Join(errs[:]...)
 }

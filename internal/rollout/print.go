@@ -3,8 +3,8 @@ package rollout
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/osupgrade/osupgrade/internal/kube"
@@ -12,29 +12,27 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// Print sums up nodes that are alike, so that a large fleet fits a screen.
-func (s Status) Print(w io.Writer) error {
+// String sums up nodes that are alike, so that a large fleet fits a screen.
+func (s Status) String() string {
+	var out strings.Builder
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	if len(s.Nodes) == 0 {
-		fmt.Fprintln(w, "No Node reports to this cluster: set reboot.coordinator to kubernetes on each.")
+		fmt.Fprintln(&out, "No Node reports to this cluster: set reboot.coordinator to kubernetes on each.")
+	} else {
+		fmt.Fprintln(table, "GROUP\tVERSION\tNEXT\tSTATE\tCOUNT\tNODES")
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for i, alike := range groupBy(s.Nodes, func(n Node) string { return fmt.Sprintln(n.Group, n.Version, n.State, n.NextVersion) }) {
-		if i == 0 {
-			fmt.Fprintln(table, "GROUP\tVERSION\tNEXT\tSTATE\tCOUNT\tNODES")
-		}
+	for _, alike := range groupBy(s.Nodes, func(n Node) string { return fmt.Sprintln(n.Group, n.Version, n.State, n.NextVersion) }) {
 		n := alike[0]
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\n", cell(n.Group), cell(n.Version), cell(n.NextVersion), cell(string(n.State)), len(alike), names(alike))
 	}
-	if err := table.Flush(); err != nil {
-		return err
-	}
+	_ = table.Flush() // a Builder takes every write
 	for i, line := range s.explain() {
 		if i == 0 {
-			fmt.Fprintln(w)
+			fmt.Fprintln(&out)
 		}
-		fmt.Fprintln(w, text.Line(line))
+		fmt.Fprintln(&out, text.Line(line))
 	}
-	return nil
+	return out.String()
 }
 
 func (s Status) explain() (lines []string) {
@@ -50,7 +48,7 @@ func (s Status) explain() (lines []string) {
 		first := slices.MinFunc(alike, func(a, b Node) int { return a.Since.Compare(b.Since) })
 		message := first.Message
 		if first.Waiting == reboot.ReasonLock && len(s.Slots) > 0 {
-			// A node in a long queue looks seldom, and may name an earlier holder.
+			// A node in a long queue polls seldom, so the holder that it names may be stale.
 			message = "waiting for a turn in group " + first.Group
 		}
 		lines = append(lines, fmt.Sprintf("%s: %s (since %s)", names(alike), message, kube.Timestamp(first.Since)))
@@ -84,7 +82,7 @@ func names(nodes []Node) string {
 	for i, n := range nodes {
 		all[i] = n.Name
 	}
-	return kube.Some(all)
+	return text.Some(all)
 }
 
 func cell(s string) string { return cmp.Or(text.Line(text.Clip(s, 30)), "-") }

@@ -1,3 +1,4 @@
+// Package rollout is `osupgrade fleet`: it shows a cluster's rollout, and lifts halts.
 package rollout
 
 import (
@@ -18,8 +19,8 @@ type Status struct {
 	Format int    `json:"format"`
 	Nodes  []Node `json:"nodes"`
 	// Slots lists those that are held.
-	Slots []Slot `json:"slots"`
-	Halts []Halt `json:"halts"`
+	Slots []kube.Slot `json:"slots"`
+	Halts []kube.Halt `json:"halts"`
 }
 
 // Node is what one agent last reported.
@@ -37,13 +38,13 @@ type Node struct {
 
 // ReadStatus lists the nodes by group and name.
 func ReadStatus(ctx context.Context, client *kube.Client, namespace string) (Status, error) {
-	s := Status{Format: record.Format, Nodes: []Node{}, Slots: []Slot{}, Halts: []Halt{}}
-	slots, halts, err := NewBoard(client, namespace).Read(ctx)
+	s := Status{Format: record.Format, Nodes: []Node{}, Slots: []kube.Slot{}, Halts: []kube.Halt{}}
+	slots, halts, err := client.LeasesIn(namespace).Read(ctx)
 	if err != nil {
 		return s, err
 	}
 	s.Halts = append(s.Halts, halts...)
-	s.Slots = append(s.Slots, slices.DeleteFunc(slots, func(s Slot) bool { return s.Claim.Node == "" })...)
+	s.Slots = append(s.Slots, slices.DeleteFunc(slots, func(s kube.Slot) bool { return s.Claim.Node == "" })...)
 	nodes, err := client.Nodes(ctx, kube.LabelState)
 	for _, n := range nodes {
 		l, a := n.Labels, n.Annotations
@@ -59,19 +60,19 @@ func ReadStatus(ctx context.Context, client *kube.Client, namespace string) (Sta
 
 // Resume lifts the halts on the image with that version or digest, or all of
 // them if which is "". It returns those that it lifted.
-func (b Board) Resume(ctx context.Context, which string) ([]Halt, error) {
-	_, halts, err := b.Read(ctx)
+func Resume(ctx context.Context, leases kube.Leases, which string) ([]kube.Halt, error) {
+	_, halts, err := leases.Read(ctx)
 	if err != nil {
 		return nil, err
 	}
-	lifted := []Halt{}
+	lifted := []kube.Halt{}
 	var others []string
 	for _, h := range halts {
 		if which != "" && which != h.Version && which != h.Digest {
 			others = append(others, h.Version)
 			continue
 		}
-		if err := b.lift(ctx, h); err != nil {
+		if err := leases.Lift(ctx, h); err != nil {
 			return lifted, err
 		}
 		lifted = append(lifted, h)

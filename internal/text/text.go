@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/docker/go-units"
 )
 
 // Line spells out all that a terminal would not print, newlines included.
@@ -53,9 +55,14 @@ func Bytes(n int64) string {
 	if n < 1024 {
 		return fmt.Sprintf("%d B", n)
 	}
-	size, units := float64(n)/1024, "KMGTPE"
-	for size >= 1024 {
-		size, units = size/1024, units[1:]
+	return units.CustomSize("%.1f %s", float64(n), 1024, []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"})
+}
+
+// Some names the first few of many things.
+func Some(things []string) string {
+	const most = 3
+	if len(things) <= most {
+		return strings.Join(things, ", ")
 	}
-	return fmt.Sprintf("%.1f %ciB", size, units[0])
+	return fmt.Sprintf("%s and %d more", strings.Join(things[:most], ", "), len(things)-most)
 }

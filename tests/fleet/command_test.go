@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/kube"
 	"github.com/osupgrade/osupgrade/internal/rollout"
 	"github.com/osupgrade/osupgrade/internal/testkube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
@@ -20,7 +21,7 @@ func fleetCommands(l lab) {
 	}
 	halted := func() bool {
 		status := rig.Decode[rollout.Status](l, fleet(testkube.Agent, "status", "--json").Want(l, 0))
-		return slices.ContainsFunc(status.Halts, func(h rollout.Halt) bool { return h.Version == bad && h.Node == first.name })
+		return slices.ContainsFunc(status.Halts, func(h kube.Halt) bool { return h.Version == bad && h.Node == first.name })
 	}
 	fleet(testkube.Admin, "status").Want(l, 0, "Halted: "+bad, first.name+": "+bad+" failed (no-boot)")
 

@@ -118,19 +118,17 @@ func fallbackHalts(l lab) {
 	l.ok(b.Report(ctx, reboot.Status{State: reboot.Waiting, Reason: reboot.ReasonHalted, Message: "waiting for \x1b[2J", Version: "1"}))
 	status, err := rollout.ReadStatus(ctx, l.Client, "osupgrade")
 	l.ok(err)
-	var out strings.Builder
-	l.ok(status.Print(&out))
 	for _, want := range []string{"Halted: bad (" + bad.Digest + ") failed on " + a.name, b.name + `: waiting for \x1b[2J`} {
-		if !strings.Contains(out.String(), want) {
-			l.Errorf("%q is not in:\n%s", want, &out)
+		if !strings.Contains(status.String(), want) {
+			l.Errorf("%q is not in:\n%s", want, status)
 		}
 	}
 
-	board := rollout.NewBoard(l.Client, "osupgrade")
-	if _, err := board.Resume(ctx, "fixed"); !errors.Is(err, fault.Usage) {
+	leases := l.Client.LeasesIn("osupgrade")
+	if _, err := rollout.Resume(ctx, leases, "fixed"); !errors.Is(err, fault.Usage) {
 		l.Fatalf("resuming what is not halted: %v", err)
 	}
-	if lifted, err := board.Resume(ctx, "bad"); err != nil || len(lifted) != 1 {
+	if lifted, err := rollout.Resume(ctx, leases, "bad"); err != nil || len(lifted) != 1 {
 		l.Fatalf("lifted %v, %v", lifted, err)
 	}
 	l.ok(b.Acquire(ctx, bad))

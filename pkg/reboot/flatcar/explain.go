@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/osupgrade/osupgrade/internal/kube"
 	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
@@ -31,9 +30,9 @@ func (c *coordinator) waitForClose(node *corev1.Node) error {
 	return reboot.Waitf(reboot.ReasonOperator, "the update operator to set %s%s=false", c.Prefix, rebootOK)
 }
 
-// nearMisses points out values that were meant as true. The operator wants
-// exactly those four letters, and waits for ever without a word. Which keys it
-// waits on is in its own flags, so all are looked at.
+// nearMisses points out values that were meant as true. The operator accepts
+// only "true", and logs nothing while it waits. Only its own flags say which
+// keys it waits on, so every annotation is checked.
 func nearMisses(annotations map[string]string) string {
 	var misses []string
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
@@ -44,7 +43,7 @@ func nearMisses(annotations map[string]string) string {
 	if len(misses) == 0 {
 		return ""
 	}
-	return ": " + kube.Some(misses) + ", and the operator accepts only `true`"
+	return ": " + text.Some(misses) + ", and the operator accepts only `true`"
 }
 
 func flaw(value string) string {

@@ -5,7 +5,6 @@ package flatcar
 import (
 	"cmp"
 	"context"
-	"errors"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/kube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/pkg/reboot/internal/kubenode"
 )
 
 const (
@@ -45,30 +45,27 @@ type Options struct {
 type coordinator struct {
 	reboot.None
 	Options
-	node *kube.Node
+	node *kubenode.Node
 }
 
 // New makes no request.
 func New(config *rest.Config, o Options) (reboot.Coordinator, error) {
 	o.Prefix, o.Group = cmp.Or(o.Prefix, defaultPrefix), cmp.Or(o.Group, "default")
-	if o.Node == "" {
-		return nil, errors.New("the Node's name is missing")
-	}
-	client, err := kube.NewClient(config)
+	node, err := kubenode.New(config, o.Node, o.BootID)
 	if err != nil {
 		return nil, err
 	}
-	return &coordinator{Options: o, node: &kube.Node{Client: client, Name: o.Node, BootID: o.BootID}}, nil
+	return &coordinator{Options: o, node: node}, nil
 }
 
-// isTrue is as strict as the operator.
+// isTrue accepts only "true", as the operator does.
 func (c *coordinator) isTrue(values map[string]string, key string) bool {
 	return values[c.Prefix+key] == "true"
 }
 
-// ask sets both keys in one write. The operator takes two falses under its
-// reboot-ok for a finished reboot.
-func (c *coordinator) ask(f *kube.Fields, needed, inProgress bool) {
+// setRequest sets both keys in one write: if the operator sees both false while
+// its reboot-ok is true, it takes the reboot for finished.
+func (c *coordinator) setRequest(f *kubenode.Fields, needed, inProgress bool) {
 	f.Labels[c.Prefix+rebootNeeded] = strconv.FormatBool(needed)
 	f.Annotations[c.Prefix+rebootNeeded] = strconv.FormatBool(needed)
 	f.Annotations[c.Prefix+rebootInProgress] = strconv.FormatBool(inProgress)
@@ -76,18 +73,18 @@ func (c *coordinator) ask(f *kube.Fields, needed, inProgress bool) {
 
 func (c *coordinator) Acquire(ctx context.Context, _ reboot.Target) error {
 	var wait error
-	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kube.Fields) {
+	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) {
 		switch ok := c.isTrue(node.Annotations, rebootOK); {
 		case !ok:
-			c.ask(f, true, false)
+			c.setRequest(f, true, false)
 			wait = c.waitForGrant(node)
 		case !c.isTrue(node.Annotations, rebootNeeded):
 			// This reboot-ok is for the reboot before. Taking it would skip the
 			// operator's checks, and could loop.
-			c.ask(f, false, false)
+			c.setRequest(f, false, false)
 			wait = c.waitForClose(node)
 		default:
-			c.ask(f, true, true)
+			c.setRequest(f, true, true)
 			f.CordonUnlessCordoned(node)
 			f.Annotations[c.Prefix+madeUnschedulable] = strconv.FormatBool(f.Cordon)
 			wait = nil
@@ -105,19 +102,19 @@ func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome
 	}
 	c.node.EndDrain()
 	var wait error
-	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kube.Fields) { wait = c.finish(node, f, outcome) })
+	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) { wait = c.finish(node, f, outcome) })
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
 	return cmp.Or(err, wait)
 }
 
-func (c *coordinator) finish(node *corev1.Node, f *kube.Fields, outcome reboot.Outcome) error {
+func (c *coordinator) finish(node *corev1.Node, f *kubenode.Fields, outcome reboot.Outcome) error {
 	rebooted := outcome == reboot.Succeeded
 	if err := c.node.Ready(node); rebooted && err != nil {
 		return err
 	}
-	c.ask(f, false, false)
+	c.setRequest(f, false, false)
 	if rebooted && c.isTrue(node.Annotations, rebootOK) {
 		return c.waitForClose(node)
 	}
@@ -127,22 +124,22 @@ func (c *coordinator) finish(node *corev1.Node, f *kube.Fields, outcome reboot.O
 }
 
 func (c *coordinator) Report(ctx context.Context, s reboot.Status) error {
-	return c.node.Report(ctx, s, func(node *corev1.Node, f *kube.Fields) {
-		kube.Set(f.Labels, c.Prefix+"id", kube.LabelValue(s.OS))
-		kube.Set(f.Labels, c.Prefix+"version", kube.LabelValue(s.Version))
-		kube.Set(f.Labels, c.Prefix+"group", kube.LabelValue(c.Group))
+	return c.node.Report(ctx, s, func(node *corev1.Node, f *kubenode.Fields) {
+		kube.Set(f.Labels, c.Prefix+"id", kubenode.LabelValue(s.OS))
+		kube.Set(f.Labels, c.Prefix+"version", kubenode.LabelValue(s.Version))
+		kube.Set(f.Labels, c.Prefix+"group", kubenode.LabelValue(c.Group))
 		kube.Set(f.Annotations, c.Prefix+"new-version", f.Annotations[kube.AnnotationNextVersion])
 		f.Annotations[c.Prefix+"status"] = "UPDATE_STATUS_" + updateStatus(s)
 		if !s.Checked.IsZero() {
 			f.Annotations[c.Prefix+"last-checked-time"] = strconv.FormatInt(s.Checked.Unix(), 10)
 		}
 		if _, set := node.Annotations[c.Prefix+rebootNeeded]; !set {
-			c.ask(f, false, false)
+			c.setRequest(f, false, false)
 		}
 	})
 }
 
-// updateStatus speaks as update_engine does.
+// updateStatus gives the state in update_engine's words.
 func updateStatus(s reboot.Status) string {
 	switch {
 	case s.State == reboot.Staging:

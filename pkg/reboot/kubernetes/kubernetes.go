@@ -6,7 +6,6 @@ package kubernetes
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,8 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/osupgrade/osupgrade/internal/kube"
-	"github.com/osupgrade/osupgrade/internal/rollout"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/pkg/reboot/internal/kubenode"
 )
 
 // Options place a node in its fleet.
@@ -43,8 +42,8 @@ type Options struct {
 type coordinator struct {
 	reboot.None
 	Options
-	node  *kube.Node
-	board rollout.Board
+	node   *kubenode.Node
+	leases kube.Leases
 }
 
 // New makes no request.
@@ -53,34 +52,27 @@ func New(config *rest.Config, o Options) (reboot.Coordinator, error) {
 	if o.Clock == nil {
 		o.Clock = time.Now
 	}
-	if o.Node == "" {
-		return nil, errors.New("the Node's name is missing")
+	node, err := kubenode.New(config, o.Node, o.BootID)
+	if err != nil {
+		return nil, err
 	}
 	for _, group := range append([]string{o.Group}, o.After...) {
 		if faults := append(validation.IsValidLabelValue(group), validation.IsDNS1123Subdomain(group)...); len(faults) > 0 {
 			return nil, fmt.Errorf("group %q: %s", group, strings.Join(faults, "; "))
 		}
 	}
-	client, err := kube.NewClient(config)
-	if err != nil {
-		return nil, err
-	}
-	return &coordinator{
-		Options: o,
-		node:    &kube.Node{Client: client, Name: o.Node, BootID: o.BootID},
-		board:   rollout.NewBoard(client, o.Namespace),
-	}, nil
+	return &coordinator{Options: o, node: node, leases: node.LeasesIn(o.Namespace)}, nil
 }
 
 func (c *coordinator) Acquire(ctx context.Context, target reboot.Target) error {
 	// A node halts its image before it frees its slot. Whoever sees the slot
 	// free in this one list therefore sees the halt.
-	slots, halts, err := c.board.Read(ctx)
+	slots, halts, err := c.leases.Read(ctx)
 	if err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(halts, func(h rollout.Halt) bool { return h.Stops(target) }); i >= 0 {
-		return c.yield(ctx, slots, halts[i])
+	if i := slices.IndexFunc(halts, func(h kube.Halt) bool { return stops(h, target) }); i >= 0 {
+		return c.waitOutHalt(ctx, slots, halts[i])
 	}
 	if i := slices.IndexFunc(slots, c.holds); i >= 0 {
 		err = c.keepSlot(ctx, slots[i])
@@ -90,14 +82,20 @@ func (c *coordinator) Acquire(ctx context.Context, target reboot.Target) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.node.Edit(ctx, func(node *corev1.Node, f *kube.Fields) { f.CordonUnlessCordoned(node) }); err != nil {
+	if _, err := c.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) { f.CordonUnlessCordoned(node) }); err != nil {
 		return err
 	}
 	return c.node.Drain(ctx, c.Drain)
 }
 
-// yield steps back from a halted image, also from the middle of a drain.
-func (c *coordinator) yield(ctx context.Context, slots []rollout.Slot, halt rollout.Halt) error {
+// stops matches as a node's quarantine does, so another compression of the
+// image is stopped too.
+func stops(h kube.Halt, t reboot.Target) bool {
+	return t.Digest != "" && t.Digest == h.Digest || t.ConfigDigest != "" && t.ConfigDigest == h.ConfigDigest
+}
+
+// waitOutHalt gives up any slot that the node holds, even in the middle of a drain.
+func (c *coordinator) waitOutHalt(ctx context.Context, slots []kube.Slot, halt kube.Halt) error {
 	if slices.ContainsFunc(slots, c.holds) {
 		if err := c.Release(ctx, reboot.Target{}, reboot.Cancelled); err != nil {
 			return err
@@ -112,13 +110,14 @@ func (c *coordinator) yield(ctx context.Context, slots []rollout.Slot, halt roll
 
 func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome reboot.Outcome) error {
 	if outcome == reboot.FellBack && target.Digest != "" {
-		if err := c.board.Halt(ctx, target, c.Node, c.Clock()); err != nil {
+		halt := kube.Halt{Version: target.Version, Digest: target.Digest, ConfigDigest: target.ConfigDigest, Node: c.Node, Since: c.Clock()}
+		if err := c.leases.Halt(ctx, halt); err != nil {
 			return err
 		}
 	}
 	c.node.EndDrain()
 	var notReady error
-	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kube.Fields) {
+	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) {
 		if outcome != reboot.Cancelled {
 			notReady = c.node.Ready(node)
 		}
@@ -130,9 +129,9 @@ func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome
 	if notReady != nil {
 		return notReady
 	}
-	return c.freeSlots(ctx)
+	return c.releaseSlots(ctx)
 }
 
 func (c *coordinator) Report(ctx context.Context, status reboot.Status) error {
-	return c.node.Report(ctx, status, func(_ *corev1.Node, f *kube.Fields) { f.Labels[kube.LabelGroup] = c.Group })
+	return c.node.Report(ctx, status, func(_ *corev1.Node, f *kubenode.Fields) { f.Labels[kube.LabelGroup] = c.Group })
 }

@@ -8,10 +8,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osupgrade/osupgrade/internal/kube"
+	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// checkOrder holds a trial back until the groups that go first are through.
+// checkOrder holds a trial back until the groups that go first have finished.
 func (c *coordinator) checkOrder(ctx context.Context, target reboot.Target) error {
 	if target.Digest == "" {
 		return nil
@@ -34,15 +35,15 @@ func (c *coordinator) checkOrder(ctx context.Context, target reboot.Target) erro
 		if len(behind) > 0 {
 			// Each of them has a reboot before it, so there is no hurry.
 			return &reboot.Wait{Reason: reboot.ReasonGroup, Retry: time.Duration(min(len(behind), 15)) * 2 * time.Minute,
-				For: fmt.Sprintf("group %s to go first: %s", group, kube.Some(behind))}
+				For: fmt.Sprintf("group %s to go first: %s", group, text.Some(behind))}
 		}
 	}
 	return nil
 }
 
-// whyBehind is "" for a node that is through. A node that follows another image,
-// or has another architecture, is through once it has looked for an upgrade
-// after we found ours and has nothing to do: idle alone may mean "not yet".
+// whyBehind is "" for a node that has finished. One that follows another image
+// or architecture never gets our digest. It has finished if it is idle and has
+// checked for an upgrade since we found ours.
 func whyBehind(node metav1.ObjectMeta, target reboot.Target) string {
 	state := reboot.State(node.Labels[kube.LabelState])
 	switch {

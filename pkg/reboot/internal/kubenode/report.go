@@ -1,31 +1,17 @@
-package kube
+package kubenode
 
 import (
 	"cmp"
 	"context"
 	"strings"
-	"time"
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/osupgrade/osupgrade/internal/kube"
 	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
-)
-
-// The keys that show a node's status on its Node.
-const (
-	LabelGroup   = "osupgrade/group"
-	LabelState   = "osupgrade/state"
-	LabelVersion = "osupgrade/version"
-
-	AnnotationDigest      = "osupgrade/digest"
-	AnnotationNextVersion = "osupgrade/next-version"
-	AnnotationMessage     = "osupgrade/message"
-	AnnotationWaiting     = "osupgrade/waiting"
-	AnnotationSince       = "osupgrade/since"
-	AnnotationChecked     = "osupgrade/checked"
 )
 
 // Report shows the status on the Node, along with the caller's own fields, and
@@ -33,23 +19,23 @@ const (
 func (n *Node) Report(ctx context.Context, s reboot.Status, more func(*corev1.Node, *Fields)) error {
 	message := text.Clip(s.Message, 1000)
 	before, err := n.Edit(ctx, func(node *corev1.Node, f *Fields) {
-		Set(f.Labels, LabelState, string(s.State))
-		Set(f.Labels, LabelVersion, LabelValue(s.Version))
-		Set(f.Annotations, AnnotationDigest, s.Digest)
-		Set(f.Annotations, AnnotationNextVersion, text.Clip(s.NextVersion, 200))
-		Set(f.Annotations, AnnotationMessage, message)
-		Set(f.Annotations, AnnotationWaiting, string(s.Reason))
-		Set(f.Annotations, AnnotationSince, Timestamp(s.Since))
+		kube.Set(f.Labels, kube.LabelState, string(s.State))
+		kube.Set(f.Labels, kube.LabelVersion, LabelValue(s.Version))
+		kube.Set(f.Annotations, kube.AnnotationDigest, s.Digest)
+		kube.Set(f.Annotations, kube.AnnotationNextVersion, text.Clip(s.NextVersion, 200))
+		kube.Set(f.Annotations, kube.AnnotationMessage, message)
+		kube.Set(f.Annotations, kube.AnnotationWaiting, string(s.Reason))
+		kube.Set(f.Annotations, kube.AnnotationSince, kube.Timestamp(s.Since))
 		if !s.Checked.IsZero() {
-			f.Annotations[AnnotationChecked] = Timestamp(s.Checked)
+			f.Annotations[kube.AnnotationChecked] = kube.Timestamp(s.Checked)
 		}
 		more(node, f)
 	})
 	if err != nil {
 		return err
 	}
-	was := before.Labels[LabelState]
-	if was != "" && (was != string(s.State) || before.Annotations[AnnotationWaiting] != string(s.Reason)) {
+	was := before.Labels[kube.LabelState]
+	if was != "" && (was != string(s.State) || before.Annotations[kube.AnnotationWaiting] != string(s.Reason)) {
 		n.event(ctx, before, s.State, cmp.Or(message, "running "+text.Clip(s.Version, 200)))
 	}
 	return nil
@@ -68,34 +54,13 @@ func (n *Node) event(ctx context.Context, node *corev1.Node, state reboot.State,
 	_, err := n.Core.Events(metav1.NamespaceDefault).Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{GenerateName: "osupgrade-"},
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID},
-		Source:         corev1.EventSource{Component: Manager, Host: node.Name},
+		Source:         corev1.EventSource{Component: kube.Manager, Host: node.Name},
 		Type:           kind, Reason: reason, Message: message,
 		Count: 1, FirstTimestamp: now, LastTimestamp: now,
-	}, metav1.CreateOptions{FieldManager: Manager})
+	}, metav1.CreateOptions{FieldManager: kube.Manager})
 	if err != nil {
 		logrus.Warnf("an Event was not recorded: %v", err)
 	}
-}
-
-// Set removes the key for an empty value.
-func Set(values map[string]string, key, value string) {
-	if values[key] = value; value == "" {
-		delete(values, key)
-	}
-}
-
-// Timestamp is RFC 3339 in UTC, or "" for the zero time.
-func Timestamp(t time.Time) string {
-	if t.IsZero() {
-		return ""
-	}
-	return t.UTC().Format(time.RFC3339)
-}
-
-// ParseTimestamp gives the zero time for all that Timestamp did not write.
-func ParseTimestamp(s string) time.Time {
-	t, _ := time.Parse(time.RFC3339, s)
-	return t
 }
 
 // LabelValue makes any text legal as a label's value: "12 (bookworm)" becomes

@@ -1,7 +1,4 @@
-// Package rollout is the state that a fleet shares through Kubernetes: the
-// slots that admit nodes to a reboot, and the halts that stop an image. Both
-// are Leases of one namespace, so that one consistent list shows them all.
-package rollout
+package kube
 
 import (
 	"context"
@@ -15,11 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	leaseclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/utils/ptr"
 
-	"github.com/osupgrade/osupgrade/internal/kube"
 	"github.com/osupgrade/osupgrade/internal/record"
 	"github.com/osupgrade/osupgrade/internal/text"
-	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
 const (
@@ -35,13 +31,12 @@ const (
 	annotationCounted      = "osupgrade/counted"
 )
 
-// Board reads and writes the Leases.
-type Board struct{ leases leaseclient.LeaseInterface }
+// Leases holds the slots that admit nodes to a reboot, and the halts that stop
+// an image. They share a namespace, so that one consistent list shows them all.
+type Leases struct{ api leaseclient.LeaseInterface }
 
-// NewBoard makes no request.
-func NewBoard(client *kube.Client, namespace string) Board {
-	return Board{client.Leases.Leases(namespace)}
-}
+// LeasesIn makes no request.
+func (c *Client) LeasesIn(namespace string) Leases { return Leases{c.leases.Leases(namespace)} }
 
 // Slot admits one node of a group. It never expires: a node that is dead may
 // have died of the image, and the next must not try it.
@@ -77,15 +72,9 @@ type Halt struct {
 	name         string
 }
 
-// Stops matches as a node's quarantine does, so another compression of the
-// image is stopped too.
-func (h Halt) Stops(t reboot.Target) bool {
-	return t.Digest != "" && t.Digest == h.Digest || t.ConfigDigest != "" && t.ConfigDigest == h.ConfigDigest
-}
-
 // Read returns all slots and halts as of one instant.
-func (b Board) Read(ctx context.Context) (slots []Slot, halts []Halt, err error) {
-	list, err := b.leases.List(ctx, metav1.ListOptions{LabelSelector: labelKind})
+func (l Leases) Read(ctx context.Context) (slots []Slot, halts []Halt, err error) {
+	list, err := l.api.List(ctx, metav1.ListOptions{LabelSelector: labelKind})
 	if err != nil {
 		return nil, nil, fmt.Errorf("listing Leases: %w", err)
 	}
@@ -94,19 +83,16 @@ func (b Board) Read(ctx context.Context) (slots []Slot, halts []Halt, err error)
 		if format, _ := strconv.Atoi(a[annotationFormat]); format > record.Format {
 			return nil, nil, fmt.Errorf("the Lease %s has format %d, and was %w", lease.Name, format, record.ErrNewer)
 		}
-		claim := Claim{UID: types.UID(a[annotationHolderUID]), Version: a[annotationVersion]}
-		if lease.Spec.HolderIdentity != nil {
-			claim.Node = *lease.Spec.HolderIdentity
-		}
+		claim := Claim{Node: ptr.Deref(lease.Spec.HolderIdentity, ""), UID: types.UID(a[annotationHolderUID]), Version: a[annotationVersion]}
 		if lease.Spec.AcquireTime != nil {
 			claim.Since = lease.Spec.AcquireTime.UTC()
 		}
 		switch lease.Labels[labelKind] {
 		case kindSlot:
 			length, _ := strconv.Atoi(a[annotationQueue])
-			slots = append(slots, Slot{lease.Name, lease.Labels[kube.LabelGroup], claim, Queue{length, kube.ParseTimestamp(a[annotationCounted])}, &lease})
+			slots = append(slots, Slot{lease.Name, lease.Labels[LabelGroup], claim, Queue{length, ParseTimestamp(a[annotationCounted])}, &lease})
 		case kindHalt:
-			halts = append(halts, Halt{claim.Version, a[kube.AnnotationDigest], a[annotationConfigDigest], claim.Node, claim.Since, lease.Name})
+			halts = append(halts, Halt{claim.Version, a[AnnotationDigest], a[annotationConfigDigest], claim.Node, claim.Since, lease.Name})
 		}
 	}
 	return slots, halts, nil
@@ -120,19 +106,19 @@ func NewSlot(group string, index int) Slot {
 // Write stores the slot's Claim and Queue, unless the slot has changed since it
 // was read. That comparison is all that keeps two nodes apart. A free slot
 // keeps its Lease, so that it cannot be taken and freed again unnoticed.
-func (b Board) Write(ctx context.Context, s Slot) (written bool, err error) {
+func (l Leases) Write(ctx context.Context, s Slot) (written bool, err error) {
 	lease := newLease(s.Name, kindSlot)
 	if s.lease != nil {
 		lease = s.lease.DeepCopy()
 	}
-	lease.Labels[kube.LabelGroup] = s.Group
+	lease.Labels[LabelGroup] = s.Group
 	setClaim(lease, s.Claim)
-	kube.Set(lease.Annotations, annotationQueue, strconv.Itoa(s.Queue.Length))
-	kube.Set(lease.Annotations, annotationCounted, kube.Timestamp(s.Queue.Counted))
+	Set(lease.Annotations, annotationQueue, strconv.Itoa(s.Queue.Length))
+	Set(lease.Annotations, annotationCounted, Timestamp(s.Queue.Counted))
 	if s.lease == nil {
-		_, err = b.leases.Create(ctx, lease, metav1.CreateOptions{FieldManager: kube.Manager})
+		_, err = l.api.Create(ctx, lease, metav1.CreateOptions{FieldManager: Manager})
 	} else {
-		_, err = b.leases.Update(ctx, lease, metav1.UpdateOptions{FieldManager: kube.Manager})
+		_, err = l.api.Update(ctx, lease, metav1.UpdateOptions{FieldManager: Manager})
 	}
 	switch {
 	case err == nil:
@@ -143,21 +129,22 @@ func (b Board) Write(ctx context.Context, s Slot) (written bool, err error) {
 	return false, fmt.Errorf("writing Lease %s: %w", s.Name, err)
 }
 
-// Halt stops the target for all groups.
-func (b Board) Halt(ctx context.Context, t reboot.Target, node string, now time.Time) error {
-	sum := sha256.Sum256([]byte(t.Digest))
+// Halt stops an image for all groups.
+func (l Leases) Halt(ctx context.Context, h Halt) error {
+	sum := sha256.Sum256([]byte(h.Digest))
 	lease := newLease(fmt.Sprintf("halt.%x", sum[:8]), kindHalt)
-	setClaim(lease, Claim{Node: node, Version: t.Version, Since: now})
-	kube.Set(lease.Annotations, kube.AnnotationDigest, t.Digest)
-	kube.Set(lease.Annotations, annotationConfigDigest, t.ConfigDigest)
-	if _, err := b.leases.Create(ctx, lease, metav1.CreateOptions{FieldManager: kube.Manager}); err != nil && !apierrors.IsAlreadyExists(err) {
+	setClaim(lease, Claim{Node: h.Node, Version: h.Version, Since: h.Since})
+	Set(lease.Annotations, AnnotationDigest, h.Digest)
+	Set(lease.Annotations, annotationConfigDigest, h.ConfigDigest)
+	if _, err := l.api.Create(ctx, lease, metav1.CreateOptions{FieldManager: Manager}); err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("halting the image for the fleet: %w", err)
 	}
 	return nil
 }
 
-func (b Board) lift(ctx context.Context, h Halt) error {
-	if err := b.leases.Delete(ctx, h.name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+// Lift removes a halt that Read returned.
+func (l Leases) Lift(ctx context.Context, h Halt) error {
+	if err := l.api.Delete(ctx, h.name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("deleting Lease %s: %w", h.name, err)
 	}
 	return nil
@@ -169,8 +156,8 @@ func newLease(name, kind string) *leasev1.Lease {
 
 func setClaim(lease *leasev1.Lease, c Claim) {
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, annotationFormat, strconv.Itoa(record.Format))
-	kube.Set(lease.Annotations, annotationHolderUID, string(c.UID))
-	kube.Set(lease.Annotations, annotationVersion, text.Clip(c.Version, 200))
+	Set(lease.Annotations, annotationHolderUID, string(c.UID))
+	Set(lease.Annotations, annotationVersion, text.Clip(c.Version, 200))
 	lease.Spec.HolderIdentity, lease.Spec.AcquireTime = nil, nil
 	if c.Node != "" {
 		lease.Spec.HolderIdentity, lease.Spec.AcquireTime = &c.Node, &metav1.MicroTime{Time: c.Since}

@@ -1,4 +1,4 @@
-package kube
+package kubenode
 
 import (
 	"context"
@@ -18,6 +18,7 @@ import (
 	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/kubectl/pkg/drain"
 
+	"github.com/osupgrade/osupgrade/internal/kube"
 	"github.com/osupgrade/osupgrade/internal/text"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
@@ -26,12 +27,12 @@ import (
 // A whole one would link every API group into the binary.
 type drainClient struct {
 	kubernetes.Interface
-	client *Client
+	client *kube.Client
 }
 
 func (c drainClient) CoreV1() coreclient.CoreV1Interface       { return c.client.Core }
-func (c drainClient) AppsV1() appsclient.AppsV1Interface       { return c.client.apps }
-func (c drainClient) PolicyV1() policyclient.PolicyV1Interface { return c.client.policy }
+func (c drainClient) AppsV1() appsclient.AppsV1Interface       { return c.client.Apps }
+func (c drainClient) PolicyV1() policyclient.PolicyV1Interface { return c.client.Policy }
 
 // Drain makes one round of evictions on the cordoned Node. While pods are left
 // it returns a *reboot.Wait that names them and what holds them. kubectl's own
@@ -43,14 +44,14 @@ func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
 	}
 	list, errs := helper.GetPodsForDeletion(n.Name)
 	if list == nil {
-		// As a wait of the drain this is timed, and cannot keep the turn for ever.
+		// Reported as a drain wait, so that reboot.drain.timeout ends it.
 		return reboot.Waitf(reboot.ReasonDrain, "the list of this node's pods (%s)", text.Line(text.Clip(errors.Join(errs...).Error(), 300)))
 	}
 	if len(errs) > 0 {
 		return refusedPods(errs)
 	}
 	var blocked, leaving []string
-	for _, pod := range n.withoutReturners(list.Pods()) {
+	for _, pod := range n.withoutReplacements(list.Pods()) {
 		name := "pod " + pod.Namespace + "/" + pod.Name
 		var err error
 		if pod.DeletionTimestamp == nil {
@@ -63,25 +64,25 @@ func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
 		}
 	}
 	if left := append(blocked, leaving...); len(left) > 0 {
-		return reboot.Waitf(reboot.ReasonDrain, "%s", Some(left))
+		return reboot.Waitf(reboot.ReasonDrain, "%s", text.Some(left))
 	}
 	return nil
 }
 
 // EndDrain forgets the drain, so that the next one starts afresh.
-func (n *Node) EndDrain() { n.found = nil }
+func (n *Node) EndDrain() { n.podsAtStart = nil }
 
-// withoutReturners drops the pods that came to the node in spite of the cordon.
-// Their controller would put each replacement here too, and for ever.
-func (n *Node) withoutReturners(pods []corev1.Pod) []corev1.Pod {
-	if n.found == nil {
-		n.found = map[types.UID]bool{}
+// withoutReplacements drops the pods that tolerate the cordon and arrived during
+// the drain. Evicting one only makes its controller start another here.
+func (n *Node) withoutReplacements(pods []corev1.Pod) []corev1.Pod {
+	if n.podsAtStart == nil {
+		n.podsAtStart = map[types.UID]bool{}
 		for _, pod := range pods {
-			n.found[pod.UID] = true
+			n.podsAtStart[pod.UID] = true
 		}
 	}
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
-		return !n.found[pod.UID] && slices.ContainsFunc(pod.Spec.Tolerations, toleratesCordon)
+		return !n.podsAtStart[pod.UID] && slices.ContainsFunc(pod.Spec.Tolerations, toleratesCordon)
 	})
 }
 
@@ -105,14 +106,5 @@ func refusedPods(errs []error) error {
 		reasons = append(reasons, text.Line(text.Clip(keys.Replace(err.Error()), 300)))
 	}
 	slices.Sort(reasons)
-	return reboot.Waitf(reboot.ReasonDrain, "pods that may not be evicted: %s", Some(reasons))
-}
-
-// Some names the first few of many things.
-func Some(things []string) string {
-	const most = 3
-	if len(things) <= most {
-		return strings.Join(things, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(things[:most], ", "), len(things)-most)
+	return reboot.Waitf(reboot.ReasonDrain, "pods that may not be evicted: %s", text.Some(reasons))
 }
