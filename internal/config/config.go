@@ -1,5 +1,5 @@
 // Package config reads osupgrade's configuration: one file and a directory of
-// drop-ins, in YAML, as people really save it.
+// drop-ins, in YAML.
 package config
 
 import (

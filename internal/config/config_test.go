@@ -96,7 +96,6 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"BOM":                  "\ufeff" + clean,
 		"UTF-16 LE":            utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16 BE":            utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 without a BOM": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
 		"Latin-1 comments":     "# f\xfcr Knoten\n" + with("10M", "10M # gr\xf6\xdfer"),
 		"pasted spaces":        with("  ", "\u00a0\u00a0"),
 		"a blank line of tabs": with("reboot:", "\t\nreboot:"),
@@ -133,7 +132,9 @@ func TestWrongFiles(t *testing.T) {
 		"image=x\n":                                                 `:1: want keys`,
 		"image: [a, b]\n":                                           `:1: image: want a single value`,
 		"image: \"a\\nb\"\n":                                        `control character`,
-		"keep: 2\nimage: \xff\n":                                    `:2: this is not text`,
+		"keep: 2\nimage: \xff\n":                                    `:2: image: this is not text`,
+		"k\x00e\x00e\x00p\x00":                                      `:1: this is not text: save the file as UTF-8`,
+		"\x00\x00\x00\x00":                                          `:1: this is not text`,
 		"interval: 60\n":                                            `:1: interval: "60" is not a duration`,
 		"health: {timeout: 0}\n":                                    `less than a second`,
 		"health: {units: 'kube*'}\n":                                `not one unit's name`,
@@ -239,12 +240,12 @@ func TestInstallFileLoadsBack(t *testing.T) {
 }
 
 func TestParseSize(t *testing.T) {
-	for s, want := range map[string]int64{"16G": 16 << 30, "500m": 500 << 20, "10MiB": 10 << 20, "1.5 GB": 3 << 29, "4096": 4096, "0": 0} {
+	for s, want := range map[string]int64{"16G": 16 << 30, "500m": 500 << 20, "10MiB": 10 << 20, "1.5 GB": 3 << 29, "10Mi": 10 << 20, "0.0K": 0, "9223372036854775807": 1<<63 - 1, "4096": 4096, "0": 0} {
 		if got, err := ParseSize(s); got != want || err != nil {
 			t.Errorf("%s: %d, %v", s, got, err)
 		}
 	}
-	for _, s := range []string{"", "G", "-1G", "1,5G", "1e3", "0.5", "16X", "9999999999T"} {
+	for _, s := range []string{"", "G", "-1G", "1,5G", "1e3", "0.5", "16X", "9999999999T", "9223372036854775808"} {
 		if got, err := ParseSize(s); err == nil {
 			t.Errorf("%q: accepted as %d", s, got)
 		}

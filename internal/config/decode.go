@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/osupgrade/osupgrade/internal/text"
 )
 
 // lineError is a fault at one line of a file.
@@ -30,7 +33,7 @@ func at(n *yaml.Node, err error) error {
 	return &lineError{line: n.Line, err: err}
 }
 
-func follow(n *yaml.Node) *yaml.Node {
+func resolveAlias(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
 	}
@@ -53,7 +56,7 @@ func (d *decoder) section(name string, n *yaml.Node) error {
 	}
 	seen := map[string]int{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		k, child := pair[0], follow(pair[0]).Value
+		k, child := pair[0], resolveAlias(pair[0]).Value
 		if !slices.Contains(d.children(name), child) {
 			return at(k, d.unknown(name, child))
 		}
@@ -62,7 +65,7 @@ func (d *decoder) section(name string, n *yaml.Node) error {
 		}
 		seen[child] = k.Line
 		// A key whose values are all commented out says nothing.
-		if v := follow(pair[1]); !isNull(v) {
+		if v := resolveAlias(pair[1]); !isNull(v) {
 			if err := d.entry(join(name, child), k.Line, v); err != nil {
 				return err
 			}
@@ -99,41 +102,17 @@ func (d *decoder) children(section string) []string {
 // unknown names the nearest valid key: a misspelling of one in this section,
 // or else one that belongs at another depth.
 func (d *decoder) unknown(section, name string) error {
-	lower := strings.ToLower(name)
-	if len(lower) > 64 {
-		lower = lower[:64]
-	}
-	cost := func(candidate string) int { return distance(lower, strings.ToLower(candidate)) }
+	lower := strings.ToLower(text.Clip(name, 64))
+	cost := func(candidate string) int { return levenshtein.ComputeDistance(lower, strings.ToLower(candidate)) }
 	nearest := slices.MinFunc(d.children(section), func(a, b string) int { return cost(a) - cost(b) })
 	if cost(nearest) > 1 {
 		for _, k := range d.keys {
-			if path := "." + strings.ToLower(k.name) + "."; strings.Contains(path, "."+lower+".") {
-				end := strings.Index(path, "."+lower+".") + len(lower)
-				return fmt.Errorf("unknown key %q: the nearest valid key is %s (check the nesting)", join(section, name), k.name[:end])
+			if start := strings.Index("."+strings.ToLower(k.name)+".", "."+lower+"."); start >= 0 {
+				return fmt.Errorf("unknown key %q: the nearest valid key is %s (check the nesting)", join(section, name), k.name[:start+len(lower)])
 			}
 		}
 	}
 	return fmt.Errorf("unknown key %q: the nearest valid key is %s", join(section, name), join(section, nearest))
-}
-
-// distance is Levenshtein's.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			replace := diagonal
-			if a[i] != b[j] {
-				replace++
-			}
-			diagonal, row[j+1] = row[j+1], min(replace, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }
 
 func join(section, name string) string {

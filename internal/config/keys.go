@@ -23,9 +23,8 @@ type key struct {
 }
 
 // keys is the whole schema, in the order in which it is printed. The function
-// locate turns a file's name, as written, into one that can be opened.
-func (c *Config) keys(locate func(string) string) []key {
-	file := func(s string) (string, error) { return locate(s), nil }
+// file turns a file's name, as written, into one that can be opened.
+func (c *Config) keys(file parser[string]) []key {
 	r, k := &c.Reboot, &c.Reboot.Kubernetes
 	return []key{
 		{"image", optional(&c.Image, anyText)},
@@ -48,9 +47,9 @@ func (c *Config) keys(locate func(string) string) []key {
 		{"health.timeout", duration(&c.Health.Timeout, false)},
 		{"health.units", texts(&c.Health.Units, unitName)},
 		{"health.ignore", texts(&c.Health.Ignore, unitPattern)},
-		{"reboot.coordinator", scalar(&r.Coordinator, coordinator, func(c Coordinator) string { return string(c) })},
+		{"reboot.coordinator", scalar(&r.Coordinator, coordinator, str)},
 		{"reboot.windows", windows(&r.Schedule.Windows)},
-		{"reboot.timeZone", scalar(&r.Schedule.Zone, zone, (*time.Location).String)},
+		{"reboot.timeZone", scalar(&r.Schedule.Zone, zone, str)},
 		{"reboot.kubernetes.kubeconfig", required(&k.Kubeconfig, file)},
 		{"reboot.kubernetes.node", optional(&k.Node, nodeName)},
 		{"reboot.kubernetes.namespace", required(&k.Namespace, namespaceName)},
@@ -81,20 +80,16 @@ func (c *Config) check() (string, error) {
 		return "channel.image", errors.New("channel.url is set too: keep one of them")
 	case r.Coordinator == CoordinatorFleetLock && r.FleetLock.URL == "":
 		return "reboot.coordinator", errors.New("fleetlock needs its server: set reboot.fleetlock.url")
-	}
-	if name := c.orphan(); name != "" {
-		return name, errors.New("reboot.coordinator is not set, so the node would reboot with no lock: set it, to none if that is meant")
-	}
-	for _, group := range r.Kubernetes.After {
-		if group == r.Kubernetes.Group {
-			return "reboot.kubernetes.after", fmt.Errorf("group %q would wait for itself", group)
-		}
+	case c.keyWithoutCoordinator() != "":
+		return c.keyWithoutCoordinator(), errors.New("reboot.coordinator is not set, so the node would reboot with no lock: set it, to none if that is meant")
+	case slices.Contains(r.Kubernetes.After, r.Kubernetes.Group):
+		return "reboot.kubernetes.after", fmt.Errorf("group %q would wait for itself", r.Kubernetes.Group)
 	}
 	return "", nil
 }
 
-// orphan names a key that is set for a coordinator, while none is chosen.
-func (c *Config) orphan() string {
+// keyWithoutCoordinator names a key that is set for a coordinator, while none is chosen.
+func (c *Config) keyWithoutCoordinator() string {
 	if len(c.origins["reboot.coordinator"]) > 0 {
 		return ""
 	}

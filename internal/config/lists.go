@@ -18,7 +18,7 @@ func items(n *yaml.Node) []*yaml.Node {
 	}
 	nodes := make([]*yaml.Node, len(n.Content))
 	for i, item := range n.Content {
-		nodes[i] = follow(item)
+		nodes[i] = resolveAlias(item)
 	}
 	return nodes
 }
@@ -38,22 +38,16 @@ func parseAll[T any](nodes []*yaml.Node, parse func(*yaml.Node) (T, error)) ([]T
 }
 
 func list[T any](field *[]T, parse func(*yaml.Node) ([]T, error), show func(T) *yaml.Node) value {
-	return value{
-		set: func(n *yaml.Node) (err error) {
-			*field, err = parse(n)
-			return err
-		},
-		get: func() *yaml.Node {
-			if *field == nil {
-				return tagged("!!null", "null")
-			}
-			n := &yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle}
-			for _, item := range *field {
-				n.Content = append(n.Content, show(item))
-			}
-			return n
-		},
-	}
+	return bind(field, parse, func(all []T) *yaml.Node {
+		if all == nil {
+			return tagged("!!null", "null")
+		}
+		n := &yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle}
+		for _, item := range all {
+			n.Content = append(n.Content, show(item))
+		}
+		return n
+	})
 }
 
 func texts(field *[]string, p parser[string]) value {
@@ -61,14 +55,10 @@ func texts(field *[]string, p parser[string]) value {
 }
 
 func commaList(field *string) value {
-	return value{
-		set: func(n *yaml.Node) error {
-			all, err := parseAll(items(n), parser[string](anyText).parse)
-			*field = strings.Join(all, ",")
-			return err
-		},
-		get: func() *yaml.Node { return str(*field) },
-	}
+	return bind(field, func(n *yaml.Node) (string, error) {
+		all, err := parseAll(items(n), parser[string](anyText).parse)
+		return strings.Join(all, ","), err
+	}, str)
 }
 
 // splitByComma reports whether two neighbours in a list may be one unquoted
@@ -77,8 +67,8 @@ func splitByComma(list, a, b *yaml.Node) bool {
 	return list.Style == yaml.FlowStyle && a.Kind == yaml.ScalarNode && b.Kind == yaml.ScalarNode && a.Style == 0 && b.Style == 0
 }
 
-// windows puts [Sat,Sun 23:00-02:00] together again. Days without a time mean
-// nothing alone, so no other reading is lost.
+// windows joins [Sat,Sun 23:00-02:00], which YAML reads as two items. That is
+// never ambiguous, since days without a time are not a window.
 func windows(field *[]reboot.Window) value {
 	return list(field, func(n *yaml.Node) ([]reboot.Window, error) {
 		var joined []*yaml.Node
@@ -92,7 +82,7 @@ func windows(field *[]reboot.Window) value {
 			joined = append(joined, item)
 		}
 		return parseAll(joined, parser[reboot.Window](reboot.ParseWindow).parse)
-	}, func(w reboot.Window) *yaml.Node { return str(w.String()) })
+	}, str)
 }
 
 // kernelArgs refuses [console=ttyS0,115200], which YAML reads as two arguments.

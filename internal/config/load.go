@@ -115,7 +115,7 @@ func readFile(name string) ([]byte, error) {
 }
 
 func (c *Config) apply(file string, data []byte, o Source) error {
-	d := newDecoder(c.keys(func(name string) string { return o.locate(file, name) }))
+	d := newDecoder(c.keys(func(name string) (string, error) { return o.locate(file, name), nil }))
 	root, err := parseYAML(data)
 	if err == nil && root != nil {
 		err = d.section("", root)

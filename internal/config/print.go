@@ -27,7 +27,7 @@ func (c Config) MarshalJSON() ([]byte, error) {
 
 func (c Config) tree() *yaml.Node {
 	root := &yaml.Node{Kind: yaml.MappingNode}
-	for _, k := range c.keys(same) {
+	for _, k := range c.keys(anyText) {
 		parent, parts := root, strings.Split(k.name, ".")
 		for _, part := range parts[:len(parts)-1] {
 			// The keys of a section are neighbours in the schema.
@@ -80,7 +80,6 @@ func (i Install) Marshal() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := Default()
-	c.origins = map[string][]place{}
+	c := Config{origins: map[string][]place{}}
 	return data, c.apply("00-install.yaml", data, Source{})
 }

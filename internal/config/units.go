@@ -3,15 +3,17 @@ package config
 import (
 	"fmt"
 	"math"
-	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/docker/go-units"
 )
 
 const sizeUnits = "KMGT"
 
+// go-units alone would refuse Kubernetes' 10Mi, and accept 1e3 and 0x10p0.
 var sizePattern = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,20})?) ?(?:([KMGT])I?)?B?$`)
 
 // ParseSize reads a number of bytes such as 16G, 1.5 GiB or 500MB. Every unit
@@ -21,18 +23,18 @@ func ParseSize(s string) (int64, error) {
 	if m == nil {
 		return 0, fmt.Errorf("%q is not a size such as 500M or 16G", s)
 	}
-	n, _ := new(big.Rat).SetString(m[1])
-	if m[2] != "" {
-		n.Mul(n, big.NewRat(1<<(10*(strings.Index(sizeUnits, m[2])+1)), 1))
+	// go-units computes in floating point, which would round a long count of bytes.
+	if n, err := strconv.ParseInt(m[0], 10, 64); err == nil {
+		return n, nil
 	}
-	size := new(big.Int).Quo(n.Num(), n.Denom())
-	if !size.IsInt64() {
+	switch size, err := units.RAMInBytes(m[1] + m[2]); {
+	case err != nil || size < 0 || size == math.MaxInt64:
 		return 0, fmt.Errorf("the size %q is too large", s)
-	}
-	if size.Sign() == 0 && n.Sign() != 0 {
+	case size == 0 && strings.Trim(m[1], "0.") != "":
 		return 0, fmt.Errorf("the size %q is less than a byte: add a unit, as in 0.5M", s)
+	default:
+		return size, nil
 	}
-	return size.Int64(), nil
 }
 
 func formatSize(n int64) string {
@@ -53,12 +55,12 @@ func parseDuration(s string) (time.Duration, error) {
 	var total float64
 	for rest := strings.ToLower(s); ; {
 		m := spanPattern.FindStringSubmatch(rest)
-		if m == nil || durationUnit(m[2]) == 0 {
+		if m == nil || durationUnits[m[2]] == 0 {
 			return 0, fmt.Errorf("%q is not a duration such as 90s, 10m, 1h30m or 1d", s)
 		}
 		// On overflow this is infinite, which the limit catches.
 		n, _ := strconv.ParseFloat(m[1], 64)
-		if total += n * float64(durationUnit(m[2])); total > float64(366*24*time.Hour) {
+		if total += n * float64(durationUnits[m[2]]); total > float64(366*day) {
 			return 0, fmt.Errorf("%q is more than a year", s)
 		}
 		if rest = rest[len(m[0]):]; rest == "" {
@@ -67,31 +69,18 @@ func parseDuration(s string) (time.Duration, error) {
 	}
 }
 
-func durationUnit(name string) time.Duration {
-	switch name {
-	case "ms":
-		return time.Millisecond
-	case "s", "sec", "second", "seconds":
-		return time.Second
-	case "m", "min", "minute", "minutes":
-		return time.Minute
-	case "h", "hr", "hour", "hours":
-		return time.Hour
-	case "d", "day", "days":
-		return 24 * time.Hour
-	case "w", "week", "weeks":
-		return 7 * 24 * time.Hour
-	}
-	return 0
+const day = 24 * time.Hour
+
+var durationUnits = map[string]time.Duration{
+	"ms": time.Millisecond,
+	"s":  time.Second, "sec": time.Second, "second": time.Second, "seconds": time.Second,
+	"m": time.Minute, "min": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+	"h": time.Hour, "hr": time.Hour, "hour": time.Hour, "hours": time.Hour,
+	"d": day, "day": day, "days": day,
+	"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
 }
 
+// formatDuration leaves out the zeros at the end of Go's spelling: 1h, not 1h0m0s.
 func formatDuration(d time.Duration) string {
-	s := d.String()
-	if strings.HasSuffix(s, "m0s") {
-		s = strings.TrimSuffix(s, "0s")
-	}
-	if strings.HasSuffix(s, "h0m") {
-		s = strings.TrimSuffix(s, "0m")
-	}
-	return s
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }

@@ -31,6 +31,9 @@ func (p parser[T]) parse(n *yaml.Node) (T, error) {
 	if strings.ContainsFunc(s, unicode.IsControl) {
 		return zero, at(n, errors.New("the value holds a line break or a control character"))
 	}
+	if strings.ContainsRune(s, unicode.ReplacementChar) {
+		return zero, at(n, errNotText)
+	}
 	v, err := p(s)
 	return v, at(n, err)
 }
@@ -39,19 +42,22 @@ func tagged(tag, s string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: tag, Value: s}
 }
 
-func str(s string) *yaml.Node { return tagged("!!str", s) }
+func str[T any](v T) *yaml.Node { return tagged("!!str", fmt.Sprint(v)) }
 
-func scalar[T any](field *T, p parser[T], show func(T) string) value {
+// bind ties a field to the functions that read and print it.
+func bind[T any](field *T, parse func(*yaml.Node) (T, error), show func(T) *yaml.Node) value {
 	return value{
 		set: func(n *yaml.Node) (err error) {
-			*field, err = p.parse(n)
+			*field, err = parse(n)
 			return err
 		},
-		get: func() *yaml.Node { return str(show(*field)) },
+		get: func() *yaml.Node { return show(*field) },
 	}
 }
 
-func same(s string) string { return s }
+func scalar[T any](field *T, p parser[T], show func(T) *yaml.Node) value {
+	return bind(field, p.parse, show)
+}
 
 func nonEmpty(p parser[string]) parser[string] {
 	return func(s string) (string, error) {
@@ -62,33 +68,32 @@ func nonEmpty(p parser[string]) parser[string] {
 	}
 }
 
-func required(field *string, p parser[string]) value { return scalar(field, nonEmpty(p), same) }
-
-// optional is text that a later file can take back with "".
-func optional(field *string, p parser[string]) value {
-	return scalar(field, func(s string) (string, error) {
+// orEmpty lets a later file take a value back with "".
+func orEmpty(p parser[string]) parser[string] {
+	return func(s string) (string, error) {
 		if s == "" {
 			return "", nil
 		}
 		return p(s)
-	}, same)
+	}
 }
+
+func required(field *string, p parser[string]) value { return scalar(field, nonEmpty(p), str) }
+func optional(field *string, p parser[string]) value { return scalar(field, orEmpty(p), str) }
 
 // address is an optional URL, whose credentials are never printed.
 func address(field *string, p parser[string]) value {
-	v := optional(field, p)
-	v.get = func() *yaml.Node {
-		if u, err := url.Parse(*field); err == nil && u.User != nil {
+	return scalar(field, orEmpty(p), func(s string) *yaml.Node {
+		if u, err := url.Parse(s); err == nil && u.User != nil {
 			u.User = url.User("xxxxx")
-			return str(u.String())
+			s = u.String()
 		}
-		return str(*field)
-	}
-	return v
+		return str(s)
+	})
 }
 
 func boolean(field *bool) value {
-	v := scalar(field, func(s string) (bool, error) {
+	return scalar(field, func(s string) (bool, error) {
 		switch strings.ToLower(s) {
 		case "true", "yes", "on":
 			return true, nil
@@ -96,21 +101,17 @@ func boolean(field *bool) value {
 			return false, nil
 		}
 		return false, fmt.Errorf("%q is neither true nor false", s)
-	}, nil)
-	v.get = func() *yaml.Node { return tagged("!!bool", strconv.FormatBool(*field)) }
-	return v
+	}, func(b bool) *yaml.Node { return tagged("!!bool", strconv.FormatBool(b)) })
 }
 
 func number(field *int, least, most int) value {
-	v := scalar(field, func(s string) (int, error) {
+	return scalar(field, func(s string) (int, error) {
 		n, err := strconv.Atoi(s)
 		if err != nil || n < least || n > most {
 			return 0, fmt.Errorf("%q is not a whole number from %d to %d", s, least, most)
 		}
 		return n, nil
-	}, nil)
-	v.get = func() *yaml.Node { return tagged("!!int", strconv.Itoa(*field)) }
-	return v
+	}, func(n int) *yaml.Node { return tagged("!!int", strconv.Itoa(n)) })
 }
 
 func duration(field *time.Duration, zeroAllowed bool) value {
@@ -120,9 +121,10 @@ func duration(field *time.Duration, zeroAllowed bool) value {
 			err = fmt.Errorf("%q is less than a second", s)
 		}
 		return d, err
-	}, formatDuration)
+	}, func(d time.Duration) *yaml.Node { return str(formatDuration(d)) })
 }
 
 func rate(field *int64) value {
-	return scalar(field, func(s string) (int64, error) { return ParseSize(strings.TrimSuffix(s, "/s")) }, formatSize)
+	perSecond := func(s string) (int64, error) { return ParseSize(strings.TrimSuffix(s, "/s")) }
+	return scalar(field, perSecond, func(n int64) *yaml.Node { return str(formatSize(n)) })
 }

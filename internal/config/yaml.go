@@ -1,17 +1,16 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // parseYAML returns a file's one document, or nil if it has none. Every error
@@ -42,42 +41,29 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 // order mark lands inside a file when two files are joined.
 var invisible = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ")
 
-// toText undoes what editors do to a file, and keeps its line numbers.
+// toText decodes a file, and removes what YAML would trip over but no editor
+// shows. It keeps the line numbers.
 func toText(data []byte) (string, error) {
-	if order, ok := utf16Order(data); ok {
-		// The decoder replaces what is malformed, and so cannot fail.
-		data, _ = unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().Bytes(data)
+	// What is malformed becomes U+FFFD, which a comment may hold and a value may not.
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	if err != nil {
+		return "", &lineError{line: 1, err: errNotText}
 	}
-	lines := strings.Split(strings.TrimSuffix(invisible.Replace(string(data)), "\x1a"), "\n")
+	lines := strings.Split(strings.TrimSuffix(invisible.Replace(text), "\x1a"), "\n")
 	for i, line := range lines {
-		if trimmed := strings.TrimLeft(line, " \t"); trimmed == "" || trimmed[0] == '#' {
+		switch trimmed := strings.TrimLeft(line, " \t"); {
+		case trimmed == "" || trimmed[0] == '#':
 			lines[i] = ""
-			continue
-		}
-		if strings.HasPrefix(line, "```") {
+		case strings.HasPrefix(line, "```"):
 			return "", &lineError{line: i + 1, err: errors.New("this is a Markdown fence, not YAML: delete the lines that start with ```")}
-		}
-		// A comment may be in any encoding.
-		if code, _, found := strings.Cut(line, " #"); found && !utf8.ValidString(line) {
-			line, lines[i] = code, code
-		}
-		if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' || r == utf8.RuneError }) {
-			return "", &lineError{line: i + 1, err: errors.New("this is not text: save the file as UTF-8")}
+		case strings.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' }):
+			return "", &lineError{line: i + 1, err: errNotText}
 		}
 	}
 	return strings.Join(lines, "\n"), nil
 }
 
-// utf16Order knows UTF-16 by its mark, or by the zero half of the first letter.
-func utf16Order(data []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-		return unicode.BigEndian, false
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		return unicode.LittleEndian, true
-	}
-	return unicode.BigEndian, bytes.HasPrefix(data, []byte{0xfe, 0xff}) || data[0] == 0 && data[1] != 0
-}
+var errNotText = errors.New("this is not text: save the file as UTF-8")
 
 func syntaxError(text string, err error) error {
 	line, message := 1, strings.TrimPrefix(err.Error(), "yaml: ")
