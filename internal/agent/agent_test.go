@@ -131,8 +131,11 @@ func TestGoesOnAfterAKillOrPowerCutAtAnyPoint(t *testing.T) {
 						b.killed = b.Boot
 					}
 					b.run(10 * time.Minute)
-					// A kept lock is asked about for ever, so there is no last point.
-					reached = calls >= point && point < 16
+					if point == 1 && calls == 0 {
+						t.Fatal("the agent was never killed")
+					}
+					// A kept lock is asked about for ever, so a bad image has no last point.
+					reached = calls >= point && (tag != "bad" || point < 16)
 					version, holder := "2", ""
 					if tag == "bad" {
 						version, holder = "1", "me"

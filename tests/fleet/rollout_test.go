@@ -80,6 +80,9 @@ func rollOut(s *simulation) float64 {
 			total += count
 		}
 	}
+	if kills == 0 {
+		s.Error("no agent was ever killed")
+	}
 	cordoned := mostCordoned()
 	if cordoned == 0 || cordoned > s.maxUnavailable {
 		s.Errorf("%d Nodes were cordoned at once", cordoned)
