@@ -172,6 +172,6 @@ func (a *app) worker() *job.Worker {
 	return &job.Worker{
 		Node:   &node.Node{Config: a.config, Progress: job.LogProgress()},
 		Config: func() (config.Config, error) { return a.config("") },
-		Reboot: reboot.Now, Records: node.RecordsDir, Run: live.Dir, Patience: 15 * time.Second,
+		Reboot: reboot.Now, Records: node.RecordsDir, Run: live.Dir, BusyTimeout: 15 * time.Second,
 	}
 }

@@ -44,12 +44,13 @@ type entry struct {
 	Digest     string `json:"digest,omitempty"`
 	// Retried is set once --retry is spent: a rerun must not reboot again.
 	Retried bool           `json:"retried,omitzero"`
-	Verdict *verdict       `json:"verdict,omitempty"`
+	Refusal *refusal       `json:"verdict,omitempty"`
 	Rest    record.Unknown `json:",embed"`
 }
 
-// verdict is a refusal, which stands while the rest of its members hold.
-type verdict struct {
+// refusal is repeated to every rerun, until the booted deployment or one of
+// the two flags changes.
+type refusal struct {
 	Exit    int    `json:"exit"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`

@@ -1,16 +1,15 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
@@ -36,70 +35,62 @@ func PlansOfPod() (Plans, error) {
 }
 
 // Await returns once the Plan has brought all its nodes to this version. It
-// outlasts an API server that is away, since that Plan is rebooting it.
+// keeps trying while the API server is down, since that Plan may be rebooting it.
 func (p Plans) Await(ctx context.Context, name, version string) error {
 	client, err := kube.NewClient(p.Cluster)
 	if err != nil {
 		return err
 	}
-	for told := ""; ; {
-		body, err := client.Core.RESTClient().Get().SetHeader("Accept", "application/json").
-			AbsPath("/apis/upgrade.cattle.io/v1").Namespace(p.Namespace).Resource("plans").Name(name).DoRaw(ctx)
-		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-			return fault.Usage.Errorf("no-plan", "--after: the Plan %s/%s must exist, and the pod's service account must be allowed to get it: %w", p.Namespace, name, err)
+	var pending error
+	err = poll(ctx, p.Interval, func() (string, error) {
+		err := p.check(ctx, client, name, version)
+		switch {
+		case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
+			return "", fault.Usage.Errorf("no-plan", "--after: the Plan %s/%s must exist, and the pod's service account must be allowed to get it: %w", p.Namespace, name, err)
+		case err == nil || ctx.Err() != nil:
+			return "", err
 		}
-		var plan plan
-		if err == nil {
-			err = json.Unmarshal(body, &plan)
-		}
-		if err == nil {
-			err = plan.check(version)
-		}
-		if err == nil {
-			return nil
-		}
-		if err.Error() != told && ctx.Err() == nil {
-			told = err.Error()
-			logrus.Infof("waiting for the Plan %s: %s", name, told)
-		}
-		select {
-		case <-time.After(p.Interval):
-		case <-ctx.Done():
-			return fault.Later.Errorf("plan", "the pod was stopped while it waited for the Plan %s: %s", name, told)
+		pending = err
+		return fmt.Sprintf("waiting for the Plan %s: %v", name, err), nil
+	})
+	if err != nil && ctx.Err() != nil {
+		return fault.Later.Errorf("plan", "the pod was stopped while it waited for the Plan %s: %v", name, cmp.Or(pending, err))
+	}
+	return err
+}
+
+// check says what the Plan has still to do. One that is complete at another
+// version has not seen the new one yet.
+func (p Plans) check(ctx context.Context, client *kube.Client, name, version string) error {
+	body, err := client.Core.RESTClient().Get().SetHeader("Accept", "application/json").
+		AbsPath("/apis/upgrade.cattle.io/v1").Namespace(p.Namespace).Resource("plans").Name(name).DoRaw(ctx)
+	if err != nil {
+		return err
+	}
+	var plan struct {
+		Status struct {
+			LatestVersion string
+			Applying      []string
+			Conditions    []struct{ Type, Status, Message string }
 		}
 	}
-}
-
-type plan struct {
-	Status struct {
-		LatestVersion string      `json:"latestVersion"`
-		Applying      []string    `json:"applying"`
-		Conditions    []condition `json:"conditions"`
-	} `json:"status"`
-}
-
-type condition struct {
-	Type    string `json:"type"`
-	Status  string `json:"status"`
-	Message string `json:"message"`
-}
-
-// check says what is still to come. A Plan that is complete at another version
-// has only not seen the new one yet.
-func (p plan) check(version string) error {
-	s := p.Status
-	var complete condition
-	if i := slices.IndexFunc(s.Conditions, func(c condition) bool { return c.Type == "Complete" }); i >= 0 {
-		complete = s.Conditions[i]
+	if err := json.Unmarshal(body, &plan); err != nil {
+		return err
+	}
+	s, complete, why := plan.Status, false, ""
+	for _, c := range s.Conditions {
+		if c.Type == "Complete" {
+			complete, why = c.Status == "True", c.Message
+		}
 	}
 	switch {
 	case version != "" && s.LatestVersion != version:
 		return fmt.Errorf("it is at version %q, and this one at %q", s.LatestVersion, version)
-	case complete.Status != "True" && complete.Message != "":
-		return errors.New(complete.Message)
+	case !complete && why != "":
+		return errors.New(why)
 	case len(s.Applying) > 0:
 		return fmt.Errorf("it is upgrading %s", strings.Join(s.Applying, ", "))
-	case complete.Status != "True":
+	case !complete:
 		return errors.New("it is not complete")
 	}
 	return nil

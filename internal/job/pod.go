@@ -79,7 +79,7 @@ func ask(ctx context.Context, request Request, log io.Writer, unit string, start
 		return Failure(err)
 	}
 	logrus.Infof("the work runs on the host, in %s", unit)
-	// A worker that is gone shows in the lack of an answer.
+	// If this fails the worker has gone, which the missing answer reports.
 	go func() { _ = json.NewEncoder(toHost).Encode(request) }()
 	defer context.AfterFunc(ctx, func() { _ = fromHost.Close() })()
 
@@ -104,7 +104,7 @@ func listen(in io.Reader, log io.Writer) (answer *Answer) {
 		if m.Log != "" {
 			fmt.Fprintln(log, text.Block(m.Log))
 		}
-		// Success must be said, and never be the default of a member left out.
+		// Exit 0 is also what a missing member decodes to, so success needs an outcome.
 		if a := m.Answer; a != nil && a.Exit >= 0 && a.Exit < 126 && (a.Exit != 0 || a.Result.Outcome != "") {
 			answer = a
 		}

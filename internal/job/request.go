@@ -23,7 +23,7 @@ func ReadEnvironment(getenv func(string) string) Environment {
 	return Environment{
 		Plan: get("SYSTEM_UPGRADE_PLAN_NAME"), Version: get("SYSTEM_UPGRADE_PLAN_LATEST_VERSION"),
 		planHash: get("SYSTEM_UPGRADE_PLAN_LATEST_HASH"), jobUID: get("OSUPGRADE_JOB_UID"),
-		// Elemental's ISO versions have a uri instead, which deserves its refusal.
+		// Elemental's ISO versions have a uri instead. Taking it lets the host say why an ISO is refused.
 		image: cmp.Or(get("METADATA_UPGRADEIMAGE"), get("METADATA_URI")),
 	}
 }

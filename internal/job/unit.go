@@ -27,8 +27,7 @@ func startUnit(ctx context.Context, root, name string, stdin, stdout *os.File) e
 	}
 	ctx, cancel := context.WithTimeout(ctx, busTimeout)
 	defer cancel()
-	properties := unitProperties(stdin, stdout)
-	err := callSystemd(ctx, filepath.Join(root, pid1.Socket), name, properties)
+	err := pid1.Call(ctx, filepath.Join(root, pid1.Socket), "StartTransientUnit", name, "fail", unitProperties(stdin, stdout), []systemd.PropertyCollection{})
 	if refusal, ok := errors.AsType[dbus.Error](err); ok &&
 		(refusal.Name == systemdName+".TransactionIsDestructive" || refusal.Name == systemdName+".ShuttingDown") {
 		return fault.RebootPending.Errorf("reboot-pending", "the node is shutting down; a run after the reboot says how it went")
@@ -62,13 +61,4 @@ func unitProperties(stdin, stdout *os.File) []systemd.Property {
 	add("MemoryHigh", dbus.MakeVariant(uint64(768<<20)))
 	add("MemoryMax", dbus.MakeVariant(uint64(1<<30)))
 	return properties
-}
-
-func callSystemd(ctx context.Context, socket, name string, properties []systemd.Property) error {
-	conn, err := pid1.Dial(ctx, socket)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return pid1.Manager(conn).CallWithContext(ctx, systemdName+".Manager.StartTransientUnit", 0, name, "fail", properties, []systemd.PropertyCollection{}).Err
 }

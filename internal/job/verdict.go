@@ -12,17 +12,17 @@ import (
 
 const waiting node.Outcome = "waiting"
 
-// has reports whether the deployment holds the request's image.
-func (e entry) has(d node.Deployment) bool {
+// isIn reports whether the deployment holds the request's image.
+func (e entry) isIn(d node.Deployment) bool {
 	return d.Digest != "" && (d.Digest == e.Digest || d.Digest == e.Resolved)
 }
 
 func (r *run) retrying() bool { return r.request.Retry && !r.entry.Retried }
 
-// verdict is the answer that the disk alone gives, if the request has come to an end.
-func (r *run) verdict() (Answer, bool) {
-	// An earlier deployment of the digest is not it: that has other kernel arguments.
-	if e := r.entry; e.Deployment != 0 && r.booted.ID >= e.Deployment && e.has(r.booted) && r.booted.State == state.Good {
+// knownAnswer answers a request that has ended, from the disk alone.
+func (r *run) knownAnswer() (Answer, bool) {
+	// An older deployment of the same digest does not count: it has other kernel arguments.
+	if e := r.entry; e.Deployment != 0 && r.booted.ID >= e.Deployment && e.isIn(r.booted) && r.booted.State == state.Good {
 		return Answer{Result: result(node.Confirmed, "confirmed", r.booted, describe(r.booted)+" is booted and confirmed")}, true
 	}
 	if r.retrying() {
@@ -36,14 +36,14 @@ func (r *run) verdict() (Answer, bool) {
 		message := fmt.Sprintf("%s failed (%s): %s; %s; osupgrade history says more", describe(d), d.Reason, d.Message, where)
 		return Answer{Exit: int(fault.FailedBefore), Result: result(node.RolledBack, "failed-before", d, message)}, true
 	}
-	v := r.entry.Verdict
+	v := r.entry.Refusal
 	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || v.AllowIDChange != r.request.AllowIDChange {
 		return Answer{}, false
 	}
 	return Answer{Exit: v.Exit, Result: node.Result{Reason: v.Reason, Message: v.Message}}, true
 }
 
-// failed finds the request's deployment if it has failed, though it be gone by now.
+// failed finds the request's deployment if it has failed, even if it was removed since.
 func (r *run) failed() (node.Deployment, bool) {
 	if d := r.status.Find(r.entry.Deployment); d != nil {
 		return *d, d.State == state.Failed
@@ -58,17 +58,17 @@ func (r *run) failed() (node.Deployment, bool) {
 	return node.Deployment{}, false
 }
 
-// mendable lists the refusals that a signature or a setting lifts with the
-// digest unchanged. To judge them again costs no download.
-var mendable = []string{"no-signature", "untrusted-signature", "policy", "registry-blocked", "selinux"}
+// notRemembered lists the refusals that a new signature or setting can lift for
+// the same digest. Checking them again costs no download.
+var notRemembered = []string{"no-signature", "untrusted-signature", "policy", "registry-blocked", "selinux"}
 
-// lasting returns the verdict that err is, or nil if another try may do better.
-func (r *run) lasting(err error) *verdict {
+// lastingRefusal returns err as a refusal to remember, or nil if another try may do better.
+func (r *run) lastingRefusal(err error) *refusal {
 	kind, reason := fault.Of(err)
-	if kind != fault.Refused && kind != fault.FailedBefore || slices.Contains(mendable, reason) {
+	if kind != fault.Refused && kind != fault.FailedBefore || slices.Contains(notRemembered, reason) {
 		return nil
 	}
-	return &verdict{
+	return &refusal{
 		Exit: int(kind), Reason: reason, Message: text.Clip(err.Error(), maxMessage),
 		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange,
 	}

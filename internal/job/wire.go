@@ -7,6 +7,7 @@ package job
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -18,7 +19,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/node"
 )
 
-// The pod's release and the host's may differ, so all in this file is frozen.
+// The pod's release and the host's may differ, so the wire format never changes.
 //
 // The unit runs Program with the one argument WorkerCommand. Its standard input
 // is one line with a Request, and stays open for as long as the pod is there.
@@ -81,21 +82,23 @@ type message struct {
 
 // Pod is the host's end of the pipes. Nothing fails because the pod has gone.
 type Pod struct {
-	mu   sync.Mutex
-	out  *json.Encoder
-	gone chan struct{}
+	mu  sync.Mutex
+	out *json.Encoder
+	// present ends, with errPodGone, when the pod closes its pipe.
+	present context.Context
 }
 
 // Accept reads the pod's request. The Pod can be answered whatever the error.
 func Accept(in io.Reader, out io.Writer) (*Pod, Request, error) {
-	pod := &Pod{out: json.NewEncoder(out), gone: make(chan struct{})}
+	present, leave := context.WithCancelCause(context.Background())
+	pod := &Pod{out: json.NewEncoder(out), present: present}
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, maxLine)
 	lines.Scan()
 	request, err := parseRequest(lines.Text())
 	go func() {
 		_, _ = io.Copy(io.Discard, in)
-		close(pod.gone)
+		leave(errPodGone)
 	}()
 	return pod, request, err
 }
@@ -135,13 +138,4 @@ func (p *Pod) send(m message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	_ = p.out.Encode(m)
-}
-
-func (p *Pod) left() bool {
-	select {
-	case <-p.gone:
-		return true
-	default:
-		return false
-	}
 }

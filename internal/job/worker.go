@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fault"
@@ -31,18 +32,18 @@ type Node interface {
 // Worker does the host's side of a job.
 type Worker struct {
 	Node Node
-	// Config is loaded only to resolve a tag, so that a bad file hides no verdict.
+	// Config is loaded only to resolve a tag, so that a rerun can answer in spite of a bad file.
 	Config func() (config.Config, error)
 	// Reboot is not the host's coordinator: whoever runs the job has chosen the
 	// node and the time, and has drained it.
 	Reboot func(context.Context) error
 	// Records is a directory that outlives the boot; Run need not.
 	Records, Run string
-	// Patience is how long another run may hold the node before the job gives up.
-	Patience time.Duration
+	// BusyTimeout is how long another run may hold the node before the job gives up.
+	BusyTimeout time.Duration
 }
 
-// run is one request on its way.
+// run is the work on one request.
 type run struct {
 	*Worker
 	request Request
@@ -55,19 +56,9 @@ type run struct {
 
 // Serve takes the request as far as it goes in this boot.
 func (w *Worker) Serve(ctx context.Context, pod *Pod, request Request) Answer {
-	r := &run{Worker: w, request: request, pod: pod}
-	held, err := r.lock(ctx)
-	if err != nil {
-		return Failure(err)
-	}
-	defer func() { _ = held.Release() }() // it was only locked, never written
-	if r.memory, err = loadMemory(w.Records); err != nil {
-		return Failure(err)
-	}
-	r.entry = r.memory.recall(request)
-	answer, err := r.advance(ctx)
+	answer, err := (&run{Worker: w, request: request, pod: pod}).advance(ctx)
 	if err != nil && ctx.Err() != nil {
-		return Failure(fault.Later.Errorf("interrupted", "the host stopped the work, as a shutdown does: the next run goes on from here"))
+		err = fault.Later.Errorf("interrupted", "the host stopped the work, as a shutdown does: the next run goes on from here")
 	}
 	if err != nil {
 		return Failure(err)
@@ -76,7 +67,16 @@ func (w *Worker) Serve(ctx context.Context, pod *Pod, request Request) Answer {
 }
 
 func (r *run) advance(ctx context.Context) (Answer, error) {
-	if err := r.look(ctx); err != nil {
+	held, err := r.lock(ctx)
+	if err != nil {
+		return Answer{}, err
+	}
+	defer func() { _ = held.Release() }() // it was only locked, never written
+	if r.memory, err = loadMemory(r.Records); err != nil {
+		return Answer{}, err
+	}
+	r.entry = r.memory.recall(r.request)
+	if err := r.readStatus(ctx); err != nil {
 		return Answer{}, err
 	}
 	if err := r.resolve(ctx); err != nil {
@@ -85,7 +85,7 @@ func (r *run) advance(ctx context.Context) (Answer, error) {
 	if err := r.awaitConfirm(ctx); err != nil {
 		return Answer{}, err
 	}
-	if answer, known := r.verdict(); known {
+	if answer, known := r.knownAnswer(); known {
 		return answer, nil
 	}
 	staged, err := r.stage(ctx)
@@ -96,26 +96,21 @@ func (r *run) advance(ctx context.Context) (Answer, error) {
 }
 
 // lock queues behind the run of an evicted pod, which finishes its download.
-func (r *run) lock(ctx context.Context) (*lock.Lock, error) {
+func (r *run) lock(ctx context.Context) (held *lock.Lock, err error) {
 	path := filepath.Join(r.Run, "job.lock")
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		return nil, err
 	}
-	for told := false; ; told = true {
-		held, err := lock.Exclusive(ctx, path)
-		if !errors.Is(err, fault.Later) {
-			return held, err
+	err = r.poll(ctx, func() (_ string, err error) {
+		if held, err = lock.Exclusive(ctx, path); errors.Is(err, fault.Later) {
+			return "waiting for an earlier job, since " + err.Error(), nil
 		}
-		if !told {
-			logrus.Infof("waiting for an earlier job, since %v", err)
-		}
-		if err := r.pause(ctx); err != nil {
-			return nil, err
-		}
-	}
+		return "", err
+	})
+	return held, err
 }
 
-func (r *run) look(ctx context.Context) (err error) {
+func (r *run) readStatus(ctx context.Context) (err error) {
 	if r.status, err = r.Node.Peek(ctx); err != nil {
 		return err
 	}
@@ -152,24 +147,19 @@ func (r *run) resolve(ctx context.Context) error {
 
 // awaitConfirm waits while the image is on trial. The trial's deadline bounds that.
 func (r *run) awaitConfirm(ctx context.Context) error {
-	told := ""
-	for r.booted.State == state.Trial && (r.entry.has(r.booted) || r.booted.Image == r.entry.Name) {
+	return r.poll(ctx, func() (string, error) {
+		if err := r.readStatus(ctx); err != nil {
+			return "", err
+		}
+		if r.booted.State != state.Trial || !r.entry.isIn(r.booted) && r.booted.Image != r.entry.Name {
+			return "", nil
+		}
 		what := "the health checks"
 		if i := slices.IndexFunc(r.status.Waiting, func(w node.Wait) bool { return w.Reason == "check" }); i >= 0 {
 			what = r.status.Waiting[i].For
 		}
-		if what != told {
-			logrus.Infof("%s is booted, and its confirm waits for %s", describe(r.booted), what)
-		}
-		told = what
-		if err := r.pause(ctx); err != nil {
-			return err
-		}
-		if err := r.look(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+		return fmt.Sprintf("%s is booted, and its confirm waits for %s", describe(r.booted), what), nil
+	})
 }
 
 // stage goes on when the pod has gone, so that the next finds the work done.
@@ -182,7 +172,7 @@ func (r *run) stage(ctx context.Context) (node.Result, error) {
 			return result(node.Armed, "already-armed", *d, describe(*d)+" is armed"), r.remember(nil)
 		}
 	}
-	staged, err := r.patiently(ctx, func() (node.Result, error) {
+	staged, err := r.retryWhileBusy(ctx, func() (node.Result, error) {
 		return r.Node.Upgrade(ctx, node.Request{
 			Trigger: node.Job, Image: pin(r.entry.Name, r.entry.Resolved), Name: r.entry.Name, StageOnly: true, Gentle: true,
 			AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange, Retry: r.retrying(),
@@ -192,25 +182,25 @@ func (r *run) stage(ctx context.Context) (node.Result, error) {
 		r.entry.Deployment, r.entry.Digest = staged.Deployment, staged.Digest
 		return staged, r.remember(nil)
 	}
-	if refusal := r.lasting(err); refusal != nil {
-		err = errors.Join(err, r.remember(refusal))
+	if refused := r.lastingRefusal(err); refused != nil {
+		err = errors.Join(err, r.remember(refused))
 	}
 	return staged, err
 }
 
-func (r *run) remember(v *verdict) error {
-	r.entry.Verdict, r.entry.Retried = v, r.entry.Retried || r.request.Retry
+func (r *run) remember(v *refusal) error {
+	r.entry.Refusal, r.entry.Retried = v, r.entry.Retried || r.request.Retry
 	return r.memory.keep(r.entry)
 }
 
 func (r *run) armAndReboot(ctx context.Context, staged node.Result) (Answer, error) {
 	// Deleting the Job or the Plan calls the upgrade off, and the node may be in service again.
-	if r.pod.left() {
+	if r.pod.present.Err() != nil {
 		return Answer{}, errPodGone
 	}
-	armed, err := r.patiently(ctx, func() (node.Result, error) { return r.Node.Arm(ctx, staged.Deployment, node.Job) })
+	armed, err := r.retryWhileBusy(ctx, func() (node.Result, error) { return r.Node.Arm(ctx, staged.Deployment, node.Job) })
 	if _, reason := fault.Of(err); reason == "damaged" || reason == "not-staged" {
-		// The next run has the flow write it anew.
+		// Forget the deployment, so that the next run stages the image again.
 		r.entry.Deployment = 0
 		err = errors.Join(err, r.remember(nil))
 	}
@@ -235,40 +225,34 @@ func (r *run) armAndReboot(ctx context.Context, staged node.Result) (Answer, err
 	}
 }
 
-// patiently outlasts the brief holds of the agent and the confirm, each of
-// which would else cost a pod and its back-off.
-func (r *run) patiently(ctx context.Context, do func() (node.Result, error)) (node.Result, error) {
-	for start := time.Now(); ; {
-		result, err := do()
-		if _, reason := fault.Of(err); reason != "busy" || time.Since(start) >= r.Patience {
-			return result, err
+// retryWhileBusy waits out the agent and the confirm, which lock the node
+// briefly. Failing at once would cost a pod and its back-off each time.
+func (r *run) retryWhileBusy(ctx context.Context, do func() (node.Result, error)) (result node.Result, err error) {
+	deadline := time.Now().Add(r.BusyTimeout)
+	err = r.poll(ctx, func() (_ string, err error) {
+		result, err = do()
+		if _, reason := fault.Of(err); reason == "busy" && time.Now().Before(deadline) {
+			return "waiting, since " + err.Error(), nil
 		}
-		if err := r.pause(ctx); err != nil {
-			return result, err
-		}
-	}
+		return "", err
+	})
+	return result, err
 }
 
 var errPodGone = fault.Later.Errorf("pod-gone", "the job's pod has gone, so nothing is armed or rebooted for it: its next run goes on from here")
 
-func (r *run) pause(ctx context.Context) error {
-	select {
-	case <-time.After(time.Second):
-		return nil
-	case <-r.pod.gone:
-		return errPodGone
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+// poll stops waiting when the pod has gone, but never interrupts try for that.
+func (r *run) poll(ctx context.Context, try func() (waiting string, err error)) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(r.pod.present, func() { cancel(errPodGone) })()
+	return poll(ctx, time.Second, try)
 }
 
 // LogProgress returns a node's Progress that suits a log.
 func LogProgress() func(image.Progress) {
-	var last time.Time
+	sometimes := rate.Sometimes{Interval: 5 * time.Second}
 	return func(p image.Progress) {
-		if time.Since(last) >= 5*time.Second {
-			logrus.Infof("read %s of %s", text.Bytes(p.Done), text.Bytes(p.Total))
-			last = time.Now()
-		}
+		sometimes.Do(func() { logrus.Infof("read %s of %s", text.Bytes(p.Done), text.Bytes(p.Total)) })
 	}
 }

@@ -23,10 +23,10 @@ const (
 	// Far from the bytes that QEMU locks in an image file.
 	base = 1 << 40
 	// Readers are brief, so a writer waits for them.
-	readerPatience = 30 * time.Second
-	// A lock that this process released lives on in a child, until its exec. So
-	// do the mounts that it guards, which is why it is waited for and not broken.
-	childPatience = 2 * time.Second
+	readerTimeout = 30 * time.Second
+	// A forked child shares our open files until its exec, and so keeps a lock
+	// that we released. It also keeps the mounts that the lock guards, so wait.
+	childTimeout = 2 * time.Second
 )
 
 // Lock is held until it is released or the process ends.
@@ -66,19 +66,19 @@ func wait(ctx context.Context, file *os.File, kind int16) error {
 		if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &span); err != nil {
 			return os.NewSyscallError("lock", err)
 		}
-		if span.Type != unix.F_UNLCK && time.Since(start) >= patienceWith(span) {
+		if span.Type != unix.F_UNLCK && time.Since(start) >= timeoutFor(span) {
 			return fault.Later.Errorf("busy", "another run holds the node: %s; wait for it, or stop it", holder(span.Len))
 		}
 	}
 	return context.Cause(ctx)
 }
 
-func patienceWith(held unix.Flock_t) time.Duration {
+func timeoutFor(held unix.Flock_t) time.Duration {
 	switch {
 	case held.Type == unix.F_RDLCK:
-		return readerPatience
+		return readerTimeout
 	case held.Len == int64(os.Getpid()):
-		return childPatience
+		return childTimeout
 	}
 	return 0
 }

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/text"
@@ -54,7 +56,7 @@ func (e *Exporter) Configure(c config.Metrics) error {
 		return fmt.Errorf("metrics.listen: %w", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(e.registry(), promhttp.HandlerOpts{DisableCompression: true}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(e, promhttp.HandlerOpts{DisableCompression: true}))
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
 	e.listen, e.server = c.Listen, server
 	go func() { _ = server.Serve(listener) }() // it ends when it is closed
@@ -67,7 +69,7 @@ func (e *Exporter) Set(s Sample) error {
 	if e.textfile == "" || e.written != nil && *e.written == s {
 		return nil
 	}
-	if err := prometheus.WriteToTextfile(e.textfile, e.registry()); err != nil {
+	if err := prometheus.WriteToTextfile(e.textfile, e); err != nil {
 		return fmt.Errorf("metrics.textfile: %w", err)
 	}
 	e.written = &s
@@ -87,27 +89,18 @@ func (e *Exporter) Close() error {
 	return nil
 }
 
-func (e *Exporter) registry() *prometheus.Registry {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{&e.sample})
-	return registry
-}
-
-type collector struct{ sample *atomic.Pointer[Sample] }
-
-// Describe says nothing, since which metrics exist depends on the sample.
-func (collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c collector) Collect(out chan<- prometheus.Metric) {
-	s := c.sample.Load()
+// Gather makes the metrics anew each time, since which exist depends on the sample.
+func (e *Exporter) Gather() ([]*dto.MetricFamily, error) {
+	s := e.sample.Load()
 	if s == nil {
-		return
+		return nil, nil
 	}
+	registry := prometheus.NewRegistry()
 	gauge := func(name, help string, value float64, labels prometheus.Labels) {
 		for key, value := range labels {
 			labels[key] = text.Clip(text.Line(value), 300)
 		}
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("osupgrade_"+name, help, nil, labels), prometheus.GaugeValue, value)
+		promauto.With(registry).NewGauge(prometheus.GaugeOpts{Name: "osupgrade_" + name, Help: help, ConstLabels: labels}).Set(value)
 	}
 	stamp := func(name, help string, t time.Time, labels prometheus.Labels) {
 		if !t.IsZero() {
@@ -117,7 +110,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge("info", "The running system, and the one that is staged or armed.", 1,
 		prometheus.Labels{"version": s.Version, "digest": s.Digest, "next_version": s.NextVersion})
 	for _, state := range states {
-		gauge("state", "1 for the state that the agent is in.", one(state == s.State), prometheus.Labels{"state": string(state)})
+		gauge("state", "1 for the state that the agent is in.", oneIf(state == s.State), prometheus.Labels{"state": string(state)})
 	}
 	if s.Reason != "" {
 		stamp("waiting_since", "When the agent began to wait.", s.Since, prometheus.Labels{"reason": string(s.Reason)})
@@ -126,7 +119,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	stamp("pending_since", "Since when a reboot has been due or under way.", s.Pending, nil)
 	stamp("last_check", "When the tracked image was last resolved.", s.Checked, nil)
 	gauge("faults", "The faults that osupgrade status lists.", float64(s.Faults), nil)
-	gauge("config_valid", "0 if the last configuration read was refused.", one(!s.BadConfig), nil)
+	gauge("config_valid", "0 if the last configuration read was refused.", oneIf(!s.BadConfig), nil)
+	return registry.Gather()
 }
 
 var states = []reboot.State{
@@ -134,7 +128,7 @@ var states = []reboot.State{
 	reboot.Rebooting, reboot.Confirming, reboot.RolledBack, reboot.Failing,
 }
 
-func one(set bool) float64 {
+func oneIf(set bool) float64 {
 	if set {
 		return 1
 	}

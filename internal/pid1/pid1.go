@@ -32,6 +32,16 @@ func Dial(ctx context.Context, socket string) (*dbus.Conn, error) {
 	return conn, nil
 }
 
+// Call connects, calls one of the Manager's methods, and drops its reply.
+func Call(ctx context.Context, socket, method string, args ...any) error {
+	conn, err := Dial(ctx, socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return Manager(conn).CallWithContext(ctx, "org.freedesktop.systemd1.Manager."+method, 0, args...).Err
+}
+
 // Manager is the object that has systemd's methods.
 func Manager(conn *dbus.Conn) dbus.BusObject {
 	return conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")

@@ -9,8 +9,8 @@ import (
 )
 
 var (
-	shape = regexp.MustCompile(`^[vV]?(\d+(?:\.\d+)*)([-~_.a-zA-Z][^+]*)?(?:\+.*)?$`)
-	part  = regexp.MustCompile(`^([a-z]*)(\d*)$`)
+	versionPattern = regexp.MustCompile(`^[vV]?(\d+(?:\.\d+)*)([-~_.a-zA-Z][^+]*)?(?:\+.*)?$`)
+	wordPattern    = regexp.MustCompile(`^([a-z]*)(\d*)$`)
 	// What comes before a release, in order.
 	stages = []string{"dev", "snapshot", "alpha", "beta", "pre", "rc"}
 )
@@ -18,15 +18,15 @@ var (
 // Older reports whether a is certainly older than b. Versions that have no
 // order, such as names and commit hashes, are not.
 func Older(a, b string) bool {
-	x, y := shape.FindStringSubmatch(a), shape.FindStringSubmatch(b)
+	x, y := versionPattern.FindStringSubmatch(a), versionPattern.FindStringSubmatch(b)
 	if x == nil || y == nil || isHash(x) || isHash(y) {
 		return false
 	}
 	if c := compareCore(strings.Split(x[1], "."), strings.Split(y[1], ".")); c != 0 {
 		return c < 0
 	}
-	if early(x[2]) != early(y[2]) {
-		return early(x[2])
+	if isPrerelease(x[2]) != isPrerelease(y[2]) {
+		return isPrerelease(x[2])
 	}
 	return olderSuffix(words(x[2]), words(y[2]))
 }
@@ -62,17 +62,17 @@ func words(suffix string) []string {
 	return strings.FieldsFunc(strings.ToLower(suffix), func(r rune) bool { return strings.ContainsRune("-~_.", r) })
 }
 
-func early(suffix string) bool {
+func isPrerelease(suffix string) bool {
 	return strings.HasPrefix(suffix, "~") || slices.Contains(stages, strings.TrimRight(at(words(suffix), 0), "0123456789"))
 }
 
 func olderSuffix(a, b []string) bool {
-	a, b = pair(a), pair(b)
+	a, b = joinStage(a), joinStage(b)
 	for i := range min(len(a), len(b)) {
 		if a[i] == b[i] {
 			continue
 		}
-		x, y := part.FindStringSubmatch(a[i]), part.FindStringSubmatch(b[i])
+		x, y := wordPattern.FindStringSubmatch(a[i]), wordPattern.FindStringSubmatch(b[i])
 		if x == nil || y == nil {
 			return false
 		}
@@ -85,8 +85,8 @@ func olderSuffix(a, b []string) bool {
 	return false
 }
 
-// pair makes "rc.2" and "rc2" the same.
-func pair(words []string) []string {
+// joinStage makes "rc.2" and "rc2" the same.
+func joinStage(words []string) []string {
 	if len(words) > 1 && slices.Contains(stages, words[0]) {
 		return append([]string{words[0] + words[1]}, words[2:]...)
 	}

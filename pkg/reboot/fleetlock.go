@@ -68,7 +68,7 @@ func (f FleetLock) Acquire(ctx context.Context, _ Target) error {
 	switch status {
 	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusBadRequest,
 		http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
-		// No queue moves past these, so they must not look like one.
+		// Waiting never ends these, so they must not be reported as a queue.
 		return Waitf(ReasonOperator, "the FleetLock server to accept this node (%s): check its URL and the group", answer)
 	}
 	// The protocol has no status of its own for a full semaphore.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 )
 
-// Other programs ask for reboots through the same file. The content tells ours.
+// Other programs ask for reboots through the same file. The content shows whether we wrote it.
 const sentinelContent = "osupgrade needs a reboot\n"
 
 // Kured leaves the lock, the drain and the reboot to kured.

@@ -55,7 +55,7 @@ func (m machine) reboot(ctx context.Context) error {
 	if !errors.Is(err, errNoLogind) {
 		return err
 	}
-	if direct := m.askSystemd(ctx); direct != nil {
+	if direct := pid1.Call(ctx, m.systemdSocket, "StartUnit", "reboot.target", "replace-irreversibly"); direct != nil {
 		return fmt.Errorf("cannot reboot: %w, and systemd: %w: reboot by hand", err, direct)
 	}
 	return nil
@@ -74,6 +74,7 @@ func (m machine) checkOurs() error {
 	return fault.Usage.Errorf("not-a-node", "osupgrade did not boot this machine, and will not reboot it")
 }
 
+// askLogind does not use go-systemd's login1, whose Reboot returns no error.
 func (m machine) askLogind(ctx context.Context) error {
 	bus, err := dbus.Connect(m.systemBus, dbus.WithContext(ctx))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
@@ -86,8 +87,8 @@ func (m machine) askLogind(ctx context.Context) error {
 	defer bus.Close()
 	logind := bus.Object(logindName, logindPath)
 
-	// Some versions ignore the caller's own user's inhibitors whatever the
-	// flag says, and none names the holder, so look first.
+	// Check first: some versions of logind ignore the inhibitors of the calling
+	// user even with the flag, and none says who holds one.
 	if err := checkInhibitors(ctx, logind); err != nil {
 		return err
 	}
@@ -137,15 +138,6 @@ func shuttingDown(ctx context.Context, logind dbus.BusObject) bool {
 	var preparing bool
 	err := logind.CallWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, logindManager, "PreparingForShutdown").Store(&preparing)
 	return err == nil && preparing
-}
-
-func (m machine) askSystemd(ctx context.Context) error {
-	conn, err := pid1.Dial(ctx, m.systemdSocket)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return pid1.Manager(conn).CallWithContext(ctx, "org.freedesktop.systemd1.Manager.StartUnit", 0, "reboot.target", "replace-irreversibly").Err
 }
 
 func errorName(err error) string {
