@@ -97,6 +97,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"UTF-16 LE":            utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16 BE":            utf16(unicode.BigEndian, unicode.UseBOM),
 		"Latin-1 comments":     "# f\xfcr Knoten\n" + with("10M", "10M # gr\xf6\xdfer"),
+		"a BOM and Latin-1":    "\ufeff" + with("10M", "10M # gr\xf6\xdfer"),
 		"pasted spaces":        with("  ", "\u00a0\u00a0"),
 		"a blank line of tabs": with("reboot:", "\t\nreboot:"),
 		"document marks":       "---\n" + clean + "---\n",

@@ -45,7 +45,7 @@ var invisible = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u2
 // shows. It keeps the line numbers.
 func toText(data []byte) (string, error) {
 	// What is malformed becomes U+FFFD, which a comment may hold and a value may not.
-	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	text, _, err := transform.String(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), string(data))
 	if err != nil {
 		return "", &lineError{line: 1, err: errNotText}
 	}
