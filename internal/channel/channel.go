@@ -15,6 +15,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/imagefile"
 	"github.com/osupgrade/osupgrade/internal/version"
 )
 
@@ -37,7 +38,7 @@ func repository(image string) string {
 	image = strings.TrimPrefix(image, "docker://")
 	transport, _, _ := strings.Cut(image, ":")
 	named, err := reference.ParseNormalizedNamed(image)
-	if err != nil || slices.Contains([]string{"oci", "oci-archive", "docker-archive"}, transport) {
+	if err != nil || slices.Contains(imagefile.Transports, transport) {
 		return ""
 	}
 	return named.Name()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"strconv"
 
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
@@ -20,23 +21,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/oci"
 )
 
-// OpenDockerArchive opens what `docker save` writes. That has no manifest, so
-// one is made, which is the same each time.
-func OpenDockerArchive(ctx context.Context, name string, c Choice) (*File, error) {
-	a, err := openArchive(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	f := &File{name: name, store: a, paths: map[digest.Digest]string{}}
-	if err := f.readDocker(ctx, c); err != nil {
-		return nil, errors.Join(err, a.Close())
-	}
-	return f, nil
-}
-
+// readDocker reads what `docker save` writes. That has no manifest, so one is
+// made, which is the same each time.
 func (f *File) readDocker(ctx context.Context, c Choice) error {
-	raw, err := f.readSmall("manifest.json")
-	if errors.Is(err, oci.ErrNotFound) {
+	raw, err := f.readDocument("manifest.json", "")
+	if errors.Is(err, fs.ErrNotExist) {
 		return fault.Usage.Errorf("bad-name", "%s is not a Docker archive, since it has no manifest.json: try oci-archive:%[1]s", f.name)
 	}
 	if err != nil {
@@ -126,7 +115,7 @@ func (f *File) makeManifest(ctx context.Context, image tarball.Descriptor) error
 
 // describe hashes a member, unless it is a plain tar, whose digest is its diff id.
 func (f *File) describe(ctx context.Context, name string, diffID digest.Digest) (v1.Descriptor, error) {
-	m, err := f.store.open(name)
+	m, err := f.open(name)
 	if err != nil {
 		return v1.Descriptor{}, damaged(f.name, fmt.Errorf("%.100q: %w", name, err))
 	}
@@ -137,8 +126,12 @@ func (f *File) describe(ctx context.Context, name string, diffID digest.Digest) 
 		desc.MediaType, desc.Digest = desc.MediaType+"+"+format.Name(), ""
 	}
 	if err == nil && desc.Digest == "" {
-		desc.Digest, err = digest.FromReader(cancellable{ctx, m})
+		desc.Digest, err = digest.FromReader(cancellable(ctx, m))
 	}
-	f.paths[desc.Digest] = name
+	if err == nil {
+		// From here on it is found by its digest, as in a layout.
+		_, offset, size := m.Outer()
+		f.archive.members["/"+blobPath(desc.Digest)] = location{offset: offset, size: size}
+	}
 	return desc, err
 }

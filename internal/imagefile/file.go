@@ -1,15 +1,27 @@
+// Package imagefile reads images from OCI layouts, OCI archives and Docker
+// archives, in place, and writes OCI archives.
+//
+// The image libraries would cost promises here. containers/image unpacks a whole
+// OCI archive into a temporary directory, and go-containerregistry reads only
+// directories. Its tarball package gives a Docker archive another digest than
+// the one that nodes have on record, and does not limit the JSON that it reads.
 package imagefile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path"
+	"path/filepath"
 	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/oci"
@@ -25,13 +37,42 @@ type File struct {
 	Origin string
 
 	name    string
-	store   store
+	archive *archive // nil for a directory
 	entries []v1.Descriptor
-	// A Docker archive has no manifest, and names of its own for blobs.
-	made  []byte
-	paths map[digest.Digest]string
-
+	made    []byte // the manifest made for a Docker archive, which has none
 	fetched atomic.Int64
+}
+
+// Transports are the prefixes that name an image in a file.
+var Transports = []string{"oci", "oci-archive", "docker-archive"}
+
+// Open opens a layout or an archive, by one of the Transports.
+func Open(ctx context.Context, transport, name string, c Choice) (*File, error) {
+	f := &File{name: name}
+	if transport == "oci" {
+		return f, f.readLayout(ctx, c)
+	}
+	file, err := os.Open(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.Failed.Wrap("not-found", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	f.archive = &archive{file, map[string]location{}}
+	switch err = f.archive.load(ctx); {
+	case err != nil:
+	case transport == "docker-archive":
+		err = f.readDocker(ctx, c)
+	case f.archive.members["/manifest.json"].size > 0 && f.archive.members["/"+v1.ImageIndexFile].size == 0:
+		err = fault.Usage.Errorf("bad-name", "%s is a Docker archive: name it as docker-archive:%[1]s", name)
+	default:
+		err = f.readLayout(ctx, c)
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 func (f *File) String() string { return f.name }
@@ -43,22 +84,55 @@ func (f *File) Fetched() int64 { return f.fetched.Load() }
 func (f *File) Blame(err error) error { return err }
 
 // Close closes the file.
-func (f *File) Close() error { return f.store.Close() }
+func (f *File) Close() error {
+	if f.archive == nil {
+		return nil
+	}
+	return f.archive.Close()
+}
+
+// member is one file of the directory or the archive.
+type member struct {
+	*io.SectionReader
+	io.Closer
+}
+
+func (f *File) open(name string) (member, error) {
+	if f.archive != nil {
+		return f.archive.open(name)
+	}
+	// Opening a FIFO would wait for a writer.
+	file, err := os.OpenFile(filepath.Join(f.name, name), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return member{}, err
+	}
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return member{}, errors.Join(cmp.Or(err, fmt.Errorf("%s is not a regular file", file.Name())), file.Close())
+	}
+	return member{io.NewSectionReader(file, 0, info.Size()), file}, nil
+}
+
+// readDocument checks the document against ref, if that is a digest.
+func (f *File) readDocument(name, ref string) ([]byte, error) {
+	m, err := f.open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	return oci.ReadManifest(m, ref)
+}
 
 func blobPath(d digest.Digest) string {
 	return path.Join(v1.ImageBlobsDir, d.Algorithm().String(), d.Encoded())
 }
 
-func (f *File) open(d digest.Digest) (*member, error) {
-	name, ok := f.paths[d]
-	if !ok {
-		name = blobPath(d)
+// explainMissing blames the file for lacking a blob that it names.
+func (f *File) explainMissing(d digest.Digest, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return fault.Refused.Errorf("bad-archive", "%s is incomplete: %s was %w in it; copy or export it again", f.name, d, oci.ErrNotFound)
 	}
-	m, err := f.store.open(name)
-	if errors.Is(err, oci.ErrNotFound) {
-		return nil, fault.Refused.Errorf("bad-archive", "%s is incomplete: %s was %w in it; copy or export it again", f.name, d, err)
-	}
-	return m, err
+	return err
 }
 
 // Manifest takes a tag or a digest.
@@ -76,12 +150,8 @@ func (f *File) Manifest(ctx context.Context, ref string) ([]byte, error) {
 		}
 		ref = entry.Digest.String()
 	}
-	m, err := f.open(digest.Digest(ref))
-	if err != nil {
-		return nil, err
-	}
-	defer m.Close()
-	return oci.ReadManifest(m, ref)
+	data, err := f.readDocument(blobPath(digest.Digest(ref)), ref)
+	return data, f.explainMissing(digest.Digest(ref), err)
 }
 
 // Referrers looks through the layout's index.
@@ -125,28 +195,17 @@ func (b blob) Open(ctx context.Context, offset int64) (io.ReadCloser, error) {
 }
 
 func (b blob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser, error) {
-	m, err := b.file.open(b.desc.Digest)
+	m, err := b.file.open(blobPath(b.desc.Digest))
 	if err != nil {
-		return nil, err
+		return nil, b.file.explainMissing(b.desc.Digest, err)
 	}
 	if m.Size() != b.desc.Size {
 		return nil, errors.Join(oci.WrongSize(b.desc, m.Size()), m.Close())
 	}
-	parts := make([]io.Reader, len(spans))
-	for i, s := range spans {
-		parts[i] = io.NewSectionReader(m, s.Offset, s.Length)
-	}
-	return &counted{cancellable{ctx, io.MultiReader(parts...)}, m, &b.file.fetched}, nil
-}
-
-type counted struct {
-	r io.Reader
-	io.Closer
-	total *atomic.Int64
-}
-
-func (c *counted) Read(p []byte) (int, error) {
-	n, err := c.r.Read(p)
-	c.total.Add(int64(n))
-	return n, err
+	r := cancellable(ctx, oci.Sections(m, spans))
+	return oci.ReadCloser{Closer: m, Reader: oci.ReaderFunc(func(p []byte) (int, error) {
+		n, err := r.Read(p)
+		b.file.fetched.Add(int64(n))
+		return n, err
+	})}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"regexp"
 	"slices"
 	"strconv"
@@ -32,33 +33,9 @@ func (c Choice) position() (int, bool) {
 	return n, ok && err == nil && n >= 0
 }
 
-// OpenLayout opens an OCI layout.
-func OpenLayout(ctx context.Context, dir string, c Choice) (*File, error) {
-	f := &File{name: dir, store: directory(dir)}
-	return f, f.readLayout(ctx, c)
-}
-
-// OpenArchive opens a tar of an OCI layout.
-func OpenArchive(ctx context.Context, name string, c Choice) (*File, error) {
-	a, err := openArchive(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	f := &File{name: name, store: a}
-	if _, docker := a.members["/manifest.json"]; docker && a.members["/"+v1.ImageIndexFile].size == 0 {
-		err = fault.Usage.Errorf("bad-name", "%s is a Docker archive: name it as docker-archive:%[1]s", name)
-	} else {
-		err = f.readLayout(ctx, c)
-	}
-	if err != nil {
-		return nil, errors.Join(err, a.Close())
-	}
-	return f, nil
-}
-
 func (f *File) readLayout(ctx context.Context, c Choice) error {
-	raw, err := f.readSmall(v1.ImageIndexFile)
-	if errors.Is(err, oci.ErrNotFound) {
+	raw, err := f.readDocument(v1.ImageIndexFile, "")
+	if errors.Is(err, fs.ErrNotExist) {
 		return fault.Failed.Errorf("not-found", "%s is not an OCI layout: it has no %s", f.name, v1.ImageIndexFile)
 	}
 	if err != nil {
@@ -75,15 +52,6 @@ func (f *File) readLayout(ctx context.Context, c Choice) error {
 	}
 	f.Digest, f.Tag, f.Origin = entry.Digest, entry.Annotations[v1.AnnotationRefName], entry.Annotations[originAnnotation]
 	return nil
-}
-
-func (f *File) readSmall(name string) ([]byte, error) {
-	m, err := f.store.open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer m.Close()
-	return oci.ReadManifest(m, "")
 }
 
 func (f *File) tagged(tag string) (v1.Descriptor, bool) {

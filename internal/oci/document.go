@@ -17,7 +17,8 @@ import (
 const maxBlobSize = 1 << 44
 
 // Document is a manifest or an index, of OCI or of Docker. Its descriptors are
-// well formed, so that a digest is safe in a URL or a path.
+// well formed, so that a digest is safe in a URL or a path. The libraries'
+// parsers limit no count, and check no size.
 type Document struct {
 	MediaType    string            `json:"mediaType"`
 	ArtifactType string            `json:"artifactType"`

@@ -54,6 +54,8 @@ func Resolve(ctx context.Context, src Source, ref, arch string) (Chain, error) {
 	return nil, fault.Refused.Errorf("limit", "the image's indexes nest past the limit on index depth, %d", maxIndexDepth)
 }
 
+// choose is ours because containers/image picks by this machine's variant, and
+// fails on an index whose only build for the processor has another one.
 func choose(entries []v1.Descriptor, arch string) (v1.Descriptor, error) {
 	var matching, unlabelled []v1.Descriptor
 	var others []string

@@ -80,12 +80,12 @@ type reader struct {
 	blob     unpack.RangeBlob
 	size, at int64
 
-	stream io.ReadCloser // positioned at r.at; nil while chunks serve
-	waited time.Duration
-	got    int64
-	rate   float64 // of the stream, when it was found slow
-	futile int     // chunks in a row that were no faster together
-	single bool    // chunks were tried, and did not help
+	stream     io.ReadCloser // positioned at r.at; nil while chunks serve
+	waited     time.Duration
+	got        int64
+	rate       float64 // of the stream, when it was found slow
+	noGain     int     // chunks in a row that were no faster together
+	streamOnly bool    // chunks were tried, and did not help
 
 	ahead  context.Context
 	cancel context.CancelFunc
@@ -143,7 +143,7 @@ func (r *reader) readStream(p []byte) (n int, err error) {
 	}
 	rate := float64(r.got) / r.waited.Seconds()
 	r.got, r.waited = 0, 0
-	if err == nil && !r.single && len(r.chunks) == 0 && rate > slowRate && rate < fastRate && r.size-r.at >= minRest {
+	if err == nil && !r.streamOnly && len(r.chunks) == 0 && rate > slowRate && rate < fastRate && r.size-r.at >= minRest {
 		// The stream has the first stretch, while the others connect.
 		r.rate = rate
 		r.fetchFrom(r.at+r.chunkSize(), r.budget.take())
@@ -158,7 +158,7 @@ func (r *reader) chunkSize() int64 {
 // fetchFrom starts a chunk in buf, and more as far as the budget goes.
 func (r *reader) fetchFrom(offset int64, buf []byte) {
 	for ; buf != nil; buf = r.budget.take() {
-		if r.single || offset == r.size {
+		if r.streamOnly || offset == r.size {
 			r.budget.free <- buf
 			return
 		}
@@ -188,18 +188,18 @@ func (c *chunk) fetch(ctx context.Context, blob unpack.RangeBlob) {
 func (r *reader) finish(c *chunk) {
 	last := r.chunks[len(r.chunks)-1]
 	together := float64(c.Length) / c.took.Seconds() * float64(len(r.chunks))
-	// A few chunks prove nothing: the budget may be busy elsewhere.
+	// Fewer than four chunks say nothing of the link: other layers may hold the buffers.
 	if together > 1.3*r.rate || len(r.chunks) < 4 {
-		r.futile = 0
-	} else if r.futile++; r.futile >= maxWidth/2 {
-		r.single = true
+		r.noGain = 0
+	} else if r.noGain++; r.noGain >= maxWidth/2 {
+		r.streamOnly = true
 	}
 	r.chunks = r.chunks[1:]
 	r.fetchFrom(last.Offset+last.Length, c.buf)
 }
 
 func (r *reader) dropChunks() {
-	r.single = true
+	r.streamOnly = true
 	r.cancel()
 	for _, c := range r.chunks {
 		<-c.done

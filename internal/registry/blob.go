@@ -38,10 +38,10 @@ func (b blob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser
 	if err := d.connect(); err != nil {
 		return nil, err
 	}
-	// Once bytes are promised, a server that changes its mind is read through.
+	// If the server stops serving ranges from here on, the bytes between the spans are skipped.
 	d.mustRange = false
 	if len(d.spans) > 1 && d.endpoints[0].oneRange.Load() {
-		return newRelay(b, d), nil
+		return newPrefetcher(b, d), nil
 	}
 	return d, nil
 }
@@ -50,7 +50,7 @@ func (b blob) download(ctx context.Context, spans ...unpack.Span) (*download, er
 	d := &download{
 		blob: b, ctx: ctx,
 		endpoints: b.repo.endpoints[max(slices.Index(b.repo.endpoints, b.repo.chosen.Load()), 0):],
-		retry:     backoff{patience: b.repo.patience, tries: laterTries},
+		retry:     backoff{patience: b.repo.patience, tries: blobTries},
 	}
 	for _, s := range spans {
 		if s.Offset < 0 || s.Length < 0 || s.Length > b.desc.Size-s.Offset {
@@ -70,8 +70,8 @@ type download struct {
 	spans     []unpack.Span // what is still to come
 	endpoints []*endpoint   // the one in use is first
 	retry     backoff
-	// mustRange makes a server without ranges an error. rangeRefused notes one
-	// that will not even ignore them.
+	// With mustRange, a server without ranges is an error. After rangeRefused,
+	// requests have no Range header, since the server answered one with an error.
 	mustRange, rangeRefused bool
 
 	response  *response
@@ -83,7 +83,7 @@ func (d *download) connect() error {
 		e, err := firstToAnswer(d.ctx, d.endpoints, func(e *endpoint) (err error) {
 			d.response, err = d.request(e)
 			if errors.Is(err, unpack.ErrNoRanges) {
-				return nil // an answer: the next endpoint is not to be troubled
+				return nil // this endpoint has answered, so the next is not asked
 			}
 			return err
 		})
@@ -122,15 +122,15 @@ func (d *download) Read(p []byte) (int, error) {
 		if n > 0 || err == nil {
 			return n, nil // an error comes again with the next read
 		}
-		if err := d.recover(err); err != nil {
+		if err := d.reconnectAfter(err); err != nil {
 			return 0, err
 		}
 	}
 	return 0, io.EOF
 }
 
-// recover ends the response, and waits if it failed.
-func (d *download) recover(err error) error {
+// reconnectAfter ends the response, and waits if it failed. The next read connects.
+func (d *download) reconnectAfter(err error) error {
 	e, multiple := d.endpoints[0], d.response.multiple
 	_ = d.Close()
 	if errors.Is(err, errNotInResponse) && (d.delivered > 0 || multiple) {

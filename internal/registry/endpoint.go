@@ -36,24 +36,25 @@ type endpoint struct {
 	session   atomic.Pointer[session]
 	// quietUntil holds back every request after a Retry-After.
 	quietUntil atomic.Pointer[time.Time]
-	// oneRange and noRanges remember what the server would not do.
+	// The server takes only one range in a request, or none at all.
 	oneRange, noRanges atomic.Bool
 	// admitted notes that the credentials were good enough once.
 	admitted atomic.Bool
 }
 
-// session is how to reach the endpoint and be let in.
+// session is the scheme and the Authorization header that the endpoint takes.
 type session struct {
 	scheme        string
 	authorization string
 	anonymous     bool
+	secrets       []string // never printed; longest first, since one may contain another
 }
 
 func newEndpoint(name reference.Named, insecure bool, o Options) *endpoint {
 	host := reference.Domain(name)
 	e := &endpoint{
 		name: name, host: host, authFile: o.AuthFile, handshake: semaphore.NewWeighted(1),
-		net: &network{registry: host, insecure: insecure, patience: o.Patience},
+		net: &network{registry: host, insecure: insecure, patience: o.Patience, hosts: map[string]*http.Transport{}},
 	}
 	if host == dockerHub {
 		e.host = dockerHubHost
@@ -73,7 +74,7 @@ func (e *endpoint) request(ctx context.Context, method, path string, header http
 	}
 	resp, err := e.authorized(ctx, method, e.root()+path, header)
 	if err == nil && resp.StatusCode/100 != 2 {
-		err = newStatusError(resp, e.session.Load().authorization)
+		err = newStatusError(resp, e.session.Load().secrets...)
 	}
 	if err != nil {
 		return nil, e.explain(ctx, err)
@@ -83,7 +84,7 @@ func (e *endpoint) request(ctx context.Context, method, path string, header http
 }
 
 func (e *endpoint) authorized(ctx context.Context, method, path string, header http.Header) (*http.Response, error) {
-	s, err := e.renew(ctx, nil, e.greet)
+	s, err := e.renew(ctx, nil, e.ping)
 	if err != nil {
 		return nil, err
 	}
@@ -117,8 +118,8 @@ func (e *endpoint) renew(ctx context.Context, stale *session, begin func(context
 	return s, err
 }
 
-// greet finds the scheme, and logs in if the registry asks for that.
-func (e *endpoint) greet(ctx context.Context) (*session, error) {
+// ping finds the scheme, and logs in if the registry asks for that.
+func (e *endpoint) ping(ctx context.Context) (*session, error) {
 	s := &session{scheme: "https", anonymous: true}
 	resp, err := e.send(ctx, s, http.MethodGet, "/v2/", nil)
 	if err != nil && e.net.insecure && !isTLSAlert(err) && !errors.Is(err, fault.Usage) {

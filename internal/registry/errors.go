@@ -36,7 +36,13 @@ func newStatusError(resp *http.Response, secrets ...string) *statusError {
 	// Only a registry's own error format is quoted. Storage services echo
 	// signed URLs in theirs.
 	if e, ok := errors.AsType[*transport.Error](transport.CheckError(resp)); ok && len(e.Errors) > 0 {
-		s.message = text.Line(text.Clip(redact(e.Errors[0].Message, secrets...), 200))
+		message := e.Errors[0].Message
+		for _, secret := range secrets { // some servers quote the request
+			if secret != "" {
+				message = strings.ReplaceAll(message, secret, "[secret]")
+			}
+		}
+		s.message = text.Line(text.Clip(message, 200))
 	}
 	return s
 }
@@ -89,7 +95,7 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if isFinal(err) {
+	if isClassified(err) {
 		return err
 	}
 	s, ok := errors.AsType[*statusError](err)
@@ -99,7 +105,7 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 	own := s.host == e.host
 	switch {
 	case isTransient(s.code):
-		if s.retryAfter > 0 && s.retryAfter <= maxTold {
+		if s.retryAfter > 0 && s.retryAfter <= maxRetryAfter {
 			e.quietUntil.Store(new(time.Now().Add(s.retryAfter)))
 		}
 	case s.code == http.StatusNotFound:
@@ -122,12 +128,11 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 }
 
 func (e *endpoint) denied(err error, anonymous bool) error {
+	remedy := "it does not accept the credentials from %s: check the name, or log in again"
 	if anonymous {
-		return fault.Failed.Errorf("unauthorized", "%s: %w; found no credentials for it in %s: check the name, or log in and give the file as --authfile",
-			e.name.Name(), err, describeAuthFile(e.authFile))
+		remedy = "found no credentials for it in %s: check the name, or log in and give the file as --authfile"
 	}
-	return fault.Failed.Errorf("unauthorized", "%s: %w; it does not accept the credentials from %s: check the name, or log in again",
-		e.name.Name(), err, describeAuthFile(e.authFile))
+	return fault.Failed.Errorf("unauthorized", "%s: %w; "+remedy, e.name.Name(), err, describeAuthFile(e.authFile))
 }
 
 func proxyRefusal(host string) error {
@@ -169,8 +174,8 @@ func isTLSAlert(err error) bool {
 	return ok && op.Op == "remote error"
 }
 
-// isFinal reports whether err has a class, and so is not to be retried.
-func isFinal(err error) bool {
+// isClassified reports whether err has a class, and so is not to be retried.
+func isClassified(err error) bool {
 	kind, _ := fault.Of(err)
 	return errors.Is(err, kind)
 }

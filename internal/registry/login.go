@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/docker/distribution/registry/client/auth/challenge"
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -27,25 +26,26 @@ func (e *endpoint) login(ctx context.Context, scheme string, refusal *http.Respo
 	if err != nil {
 		return nil, err
 	}
+	basic := base64.StdEncoding.EncodeToString([]byte(auth.Username + ":" + auth.Password))
 	s := &session{scheme: scheme, anonymous: auth == authn.AuthConfig{}}
+	if !s.anonymous {
+		s.authorization, s.secrets = "Basic "+basic, []string{basic, auth.Password, auth.IdentityToken}
+	}
 	for _, c := range challenge.ResponseChallenges(refusal) {
 		if c.Scheme == "bearer" {
-			token, err := e.token(ctx, auth, &transport.Challenge{Scheme: c.Scheme, Parameters: c.Parameters, Insecure: e.net.insecure})
-			s.authorization = "Bearer " + token
+			token, err := e.token(ctx, auth, s.secrets, &transport.Challenge{Scheme: c.Scheme, Parameters: c.Parameters, Insecure: e.net.insecure})
+			s.authorization, s.secrets = "Bearer "+token, append([]string{token}, s.secrets...)
 			return s, err
 		}
-	}
-	if !s.anonymous {
-		s.authorization = "Basic " + basic(auth)
 	}
 	return s, nil
 }
 
-func basic(auth authn.AuthConfig) string {
-	return base64.StdEncoding.EncodeToString([]byte(auth.Username + ":" + auth.Password))
-}
-
-func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, c *transport.Challenge) (string, error) {
+// token leaves the exchange to go-containerregistry. The library's whole
+// transport would cost promises: it uses plain HTTP to private addresses unasked,
+// renews a token once for each request that found it stale, and quotes secrets
+// in its errors.
+func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []string, c *transport.Challenge) (string, error) {
 	realm, err := url.Parse(c.Parameters["realm"])
 	if err != nil {
 		return "", fault.Failed.Errorf("registry-error", "%s names a malformed token service", e.host)
@@ -64,61 +64,35 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, c *transpor
 	if auth != (authn.AuthConfig{}) {
 		who = authn.FromConfig(auth)
 	}
-	service := &tokenService{net: e.net, host: realm.Host, auth: auth}
+	var asked bool
+	var failure error // of the last request
+	service := roundTripper(func(req *http.Request) (resp *http.Response, _ error) {
+		asked = true
+		oauth := req.Method == http.MethodPost
+		if oauth && req.URL.Host != realm.Host {
+			return nil, errors.New("the login is in the body, which a redirect would repeat")
+		}
+		resp, failure = e.net.RoundTrip(req)
+		// After a 404 to OAuth the library tries the older protocol.
+		if failure == nil && resp.StatusCode >= http.StatusBadRequest && (!oauth || resp.StatusCode != http.StatusNotFound) {
+			resp, failure = nil, newStatusError(resp, secrets...)
+		}
+		return resp, failure
+	})
 	token, err := transport.Exchange(ctx, reg, who, service, []string{"repository:" + reference.Path(e.name) + ":pull"}, c)
 	_, isRedirect := errors.AsType[*url.Error](err)
 	switch {
 	case err == nil:
 		return cmp.Or(token.Token, token.AccessToken), nil
-	case service.refusal != nil && (service.refusal.code == http.StatusUnauthorized || service.refusal.code == http.StatusForbidden):
-		return "", e.denied(service.refusal, who == authn.Anonymous)
-	case service.refusal != nil:
-		return "", fmt.Errorf("token service %s: %w", realm.Host, service.refusal)
-	case service.failure != nil:
-		return "", fmt.Errorf("token service %s: %w", realm.Host, service.failure)
+	case status(failure) == http.StatusUnauthorized || status(failure) == http.StatusForbidden:
+		return "", e.denied(failure, who == authn.Anonymous)
+	case failure != nil:
+		return "", fmt.Errorf("token service %s: %w", realm.Host, failure)
 	// The library's errors would quote the redirect's URL, and the answer.
 	case isRedirect:
 		return "", fault.Failed.Errorf("registry-error", "token service %s redirects to where a login is not sent", realm.Host)
-	case service.asked:
+	case asked:
 		return "", fmt.Errorf("token service %s answered with no token", realm.Host)
 	}
 	return "", fault.Failed.Errorf("registry-error", "%s: %w", e.host, err)
-}
-
-// tokenService watches one exchange, for what the library's errors leave out.
-type tokenService struct {
-	net     *network
-	host    string
-	auth    authn.AuthConfig
-	asked   bool
-	refusal *statusError
-	failure error // of the network
-}
-
-func (t *tokenService) RoundTrip(req *http.Request) (*http.Response, error) {
-	t.asked, t.refusal = true, nil
-	if req.Method == http.MethodPost && req.URL.Host != t.host {
-		return nil, errors.New("the login is in the body, which a redirect would repeat")
-	}
-	resp, err := t.net.RoundTrip(req)
-	if t.failure = err; err == nil && resp.StatusCode >= http.StatusBadRequest {
-		t.refusal = newStatusError(resp, t.auth.Password, t.auth.IdentityToken, basic(t.auth))
-		resp.Body = http.NoBody
-	}
-	return resp, err
-}
-
-// redact takes secrets out of a server's words: some quote the request.
-func redact(s string, secrets ...string) string {
-	for _, secret := range secrets {
-		if encoded, ok := strings.CutPrefix(secret, "Basic "); ok {
-			decoded, _ := base64.StdEncoding.DecodeString(encoded)
-			_, password, _ := strings.Cut(string(decoded), ":")
-			s, secret = redact(s, password), encoded
-		}
-		if secret = strings.TrimPrefix(secret, "Bearer "); secret != "" {
-			s = strings.ReplaceAll(s, secret, "[secret]")
-		}
-	}
-	return s
 }

@@ -48,7 +48,7 @@ func (r *Repository) lookaside(ctx context.Context, e *endpoint, name reference.
 		return nil, badSettings(err)
 	}
 	var found [][]byte
-	retry := backoff{patience: r.patience, tries: firstTries}
+	retry := backoff{patience: r.patience, tries: manifestTries}
 	for len(found) < maxLookasideSignatures {
 		u := *base
 		u.Path += fmt.Sprintf("@%s=%s/signature-%d", subject.Algorithm(), subject.Encoded(), len(found)+1)

@@ -3,7 +3,9 @@
 // Every setting comes from go.podman.io/image, so that podman's files apply:
 // mirrors, credentials, certificates and signature stores. go-containerregistry
 // does the token exchange, with the credentials and the transport given to it
-// here, and reads no setting itself.
+// here, and reads no setting itself. The libraries' own clients are not used:
+// neither resumes from a byte across mirrors, nor asks for several ranges at once
+// through a public API.
 package registry
 
 import (
@@ -94,7 +96,7 @@ func (r *Repository) ask(ctx context.Context, question func(*endpoint) error) er
 	if e := r.chosen.Load(); e != nil {
 		endpoints = []*endpoint{e}
 	}
-	retry := backoff{patience: r.patience, tries: firstTries}
+	retry := backoff{patience: r.patience, tries: manifestTries}
 	for {
 		e, err := firstToAnswer(ctx, endpoints, question)
 		if err == nil {

@@ -54,7 +54,7 @@ func (d *download) request(e *endpoint) (*response, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &response{blob: d.blob, closer: resp.Body, body: &meter{d.ctx, d.repo, resp.Body}, multiple: len(spans) > 1}
+	r := &response{blob: d.blob, closer: resp.Body, body: d.repo.meter(d.ctx, resp.Body), multiple: len(spans) > 1}
 	if err := r.begin(resp); err != nil {
 		r.close(false)
 		return nil, err
@@ -176,21 +176,16 @@ func (r *response) close(finished bool) {
 }
 
 // meter counts what comes over the network, and holds it to the rate limit.
-type meter struct {
-	ctx  context.Context
-	repo *Repository
-	body io.Reader
-}
-
-func (m *meter) Read(p []byte) (int, error) {
-	limiter := m.repo.limiter
-	if limiter != nil {
-		p = p[:min(len(p), limiter.Burst())]
-	}
-	n, err := m.body.Read(p)
-	m.repo.fetched.Add(int64(n))
-	if limiter != nil {
-		err = cmp.Or(sleep(m.ctx, limiter.ReserveN(time.Now(), n).Delay()), err)
-	}
-	return n, err
+func (r *Repository) meter(ctx context.Context, body io.Reader) io.Reader {
+	return oci.ReaderFunc(func(p []byte) (int, error) {
+		if r.limiter != nil {
+			p = p[:min(len(p), r.limiter.Burst())]
+		}
+		n, err := body.Read(p)
+		r.fetched.Add(int64(n))
+		if r.limiter != nil {
+			err = cmp.Or(sleep(ctx, r.limiter.ReserveN(time.Now(), n).Delay()), err)
+		}
+		return n, err
+	})
 }

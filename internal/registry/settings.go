@@ -124,22 +124,19 @@ func badCredentials(err error) error { return fault.Usage.Wrap("credentials", er
 
 // credentials looks afresh each time, since helpers give short-lived ones.
 func credentials(ctx context.Context, authFile string, name reference.Named) (authn.AuthConfig, error) {
-	type result struct {
-		auth authn.AuthConfig
-		err  error
-	}
+	var auth authn.AuthConfig
 	// The libraries run helpers with no context, and one may hang.
-	done := make(chan result, 1)
+	done := make(chan error, 1)
 	go func() {
-		auth, err := podmanCredentials(authFile, name)
-		if err == nil && auth == (authn.AuthConfig{}) {
+		var err error
+		if auth, err = podmanCredentials(authFile, name); err == nil && auth == (authn.AuthConfig{}) {
 			auth, err = dockerCredentials(authFile, name)
 		}
-		done <- result{auth, err}
+		done <- err
 	}()
 	select {
-	case r := <-done:
-		return r.auth, r.err
+	case err := <-done:
+		return auth, badCredentials(err)
 	case <-ctx.Done():
 		return authn.AuthConfig{}, context.Cause(ctx)
 	}
@@ -163,14 +160,14 @@ func podmanCredentials(authFile string, name reference.Named) (authn.AuthConfig,
 			filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), homedir.Get()+"/.config"), "containers/auth.json"),
 		} {
 			if _, err := podmanconf.Exists(path); err != nil {
-				return authn.AuthConfig{}, badCredentials(err)
+				return authn.AuthConfig{}, err
 			}
 		}
 	}
 	for _, place := range places {
 		c, err := config.GetCredentialsForRef(&place, name)
 		if err != nil {
-			return authn.AuthConfig{}, badCredentials(fmt.Errorf("credentials for %s, from %s: %w", name.Name(), describeAuthFile(authFile), err))
+			return authn.AuthConfig{}, fmt.Errorf("credentials for %s, from %s: %w", name.Name(), describeAuthFile(authFile), err)
 		}
 		if c != (types.DockerAuthConfig{}) {
 			return authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}, nil
@@ -182,24 +179,19 @@ func podmanCredentials(authFile string, name reference.Named) (authn.AuthConfig,
 // dockerCredentials reads what podman passes over in Docker's format: credsStore,
 // and the plain username and password of some pull secrets.
 func dockerCredentials(path string, name reference.Named) (authn.AuthConfig, error) {
-	if path == "" {
-		path = filepath.Join(homedir.Get(), ".docker", "config.json")
-		if dir := os.Getenv("DOCKER_CONFIG"); dir != "" {
-			path = filepath.Join(dir, "config.json")
-		}
-	}
+	path = cmp.Or(path, filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), homedir.Get()+"/.docker"), "config.json"))
 	if found, err := podmanconf.Exists(path); !found {
-		return authn.AuthConfig{}, badCredentials(err)
+		return authn.AuthConfig{}, err
 	}
 	f, err := os.Open(path)
 	if err != nil {
-		return authn.AuthConfig{}, badCredentials(err)
+		return authn.AuthConfig{}, err
 	}
 	defer f.Close()
 	file, err := dockerconfig.LoadFromReader(f)
 	if err != nil {
 		// The library's error may quote the file.
-		return authn.AuthConfig{}, badCredentials(fmt.Errorf("%s is malformed: mend it, or log in again", path))
+		return authn.AuthConfig{}, fmt.Errorf("%s is malformed: mend it, or log in again", path)
 	}
 	host := reference.Domain(name)
 	if host == dockerHub {
@@ -213,8 +205,5 @@ func dockerCredentials(path string, name reference.Named) (authn.AuthConfig, err
 }
 
 func describeAuthFile(path string) string {
-	if path == "" {
-		return "podman's auth.json, Docker's config.json and their helpers"
-	}
-	return path
+	return cmp.Or(path, "podman's auth.json, Docker's config.json and their helpers")
 }

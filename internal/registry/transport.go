@@ -57,9 +57,6 @@ func (n *network) transport(host string) (*http.Transport, error) {
 	// net/http would read the variables only once, and miss a reload.
 	proxy := httpproxy.FromEnvironment().ProxyFunc()
 	t.Proxy = func(r *http.Request) (*url.URL, error) { return proxy(r.URL) }
-	if n.hosts == nil {
-		n.hosts = map[string]*http.Transport{}
-	}
 	n.hosts[host] = t
 	return t, nil
 }

@@ -14,16 +14,18 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/oci"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
 const (
-	// suffix carries the format number.
+	// The digit is the version of the format.
 	suffix = ".blob1"
 	// By default the kubelet evicts pods when less than 15% is free.
 	reservePercent = 15
@@ -38,7 +40,8 @@ type Spool struct {
 	mu      sync.Mutex
 	room    int64
 	granted map[digest.Digest]bool
-	used    bool
+
+	used atomic.Bool // whether a blob was read from here
 }
 
 // Open prepares dir, and deletes the blobs in it that are not wanted. It
@@ -99,10 +102,7 @@ func (s *Spool) Discard() (used bool) {
 		return false
 	}
 	s.prune(nil)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	used, s.used = s.used, false
-	return used
+	return s.used.Swap(false)
 }
 
 // grant sets room aside for the rest of a blob, once.
@@ -113,12 +113,6 @@ func (s *Spool) grant(d digest.Digest, rest int64) bool {
 		s.granted[d], s.room = true, s.room-rest
 	}
 	return s.granted[d]
-}
-
-func (s *Spool) markUsed() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.used = true
 }
 
 // Opener opens the source of a blob at an offset.
@@ -143,7 +137,7 @@ func (s *Spool) Read(ctx context.Context, d digest.Digest, offset, size int64, s
 		return source(ctx, offset)
 	}
 	if have > offset {
-		s.markUsed()
+		s.used.Store(true)
 	}
 	return &reader{ctx: ctx, file: f, open: source, at: offset, have: have, size: size, keep: keep, gentle: s.gentle, flushed: have}, nil
 }
@@ -160,13 +154,6 @@ func (s *Spool) Spans(d digest.Digest, spans []unpack.Span) io.ReadCloser {
 	if err != nil {
 		return nil
 	}
-	s.markUsed()
-	parts := make([]io.Reader, len(spans))
-	for i, span := range spans {
-		parts[i] = io.NewSectionReader(f, span.Offset, span.Length)
-	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(parts...), f}
+	s.used.Store(true)
+	return oci.ReadCloser{Reader: oci.Sections(f, spans), Closer: f}
 }

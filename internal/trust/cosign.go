@@ -16,12 +16,12 @@ import (
 	protorekor "github.com/sigstore/protobuf-specs/gen/pb-go/rekor/v1"
 	"github.com/sigstore/sigstore-go/pkg/bundle"
 	"github.com/sigstore/sigstore-go/pkg/verify"
+	"github.com/sigstore/sigstore/pkg/signature/payload"
 	"go.podman.io/image/v5/docker/reference"
 )
 
 const (
 	signPredicate = "https://sigstore.dev/cosign/sign/v1"
-	legacyClaim   = "cosign container image signature"
 
 	signatureAnnotation   = "dev.cosignproject.cosign/signature"
 	certificateAnnotation = "dev.sigstore.cosign/certificate"
@@ -31,12 +31,10 @@ const (
 
 var errAttestation = errors.New("an attestation, which is not a signature")
 
-func isNotSignature(err error) bool { return errors.Is(err, errAttestation) }
-
 // verify returns the name of the signer. With no name for the image, the
 // repository that the older format signs is not compared.
 func (s signature) verify(signers []signer, subject digest.Digest, name reference.Named) (string, error) {
-	if s.format == bundleFormat {
+	if s.isBundle() {
 		return s.verifyBundle(signers, subject)
 	}
 	who, err := whoSigned(signers, s.asBundle, func() verify.ArtifactPolicyOption { return verify.WithArtifact(bytes.NewReader(s.data)) })
@@ -78,30 +76,20 @@ func (s signature) verifyBundle(signers []signer, subject digest.Digest) (string
 }
 
 // checkClaim reads the payload of the older format, once it is known to be signed.
-func checkClaim(payload []byte, who string, subject digest.Digest, name reference.Named) error {
-	var claim struct {
-		Critical struct {
-			Type     string
-			Identity struct {
-				Reference string `json:"docker-reference"`
-			}
-			Image struct {
-				Digest digest.Digest `json:"docker-manifest-digest"`
-			}
-		}
-	}
-	if err := json.Unmarshal(payload, &claim); err != nil || claim.Critical.Type != legacyClaim {
+func checkClaim(data []byte, who string, subject digest.Digest, name reference.Named) error {
+	var claim payload.SimpleContainerImage
+	if err := json.Unmarshal(data, &claim); err != nil || claim.Critical.Type != payload.CosignSignatureType {
 		return fmt.Errorf("%s signed something that is not an image", who)
 	}
-	if claim.Critical.Image.Digest != subject {
-		return fmt.Errorf("%s signed another image, %s", who, claim.Critical.Image.Digest)
+	if claim.Critical.Image.DockerManifestDigest != subject.String() {
+		return fmt.Errorf("%s signed another image, %s", who, claim.Critical.Image.DockerManifestDigest)
 	}
 	if name == nil {
 		return nil
 	}
-	signed, err := reference.ParseNormalizedNamed(claim.Critical.Identity.Reference)
+	signed, err := reference.ParseNormalizedNamed(claim.Critical.Identity.DockerReference)
 	if err != nil || signed.Name() != name.Name() {
-		return fmt.Errorf("%s signed it as %s, not as %s (pull it by that name, through a mirror in registries.conf)", who, claim.Critical.Identity.Reference, name.Name())
+		return fmt.Errorf("%s signed it as %s, not as %s (pull it by that name, through a mirror in registries.conf)", who, claim.Critical.Identity.DockerReference, name.Name())
 	}
 	return nil
 }
@@ -109,18 +97,18 @@ func checkClaim(payload []byte, who string, subject digest.Digest, name referenc
 // asBundle puts a signature of the older format in the form that sigstore-go
 // verifies. A key needs none of what the annotations hold for keyless signers.
 func (s signature) asBundle(keyless bool) (verify.SignedEntity, error) {
-	raw, err := base64.StdEncoding.DecodeString(s.annotations[signatureAnnotation])
+	raw, err := base64.StdEncoding.DecodeString(s.Annotations[signatureAnnotation])
 	if err != nil {
 		return nil, fmt.Errorf("a malformed signature: %w", err)
 	}
 	material := &protobundle.VerificationMaterial{
 		Content: &protobundle.VerificationMaterial_PublicKey{PublicKey: &protocommon.PublicKeyIdentifier{}},
 	}
-	if cert, _ := pem.Decode([]byte(s.annotations[certificateAnnotation])); keyless && cert != nil {
+	if cert, _ := pem.Decode([]byte(s.Annotations[certificateAnnotation])); keyless && cert != nil {
 		material.Content = &protobundle.VerificationMaterial_X509CertificateChain{
 			X509CertificateChain: &protocommon.X509CertificateChain{Certificates: []*protocommon.X509Certificate{{RawBytes: cert.Bytes}}},
 		}
-		if err := errors.Join(addLogEntry(material, s.annotations[logAnnotation]), addTimestamp(material, s.annotations[timestampAnnotation])); err != nil {
+		if err := errors.Join(addLogEntry(material, s.Annotations[logAnnotation]), addTimestamp(material, s.Annotations[timestampAnnotation])); err != nil {
 			return nil, fmt.Errorf("a malformed signature: %w", err)
 		}
 	}

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/ProtonMail/go-crypto/openpgp/armor"
@@ -21,48 +23,41 @@ func StandalonePolicy(s Settings) ([]byte, error) {
 	if err != nil || p == nil {
 		return nil, badSettings(err)
 	}
-	var failures []error
-	embed := func(rule podman.PolicyRequirements) []json.RawMessage {
-		embedded := make([]json.RawMessage, len(rule))
+	rules := []podman.PolicyRequirements{p.Default}
+	for _, scopes := range p.Transports {
+		rules = slices.AppendSeq(rules, maps.Values(scopes))
+	}
+	for _, rule := range rules {
 		for i, r := range rule {
-			embedded[i], err = embedKeys(r, p.etc)
-			failures = append(failures, err)
-		}
-		return embedded
-	}
-	out := struct {
-		Default    []json.RawMessage                       `json:"default"`
-		Transports map[string]map[string][]json.RawMessage `json:"transports"`
-	}{embed(p.Default), map[string]map[string][]json.RawMessage{}}
-	for transport, scopes := range p.Transports {
-		out.Transports[transport] = map[string][]json.RawMessage{}
-		for scope, rule := range scopes {
-			out.Transports[transport][scope] = embed(rule)
+			rule[i] = embedder{r, p.etc}
 		}
 	}
-	if err := errors.Join(failures...); err != nil {
-		return nil, badSettings(fmt.Errorf("%s: %w", p.name, err))
+	data, err := json.MarshalIndent(p.Policy, "", "  ")
+	if err != nil {
+		return nil, badSettings(fmt.Errorf("%s: %w", p.name, errors.Unwrap(err)))
 	}
-	data, err := json.MarshalIndent(out, "", "  ")
-	return append(data, '\n'), err
+	return append(data, '\n'), nil
 }
 
-func embedKeys(r podman.PolicyRequirement, etc string) (json.RawMessage, error) {
-	raw, err := json.Marshal(r)
+// embedder is a requirement that marshals with its files read in.
+type embedder struct {
+	podman.PolicyRequirement
+	etc string
+}
+
+func (e embedder) isGPG() bool { return typeOf(e.PolicyRequirement) == "signedBy" }
+
+func (e embedder) MarshalJSON() ([]byte, error) {
+	raw, err := json.Marshal(e.PolicyRequirement)
 	if err != nil {
 		return nil, err
 	}
-	return embedder{etc: etc, gpg: typeOf(r) == "signedBy"}.object(raw)
+	return e.object(raw)
 }
 
-// embedder relies on the policy format's own pattern: each xPath has an xData,
-// and each xPaths an xDatas. Only signedBy lacks keyDatas, and takes one keyring.
-type embedder struct {
-	etc string
-	gpg bool
-}
-
-func (e embedder) object(raw json.RawMessage) (json.RawMessage, error) {
+// object relies on the policy format's own pattern: each xPath has an xData, and
+// each xPaths an xDatas. Only signedBy lacks keyDatas, and takes one keyring.
+func (e embedder) object(raw []byte) ([]byte, error) {
 	var in map[string]json.RawMessage
 	if err := json.Unmarshal(raw, &in); err != nil {
 		return nil, err
@@ -72,7 +67,7 @@ func (e embedder) object(raw json.RawMessage) (json.RawMessage, error) {
 		var err error
 		if stem, ok := strings.CutSuffix(key, "Path"); ok {
 			out[stem+"Data"], err = e.files(fmt.Appendf(nil, "[%s]", value), true)
-		} else if stem, ok := strings.CutSuffix(key, "Paths"); ok && e.gpg {
+		} else if stem, ok := strings.CutSuffix(key, "Paths"); ok && e.isGPG() {
 			out[stem+"Data"], err = e.files(value, true)
 		} else if ok {
 			out[stem+"Datas"], err = e.files(value, false)
@@ -111,7 +106,7 @@ func (e embedder) read(path string) ([]byte, error) {
 		path = filepath.Join(e.etc, rest)
 	}
 	data, err := os.ReadFile(path)
-	if err != nil || !e.gpg {
+	if err != nil || !e.isGPG() {
 		return data, err
 	}
 	// Keyrings can be joined only in their binary form.

@@ -30,31 +30,16 @@ const (
 	maxFindings = 8 << 20
 )
 
-type format int
-
-const (
-	legacyFormat format = iota + 1
-	bundleFormat
-	simpleFormat
-)
-
-func formatOf(layer v1.Descriptor) format {
-	switch {
-	case layer.MediaType == legacyType:
-		return legacyFormat
-	case strings.HasPrefix(layer.MediaType, bundleType):
-		return bundleFormat
-	case layer.MediaType == simpleType:
-		return simpleFormat
-	}
-	return 0
-}
-
 // signature is not verified yet.
 type signature struct {
-	format      format
-	data        []byte
-	annotations map[string]string
+	v1.Descriptor
+	data []byte
+}
+
+func (s signature) isBundle() bool { return strings.HasPrefix(s.MediaType, bundleType) }
+
+func isSignature(layer v1.Descriptor) bool {
+	return layer.MediaType == legacyType || layer.MediaType == simpleType || strings.HasPrefix(layer.MediaType, bundleType)
 }
 
 // Attachment is a manifest of signatures, with its blobs.
@@ -88,9 +73,8 @@ type findings struct {
 	attachments []Attachment
 	count       int
 	bytes       int64
-	attestation bool
-	damaged     []error
-	err         error // why the place, or some of it, could not be read
+	unusable    []error // why something that was found is no signature
+	err         error   // why the place, or some of it, could not be read
 }
 
 func newFinder(source oci.Source) *finder {
@@ -119,19 +103,14 @@ func (f *finder) signatures(ctx context.Context, doc *oci.Document, o *outcome, 
 	var all []signature
 	for _, p := range places {
 		found := f.look(ctx, doc, p)
-		if o.unasked == nil {
-			o.unasked = found.err
-		}
-		if found.attestation {
-			o.reject(errAttestation)
-		}
-		for _, err := range found.damaged {
+		o.fetchErr = cmp.Or(o.fetchErr, found.err)
+		for _, err := range found.unusable {
 			o.reject(err)
 		}
 		for _, a := range found.attachments {
 			for _, layer := range a.Manifest.Layers {
-				if data, ok := a.Blobs[layer.Digest]; ok && formatOf(layer) != 0 {
-					all = append(all, signature{formatOf(layer), data, layer.Annotations})
+				if data, ok := a.Blobs[layer.Digest]; ok && isSignature(layer) {
+					all = append(all, signature{layer, data})
 				}
 			}
 		}
@@ -159,13 +138,13 @@ func (f *finder) look(ctx context.Context, doc *oci.Document, p place) *findings
 	return found
 }
 
-// tolerate passes over what is absent or damaged. Either is an answer.
+// tolerate returns nil for what is absent or damaged, so that the search goes on.
 func (found *findings) tolerate(err error) error {
 	switch {
 	case errors.Is(err, oci.ErrDamagedDownload):
 		found.err = err // no answer, but the next signature may be good
 	case errors.Is(err, fault.Refused):
-		found.damaged = append(found.damaged, err)
+		found.unusable = append(found.unusable, err)
 	case !errors.Is(err, oci.ErrNotFound):
 		return err
 	}
@@ -204,7 +183,7 @@ func (f *finder) read(ctx context.Context, ref string, found *findings) error {
 	}
 	// This only saves a download. What counts is the signed statement.
 	if kind, ok := doc.Annotations["dev.sigstore.bundle.predicateType"]; ok && kind != signPredicate {
-		found.attestation = true
+		found.unusable = append(found.unusable, errAttestation)
 		return nil
 	}
 	a := Attachment{Manifest: doc, Blobs: map[digest.Digest][]byte{}}
@@ -214,7 +193,7 @@ func (f *finder) read(ctx context.Context, ref string, found *findings) error {
 		return nil
 	}
 	for _, layer := range doc.Layers {
-		if _, have := a.Blobs[layer.Digest]; have || formatOf(layer) == 0 || found.count == maxSignatures || found.bytes > maxFindings {
+		if _, have := a.Blobs[layer.Digest]; have || !isSignature(layer) || found.count == maxSignatures || found.bytes > maxFindings {
 			continue
 		}
 		found.count++
@@ -233,7 +212,7 @@ func (f *finder) read(ctx context.Context, ref string, found *findings) error {
 	return nil
 }
 
-// readLookaside dresses the files of a signature store as a referrer, which is
+// readLookaside wraps the files of a signature store in a referrer, which is
 // how an archive holds them.
 func (f *finder) readLookaside(ctx context.Context, doc *oci.Document, found *findings) error {
 	store, ok := f.source.(interface {

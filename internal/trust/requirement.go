@@ -34,7 +34,7 @@ type requirement struct {
 	Fulcio   struct{ OIDCIssuer, SubjectEmail string }
 	PKI      struct{ SubjectEmail, SubjectHostname string }
 
-	alone *podman.Policy
+	alone *podman.Policy // a policy of this requirement only
 }
 
 func typeOf(r podman.PolicyRequirement) string {
@@ -45,7 +45,7 @@ func typeOf(r podman.PolicyRequirement) string {
 }
 
 func newRequirement(r podman.PolicyRequirement, etc string) (*requirement, error) {
-	raw, err := embedKeys(r, etc)
+	raw, err := embedder{r, etc}.MarshalJSON()
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func newRequirement(r podman.PolicyRequirement, etc string) (*requirement, error
 	return req, err
 }
 
-// check shows the library one signature at a time, to learn whose it accepts.
+// check gives the library one signature at a time, since it does not say which it accepted.
 func (r *requirement) check(ctx context.Context, s Subject, found *finder, policyName string) (string, error) {
 	gpg := r.Type == "signedBy"
 	places := []place{cosignTag, lookaside, referrers}
@@ -70,14 +70,14 @@ func (r *requirement) check(ctx context.Context, s Subject, found *finder, polic
 		for _, p := range places {
 			for _, sig := range found.signatures(ctx, doc, &o, p) {
 				switch {
-				case sig.format == bundleFormat:
+				case sig.isBundle():
 					o.note("a cosign bundle, which --key can check and a policy cannot")
 				case sig.isGPG() != gpg:
 					o.note("one of another kind")
 				default:
 					refusal, err := r.judge(ctx, doc, sig, s.Name)
 					if err != nil || refusal == nil {
-						return r.whose(sig, doc), err
+						return r.signerName(sig, doc), err
 					}
 					o.reject(refusal)
 					if gpg {
@@ -114,18 +114,18 @@ func checkClock(sig, keyring []byte) error {
 const storedSigstore = "\x00sigstore-json\n"
 
 func (s signature) isGPG() bool {
-	return s.format == simpleFormat && len(s.data) > 0 && s.data[0] != storedSigstore[0]
+	return s.MediaType == simpleType && len(s.data) > 0 && s.data[0] != storedSigstore[0]
 }
 
 func (s signature) stored() ([]byte, error) {
-	if s.format == simpleFormat {
+	if s.MediaType == simpleType {
 		return s.data, nil
 	}
 	raw, err := json.Marshal(struct {
 		MIMEType    string            `json:"mimeType"`
 		Payload     []byte            `json:"payload"`
 		Annotations map[string]string `json:"annotations"`
-	}{legacyType, s.data, s.annotations})
+	}{legacyType, s.data, s.Annotations})
 	return append([]byte(storedSigstore), raw...), err
 }
 
@@ -156,29 +156,26 @@ func (r *requirement) judge(ctx context.Context, doc *oci.Document, sig signatur
 		return nil, err
 	}
 	defer source.Close()
-	if name == nil {
-		return r.allows(ctx, image.UnparsedInstance(source, nil)), nil
+	var img types.UnparsedImage = image.UnparsedInstance(source, nil)
+	if name != nil {
+		if ref, err = docker.NewReference(withoutPin(name)); err != nil {
+			return nil, err
+		}
+		img = image.UnparsedInstanceWithReference(img, ref)
 	}
-	if ref, err = docker.NewReference(withoutPin(name)); err != nil {
+	policy, err := podman.NewPolicyContext(r.alone)
+	if err != nil {
 		return nil, err
 	}
-	return r.allows(ctx, image.UnparsedInstanceWithReference(image.UnparsedInstance(source, nil), ref)), nil
+	defer func() { _ = policy.Destroy() }()
+	if allowed, err := policy.IsRunningImageAllowed(ctx, img); !allowed {
+		return cmp.Or(err, errors.New("not allowed")), nil
+	}
+	return nil, nil
 }
 
-func (r *requirement) allows(ctx context.Context, img types.UnparsedImage) error {
-	judge, err := podman.NewPolicyContext(r.alone)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = judge.Destroy() }()
-	if allowed, err := judge.IsRunningImageAllowed(ctx, img); !allowed {
-		return cmp.Or(err, errors.New("not allowed"))
-	}
-	return nil
-}
-
-// whose names the maker of a signature that the library has accepted.
-func (r *requirement) whose(sig signature, doc *oci.Document) string {
+// signerName names the maker of a signature that the library has accepted.
+func (r *requirement) signerName(sig signature, doc *oci.Document) string {
 	switch {
 	case r.Type == "signedBy":
 		if gpg, _, err := podman.NewEphemeralGPGSigningMechanism(r.KeyData); err == nil {

@@ -8,6 +8,7 @@ package trust
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -92,7 +93,7 @@ func (v *Verifier) checkSigners(ctx context.Context, s Subject, found *finder) (
 	var o outcome
 	for _, doc := range s.Chain {
 		for _, sig := range found.signatures(ctx, doc, &o, cosignTag, referrers) {
-			if sig.format == simpleFormat {
+			if sig.MediaType == simpleType {
 				o.note("a GPG signature, which only a policy can check")
 				continue
 			}
@@ -116,10 +117,10 @@ func (v *Verifier) checkSigners(ctx context.Context, s Subject, found *finder) (
 
 // outcome gathers why no signature was accepted.
 type outcome struct {
-	unasked  error
+	fetchErr error
 	rejected []string
 	notes    []string // what there was instead of a signature
-	remedy   string   // for finding none, if there is a likelier one than usual
+	remedy   string   // replaces the usual advice when there is no signature
 }
 
 func (o *outcome) note(s string) {
@@ -129,22 +130,23 @@ func (o *outcome) note(s string) {
 }
 
 func (o *outcome) reject(err error) {
-	if isNotSignature(err) {
+	if errors.Is(err, errAttestation) {
 		o.note(err.Error())
 	} else if s := text.Line(text.Clip(err.Error(), 240)); !slices.Contains(o.rejected, s) {
 		o.rejected = append(o.rejected, s)
 	}
 }
 
-// explain tells apart could not ask, someone else's signature, and none.
+// explain tells three cases apart: signatures could not be fetched, they are
+// someone else's, or there are none.
 func (o *outcome) explain(ctx context.Context, s Subject, wanted string) error {
 	d := s.Chain[0].Digest
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case o.unasked != nil:
-		kind, _ := fault.Of(o.unasked)
-		return kind.Errorf("signature-unavailable", "could not ask for the signatures of %s, so it is not trusted: %w", d, o.unasked)
+	case o.fetchErr != nil:
+		kind, _ := fault.Of(o.fetchErr)
+		return kind.Errorf("signature-unavailable", "could not ask for the signatures of %s, so it is not trusted: %w", d, o.fetchErr)
 	case len(o.rejected) > 0:
 		return fault.Refused.Errorf("untrusted-signature", "%s is signed, but not as this machine requires, by %s: %s",
 			d, wanted, strings.Join(o.rejected[:min(len(o.rejected), 4)], "; "))

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/imagefile"
 	"github.com/osupgrade/osupgrade/internal/oci"
@@ -38,6 +40,9 @@ func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) error
 }
 
 func (i *Image) writeArchive(ctx context.Context, w *imagefile.Writer, signatures []trust.Attachment, layers []unpack.Layer, progress func(int, int64)) error {
+	if progress == nil {
+		progress = func(int, int64) {}
+	}
 	origin := ""
 	if i.origin != nil {
 		origin = i.origin.String()
@@ -58,15 +63,9 @@ func (i *Image) writeArchive(ctx context.Context, w *imagefile.Writer, signature
 		}
 	}
 	for n, layer := range layers {
-		r, err := layer.Blob.Open(ctx, 0)
-		if err != nil {
+		if err := writeLayer(ctx, w, layer, func(done int64) { progress(n, done) }); err != nil {
 			return err
 		}
-		report := &reporter{layer: n, report: progress}
-		if err := errors.Join(w.Blob(m.Layers[n], io.TeeReader(r, report)), r.Close()); err != nil {
-			return err
-		}
-		report.advance(layer.Size - report.done)
 	}
 	return w.Close()
 }
@@ -91,20 +90,21 @@ func (i *Image) writeAttachment(ctx context.Context, w *imagefile.Writer, a trus
 	return w.Bytes(a.Manifest.Digest, a.Manifest.Raw)
 }
 
-// reporter turns the bytes that pass into progress.
-type reporter struct {
-	layer  int
-	done   int64
-	report func(int, int64)
-}
-
-func (r *reporter) Write(p []byte) (int, error) {
-	r.advance(int64(len(p)))
-	return len(p), nil
-}
-
-func (r *reporter) advance(n int64) {
-	if r.done += n; r.report != nil {
-		r.report(r.layer, r.done)
+func writeLayer(ctx context.Context, w *imagefile.Writer, layer unpack.Layer, progress func(done int64)) error {
+	r, err := layer.Blob.Open(ctx, 0)
+	if err != nil {
+		return err
 	}
+	defer r.Close()
+	var done int64
+	err = w.Blob(v1.Descriptor{Digest: layer.Digest, Size: layer.Size}, oci.ReaderFunc(func(p []byte) (int, error) {
+		n, err := r.Read(p)
+		done += int64(n)
+		progress(done)
+		return n, err
+	}))
+	if err == nil {
+		progress(layer.Size) // a repeated layer is not read
+	}
+	return err
 }

@@ -23,6 +23,7 @@ import (
 	"go.podman.io/image/v5/docker/reference"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/imagefile"
 	"github.com/osupgrade/osupgrade/internal/oci"
 	"github.com/osupgrade/osupgrade/internal/trust"
 )
@@ -117,7 +118,7 @@ func Head(ctx context.Context, name string, o Options) (string, error) {
 		return "", err
 	}
 	if l.named == nil {
-		file, err := fileTransports[l.transport](ctx, l.path, l.choice)
+		file, err := imagefile.Open(ctx, l.transport, l.path, l.choice)
 		if err != nil {
 			return "", err
 		}
@@ -146,7 +147,7 @@ func (i *Image) connect(ctx context.Context, l location, o Options) (ref string,
 		i.source, err = l.openRegistry(o)
 		return l.ref(), err
 	}
-	file, err := fileTransports[l.transport](ctx, l.path, l.choice)
+	file, err := imagefile.Open(ctx, l.transport, l.path, l.choice)
 	if err != nil {
 		return "", err
 	}

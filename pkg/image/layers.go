@@ -13,6 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/oci"
 	"github.com/osupgrade/osupgrade/internal/ranges"
 	"github.com/osupgrade/osupgrade/internal/spool"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -47,7 +48,7 @@ func (b layerBlob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadC
 	if err != nil {
 		return nil, err
 	}
-	return readCloser{io.MultiReader(append(kept, rest)...), rest}, nil
+	return oci.ReadCloser{Reader: io.MultiReader(append(kept, rest)...), Closer: rest}, nil
 }
 
 func (b layerBlob) download(ctx context.Context, offset int64) (rest io.ReadCloser, err error) {
@@ -60,12 +61,7 @@ func (b layerBlob) download(ctx context.Context, offset int64) (rest io.ReadClos
 	if err != nil {
 		return nil, err
 	}
-	return readCloser{io.MultiReader(bytes.NewReader(kept), rest), rest}, nil
-}
-
-type readCloser struct {
-	io.Reader
-	io.Closer
+	return oci.ReadCloser{Reader: io.MultiReader(bytes.NewReader(kept), rest), Closer: rest}, nil
 }
 
 func (i *Image) layers(o ExtractOptions, s *spool.Spool) []unpack.Layer {

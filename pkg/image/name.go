@@ -1,11 +1,11 @@
 package image
 
 import (
-	"context"
 	"io"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
@@ -20,11 +20,6 @@ import (
 const spellings = "registry/repo:tag, repo@sha256:..., oci:DIR:TAG, oci-archive:FILE or docker-archive:FILE"
 
 var (
-	fileTransports = map[string]func(context.Context, string, imagefile.Choice) (*imagefile.File, error){
-		"oci":            imagefile.OpenLayout,
-		"oci-archive":    imagefile.OpenArchive,
-		"docker-archive": imagefile.OpenDockerArchive,
-	}
 	// A registry may be called "dir" or "oci", but then a port follows.
 	otherTransport = regexp.MustCompile(`^(dir|containers-storage|docker-daemon|ostree|sif|tarball|https?|file):\D`)
 	hostAndPort    = regexp.MustCompile(`^oci:\d+/`)
@@ -42,7 +37,7 @@ type location struct {
 
 func parseName(name string) (location, error) {
 	transport, rest, _ := strings.Cut(name, ":")
-	if fileTransports[transport] != nil && !hostAndPort.MatchString(name) {
+	if slices.Contains(imagefile.Transports, transport) && !hostAndPort.MatchString(name) {
 		return parseFile(transport, rest)
 	}
 	if userInfo.MatchString(name) {

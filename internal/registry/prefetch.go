@@ -8,13 +8,13 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
-// lookahead is how many requests a relay has under way.
+// lookahead is how many requests a prefetcher has under way.
 const lookahead = 8
 
-// relay reads many spans from a server that takes one range at a time. It asks
+// prefetcher reads many spans from a server that takes one range at a time. It asks
 // for the next ones early, or each would cost a round trip. Their bytes wait in
 // the sockets.
-type relay struct {
+type prefetcher struct {
 	blob
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -28,15 +28,15 @@ type connected struct {
 	err      error
 }
 
-// newRelay takes over a download that has a response for its first span.
-func newRelay(b blob, first *download) *relay {
-	r := &relay{blob: b, current: first, unasked: first.spans[1:]}
+// newPrefetcher takes over a download that has a response for its first span.
+func newPrefetcher(b blob, first *download) *prefetcher {
+	r := &prefetcher{blob: b, current: first, unasked: first.spans[1:]}
 	r.ctx, r.cancel = context.WithCancel(first.ctx)
 	first.spans = first.spans[:1]
 	return r
 }
 
-func (r *relay) askAhead() {
+func (r *prefetcher) askAhead() {
 	for ; len(r.asked) < lookahead && len(r.unasked) > 0; r.unasked = r.unasked[1:] {
 		span, answer := r.unasked[0], make(chan connected, 1)
 		r.asked = append(r.asked, answer)
@@ -50,11 +50,11 @@ func (r *relay) askAhead() {
 	}
 }
 
-func (r *relay) Read(p []byte) (int, error) {
+func (r *prefetcher) Read(p []byte) (int, error) {
 	for {
 		r.askAhead()
 		n, err := r.current.Read(p)
-		if !errors.Is(err, io.EOF) || isFinal(err) || len(r.asked) == 0 {
+		if !errors.Is(err, io.EOF) || isClassified(err) || len(r.asked) == 0 {
 			return n, err
 		}
 		_ = r.current.Close()
@@ -67,7 +67,7 @@ func (r *relay) Read(p []byte) (int, error) {
 	}
 }
 
-func (r *relay) Close() error {
+func (r *prefetcher) Close() error {
 	_ = r.current.Close()
 	r.cancel()
 	for _, answer := range r.asked {
