@@ -65,12 +65,17 @@ func TestChannelAtAURL(t *testing.T) {
 
 func TestChannelInAnImage(t *testing.T) {
 	registry := testimage.StartRegistry(t)
+	proxy := registry.Proxy(t)
+	c := config.Config{Channel: config.Channel{Image: proxy.Host + "/channel:latest"}}
 	var reader Reader
-	for _, version := range []string{"2", "2", "3"} {
-		carrier := testimage.OS("1", testimage.File{Path: "channel.json", Data: list(release("os", version, ""))})
-		c := config.Config{Channel: config.Channel{Image: registry.Push(t, "channel:latest", carrier)}}
+	for n, version := range []string{"2", "2", "3"} {
+		registry.Push(t, "channel:latest", testimage.OS("1", testimage.File{Path: "channel.json", Data: list(release("os", version, ""))}))
+		before := len(proxy.Requests("/blobs/"))
 		if got, err := reader.Tracked(t.Context(), c, image.Options{Insecure: true}, running); got != "registry.example/os:"+version {
 			t.Fatalf("got %q, %v", got, err)
+		}
+		if pulled, changed := len(proxy.Requests("/blobs/")) > before, n != 1; pulled != changed {
+			t.Errorf("poll %d: the channel changed: %t, and was pulled: %t", n, changed, pulled)
 		}
 	}
 }

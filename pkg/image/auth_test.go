@@ -143,6 +143,21 @@ func TestCredentialsComeFromWherePodmanHasThem(t *testing.T) {
 	})
 }
 
+func TestATokenServiceWithoutOAuthGetsThePassword(t *testing.T) {
+	name, proxy := newLink(t, 1<<10).through(t, nil)
+	proxy.Set(both(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method == http.MethodPost {
+			next = http.NotFoundHandler()
+		}
+		next.ServeHTTP(w, r)
+	}, new(tokenAuth).serve))
+	file := testimage.UseSettings(t).Write(t, "file", fmt.Sprintf(`{"auths":{%q:{"auth":%q,"identitytoken":"unused"}}}`, proxy.Host, login))
+	wantVersion(t, name, image.Options{Insecure: true, AuthFile: file}, "1")
+	if len(proxy.Requests("POST /token")) == 0 {
+		t.Error("OAuth was never tried")
+	}
+}
+
 func TestBadCredentialsNameTheSourceAndNeverTheSecret(t *testing.T) {
 	s, noSecret := testimage.UseSettings(t), wantNoSecret(t)
 	name, proxy := newLink(t, 1<<10).through(t, nil)

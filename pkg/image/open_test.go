@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/fault"
 	"github.com/osupgrade/osupgrade/internal/testenv"
@@ -47,6 +49,32 @@ func TestEverySpellingGivesTheSameSystem(t *testing.T) {
 		if head, err := image.Head(t.Context(), spelling, plain); err != nil || head != info.Resolved {
 			t.Errorf("the head of %s is %q, %v; want %s", spelling, head, err, info.Resolved)
 		}
+	}
+}
+
+func TestAnArchiveMayComeThroughAPipe(t *testing.T) {
+	t.Parallel()
+	archive, err := os.ReadFile(strings.TrimPrefix(export(t, testimage.OS("1").Layout(t), plain), "oci-archive:"))
+	testenv.Check(t, err)
+	pipe := t.TempDir() + "/pipe"
+	testenv.Check(t, unix.Mkfifo(pipe, 0o600))
+	go func() { _ = os.WriteFile(pipe, archive, 0) }()
+	wantVersion(t, "oci-archive:"+pipe, plain, "1")
+}
+
+// A Docker archive has no manifest, and nodes have on record the digest of the one that we make.
+func TestADockerArchiveKeepsItsDigest(t *testing.T) {
+	t.Parallel()
+	const layer, released = "not looked into", "sha256:4725eaa71b295a96446bc3b2651ed0b6b614efe1eb5bd04278f6115eccd12650"
+	file := t.TempDir() + "/docker.tar"
+	testenv.Check(t, os.WriteFile(file, testimage.Layer{
+		{Path: "manifest.json", Data: `[{"Config":"config.json","Layers":["again/layer.tar"]}]`},
+		{Path: "config.json", Data: `{"rootfs":{"diff_ids":["` + digest.FromString(layer).String() + `"]}}`},
+		{Path: "first/layer.tar", Data: layer},
+		{Path: "again/layer.tar", Link: "../first/layer.tar"},
+	}.Tar(t), 0o644))
+	if got := open(t, "docker-archive:"+file, plain).Info().Digest; got != released {
+		t.Errorf("its digest is %s, and was %s", got, released)
 	}
 }
 
