@@ -11,12 +11,12 @@ linters:
       # leaves nothing to do. Written files are closed and checked by hand.
       - linters: [errcheck]
         source: 'defer .*\.Close\(|fmt\.Fprint'
-      # The option is JSON v2's, and internal/record tests that it works.
+      # The option is JSON v2's, and internal/base/record tests that it works.
       - linters: [staticcheck]
         text: 'unknown `embed` tag option'
       # It does not see that discard and newStatusError close the body.
       - linters: [bodyclose]
-        path: internal/registry/endpoint.go
+        path: internal/source/registry/endpoint.go
 issues:
   max-same-issues: 0
 formatters:

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/osupgrade/osupgrade/internal/agent"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 )
 
 func (a *app) agentCommand() *cobra.Command {

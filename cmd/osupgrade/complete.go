@@ -6,11 +6,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/flow"
 )
 
 var flagChoices = map[string][]string{
-	"layout": {string(node.AB), string(node.Snapshots)},
+	"layout": {string(flow.AB), string(flow.Snapshots)},
 	"arch":   {"amd64", "arm64"},
 }
 

@@ -6,11 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/kube"
-	"github.com/osupgrade/osupgrade/internal/node"
-	"github.com/osupgrade/osupgrade/internal/rollout"
+	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
+	"github.com/osupgrade/osupgrade/internal/flow"
 )
 
 // cluster holds the flags that find a fleet.
@@ -72,7 +72,7 @@ func (a *app) fleetResumeCommand(c *cluster) *cobra.Command {
 				return err
 			}
 			lifted, err := rollout.Resume(cmd.Context(), client.LeasesIn(c.namespace), strings.Join(args, ""))
-			r := node.Result{Outcome: node.Unchanged, Reason: "no-halt", Message: "no image is halted"}
+			r := flow.Result{Outcome: flow.Unchanged, Reason: "no-halt", Message: "no image is halted"}
 			for _, h := range lifted {
 				r.Outcome, r.Reason, r.Message = "resumed", "resumed", "the rollout goes on; a node keeps refusing an image that failed on it"
 				r.Actions = append(r.Actions, fmt.Sprintf("lifted the halt on %s, which failed on %s", h.Version, h.Node))

@@ -9,9 +9,9 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"github.com/osupgrade/osupgrade/internal/display"
-	"github.com/osupgrade/osupgrade/internal/imagefile"
-	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 
@@ -23,7 +23,7 @@ func (a *app) imageCommand(cmd *cobra.Command, run func(*image.Image, image.Extr
 		if err != nil {
 			return err
 		}
-		options := node.ImageOptions(c)
+		options := flow.ImageOptions(c)
 		options.Arch = *arch
 		img, err := image.Open(cmd.Context(), args[0], options)
 		if err != nil {
@@ -31,9 +31,9 @@ func (a *app) imageCommand(cmd *cobra.Command, run func(*image.Image, image.Extr
 		}
 		defer func() { err = errors.Join(err, img.Close()) }()
 		if len(img.Info().Signers) == 0 {
-			logrus.Warn(node.Unsigned(img.Info()))
+			logrus.Warn(flow.Unsigned(img.Info()))
 		}
-		return run(img, node.ExtractOptions(c, a.progress.Update), args[1:])
+		return run(img, flow.ExtractOptions(c, a.progress.Update), args[1:])
 	}
 	return a.pulling(cmd)
 }
@@ -66,7 +66,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 	}
 	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, _ []string) error {
-		s, err := node.Inspect(cmd.Context(), img, o)
+		s, err := flow.Inspect(cmd.Context(), img, o)
 		if err != nil {
 			return err
 		}
@@ -91,7 +91,7 @@ func (a *app) extractCommand() *cobra.Command {
 	index := cmd.Flags().String("index", "", "write the index of every file and its hash into this `DIR`, as an upgrade does")
 	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
 		o.Gentle, o.Index = *gentle, *index
-		return a.report(node.Extract(cmd.Context(), img, args[0], o))
+		return a.report(flow.Extract(cmd.Context(), img, args[0], o))
 	})
 }
 
@@ -108,7 +108,7 @@ func (a *app) exportCommand() *cobra.Command {
 	}
 	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
 		i := img.Info()
-		return a.report(node.Result{
+		return a.report(flow.Result{
 			Outcome: "exported", Reason: "exported", Image: i.Name, Digest: i.Digest,
 			Message: fmt.Sprintf("%s is exported: install it with osupgrade upgrade oci-archive:%s", i.Name, args[0]),
 		}, img.Export(cmd.Context(), args[0], o))

@@ -6,13 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/flow"
 )
 
 func (a *app) installCommand() *cobra.Command {
 	var (
-		i                  node.Installation
+		i                  flow.Installation
 		diskSize, slotSize size
 		kernelArgs         []string
 	)
@@ -23,7 +23,7 @@ func (a *app) installCommand() *cobra.Command {
       --kernel-arg console=ttyS0 --etc ./etc`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if i.Layout != node.AB && i.Layout != node.Snapshots {
+			if i.Layout != flow.AB && i.Layout != flow.Snapshots {
 				return fault.Usage.Errorf("usage", "--layout is %q, and must be ab or snapshot", i.Layout)
 			}
 			// What is seeded for the node holds from its first deployment on.
@@ -42,7 +42,7 @@ func (a *app) installCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&a.disk, "disk", "", "the block device or image `FILE`; a missing file is created")
 	flags.Var(&diskSize, "size", "the size of a new image file (default 16G)")
-	flags.StringVar((*string)(&i.Layout), "layout", string(node.AB), "ab (two ext4 slots) or snapshot (btrfs subvolumes)")
+	flags.StringVar((*string)(&i.Layout), "layout", string(flow.AB), "ab (two ext4 slots) or snapshot (btrfs subvolumes)")
 	flags.Var(&slotSize, "slot-size", "the size of each slot, or of half the pool (default: a quarter of the disk, at most 32G)")
 	flags.StringArrayVar(&kernelArgs, "kernel-arg", nil, "add a kernel `ARG` (repeatable)")
 	flags.StringVar(&i.Etc, "etc", "", "lay this `DIR` over the image's /etc: network settings, logins")

@@ -13,13 +13,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/display"
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/job"
-	"github.com/osupgrade/osupgrade/internal/live"
-	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/fleet/job"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -170,8 +170,8 @@ func (a *app) setFlags(flags map[string][]string) error {
 
 func (a *app) worker() *job.Worker {
 	return &job.Worker{
-		Node:   &node.Node{Config: a.config, Progress: job.LogProgress()},
+		Node:   &flow.Node{Config: a.config, Progress: job.LogProgress()},
 		Config: func() (config.Config, error) { return a.config("") },
-		Reboot: reboot.Now, Records: node.RecordsDir, Run: live.Dir, BusyTimeout: 15 * time.Second,
+		Reboot: reboot.Now, Records: flow.RecordsDir, Run: live.Dir, BusyTimeout: 15 * time.Second,
 	}
 }

@@ -12,13 +12,13 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/display"
-	"github.com/osupgrade/osupgrade/internal/earlyboot"
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/boot"
 )
 
 func main() {
-	earlyboot.Dispatch()
+	boot.Dispatch()
 	os.Exit(run(os.Args[1:]))
 }
 

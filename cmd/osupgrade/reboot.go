@@ -8,10 +8,10 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"github.com/osupgrade/osupgrade/internal/agent"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/health"
-	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/fleet/agent"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine/health"
 )
 
 func (a *app) rebootCommand() *cobra.Command {
@@ -42,35 +42,35 @@ from there.`,
 }
 
 // withAgent lets a command take the agent's steps.
-func (a *app) withAgent(ctx context.Context, do func(*agent.Agent, context.Context) (node.Result, error)) (node.Result, error) {
+func (a *app) withAgent(ctx context.Context, do func(*agent.Agent, context.Context) (flow.Result, error)) (flow.Result, error) {
 	local, err := agent.Local(a.node())
 	if err != nil {
-		return node.Result{}, err
+		return flow.Result{}, err
 	}
 	c, err := a.config("")
 	if err != nil {
-		return node.Result{}, err
+		return flow.Result{}, err
 	}
 	c.ApplyProxy()
 	local.Configure(c)
 	return do(local, ctx)
 }
 
-func (a *app) rebootInTurn(ctx context.Context, wait bool) (_ node.Result, err error) {
+func (a *app) rebootInTurn(ctx context.Context, wait bool) (_ flow.Result, err error) {
 	request := agent.Request{Wait: wait}
 	if a.configFile != "" {
 		if request.ConfigFile, err = filepath.Abs(a.configFile); err != nil {
-			return node.Result{}, err
+			return flow.Result{}, err
 		}
 	}
-	return a.withAgent(ctx, func(local *agent.Agent, ctx context.Context) (node.Result, error) { return local.Reboot(ctx, request) })
+	return a.withAgent(ctx, func(local *agent.Agent, ctx context.Context) (flow.Result, error) { return local.Reboot(ctx, request) })
 }
 
 // rebootNow needs no configuration, so a bad one does not stop it.
-func (a *app) rebootNow(ctx context.Context) (node.Result, error) {
+func (a *app) rebootNow(ctx context.Context) (flow.Result, error) {
 	local, err := agent.Local(a.node())
 	if err != nil {
-		return node.Result{}, err
+		return flow.Result{}, err
 	}
 	local.Configure(config.Default())
 	return local.RebootNow(ctx)
@@ -78,9 +78,9 @@ func (a *app) rebootNow(ctx context.Context) (node.Result, error) {
 
 // rebootInto is --reboot: it follows a result up with a reboot, unless that
 // would start what runs already.
-func (a *app) rebootInto(ctx context.Context, r node.Result) (node.Result, error) {
+func (a *app) rebootInto(ctx context.Context, r flow.Result) (flow.Result, error) {
 	status, err := a.node().Peek(ctx)
-	if err != nil || r.Outcome != node.Staged && *status.Booted == status.Next {
+	if err != nil || r.Outcome != flow.Staged && *status.Booted == status.Next {
 		return r, err
 	}
 	if _, err := a.config(""); err != nil {
@@ -90,8 +90,8 @@ func (a *app) rebootInto(ctx context.Context, r node.Result) (node.Result, error
 		logrus.Info(r.Message)
 		return r, err
 	}
-	if r.Outcome == node.Staged {
-		r.Outcome, r.Reason, r.Message = node.Armed, "armed", fmt.Sprintf("%s (deployment %d) is armed", r.Version, r.Deployment)
+	if r.Outcome == flow.Staged {
+		r.Outcome, r.Reason, r.Message = flow.Armed, "armed", fmt.Sprintf("%s (deployment %d) is armed", r.Version, r.Deployment)
 	}
 	r.Message += "; rebooting"
 	return r, nil

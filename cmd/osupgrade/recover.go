@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/osupgrade/osupgrade/internal/agent"
-	"github.com/osupgrade/osupgrade/internal/display"
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/fleet/agent"
+	"github.com/osupgrade/osupgrade/internal/flow"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
@@ -28,10 +28,10 @@ func (a *app) verifyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ok := !slices.ContainsFunc(verdicts, func(v node.Verdict) bool { return !v.OK })
+			ok := !slices.ContainsFunc(verdicts, func(v flow.Verdict) bool { return !v.OK })
 			err = answer(a, struct {
 				OK          bool           `json:"ok"`
-				Deployments []node.Verdict `json:"deployments"`
+				Deployments []flow.Verdict `json:"deployments"`
 			}{ok, verdicts}, display.Verdicts(verdicts))
 			if !ok {
 				return fault.Failed.Errorf("damaged", "a deployment is damaged: osupgrade upgrade --reinstall writes a fresh copy of the current one")
@@ -51,10 +51,10 @@ func (a *app) doctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ok := !slices.ContainsFunc(findings, func(f node.Finding) bool { return f.Level == node.Fault })
+			ok := !slices.ContainsFunc(findings, func(f flow.Finding) bool { return f.Level == flow.Fault })
 			err = answer(a, struct {
 				OK       bool           `json:"ok"`
-				Findings []node.Finding `json:"findings"`
+				Findings []flow.Finding `json:"findings"`
 			}{ok, findings}, display.Findings(findings))
 			if !ok {
 				return fault.Failed.Errorf("faulty", "this node is not fit to upgrade and fall back: see the remedies")
@@ -65,7 +65,7 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func (a *app) repairCommand() *cobra.Command {
-	var repairs node.Repairs
+	var repairs flow.Repairs
 	cmd := &cobra.Command{
 		Use:   "repair",
 		Short: "Rebuild grub.cfg, grubenv and the records from what is on the disk",

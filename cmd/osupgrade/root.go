@@ -9,9 +9,9 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/display"
-	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/flow"
 )
 
 // app holds the flags that several commands share.
@@ -139,8 +139,8 @@ func (a *app) config(etc string) (config.Config, error) {
 	return c, nil
 }
 
-func (a *app) node() *node.Node {
-	return &node.Node{Disk: a.disk, Config: a.config, Progress: a.progress.Update}
+func (a *app) node() *flow.Node {
+	return &flow.Node{Disk: a.disk, Config: a.config, Progress: a.progress.Update}
 }
 
 // size is a flag that takes bytes with a unit.

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/osupgrade/osupgrade/internal/display"
-	"github.com/osupgrade/osupgrade/internal/node"
-	"github.com/osupgrade/osupgrade/internal/record"
+	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/flow"
 )
 
 // version is set by the linker.
@@ -41,7 +41,7 @@ func (a *app) historyCommand() *cobra.Command {
 			}
 			return answer(a, struct {
 				Format int          `json:"format"`
-				Events []node.Event `json:"events"`
+				Events []flow.Event `json:"events"`
 			}{record.Format, events}, display.History(events))
 		},
 	})

@@ -5,14 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/node"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
 func (a *app) upgradeCommand() *cobra.Command {
 	var (
-		request    node.Request
+		request    flow.Request
 		thenReboot bool
 	)
 	cmd := &cobra.Command{
@@ -24,13 +24,13 @@ Naming an image pauses the agent's tracking. With no image, the tracked one is
 taken and tracking resumes.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if request.Trigger = node.Tracked; len(args) > 0 {
-				request.Trigger, request.Image = node.Explicit, args[0]
+			if request.Trigger = flow.Tracked; len(args) > 0 {
+				request.Trigger, request.Image = flow.Explicit, args[0]
 			}
 			// A coordinated reboot arms only once it has its turn.
 			request.StageOnly = request.StageOnly || thenReboot
 			r, err := a.node().Upgrade(cmd.Context(), request)
-			if err == nil && thenReboot && r.Outcome != node.Unchanged {
+			if err == nil && thenReboot && r.Outcome != flow.Unchanged {
 				r, err = a.rebootInto(cmd.Context(), r)
 			}
 			return a.report(r, err)
@@ -62,7 +62,7 @@ With --disk no check can run, and the armed trial is marked good on your word.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			r, err := a.node().Confirm(cmd.Context(), wait, a.extraChecks()...)
-			if errors.Is(err, node.ErrFellBack) {
+			if errors.Is(err, flow.ErrFellBack) {
 				// If this is refused, the trial's guard reboots.
 				err = errors.Join(err, reboot.Now(cmd.Context()))
 			}

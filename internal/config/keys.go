@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
 	// An image need not ship a zone database.
 	_ "time/tzdata"
 )

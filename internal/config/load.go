@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
 const maxFileSize = 1 << 20

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
 // MaxLabel bounds, in bytes, each version and name that a node records of an image.

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 func (b Block) covers(info deployment.Info) bool {

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/record"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // The caps on what the history keeps of the journal.

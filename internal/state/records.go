@@ -8,8 +8,8 @@ package state
 import (
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/record"
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // The caps that keep the records small for ever.

@@ -1,7 +1,7 @@
 package state
 
 import (
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
 // Undo is what a rollback has to do.

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 // machine drives a State as the flow and GRUB do.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/record"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
 // Arming is the moment at which a deployment became a trial.

@@ -14,8 +14,8 @@ import (
 	"go.podman.io/image/v5/types"
 	"go.podman.io/storage/pkg/configfile"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
 )
 
 // policy is a policy.json. A nil one accepts anything.

@@ -20,8 +20,8 @@ import (
 	podman "go.podman.io/image/v5/signature"
 	"go.podman.io/image/v5/types"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/oci"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
 const acceptAnything = "insecureAcceptAnything"

@@ -15,9 +15,9 @@ import (
 
 	"go.podman.io/image/v5/docker/reference"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/oci"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
 // Settings say whom to trust.

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/beneath"
-	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // These bound what reading past the heads of a scanned tree can cost. Beyond

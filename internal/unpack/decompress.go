@@ -10,8 +10,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/osupgrade/osupgrade/internal/inflate"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/unpack/inflate"
 )
 
 // usualWindow is the largest zstd window that any builder uses by default.

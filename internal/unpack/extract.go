@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/beneath"
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/fileindex"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // Extract writes the tree of the layers into dir, which exists and is empty

@@ -10,8 +10,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/beneath"
-	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // library finds contents in the local trees. It knows only what their indexes

@@ -10,8 +10,8 @@ import (
 	"github.com/opencontainers/go-digest"
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 var errNotHeld = errors.New("no local tree has a listing of the layer")

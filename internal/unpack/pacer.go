@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/beneath"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
 const pageSize = 4096

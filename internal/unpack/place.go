@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/beneath"
-	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // placer gives the files of a plan their names on disk.

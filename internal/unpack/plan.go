@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // selection says which paths are taken from the image.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // step is one name of a path that has no links left in it. Its inode is nil

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/osupgrade/osupgrade/internal/beneath"
-	"github.com/osupgrade/osupgrade/internal/fileindex"
-	"github.com/osupgrade/osupgrade/internal/footprint"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 )
 
 // maxHeads bounds what a Scan keeps of all files together.

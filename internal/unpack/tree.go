@@ -5,8 +5,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/fileindex"
-	"github.com/osupgrade/osupgrade/internal/footprint"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 )
 
 // inode is an entry of a layer and, once it is in a tree, the file that it made.

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // Scanned is the tree that a Scan found. It implements fs.ReadLinkFS, fs.StatFS and

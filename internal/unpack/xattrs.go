@@ -8,8 +8,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/fileindex"
-	"github.com/osupgrade/osupgrade/internal/footprint"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 )
 
 // maxWarnings bounds the attributes that one job warns of.

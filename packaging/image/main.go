@@ -22,7 +22,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/osupgrade/osupgrade/internal/imagefile"
+	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 )
 
 const program = "/usr/bin/osupgrade"

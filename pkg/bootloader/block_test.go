@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 func TestGRUBsOwnToolAgrees(t *testing.T) {

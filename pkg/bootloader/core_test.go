@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 // builtCore is the host's core image, as it would lie at sector 1.

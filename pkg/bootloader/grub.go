@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
 const (

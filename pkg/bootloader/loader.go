@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/tool"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/tool"
 )
 
 // firmware is one architecture's UEFI, in the words of GRUB, shim and Debian.

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/osupgrade/osupgrade/internal/record"
+	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
 // overwrite changes a file in place. The first sector, which has the signature,

@@ -8,9 +8,9 @@ import (
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/imagefile"
-	"github.com/osupgrade/osupgrade/internal/oci"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/source/imagefile"
+	"github.com/osupgrade/osupgrade/internal/source/oci"
 	"github.com/osupgrade/osupgrade/internal/trust"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )

@@ -12,10 +12,10 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/oci"
-	"github.com/osupgrade/osupgrade/internal/ranges"
-	"github.com/osupgrade/osupgrade/internal/spool"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/source/oci"
+	"github.com/osupgrade/osupgrade/internal/source/ranges"
+	"github.com/osupgrade/osupgrade/internal/source/spool"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 

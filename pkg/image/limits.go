@@ -1,7 +1,7 @@
 package image
 
 import (
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/judge"
 )
 

@@ -11,10 +11,10 @@ import (
 	"github.com/opencontainers/go-digest"
 	"go.podman.io/image/v5/docker/reference"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/imagefile"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/judge"
-	"github.com/osupgrade/osupgrade/internal/registry"
+	"github.com/osupgrade/osupgrade/internal/source/imagefile"
+	"github.com/osupgrade/osupgrade/internal/source/registry"
 )
 
 const spellings = "registry/repo:tag, repo@sha256:..., oci:DIR:TAG, oci-archive:FILE or docker-archive:FILE"

@@ -13,10 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testimage"
-	"github.com/osupgrade/osupgrade/internal/testsign"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/internal/testkit/testsign"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 

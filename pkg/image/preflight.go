@@ -11,10 +11,10 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/judge"
-	"github.com/osupgrade/osupgrade/internal/spool"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/source/spool"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 

@@ -14,9 +14,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/footprint"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 
-	"github.com/osupgrade/osupgrade/internal/tool"
+	"github.com/osupgrade/osupgrade/internal/base/tool"
 )
 
 const (

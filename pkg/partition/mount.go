@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/record"
+	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
 // Mount is a mounted partition that only this process can reach.

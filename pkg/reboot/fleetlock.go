@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
 // Some servers drain the node before they answer.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testlock"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testlock"
 )
 
 func wantWait(t *testing.T, err error, reason Reason, says string) {

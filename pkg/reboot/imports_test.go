@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 func TestNothingThatThisTreeImportsImportsItBack(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
 // Reason says what kind of thing is waited for. It is fit for a metric's label.

@@ -12,7 +12,7 @@ import (
 
 	klauspost "github.com/klauspost/compress/gzip"
 
-	"github.com/osupgrade/osupgrade/internal/inflate"
+	"github.com/osupgrade/osupgrade/internal/unpack/inflate"
 )
 
 func BenchmarkInflate(b *testing.B) {
@@ -24,7 +24,7 @@ func BenchmarkInflate(b *testing.B) {
 		open  func(io.Reader) (io.Reader, error)
 		times []time.Duration
 	}{
-		{name: "internal/inflate", open: func(r io.Reader) (io.Reader, error) { return inflate.NewReader(r), nil }},
+		{name: "internal/unpack/inflate", open: func(r io.Reader) (io.Reader, error) { return inflate.NewReader(r), nil }},
 		{name: "klauspost/compress", open: func(r io.Reader) (io.Reader, error) { return klauspost.NewReader(r) }},
 		{name: "compress/gzip", open: func(r io.Reader) (io.Reader, error) { return standard.NewReader(r) }},
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/zeebo/blake3"
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/inflate"
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/unpack/inflate"
 )
 
 const diskSize = 2 << 30

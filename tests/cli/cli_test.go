@@ -7,9 +7,9 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/node"
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 )
 
 type file = testimage.File
@@ -23,9 +23,9 @@ func release(t *testing.T, version string, files ...file) string {
 
 // onBothLayouts is the conformance suite: the layouts differ only in how many
 // deployments they keep.
-func onBothLayouts(t *testing.T, test func(*testing.T, node.Layout)) {
+func onBothLayouts(t *testing.T, test func(*testing.T, flow.Layout)) {
 	t.Parallel()
-	for _, layout := range []node.Layout{node.AB, node.Snapshots} {
+	for _, layout := range []flow.Layout{flow.AB, flow.Snapshots} {
 		t.Run(string(layout), func(t *testing.T) {
 			t.Parallel()
 			test(t, layout)
@@ -33,8 +33,8 @@ func onBothLayouts(t *testing.T, test func(*testing.T, node.Layout)) {
 	}
 }
 
-func either[T any](layout node.Layout, ab, snapshots T) T {
-	if layout == node.AB {
+func either[T any](layout flow.Layout, ab, snapshots T) T {
+	if layout == flow.AB {
 		return ab
 	}
 	return snapshots

@@ -13,9 +13,9 @@ import (
 	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testimage"
-	"github.com/osupgrade/osupgrade/internal/testkube"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 	"github.com/osupgrade/osupgrade/tests/vm"
 )
 

@@ -7,12 +7,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/osupgrade/osupgrade/internal/agent"
+	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/kube"
-	"github.com/osupgrade/osupgrade/internal/rollout"
-	"github.com/osupgrade/osupgrade/internal/testkube"
-	"github.com/osupgrade/osupgrade/internal/testmachine"
+	"github.com/osupgrade/osupgrade/internal/fleet/agent"
+	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
+	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
+	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 

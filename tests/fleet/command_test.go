@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/kube"
-	"github.com/osupgrade/osupgrade/internal/rollout"
-	"github.com/osupgrade/osupgrade/internal/testkube"
+	"github.com/osupgrade/osupgrade/internal/base/kube"
+	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
+	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
 	"github.com/osupgrade/osupgrade/tests/rig"

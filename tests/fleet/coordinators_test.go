@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testkube"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/testkube"
+	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/flatcar"
 )

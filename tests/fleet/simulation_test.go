@@ -19,8 +19,8 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/testkube"
-	"github.com/osupgrade/osupgrade/internal/testmachine"
+	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
+	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
 )

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testimage"
-	"github.com/osupgrade/osupgrade/internal/units"
+	"github.com/osupgrade/osupgrade/internal/boot/units"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 

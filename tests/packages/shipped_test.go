@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testsign"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testsign"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 )

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 

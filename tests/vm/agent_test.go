@@ -10,9 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testkube"
-	"github.com/osupgrade/osupgrade/internal/testlock"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
+	"github.com/osupgrade/osupgrade/internal/testkit/testlock"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
 	"github.com/osupgrade/osupgrade/tests/vm"

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 )

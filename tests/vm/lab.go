@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 	"github.com/osupgrade/osupgrade/tests/vm/writelog"

@@ -7,8 +7,8 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/testimage"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 )
 
 // File is an entry of a release's top layer, or of a node's seeded /etc.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 

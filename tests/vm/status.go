@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 // Status is the part of "osupgrade status --json" that stories assert on. It is

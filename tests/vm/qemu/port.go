@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
-	"github.com/osupgrade/osupgrade/internal/text"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 // Patience bounds every wait for a guest. It is far above what a step takes, so

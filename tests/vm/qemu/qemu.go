@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 // Host is the address at which a guest finds the forwarded servers.

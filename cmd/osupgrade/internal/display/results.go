@@ -1,0 +1,101 @@
+package display
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/image"
+)
+
+// Result shows what a command did.
+func Result(r flow.Result) string {
+	var p page
+	for _, action := range r.Actions {
+		p.line("- ", action)
+	}
+	// Left whole, since scripts and logs search it.
+	p.WriteString(text.Line(r.Message) + "\n")
+	if b := r.Bytes; b != nil {
+		p.line("", fmt.Sprintf("fetched %s, reused %s, wrote %s", text.Bytes(b.Fetched), text.Bytes(b.Reused), text.Bytes(b.Written)))
+	}
+	if v := r.Preview; v != nil {
+		p.field("Version", change(v.FromVersion, r.Version))
+		p.field("Kernel", change(v.FromKernel, v.ToKernel))
+		p.field("Arguments", strings.Join(v.KernelArgs, " "))
+		p.field("To fetch", "at most "+text.Bytes(v.Fetch))
+		for _, id := range v.Replaces {
+			p.field("Replaces", fmt.Sprintf("deployment %d", id))
+		}
+		if len(v.Conflicts) == 0 {
+			p.field("Conflicts", "none in /etc")
+		}
+		for _, conflict := range v.Conflicts {
+			p.field("Conflict", "/etc/"+text.Line(conflict)+": this node's version would stay")
+		}
+	}
+	return p.String()
+}
+
+func change(from, to string) string {
+	if from == to {
+		return text.Line(from) + " (no change)"
+	}
+	return text.Line(from + " -> " + to)
+}
+
+// Image shows an image that can boot.
+func Image(about image.Info, system *image.System) string {
+	var p page
+	p.field("Image", text.Line(about.Name))
+	p.field("Bootable", "yes")
+	p.field("System", text.Line(system.Name))
+	p.field("Version", text.Line(system.Version))
+	p.field("Kernel", text.Line(system.Kernel.Version))
+	p.field("Platform", text.Line(about.Platform))
+	p.field("Size", fmt.Sprintf("%s in %d layers, %s unpacked", text.Bytes(about.Size), about.Layers, text.Bytes(system.Size)))
+	p.field("Signed", signature(about.Signers))
+	if system.SELinuxEnforcing {
+		p.field("SELinux", "enforcing, which is not supported: a node needs selinux=0")
+	}
+	// Whole and on one line, to be copied.
+	p.WriteString("Digest: " + text.Line(about.Digest) + "\n")
+	return p.String()
+}
+
+// Verdicts shows how deployments compare with their indexes.
+func Verdicts(verdicts []flow.Verdict) string {
+	var p page
+	for _, v := range verdicts {
+		verdict := "DAMAGED"
+		if v.OK {
+			verdict = "ok"
+		}
+		p.line("", fmt.Sprintf("Deployment %d: %s, %s", v.ID, text.Line(v.Version), verdict))
+		if v.Error != "" {
+			p.line("  ", v.Error)
+		}
+		for _, d := range v.Differences {
+			what := "/" + strings.TrimPrefix(d.Path, "/")
+			if d.Detail != "" {
+				what += " (" + d.Detail + ")"
+			}
+			p.line(fmt.Sprintf("  %-9s", d.Kind), text.Line(what))
+		}
+	}
+	return p.String()
+}
+
+// Findings shows doctor's checks.
+func Findings(findings []flow.Finding) string {
+	var p page
+	for _, f := range findings {
+		level := map[flow.Level]string{flow.OK: "ok", flow.Warning: "warning", flow.Fault: "FAULT"}[f.Level]
+		p.line(fmt.Sprintf("%-8s%-12s", level, f.Check), f.Message)
+		if f.Remedy != "" {
+			p.line(fmt.Sprintf("%20s", "remedy: "), f.Remedy)
+		}
+	}
+	return p.String()
+}

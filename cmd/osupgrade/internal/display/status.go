@@ -1,0 +1,73 @@
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/flow"
+)
+
+// Status shows a node.
+func Status(s flow.Status) string {
+	var p page
+	name := func(id int) string {
+		d := s.Find(id)
+		return fmt.Sprintf("%s (deployment %d, %s)", cmp.Or(text.Line(d.Version), "no version"), id, d.State)
+	}
+	if s.Booted != nil {
+		p.field("Booted", name(*s.Booted))
+	}
+	p.field("Next boot", name(s.Next))
+	p.field("Layout", string(s.Layout))
+	p.field("Tracking", s.Tracking.Image)
+	if s.Tracking.Paused {
+		why := map[string]string{"rollback": "a rollback", "explicit-image": "an upgrade to a named image", "menu": "a choice in GRUB's menu"}[s.Tracking.Reason]
+		p.field("Paused", fmt.Sprintf("tracking is paused since %s, by %s. To resume: osupgrade upgrade", when(s.Tracking.Since), cmp.Or(why, s.Tracking.Reason)))
+	}
+	for _, w := range s.Waiting {
+		p.field("Waiting", fmt.Sprintf("for %s, since %s", w.For, when(w.Since)))
+	}
+	if s.Degraded != "" {
+		p.field("DEGRADED", "/etc and /var are in memory, and changes are lost at reboot: "+s.Degraded)
+	}
+	for _, fault := range s.Faults {
+		p.field("Fault", fault)
+	}
+	for _, aside := range s.SetAside {
+		p.field("Set aside", fmt.Sprintf("the /etc of deployment %s, in %s on the data partition: see osupgrade doctor", aside.Name, aside.Path))
+	}
+	for _, d := range s.Deployments {
+		p.deployment(d)
+	}
+	if len(s.Quarantine) > 0 {
+		p.line("", "\nQuarantined (upgrade --retry overrides):")
+	}
+	for _, q := range s.Quarantine[max(0, len(s.Quarantine)-5):] {
+		p.line("  ", fmt.Sprintf("%s  %s  %s", text.Line(q.Version), q.Reason, short(q.Digest)))
+	}
+	return p.String()
+}
+
+func (p *page) deployment(d flow.Deployment) {
+	phase := string(d.State)
+	if d.TriesLeft != nil {
+		phase += fmt.Sprintf(", tries left: %d", *d.TriesLeft)
+	} else if d.Reason != "" {
+		phase += fmt.Sprintf(" (%s)", d.Reason)
+	}
+	p.line("", fmt.Sprintf("\nDeployment %d: %s, %s", d.ID, cmp.Or(text.Line(d.Version), "no version"), phase))
+	p.field("  Why", d.Message)
+	p.field("  DAMAGED", d.Damage)
+	p.field("  Image", text.Line(d.Image))
+	// People copy it, so it is whole, and that leaves no room for a label.
+	if d.Digest != "" {
+		p.line("  ", d.Digest)
+	}
+	p.field("  Kernel", text.Line(d.Kernel))
+	p.field("  Signed", signature(d.Signers))
+	if len(d.Conflicts) > 0 {
+		p.field("  /etc", "changed here and in the image; this node's version stays: "+text.Line(strings.Join(d.Conflicts, ", ")))
+	}
+}

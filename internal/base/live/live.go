@@ -1,0 +1,113 @@
+// Package live names what exists under /run on a booted node, and so is
+// forgotten by the next boot.
+package live
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
+)
+
+// The paths.
+const (
+	Dir  = "/run/osupgrade"
+	Boot = Dir + "/boot"
+	Data = Dir + "/data"
+	Lock = Dir + "/lock"
+
+	factsFile = Dir + "/boot.json"
+	waitDir   = Dir + "/waiting"
+)
+
+// Facts is what early boot found.
+type Facts struct {
+	Format int `json:"format"`
+	// Degraded says why the node's state is in memory and not on the data partition.
+	Degraded string `json:"degraded,omitempty"`
+	// Deadline is the uptime, in seconds, by which a trial must be healthy.
+	Deadline int `json:"deadline,omitzero"`
+}
+
+// Left is the time to the deadline. It is immune to a clock that is set during the boot.
+func (f Facts) Left() time.Duration { return time.Duration(f.Deadline)*time.Second - Uptime() }
+
+// ReadFacts gives the zero value if early boot has not written any.
+func ReadFacts() Facts {
+	facts, _ := record.Load[Facts](factsFile)
+	return facts
+}
+
+// Save publishes the facts.
+func (f Facts) Save() error {
+	f.Format = record.Format
+	return record.Save(factsFile, f)
+}
+
+// Uptime is the time since the kernel started.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // cannot fail for this clock
+	return time.Duration(now.Nano())
+}
+
+// BootID tells this boot from every other.
+func BootID() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
+}
+
+// Mounted reports whether dir is a mount point of a real disk.
+func Mounted(dir string) bool {
+	var st unix.Stat_t
+	return unix.Stat(dir, &st) == nil && unix.Major(st.Dev) != 0
+}
+
+// Wait is something that holds an upgrade up.
+type Wait struct {
+	Format int `json:"format"`
+	// Reason is a short word from a fixed set, and For completes "waiting for ...".
+	Reason string    `json:"reason"`
+	For    string    `json:"for"`
+	Since  time.Time `json:"since"`
+}
+
+// SetWait publishes what who, such as "agent", waits for. The time stays for
+// as long as the reason does.
+func SetWait(who, reason, what string) error {
+	path := filepath.Join(waitDir, who+".json")
+	wait := Wait{Format: record.Format, Reason: reason, For: what, Since: time.Now().UTC().Truncate(time.Second)}
+	if old, err := record.Load[Wait](path); err == nil && old.Reason == reason {
+		wait.Since = old.Since
+	}
+	if err := os.MkdirAll(waitDir, 0o755); err != nil {
+		return err
+	}
+	return record.Save(path, wait)
+}
+
+// ClearWait says that who waits no longer.
+func ClearWait(who string) error {
+	if err := os.Remove(filepath.Join(waitDir, who+".json")); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Waits lists all that is being waited for.
+func Waits() []Wait {
+	paths, _ := filepath.Glob(waitDir + "/*.json")
+	var waits []Wait
+	for _, path := range paths {
+		if wait, err := record.Load[Wait](path); err == nil {
+			waits = append(waits, wait)
+		}
+	}
+	return waits
+}

@@ -1,0 +1,64 @@
+// Package tool runs the few outside programs that osupgrade needs.
+package tool
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+)
+
+// Tool is an outside program.
+type Tool struct {
+	names []string // as the distributions call it
+	pkg   string
+}
+
+// The programs in use.
+var (
+	Mke2fs      = Tool{[]string{"mke2fs"}, "e2fsprogs"}
+	E2fsck      = Tool{[]string{"e2fsck"}, "e2fsprogs"}
+	MkfsBtrfs   = Tool{[]string{"mkfs.btrfs"}, "btrfs-progs"}
+	Journalctl  = Tool{[]string{"journalctl"}, "systemd"}
+	GrubMkimage = Tool{[]string{"grub-mkimage", "grub2-mkimage"}, "grub-common (grub2-tools on Fedora, grub2 on SUSE)"}
+)
+
+// Path finds the program, or names the package that has it.
+func (t Tool) Path() (string, error) {
+	// Neither a rescue shell nor early boot is sure to have sbin on PATH.
+	for _, dir := range []string{"", "/usr/sbin", "/sbin", "/usr/bin"} {
+		for _, name := range t.names {
+			if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+				return path, nil
+			}
+		}
+	}
+	return "", fault.Failed.Errorf("missing-tool", "%s is missing: install the package %s", t.names[0], t.pkg)
+}
+
+// Run runs the program and returns its standard output and error.
+func (t Tool) Run(ctx context.Context, args ...string) (string, error) {
+	path, err := t.Path()
+	if err != nil {
+		return "", err
+	}
+	// A mkfs must not outlive the run that holds the lock. The signal follows
+	// the starting thread, so that thread has to stay.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	out, err := cmd.CombinedOutput()
+	if ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	}
+	if err != nil {
+		return string(out), fmt.Errorf("%s: %w: %s", t.names[0], err, strings.TrimSpace(string(out)))
+	}
+	return string(out), nil
+}

@@ -1,0 +1,148 @@
+// Package boot is a deployment's init. It runs before systemd, which has
+// to find /etc and /var in place when it starts.
+//
+// A trial that cannot be set up is given up. A good deployment boots whatever
+// happens, if need be with its state in memory.
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+)
+
+const self = "/" + deployment.Binary
+
+// Dispatch does not return if this process is a node's init or a trial's guard.
+func Dispatch() {
+	switch {
+	case os.Getpid() == 1 && os.Args[0] == self:
+		logToConsole()
+		b := &boot{data: live.Data}
+		b.prepare(context.Background())
+		b.execSystemd()
+	case os.Args[0] == guardName:
+		logToConsole()
+		guard(context.Background())
+		os.Exit(0)
+	}
+}
+
+type boot struct {
+	deployment.Boot
+	info      deployment.Info
+	data      persist.Dir
+	facts     live.Facts
+	conflicts []string
+}
+
+func (b *boot) prepare(ctx context.Context) {
+	// The death of init is a kernel panic. On a trial that is the fallback.
+	defer func() {
+		if bug := recover(); bug != nil && b.Trial {
+			panic(bug)
+		} else if bug != nil {
+			logrus.Errorf("booting on after a bug: %v\n%s", bug, debug.Stack())
+		}
+	}()
+	syscall.Umask(0o022)
+	warn("the kernel's filesystems", mountKernelFilesystems())
+	var err error
+	if b.Boot, err = deployment.Booted(); err != nil {
+		logrus.Error(err)
+		return
+	}
+	warn(live.Dir, errors.Join(os.MkdirAll(live.Boot, 0o755), os.MkdirAll(live.Data, 0o700)))
+	if b.Trial {
+		b.setDeadline(config.Default())
+		if err := startGuard(); err != nil {
+			b.abandon(ctx, state.NoBoot, err)
+		}
+	}
+	if err := b.identify(); err != nil && b.Trial {
+		b.abandon(ctx, state.NoBoot, err)
+	} else {
+		warn("the deployment's description", err)
+	}
+
+	if err := b.mountState(ctx); err != nil && b.Trial {
+		b.abandon(ctx, state.NodeFault, err)
+	} else if err != nil {
+		b.degrade(err)
+	}
+
+	phase, err := new(flow.Node).Started(ctx, b.conflicts)
+	warn("the node's records", err)
+	if b.Trial && phase == state.Failed {
+		b.abandon(ctx, state.NoBoot, errors.New("it has failed before"))
+	}
+	onTrial := phase == state.Trial || phase == "" && b.Trial
+	b.setDeadline(b.config())
+	warn("the units", installUnits(onTrial))
+}
+
+func (b *boot) identify() (err error) {
+	b.info, err = deployment.Read("/")
+	if err == nil && b.info.ID != b.ID {
+		return fmt.Errorf("GRUB started deployment %d, but the root filesystem is deployment %d: is a clone of the disk attached?", b.ID, b.info.ID)
+	}
+	b.info.ID = b.ID
+	return err
+}
+
+// config is for the deadline alone. A trial with a broken configuration fails a
+// health check, within the time that the system before it allowed.
+func (b *boot) config() config.Config {
+	c, err := config.Load(config.Source{})
+	if err != nil {
+		warn("the configuration", err)
+		c, err = config.Load(config.Source{Etc: b.data.Etc(b.info.Parent)})
+	}
+	if err != nil {
+		return config.Default()
+	}
+	return c
+}
+
+func (b *boot) setDeadline(c config.Config) {
+	b.facts.Deadline = int((live.Uptime() + c.Health.Timeout).Seconds())
+	warn("the facts of this boot", b.facts.Save())
+}
+
+// abandon reboots. If the failure cannot be recorded, the tries bound the trial.
+func (b *boot) abandon(ctx context.Context, reason state.Reason, cause error) {
+	logrus.Errorf("giving up the trial of deployment %d (%s): %v", b.ID, reason, cause)
+	_, err := new(flow.Node).FailTrial(ctx, state.Failure{Reason: reason, Message: cause.Error()})
+	warn("the node's records", err)
+	forceReboot()
+}
+
+func (b *boot) execSystemd() {
+	// Arguments are what the kernel did not know, such as "single".
+	for _, init := range []string{b.info.Init, "usr/lib/systemd/systemd", "lib/systemd/systemd", "sbin/init"} {
+		if init != "" {
+			path := filepath.Join("/", init)
+			logrus.Errorf("start %s: %v", path, syscall.Exec(path, append([]string{path}, os.Args[1:]...), os.Environ()))
+		}
+	}
+	os.Exit(1)
+}
+
+func warn(what string, err error) {
+	if err != nil {
+		logrus.Warnf("%s: %v", what, err)
+	}
+}

@@ -1,0 +1,83 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/pkg/image"
+)
+
+const maxSize = 4 << 20
+
+// Reader remembers the last channel image, so that an unchanged one is not
+// pulled again. The zero value is ready.
+type Reader struct {
+	resolved string
+	list     []byte
+}
+
+// Tracked names the image that the configuration follows: the channel's pick
+// if there is a channel, and else image.
+func (r *Reader) Tracked(ctx context.Context, c config.Config, o image.Options, running Running) (string, error) {
+	var list []byte
+	var err error
+	switch {
+	case c.Channel.URL != "":
+		list, err = download(ctx, c.Channel.URL)
+	case c.Channel.Image != "":
+		list, err = r.pull(ctx, c.Channel.Image, o)
+	default:
+		return c.Image, nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("reading the channel: %w", err)
+	}
+	return pick(list, c.Channel, running)
+}
+
+func (r *Reader) pull(ctx context.Context, name string, o image.Options) (_ []byte, err error) {
+	if resolved, err := image.Head(ctx, name, o); err != nil || resolved == r.resolved {
+		return r.list, err
+	}
+	img, err := image.Open(ctx, name, o)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, img.Close()) }()
+	list, err := img.ReadFile(ctx, "/channel.json", maxSize)
+	if err == nil {
+		r.resolved, r.list = img.Info().Resolved, list
+	}
+	return list, err
+}
+
+func download(ctx context.Context, url string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, errors.New("channel.url is malformed")
+	}
+	response, err := (&http.Client{Timeout: time.Minute}).Do(request)
+	if err != nil {
+		// The outer error repeats the URL, whose query may be a secret.
+		return nil, fault.Later.Errorf("unreachable", "%s: %w", request.URL.Host, errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+	if status := response.StatusCode; status != http.StatusOK {
+		kind := fault.Failed
+		if status >= http.StatusInternalServerError || status == http.StatusTooManyRequests {
+			kind = fault.Later
+		}
+		return nil, kind.Errorf("bad-channel", "%s answered HTTP %d", request.URL.Host, status)
+	}
+	list, err := io.ReadAll(io.LimitReader(response.Body, maxSize+1))
+	if len(list) > maxSize {
+		return nil, fault.Refused.Errorf("limit", "it is larger than %d MiB", maxSize>>20)
+	}
+	return list, fault.Later.Wrap("unreachable", err)
+}

@@ -1,0 +1,159 @@
+// Package agent takes a node through unattended upgrades: it follows an image,
+// stages it, waits for its turn, reboots, and gives the turn back.
+//
+// Where an upgrade stands is on the disk, in the node's state and in one record
+// of the agent's. Each step reads both afresh, so the service and a command can
+// take turns at it, and either can be killed.
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// Node is the part of the flow that the agent drives.
+type Node interface {
+	Peek(context.Context) (flow.Status, error)
+	Upgrade(context.Context, flow.Request) (flow.Result, error)
+	Arm(ctx context.Context, id int, trigger flow.Trigger) (flow.Result, error)
+	Disarm(context.Context) error
+}
+
+// Agent is not safe for concurrent use.
+type Agent struct {
+	Node   Node
+	BootID string
+	// Records is a directory that outlives the boot; Run need not.
+	Records, Run string
+	// Find says what the configured image or channel points at now. If it is
+	// nil the agent only sees to reboots that are under way.
+	Find    func(context.Context, config.Config, flow.Deployment) (Release, error)
+	Connect func(config.Reboot) (reboot.Coordinator, error)
+	Clock   func() time.Time
+	// Show hears each report, also from the middle of a step.
+	Show func(Report)
+	// OS is the running system's id, as in os-release.
+	OS string
+
+	config config.Config
+	// The rest only saves requests, and may be lost at any time.
+	link     link
+	tracking tracking
+	asked    answer
+	shown    shown
+}
+
+// Configure puts a configuration into effect, and drops what the last one led to.
+func (a *Agent) Configure(c config.Config) {
+	a.config, a.link, a.asked, a.shown.sent = c, link{}, answer{}, time.Time{}
+	a.tracking = tracking{checked: a.tracking.checked, due: a.Clock().Add(spread(0, min(c.Interval, time.Minute)))}
+}
+
+// step is one look at the node, under the agent's lock.
+type step struct {
+	*Agent
+	file
+	status flow.Status
+	booted flow.Deployment
+}
+
+// Step does all that can be done without waiting.
+func (a *Agent) Step(ctx context.Context) (report Report) {
+	err := a.locked(ctx, func(s *step) error {
+		report = s.publish(ctx, s.advance(ctx))
+		return nil
+	})
+	switch {
+	case err == nil:
+	case errors.Is(err, fault.Later):
+		// A command is taking this step, and reports it.
+		report = a.shown.last
+		report.Err, report.Next = err, time.Second
+	default:
+		report = a.Stall(ReasonError, "the node's state to be readable", err)
+	}
+	return report
+}
+
+func (a *Agent) locked(ctx context.Context, do func(*step) error) (err error) {
+	path := filepath.Join(a.Run, "agent.lock")
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	held, err := lock.Exclusive(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, held.Release()) }()
+	s := &step{Agent: a}
+	if err := s.look(ctx); err != nil {
+		return err
+	}
+	if err := s.load(); err != nil {
+		return err
+	}
+	return do(s)
+}
+
+func (s *step) look(ctx context.Context) error {
+	status, err := s.Node.Peek(ctx)
+	if err != nil {
+		return err
+	}
+	if status.Booted == nil || status.Find(*status.Booted) == nil {
+		return errors.New("the booted deployment is unknown: run osupgrade doctor")
+	}
+	s.status, s.booted = status, *status.Find(*status.Booted)
+	return nil
+}
+
+// errRest ends a step with nothing to do and nothing to wait for.
+var errRest = errors.New("nothing to do")
+
+// advance returns what stopped it, or nil when the node is at rest.
+func (s *step) advance(ctx context.Context) error {
+	// No honest path is this long. The bound keeps a fault from spinning.
+	for range 20 {
+		if err := s.move(ctx); errors.Is(err, errRest) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return errors.New("the agent keeps starting over")
+}
+
+// move takes the next step of an upgrade, and returns nil if another may follow.
+func (s *step) move(ctx context.Context) error {
+	if s.Turn == nil {
+		return s.begin(ctx)
+	}
+	if moved, err := s.review(ctx); moved || err != nil {
+		return err
+	}
+	switch s.Turn.Phase {
+	case queued:
+		return s.awaitWindow()
+	case asking, draining:
+		return s.acquire(ctx)
+	case arming:
+		return s.armAndReboot(ctx)
+	case rebooting:
+		return s.awaitReboot(ctx)
+	case releasing:
+		return s.release(ctx)
+	}
+	// A later release may have a phase that this one lacks.
+	return s.end(reboot.Cancelled)
+}

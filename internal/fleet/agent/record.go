@@ -1,0 +1,118 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// file is agent.json.
+type file struct {
+	Format int   `json:"format"`
+	Turn   *turn `json:"turn,omitempty"`
+	// Requested is a reboot that somebody asked for, until Turn is out of its way.
+	Requested *turn          `json:"requested,omitempty"`
+	Rest      record.Unknown `json:",embed"`
+}
+
+// phase is recorded before the agent acts on it, so that after a kill it says
+// the most that can have happened.
+type phase string
+
+const (
+	queued    phase = "queued"    // the coordinator knows of nothing
+	asking    phase = "asking"    // it may have given the turn
+	draining  phase = "draining"  // it has
+	arming    phase = "arming"    // the node is drained, and may be armed
+	rebooting phase = "rebooting" // logind has agreed: there is no way back
+	releasing phase = "releasing"
+)
+
+// turn is one coordinated reboot.
+type turn struct {
+	Phase phase `json:"phase"`
+	// Deployment is 0 for a reboot that tries nothing.
+	Deployment   int       `json:"deployment,omitzero"`
+	Version      string    `json:"version,omitempty"`
+	Digest       string    `json:"digest,omitempty"`
+	ConfigDigest string    `json:"configDigest,omitempty"`
+	Began        time.Time `json:"began"`
+	// BootID is the boot that is to end.
+	BootID string `json:"bootId"`
+	// Tracked is what the tag pointed at. It is empty if a person asked.
+	Tracked string `json:"tracked,omitempty"`
+	// ConfigFile is the --config that they asked with.
+	ConfigFile string `json:"configFile,omitempty"`
+	// Coordinator is the one that was asked, and so must be released.
+	Coordinator config.Coordinator `json:"coordinator,omitempty"`
+	Granted     time.Time          `json:"granted,omitzero"`
+	// Armed is set if the agent armed the deployment, and so may disarm it.
+	Armed   bool           `json:"armed,omitzero"`
+	Outcome reboot.Outcome `json:"outcome,omitempty"`
+	// Again puts the turn back in the queue once it is released.
+	Again   bool           `json:"again,omitzero"`
+	Setback *setback       `json:"setback,omitempty"`
+	Rest    record.Unknown `json:",embed"`
+}
+
+// setback is a drain that timed out.
+type setback struct {
+	Count int            `json:"count"`
+	Until time.Time      `json:"until"`
+	Why   string         `json:"why"`
+	Rest  record.Unknown `json:",embed"`
+}
+
+func (s *step) newTurn(d *flow.Deployment) *turn {
+	t := &turn{Phase: queued, Began: s.Clock().UTC(), BootID: s.BootID}
+	if d != nil {
+		t.Deployment, t.Version, t.Digest, t.ConfigDigest = d.ID, d.Version, d.Digest, d.ConfigDigest
+	}
+	return t
+}
+
+func (t *turn) target() reboot.Target {
+	return reboot.Target{Version: t.Version, Digest: t.Digest, ConfigDigest: t.ConfigDigest, Found: t.Began}
+}
+
+func (s *step) path() string { return filepath.Join(s.Records, "agent.json") }
+
+func (s *step) load() (err error) {
+	s.file, err = record.Load[file](s.path())
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if !errors.Is(err, record.ErrDamaged) {
+		return err
+	}
+	// The node may hold a turn. The newest deployment tells how that went.
+	logrus.Warnf("starting the agent's record anew: %v", err)
+	s.Turn = s.newTurn(&s.status.Deployments[0])
+	s.Turn.Phase, s.Turn.Coordinator = asking, s.config.Reboot.Coordinator
+	if s.pending() != nil {
+		return s.end(reboot.Cancelled)
+	}
+	return s.save()
+}
+
+func (s *step) save() error {
+	s.Format = record.Format
+	if err := record.Save(s.path(), s.file); err != nil {
+		return fmt.Errorf("recording the agent's progress: %w", err)
+	}
+	return nil
+}
+
+func (s *step) enter(p phase) error {
+	s.Turn.Phase = p
+	return s.save()
+}

@@ -1,0 +1,222 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// What the agent waits for, beside the coordinators' reasons.
+const (
+	ReasonWindow reboot.Reason = "window"
+	ReasonCheck  reboot.Reason = "check"
+	ReasonReboot reboot.Reason = "reboot"
+	ReasonImage  reboot.Reason = "image"
+	ReasonConfig reboot.Reason = "config"
+	ReasonError  reboot.Reason = "error"
+)
+
+// Report is where the agent stands.
+type Report struct {
+	reboot.Status
+	// For completes "waiting for ...", when Reason is set.
+	For string
+	// Pending is since when a reboot has been due, or zero.
+	Pending time.Time
+	// Faults counts those that `osupgrade status` lists.
+	Faults int
+	// Err is what holds the agent up.
+	Err error
+	// Next is how long it has nothing to do, unless the node changes.
+	Next time.Duration
+}
+
+// shown is what others have been told.
+type shown struct {
+	last Report
+	// status is the last that the coordinator was given, at the time sent.
+	status reboot.Status
+	sent   time.Time
+	err    error
+}
+
+// A Node that was registered anew gets its labels back within this time.
+const refreshEvery = time.Hour
+
+// publish reports the end of a step, given what stopped it.
+func (s *step) publish(ctx context.Context, err error) Report {
+	r := s.baseReport()
+	if err == nil {
+		s.describeRest(&r)
+	} else {
+		s.describeWait(&r, err)
+	}
+	if ctx.Err() != nil {
+		return r
+	}
+	r = s.tell(ctx, r)
+	if s.polls() {
+		r.Next = min(r.Next, max(s.tracking.due.Sub(s.Clock()), time.Second))
+	}
+	if s.shown.err != nil {
+		r.Next = min(r.Next, pause(s.shown.err, time.Hour))
+	}
+	return r
+}
+
+// announce reports something that is about to take long, or to end the process.
+func (s *step) announce(ctx context.Context, state reboot.State, message string) {
+	if s.Turn != nil && s.asked.question == s.Turn.question() {
+		// It was refused before, and that wait is the better report.
+		return
+	}
+	r := s.baseReport()
+	r.State, r.Message = state, message
+	s.tell(ctx, r)
+}
+
+func (s *step) baseReport() Report {
+	r := Report{Faults: len(s.status.Faults), Next: refreshEvery}
+	r.OS, r.Version, r.Digest, r.Checked = s.OS, s.booted.Version, s.booted.Digest, s.tracking.checked
+	if s.status.Degraded != "" {
+		r.Faults++
+	}
+	if d := s.pending(); d != nil {
+		r.NextVersion = d.Version
+	}
+	if s.Turn != nil {
+		r.Pending = s.Turn.Began
+	}
+	return r
+}
+
+func (s *step) describeRest(r *Report) {
+	paused := "tracking is paused: `osupgrade upgrade` with no image resumes it"
+	if s.status.Tracking.Reason == "menu" {
+		paused = "this system was chosen in GRUB's menu, so " + paused
+	}
+	t, newest := s.tracking, s.status.Deployments[0]
+	err := cmp.Or(t.findErr, t.err)
+	switch {
+	case newest.State == state.Failed && (!t.current || s.status.Tracking.Paused):
+		r.State, r.Message = reboot.RolledBack, fmt.Sprintf("%s failed (%s): %s", newest.Version, newest.Reason, newest.Message)
+		if s.status.Tracking.Paused {
+			r.Message += "; " + paused
+		} else if err != nil && !errors.Is(err, fault.FailedBefore) {
+			r.waitOut(err)
+		}
+	case s.status.Tracking.Paused:
+		r.State, r.Message = reboot.Paused, paused
+	case s.status.Degraded != "":
+		r.State, r.Message = reboot.Failing, "the node runs without its data partition: "+s.status.Degraded
+	case err != nil && s.follows():
+		r.State = reboot.Failing
+		r.waitOut(err)
+	default:
+		r.State = reboot.Idle
+	}
+	r.Err = err
+}
+
+func (r *Report) waitOut(err error) {
+	if errors.Is(err, fault.Refused) || errors.Is(err, fault.FailedBefore) {
+		r.wait(ReasonImage, "another image: "+err.Error())
+	} else {
+		r.wait(ReasonError, "another try, after: "+err.Error())
+	}
+}
+
+func (r *Report) wait(reason reboot.Reason, what string) {
+	r.Reason, r.For = reason, text.Line(text.Clip(what, 900))
+	r.Message = "waiting for " + r.For
+}
+
+func (s *step) describeWait(r *Report, err error) {
+	r.Err, r.State = err, reboot.Waiting
+	if wait, ok := errors.AsType[*reboot.Wait](err); ok {
+		r.wait(wait.Reason, wait.For)
+	} else {
+		r.wait(ReasonError, "another try, after: "+err.Error())
+	}
+	switch t := s.Turn; {
+	case r.Reason == ReasonCheck:
+		r.State = reboot.Confirming
+	case t == nil:
+		r.State = reboot.Failing
+	case t.Outcome == reboot.FellBack, s.booted.State == state.Failed && t.Deployment == s.booted.ID:
+		r.State = reboot.RolledBack
+	case t.Outcome == reboot.Succeeded:
+		r.State = reboot.Confirming
+	case t.Phase == draining:
+		r.State = reboot.Draining
+	case t.Phase == rebooting && r.Reason == ReasonReboot && s.Clock().Sub(t.Granted) < time.Minute:
+		r.State, r.Reason, r.For, r.Message = reboot.Rebooting, "", "", s.rebootMessage()
+	case t.Phase == rebooting:
+		r.State = reboot.Rebooting
+	}
+	if timed, ok := errors.AsType[timedWait](err); ok {
+		r.Next = min(r.Next, timed.left+spread(0, 15*time.Second))
+	} else if s.standing() {
+		r.Next = s.asked.until.Sub(s.Clock())
+	} else {
+		r.Next = pause(err, 0)
+	}
+}
+
+func (s *step) rebootMessage() string {
+	if s.Turn.Deployment == 0 {
+		return "rebooting"
+	}
+	return "rebooting into " + s.Turn.Version
+}
+
+// tell shows the report on the node, and to the fleet if it has changed.
+func (s *step) tell(ctx context.Context, r Report) Report {
+	if s.shown.last.State == "" {
+		// The wait may be older than this process.
+		for _, w := range s.status.Waiting {
+			if reboot.Reason(w.Reason) == r.Reason {
+				r.Since = w.Since
+			}
+		}
+	}
+	r = s.show(r)
+	if now := s.Clock(); r.Status != s.shown.status || s.shown.err != nil || now.Sub(s.shown.sent) >= refreshEvery {
+		err := s.use(func(c reboot.Coordinator) error { return c.Report(ctx, r.Status) })
+		if err != nil && s.shown.err == nil {
+			logrus.Warnf("the fleet cannot see this node's status: %v", err)
+		}
+		s.shown.status, s.shown.sent, s.shown.err = r.Status, now, err
+	}
+	return r
+}
+
+func (a *Agent) show(r Report) Report {
+	if last := a.shown.last; last.Reason == r.Reason && (last.State == r.State || r.Reason != "") {
+		r.Since = last.Since
+	}
+	if r.Since.IsZero() {
+		r.Since = a.Clock()
+	}
+	r.Message = text.Line(r.Message)
+	a.shown.last = r
+	a.Show(r)
+	return r
+}
+
+// Stall reports that the agent cannot take a step at all.
+func (a *Agent) Stall(reason reboot.Reason, what string, err error) Report {
+	r := a.shown.last
+	r.State, r.Since, r.Err, r.Next = reboot.Failing, time.Time{}, err, 30*time.Second
+	r.wait(reason, what+": "+err.Error())
+	return a.show(r)
+}

@@ -1,0 +1,200 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// Request is a reboot that a person asks for.
+type Request struct {
+	// ConfigFile is the absolute path of their --config, if any.
+	ConfigFile string
+	// Wait stays until the reboot. Otherwise only a drain is waited for, and
+	// any other wait is left to the service.
+	Wait bool
+}
+
+// The outcomes of the commands.
+const (
+	Rebooting flow.Outcome = "rebooting"
+	Cancelled flow.Outcome = "cancelled"
+	Released  flow.Outcome = "released"
+)
+
+// Reboot takes the node through a coordinated reboot, into the staged
+// deployment if there is one.
+func (a *Agent) Reboot(ctx context.Context, request Request) (flow.Result, error) {
+	var t turn
+	var direct bool
+	err := a.patiently(ctx, func(s *step) error {
+		if s.booted.State == state.Trial {
+			return fault.Later.Errorf("trial-running", "%s is on trial: wait for it, or run osupgrade confirm or rollback", s.booted.Version)
+		}
+		t = *s.newTurn(s.pending())
+		if direct = s.Turn != nil && s.Turn.Deployment == s.booted.ID && s.booted.State == state.Failed; direct {
+			// The turn that brought the failed system up also takes it down.
+			return s.use(func(c reboot.Coordinator) error { return c.Reboot(ctx) })
+		}
+		t.ConfigFile, s.Requested = request.ConfigFile, &t
+		if s.Turn != nil && s.Turn.Phase == rebooting && s.Turn.BootID == s.BootID {
+			return nil
+		}
+		return s.save()
+	})
+	if err == nil && !direct {
+		err = a.follow(ctx, request.Wait)
+	}
+	return t.result(), err
+}
+
+func (t turn) result() flow.Result {
+	r := flow.Result{Outcome: Rebooting, Reason: "rebooting", Message: "rebooting", Deployment: t.Deployment, Version: t.Version, Digest: t.Digest}
+	if t.Deployment != 0 {
+		r.Message = fmt.Sprintf("rebooting into %s (deployment %d)", t.Version, t.Deployment)
+	}
+	return r
+}
+
+func (a *Agent) follow(ctx context.Context, wait bool) error {
+	for said := ""; ; {
+		var r Report
+		if err := a.patiently(ctx, func(s *step) error { r = s.publish(ctx, s.advance(ctx)); return nil }); err != nil {
+			return err
+		}
+		switch {
+		case r.State == reboot.Rebooting:
+			return nil
+		case r.Pending.IsZero() && r.Err != nil:
+			return r.Err
+		case r.Pending.IsZero():
+			return fault.Failed.Errorf("cancelled", "the reboot was cancelled by another command")
+		case !wait && r.State != reboot.Draining:
+			return fault.Later.Errorf(string(r.Reason), "%s; the agent goes on from here, unless you run osupgrade reboot --cancel", r.Message)
+		}
+		if r.Message != said {
+			said = r.Message
+			r.Log()
+		}
+		if err := sleep(ctx, min(r.Next, 30*time.Second)); err != nil {
+			return fmt.Errorf("%w; the agent goes on from here, unless you run osupgrade reboot --cancel", err)
+		}
+	}
+}
+
+// RebootNow arms what is staged, and reboots with no window, lock or drain.
+func (a *Agent) RebootNow(ctx context.Context) (flow.Result, error) {
+	s := &step{Agent: a}
+	if err := s.look(ctx); err != nil {
+		return flow.Result{}, err
+	}
+	d := s.pending()
+	if d != nil && d.State == state.Staged {
+		if _, err := a.Node.Arm(ctx, d.ID, flow.Explicit); err != nil {
+			return flow.Result{}, err
+		}
+	}
+	settings := a.config.Reboot
+	settings.Coordinator = config.CoordinatorNone
+	c, err := a.Connect(settings)
+	if err != nil {
+		return flow.Result{}, err
+	}
+	return s.newTurn(d).result(), c.Reboot(ctx)
+}
+
+// Cancel withdraws a reboot that a person asked for.
+func (a *Agent) Cancel(ctx context.Context) (flow.Result, error) {
+	var cancelled bool
+	err := a.patiently(ctx, func(s *step) error {
+		t := s.Turn
+		cancelled, s.Requested = s.Requested != nil, nil
+		switch {
+		case t == nil, t.Outcome != "" && !t.Again, t.Phase != queued && t.BootID != s.BootID:
+		case t.Phase == rebooting:
+			return fault.Failed.Errorf("too-late", "the machine is going down already")
+		case t.Tracked != "":
+			return fault.Usage.Errorf("tracked", "the agent reboots for %s by itself: osupgrade rollback cancels that, and pauses tracking", t.Version)
+		default:
+			cancelled = true
+			return s.settle(ctx, s.end(reboot.Cancelled))
+		}
+		return s.save()
+	})
+	if !cancelled {
+		return flow.Result{Outcome: flow.Unchanged, Reason: "no-reboot", Message: "no reboot is waiting"}, err
+	}
+	return flow.Result{Outcome: Cancelled, Reason: "cancelled", Message: "the reboot is cancelled"}, err
+}
+
+// Release frees a turn that the node kept after a fallback, or that it may hold
+// with no record of it.
+func (a *Agent) Release(ctx context.Context) (flow.Result, error) {
+	return flow.Result{Outcome: Released, Reason: "released", Message: "this node holds no turn to reboot now"}, a.patiently(ctx, func(s *step) error {
+		if s.Turn == nil {
+			s.Turn = s.newTurn(nil)
+			s.Turn.Phase, s.Turn.Coordinator = asking, s.config.Reboot.Coordinator
+			return s.settle(ctx, s.end(reboot.Cancelled))
+		}
+		if _, err := s.review(ctx); err != nil {
+			return err
+		}
+		switch t := s.Turn; {
+		case t == nil || t.Phase == queued:
+			return nil
+		case t.Phase == rebooting:
+			return fault.Later.Errorf("too-late", "the machine is going down, and needs its turn")
+		case t.Phase != releasing:
+			return s.settle(ctx, s.putBack())
+		case t.Outcome == reboot.FellBack:
+			// A coordinator that can halt the image still gets to.
+			if err := s.release(ctx); s.Turn == nil || !errors.Is(err, fault.Later) {
+				s.publish(ctx, err)
+				return err
+			}
+		}
+		s.Turn.Outcome = reboot.Cancelled
+		return s.settle(ctx, s.save())
+	})
+}
+
+// settle finishes a release that has been recorded, and goes no further.
+func (s *step) settle(ctx context.Context, err error) error {
+	for err == nil && s.Turn != nil && s.Turn.Phase == releasing {
+		err = s.release(ctx)
+	}
+	if err == nil && s.Turn == nil {
+		s.publish(ctx, nil)
+	}
+	return err
+}
+
+// patiently waits out a step of the service, but not a download.
+func (a *Agent) patiently(ctx context.Context, do func(*step) error) error {
+	for tries := 0; ; tries++ {
+		began := false
+		err := a.locked(ctx, func(s *step) error { began = true; return do(s) })
+		if began || !errors.Is(err, fault.Later) || tries == 150 {
+			return err
+		}
+		if err := sleep(ctx, 200*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

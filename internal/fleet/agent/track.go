@@ -1,0 +1,157 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// Release is what a tag or a channel points at.
+type Release struct {
+	Image string
+	// Resolved is the digest that Image's tag gives.
+	Resolved string
+	// Pinned names that very image, wherever the tag has moved since.
+	Pinned string
+}
+
+// tracking is what the agent remembers between polls.
+type tracking struct {
+	due, checked time.Time
+	// findErr is the last poll's.
+	findErr    error
+	findFailed int
+
+	// tried names the release and the state of the node at the last staging.
+	// While both stay the same its result stands: for good, or until retry.
+	tried    string
+	current  bool
+	err      error
+	failures int
+	retry    time.Time
+}
+
+func (t *tracking) fail(now time.Time, interval time.Duration, err error) {
+	t.err, t.current = err, false
+	t.failures++
+	switch {
+	case errors.Is(err, fault.FailedBefore):
+		t.retry = time.Time{}
+	case errors.Is(err, fault.Later):
+		t.retry = now.Add(backOff(time.Minute, t.failures, interval))
+		t.due = t.retry
+	default:
+		// A signature may yet be pushed, or room be made.
+		t.retry = now.Add(backOff(interval/2, t.failures, max(interval, 24*time.Hour)))
+	}
+}
+
+func (s *step) follows() bool {
+	c := s.config
+	return c.Interval > 0 && (c.Image != "" || c.Channel.Source() != "")
+}
+
+// polls reports whether the agent may look for upgrades now.
+func (s *step) polls() bool {
+	return s.Find != nil && s.follows() && !s.status.Tracking.Paused && s.booted.State == state.Good && s.status.Degraded == ""
+}
+
+// poll asks the registry if that is due, and reports whether it has an answer.
+func (s *step) poll(ctx context.Context) (Release, bool) {
+	t, interval := &s.tracking, s.config.Interval
+	if !s.polls() || s.Clock().Before(t.due) {
+		return Release{}, false
+	}
+	began := s.Clock()
+	release, err := s.Find(ctx, s.config, s.booted)
+	if t.findErr = err; err != nil {
+		t.findFailed++
+		interval = backOff(time.Minute, t.findFailed, interval)
+		if s.Turn != nil {
+			logrus.Warnf("cannot tell whether the staged image is still the tracked one: %v", err)
+		}
+	} else {
+		t.findFailed, t.checked = 0, began
+	}
+	t.due = s.Clock().Add(spread(interval*9/10, interval*11/10))
+	return release, err == nil
+}
+
+// lookAgain keeps a node that has waited long from trying an image that was
+// withdrawn meanwhile.
+func (s *step) lookAgain() {
+	if s.Turn.Tracked != "" && s.Clock().Sub(s.tracking.checked) > 5*time.Second {
+		s.tracking.due = time.Time{}
+	}
+}
+
+// abandoned reports whether the turn's image is no longer the tracked one.
+func (s *step) abandoned(ctx context.Context) bool {
+	if s.Find != nil && !s.follows() {
+		return true
+	}
+	if release, ok := s.poll(ctx); !ok || release.Resolved == s.Turn.Tracked {
+		return false
+	}
+	s.tracking.due, s.tracking.tried = time.Time{}, ""
+	return true
+}
+
+// track stages a new release, and starts a turn for it.
+func (s *step) track(ctx context.Context) error {
+	t := &s.tracking
+	release, ok := s.poll(ctx)
+	if !ok {
+		return errRest
+	}
+	if t.tried != s.attempt(release) {
+		t.failures = 0
+	} else if t.current || t.err != nil && (t.retry.IsZero() || s.Clock().Before(t.retry)) {
+		return errRest
+	}
+	result, err := s.stage(ctx, release)
+	if err := s.look(ctx); err != nil {
+		return err
+	}
+	t.tried, t.err, t.current = s.attempt(release), nil, err == nil && result.Outcome == flow.Unchanged
+	if err != nil {
+		t.fail(s.Clock(), s.config.Interval, err)
+	}
+	if err != nil || t.current {
+		return errRest
+	}
+	s.Turn = s.newTurn(s.status.Find(result.Deployment))
+	if s.Turn.Deployment == 0 {
+		s.Turn = nil
+		return errRest
+	}
+	s.Turn.Tracked = release.Resolved
+	return s.save()
+}
+
+func (s *step) attempt(r Release) string {
+	newest := s.status.Deployments[0]
+	return fmt.Sprint(r, s.booted.ID, newest.ID, newest.State, s.status.Next)
+}
+
+func (s *step) stage(ctx context.Context, r Release) (flow.Result, error) {
+	// After each start the running image is offered once more, since the
+	// kernel arguments may have changed. That is not worth an Event.
+	if r.Resolved != s.booted.Resolved {
+		s.announce(ctx, reboot.Staging, "staging "+r.Image)
+	}
+	result, err := s.Node.Upgrade(ctx, flow.Request{Trigger: flow.Agent, Image: r.Pinned, Name: r.Image, StageOnly: true, Gentle: true})
+	if err != nil || result.Bytes != nil {
+		debug.FreeOSMemory()
+	}
+	return result, err
+}

@@ -1,0 +1,177 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// begin starts a turn, if there is cause for one.
+func (s *step) begin(ctx context.Context) error {
+	if s.Requested != nil {
+		s.Turn, s.Requested = s.Requested, nil
+		return s.save()
+	}
+	if err := s.awaitVerdict(); err != nil {
+		return err
+	}
+	return s.track(ctx)
+}
+
+func (s *step) awaitWindow() error {
+	now, settings := s.Clock(), s.settings()
+	if b := s.Turn.Setback; b != nil && now.Before(b.Until) && b.Until.Sub(now) <= longestSetback {
+		return until(now, b.Until, reboot.ReasonDrain, "another try at %s: %s", b.Until.Format(time.RFC3339), b.Why)
+	}
+	if opens := settings.Schedule.Next(now); opens.After(now) {
+		return until(now, opens, ReasonWindow, "the next window, at %s (%s)", opens.Format("Mon 2006-01-02 15:04"), opens.Location())
+	}
+	s.Turn.Coordinator = settings.Coordinator
+	return s.enter(asking)
+}
+
+func (s *step) acquire(ctx context.Context) error {
+	t := s.Turn
+	err := s.ask(func(c reboot.Coordinator) error { return c.Acquire(ctx, t.target()) })
+	wait, waiting := errors.AsType[*reboot.Wait](err)
+	granted := err == nil || waiting && wait.Reason == reboot.ReasonDrain
+	if t.Phase == asking {
+		if !granted {
+			return err
+		}
+		t.Granted = s.Clock().UTC()
+		s.lookAgain()
+	}
+	timeout := s.settings().Drain.Timeout
+	switch {
+	case err == nil:
+		return s.enter(arming)
+	case t.Phase == asking:
+		t.Phase = draining
+		return cmp.Or(s.save(), err)
+	case waiting && !granted:
+		// The turn was taken away, so the node goes back into service.
+		return s.putBack()
+	case s.Clock().Sub(t.Granted) >= timeout:
+		return s.giveUpDrain(timeout, err)
+	}
+	return err
+}
+
+const longestSetback = 6 * time.Hour
+
+// giveUpDrain leaves longer each time, since each try evicts pods for nothing.
+func (s *step) giveUpDrain(timeout time.Duration, cause error) error {
+	b := &setback{Count: 1, Why: fmt.Sprintf("the drain timed out after %s, %v", timeout, cause)}
+	if s.Turn.Setback != nil {
+		b.Count += s.Turn.Setback.Count
+	}
+	b.Until = s.Clock().UTC().Add(backOff(max(timeout, time.Minute), b.Count, longestSetback))
+	s.Turn.Setback = b
+	return s.putBack()
+}
+
+func (s *step) armAndReboot(ctx context.Context) error {
+	t := s.Turn
+	if d := s.status.Find(t.Deployment); d != nil && d.State == state.Staged {
+		// Returning lets review look at the window once more.
+		return s.arm(ctx)
+	}
+	s.announce(ctx, reboot.Rebooting, s.rebootMessage())
+	if !s.settings().Schedule.Open(s.Clock()) {
+		return s.putBack()
+	}
+	if err := s.ask(func(c reboot.Coordinator) error { return c.Reboot(ctx) }); err != nil {
+		return err
+	}
+	t.Granted = s.Clock().UTC()
+	return s.enter(rebooting)
+}
+
+func (s *step) arm(ctx context.Context) error {
+	t, trigger := s.Turn, flow.Explicit
+	if t.Tracked != "" {
+		trigger = flow.Agent
+	}
+	if !t.Armed {
+		t.Armed = true
+		if err := s.save(); err != nil {
+			return err
+		}
+	}
+	_, err := s.Node.Arm(ctx, t.Deployment, trigger)
+	switch {
+	case err == nil:
+		return s.look(ctx)
+	case errors.Is(err, fault.Later), ctx.Err() != nil:
+		return err
+	}
+	s.tracking.fail(s.Clock(), s.config.Interval, err)
+	return s.end(reboot.Cancelled)
+}
+
+// awaitReboot asks again if a shutdown that was agreed does not come.
+func (s *step) awaitReboot(ctx context.Context) error {
+	if s.Clock().Sub(s.Turn.Granted).Abs() > 2*time.Minute {
+		if err := s.ask(func(c reboot.Coordinator) error { return c.Reboot(ctx) }); err != nil {
+			return err
+		}
+	}
+	return &reboot.Wait{Reason: ReasonReboot, For: "the machine to go down", Retry: time.Minute}
+}
+
+func (s *step) end(outcome reboot.Outcome) error {
+	if s.Turn.Phase == queued {
+		s.Turn = nil
+		return s.save()
+	}
+	s.Turn.Outcome, s.Turn.Again = outcome, false
+	return s.enter(releasing)
+}
+
+// putBack gives the turn up for now.
+func (s *step) putBack() error {
+	s.Turn.Outcome, s.Turn.Again = reboot.Cancelled, true
+	return s.enter(releasing)
+}
+
+func (s *step) release(ctx context.Context) error {
+	t := s.Turn
+	// Left armed, the next power cut would try the image out of turn.
+	if d := s.pending(); t.Armed && d != nil && d.ID == t.Deployment && d.State == state.Trial {
+		if err := s.Node.Disarm(ctx); err != nil {
+			return err
+		}
+		return s.look(ctx)
+	}
+	if t.Again && t.BootID != s.BootID {
+		// The power failed before the disarming, and the trial has run.
+		if err := s.awaitVerdict(); err != nil {
+			return err
+		}
+		if outcome := s.outcome(); outcome != "" {
+			return s.end(outcome)
+		}
+	}
+	if err := s.ask(func(c reboot.Coordinator) error { return c.Release(ctx, t.target(), t.Outcome) }); err != nil {
+		if errors.Is(err, fault.Later) || ctx.Err() != nil || t.Coordinator == s.settings().Coordinator || s.status.Degraded != "" {
+			return err
+		}
+		logrus.Warnf("the %s coordinator is no longer configured, and may still count this node as rebooting: %v", t.Coordinator, err)
+	}
+	if !t.Again {
+		s.Turn = nil
+		return s.save()
+	}
+	t.Outcome, t.Again, t.Armed, t.Coordinator = "", false, false, ""
+	return s.enter(queued)
+}

@@ -1,0 +1,129 @@
+package job
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+)
+
+// Host is a running node, as a pod on it sees it.
+type Host struct{ root string }
+
+// FindHost refuses a root that is not the one that osupgrade booted here.
+func FindHost(root string) (Host, error) { return findHost(root, "/proc/cmdline") }
+
+func findHost(root, cmdlineFile string) (Host, error) {
+	if info, err := os.Stat(root); err != nil || !info.IsDir() {
+		return Host{}, fault.Usage.Errorf("no-host", "the host's root is not at %s: mount the hostPath / there, or give --host-root", root)
+	}
+	info, err := deployment.Read(root)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Host{}, fault.Usage.Errorf("not-a-node",
+			"osupgrade did not install the system at %s, and taking one over is not supported: keep this node out of the job's selector", root)
+	}
+	// A description that this release cannot parse is the host's to judge.
+	if err != nil && !errors.Is(err, record.ErrNewer) && !errors.Is(err, record.ErrDamaged) {
+		return Host{}, fmt.Errorf("cannot tell which system is at %s: %w", root, err)
+	}
+	cmdline, errCmdline := os.ReadFile(cmdlineFile)
+	if errCmdline != nil {
+		return Host{}, fmt.Errorf("cannot tell which system this machine booted: %w", errCmdline)
+	}
+	if !slices.ContainsFunc(strings.Fields(string(cmdline)), func(arg string) bool {
+		id, ours := strings.CutPrefix(arg, "osupgrade.deployment=")
+		return ours && (err != nil || id == strconv.Itoa(info.ID))
+	}) {
+		return Host{}, fault.Usage.Errorf("not-a-node", "the system at %s is not the one that osupgrade booted this machine into", root)
+	}
+	return Host{root}, nil
+}
+
+// Ask has the host work on the request, and copies its log.
+func (h Host) Ask(ctx context.Context, request Request, log io.Writer) Answer {
+	unit := "osupgrade-job-" + strings.ToLower(rand.Text()[:8]) + ".service"
+	return ask(ctx, request, log, unit, func(stdin, stdout *os.File) error {
+		return startUnit(ctx, h.root, unit, stdin, stdout)
+	})
+}
+
+// ask needs no file on the host: the pipes carry the request, the log and the
+// answer, and closing tells each side that the other has gone.
+func ask(ctx context.Context, request Request, log io.Writer, unit string, start func(stdin, stdout *os.File) error) Answer {
+	stdin, toHost, err := os.Pipe()
+	if err != nil {
+		return Failure(err)
+	}
+	defer toHost.Close()
+	fromHost, stdout, err := os.Pipe()
+	if err != nil {
+		return Failure(errors.Join(err, stdin.Close()))
+	}
+	defer fromHost.Close()
+	if err := errors.Join(start(stdin, stdout), stdin.Close(), stdout.Close()); err != nil {
+		return Failure(err)
+	}
+	logrus.Infof("the work runs on the host, in %s", unit)
+	// If this fails the worker has gone, which the missing answer reports.
+	go func() { _ = json.NewEncoder(toHost).Encode(request) }()
+	defer context.AfterFunc(ctx, func() { _ = fromHost.Close() })()
+
+	switch answer := listen(fromHost, log); {
+	case answer != nil:
+		return *answer
+	case ctx.Err() != nil:
+		return Failure(fault.Later.Errorf("interrupted", "the pod was stopped: the host finishes any download, and the next run goes on from there"))
+	default:
+		return Failure(fault.Failed.Errorf("no-answer", "the host's osupgrade ended without an answer: see journalctl -u %s on the node", unit))
+	}
+}
+
+func listen(in io.Reader, log io.Writer) (answer *Answer) {
+	lines := bufio.NewScanner(in)
+	lines.Buffer(nil, maxLine)
+	for lines.Scan() {
+		var m message
+		if json.Unmarshal(lines.Bytes(), &m) != nil {
+			m = message{Log: lines.Text()}
+		}
+		if m.Log != "" {
+			fmt.Fprintln(log, text.Block(m.Log))
+		}
+		// Exit 0 is also what a missing member decodes to, so success needs an outcome.
+		if a := m.Answer; a != nil && a.Exit >= 0 && a.Exit < 126 && (a.Exit != 0 || a.Result.Outcome != "") {
+			answer = a
+		}
+	}
+	return answer
+}
+
+// Terminate leaves the answer where the kubelet takes a pod's termination
+// message from. Outside a pod there is no such file, and none is made.
+func (a Answer) Terminate(file string) error {
+	const kubeletLimit = 4096
+	f, err := os.OpenFile(file, os.O_WRONLY|os.O_TRUNC, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// The kubelet would keep the end of a long message, and the reason is at its start.
+	message := text.Block(a.Result.Reason + ": " + a.Result.Message)
+	_, err = f.WriteString(strings.ToValidUTF8(message[:min(len(message), kubeletLimit)], ""))
+	return errors.Join(err, f.Close())
+}

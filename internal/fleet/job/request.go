@@ -1,0 +1,83 @@
+package job
+
+import (
+	"cmp"
+	"strings"
+
+	"go.podman.io/image/v5/docker/reference"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+)
+
+// Environment is what a controller tells the pod.
+type Environment struct {
+	// Plan and Version are system-upgrade-controller's.
+	Plan, Version string
+
+	planHash, jobUID, image string
+}
+
+// ReadEnvironment takes os.Getenv.
+func ReadEnvironment(getenv func(string) string) Environment {
+	get := func(name string) string { return strings.TrimSpace(getenv(name)) }
+	return Environment{
+		Plan: get("SYSTEM_UPGRADE_PLAN_NAME"), Version: get("SYSTEM_UPGRADE_PLAN_LATEST_VERSION"),
+		planHash: get("SYSTEM_UPGRADE_PLAN_LATEST_HASH"), jobUID: get("OSUPGRADE_JOB_UID"),
+		// Elemental's ISO versions have a uri instead. Taking it lets the host say why an ISO is refused.
+		image: cmp.Or(get("METADATA_UPGRADEIMAGE"), get("METADATA_URI")),
+	}
+}
+
+// maxName keeps the host's memory of requests small.
+const maxName = 1024
+
+// Complete fills in what the command line left out of a request.
+func (e Environment) Complete(r Request) (Request, error) {
+	r.Format, r.Image = wireFormat, cmp.Or(r.Image, e.image)
+	switch {
+	case r.Image != "":
+		r.Image = withDefaultTag(r.Image, e.Version)
+	case strings.Contains(e.Version, "/"):
+		r.Image = e.Version
+	case e.Version != "":
+		r.Tag = e.Version
+	default:
+		return r, fault.Usage.Errorf("no-image", "the job has no image: name one, set METADATA_UPGRADEIMAGE, or run it from a Plan with a version")
+	}
+	switch {
+	case r.ID != "":
+	case e.Plan != "":
+		r.ID = "plan/" + e.Plan + "/" + cmp.Or(e.planHash, e.Version)
+	case e.jobUID != "":
+		r.ID = "job/" + e.jobUID
+	}
+	if max(len(r.ID), len(r.Image), len(r.Tag)) > maxName {
+		return r, fault.Usage.Errorf("usage", "the name of the image or of the request is longer than %d bytes", maxName)
+	}
+	err := r.packFiles()
+	return r, err
+}
+
+// withDefaultTag does what the controller does to the images of a Plan's containers.
+func withDefaultTag(image, tag string) string {
+	named, err := reference.ParseNormalizedNamed(strings.TrimPrefix(image, "docker://"))
+	if tag == "" || err != nil || !reference.IsNameOnly(named) {
+		return image
+	}
+	return image + ":" + tag
+}
+
+// retag names another release of the tracked image.
+func retag(tracked, tag string) (string, error) {
+	named, err := reference.ParseNormalizedNamed(strings.TrimPrefix(tracked, "docker://"))
+	// "oci-archive:os.tar" parses too, as a tag of a repository on Docker Hub.
+	if err != nil || !strings.Contains(tracked, "/") {
+		return "", fault.Usage.Errorf("no-image", "the Plan gives only the version %s, and the node tracks no repository: name one as the job's argument", tag)
+	}
+	return named.Name() + ":" + tag, nil
+}
+
+// pin spells the image so that a moved tag changes nothing.
+func pin(image, digest string) string {
+	return strings.TrimSuffix(image, "@"+digest) + "@" + digest
+}

@@ -1,0 +1,81 @@
+package job
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+const waiting flow.Outcome = "waiting"
+
+// isIn reports whether the deployment holds the request's image.
+func (e entry) isIn(d flow.Deployment) bool {
+	return d.Digest != "" && (d.Digest == e.Digest || d.Digest == e.Resolved)
+}
+
+func (r *run) retrying() bool { return r.request.Retry && !r.entry.Retried }
+
+// knownAnswer answers a request that has ended, from the disk alone.
+func (r *run) knownAnswer() (Answer, bool) {
+	// An older deployment of the same digest does not count: it has other kernel arguments.
+	if e := r.entry; e.Deployment != 0 && r.booted.ID >= e.Deployment && e.isIn(r.booted) && r.booted.State == state.Good {
+		return Answer{Result: result(flow.Confirmed, "confirmed", r.booted, describe(r.booted)+" is booted and confirmed")}, true
+	}
+	if r.retrying() {
+		return Answer{}, false
+	}
+	if d, failed := r.failed(); failed {
+		where := "the node is back on " + describe(r.booted)
+		if r.booted.State == state.Failed {
+			where = "the node's next boot is the old system"
+		}
+		message := fmt.Sprintf("%s failed (%s): %s; %s; osupgrade history says more", describe(d), d.Reason, d.Message, where)
+		return Answer{Exit: int(fault.FailedBefore), Result: result(flow.RolledBack, "failed-before", d, message)}, true
+	}
+	v := r.entry.Refusal
+	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || v.AllowIDChange != r.request.AllowIDChange {
+		return Answer{}, false
+	}
+	return Answer{Exit: v.Exit, Result: flow.Result{Reason: v.Reason, Message: v.Message}}, true
+}
+
+// failed finds the request's deployment if it has failed, even if it was removed since.
+func (r *run) failed() (flow.Deployment, bool) {
+	if d := r.status.Find(r.entry.Deployment); d != nil {
+		return *d, d.State == state.Failed
+	}
+	for _, q := range r.status.Quarantine {
+		if r.entry.Deployment != 0 && q.Digest == r.entry.Digest {
+			return flow.Deployment{
+				ID: r.entry.Deployment, Version: q.Version, Image: r.entry.Name, Digest: q.Digest, Reason: q.Reason, Message: "it is in quarantine",
+			}, true
+		}
+	}
+	return flow.Deployment{}, false
+}
+
+// notRemembered lists the refusals that a new signature or setting can lift for
+// the same digest. Checking them again costs no download.
+var notRemembered = []string{"no-signature", "untrusted-signature", "policy", "registry-blocked", "selinux"}
+
+// lastingRefusal returns err as a refusal to remember, or nil if another try may do better.
+func (r *run) lastingRefusal(err error) *refusal {
+	kind, reason := fault.Of(err)
+	if kind != fault.Refused && kind != fault.FailedBefore || slices.Contains(notRemembered, reason) {
+		return nil
+	}
+	return &refusal{
+		Exit: int(kind), Reason: reason, Message: text.Clip(err.Error(), maxMessage),
+		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange,
+	}
+}
+
+func result(outcome flow.Outcome, reason string, d flow.Deployment, message string) flow.Result {
+	return flow.Result{Outcome: outcome, Reason: reason, Message: message, Deployment: d.ID, Version: d.Version, Image: d.Image, Digest: d.Digest}
+}
+
+func describe(d flow.Deployment) string { return fmt.Sprintf("%s (deployment %d)", d.Version, d.ID) }

@@ -1,0 +1,258 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/image"
+)
+
+// Node is the part of the flow that the job drives.
+type Node interface {
+	Peek(context.Context) (flow.Status, error)
+	Upgrade(context.Context, flow.Request) (flow.Result, error)
+	Arm(ctx context.Context, id int, trigger flow.Trigger) (flow.Result, error)
+}
+
+// Worker does the host's side of a job.
+type Worker struct {
+	Node Node
+	// Config is loaded only to resolve a tag, so that a rerun can answer in spite of a bad file.
+	Config func() (config.Config, error)
+	// Reboot is not the host's coordinator: whoever runs the job has chosen the
+	// node and the time, and has drained it.
+	Reboot func(context.Context) error
+	// Records is a directory that outlives the boot; Run need not.
+	Records, Run string
+	// BusyTimeout is how long another run may hold the node before the job gives up.
+	BusyTimeout time.Duration
+}
+
+// run is the work on one request.
+type run struct {
+	*Worker
+	request Request
+	pod     *Pod
+	memory  *memory
+	entry   entry
+	status  flow.Status
+	booted  flow.Deployment
+}
+
+// Serve takes the request as far as it goes in this boot.
+func (w *Worker) Serve(ctx context.Context, pod *Pod, request Request) Answer {
+	answer, err := (&run{Worker: w, request: request, pod: pod}).advance(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = fault.Later.Errorf("interrupted", "the host stopped the work, as a shutdown does: the next run goes on from here")
+	}
+	if err != nil {
+		return Failure(err)
+	}
+	return answer
+}
+
+func (r *run) advance(ctx context.Context) (Answer, error) {
+	held, err := r.lock(ctx)
+	if err != nil {
+		return Answer{}, err
+	}
+	defer func() { _ = held.Release() }() // it was only locked, never written
+	if r.memory, err = loadMemory(r.Records); err != nil {
+		return Answer{}, err
+	}
+	r.entry = r.memory.recall(r.request)
+	if err := r.readStatus(ctx); err != nil {
+		return Answer{}, err
+	}
+	if err := r.resolve(ctx); err != nil {
+		return Answer{}, err
+	}
+	if err := r.awaitConfirm(ctx); err != nil {
+		return Answer{}, err
+	}
+	if answer, known := r.knownAnswer(); known {
+		return answer, nil
+	}
+	staged, err := r.stage(ctx)
+	if err != nil || staged.Outcome == flow.Unchanged || r.request.StageOnly {
+		return Answer{Result: staged}, err
+	}
+	return r.armAndReboot(ctx, staged)
+}
+
+// lock queues behind the run of an evicted pod, which finishes its download.
+func (r *run) lock(ctx context.Context) (held *lock.Lock, err error) {
+	path := filepath.Join(r.Run, "job.lock")
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return nil, err
+	}
+	err = r.poll(ctx, func() (_ string, err error) {
+		if held, err = lock.Exclusive(ctx, path); errors.Is(err, fault.Later) {
+			return "waiting for an earlier job, since " + err.Error(), nil
+		}
+		return "", err
+	})
+	return held, err
+}
+
+func (r *run) readStatus(ctx context.Context) (err error) {
+	if r.status, err = r.Node.Peek(ctx); err != nil {
+		return err
+	}
+	if r.status.Booted == nil || r.status.Find(*r.status.Booted) == nil {
+		return errors.New("the booted deployment is unknown: run osupgrade doctor")
+	}
+	r.booted = *r.status.Find(*r.status.Booted)
+	return nil
+}
+
+// resolve asks for the tag once in the life of a request.
+func (r *run) resolve(ctx context.Context) error {
+	if r.entry.Resolved != "" {
+		return nil
+	}
+	c, err := r.Config()
+	if err != nil {
+		return err
+	}
+	name := r.request.Image
+	if name == "" {
+		if name, err = retag(cmp.Or(c.Image, r.booted.Image), r.request.Tag); err != nil {
+			return err
+		}
+	}
+	resolved, err := image.Head(ctx, name, flow.ImageOptions(c))
+	if err != nil {
+		return err
+	}
+	logrus.Infof("%s is %s, and stays so for this request", name, resolved)
+	r.entry.Name, r.entry.Resolved, r.entry.Time = name, resolved, time.Now().UTC().Truncate(time.Second)
+	return r.memory.keep(r.entry)
+}
+
+// awaitConfirm waits while the image is on trial. The trial's deadline bounds that.
+func (r *run) awaitConfirm(ctx context.Context) error {
+	return r.poll(ctx, func() (string, error) {
+		if err := r.readStatus(ctx); err != nil {
+			return "", err
+		}
+		if r.booted.State != state.Trial || !r.entry.isIn(r.booted) && r.booted.Image != r.entry.Name {
+			return "", nil
+		}
+		what := "the health checks"
+		if i := slices.IndexFunc(r.status.Waiting, func(w flow.Wait) bool { return w.Reason == "check" }); i >= 0 {
+			what = r.status.Waiting[i].For
+		}
+		return fmt.Sprintf("%s is booted, and its confirm waits for %s", describe(r.booted), what), nil
+	})
+}
+
+// stage goes on when the pod has gone, so that the next finds the work done.
+func (r *run) stage(ctx context.Context) (flow.Result, error) {
+	if d := r.status.Find(r.entry.Deployment); d != nil && d.Parent == r.booted.ID && d.Damage == "" {
+		switch d.State {
+		case state.Staged:
+			return result(flow.Staged, "staged", *d, describe(*d)+" is staged"), r.remember(nil)
+		case state.Trial:
+			return result(flow.Armed, "already-armed", *d, describe(*d)+" is armed"), r.remember(nil)
+		}
+	}
+	staged, err := r.retryWhileBusy(ctx, func() (flow.Result, error) {
+		return r.Node.Upgrade(ctx, flow.Request{
+			Trigger: flow.Job, Image: pin(r.entry.Name, r.entry.Resolved), Name: r.entry.Name, StageOnly: true, Gentle: true,
+			AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange, Retry: r.retrying(),
+		})
+	})
+	if err == nil {
+		r.entry.Deployment, r.entry.Digest = staged.Deployment, staged.Digest
+		return staged, r.remember(nil)
+	}
+	if refused := r.lastingRefusal(err); refused != nil {
+		err = errors.Join(err, r.remember(refused))
+	}
+	return staged, err
+}
+
+func (r *run) remember(v *refusal) error {
+	r.entry.Refusal, r.entry.Retried = v, r.entry.Retried || r.request.Retry
+	return r.memory.keep(r.entry)
+}
+
+func (r *run) armAndReboot(ctx context.Context, staged flow.Result) (Answer, error) {
+	// Deleting the Job or the Plan calls the upgrade off, and the node may be in service again.
+	if r.pod.present.Err() != nil {
+		return Answer{}, errPodGone
+	}
+	armed, err := r.retryWhileBusy(ctx, func() (flow.Result, error) { return r.Node.Arm(ctx, staged.Deployment, flow.Job) })
+	if _, reason := fault.Of(err); reason == "damaged" || reason == "not-staged" {
+		// Forget the deployment, so that the next run stages the image again.
+		r.entry.Deployment = 0
+		err = errors.Join(err, r.remember(nil))
+	}
+	if err != nil {
+		return Answer{}, err
+	}
+	pending := func(reason, why string) Answer {
+		armed.Outcome, armed.Reason, armed.Bytes = waiting, reason, staged.Bytes
+		armed.Message = fmt.Sprintf("%s (deployment %d) is armed, and %s; a run after the reboot says how it went", armed.Version, armed.Deployment, why)
+		return Answer{Exit: int(fault.RebootPending), Result: armed}
+	}
+	answer := pending("reboot-pending", "the node is rebooting into it")
+	r.pod.Answer(answer)
+	switch err := r.Reboot(ctx); {
+	case err == nil || ctx.Err() != nil: // the shutdown ends this unit too
+		return answer, nil
+	case errors.Is(err, fault.Later):
+		_, reason := fault.Of(err)
+		return pending(reason, "the reboot is "+err.Error()), nil
+	default:
+		return Answer{}, fmt.Errorf("%s is armed: %w", armed.Version, err)
+	}
+}
+
+// retryWhileBusy waits out the agent and the confirm, which lock the node
+// briefly. Failing at once would cost a pod and its back-off each time.
+func (r *run) retryWhileBusy(ctx context.Context, do func() (flow.Result, error)) (result flow.Result, err error) {
+	deadline := time.Now().Add(r.BusyTimeout)
+	err = r.poll(ctx, func() (_ string, err error) {
+		result, err = do()
+		if _, reason := fault.Of(err); reason == "busy" && time.Now().Before(deadline) {
+			return "waiting, since " + err.Error(), nil
+		}
+		return "", err
+	})
+	return result, err
+}
+
+var errPodGone = fault.Later.Errorf("pod-gone", "the job's pod has gone, so nothing is armed or rebooted for it: its next run goes on from here")
+
+// poll stops waiting when the pod has gone, but never interrupts try for that.
+func (r *run) poll(ctx context.Context, try func() (waiting string, err error)) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(r.pod.present, func() { cancel(errPodGone) })()
+	return poll(ctx, time.Second, try)
+}
+
+// LogProgress returns a node's Progress that suits a log.
+func LogProgress() func(image.Progress) {
+	sometimes := rate.Sometimes{Interval: 5 * time.Second}
+	return func(p image.Progress) {
+		sometimes.Do(func() { logrus.Infof("read %s of %s", text.Bytes(p.Done), text.Bytes(p.Total)) })
+	}
+}

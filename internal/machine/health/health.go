@@ -1,0 +1,132 @@
+// Package health decides whether a booted system is fit to be kept.
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+const (
+	retryInterval = 2 * time.Second
+
+	// lastRound is how long past the deadline a round may run. It ends before the
+	// guard of a trial reboots the node, so that the failing check gets recorded.
+	lastRound = 20 * time.Second
+
+	// outputLimit keeps a talkative check from filling the node's records.
+	outputLimit = 2048
+)
+
+// Check is one condition. The error's text says what is wrong.
+type Check struct {
+	Name string
+	Run  func(context.Context) error
+}
+
+// Failure is a check that did not pass, with the end of what it said.
+type Failure struct {
+	Name   string
+	Output string
+	Units  []string // those to blame, where the check knows
+}
+
+func (f *Failure) Error() string { return fmt.Sprintf("health check %s failed: %s", f.Name, f.Output) }
+
+// ForTrial returns the checks of the booted trial.
+func ForTrial(d *state.Deployment) []Check {
+	return standard(d.Info.Image, *cmp.Or(d.Armed, &state.Arming{}), false)
+}
+
+// Observing returns the checks of any running system. They start no unit.
+func Observing() []Check { return standard("", state.Arming{}, true) }
+
+// standard has the units of boot-complete.target late, since they get one start.
+func standard(image string, before state.Arming, observe bool) []Check {
+	checks := []Check{
+		{"config", func(context.Context) error { return settingsReadable(config.Source{}, image) }},
+		{"default-target", defaultTarget},
+		{"data", func(context.Context) error { return dataMounted(live.Data) }},
+	}
+	if before.Route {
+		checks = append(checks, Check{"default-route", defaultRoute})
+	}
+	checks = append(checks,
+		Check{"services", func(ctx context.Context) error { return services(ctx, before.Services) }},
+		Check{"boot-complete", func(ctx context.Context) error { return bootComplete(ctx, observe) }},
+	)
+	return append(checks, executables("/usr/lib/osupgrade/health.d", "/etc/osupgrade/health.d")...)
+}
+
+// Wait runs the checks in order until all pass in one round, and calls waiting,
+// if given, after each round that fails. It runs at least one round, and returns
+// the last *Failure once the deadline has passed.
+func Wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(*Failure)) error {
+	for {
+		failure := round(ctx, checks, max(time.Until(deadline), 0)+lastRound)
+		switch {
+		case failure == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err() // being stopped says nothing of the system's health
+		case !time.Now().Before(deadline):
+			return failure
+		case waiting != nil:
+			waiting(failure)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(min(retryInterval, time.Until(deadline))):
+		}
+	}
+}
+
+// round stops at the first failure, since later checks assume the earlier ones.
+func round(ctx context.Context, checks []Check, timeout time.Duration) *Failure {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for _, check := range checks {
+		if err := run(ctx, check); err != nil {
+			f, ok := errors.AsType[*Failure](err)
+			if !ok {
+				f = &Failure{Output: err.Error()}
+			}
+			return &Failure{Name: check.Name, Output: lastBytes(f.Output), Units: f.Units}
+		}
+	}
+	return nil
+}
+
+var errNoAnswer = errors.New("did not finish in time")
+
+// run outlasts a check that cannot be interrupted, as when systemd hangs.
+func run(ctx context.Context, check Check) error {
+	done := make(chan error, 1)
+	go func() { done <- check.Run(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(2 * pipeDelay):
+		return errNoAnswer
+	}
+}
+
+func lastBytes(s string) string {
+	if len(s) > outputLimit {
+		s = "..." + s[len(s)-outputLimit+3:]
+	}
+	return strings.ToValidUTF8(strings.TrimSpace(s), "?")
+}

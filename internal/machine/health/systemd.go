@@ -1,0 +1,145 @@
+package health
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/pid1"
+)
+
+// unit is what systemd says of one at one moment.
+type unit struct {
+	name              string
+	names             []string // with its aliases
+	load, active, sub string
+	result, kind      string // a service's Result and Type
+	restarts          uint32
+	started           bool          // at any time in this boot
+	skipped           bool          // by a condition
+	activeFor         time.Duration // since it last became active
+
+	requires, wantedBy, triggeredBy, conflicts []string
+}
+
+func (u unit) isActive() bool { return u.active == "active" || u.active == "reloading" }
+
+// isRunning is true of a service that has a process.
+func (u unit) isRunning() bool { return u.isActive() && u.kind != "" && u.sub != "exited" }
+
+// hasFinished is true of a unit that ran to a good end, or had no need to run.
+func (u unit) hasFinished() bool {
+	return u.active == "inactive" && (u.skipped || u.started && u.result == "success")
+}
+
+// isDown is true of a unit that has failed, or waits to be restarted.
+func (u unit) isDown() bool { return u.active == "failed" || strings.HasPrefix(u.sub, "auto-restart") }
+
+func (u unit) String() string {
+	var s string
+	switch {
+	case u.load != "loaded":
+		s = "is not loaded (" + u.load + ")"
+	case u.active == "failed":
+		s = "has failed"
+	case u.isDown():
+		s = "has ended, and waits to be restarted"
+	case u.isRunning():
+		s = "has run for only " + u.activeFor.Truncate(time.Second).String()
+	case u.isActive(), u.hasFinished():
+		s = "has exited"
+	default:
+		s = "is " + u.active
+	}
+	if u.restarts > 0 {
+		s += fmt.Sprintf(" (restarts: %d)", u.restarts)
+	}
+	return u.name + " " + s
+}
+
+// units asks systemd about each unit once, since an answer costs it much.
+type units struct {
+	ask   func(name string) (unit, error)
+	known map[string]unit
+	// err is the first failure to ask. It voids all that was concluded.
+	err error
+}
+
+func newUnits(ctx context.Context, conn *dbus.Conn) *units {
+	return &units{known: map[string]unit{}, ask: func(name string) (unit, error) { return askUnit(ctx, conn, name) }}
+}
+
+func (us *units) get(name string) unit {
+	if _, ok := us.known[name]; !ok && us.err == nil {
+		us.known[name], us.err = us.ask(name)
+	}
+	return us.known[name]
+}
+
+func (us *units) anyActive(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return us.get(name).isActive() })
+}
+
+func askUnit(ctx context.Context, conn *dbus.Conn, name string) (unit, error) {
+	p, err := conn.GetAllPropertiesContext(ctx, name)
+	if err != nil {
+		return unit{}, fmt.Errorf("ask systemd about %s: %w", name, err)
+	}
+	// A property that this type of unit or this systemd lacks is zero.
+	word := func(key string) string { s, _ := p[key].(string); return s }
+	stamp := func(key string) uint64 { n, _ := p[key+"TimestampMonotonic"].(uint64); return n }
+	list := func(keys ...string) (all []string) {
+		for _, key := range keys {
+			names, _ := p[key].([]string)
+			all = append(all, names...)
+		}
+		return all
+	}
+	restarts, _ := p["NRestarts"].(uint32)
+	conditionsMet, _ := p["ConditionResult"].(bool)
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail for this clock
+	u := unit{
+		name: word("Id"), names: list("Names"),
+		load: word("LoadState"), active: word("ActiveState"), sub: word("SubState"), result: word("Result"),
+		restarts:  restarts,
+		started:   stamp("InactiveExit") != 0,
+		skipped:   stamp("Condition") != 0 && !conditionsMet || word("Result") == "exec-condition",
+		activeFor: time.Duration(now.Nano()) - time.Duration(stamp("ActiveEnter"))*time.Microsecond,
+		requires:  list("Requires", "Requisite", "BindsTo"), wantedBy: list("WantedBy", "RequiredBy", "BoundBy", "UpheldBy"),
+		triggeredBy: list("TriggeredBy"), conflicts: list("Conflicts", "ConflictedBy"),
+	}
+	if strings.HasSuffix(u.name, ".service") { // a mount has a Type too
+		u.kind = word("Type")
+	}
+	return u, nil
+}
+
+func withSystemd(ctx context.Context, use func(*dbus.Conn) error) error {
+	conn, err := dbus.NewConnection(func() (*godbus.Conn, error) { return pid1.Dial(ctx, pid1.Socket) })
+	if err != nil {
+		return fmt.Errorf("systemd does not answer: %w", err)
+	}
+	defer conn.Close()
+	return use(conn)
+}
+
+// blame gives the failure that these units cause, or nil if there are none.
+func blame(culprits []unit) error {
+	if len(culprits) == 0 {
+		return nil
+	}
+	var f Failure
+	var states []string
+	for _, u := range culprits {
+		f.Units, states = append(f.Units, u.name), append(states, u.String())
+	}
+	f.Output = strings.Join(states, "; ")
+	return &f
+}

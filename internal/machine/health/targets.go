@@ -1,0 +1,103 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/osupgrade/osupgrade/internal/base/live"
+)
+
+const bootCompleteTarget = "boot-complete.target"
+
+func defaultTarget(ctx context.Context) error {
+	return withSystemd(ctx, func(conn *dbus.Conn) error { return wantActive(ctx, conn, "default.target") })
+}
+
+// bootComplete reaches the target, which nothing else does on a node without
+// systemd-boot. With observe it starts nothing, and looks for failures only.
+func bootComplete(ctx context.Context, observe bool) error {
+	return withSystemd(ctx, func(conn *dbus.Conn) error {
+		us := newUnits(ctx, conn)
+		target := us.get(bootCompleteTarget)
+		// Each start of the target would start these again.
+		down := us.downBelow(target, map[string]bool{})
+		if us.err != nil || len(down) > 0 || target.isActive() || observe {
+			return cmp.Or(us.err, blame(down))
+		}
+		mode := "replace"
+		if live.BootCompleteStarted() {
+			// A unit that failed the first start may have recovered since.
+			if pending := us.unfinished(target.requires); us.err != nil || len(pending) > 0 {
+				return cmp.Or(us.err, blame(pending))
+			}
+			mode = "ignore-requirements"
+		}
+		done := make(chan string, 1)
+		if _, err := conn.StartUnitContext(ctx, bootCompleteTarget, mode, done); err != nil {
+			return fmt.Errorf("start %s: %w", bootCompleteTarget, err)
+		}
+		if err := live.NoteBootCompleteStarted(); err != nil {
+			return err
+		}
+		// A slow job goes on. Meanwhile the caller hears which unit it waits for.
+		select {
+		case <-done:
+		case <-ctx.Done():
+		case <-time.After(5 * time.Second):
+		}
+		return wantActive(ctx, conn, bootCompleteTarget)
+	})
+}
+
+// downBelow lists the failed units that keep u from starting, however indirectly.
+func (us *units) downBelow(u unit, seen map[string]bool) (down []unit) {
+	if u.isActive() || seen[u.name] {
+		return nil
+	}
+	seen[u.name] = true
+	if u.isDown() {
+		return []unit{u}
+	}
+	for _, name := range u.requires {
+		down = append(down, us.downBelow(us.get(name), seen)...)
+	}
+	return down
+}
+
+func (us *units) unfinished(names []string) (pending []unit) {
+	for _, name := range names {
+		if u := us.get(name); !u.isActive() && !u.hasFinished() {
+			pending = append(pending, u)
+		}
+	}
+	return pending
+}
+
+func wantActive(ctx context.Context, conn *dbus.Conn, name string) error {
+	u, err := askUnit(ctx, conn, name)
+	if err != nil || u.isActive() {
+		return err
+	}
+	f := &Failure{Output: name + " is " + u.active}
+	for _, obstacle := range obstacles(ctx, conn) {
+		f.Units = append(f.Units, obstacle.Name)
+		f.Output += fmt.Sprintf("; %s is %s", obstacle.Name, obstacle.ActiveState)
+	}
+	return f
+}
+
+// obstacles lists the units that are likely to hold a boot up, if systemd tells.
+func obstacles(ctx context.Context, conn *dbus.Conn) []dbus.UnitStatus {
+	found, _ := conn.ListUnitsFilteredContext(ctx, []string{"failed", "activating", "active"})
+	found = slices.DeleteFunc(found, func(u dbus.UnitStatus) bool {
+		return u.ActiveState == "active" && u.Name != "emergency.target" && u.Name != "rescue.target"
+	})
+	slices.SortFunc(found, func(a, b dbus.UnitStatus) int { return strings.Compare(a.Name, b.Name) })
+	return found[:min(len(found), 8)]
+}

@@ -1,0 +1,62 @@
+package persist
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
+)
+
+// leastRoom is what any first boot wants free, however small its /etc.
+var leastRoom = footprint.Usage{Bytes: 32 << 20, Inodes: 4096}
+
+// Room returns an error unless a first boot would find space for a small /etc.
+func (d Dir) Room() error {
+	// Offline, it may well be mounted only to be looked at.
+	if d == live.Data {
+		if err := live.Writable(string(d)); err != nil {
+			return fmt.Errorf("the data partition cannot be written (%w): reboot to have it checked", err)
+		}
+	}
+	return d.roomFor(leastRoom, footprint.Usage{})
+}
+
+// RoomFor returns an error unless a first boot would find space for the image's
+// /etc, and for what the node has added to the parent's. By then the spool is
+// gone, and so is the /etc of each retired deployment.
+func (d Dir) RoomFor(etc footprint.Files, parent int, retired []int) (err error) {
+	used := func(dir string) footprint.Usage {
+		files, readErr := footprint.Read(dir)
+		err = cmp.Or(err, readErr)
+		return files.OnExt4()
+	}
+	// It is kept twice: as the image has it, and merged.
+	one, mine, base := etc.OnExt4(), used(d.Etc(parent)), used(d.Base(parent))
+	added := footprint.Usage{Bytes: max(0, mine.Bytes-base.Bytes), Inodes: max(0, mine.Inodes-base.Inodes)}
+	freed := used(d.Spool())
+	for _, id := range retired {
+		freed = freed.Plus(used(d.home(id)))
+	}
+	if err != nil {
+		return err
+	}
+	// The rest of the boot writes too.
+	spare := footprint.Usage{Bytes: 4 << 20, Inodes: 256}
+	return d.roomFor(one.Plus(one).Plus(added).Plus(spare), freed)
+}
+
+func (d Dir) roomFor(need, freed footprint.Usage) error {
+	var st unix.Statfs_t
+	if err := unix.Statfs(string(d), &st); err != nil {
+		return os.NewSyscallError("statfs", err)
+	}
+	if free := freed.Plus(footprint.Usage{Bytes: int64(st.Bavail) * st.Bsize, Inodes: int64(st.Ffree)}); !need.Within(free) {
+		return fault.Failed.Errorf("data-full", "the data partition is full: it has %s free, and a new /etc needs %s; make room under /var", free, need)
+	}
+	return nil
+}

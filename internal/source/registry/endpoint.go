@@ -1,0 +1,193 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.podman.io/image/v5/docker/reference"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+)
+
+const (
+	dockerHub     = "docker.io"
+	dockerHubHost = "registry-1.docker.io"
+)
+
+// endpoint is one place that may have the repository: a mirror, or the registry.
+type endpoint struct {
+	name     reference.Named
+	host     string
+	authFile string
+	net      *network
+
+	// handshake is held to replace the session. Unlike a mutex it can be
+	// waited for under a context.
+	handshake *semaphore.Weighted
+	session   atomic.Pointer[session]
+	// quietUntil holds back every request after a Retry-After.
+	quietUntil atomic.Pointer[time.Time]
+	// The server takes only one range in a request, or none at all.
+	oneRange, noRanges atomic.Bool
+	// admitted notes that the credentials were good enough once.
+	admitted atomic.Bool
+}
+
+// session is the scheme and the Authorization header that the endpoint takes.
+type session struct {
+	scheme        string
+	authorization string
+	anonymous     bool
+	secrets       []string // never printed; longest first, since one may contain another
+}
+
+func newEndpoint(name reference.Named, insecure bool, o Options) *endpoint {
+	host := reference.Domain(name)
+	e := &endpoint{
+		name: name, host: host, authFile: o.AuthFile, handshake: semaphore.NewWeighted(1),
+		net: &network{registry: host, insecure: insecure, patience: o.Patience, hosts: map[string]*http.Transport{}},
+	}
+	if host == dockerHub {
+		e.host = dockerHubHost
+	}
+	return e
+}
+
+func (e *endpoint) root() string { return "/v2/" + reference.Path(e.name) + "/" }
+
+// request makes one attempt at a path below the repository. It returns a
+// response only for a status of 2xx.
+func (e *endpoint) request(ctx context.Context, method, path string, header http.Header) (*http.Response, error) {
+	if until := e.quietUntil.Load(); until != nil {
+		if err := sleep(ctx, time.Until(*until)); err != nil {
+			return nil, err
+		}
+	}
+	resp, err := e.authorized(ctx, method, e.root()+path, header)
+	if err == nil && resp.StatusCode/100 != 2 {
+		err = newStatusError(resp, e.session.Load().secrets...)
+	}
+	if err != nil {
+		return nil, e.explain(ctx, err)
+	}
+	e.admitted.Store(true)
+	return resp, nil
+}
+
+func (e *endpoint) authorized(ctx context.Context, method, path string, header http.Header) (*http.Response, error) {
+	s, err := e.renew(ctx, nil, e.ping)
+	if err != nil {
+		return nil, err
+	}
+	resp, err := e.send(ctx, s, method, path, header)
+	if err != nil || resp.StatusCode != http.StatusUnauthorized || resp.Request.URL.Host != e.host {
+		return resp, err
+	}
+	discard(resp)
+	if s, err = e.renew(ctx, s, func(ctx context.Context) (*session, error) { return e.login(ctx, s.scheme, resp) }); err != nil {
+		return nil, err
+	}
+	return e.send(ctx, s, method, path, header)
+}
+
+// renew replaces a stale session once, however many requests found it so.
+func (e *endpoint) renew(ctx context.Context, stale *session, begin func(context.Context) (*session, error)) (*session, error) {
+	if s := e.session.Load(); s != stale {
+		return s, nil
+	}
+	if err := e.handshake.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer e.handshake.Release(1)
+	if s := e.session.Load(); s != stale {
+		return s, nil
+	}
+	s, err := begin(ctx)
+	if err == nil {
+		e.session.Store(s)
+	}
+	return s, err
+}
+
+// ping finds the scheme, and logs in if the registry asks for that.
+func (e *endpoint) ping(ctx context.Context) (*session, error) {
+	s := &session{scheme: "https", anonymous: true}
+	resp, err := e.send(ctx, s, http.MethodGet, "/v2/", nil)
+	if err != nil && e.net.insecure && !isTLSAlert(err) && !errors.Is(err, fault.Usage) {
+		s.scheme = "http"
+		resp, err = e.send(ctx, s, http.MethodGet, "/v2/", nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if isTransient(resp.StatusCode) {
+		return nil, newStatusError(resp)
+	}
+	discard(resp)
+	if resp.StatusCode == http.StatusUnauthorized && resp.Request.URL.Host == e.host {
+		return e.login(ctx, s.scheme, resp)
+	}
+	return s, nil
+}
+
+func (e *endpoint) send(ctx context.Context, s *session, method, path string, header http.Header) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, method, s.scheme+"://"+e.host+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(req.Header, header)
+	// net/http would pass the header on to subdomains and other ports, so it
+	// is added hop by hop.
+	return follow(req, roundTripper(func(hop *http.Request) (*http.Response, error) {
+		// A blob is checked against its digest. Only TLS vouches for what a tag means.
+		if hop.URL.Scheme != "https" && !e.net.insecure && !strings.HasPrefix(path, e.root()+"blobs/") {
+			return nil, fault.Failed.Errorf("tls", "that is plain HTTP: mend the registry's redirect, or use --tls-verify=false")
+		}
+		if s.authorization != "" && hop.URL.Host == e.host && (hop.URL.Scheme == s.scheme || hop.URL.Scheme == "https") {
+			hop = hop.Clone(hop.Context())
+			hop.Header.Set("Authorization", s.authorization)
+		}
+		return e.net.RoundTrip(hop)
+	}))
+}
+
+// follow follows redirects.
+func follow(req *http.Request, t http.RoundTripper) (*http.Response, error) {
+	resp, err := (&http.Client{Transport: t}).Do(req)
+	return resp, withoutURL(err, req.URL.Host)
+}
+
+// withoutURL leaves only the host in an error: the query of a redirect is often
+// a credential.
+func withoutURL(err error, asked string) error {
+	failed, ok := errors.AsType[*url.Error](err)
+	if !ok {
+		return err
+	}
+	if strings.Contains(failed.Err.Error(), "Location header") {
+		return errors.New("redirected to a malformed URL")
+	}
+	if u, err := url.Parse(failed.URL); err == nil && u.Host != asked {
+		return fmt.Errorf("redirected to %s: %w", u.Host, failed.Err)
+	}
+	return failed.Err
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// discard reads a short body to its end, which keeps the connection for reuse.
+func discard(resp *http.Response) {
+	_, _ = io.CopyN(io.Discard, resp.Body, 4<<10)
+	_ = resp.Body.Close()
+}

@@ -1,0 +1,193 @@
+package registry
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"go.podman.io/image/v5/docker/reference"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/source/oci"
+	"github.com/osupgrade/osupgrade/internal/unpack"
+)
+
+// statusError is an HTTP answer other than success.
+type statusError struct {
+	code       int
+	host       string
+	message    string
+	retryAfter time.Duration
+}
+
+// newStatusError consumes the response.
+func newStatusError(resp *http.Response, secrets ...string) *statusError {
+	defer resp.Body.Close()
+	s := &statusError{code: resp.StatusCode, host: resp.Request.URL.Host, retryAfter: retryAfter(resp.Header)}
+	// Only a registry's own error format is quoted. Storage services echo
+	// signed URLs in theirs.
+	if e, ok := errors.AsType[*transport.Error](transport.CheckError(resp)); ok && len(e.Errors) > 0 {
+		message := e.Errors[0].Message
+		for _, secret := range secrets { // some servers quote the request
+			if secret != "" {
+				message = strings.ReplaceAll(message, secret, "[secret]")
+			}
+		}
+		s.message = text.Line(text.Clip(message, 200))
+	}
+	return s
+}
+
+func (s *statusError) Error() string {
+	status := strings.TrimSpace(fmt.Sprintf("HTTP %d %s", s.code, http.StatusText(s.code)))
+	if s.message == "" {
+		return status
+	}
+	return status + " (" + s.message + ")"
+}
+
+func (s *statusError) Is(target error) bool {
+	return target == oci.ErrNotFound && s.code == http.StatusNotFound
+}
+
+// status is the HTTP status behind an error, or 0.
+func status(err error) int {
+	if s, ok := errors.AsType[*statusError](err); ok {
+		return s.code
+	}
+	return 0
+}
+
+func isTransient(code int) bool {
+	return code == http.StatusTooManyRequests || code == http.StatusRequestTimeout ||
+		code >= http.StatusInternalServerError && code != http.StatusNotImplemented
+}
+
+// retryAfter measures a date against the server's clock, since ours may be wrong.
+func retryAfter(h http.Header) time.Duration {
+	value := h.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	then, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	now, err := http.ParseTime(h.Get("Date"))
+	if err != nil {
+		now = time.Now()
+	}
+	return max(then.Sub(now), 0)
+}
+
+// explain classifies the errors that another attempt would not mend. The rest
+// stay without a class, and are retried.
+func (e *endpoint) explain(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if isClassified(err) {
+		return err
+	}
+	s, ok := errors.AsType[*statusError](err)
+	if !ok {
+		return e.explainNetwork(err)
+	}
+	own := s.host == e.host
+	switch {
+	case isTransient(s.code):
+		if s.retryAfter > 0 && s.retryAfter <= maxRetryAfter {
+			e.quietUntil.Store(new(time.Now().Add(s.retryAfter)))
+		}
+	case s.code == http.StatusNotFound:
+		return fault.Failed.Errorf("not-found", "%s: %w", e.name.Name(), err)
+	case s.code == http.StatusProxyAuthRequired:
+		return proxyRefusal(e.host)
+	case s.code != http.StatusUnauthorized && s.code != http.StatusForbidden:
+		return fault.Failed.Errorf("registry-error", "%s: %w", e.name.Name(), err)
+	case !own:
+		// A signed URL has expired, and the registry will sign another.
+		return fmt.Errorf("%s: redirected to %s: %w", e.host, s.host, err)
+	case s.code == http.StatusUnauthorized && e.admitted.Load() && strings.HasPrefix(e.session.Load().authorization, "Bearer "):
+		// The token service took the login a moment ago, so its token is at fault.
+		return fmt.Errorf("%s turns down a fresh token: %w", e.host, err)
+	default:
+		current := e.session.Load()
+		return e.denied(err, current == nil || current.anonymous)
+	}
+	return fmt.Errorf("%s: %w", e.host, err)
+}
+
+func (e *endpoint) denied(err error, anonymous bool) error {
+	remedy := "it does not accept the credentials from %s: check the name, or log in again"
+	if anonymous {
+		remedy = "found no credentials for it in %s: check the name, or log in and give the file as --authfile"
+	}
+	return fault.Failed.Errorf("unauthorized", "%s: %w; "+remedy, e.name.Name(), err, describeAuthFile(e.authFile))
+}
+
+func proxyRefusal(host string) error {
+	return fault.Failed.Errorf("proxy", "the proxy for %s wants a login: check the user and password in the proxy's URL", host)
+}
+
+func (e *endpoint) explainNetwork(err error) error {
+	if bad, ok := errors.AsType[x509.CertificateInvalidError](err); ok && bad.Reason == x509.Expired {
+		return clockError(e.host, bad.Cert, time.Now())
+	}
+	dir := "/etc/containers/certs.d/" + reference.Domain(e.name)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case untrusted:
+		return fault.Failed.Errorf("tls", "%s: %w: put its CA in %s/ca.crt", e.host, err, dir)
+	case isTLSAlert(err) && (strings.Contains(err.Error(), "certificate") || strings.Contains(err.Error(), "handshake failure")):
+		return fault.Failed.Errorf("tls", "%s: %w: if it wants a client certificate, put one in %s, as client.cert and client.key", e.host, err, dir)
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return fault.Failed.Errorf("tls", "%s speaks plain HTTP: use --tls-verify=false, or mark it insecure in registries.conf", e.host)
+	case err.Error() == http.StatusText(http.StatusProxyAuthRequired): // all that net/http tells of a refused CONNECT
+		return proxyRefusal(e.host)
+	}
+	return fmt.Errorf("%s: %w", e.host, err)
+}
+
+func clockError(host string, cert *x509.Certificate, now time.Time) error {
+	format := func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 MST") }
+	if now.Before(cert.NotBefore) {
+		return fault.Later.Errorf("clock", "this machine's clock says %s, before the certificate of %s was issued (%s): set the clock, or wait for time synchronisation",
+			format(now), host, format(cert.NotBefore))
+	}
+	return fault.Later.Errorf("certificate-expired", "the certificate of %s ended on %s, and this machine's clock says %s: set the clock, or renew the certificate",
+		host, format(cert.NotAfter), format(now))
+}
+
+// isTLSAlert means that the peer speaks TLS and turned us down.
+func isTLSAlert(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "remote error"
+}
+
+// isClassified reports whether err has a class, and so is not to be retried.
+func isClassified(err error) bool {
+	kind, _ := fault.Of(err)
+	return errors.Is(err, kind)
+}
+
+// Blame holds the image blameless for wrong bytes: a proxy or a cache may have
+// changed them, and nothing here can tell that from a damaged original.
+func (r *Repository) Blame(err error) error { return blameDownload(err) }
+
+func blameDownload(err error) error {
+	if !errors.Is(err, unpack.ErrWrongBytes) {
+		return err
+	}
+	// The refusal is quoted and not wrapped, so that nobody finds it in the chain.
+	return fault.Later.Errorf("damaged-download", "%w, so try again later; if it stays so, the registry's copy is damaged: %s", oci.ErrDamagedDownload, err.Error())
+}

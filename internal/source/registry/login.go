@@ -1,0 +1,98 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"github.com/docker/distribution/registry/client/auth/challenge"
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"go.podman.io/image/v5/docker/reference"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+)
+
+// login answers the challenge of a 401.
+func (e *endpoint) login(ctx context.Context, scheme string, refusal *http.Response) (*session, error) {
+	asking, cancel := context.WithTimeoutCause(ctx, 3*e.net.patience, errors.New("the credential helper does not answer"))
+	defer cancel()
+	auth, err := credentials(asking, e.authFile, e.name)
+	if err != nil {
+		return nil, err
+	}
+	basic := base64.StdEncoding.EncodeToString([]byte(auth.Username + ":" + auth.Password))
+	s := &session{scheme: scheme, anonymous: auth == authn.AuthConfig{}}
+	if !s.anonymous {
+		s.authorization, s.secrets = "Basic "+basic, []string{basic, auth.Password, auth.IdentityToken}
+	}
+	for _, c := range challenge.ResponseChallenges(refusal) {
+		if c.Scheme == "bearer" {
+			token, err := e.token(ctx, auth, s.secrets, &transport.Challenge{Scheme: c.Scheme, Parameters: c.Parameters, Insecure: e.net.insecure})
+			s.authorization, s.secrets = "Bearer "+token, append([]string{token}, s.secrets...)
+			return s, err
+		}
+	}
+	return s, nil
+}
+
+// token leaves the exchange to go-containerregistry. The library's whole
+// transport would cost promises: it uses plain HTTP to private addresses unasked,
+// renews a token once for each request that found it stale, and quotes secrets
+// in its errors.
+func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []string, c *transport.Challenge) (string, error) {
+	realm, err := url.Parse(c.Parameters["realm"])
+	if err != nil {
+		return "", fault.Failed.Errorf("registry-error", "%s names a malformed token service", e.host)
+	}
+	// The library refuses a token service at a private address unless it is
+	// the registry. One on another port of the same machine is that too.
+	host := e.host
+	if own := (url.URL{Host: host}); own.Hostname() == realm.Hostname() {
+		host = realm.Host
+	}
+	reg, err := name.NewRegistry(host)
+	if err != nil {
+		return "", err
+	}
+	who := authn.Anonymous
+	if auth != (authn.AuthConfig{}) {
+		who = authn.FromConfig(auth)
+	}
+	var asked bool
+	var failure error // of the last request
+	service := roundTripper(func(req *http.Request) (resp *http.Response, _ error) {
+		asked = true
+		oauth := req.Method == http.MethodPost
+		if oauth && req.URL.Host != realm.Host {
+			return nil, errors.New("the login is in the body, which a redirect would repeat")
+		}
+		resp, failure = e.net.RoundTrip(req)
+		// After a 404 to OAuth the library tries the older protocol.
+		if failure == nil && resp.StatusCode >= http.StatusBadRequest && (!oauth || resp.StatusCode != http.StatusNotFound) {
+			resp, failure = nil, newStatusError(resp, secrets...)
+		}
+		return resp, failure
+	})
+	token, err := transport.Exchange(ctx, reg, who, service, []string{"repository:" + reference.Path(e.name) + ":pull"}, c)
+	_, isRedirect := errors.AsType[*url.Error](err)
+	switch {
+	case err == nil:
+		return cmp.Or(token.Token, token.AccessToken), nil
+	case status(failure) == http.StatusUnauthorized || status(failure) == http.StatusForbidden:
+		return "", e.denied(failure, who == authn.Anonymous)
+	case failure != nil:
+		return "", fmt.Errorf("token service %s: %w", realm.Host, failure)
+	// The library's errors would quote the redirect's URL, and the answer.
+	case isRedirect:
+		return "", fault.Failed.Errorf("registry-error", "token service %s redirects to where a login is not sent", realm.Host)
+	case asked:
+		return "", fmt.Errorf("token service %s answered with no token", realm.Host)
+	}
+	return "", fault.Failed.Errorf("registry-error", "%s: %w", e.host, err)
+}

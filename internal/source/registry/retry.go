@@ -1,0 +1,71 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+)
+
+const (
+	// manifestTries is for a registry that has not answered yet. Once a pull is
+	// under way there is more to lose, and an outage gets blobTries.
+	manifestTries = 5
+	blobTries     = 9
+	// maxRetryAfter bounds the waits that a server may ask for, in all.
+	maxRetryAfter = 2 * time.Minute
+)
+
+// backoff bounds a run of failures with no progress between them. A retry library
+// wraps one call, and a download's count must last across many calls to Read.
+type backoff struct {
+	patience   time.Duration
+	tries      int
+	failures   int
+	retryAfter time.Duration
+}
+
+func (b *backoff) reset() { b.failures, b.retryAfter = 0, 0 }
+
+// wait returns nil when it is time for another attempt, and else the error to
+// give up with.
+func (b *backoff) wait(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if isClassified(err) {
+		return err
+	}
+	var retryAfter time.Duration
+	reason := "registry-unavailable"
+	if s, ok := errors.AsType[*statusError](err); ok {
+		if retryAfter = s.retryAfter; s.code == http.StatusTooManyRequests {
+			reason = "rate-limited"
+		}
+	}
+	if b.retryAfter += retryAfter; b.retryAfter > maxRetryAfter {
+		return fault.Later.Errorf(reason, "%w, and it asks for a wait of %s: try again then", err, retryAfter)
+	}
+	if b.failures++; b.failures >= b.tries {
+		return fault.Later.Errorf(reason, "%w; gave up after %d attempts: try again later", err, b.failures)
+	}
+	// From an eightieth of the patience, a quarter of a second by default.
+	step := min(b.patience/160<<b.failures, b.patience)
+	delay := retryAfter + step/2 + rand.N(step/2+1)
+	logrus.Warnf("%v; trying again in %s", err, delay.Round(time.Millisecond))
+	return sleep(ctx, delay)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,192 @@
+package deployment
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+)
+
+// mark is in every osupgrade that can be init for the formats written here. A
+// release that reads several formats has one for each. Looking for it, and not
+// asking the program, runs nothing from an image that is still on trial.
+const mark = "\x00osupgrade boots format 1\x00"
+
+const (
+	self    = "/proc/self/exe"
+	command = "/usr/bin/osupgrade"
+)
+
+// unfit says why a program cannot be a deployment's init.
+type unfit string
+
+func (u unfit) Error() string { return string(u) }
+
+// HasBinary reports whether the image ships an osupgrade that can be its init.
+func HasBinary(tree fs.FS) (bool, error) {
+	shipped, err := shippedBinary(tree)
+	return shipped != "", err
+}
+
+// shippedBinary gives the path of the image's own osupgrade, or "" if it has
+// none that is compatible.
+func shippedBinary(tree fs.FS) (string, error) {
+	shipped, err := resolveIn(tree, command)
+	if errors.Is(err, fault.Refused) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	shipped = fileindex.Clean(shipped)
+	info, err := fs.Lstat(tree, shipped)
+	if securejoin.IsNotExist(err) || err == nil && !info.Mode().IsRegular() {
+		return "", nil
+	}
+	err = checkInit(tree, shipped, true)
+	if _, ok := errors.AsType[unfit](err); ok {
+		logrus.Warnf("the image's own osupgrade is passed over: %v", err)
+		return "", nil
+	}
+	return shipped, err
+}
+
+// addBinary puts the image's own osupgrade in Dir if that is compatible, and
+// else the running one.
+func (t *tree) addBinary(parent string) error {
+	shipped, err := shippedBinary(os.DirFS(t.root))
+	if err != nil {
+		return err
+	}
+	if shipped != "" {
+		return os.Link(t.path(shipped), t.path(Binary))
+	}
+	if err := t.copySelf(parent); err != nil {
+		return err
+	}
+	bin, err := Resolve(t.root, path.Dir(command))
+	if err != nil {
+		return err
+	}
+	onPath := path.Join(bin, path.Base(command))
+	if err := os.RemoveAll(t.path(onPath)); err != nil {
+		return err
+	}
+	t.changed = append(t.changed, onPath[1:])
+	return os.Symlink("/"+Binary, t.path(onPath))
+}
+
+// CheckSelf fails if the running program could not be a deployment's init.
+func CheckSelf() error {
+	if err := checkInit(os.DirFS("/"), self[1:], false); err != nil {
+		return fmt.Errorf("this osupgrade cannot boot a node: %w; build it with make build", err)
+	}
+	return nil
+}
+
+func checkInit(tree fs.FS, name string, foreign bool) error {
+	f, err := tree.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	// This comes first, so that a read error is not taken for a bad format below.
+	content, marked := f.(io.ReaderAt), true
+	if foreign {
+		if marked, err = hasMark(content); err != nil {
+			return err
+		}
+	}
+	program, err := elf.NewFile(content)
+	switch {
+	case err != nil || info.Mode()&0o100 == 0:
+		return unfit("it is no executable")
+	case program.Machine != map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]:
+		return unfit("it is for another architecture")
+	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
+		return unfit("it is not static")
+	case !marked:
+		return unfit("it does not read this release's formats")
+	}
+	return nil
+}
+
+func hasMark(r io.ReaderAt) (bool, error) {
+	buf := make([]byte, 1<<20)
+	for at := int64(0); ; at += int64(len(buf) - len(mark)) {
+		n, err := r.ReadAt(buf, at)
+		if found := bytes.Contains(buf[:n], []byte(mark)); found || errors.Is(err, io.EOF) {
+			return found, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+}
+
+func (t *tree) copySelf(parent string) error {
+	// On btrfs, a copy within the filesystem shares its extents. It is the copy
+	// that is compared, since the index reads that next.
+	if parent != "" && t.copyBinary(filepath.Join(parent, Binary)) == nil && sameContent(t.path(Binary), self) {
+		return nil
+	}
+	if err := os.RemoveAll(t.path(Binary)); err != nil {
+		return err
+	}
+	return t.copyBinary(self)
+}
+
+func (t *tree) copyBinary(source string) error {
+	from, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := os.OpenFile(t.path(Binary), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
+	if err != nil {
+		return err
+	}
+	if _, err = io.Copy(to, from); err == nil {
+		err = to.Chmod(0o755)
+	}
+	return errors.Join(err, to.Close())
+}
+
+func sameContent(a, b string) bool {
+	x, err := os.Open(a)
+	if err != nil {
+		return false
+	}
+	defer x.Close()
+	y, err := os.Open(b)
+	if err != nil {
+		return false
+	}
+	defer y.Close()
+	p, q := make([]byte, 1<<20), make([]byte, 1<<20)
+	for {
+		n, errX := io.ReadFull(x, p)
+		m, errY := io.ReadFull(y, q)
+		if !bytes.Equal(p[:n], q[:m]) {
+			return false
+		}
+		if errX != nil || errY != nil {
+			return errors.Is(errX, errY) && (errors.Is(errX, io.EOF) || errors.Is(errX, io.ErrUnexpectedEOF))
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package deployment
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
+)
+
+const (
+	idArg    = "osupgrade.deployment="
+	trialArg = "osupgrade.trial"
+)
+
+// Each of these turns a way in which a boot hangs into a reboot: the kernel's
+// panic, initramfs-tools' shell, and dracut's wait and shell. A good deployment
+// has none, so that its shell is there for whoever has to mend it.
+var trialArgs = []string{trialArg, "panic=5", "rd.timeout=180", "rd.shell=0", "rd.emergency=reboot"}
+
+// Entry is the boot entry, given the arguments that find the root filesystem.
+func (i Info) Entry(rootArgs []string) bootloader.Entry {
+	// "gpt" lets the kernel use the backup table, should power fail as data grows.
+	ours := []string{"ro", "gpt", "systemd.gpt_auto=no", "init=/" + Binary, idArg + strconv.Itoa(i.ID)}
+	return bootloader.Entry{ID: i.ID, Version: i.Version, Args: slices.Concat(rootArgs, ours, i.KernelArgs), TrialArgs: trialArgs}
+}
+
+// CheckKernelArgs refuses arguments that would undo ours, or not arrive.
+func CheckKernelArgs(args []string) error {
+	for _, arg := range args {
+		name, _, _ := strings.Cut(arg, "=")
+		if slices.Contains([]string{"root", "rootfstype", "rootflags", "init", "rw", "--"}, name) || strings.HasPrefix(name, "osupgrade.") {
+			return fault.Usage.Errorf("bad-kernel-arg", "the kernel argument %q would replace one that osupgrade sets: remove it", arg)
+		}
+		if slices.Contains([]string{"rd.luks.uuid", "rd.luks.name", "cryptdevice", "cryptopts", "rd.md.uuid"}, name) {
+			return fault.Usage.Errorf("unsupported-disk", "the kernel argument %q asks for an encrypted or mirrored system disk, which is not supported: remove it", arg)
+		}
+	}
+	// Leave room for our own.
+	return fault.Usage.Wrap("bad-kernel-arg", bootloader.CheckArgs(append([]string{strings.Repeat("x", 300)}, args...)))
+}
+
+// Boot is what GRUB said that it started.
+type Boot struct {
+	ID    int
+	Trial bool
+}
+
+// Booted fails on a machine that osupgrade did not boot, and in a container on
+// one that it did.
+func Booted() (Boot, error) {
+	cmdline, _ := os.ReadFile("/proc/cmdline")
+	var boot Boot
+	for arg := range strings.FieldsSeq(string(cmdline)) {
+		if value, ok := strings.CutPrefix(arg, idArg); ok {
+			boot.ID, _ = strconv.Atoi(value)
+		}
+		boot.Trial = boot.Trial || arg == trialArg
+	}
+	if _, err := os.Stat("/" + Binary); err != nil || boot.ID <= 0 {
+		return Boot{}, fault.Usage.Errorf("not-a-node",
+			"osupgrade did not boot this machine, and taking one over is not supported: name a disk or image file with --disk")
+	}
+	return boot, nil
+}

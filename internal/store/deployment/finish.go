@@ -1,0 +1,93 @@
+package deployment
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
+)
+
+// Skip lists what is never taken from an image. With /.dockerenv, systemd
+// would take the machine for a container.
+var Skip = []string{Dir, ".dockerenv"}
+
+// Unindexed lists the paths that the index cannot hold. GRUB's checks cover the entry.
+var Unindexed = []string{Index, Dir + "/entry", "lost+found"}
+
+// Parts is what Finish needs beside the Info.
+type Parts struct {
+	Manifest, Config  []byte
+	Kernel, Initramfs string // below the root, with no links
+	// Parent is the parent's root, if it can be read.
+	Parent string
+}
+
+// Finish adds our files to an extracted tree, and to its index. The tree stays
+// incomplete until its boot entry is sealed.
+func Finish(root string, info Info, parts Parts) error {
+	t := &tree{root: root}
+	if err := t.makeDirs(info); err != nil {
+		return err
+	}
+	if err := t.addBinary(parts.Parent); err != nil {
+		return err
+	}
+	if err := t.describe(info, parts); err != nil {
+		return err
+	}
+	ours, err := os.ReadDir(t.path(Dir))
+	if err != nil {
+		return err
+	}
+	for _, e := range ours {
+		if name := Dir + "/" + e.Name(); !slices.Contains(Unindexed, name) {
+			t.changed = append(t.changed, name)
+		}
+	}
+	return fileindex.Amend(t.path(Index), root, t.changed...)
+}
+
+// tree notes what is changed after the extraction.
+type tree struct {
+	root    string
+	changed []string
+}
+
+func (t *tree) path(name string) string { return filepath.Join(t.root, name) }
+
+func (t *tree) makeDirs(info Info) error {
+	missing, err := info.missingDirs(os.DirFS(t.root))
+	if err != nil {
+		return err
+	}
+	for _, d := range missing {
+		if err := os.Mkdir(t.path(d.path), d.mode); err != nil {
+			return err
+		}
+		if err := os.Chmod(t.path(d.path), d.mode); err != nil {
+			return err
+		}
+		t.changed = append(t.changed, d.path[1:])
+	}
+	return nil
+}
+
+// describe writes what tells osupgrade and GRUB about the tree.
+func (t *tree) describe(info Info, parts Parts) error {
+	if err := os.WriteFile(t.path(manifestFile), parts.Manifest, 0o644); err != nil {
+		return err
+	}
+	if err := os.WriteFile(t.path(configFile), parts.Config, 0o644); err != nil {
+		return err
+	}
+	if err := record.Save(t.path(infoFile), info); err != nil {
+		return err
+	}
+	if err := bootloader.PrepareEntry(t.root, parts.Kernel, parts.Initramfs); err != nil {
+		return err
+	}
+	return os.Chmod(t.path(Dir), 0o755)
+}

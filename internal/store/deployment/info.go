@@ -1,0 +1,67 @@
+// Package deployment turns an image's tree into one that osupgrade can boot,
+// and reads back what it put there.
+package deployment
+
+import (
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
+)
+
+// Paths below a deployment's root.
+const (
+	// Dir is ours, and never taken from an image.
+	Dir    = ".osupgrade"
+	Binary = Dir + "/osupgrade"
+	Index  = Dir + "/index"
+
+	infoFile     = Dir + "/deployment.json"
+	manifestFile = Dir + "/manifest.json"
+	configFile   = Dir + "/config.json"
+)
+
+// Info describes a deployment, and never changes once it is written.
+type Info struct {
+	Format int `json:"format"`
+	ID     int `json:"id"`
+	Parent int `json:"parent,omitzero"`
+
+	Image        string `json:"image"`
+	Repository   string `json:"repository,omitempty"`
+	Digest       string `json:"digest"`
+	ConfigDigest string `json:"configDigest"`
+	// Resolved is what the name led to, and a signature may cover: the index, if there was one.
+	Resolved string `json:"resolved,omitempty"`
+	// Pinned is a name that opens this very image again.
+	Pinned  string   `json:"pinned,omitempty"`
+	Signers []string `json:"signers,omitempty"`
+
+	OS             string `json:"os"` // the ID in os-release
+	Version        string `json:"version"`
+	VersionFromTag bool   `json:"versionFromTag,omitzero"`
+	Kernel         string `json:"kernel"`
+	// Init is systemd's path below the root.
+	Init string `json:"init"`
+
+	KernelArgs []string `json:"kernelArgs,omitempty"`
+	// Persist is what the configuration adds to the standard paths.
+	Persist []string `json:"persist,omitempty"`
+
+	Created time.Time      `json:"created"`
+	Rest    record.Unknown `json:",embed"`
+}
+
+// SameImage matches the config digest too, which survives a recompression.
+func (i Info) SameImage(other Info) bool {
+	return i.Digest != "" && i.Digest == other.Digest || i.ConfigDigest != "" && i.ConfigDigest == other.ConfigDigest
+}
+
+// Same reports whether both would boot the same digest in the same way.
+func (i Info) Same(other Info) bool {
+	return i.Digest == other.Digest && slices.Equal(i.KernelArgs, other.KernelArgs) && slices.Equal(i.Persist, other.Persist)
+}
+
+// Read reads the description in the tree at root.
+func Read(root string) (Info, error) { return record.Load[Info](filepath.Join(root, infoFile)) }

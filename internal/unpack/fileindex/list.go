@@ -1,0 +1,144 @@
+package fileindex
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/opencontainers/go-digest"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/unpack/inflate"
+)
+
+// A list is gzip, whose checksum shows damage, around a heading and a line for
+// each entry. The heading is "osupgrade-index FORMAT SUBJECT". A later release
+// may add words to it, and lines that start with "#".
+const (
+	magic  = "osupgrade-index"
+	format = 1
+	// A line holds at most a megabyte of tar header, and quoting quadruples it.
+	maxLine = 8 << 20
+)
+
+// List names one of the lists in an index.
+type List struct{ file, subject string }
+
+// Files is the list of a tree's paths.
+var Files = List{"files.gz", "files"}
+
+// Layer is the listing of the layer with a diff id, which must be valid.
+func Layer(diffID digest.Digest) List {
+	return List{filepath.Join("layers", diffID.Algorithm().String()+"-"+diffID.Encoded()+".gz"), diffID.String()}
+}
+
+// Encoded is a list as it is stored.
+type Encoded struct {
+	list List
+	data []byte
+}
+
+// Encode makes the stored form of the entries.
+func (l List) Encode(entries iter.Seq[*Entry]) Encoded {
+	// Writes to memory cannot fail, and the level is a valid one.
+	var out bytes.Buffer
+	z, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
+	line := fmt.Appendf(nil, "%s %d %s\n", magic, format, l.subject)
+	_, _ = z.Write(line)
+	for e := range entries {
+		line = appendLine(line[:0], e)
+		_, _ = z.Write(line)
+	}
+	_ = z.Close()
+	return Encoded{l, out.Bytes()}
+}
+
+// Path is the list's place in an index.
+func (e Encoded) Path() string { return e.list.file }
+
+// Size is the list's length in bytes.
+func (e Encoded) Size() int64 { return int64(len(e.data)) }
+
+// Save stores the list in an index. It does not flush: a new index counts only
+// once the tree's filesystem has been flushed.
+func (e Encoded) Save(indexDir string) error {
+	path := filepath.Join(indexDir, e.list.file)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	// The hash of a file that only root may read tells of its content.
+	return os.WriteFile(path, e.data, 0o600)
+}
+
+// Read gives each entry of the list to visit. Damage may show only at the end,
+// so the entries count only if there is no error.
+func (l List) Read(indexDir string, visit func(Entry) error) error {
+	f, err := os.Open(filepath.Join(indexDir, l.file))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return l.decode(f, visit)
+}
+
+// Load is Read, and also returns the stored form, for another index to keep.
+func (l List) Load(indexDir string, visit func(Entry) error) (Encoded, error) {
+	data, err := os.ReadFile(filepath.Join(indexDir, l.file))
+	if err != nil {
+		return Encoded{}, err
+	}
+	return Encoded{l, data}, l.decode(bytes.NewReader(data), visit)
+}
+
+func (l List) decode(r io.Reader, visit func(Entry) error) error {
+	lines := bufio.NewScanner(inflate.NewReader(r))
+	lines.Buffer(make([]byte, 64<<10), maxLine)
+	lines.Scan()
+	if err := l.checkHeading(lines.Text()); err != nil {
+		return err
+	}
+	for lines.Scan() {
+		line := lines.Text()
+		if strings.HasPrefix(line, "#") {
+			continue
+		}
+		e, err := parseLine(line)
+		if err != nil {
+			return l.damaged(err)
+		}
+		if err := visit(e); err != nil {
+			return err
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return l.damaged(err)
+	}
+	return nil
+}
+
+func (l List) checkHeading(line string) error {
+	words := strings.Fields(line)
+	if len(words) < 2 || words[0] != magic {
+		return l.damaged(errors.New("it has no heading"))
+	}
+	number, _ := strconv.Atoi(words[1])
+	if number > format {
+		return fmt.Errorf("the index's %s has format %d, and was %w: use that release", l.file, number, record.ErrNewer)
+	}
+	if number < 1 || len(words) < 3 || words[2] != l.subject {
+		return l.damaged(errors.New("its heading is another list's"))
+	}
+	return nil
+}
+
+func (l List) damaged(err error) error {
+	return fmt.Errorf("the index's %s is damaged: %w", l.file, err)
+}
