@@ -6,11 +6,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 var flagChoices = map[string][]string{
-	"layout": {string(flow.AB), string(flow.Snapshots)},
+	"layout": {string(api.AB), string(api.Snapshots)},
 	"arch":   {"amd64", "arm64"},
 }
 

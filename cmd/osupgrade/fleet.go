@@ -10,7 +10,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // cluster holds the flags that find a fleet.
@@ -72,7 +72,7 @@ func (a *app) fleetResumeCommand(c *cluster) *cobra.Command {
 				return err
 			}
 			lifted, err := rollout.Resume(cmd.Context(), client.LeasesIn(c.namespace), strings.Join(args, ""))
-			r := flow.Result{Outcome: flow.Unchanged, Reason: "no-halt", Message: "no image is halted"}
+			r := api.Result{Outcome: api.Unchanged, Reason: "no-halt", Message: "no image is halted"}
 			for _, h := range lifted {
 				r.Outcome, r.Reason, r.Message = "resumed", "resumed", "the rollout goes on; a node keeps refusing an image that failed on it"
 				r.Actions = append(r.Actions, fmt.Sprintf("lifted the halt on %s, which failed on %s", h.Version, h.Node))

@@ -6,13 +6,13 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/pkg/image"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // imageCommand completes a command whose first argument is an image to open.
@@ -30,9 +30,7 @@ func (a *app) imageCommand(cmd *cobra.Command, run func(*image.Image, image.Extr
 			return err
 		}
 		defer func() { err = errors.Join(err, img.Close()) }()
-		if len(img.Info().Signers) == 0 {
-			logrus.Warn(flow.Unsigned(img.Info()))
-		}
+		flow.WarnUnsigned(img.Info())
 		return run(img, flow.ExtractOptions(c, a.progress.Update), args[1:])
 	}
 	return a.pulling(cmd)
@@ -108,7 +106,7 @@ func (a *app) exportCommand() *cobra.Command {
 	}
 	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
 		i := img.Info()
-		return a.report(flow.Result{
+		return a.report(api.Result{
 			Outcome: "exported", Reason: "exported", Image: i.Name, Digest: i.Digest,
 			Message: fmt.Sprintf("%s is exported: install it with osupgrade upgrade oci-archive:%s", i.Name, args[0]),
 		}, img.Export(cmd.Context(), args[0], o))

@@ -19,6 +19,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/job"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
@@ -169,9 +170,11 @@ func (a *app) setFlags(flags map[string][]string) error {
 }
 
 func (a *app) worker() *job.Worker {
+	n := flow.Booted(a.config)
+	n.Progress = job.LogProgress()
 	return &job.Worker{
-		Node:   &flow.Node{Config: a.config, Progress: job.LogProgress()},
+		Node:   n,
 		Config: func() (config.Config, error) { return a.config("") },
-		Reboot: reboot.Now, Records: flow.RecordsDir, Run: live.Dir, BusyTimeout: 15 * time.Second,
+		Reboot: reboot.Now, Records: machine.BootedRecords, Run: live.Dir, BusyTimeout: 15 * time.Second,
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // answer prints a command's one result, in the form that was asked for.
@@ -31,7 +31,7 @@ func answer[T any](a *app, value T, forPeople string) error {
 }
 
 // report prints the result of a command that changes something, unless it failed.
-func (a *app) report(r flow.Result, err error) error {
+func (a *app) report(r api.Result, err error) error {
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func (a *app) fail(err error) int {
 	kind, reason := fault.Of(err)
 	logrus.Error(err)
 	if a.json && !a.answered {
-		outcome := flow.Outcome("error")
+		outcome := api.Outcome("error")
 		switch kind {
 		case fault.Refused, fault.FailedBefore:
 			outcome = "refused"
@@ -51,7 +51,7 @@ func (a *app) fail(err error) int {
 			outcome = "waiting"
 		}
 		// With stdout gone too, the exit code is all that is left.
-		_ = answer(a, flow.Result{Outcome: outcome, Reason: reason, Message: err.Error()}, "")
+		_ = answer(a, api.Result{Outcome: outcome, Reason: reason, Message: err.Error()}, "")
 	}
 	return int(kind)
 }

@@ -4,12 +4,13 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/osupgrade/osupgrade/pkg/node"
+
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/fleet/agent"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
@@ -28,10 +29,10 @@ func (a *app) verifyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ok := !slices.ContainsFunc(verdicts, func(v flow.Verdict) bool { return !v.OK })
+			ok := !slices.ContainsFunc(verdicts, func(v api.Verdict) bool { return !v.OK })
 			err = answer(a, struct {
-				OK          bool           `json:"ok"`
-				Deployments []flow.Verdict `json:"deployments"`
+				OK          bool          `json:"ok"`
+				Deployments []api.Verdict `json:"deployments"`
 			}{ok, verdicts}, display.Verdicts(verdicts))
 			if !ok {
 				return fault.Failed.Errorf("damaged", "a deployment is damaged: osupgrade upgrade --reinstall writes a fresh copy of the current one")
@@ -51,10 +52,10 @@ func (a *app) doctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ok := !slices.ContainsFunc(findings, func(f flow.Finding) bool { return f.Level == flow.Fault })
+			ok := !slices.ContainsFunc(findings, func(f api.Finding) bool { return f.Level == api.Fault })
 			err = answer(a, struct {
-				OK       bool           `json:"ok"`
-				Findings []flow.Finding `json:"findings"`
+				OK       bool          `json:"ok"`
+				Findings []api.Finding `json:"findings"`
 			}{ok, findings}, display.Findings(findings))
 			if !ok {
 				return fault.Failed.Errorf("faulty", "this node is not fit to upgrade and fall back: see the remedies")
@@ -65,7 +66,7 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func (a *app) repairCommand() *cobra.Command {
-	var repairs flow.Repairs
+	var repairs node.RepairOptions
 	cmd := &cobra.Command{
 		Use:   "repair",
 		Short: "Rebuild grub.cfg, grubenv and the records from what is on the disk",
@@ -84,7 +85,7 @@ func (a *app) repairCommand() *cobra.Command {
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *release {
-			return a.report(a.withAgent(cmd.Context(), (*agent.Agent).Release))
+			return a.report(a.node().ReleaseTurn(cmd.Context()))
 		}
 		if err := positive(cmd, "boot", repairs.Boot); err != nil {
 			return err

@@ -6,12 +6,14 @@ import (
 	"os"
 	"slices"
 
+	"github.com/osupgrade/osupgrade/pkg/node"
+
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // app holds the flags that several commands share.
@@ -113,34 +115,32 @@ func (a *app) pulling(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// config loads the files, given what stands for /etc, and lets the flags win.
-func (a *app) config(etc string) (config.Config, error) {
-	source := config.Source{File: a.configFile}
-	if a.configFile == "" {
-		source.Etc = etc
+// settings are the flags that were given.
+func (a *app) settings() node.Settings {
+	return node.Settings{
+		ConfigFile: a.configFile, Keys: a.keys, Policy: a.policy, AuthFile: given(a, "authfile", a.authFile), TLSVerify: given(a, "tls-verify", a.tlsVerify),
+		LimitRate: given(a, "limit-rate", int64(a.limitRate)), Workers: given(a, "workers", a.workers), LowMemory: given(a, "low-memory", a.lowMemory),
 	}
-	c, err := config.Load(source)
-	if err != nil {
-		return c, err
-	}
-	for flag, apply := range map[string]func(){
-		"tls-verify": func() { c.TLSVerify = a.tlsVerify },
-		"key":        func() { c.Trust.Keys, c.Trust.Keyless = a.keys, nil },
-		"policy":     func() { c.Trust.Policy = a.policy },
-		"authfile":   func() { c.AuthFile = a.authFile },
-		"limit-rate": func() { c.LimitRate = int64(a.limitRate) },
-		"workers":    func() { c.Workers = a.workers },
-		"low-memory": func() { c.LowMemory = a.lowMemory },
-	} {
-		if a.command.Flags().Changed(flag) {
-			apply()
-		}
-	}
-	return c, nil
 }
 
-func (a *app) node() *flow.Node {
-	return &flow.Node{Disk: a.disk, Config: a.config, Progress: a.progress.Update}
+func given[T any](a *app, flag string, value T) *T {
+	if a.command.Flags().Changed(flag) {
+		return &value
+	}
+	return nil
+}
+
+// config loads the files, given what stands for /etc, and lets the flags win.
+func (a *app) config(etc string) (config.Config, error) {
+	return config.Overrides(a.settings()).Load(etc)
+}
+
+func (a *app) node() *node.Node {
+	o := node.Options{Settings: a.settings(), Binary: deployment.Self, Progress: a.progress.Update}
+	if a.disk != "" {
+		return node.OpenDisk(a.disk, o)
+	}
+	return node.Open(o)
 }
 
 // size is a flag that takes bytes with a unit.

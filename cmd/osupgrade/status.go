@@ -8,7 +8,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // version is set by the linker.
@@ -40,8 +40,8 @@ func (a *app) historyCommand() *cobra.Command {
 				return err
 			}
 			return answer(a, struct {
-				Format int          `json:"format"`
-				Events []flow.Event `json:"events"`
+				Format int         `json:"format"`
+				Events []api.Event `json:"events"`
 			}{record.Format, events}, display.History(events))
 		},
 	})

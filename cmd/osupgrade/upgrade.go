@@ -1,20 +1,17 @@
 package main
 
 import (
-	"errors"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/pkg/node"
 
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/flow"
-	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
 func (a *app) upgradeCommand() *cobra.Command {
-	var (
-		request    flow.Request
-		thenReboot bool
-	)
+	var o node.UpgradeOptions
 	cmd := &cobra.Command{
 		Use:   "upgrade [IMAGE]",
 		Short: "Stage an image, and arm it for a trial at the next boot",
@@ -24,26 +21,17 @@ Naming an image pauses the agent's tracking. With no image, the tracked one is
 taken and tracking resumes.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if request.Trigger = flow.Tracked; len(args) > 0 {
-				request.Trigger, request.Image = flow.Explicit, args[0]
-			}
-			// A coordinated reboot arms only once it has its turn.
-			request.StageOnly = request.StageOnly || thenReboot
-			r, err := a.node().Upgrade(cmd.Context(), request)
-			if err == nil && thenReboot && r.Outcome != flow.Unchanged {
-				r, err = a.rebootInto(cmd.Context(), r)
-			}
-			return a.report(r, err)
+			return a.report(a.node().Upgrade(cmd.Context(), strings.Join(args, ""), o))
 		},
 	}
 	flags := a.offline(a.pulling(cmd)).Flags()
-	flags.BoolVar(&request.StageOnly, "stage-only", false, "write and verify the image, but do not arm it")
-	flags.BoolVar(&thenReboot, "reboot", false, "reboot into it, as osupgrade reboot does")
-	flags.BoolVar(&request.DryRun, "dry-run", false, "show what would change, and change nothing")
-	flags.BoolVar(&request.AllowDowngrade, "allow-downgrade", false, "accept an older version")
-	flags.BoolVar(&request.AllowIDChange, "allow-id-change", false, "accept an image in which an account has another id")
-	flags.BoolVar(&request.Retry, "retry", false, "give an image that failed here another trial")
-	flags.BoolVar(&request.Reinstall, "reinstall", false, "write a fresh copy even of the current image, which is the default IMAGE then")
+	flags.BoolVar(&o.StageOnly, "stage-only", false, "write and verify the image, but do not arm it")
+	flags.BoolVar(&o.Reboot, "reboot", false, "reboot into it, as osupgrade reboot does")
+	flags.BoolVar(&o.DryRun, "dry-run", false, "show what would change, and change nothing")
+	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "accept an older version")
+	flags.BoolVar(&o.AllowIDChange, "allow-id-change", false, "accept an image in which an account has another id")
+	flags.BoolVar(&o.Retry, "retry", false, "give an image that failed here another trial")
+	flags.BoolVar(&o.Reinstall, "reinstall", false, "write a fresh copy even of the current image, which is the default IMAGE then")
 	for _, other := range []string{"stage-only", "dry-run", "disk"} {
 		cmd.MarkFlagsMutuallyExclusive("reboot", other)
 	}
@@ -51,7 +39,7 @@ taken and tracking resumes.`,
 }
 
 func (a *app) confirmCommand() *cobra.Command {
-	var wait bool
+	var o node.ConfirmOptions
 	cmd := &cobra.Command{
 		Use:   "confirm",
 		Short: "Run the health checks, then mark the booted trial good",
@@ -61,41 +49,29 @@ A trial does this by itself. By hand, a check that fails changes nothing.
 With --disk no check can run, and the armed trial is marked good on your word.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			r, err := a.node().Confirm(cmd.Context(), wait, a.extraChecks()...)
-			if errors.Is(err, flow.ErrFellBack) {
-				// If this is refused, the trial's guard reboots.
-				err = errors.Join(err, reboot.Now(cmd.Context()))
-			}
-			return a.report(r, err)
+			return a.report(a.node().Confirm(cmd.Context(), o))
 		},
 	}
-	a.offline(cmd).Flags().BoolVar(&wait, "wait", false, "retry the checks until health.timeout, and then fall back and reboot")
+	a.offline(cmd).Flags().BoolVar(&o.Wait, "wait", false, "retry the checks until health.timeout, and then fall back and reboot")
 	cmd.MarkFlagsMutuallyExclusive("wait", "disk")
 	return cmd
 }
 
 func (a *app) rollbackCommand() *cobra.Command {
-	var (
-		to         int
-		thenReboot bool
-	)
+	var o node.RollbackOptions
 	cmd := &cobra.Command{
 		Use:   "rollback",
 		Short: "Go back to the previous system, or cancel a pending upgrade",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := positive(cmd, "to", to); err != nil {
+			if err := positive(cmd, "to", o.To); err != nil {
 				return err
 			}
-			r, err := a.node().Rollback(cmd.Context(), to)
-			if err == nil && thenReboot {
-				r, err = a.rebootInto(cmd.Context(), r)
-			}
-			return a.report(r, err)
+			return a.report(a.node().Rollback(cmd.Context(), o))
 		},
 	}
-	a.offline(cmd).Flags().IntVar(&to, "to", 0, "go to the good deployment `N`")
-	cmd.Flags().BoolVar(&thenReboot, "reboot", false, "reboot into it, as osupgrade reboot does")
+	a.offline(cmd).Flags().IntVar(&o.To, "to", 0, "go to the good deployment `N`")
+	cmd.Flags().BoolVar(&o.Reboot, "reboot", false, "reboot into it, as osupgrade reboot does")
 	cmd.MarkFlagsMutuallyExclusive("reboot", "disk")
 	return cmd
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/live"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
@@ -43,7 +43,7 @@ func mountDisk(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { warn(path, disk.Close()) }()
-	if clones := flow.CheckClones(disk); clones != nil {
+	if clones := machine.CheckClones(disk); clones != nil {
 		warn("the boot partition", attach(disk, partition.Boot, live.Boot, false))
 		return clones
 	}

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
@@ -54,7 +53,7 @@ func guard(ctx context.Context) {
 // decided reports whether the trial was confirmed, or rolled back by somebody
 // who then owns the reboot.
 func decided(ctx context.Context, id int) bool {
-	status, _ := new(flow.Node).Peek(ctx)
+	status, _ := node.Peek(ctx)
 	d := status.Find(id)
 	return d != nil && (d.State == state.Good || d.Reason == state.RolledBack)
 }
@@ -63,7 +62,7 @@ func fallBack(ctx context.Context, id int) {
 	// Whatever hung the boot may hang the write, too.
 	failed := make(chan bool, 1)
 	go func() {
-		ours, err := new(flow.Node).FailTrial(ctx, state.Failure{Reason: state.NoBoot, Message: "the boot had not finished at health.timeout"})
+		ours, err := node.FailTrial(ctx, state.Failure{Reason: state.NoBoot, Message: "the boot had not finished at health.timeout"})
 		warn("the node's records", err)
 		failed <- ours || err != nil
 	}()

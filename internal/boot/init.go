@@ -26,6 +26,8 @@ import (
 
 const self = "/" + deployment.Binary
 
+var node = flow.Booted(config.Overrides{}.Load)
+
 // Dispatch does not return if this process is a node's init or a trial's guard.
 func Dispatch() {
 	switch {
@@ -84,7 +86,7 @@ func (b *boot) prepare(ctx context.Context) {
 		b.degrade(err)
 	}
 
-	phase, err := new(flow.Node).Started(ctx, b.conflicts)
+	phase, err := node.Started(ctx, b.conflicts)
 	warn("the node's records", err)
 	if b.Trial && phase == state.Failed {
 		b.abandon(ctx, state.NoBoot, errors.New("it has failed before"))
@@ -125,7 +127,7 @@ func (b *boot) setDeadline(c config.Config) {
 // abandon reboots. If the failure cannot be recorded, the tries bound the trial.
 func (b *boot) abandon(ctx context.Context, reason state.Reason, cause error) {
 	logrus.Errorf("giving up the trial of deployment %d (%s): %v", b.ID, reason, cause)
-	_, err := new(flow.Node).FailTrial(ctx, state.Failure{Reason: reason, Message: cause.Error()})
+	_, err := node.FailTrial(ctx, state.Failure{Reason: reason, Message: cause.Error()})
 	warn("the node's records", err)
 	forceReboot()
 }

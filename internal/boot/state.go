@@ -15,7 +15,6 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
@@ -52,7 +51,7 @@ func (b *boot) bindState() (err error) {
 		// The parent may never have booted, and a fallback must be the same machine.
 		warn("the machine id", ensureMachineID(b.data.Etc(b.info.Parent)))
 	}
-	if b.conflicts, err = b.data.Ensure(b.info, "/etc", filepath.Join(live.Boot, flow.RescueFile)); err != nil {
+	if b.conflicts, err = b.data.Ensure(b.ID, b.info.Parent, "/etc", live.Boot); err != nil {
 		return err
 	}
 	for _, conflict := range b.conflicts {

@@ -3,17 +3,14 @@ package flow
 import (
 	"context"
 	"errors"
-	"path/filepath"
-	"syscall"
-	"time"
-
-	"github.com/sirupsen/logrus"
+	"fmt"
+	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // ErrFellBack means that the booted trial was given up, and the node has to reboot.
@@ -24,26 +21,24 @@ var ErrFellBack = errors.New("the trial has failed, and the next boot is the old
 // then fails the trial. Without, it runs them once, and a failure changes nothing.
 //
 // Offline no check can run, and it takes the caller's word for the armed trial.
-func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (Result, error) {
-	trial, err := with(ctx, n, glance, (*hold).trial)
-	if err != nil {
-		return Result{}, err
-	}
-	if trial != nil && n.Disk == "" {
+func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (api.Result, error) {
+	trial, err := with(ctx, n, machine.ReadUnlessBusy, (*session).ToConfirm)
+	if trial != nil {
 		// No lock is held meanwhile, so that a rollback can get in.
-		if err := n.check(ctx, trial, wait, extra); err != nil {
-			return Result{}, err
-		}
+		err = n.checkHealth(ctx, trial, wait, extra)
 	}
-	r, err := patiently(ctx, n, note, (*hold).confirm)
-	if err == nil && n.Disk == "" {
-		endTrial()
+	if err != nil {
+		return api.Result{}, err
 	}
-	if r.Outcome == Confirmed {
-		n.afterwards(ctx, func(h *hold) error {
-			c, err := h.config()
+	r, err := with(ctx, n, machine.WriteVerdict, func(s *session) (api.Result, error) { return confirm(ctx, s) })
+	if err == nil {
+		n.Machine.EndTrial()
+	}
+	if r.Outcome == api.Confirmed {
+		n.afterwards(ctx, func(s *session) error {
+			c, _, err := s.config()
 			if err == nil {
-				h.tidy(ctx, c.Keep)
+				pruneQuietly(ctx, s, c.Keep)
 			}
 			return err
 		})
@@ -51,90 +46,69 @@ func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (R
 	return r, err
 }
 
-// endTrial takes the watchdog away: a good deployment never reboots for its health.
-func endTrial() {
-	reload, err := live.EndTrial()
-	if reload {
-		err = syscall.Kill(1, syscall.SIGHUP) // systemd's daemon-reload
+func (n *Node) checkHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error {
+	err := n.Machine.CheckHealth(ctx, trial, wait, extra)
+	failure, ok := errors.AsType[*health.Failure](err)
+	if !ok {
+		return err
 	}
-	if err != nil {
-		logrus.Warnf("the trial's watchdog stays on until the next boot: %v", err)
+	if !wait {
+		return fault.Failed.Errorf("checks", "%s is not confirmed: %w", trial, err)
 	}
+	failed, failErr := n.FailTrial(ctx, state.Failure{
+		Reason: state.Checks, Check: failure.Name, Output: failure.Output,
+		Message: fmt.Sprintf("the check %s still failed at health.timeout", failure.Name),
+	}, failure.Units...)
+	if !failed {
+		return failErr // if nil, somebody has decided by hand, and confirm finds out how
+	}
+	return fault.Failed.Errorf("checks", "%w: %w", ErrFellBack, errors.Join(err, failErr))
 }
 
-// trial gives what there is to confirm, or nil if all is good already.
-func (h *hold) trial() (*state.Deployment, error) {
-	d := h.Current()
-	if !h.online() {
-		d = h.Deployments[0]
-	}
-	switch h.Phase(d) {
-	case state.Good:
-		return nil, nil
-	case state.Trial:
-		return d, nil
-	case state.Staged:
-		return nil, fault.Failed.Errorf("no-trial", "%s is staged, not on trial: arm it with osupgrade upgrade", describe(d))
-	default:
-		return nil, fault.Failed.Errorf("no-trial", "%s has failed (%s) and cannot be confirmed: osupgrade repair --boot %d gives it another chance",
-			describe(d), d.Failure.Reason, d.Info.ID)
-	}
-}
-
-func (h *hold) confirm() (Result, error) {
-	d, err := h.trial()
+func confirm(ctx context.Context, s *session) (api.Result, error) {
+	d, err := s.ToConfirm()
 	if err != nil {
-		return Result{}, err
+		return api.Result{}, err
 	}
 	if d == nil {
-		return result(Unchanged, "already-good", h.Current(), describe(h.Current())+" is good already"), nil
+		return result(api.Unchanged, "already-good", s.Current(), s.Current().String()+" is good already"), nil
 	}
 	how := ""
-	if !h.online() {
+	if d.Info.ID != s.Booted {
+		// No boot has loaded it or made its /etc, and it will outlive the parent that this comes from.
 		how = "offline, with no health check"
-		if err := damaged(d); err != nil {
-			return Result{}, err
-		}
-		if err := h.ensureEtc(d, d.Info.Parent); err != nil {
-			return Result{}, err
+		check(ctx, s, d, true)
+		if err := inOrder(d.Damaged, func() error { return ensureEtc(s, d, d.Info.Parent) }); err != nil {
+			return api.Result{}, err
 		}
 	}
-	h.Confirm(d, how)
-	if err := h.saveOrder(); err != nil {
-		return Result{}, err
+	s.Confirm(d, how)
+	if err := s.saveOrder(); err != nil {
+		return api.Result{}, err
 	}
-	if err := h.saveRecords(); err != nil {
-		logrus.Warnf("the confirm holds, but is not in the history: %v", err)
-	}
-	h.provide()
-	message := describe(d) + " is confirmed"
-	if how != "" {
-		message += " " + how
-	}
-	return result(Confirmed, "confirmed", d, message), nil
+	warn("the confirm holds, but is not in the history", s.saveRecords())
+	s.backUp()
+	return result(api.Confirmed, "confirmed", d, strings.TrimSpace(d.String()+" is confirmed "+how)), nil
 }
 
-// ensureEtc does offline what the first boot would, since a good deployment
-// outlives the parent that its /etc comes from.
-func (h *hold) ensureEtc(d *state.Deployment, from int) error {
-	if err := h.mountData(); err != nil || h.data.Has(d.Info.ID) {
-		return err
-	}
-	root, err := h.store.Root(d.Place)
-	if err != nil {
-		return err
-	}
-	conflicts, err := h.data.Ensure(deployment.Info{ID: d.Info.ID, Parent: from}, filepath.Join(root, "etc"), filepath.Join(h.boot, RescueFile))
-	d.NoteConflicts(conflicts)
-	return err
-}
-
-// patiently is for the verdict on a trial, which a brief other run must not cost.
-func patiently[T any](ctx context.Context, n *Node, a access, do func(*hold) (T, error)) (T, error) {
-	for start := time.Now(); ; time.Sleep(200 * time.Millisecond) {
-		value, err := with(ctx, n, a, do)
-		if !errors.Is(err, fault.Later) || n.Disk != "" || time.Since(start) > 20*time.Second {
-			return value, err
+// FailTrial gives up the booted deployment if it is still on trial, with no
+// further try, and reports whether it did. The history then names the suspects
+// and the other units that failed.
+func (n *Node) FailTrial(ctx context.Context, failure state.Failure, suspects ...string) (bool, error) {
+	failed, err := with(ctx, n, machine.WriteVerdict, func(s *session) (bool, error) {
+		if s.Phase(s.Current()) != state.Trial {
+			return false, nil
 		}
+		s.Fail(s.Current(), failure)
+		return true, s.save()
+	})
+	if !failed || err != nil {
+		return failed, err
 	}
+	// This comes second, so that the verdict does not wait for a journal that hangs.
+	units := n.Machine.FailedUnits(ctx, suspects)
+	return true, do(ctx, n, machine.WriteVerdict, func(s *session) error {
+		s.Blame(units)
+		return s.saveRecords()
+	})
 }

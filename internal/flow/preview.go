@@ -8,77 +8,63 @@ import (
 	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Preview is what an upgrade would change.
-type Preview struct {
-	FromVersion string   `json:"fromVersion"`
-	FromKernel  string   `json:"fromKernel"`
-	ToKernel    string   `json:"toKernel"`
-	KernelArgs  []string `json:"kernelArgs"`
-	// Fetch is the most that the upgrade would download, in bytes.
-	Fetch int64 `json:"fetch"`
-	// Conflicts lists what both the node and the image changed in /etc.
-	Conflicts []string `json:"conflicts"`
-	// Replaces lists the deployments that would be given up.
-	Replaces []int `json:"replaces"`
-}
-
 // preview refuses what the upgrade would refuse, and writes nothing to the node.
-func (p *pull) preview(ctx context.Context) (_ Result, err error) {
+func (p *pull) preview(ctx context.Context) (_ api.Result, err error) {
 	current := p.Current()
-	if p.upToDate() {
-		return result(Unchanged, "up-to-date", current, "the node already has "+describe(current)), nil
+	if p.Runs(p.info) && !p.Reinstall {
+		return upToDate(current), nil
 	}
-	if err := p.admit(); err != nil {
-		return Result{}, err
-	}
-	if err := p.mountData(); err != nil {
-		return Result{}, err
+	if err := p.checkRecords(); err != nil {
+		return api.Result{}, err
 	}
 	if err := p.preflight(ctx); err != nil {
-		return Result{}, err
+		return api.Result{}, err
 	}
 	scratch, err := os.MkdirTemp(scratchDir(), "osupgrade-preview-")
 	if err != nil {
-		return Result{}, err
+		return api.Result{}, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
-	o := p.options()
-	preview := &Preview{
-		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, KernelArgs: append([]string{}, p.info.KernelArgs...),
-		Fetch: p.image.BytesToFetch(o), Conflicts: []string{}, Replaces: []int{},
+	fetch := p.image.BytesToFetch(p.options())
+	p.spool = filepath.Join(scratch, "spool")
+	if err := p.examine(ctx); err != nil {
+		return api.Result{}, err
 	}
-	p.scratchSpool = filepath.Join(scratch, "spool")
-	// An upgrade would remove the others to make room.
-	if err := p.examine(ctx, p.indispensable()); err != nil {
-		return Result{}, err
-	}
-	root := filepath.Join(scratch, "root")
-	if err := os.Mkdir(root, 0o700); err != nil {
-		return Result{}, err
-	}
-	o.Spool, o.Only = p.scratchSpool, []string{"etc"}
-	if _, err := p.image.Extract(ctx, root, o); err != nil {
-		return Result{}, err
-	}
-	etc := filepath.Join(root, "etc")
-	// An image need not have one.
-	if err := os.MkdirAll(etc, 0o755); err != nil {
-		return Result{}, err
-	}
-	conflicts, err := etcmerge.Conflicts(p.data.Base(p.inUse), p.data.Etc(p.inUse), etc)
+	conflicts, err := p.conflicts(ctx, filepath.Join(scratch, "root"))
 	if err != nil {
-		return Result{}, err
+		return api.Result{}, err
 	}
-	preview.ToKernel, preview.Conflicts = p.info.Kernel, append(preview.Conflicts, conflicts...)
-	for _, d := range p.displaced() {
+	preview := &api.Preview{
+		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, ToKernel: p.info.Kernel,
+		KernelArgs: notNil(p.info.KernelArgs), Fetch: fetch, Conflicts: notNil(conflicts), Replaces: []int{},
+	}
+	for _, d := range p.displaced {
 		preview.Replaces = append(preview.Replaces, d.Info.ID)
 	}
-	return Result{
-		Outcome: DryRun, Reason: "would-upgrade", Version: p.info.Version, Image: p.info.Image, Digest: p.info.Digest, Preview: preview,
-		Message: fmt.Sprintf("would upgrade %s to %s; nothing was changed", describe(current), p.info.Version),
+	return api.Result{
+		Outcome: api.DryRun, Reason: "would-upgrade", Version: p.info.Version, Image: p.info.Image, Digest: p.info.Digest, Preview: preview,
+		Message: fmt.Sprintf("would upgrade %s to %s; nothing was changed", current, p.info.Version),
 	}, nil
+}
+
+// conflicts extracts the image's /etc below root, and lists what the node has changed too.
+func (p *pull) conflicts(ctx context.Context, root string) ([]string, error) {
+	o, etc := p.options(), filepath.Join(root, "etc")
+	o.Only = []string{"etc"}
+	if err := os.Mkdir(root, 0o700); err != nil {
+		return nil, err
+	}
+	if _, err := p.image.Extract(ctx, root, o); err != nil {
+		return nil, err
+	}
+	// An image need not have one.
+	if err := os.MkdirAll(etc, 0o755); err != nil {
+		return nil, err
+	}
+	return etcmerge.Conflicts(p.data.Base(p.inUse), p.data.Etc(p.inUse), etc)
 }
 
 // scratchDir avoids /tmp where it can, since that is memory on a node.

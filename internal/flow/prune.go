@@ -2,119 +2,94 @@ package flow
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"slices"
 
-	"github.com/sirupsen/logrus"
-
-	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Prune removes failed deployments, and good ones beyond keep, or beyond the
-// configured number if keep is zero. A pending deployment stays.
-func (n *Node) Prune(ctx context.Context, keep int) (Result, error) {
-	return with(ctx, n, rebuild, func(h *hold) (Result, error) {
+// Prune removes failed and damaged deployments, and good ones beyond keep, or
+// beyond the configured number if keep is zero. A pending deployment stays.
+func (n *Node) Prune(ctx context.Context, keep int) (api.Result, error) {
+	return with(ctx, n, machine.WriteStore, func(s *session) (api.Result, error) {
 		if keep == 0 {
-			c, err := h.config()
+			c, _, err := s.config()
 			if err != nil {
-				return Result{}, err
+				return api.Result{}, err
 			}
 			keep = c.Keep
 		}
-		removed, err := h.prune(ctx, keep)
-		if err == nil && h.mountData() == nil {
-			err = os.RemoveAll(h.data.Spool())
+		r := api.Result{Outcome: api.Unchanged, Reason: "nothing-to-prune", Message: "there is nothing to prune"}
+		for _, d := range s.Surplus(keep) {
+			r.Actions = append(r.Actions, "removed "+d.String())
 		}
-		if len(removed) == 0 {
-			return Result{Outcome: Unchanged, Reason: "nothing-to-prune", Message: "there is nothing to prune"}, err
+		if err := prune(ctx, s, keep); err != nil {
+			return api.Result{}, err
 		}
-		return Result{Outcome: Pruned, Reason: "pruned", Message: fmt.Sprintf("deployments left: %d", len(h.Deployments)), Actions: removed}, err
+		if len(r.Actions) > 0 {
+			r.Outcome, r.Reason, r.Message = api.Pruned, "pruned", fmt.Sprintf("deployments left: %d", len(s.Deployments))
+		}
+		if data, err := s.disk.Data(); err == nil {
+			return r, os.RemoveAll(data.Spool())
+		}
+		return r, nil
 	})
 }
 
 // DropEtc deletes an /etc that was set aside.
-func (n *Node) DropEtc(ctx context.Context, name string) (Result, error) {
-	return with(ctx, n, steer, func(h *hold) (Result, error) {
-		if err := h.mountData(); err != nil {
-			return Result{}, err
+func (n *Node) DropEtc(ctx context.Context, name string) (api.Result, error) {
+	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
+		data, err := s.disk.Data()
+		if err == nil {
+			err = inOrder(func() error { return data.Sweep(&s.State) }, func() error { return data.Drop(name) })
 		}
-		if err := h.sweepData(); err != nil {
-			return Result{}, err
-		}
-		return Result{Outcome: Pruned, Reason: "pruned", Message: "the /etc that was set aside as " + name + " is deleted"}, h.data.Drop(name)
+		return api.Result{Outcome: api.Pruned, Reason: "pruned", Message: "the /etc that was set aside as " + name + " is deleted"}, err
 	})
+}
+
+func prune(ctx context.Context, s *session, keep int) error {
+	if err := remove(ctx, s, s.Surplus(keep)...); err != nil {
+		return err
+	}
+	// Beside a damaged default, what could not be read may be all that is left to boot.
+	if s.Default().Condition == state.Whole {
+		if err := s.store.Sweep(ctx, state.Places(s.Deployments)); err != nil {
+			return err
+		}
+	}
+	data, err := s.disk.Data()
+	if err != nil {
+		return nil // the records keep the list for a day when data works
+	}
+	return inOrder(func() error { return data.Sweep(&s.State) }, s.saveRecords)
+}
+
+// pruneQuietly is for a command whose work is done, and which it must not fail.
+func pruneQuietly(ctx context.Context, s *session, keep int) {
+	warn("old deployments were not all removed", prune(ctx, s, s.store.Keep(keep)))
 }
 
 // afterwards changes the store once the boot order is as it should be. A verdict
 // on a deployment must not depend on a store that can be written.
-func (n *Node) afterwards(ctx context.Context, do func(*hold) error) {
-	if _, err := with(ctx, n, rebuild, func(h *hold) (struct{}, error) { return struct{}{}, do(h) }); err != nil {
-		logrus.Warnf("a deployment that is not needed stays on the disk: %v", err)
-	}
+func (n *Node) afterwards(ctx context.Context, change func(*session) error) {
+	warn("a deployment that is not needed stays on the disk", do(ctx, n, machine.WriteStore, change))
 }
 
-// tidy prunes after a command whose work is done, and so cannot fail it.
-func (h *hold) tidy(ctx context.Context, keep int) {
-	// On A/B the room is the limit, and the rollback target is not for keep to take.
-	if room, _ := h.store.Room(); !h.store.Shares() {
-		keep = room
-	}
-	if _, err := h.prune(ctx, keep); err != nil {
-		logrus.Warnf("old deployments were not all removed: %v", err)
-	}
-}
-
-func (h *hold) prune(ctx context.Context, keep int) (removed []string, err error) {
-	for _, d := range h.Surplus(keep) {
-		if err := h.remove(ctx, d); err != nil {
-			return removed, err
-		}
-		removed = append(removed, "removed "+describe(d))
-	}
-	if err := h.sweep(ctx); err != nil {
-		return removed, err
-	}
-	if h.mountData() != nil {
-		return removed, nil // left for a day when data works
-	}
-	return removed, h.sweepData()
-}
-
-// sweep frees what an interrupted run left in a store whose space is shared.
-func (h *hold) sweep(ctx context.Context) error {
-	places, err := h.store.Places()
-	// What could not be read may be all that is left to boot.
-	if err != nil || !h.store.Shares() || h.Default().Condition != state.Whole {
-		return err
-	}
-	for _, place := range places {
-		if !slices.ContainsFunc(h.Deployments, func(d *state.Deployment) bool { return d.Place == place }) {
-			err = errors.Join(err, h.store.Remove(ctx, place))
+// remove takes each deployment out of both of GRUB's lists before it touches the tree.
+func remove(ctx context.Context, s *session, deployments ...*state.Deployment) error {
+	for _, d := range deployments {
+		err := inOrder(
+			func() error { return s.Retire(d) },
+			s.saveRecords, // they must know its number, so that it is never given out again
+			func() error { s.Unlist(d.Info.ID); return s.saveOrder() },
+			func() error { return s.store.Remove(ctx, d.Place) },
+			func() error { s.Drop(d.Info.ID); return s.saveRecords() },
+		)
+		if err != nil {
+			return err
 		}
 	}
-	return err
-}
-
-// remove takes a deployment out of both of GRUB's lists before it touches the tree.
-func (h *hold) remove(ctx context.Context, d *state.Deployment) error {
-	if !slices.Contains(h.Expendable(), d) {
-		return fault.Failed.Errorf("damaged", "%s stays, since no other system is known to boot: run osupgrade doctor", describe(d))
-	}
-	h.Retire(d)
-	// The records must know its number, so that it is never given out again.
-	if err := h.saveRecords(); err != nil {
-		return err
-	}
-	h.Unlist(d.Info.ID)
-	if err := h.saveOrder(); err != nil {
-		return err
-	}
-	if err := h.store.Remove(ctx, d.Place); err != nil {
-		return err
-	}
-	h.Drop(d.Info.ID)
-	return h.saveRecords()
+	return nil
 }

@@ -2,27 +2,37 @@ package flow
 
 import (
 	"context"
-	"fmt"
 
-	"github.com/sirupsen/logrus"
-
+	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Rollback goes back to deployment to, or for zero by one step. It needs
 // neither the configuration nor the data partition.
-func (n *Node) Rollback(ctx context.Context, to int) (Result, error) {
+func (n *Node) Rollback(ctx context.Context, to int) (api.Result, error) {
 	var undo state.Undo
-	r, err := with(ctx, n, steer, func(h *hold) (_ Result, err error) {
-		if undo, err = h.PlanRollback(to); err != nil {
-			return Result{}, err
+	r, err := with(ctx, n, machine.WriteOrder, func(s *session) (_ api.Result, err error) {
+		if undo, err = s.PlanRollback(to); err != nil {
+			return api.Result{}, err
 		}
-		return h.rollBack(undo)
+		if undo.Nothing {
+			return result(api.Unchanged, "already-rolled-back", s.Next(), "there is nothing more to do: "+bootsNext(s)), nil
+		}
+		s.RollBack(undo)
+		warn("the rollback cannot be recorded, so nothing is quarantined", s.saveRecords())
+		r := result(api.RolledBack, "default-changed", s.Next(), bootsNext(s))
+		if undo.Fail != nil {
+			r.Reason, r.Message = "rolled-back", undo.Fail.String()+" is rolled back, and "+r.Message
+		} else if undo.Cancel != nil {
+			r.Reason, r.Message = "cancelled", undo.Cancel.String()+" is cancelled, and "+r.Message
+		}
+		return r, s.saveOrder()
 	})
 	if err == nil && undo.Cancel != nil {
-		n.afterwards(ctx, func(h *hold) error {
-			if d := h.Find(undo.Cancel.Info.ID); d != nil && h.Phase(d) == state.Staged {
-				return h.remove(ctx, d)
+		n.afterwards(ctx, func(s *session) error {
+			if d := s.Find(undo.Cancel.Info.ID); d != nil && s.Phase(d) == state.Staged {
+				return remove(ctx, s, d)
 			}
 			return nil
 		})
@@ -30,27 +40,4 @@ func (n *Node) Rollback(ctx context.Context, to int) (Result, error) {
 	return r, err
 }
 
-func (h *hold) rollBack(undo state.Undo) (Result, error) {
-	target := undo.Target
-	if undo.Nothing {
-		return result(Unchanged, "already-rolled-back", h.Next(), "there is nothing more to do: "+describe(h.Next())+" boots next"), nil
-	}
-	if err := damaged(target); err != nil && target != h.InUse() {
-		return Result{}, fmt.Errorf("%w; nothing was changed", err)
-	}
-	h.RollBack(undo)
-	if err := h.saveRecords(); err != nil {
-		logrus.Warnf("the rollback cannot be recorded, so nothing is quarantined: %v", err)
-	}
-	// What is cancelled may have been built on a system that has decayed since.
-	h.DemoteDamaged()
-	target, next := h.Next(), describe(h.Next())+" boots next"
-	r := result(RolledBack, "default-changed", target, next)
-	switch {
-	case undo.Fail != nil:
-		r.Reason, r.Message = "rolled-back", describe(undo.Fail)+" is rolled back, and "+next
-	case undo.Cancel != nil:
-		r.Reason, r.Message = "cancelled", describe(undo.Cancel)+" is cancelled, and "+next
-	}
-	return r, h.saveOrder()
-}
+func bootsNext(s *session) string { return s.Next().String() + " boots next" }

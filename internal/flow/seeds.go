@@ -56,7 +56,7 @@ func (i Installation) seeds() (seeds, error) {
 	return s, fault.Usage.Wrap("bad-config", errors.Join(append(errs, err)...))
 }
 
-func (s seeds) plant(etc string) error {
+func (s seeds) write(etc string) error {
 	if s.dir != "" {
 		if err := etcmerge.Seed(etc, s.dir); err != nil {
 			return err

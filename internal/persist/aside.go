@@ -10,19 +10,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/state"
 )
 
 // The first release deletes what it does not know in homes, and never looks here.
 const asideDir = "set-aside"
-
-// Aside is an /etc that was the node's once, and that no deployment claims.
-type Aside struct {
-	// Name is the number of its deployment, with "-2" and so on if that is taken.
-	Name string `json:"name"`
-	// Path is below the data partition.
-	Path string `json:"path"`
-}
 
 func (d Dir) aside(name string) string { return filepath.Join(string(d), asideDir, name) }
 
@@ -48,7 +43,8 @@ func (d Dir) names(dir string) (names []string, err error) {
 }
 
 // Asides lists what is set aside, and what Sweep would set aside.
-func (d Dir) Asides(claimed, retired []int) (list []Aside, err error) {
+func (d Dir) Asides(s *state.State) (list []api.Aside, err error) {
+	claimed, retired := s.Claimed(d.Has), s.Retired
 	for _, dir := range []string{asideDir, homes} {
 		names, err := d.names(dir)
 		if err != nil {
@@ -56,16 +52,32 @@ func (d Dir) Asides(claimed, retired []int) (list []Aside, err error) {
 		}
 		for _, name := range names {
 			if id, err := strconv.Atoi(name); dir == asideDir || err == nil && !slices.Contains(claimed, id) && !slices.Contains(retired, id) {
-				list = append(list, Aside{Name: name, Path: filepath.Join(dir, name, etcName)})
+				list = append(list, api.Aside{Name: name, Path: filepath.Join(dir, name, etcName)})
 			}
 		}
 	}
 	return list, nil
 }
 
+// Earlier lists, below the partition, each /etc that the node may have used
+// since the one in use, and whose changes nothing has carried on.
+func (d Dir) Earlier(s *state.State) (etcs []string, err error) {
+	asides, err := d.Asides(s)
+	for _, aside := range asides {
+		etcs = append(etcs, aside.Path)
+	}
+	for _, other := range s.Deployments {
+		if id := other.Info.ID; id > s.InUse().Info.ID && !s.Superseded(other) && d.Has(id) {
+			etcs = append(etcs, Dir("").Etc(id))
+		}
+	}
+	return etcs, err
+}
+
 // Sweep deletes the /etc of the retired deployments, and what a killed run left
 // unfinished. Any other that no deployment claims is set aside.
-func (d Dir) Sweep(claimed, retired []int) error {
+func (d Dir) Sweep(s *state.State) error {
+	claimed, retired := s.Claimed(d.Has), s.Retired
 	names, err := d.names(homes)
 	for _, name := range names {
 		switch id, notNumber := strconv.Atoi(name); {
@@ -75,6 +87,9 @@ func (d Dir) Sweep(claimed, retired []int) error {
 		case notNumber == nil:
 			err = d.setAside(id)
 		}
+	}
+	if err == nil {
+		s.Retired = nil
 	}
 	return err
 }
@@ -117,7 +132,7 @@ func (d Dir) findAside(name string) error {
 
 // LastID is the highest deployment that has left something here.
 func (d Dir) LastID() (last int, err error) {
-	all, err := d.Asides(nil, nil)
+	all, err := d.Asides(new(state.State))
 	for _, aside := range all {
 		number, _, _ := strings.Cut(aside.Name, "-")
 		id, _ := strconv.Atoi(number)

@@ -1,5 +1,6 @@
-// Package persist lays out the data partition: one /etc for each deployment, and
-// the directories that all of them share.
+// Package persist keeps what outlives an upgrade. The data partition has one /etc
+// for each deployment, and the directories that all of them share. The boot
+// partition has the records, and a rescue copy of /etc.
 package persist
 
 import (
@@ -13,7 +14,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // Dir is the path where the data partition is mounted.
@@ -64,18 +64,18 @@ func (d Dir) Start(id int, image string, seed func(etc string) error) error {
 // Ensure makes a deployment's /etc if it has none: from the image's and the
 // node's changes to the parent's, or failing that the rescue copy. It returns
 // what both the node and the image changed.
-func (d Dir) Ensure(info deployment.Info, image, rescueFile string) (conflicts []string, err error) {
-	if d.Has(info.ID) {
+func (d Dir) Ensure(id, parent int, image string, boot Boot) (conflicts []string, err error) {
+	if d.Has(id) {
 		return nil, nil
 	}
 	// A deployment that was lost and is back gets its own again.
-	if err := d.move(d.aside(strconv.Itoa(info.ID)), d.home(info.ID)); err == nil || fault.IsIO(err) {
+	if err := d.move(d.aside(strconv.Itoa(id)), d.home(id)); err == nil || fault.IsIO(err) {
 		return nil, err
 	}
-	if d.Has(info.Parent) {
-		return d.merge(info.ID, image, d.home(info.Parent))
+	if d.Has(parent) {
+		return d.merge(id, image, d.home(parent))
 	}
-	return nil, d.Start(info.ID, image, func(etc string) error { return d.rescue(etc, rescueFile) })
+	return nil, d.Start(id, image, func(etc string) error { return d.rescue(etc, boot.rescueFile()) })
 }
 
 // merge makes a deployment's /etc from its image's and the changes in another home.

@@ -21,6 +21,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/state"
 )
 
 const (
@@ -48,9 +49,13 @@ type keyFile struct {
 	Content []byte `json:"content"`
 }
 
-// SaveRescue brings the rescue copy in file, and its spare, up to date with a
-// deployment. With partial, the node has another /etc too.
-func (d Dir) SaveRescue(id int, file string, partial bool) error {
+// SaveRescue brings the rescue copy and its spare up to date with the /etc in use.
+func (d Dir) SaveRescue(s *state.State, boot Boot) error {
+	id, file := s.InUse().Info.ID, boot.rescueFile()
+	earlier, err := d.Earlier(s)
+	if err != nil {
+		return err
+	}
 	// The agent does this without the node's lock.
 	dir, err := os.Open(filepath.Dir(file))
 	if err != nil {
@@ -60,7 +65,7 @@ func (d Dir) SaveRescue(id int, file string, partial bool) error {
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
 		return os.NewSyscallError("flock", err)
 	}
-	saved := rescueCopy{Format: record.Format, Partial: partial}
+	saved := rescueCopy{Format: record.Format, Partial: len(earlier) > 0}
 	if saved.Etc, err = etcmerge.SaveChanges(d.Base(id), d.Etc(id), maxRescueEtc); err != nil {
 		return err
 	}
@@ -105,12 +110,12 @@ func onlyIO(err error) error {
 }
 
 func (d Dir) keyFiles() (keys []keyFile, err error) {
-	state, err := os.OpenRoot(d.State(""))
+	shared, err := os.OpenRoot(d.State(""))
 	if err != nil {
 		return nil, onlyIO(err)
 	}
-	defer state.Close()
-	users, err := fs.ReadDir(state.FS(), "home")
+	defer shared.Close()
+	users, err := fs.ReadDir(shared.FS(), "home")
 	if onlyIO(err) != nil {
 		return nil, err
 	}
@@ -120,7 +125,7 @@ func (d Dir) keyFiles() (keys []keyFile, err error) {
 	}
 	for _, home := range dirs {
 		// Any other error is the doing of the home's owner, and must not stop the copy.
-		if key, err := readKeyFile(state, home); errors.Is(err, unix.EIO) {
+		if key, err := readKeyFile(shared, home); errors.Is(err, unix.EIO) {
 			return nil, err
 		} else if err == nil && len(keys) < maxKeyFiles && fs.ValidPath(home) {
 			keys = append(keys, key)
@@ -130,8 +135,8 @@ func (d Dir) keyFiles() (keys []keyFile, err error) {
 }
 
 // readKeyFile stays inside the home, since its owner decides what is there.
-func readKeyFile(state *os.Root, home string) (keyFile, error) {
-	dir, err := state.OpenRoot(home)
+func readKeyFile(shared *os.Root, home string) (keyFile, error) {
+	dir, err := shared.OpenRoot(home)
 	if err != nil {
 		return keyFile{}, err
 	}
@@ -176,7 +181,7 @@ func (d Dir) rescue(etc, file string) error {
 		}
 		return nil
 	}
-	return LockTrust(etc)
+	return lockTrust(etc)
 }
 
 // restoreKey leaves a home that exists alone.
@@ -184,22 +189,22 @@ func (d Dir) restoreKey(key keyFile) error {
 	if err := os.MkdirAll(d.State("home"), 0o755); err != nil {
 		return err
 	}
-	state, err := os.OpenRoot(d.State(""))
+	shared, err := os.OpenRoot(d.State(""))
 	if err != nil {
 		return err
 	}
-	defer state.Close()
-	if _, err := state.Lstat(key.Home); !errors.Is(err, fs.ErrNotExist) {
+	defer shared.Close()
+	if _, err := shared.Lstat(key.Home); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	ssh := path.Join(key.Home, ".ssh")
 	keys := path.Join(ssh, "authorized_keys")
-	if err := state.MkdirAll(ssh, 0o700); err != nil {
+	if err := shared.MkdirAll(ssh, 0o700); err != nil {
 		return err
 	}
-	err = state.WriteFile(keys, key.Content, 0o600)
+	err = shared.WriteFile(keys, key.Content, 0o600)
 	for _, name := range []string{key.Home, ssh, keys} {
-		err = cmp.Or(err, state.Lchown(name, key.UID, key.GID))
+		err = cmp.Or(err, shared.Lchown(name, key.UID, key.GID))
 	}
 	return err
 }

@@ -6,24 +6,30 @@ import (
 	"crypto/rand"
 	"os"
 	"path"
+	"slices"
+	"strings"
 
 	"github.com/sigstore/sigstore/pkg/cryptoutils"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
-// TrustLockKey, below /etc, is a public key whose private half nobody has.
-const TrustLockKey = "osupgrade/trust/settings-lost.pub"
+// trustLockKey, below /etc, is a public key whose private half nobody has.
+const trustLockKey = "osupgrade/trust/settings-lost.pub"
 
-// TrustLockFile, below /etc, asks for a signature by that key. Since it is
+// trustLockFile, below /etc, asks for a signature by that key. Since it is
 // ordinary configuration, every release obeys it.
-const TrustLockFile = "osupgrade/config.d/zz-settings-lost.yaml"
+const trustLockFile = "osupgrade/config.d/zz-settings-lost.yaml"
 
 const trustLock = `# This node's settings were lost, and they may have asked for signatures. So no
 # image is accepted until you restore the trust settings, and delete this file.
 trust:
-  keys: [/etc/` + TrustLockKey + "]\n"
+  keys: [/etc/` + trustLockKey + "]\n"
 
-// LockTrust makes an /etc refuse every image, since its trust settings are unknown.
-func LockTrust(etc string) error {
+// lockTrust makes an /etc refuse every image, since its trust settings are unknown.
+func lockTrust(etc string) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
@@ -32,10 +38,33 @@ func LockTrust(etc string) error {
 	if err != nil {
 		return err
 	}
-	if err := WriteFile(etc, TrustLockKey, public); err != nil {
+	if err := WriteFile(etc, trustLockKey, public); err != nil {
 		return err
 	}
-	return WriteFile(etc, TrustLockFile, []byte(trustLock))
+	return WriteFile(etc, trustLockFile, []byte(trustLock))
+}
+
+// TrustLocked fails while the node refuses every image since its settings were lost.
+func TrustLocked(c config.Config) error {
+	if !slices.ContainsFunc(c.Trust.Keys, func(key string) bool { return strings.HasSuffix(key, trustLockKey) }) {
+		return nil
+	}
+	return fault.Refused.Errorf("trust-lost",
+		"this node's settings were lost, and may have asked for a signature: restore them and delete /etc/%s, or name a key with --key", trustLockFile)
+}
+
+// LockTrustIfOrphaned covers trust settings that e2fsck may have moved to
+// lost+found. It says so if it did.
+func (d Dir) LockTrustIfOrphaned(info deployment.Info) (actions []string, err error) {
+	orphans, err := d.names("lost+found")
+	if err != nil || len(orphans) == 0 || len(info.Signers) == 0 || !d.Has(info.ID) {
+		return nil, err
+	}
+	c, err := config.Load(config.Source{Etc: d.Etc(info.ID)})
+	if err != nil || len(c.Trust.Keys)+len(c.Trust.Keyless)+len(c.Trust.Policy) > 0 {
+		return nil, nil // either way, it takes no unsigned image
+	}
+	return []string{"no image is accepted until you restore the trust settings, which may be in lost+found, and delete /etc/" + trustLockFile}, lockTrust(d.Etc(info.ID))
 }
 
 // WriteFile adds a file to an /etc. A link in there cannot lead it onto the host.

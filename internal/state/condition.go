@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
@@ -28,6 +30,14 @@ func (d *Deployment) Note(c Condition, why error) {
 	if d.Condition, d.Damage = c, ""; why != nil {
 		d.Damage = why.Error()
 	}
+}
+
+// Damaged gives what the last check found, or nil.
+func (d *Deployment) Damaged() error {
+	if d.Condition == Whole {
+		return nil
+	}
+	return fault.Failed.Errorf("damaged", "%s would not boot: %s", d, d.Damage)
 }
 
 // Starts is what grub.cfg starts under a boot order, or nil if nothing loads.
@@ -77,11 +87,25 @@ func (s *State) DemoteDamaged() bool {
 	return true
 }
 
-// Started takes note of a boot into a good deployment that is not the first.
-// Unless GRUB had to pass that one over, somebody chose this one in the menu,
-// and the agent must not undo their choice.
+// PassedOver reports whether the node runs a good deployment that is not the first.
+func (s *State) PassedOver() bool { return s.good(s.Booted) && s.Booted != s.Order.Good[0] }
+
+// Started takes note of a boot. Unless GRUB had to pass the default over, any
+// other good deployment was chosen in the menu, and the agent must not undo that.
 func (s *State) Started() {
-	if s.DemoteDamaged(); s.good(s.Booted) && s.Current() != s.Default() {
+	s.noteBoot()
+	if s.DemoteDamaged(); s.PassedOver() && s.Current() != s.Default() {
 		s.Pause("menu")
+	}
+}
+
+// Mended notes the damage to the boot partition's files that is about to be
+// written over. A running node also makes sure that its next boot is a whole one.
+func (s *State) Mended(faults []error) {
+	for _, fault := range faults {
+		s.Log(deployment.Info{}, Event{Event: "repaired", Message: fault.Error()})
+	}
+	if s.Booted != 0 {
+		s.DemoteDamaged()
 	}
 }

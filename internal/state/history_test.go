@@ -19,7 +19,7 @@ func TestAFailureNamesTheTrialsBoot(t *testing.T) {
 	wantBoot(m, "boot2")
 
 	m = installed(t).arm("b").boot()
-	m.NoteBoot()
+	m.Started()
 	wantBoot(m.crash().boot(), "boot2")
 
 	wantBoot(installed(t).arm("b").crash().crash().boot(), "")

@@ -6,6 +6,7 @@
 package state
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
@@ -53,6 +54,14 @@ type Deployment struct {
 	Failure   *Failure       `json:"failure,omitempty"`
 	Conflicts []string       `json:"conflicts,omitempty"`
 	Rest      record.Unknown `json:",embed"`
+}
+
+// String names the deployment in a message.
+func (d *Deployment) String() string {
+	if d.Info.Version == "" {
+		return fmt.Sprintf("deployment %d", d.Info.ID)
+	}
+	return fmt.Sprintf("%s (deployment %d)", d.Info.Version, d.Info.ID)
 }
 
 // NoteConflicts records what both the node and the image changed in /etc.

@@ -2,7 +2,10 @@ package state
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
 // Expendable is the one decision on what may be removed or overwritten, in the
@@ -27,6 +30,27 @@ func (s *State) Expendable() []*Deployment {
 	}
 	slices.SortFunc(list, func(a, b *Deployment) int { return cmp.Or(worth(a)-worth(b), a.Info.ID-b.Info.ID) })
 	return list
+}
+
+// Indispensable lists the deployments that are not Expendable.
+func (s *State) Indispensable() []*Deployment {
+	expendable := s.Expendable()
+	return slices.DeleteFunc(slices.Clone(s.Deployments), func(d *Deployment) bool { return slices.Contains(expendable, d) })
+}
+
+// Displaced lists what must go before one more fits a store that holds so many
+// deployments. It fails if that would take one that has to stay.
+func (s *State) Displaced(capacity int) ([]*Deployment, error) {
+	expendable, excess := s.Expendable(), max(0, len(s.Deployments)+1-capacity)
+	if excess <= len(expendable) {
+		return expendable[:excess], nil
+	}
+	other := s.Deployments[slices.IndexFunc(s.Deployments, func(d *Deployment) bool { return d != s.Current() })]
+	remedy := "reboot into it, and upgrade from there"
+	if s.Phase(other) != Good {
+		remedy = fmt.Sprintf("give it a trial with osupgrade repair --boot %d, and upgrade once it is confirmed", other.Info.ID)
+	}
+	return nil, fmt.Errorf("%w; %s is the last system that may boot, and is not overwritten: %s", s.Current().Damaged(), other, remedy)
 }
 
 // Surplus lists what to remove so that at most keep good deployments stay,
@@ -55,11 +79,16 @@ func (s *State) Superseded(d *Deployment) bool {
 	return d.Condition == Whole && slices.ContainsFunc(ahead, func(id int) bool { return s.Find(id).Info.Parent == d.Info.ID })
 }
 
-// Retire notes, before a deployment is removed, whether its /etc may go too.
-func (s *State) Retire(d *Deployment) {
+// Retire permits the removal of an expendable deployment, and notes whether its
+// /etc may go too.
+func (s *State) Retire(d *Deployment) error {
+	if !slices.Contains(s.Expendable(), d) {
+		return fault.Failed.Errorf("damaged", "%s stays, since no other system is known to boot: run osupgrade doctor", d)
+	}
 	if s.Superseded(d) {
 		s.Retired = append(s.Retired, d.Info.ID)
 	}
+	return nil
 }
 
 // Claimed lists the deployments whose /etc is needed: each one's own, and until

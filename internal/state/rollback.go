@@ -1,6 +1,9 @@
 package state
 
 import (
+	"fmt"
+	"slices"
+
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
@@ -38,6 +41,9 @@ func (s *State) PlanRollback(to int) (Undo, error) {
 	if phase := s.Phase(current); undo.Target != current && (phase == Trial || phase == Good && undo.Target.Info.ID < current.Info.ID) {
 		undo.Fail = current
 	}
+	if err := undo.Target.Damaged(); err != nil && undo.Target != current {
+		return Undo{}, fmt.Errorf("%w; nothing was changed", err)
+	}
 	undo.Nothing = undo.Cancel == nil && undo.Fail == nil && undo.Target.Info.ID == s.Order.Good[0]
 	return undo, nil
 }
@@ -71,4 +77,25 @@ func (s *State) RollBack(undo Undo) {
 	s.Rollback = &Mark{Since: s.Now, BootID: s.BootID}
 	s.Pause("rollback")
 	s.Log(undo.Target.Info, Event{Event: "rolled-back", Message: "this deployment boots next"})
+	// What is cancelled may have been built on a system that has decayed since.
+	s.DemoteDamaged()
+}
+
+// Choose makes a good deployment the default, and gives any other a trial.
+func (s *State) Choose(d *Deployment) {
+	if current := s.Current(); current != d && s.Phase(current) == Trial {
+		s.Fail(current, Failure{Reason: RolledBack, Message: "another deployment was chosen by hand"})
+	}
+	s.Disarm()
+	s.Unblock(d.Info)
+	switch {
+	case slices.Contains(s.Order.Good, d.Info.ID):
+		s.Prefer(d.Info.ID)
+	case d.Info.ID == s.Booted:
+		s.Confirm(d, "chosen by hand while running")
+	default:
+		s.Arm(d, Arming{})
+	}
+	s.Pause("rollback")
+	s.Log(d.Info, Event{Event: "repaired", Message: "chosen by hand to boot next"})
 }

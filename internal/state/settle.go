@@ -5,8 +5,48 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
+
+// Found is what one place of the store holds: a deployment, or else why not.
+type Found struct {
+	Place string
+	Info  deployment.Info
+	Err   error
+}
+
+// Reconcile corrects the records by what the store really holds, and gives the
+// deployments that are there.
+func (s *State) Reconcile(found []Found) (present []*Deployment) {
+	damage := map[string]error{}
+	for _, f := range found {
+		if damage[f.Place] = f.Err; f.Err != nil {
+			continue
+		}
+		d := s.Find(f.Info.ID)
+		if d == nil {
+			d = s.Add(f.Info, f.Place)
+			d.Recovered = true
+		}
+		d.Place, present = f.Place, append(present, d)
+	}
+	for _, d := range slices.Clone(s.Deployments) {
+		id, why := d.Info.ID, damage[d.Place]
+		s.LastID = max(s.LastID, id)
+		switch {
+		case slices.Contains(present, d):
+		case fault.IsIO(why):
+			d.Note(Unreadable, why)
+		case why != nil && (id == s.Booted || id == s.Order.Trial || slices.Contains(s.Order.Good, id)):
+			d.Note(Incomplete, why)
+		default:
+			s.Drop(id)
+		}
+	}
+	return present
+}
 
 // Settle brings the boot order and the records in line with each other, and
 // with what has booted since they were written. A kill or a power cut can come

@@ -5,19 +5,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
 // Phase is where a deployment stands.
-type Phase string
+type Phase = api.State
 
 // The phases.
-const (
-	Staged Phase = "staged"
-	Trial  Phase = "trial"
-	Good   Phase = "good"
-	Failed Phase = "failed"
-)
+const Staged, Trial, Good, Failed = api.StateStaged, api.StateTrial, api.StateGood, api.StateFailed
 
 // State is all that is known of a node at one moment.
 type State struct {
@@ -65,6 +63,22 @@ func (s *State) InUse() *Deployment { return s.Find(cmp.Or(s.Booted, s.Order.Goo
 
 // Next is what a reboot would start, or if nothing loads, the default.
 func (s *State) Next() *Deployment { return cmp.Or(s.Starts(s.Order), s.Default()) }
+
+// Places lists where the deployments are in the store.
+func Places(deployments []*Deployment) (places []string) {
+	for _, d := range deployments {
+		places = append(places, d.Place)
+	}
+	return places
+}
+
+// Get is Find for a number that somebody has typed.
+func (s *State) Get(id int) (*Deployment, error) {
+	if d := s.Find(id); d != nil {
+		return d, nil
+	}
+	return nil, fault.Usage.Errorf("no-such-deployment", "there is no deployment %d: osupgrade status lists them", id)
+}
 
 // Pending is the staged or armed deployment that is yet to boot, or nil.
 func (s *State) Pending() *Deployment {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
@@ -23,15 +25,12 @@ type Arming struct {
 }
 
 // Reason says why a deployment failed.
-type Reason string
+type Reason = api.Failure
 
 // The first three are the image's fault, and quarantine it.
 const (
-	NoBoot       Reason = "no-boot"
-	Checks       Reason = "checks"
-	RolledBack   Reason = "rolled-back"
-	NotAttempted Reason = "not-attempted"
-	NodeFault    Reason = "node-fault"
+	NoBoot, Checks, RolledBack = api.FailureNoBoot, api.FailureChecks, api.FailureRolledBack
+	NotAttempted, NodeFault    = api.FailureNotAttempted, api.FailureNodeFault
 )
 
 // Failure is the end of a deployment.
@@ -61,8 +60,8 @@ func (s *State) Arm(d *Deployment, worked Arming) {
 	s.Log(d.Info, Event{Event: "armed"})
 }
 
-// NoteBoot remembers this boot if it is a trial's, which may end without a word.
-func (s *State) NoteBoot() {
+// noteBoot remembers this boot if it is a trial's, which may end without a word.
+func (s *State) noteBoot() {
 	if d := s.Find(s.Booted); d != nil && d.Armed != nil {
 		d.Armed.TrialBootID = s.BootID
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -27,7 +27,7 @@ func biosNode(t *testing.T) *rig.Disk {
 		t.Skip("only amd64 has a BIOS")
 	}
 	t.Parallel()
-	return rig.Install(t, release(t, "1"), flow.AB)
+	return rig.Install(t, release(t, "1"), api.AB)
 }
 
 func bytesAt(t *testing.T, d *rig.Disk, at int64, n int) string {

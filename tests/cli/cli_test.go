@@ -7,9 +7,9 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 type file = testimage.File
@@ -23,9 +23,9 @@ func release(t *testing.T, version string, files ...file) string {
 
 // onBothLayouts is the conformance suite: the layouts differ only in how many
 // deployments they keep.
-func onBothLayouts(t *testing.T, test func(*testing.T, flow.Layout)) {
+func onBothLayouts(t *testing.T, test func(*testing.T, api.Layout)) {
 	t.Parallel()
-	for _, layout := range []flow.Layout{flow.AB, flow.Snapshots} {
+	for _, layout := range []api.Layout{api.AB, api.Snapshots} {
 		t.Run(string(layout), func(t *testing.T) {
 			t.Parallel()
 			test(t, layout)
@@ -33,8 +33,8 @@ func onBothLayouts(t *testing.T, test func(*testing.T, flow.Layout)) {
 	}
 }
 
-func either[T any](layout flow.Layout, ab, snapshots T) T {
-	if layout == flow.AB {
+func either[T any](layout api.Layout, ab, snapshots T) T {
+	if layout == api.AB {
 		return ab
 	}
 	return snapshots

@@ -7,10 +7,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/internal/testkit/testsign"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -18,7 +18,7 @@ import (
 var zeroes = string(make([]byte, 4096))
 
 // edited has two good deployments, and a file that only the newer one's /etc has.
-func edited(t *testing.T, layout flow.Layout) *rig.Disk {
+func edited(t *testing.T, layout api.Layout) *rig.Disk {
 	d := rig.Install(t, release(t, "1", shipped), layout)
 	d.Advance(release(t, "2", shipped))
 	d.Write(partition.Data, "deployments/2/etc/edit", "mine")
@@ -30,7 +30,7 @@ func rot(d *rig.Disk, id int, name string) {
 }
 
 func TestTheDamagedDeploymentGoes(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		whole := edited(t, layout)
 		for name, next := range map[string]int{".osupgrade/initrd": 1, ".osupgrade/osupgrade": 2, "usr/lib/systemd/systemd": 2} {
 			decayed := whole.Copy(t)
@@ -58,7 +58,7 @@ func TestTheDamagedDeploymentGoes(t *testing.T) {
 
 func TestTheLastThatLoadsStaysThoughItIsNotGood(t *testing.T) {
 	t.Parallel()
-	d := edited(t, flow.AB)
+	d := edited(t, api.AB)
 	d.Want(0, "rollback")
 	rot(d, 1, ".osupgrade/vmlinuz")
 	d.Run("upgrade", release(t, "3")).Want(t, 1, "last system that may boot", "repair --boot 2")
@@ -69,7 +69,7 @@ func TestTheLastThatLoadsStaysThoughItIsNotGood(t *testing.T) {
 func TestAnEtcThatNothingClaimsIsSetAside(t *testing.T) {
 	t.Parallel()
 	for _, lost := range []partition.Name{partition.Boot, partition.RootB} {
-		d := edited(t, flow.AB)
+		d := edited(t, api.AB)
 		d.Overwrite(lost, zeroes)
 		if next := d.Status().Next; next != 1 {
 			t.Errorf("without %s, status says that %d boots", lost, next)
@@ -94,7 +94,7 @@ func TestAnEtcThatNothingClaimsIsSetAside(t *testing.T) {
 
 func TestStatusAndDoctorSeeADamagedTrial(t *testing.T) {
 	t.Parallel()
-	d := rig.Install(t, release(t, "1", shipped), flow.AB)
+	d := rig.Install(t, release(t, "1", shipped), api.AB)
 	v2 := release(t, "2", shipped)
 	d.Want(0, "upgrade", v2)
 	d.Run("doctor").Want(t, 0, "GRUB tries 2 (deployment 2), and falls back to 1 (deployment 1)")
@@ -107,7 +107,7 @@ func TestStatusAndDoctorSeeADamagedTrial(t *testing.T) {
 
 func TestRepairOnAFullHostFormatsNothing(t *testing.T) {
 	t.Parallel()
-	d, host := edited(t, flow.AB), t.TempDir()
+	d, host := edited(t, api.AB), t.TempDir()
 	testenv.Run(t, "mount", "-t", "tmpfs", "-o", "size=64M", "tmpfs", host)
 	defer testenv.Run(t, "umount", host)
 	testenv.Run(t, "cp", "--sparse=always", d.Path, host+"/disk.img")
@@ -120,7 +120,7 @@ func TestRepairOnAFullHostFormatsNothing(t *testing.T) {
 
 func TestWhatCannotBeReadStopsACommand(t *testing.T) {
 	t.Parallel()
-	d, v3 := edited(t, flow.AB), release(t, "3", shipped)
+	d, v3 := edited(t, api.AB), release(t, "3", shipped)
 	for _, name := range []partition.Name{partition.Boot, partition.RootA, partition.RootB} {
 		p := d.Partition(name)
 		d.Failing(rig.Failure{Start: p.Start, Size: p.Size, Read: syscall.EIO}, func(d *rig.Disk) {
@@ -140,7 +140,7 @@ func TestANodeThatAskedForSignaturesStillDoes(t *testing.T) {
 	unsigned := registry.Push(t, "os:3", testimage.OS("3", shipped))
 	key.Sign(t, v1, testsign.Bundle)
 	key.Sign(t, v2, testsign.Bundle)
-	d := rig.Install(t, v1, flow.AB, "--tls-verify=false", "--key", key.Public)
+	d := rig.Install(t, v1, api.AB, "--tls-verify=false", "--key", key.Public)
 	d.Overwrite(partition.Data, testimage.Noise(1, 1<<20))
 	d.Write(partition.Boot, "records/rescue.json", "{")
 
@@ -161,7 +161,7 @@ func TestTrustSettingsThatE2fsckOrphansAreNotAbsent(t *testing.T) {
 	registry, key := testimage.StartRegistry(t), testsign.NewKey(t)
 	v1 := registry.Push(t, "os:1", testimage.OS("1", shipped))
 	key.Sign(t, v1, testsign.Bundle)
-	d := rig.Install(t, v1, flow.AB, "--tls-verify=false", "--key", key.Public)
+	d := rig.Install(t, v1, api.AB, "--tls-verify=false", "--key", key.Public)
 	testenv.Run(t, "debugfs", "-w", "-R", "unlink deployments/1/etc/osupgrade", fmt.Sprintf("%s?offset=%d", d.Path, d.Partition(partition.Data).Start))
 	d.Run("repair", "--data").Want(t, 0, "lost+found")
 	d.Expect(3, "refused/trust-lost", "upgrade", release(t, "2"))
@@ -172,7 +172,7 @@ func TestAPoolMakesRoomOldestFirst(t *testing.T) {
 	large := func(version string, size int) string {
 		return testimage.Image{Zstd: true, Layers: testimage.OS(version, shipped, file{Path: "usr/big", Data: strings.Repeat(version, size<<20)}).Layers}.Layout(t)
 	}
-	d := rig.Install(t, large("1", 48), flow.Snapshots, "--slot-size", "128M")
+	d := rig.Install(t, large("1", 48), api.Snapshots, "--slot-size", "128M")
 	d.Advance(large("2", 48))
 	d.Advance(large("3", 48))
 	d.WantState("*3:good 2:good 1:good")

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
@@ -15,7 +15,7 @@ func TestACorruptedDownloadIsNotHeldAgainstTheImage(t *testing.T) {
 	t.Parallel()
 	registry := testimage.StartRegistry(t)
 	proxy := registry.Proxy(t)
-	d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), flow.AB, "--tls-verify=false")
+	d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), api.AB, "--tls-verify=false")
 	registry.Push(t, "os:2", testimage.OS("2", file{Path: "usr/large", Data: testimage.Noise(1, 1<<20)}))
 	proxy.Set(testimage.OnPath("/blobs/", testimage.Corrupt(100_000)))
 	d.Expect(4, "waiting/damaged-download", "upgrade", proxy.Host+"/os:2")

@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -30,7 +30,7 @@ const stepsPerLife = 8
 // Each life starts with two good deployments, and meets two faults among its
 // commands. The node's trust settings and an edit are in the newer one's /etc only.
 func TestPromisesHoldUnderTwoFaults(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		w := newWorld(t, layout)
 		for n := range (*faultSteps/2 + stepsPerLife - 1) / stepsPerLife {
 			t.Run(strconv.Itoa(n), func(t *testing.T) {
@@ -55,7 +55,7 @@ type world struct {
 	forbidden  string
 }
 
-func newWorld(t *testing.T, layout flow.Layout) *world {
+func newWorld(t *testing.T, layout api.Layout) *world {
 	w := &world{forbidden: release(t, "99", shipped), partitions: map[int]partition.Partition{}}
 	var allowed []string
 	for version := 3; version < 3+stepsPerLife; version++ {
@@ -217,14 +217,14 @@ func (l *life) command(next string, view rig.GRUBView) {
 	} else {
 		run(l.disk)
 	}
-	r := rig.Decode[flow.Result](l.t, out)
+	r := rig.Decode[api.Result](l.t, out)
 	l.tell("%s: exit %d, %s", strings.Join(args, " "), out.Code, r.Message)
 	switch {
 	case r.Reason == "rolled-back":
 		l.edit, l.trust = "", false
 	case slices.Contains(args, "--format-data"):
 		l.edit = ""
-	case r.Outcome == flow.Confirmed:
+	case r.Outcome == api.Confirmed:
 		l.inside(dataNumber, func(dir string) {
 			if os.WriteFile(fmt.Sprintf("%s/deployments/%d/etc/edit-%[2]d", dir, r.Deployment), nil, 0o644) == nil {
 				l.edit = strconv.Itoa(r.Deployment)
@@ -254,7 +254,7 @@ func (l *life) wantTheTruth(view rig.GRUBView) {
 	if out.Code != 0 && (choice == 0 || l.tables == 2) {
 		return
 	}
-	status := rig.Decode[flow.Status](l.t, out.Want(l.t, 0))
+	status := rig.Decode[api.Status](l.t, out.Want(l.t, 0))
 	if choice != 0 && status.Next != choice || !view.Entries[choice].Loads && len(status.Faults) == 0 {
 		l.t.Fatalf("GRUB would load deployment %d, and status says:\n%v", choice, l.disk.Run("status"))
 	}

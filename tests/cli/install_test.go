@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -21,7 +21,7 @@ func attach(t *testing.T, args ...string) string {
 }
 
 func TestOtherToolsAcceptTheDisk(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		d := rig.Install(t, release(t, "1"), layout)
 		if out := testenv.Run(t, "sgdisk", "--verify", d.Path); !strings.Contains(out, "No problems found") {
 			t.Error(out)
@@ -40,7 +40,7 @@ func TestOtherToolsAcceptTheDisk(t *testing.T) {
 func TestInstallSeedsTheNodeButNotItsIdentity(t *testing.T) {
 	t.Parallel()
 	v1 := release(t, "1", file{Path: "etc/machine-id", Data: strings.Repeat("a", 32)}, file{Path: "etc/ssh/ssh_host_rsa_key", Data: "shared"})
-	d := rig.Install(t, v1, flow.AB, "--etc", tree(t, "hostname", "node7\n"), "--kernel-arg", "console=ttyS0,115200", "--track", "registry.example/os:stable")
+	d := rig.Install(t, v1, api.AB, "--etc", tree(t, "hostname", "node7\n"), "--kernel-arg", "console=ttyS0,115200", "--track", "registry.example/os:stable")
 	d.Mount(partition.Data, func(dir string) {
 		etc := dir + "/deployments/1/etc"
 		settings := read(t, etc+"/osupgrade/config.d/00-install.yaml")
@@ -122,7 +122,7 @@ func TestWrongUsageIsExitTwoInJSON(t *testing.T) {
 		{"nonsense"}, {"upgrade", "--nonsense"}, {"install", "x"}, {"inspect"}, {"upgrade", "--disk", ""}, {"upgrade", ""},
 		{"inspect", "x", "--key", ""}, {"rollback", "--to", "0"}, {"upgrade", "--reboot", "--disk", "x"}, {"status", "--disk", "/nonexistent"},
 	} {
-		if r := rig.Decode[flow.Result](t, rig.Run(t, append(args, "--json")...).Want(t, 2)); r.Outcome != "error" || r.Reason == "" || r.Message == "" {
+		if r := rig.Decode[api.Result](t, rig.Run(t, append(args, "--json")...).Want(t, 2)); r.Outcome != "error" || r.Reason == "" || r.Message == "" {
 			t.Errorf("%q gave %+v", args, r)
 		}
 	}
@@ -131,7 +131,7 @@ func TestWrongUsageIsExitTwoInJSON(t *testing.T) {
 func TestOutputFitsASerialLineAndIsOnlyText(t *testing.T) {
 	t.Parallel()
 	hostile := file{Path: "usr/lib/os-release", Data: "ID=test\nIMAGE_VERSION='\x1b[2J\a" + strings.Repeat("long", 40) + "'\n"}
-	d := rig.Install(t, release(t, "1"), flow.AB, "--track", "registry.example/"+strings.Repeat("deep/", 30)+"os:stable")
+	d := rig.Install(t, release(t, "1"), api.AB, "--track", "registry.example/"+strings.Repeat("deep/", 30)+"os:stable")
 	d.Want(0, "upgrade", release(t, "2", hostile))
 	d.SetEnv("tries=0")
 	for _, command := range []string{"status", "history", "doctor", "verify"} {

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -30,7 +30,7 @@ func shape(d *rig.Disk) string {
 }
 
 func TestEveryCommandCanBeKilledAndRunAgain(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		v3 := release(t, "3", file{Path: "usr/big", Data: testimage.Noise(3, 4<<20)})
 		good := twoGood(t, layout)
 		armed, broken := good.Copy(t), good.Copy(t)
@@ -89,7 +89,7 @@ func killAndRerun(t *testing.T, d *rig.Disk, args []string, after time.Duration,
 }
 
 func TestSecondRunNamesTheHolder(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		registry := testimage.StartRegistry(t)
 		d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), layout, "--tls-verify=false")
 		v2 := registry.Push(t, "os:2", testimage.OS("2", file{Path: "usr/big", Data: testimage.Noise(2, 16<<20)}))

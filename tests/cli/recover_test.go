@@ -8,14 +8,14 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
-func twoGood(t *testing.T, layout flow.Layout, args ...string) *rig.Disk {
+func twoGood(t *testing.T, layout api.Layout, args ...string) *rig.Disk {
 	d := rig.Install(t, release(t, "1"), layout, args...)
 	d.Advance(release(t, "2"))
 	return d
@@ -37,7 +37,7 @@ func fill(t *testing.T, dir string) {
 }
 
 func TestVerifyAndReinstall(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		registry := testimage.StartRegistry(t)
 		content := testimage.Noise(1, 100<<10)
 		name := registry.Push(t, "os:stable", testimage.OS("1", file{Path: "usr/a", Data: content}, file{Path: "usr/b"}))
@@ -63,7 +63,7 @@ func TestVerifyAndReinstall(t *testing.T) {
 }
 
 func TestNoRollbackOntoADamagedSystem(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		d := twoGood(t, layout)
 		d.Root(1, func(root string) { d.Poke(root+"/.osupgrade/vmlinuz", 2000, "rot") })
 		d.Expect(1, "error/damaged", "rollback")
@@ -73,7 +73,7 @@ func TestNoRollbackOntoADamagedSystem(t *testing.T) {
 }
 
 func TestRepairRebuildsTheBootPartition(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		whole := twoGood(t, layout)
 		whole.Expect(0, "unchanged/nothing-to-repair", "repair")
 		for name, c := range map[string]struct {
@@ -101,7 +101,7 @@ func TestRepairRebuildsTheBootPartition(t *testing.T) {
 
 func TestRepairChoosesWhatBootsAndRefreshesGRUB(t *testing.T) {
 	t.Parallel()
-	d := twoGood(t, flow.AB)
+	d := twoGood(t, api.AB)
 	d.Want(0, "repair", "--boot", "1")
 	d.WantState("2:good *1:good")
 	d.Want(0, "repair", "--boot", "2")
@@ -118,11 +118,11 @@ func TestRepairChoosesWhatBootsAndRefreshesGRUB(t *testing.T) {
 }
 
 func TestStatusAndRollbackOnFullPartitions(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		d := twoGood(t, layout)
 		d.Mount(partition.Data, func(dir string) { fill(t, dir) })
 		d.Mount(partition.Boot, func(dir string) { fill(t, dir) })
-		if layout == flow.Snapshots {
+		if layout == api.Snapshots {
 			d.Mount(partition.Pool, func(dir string) { fill(t, dir) })
 		}
 		d.Run("doctor").Want(t, 1, "data partition is full")
@@ -135,7 +135,7 @@ func TestStatusAndRollbackOnFullPartitions(t *testing.T) {
 
 func TestStatusTellsOfARollbackThatWasCutShort(t *testing.T) {
 	t.Parallel()
-	d := twoGood(t, flow.AB)
+	d := twoGood(t, api.AB)
 	before := d.Read(partition.Boot, "grub/grubenv")
 	d.Want(0, "rollback")
 	d.Write(partition.Boot, "grub/grubenv", before)
@@ -147,7 +147,7 @@ func TestStatusTellsOfARollbackThatWasCutShort(t *testing.T) {
 
 func TestFullDataCostsNoSlotAndArmsNothing(t *testing.T) {
 	t.Parallel()
-	d, v3 := twoGood(t, flow.AB), release(t, "3")
+	d, v3 := twoGood(t, api.AB), release(t, "3")
 	staged := d.Copy(t)
 	staged.Want(0, "upgrade", "--stage-only", v3)
 	for d, want := range map[*rig.Disk]string{d: "*2:good 1:good", staged: "3:staged *2:good"} {
@@ -159,7 +159,7 @@ func TestFullDataCostsNoSlotAndArmsNothing(t *testing.T) {
 
 func TestLostDataKeepsTheNodesSettings(t *testing.T) {
 	t.Parallel()
-	d := twoGood(t, flow.AB, "--etc", tree(t, "hostname", "node7\n"))
+	d := twoGood(t, api.AB, "--etc", tree(t, "hostname", "node7\n"))
 	d.Overwrite(partition.Data, testimage.Noise(1, 1<<20))
 	d.Run("status").Want(t, 0, "repair --data")
 	d.Expect(1, "error/data-unusable", "upgrade", release(t, "3"))
@@ -174,7 +174,7 @@ func TestLostDataKeepsTheNodesSettings(t *testing.T) {
 
 func TestBadConfigurationBlocksNeitherStatusNorRollback(t *testing.T) {
 	t.Parallel()
-	d := twoGood(t, flow.AB)
+	d := twoGood(t, api.AB)
 	d.Write(partition.Data, "deployments/2/etc/osupgrade/config.yaml", "imag: x\n")
 	d.Run("upgrade").Want(t, 2, "config.yaml:1", "image")
 	d.Run("status").Want(t, 0, "Fault", "config.yaml:1")
@@ -183,7 +183,7 @@ func TestBadConfigurationBlocksNeitherStatusNorRollback(t *testing.T) {
 
 func TestWhatALaterReleaseWroteIsKept(t *testing.T) {
 	t.Parallel()
-	d := twoGood(t, flow.AB)
+	d := twoGood(t, api.AB)
 	records := d.Read(partition.Boot, "records/state.json")
 	d.Write(partition.Boot, "records/state.json", strings.NewReplacer(`"lastId"`, `"later": 1, "lastId"`, `"place"`, `"later": 2, "place"`).Replace(records))
 	d.SetEnv("later=3")

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -25,7 +25,7 @@ func wantVerdict(t *testing.T, want verdict, command string, o rig.Output) {
 	t.Helper()
 	got := verdict{code: o.Code}
 	if o.Code != 0 {
-		got.reason = rig.Decode[flow.Result](t, o).Reason
+		got.reason = rig.Decode[api.Result](t, o).Reason
 	}
 	if got != want {
 		t.Errorf("%s: want %v, got %v", command, want, o)
@@ -73,11 +73,11 @@ func TestEveryCommandGivesTheSameVerdict(t *testing.T) {
 
 	// All come from one repository, under tags that hint at nothing.
 	registry := testimage.StartRegistry(t)
-	install := func(layout flow.Layout) *rig.Disk {
+	install := func(layout api.Layout) *rig.Disk {
 		return rig.Install(t, registry.Push(t, "os:first", version("2")), layout, "--tls-verify=false", "--slot-size", "128M")
 	}
 	// Only the first must give a deployment up. The others write, and then judge.
-	full, freeSlot, pool := install(flow.AB), install(flow.AB), install(flow.Snapshots)
+	full, freeSlot, pool := install(api.AB), install(api.AB), install(api.Snapshots)
 	full.Advance(registry.Push(t, "os:second", version("2.1")))
 
 	for name, row := range map[string]struct {
@@ -124,7 +124,7 @@ func TestEveryCommandGivesTheSameVerdict(t *testing.T) {
 
 func TestDamagedLayerCostsNoRollbackTarget(t *testing.T) {
 	t.Parallel()
-	d := rig.Install(t, release(t, "1"), flow.AB)
+	d := rig.Install(t, release(t, "1"), api.AB)
 	d.Advance(release(t, "2"))
 	v3 := testimage.OS("3", file{Path: "usr/a", Data: testimage.Noise(1, 1<<20)})
 	v3.Labels = map[string]string{"osupgrade.bootable": "true"}
@@ -141,7 +141,7 @@ func TestDamagedLayerCostsNoRollbackTarget(t *testing.T) {
 func TestRoomIsCountedAsItWillBeWritten(t *testing.T) {
 	t.Parallel()
 	// A slot of 96 MiB has 12,288 inodes, and 91 MiB for files.
-	d := rig.Install(t, release(t, "1"), flow.AB, "--slot-size", "96M")
+	d := rig.Install(t, release(t, "1"), api.AB, "--slot-size", "96M")
 	d.Advance(release(t, "2"))
 	noSpace, left := verdict{1, "no-space"}, 91<<20-binarySize(t)
 	crowded := release(t, "3", many(12288, func(n string) file { return file{Path: "usr/many/" + n} })...)
@@ -168,7 +168,7 @@ func TestRoomIsCountedAsItWillBeWritten(t *testing.T) {
 
 func TestEtcMustFitTheDataPartitionTwice(t *testing.T) {
 	t.Parallel()
-	d := rig.Install(t, release(t, "1"), flow.AB, "--slot-size", "800M")
+	d := rig.Install(t, release(t, "1"), api.AB, "--slot-size", "800M")
 	d.Mount(partition.Data, func(dir string) {
 		var st unix.Statfs_t
 		testenv.Check(t, unix.Statfs(dir, &st))
@@ -185,7 +185,7 @@ func TestEtcMustFitTheDataPartitionTwice(t *testing.T) {
 }
 
 func TestAttributesThatLinuxCannotHoldAreDropped(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		d := rig.Install(t, release(t, "1"), layout)
 		d.Advance(release(t, "2"))
 		v3 := testimage.OS("3",
@@ -211,7 +211,7 @@ func TestAttributesThatLinuxCannotHoldAreDropped(t *testing.T) {
 func TestReadingThroughDoesNotDoubleTheDownload(t *testing.T) {
 	t.Parallel()
 	registry := testimage.StartRegistry(t)
-	d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), flow.AB, "--tls-verify=false")
+	d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), api.AB, "--tls-verify=false")
 	d.Advance(registry.Push(t, "os:2", testimage.OS("2")))
 	kept := file{Path: "usr/a", Data: testimage.Noise(1, 2<<20)}
 	if r := d.Advance(registry.Push(t, "os:3", testimage.OS("3", kept))); r.Bytes.Fetched > 2<<20+4096 {

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -30,7 +30,7 @@ func used(t *testing.T, d *rig.Disk, name partition.Name) (bytes int64) {
 
 func TestPoolKeepsItsGoodDeployments(t *testing.T) {
 	t.Parallel()
-	d := rig.Install(t, release(t, "1"), flow.Snapshots)
+	d := rig.Install(t, release(t, "1"), api.Snapshots)
 	for _, version := range []string{"2", "3", "4"} {
 		d.Advance(release(t, version))
 	}
@@ -61,7 +61,7 @@ func TestPoolKeepsItsGoodDeployments(t *testing.T) {
 
 func TestKeepIsConfigurable(t *testing.T) {
 	t.Parallel()
-	d := rig.Install(t, release(t, "1"), flow.Snapshots, "--etc", tree(t, "osupgrade/config.yaml", "keep: 2\n"))
+	d := rig.Install(t, release(t, "1"), api.Snapshots, "--etc", tree(t, "osupgrade/config.yaml", "keep: 2\n"))
 	d.Advance(release(t, "2"))
 	d.Want(0, "upgrade", release(t, "3"))
 	d.WantState("*3:trial 2:good 1:good")
@@ -70,7 +70,7 @@ func TestKeepIsConfigurable(t *testing.T) {
 }
 
 func TestUpgradeCostsWhatChanged(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		registry := testimage.StartRegistry(t)
 		big, top := file{Path: "usr/big", Data: testimage.Noise(1, 24<<20)}, file{Path: "usr/top", Data: testimage.Noise(2, 1<<20)}
 		v1 := testimage.OS("1", big)
@@ -79,7 +79,7 @@ func TestUpgradeCostsWhatChanged(t *testing.T) {
 		if cost.Fetched > 2<<20 || cost.Reused < 24<<20 {
 			t.Errorf("a change of 1 MiB cost %+v", cost)
 		}
-		if layout == flow.Snapshots {
+		if layout == api.Snapshots {
 			// A rebuilt layer is fetched again, but neither it nor our binary is written again.
 			before := used(t, d, partition.Pool)
 			d.Advance(registry.Push(t, "os:3", testimage.OS("3", top, big)))
@@ -92,7 +92,7 @@ func TestUpgradeCostsWhatChanged(t *testing.T) {
 }
 
 func TestNodeDoesNotAge(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		d := rig.Install(t, release(t, "0"), layout)
 		measure := func() (total int64) {
 			for _, name := range []partition.Name{partition.Boot, partition.Data, either(layout, partition.RootA, partition.Pool)} {

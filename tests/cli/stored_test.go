@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -31,12 +31,12 @@ func TestStoredDisksOpenWhole(t *testing.T) {
 	}
 	for _, name := range names(t, stored) {
 		t.Run(name, func(t *testing.T) {
-			onBothLayouts(t, func(t *testing.T, layout flow.Layout) { openStored(t, filepath.Join(stored, name), layout) })
+			onBothLayouts(t, func(t *testing.T, layout api.Layout) { openStored(t, filepath.Join(stored, name), layout) })
 		})
 	}
 }
 
-func openStored(t *testing.T, dir string, layout flow.Layout) {
+func openStored(t *testing.T, dir string, layout api.Layout) {
 	d, base := rig.NewDisk(t), filepath.Join(dir, string(layout))
 	testenv.Run(t, "zstd", "-q", "-d", "--sparse", base+".img.zst", "-o", d.Path)
 	// The disk was stored without GRUB's code, which is a fault that it did not have.
@@ -109,7 +109,7 @@ func storeDisks(t *testing.T, dir string) {
 	rig.Run(t, "export", repository+"3", dir+"/quarantined.tar").Want(t, 0)
 	rig.Run(t, "export", repository+"5", dir+"/next.tar").Want(t, 0)
 
-	for _, layout := range []flow.Layout{flow.AB, flow.Snapshots} {
+	for _, layout := range []api.Layout{api.AB, api.Snapshots} {
 		d := rig.Install(t, repository+"1", layout, "--kernel-arg", "console=ttyS0", "--etc", tree(t, "motd", "seeded"))
 		d.Advance(repository + "2")
 		d.Advance(repository + "3")

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/internal/testkit/testsign"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -23,7 +23,7 @@ func TestInstallCarriesItsKeysAndTheNodeFailsClosed(t *testing.T) {
 	v1, v2 := registry.Push(t, "os:1", testimage.OS("1")), registry.Push(t, "os:2", testimage.OS("2"))
 	old.Sign(t, v1, testsign.Legacy)
 	rig.Run(t, "inspect", v1, "--tls-verify=false", "--key", old.Public).Want(t, 0, "key sha256:")
-	d := rig.Install(t, v1, flow.AB, "--tls-verify=false", "--key", old.Public, "--key", next.Public)
+	d := rig.Install(t, v1, api.AB, "--tls-verify=false", "--key", old.Public, "--key", next.Public)
 	testenv.Check(t, os.Remove(old.Public))
 
 	before, err := os.Stat(d.Path)
@@ -91,7 +91,7 @@ func TestASecretReachesNoOutputAndNoRecord(t *testing.T) {
 	registry.Push(t, "os:2", testimage.OS("2"))
 	registry.Push(t, "os:3", testimage.ISOCarrier(1<<20))
 
-	d := rig.Install(t, proxy.Host+"/os:1", flow.AB, "--tls-verify=false", "--authfile", secret)
+	d := rig.Install(t, proxy.Host+"/os:1", api.AB, "--tls-verify=false", "--authfile", secret)
 	d.Expect(1, "error/unauthorized", "upgrade", proxy.Host+"/os:2")
 	seen := fmt.Sprint(
 		d.Run("upgrade", proxy.Host+"/os:3", "--verbose", "--authfile", secret).Want(t, 3),
@@ -109,7 +109,7 @@ func TestARegistryThatIsAwayIsNotTheImagesFault(t *testing.T) {
 	t.Parallel()
 	registry := testimage.StartRegistry(t)
 	proxy := registry.Proxy(t)
-	d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), flow.AB, "--tls-verify=false")
+	d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), api.AB, "--tls-verify=false")
 	registry.Push(t, "os:2", testimage.OS("2"))
 	proxy.Set(testimage.OnPath("/blobs/", testimage.Status(http.StatusTooManyRequests, "Retry-After", "3600")))
 	d.Expect(4, "waiting/rate-limited", "upgrade", proxy.Host+"/os:2")

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
@@ -17,7 +17,7 @@ import (
 const nodeConfig = "deployments/1/etc/osupgrade/config.d/50-test.yaml"
 
 func TestLifeOfAnUpgrade(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		v1, image := release(t, "1.9"), testimage.OS("1.10", file{Path: "usr/new", Data: "new"})
 		v2 := image.Layout(t)
 		d := rig.Install(t, v1, layout)
@@ -62,7 +62,7 @@ func TestLifeOfAnUpgrade(t *testing.T) {
 }
 
 func TestPendingUpgradeIsReplacedOrCancelled(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		v1, v2, v3 := release(t, "1"), release(t, "2"), release(t, "3")
 		d := rig.Install(t, v1, layout)
 		d.Want(0, "upgrade", v2)
@@ -84,7 +84,7 @@ func TestPendingUpgradeIsReplacedOrCancelled(t *testing.T) {
 
 func TestTrackingResumesWhileTheTagIsStillBad(t *testing.T) {
 	t.Parallel()
-	d := rig.Install(t, release(t, "1"), flow.AB, "--track", release(t, "2"))
+	d := rig.Install(t, release(t, "1"), api.AB, "--track", release(t, "2"))
 	d.Want(0, "upgrade")
 	d.Want(0, "confirm")
 	d.Want(0, "rollback")
@@ -95,7 +95,7 @@ func TestTrackingResumesWhileTheTagIsStillBad(t *testing.T) {
 }
 
 func TestFixedImageTakesTheBadOnesPlace(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		bad := release(t, "2")
 		d := rig.Install(t, release(t, "1"), layout)
 		d.Want(0, "upgrade", bad)
@@ -117,7 +117,7 @@ func TestFixedImageTakesTheBadOnesPlace(t *testing.T) {
 }
 
 func TestRefusedImageCostsNoGoodDeployment(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		registry := testimage.StartRegistry(t)
 		d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), layout, "--tls-verify=false")
 		d.Advance(registry.Push(t, "os:2", testimage.OS("2")))
@@ -141,7 +141,7 @@ func TestRefusedImageCostsNoGoodDeployment(t *testing.T) {
 func TestDigestDecidesNotTheVersion(t *testing.T) {
 	t.Parallel()
 	registry := testimage.StartRegistry(t)
-	d := rig.Install(t, registry.Push(t, "os:9", testimage.OS("")), flow.AB, "--tls-verify=false")
+	d := rig.Install(t, registry.Push(t, "os:9", testimage.OS("")), api.AB, "--tls-verify=false")
 	// A tag is no version that the guard would trust.
 	d.Advance(registry.Push(t, "os:8", testimage.OS("", file{Path: "usr/a"})))
 	d.Advance(registry.Push(t, "os:a", testimage.OS("2.0")))
@@ -152,7 +152,7 @@ func TestDigestDecidesNotTheVersion(t *testing.T) {
 }
 
 func TestFullStoreArmsNothing(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		registry := testimage.StartRegistry(t)
 		d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), layout, "--tls-verify=false", "--slot-size", "192M")
 		d.Advance(registry.Push(t, "os:2", testimage.OS("2")))
@@ -169,7 +169,7 @@ func TestFullStoreArmsNothing(t *testing.T) {
 }
 
 func TestChangedKernelArgumentsAreATrial(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		v1 := release(t, "1")
 		d := rig.Install(t, v1, layout, "--kernel-arg", "console=ttyS0")
 		d.Write(partition.Data, nodeConfig, "kernelArgs: [console=ttyS0, nosmt]\npersist: [/opt/cni]\n")
@@ -197,7 +197,7 @@ func TestRefusalsByName(t *testing.T) {
 	accounts := func(uid string) file {
 		return file{Path: "etc/passwd", Data: "root:x:0:0::/root:/bin/sh\netcd:x:" + uid + ":0::/:/bin/false\n"}
 	}
-	d := rig.Install(t, release(t, "1", accounts("990")), flow.AB)
+	d := rig.Install(t, release(t, "1", accounts("990")), api.AB)
 	moved := release(t, "2", accounts("991"))
 	d.Run("upgrade", moved).Want(t, 3, "etcd", "990", "991", "--allow-id-change")
 	d.WantState("*1:good")
@@ -211,7 +211,7 @@ func TestRefusalsByName(t *testing.T) {
 }
 
 func TestDryRunChangesNothing(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		d := rig.Install(t, release(t, "1", file{Path: "etc/motd", Data: "one"}), layout, "--etc", tree(t, "motd", "mine"))
 		v2 := testimage.Image{Layers: []testimage.Layer{
 			append(testimage.Userland("amd64"), testimage.DebianKernel("amd64", "6.9.0")...),
@@ -234,7 +234,7 @@ func TestDryRunChangesNothing(t *testing.T) {
 }
 
 func TestImageCannotForgeOurFiles(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		outside := t.TempDir()
 		d := rig.Install(t, release(t, "1"), layout)
 		d.Want(0, "upgrade", release(t, "2",
@@ -253,7 +253,7 @@ func TestImageCannotForgeOurFiles(t *testing.T) {
 }
 
 func TestTheLayoutsFilesystemNeedsADriver(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		onlyExt4 := file{Path: "usr/lib/modules/" + testimage.KernelVersion + "/modules.builtin", Data: "kernel/fs/ext4/ext4.ko\n"}
 		d := rig.Install(t, release(t, "1"), layout)
 		d.Expect(either(layout, 0, 3), either(layout, "armed/armed", "refused/no-filesystem-driver"), "upgrade", release(t, "2", onlyExt4))

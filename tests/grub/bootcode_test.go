@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/tests/rig"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/qemu"
@@ -14,7 +14,7 @@ import (
 
 // What doctor and docs/recovery.md say of each damage is what firmware does.
 func TestDamagedTableAndBootCode(t *testing.T) {
-	whole := rig.Install(t, release(t, "1.0"), flow.AB)
+	whole := rig.Install(t, release(t, "1.0"), api.AB)
 	// How each firmware, or GRUB, gives up.
 	const stuck = `grub rescue> |No bootable device|Shell> |UEFI Interactive Shell|No bootable option|Start PXE`
 	for _, c := range []struct {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 	"github.com/osupgrade/osupgrade/tests/vm"
@@ -32,7 +32,7 @@ func release(t *testing.T, osRelease string) string {
 // disks has deployment 1 good on both, and deployment 2 on trial or good.
 type disks struct{ armed, confirmed *rig.Disk }
 
-func prepare(t *testing.T, layout flow.Layout) disks {
+func prepare(t *testing.T, layout api.Layout) disks {
 	armed := rig.Install(t, release(t, "1.0"), layout, "--kernel-arg", "console=ttyS0")
 	armed.Want(0, "upgrade", release(t, "2.0"))
 	confirmed := armed.Copy(t)
@@ -97,11 +97,11 @@ var bootStates = []bootState{
 }
 
 func TestBootStates(t *testing.T) {
-	for _, layout := range []flow.Layout{flow.AB, flow.Snapshots} {
+	for _, layout := range []api.Layout{api.AB, api.Snapshots} {
 		from := prepare(t, layout)
 		for _, firmware := range []qemu.Firmware{qemu.BIOS, qemu.UEFI} {
 			for _, s := range bootStates {
-				if !s.onAll && (layout != flow.AB || firmware != qemu.BIOS) && !vm.All() {
+				if !s.onAll && (layout != api.AB || firmware != qemu.BIOS) && !vm.All() {
 					continue
 				}
 				t.Run(string(layout)+"/"+string(firmware)+"/"+s.name, func(t *testing.T) { s.check(t, from, firmware) })
@@ -133,13 +133,13 @@ func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
 }
 
 func TestSecureBootTriesATrialAndPassesOverADamagedKernel(t *testing.T) {
-	from := prepare(t, flow.AB)
+	from := prepare(t, api.AB)
 	bootState{armed: true, boots: []int{2}, then: "*2:trial 1:good"}.check(t, from, qemu.SecureBoot)
 	bootState{armed: true, damage: rot("vmlinuz", 2), boots: []int{1}}.check(t, from, qemu.SecureBoot)
 }
 
 func TestNoTryThatCannotBeRecorded(t *testing.T) {
-	d := prepare(t, flow.AB).armed
+	d := prepare(t, api.AB).armed
 	readOnly := []string{"-drive", "if=virtio,format=raw,readonly=on,file=" + d.Path}
 	if got, console, err := qemu.GRUBChoice(t, qemu.Config{Args: readOnly, MemoryMB: 256}); err != nil || got != 1 {
 		t.Fatalf("booted deployment %d: %v\n%s", got, err, console)
@@ -148,7 +148,7 @@ func TestNoTryThatCannotBeRecorded(t *testing.T) {
 
 func TestTextStaysTextAndTheMenuServes(t *testing.T) {
 	const version, arg = `2 $root;halt;${x}"}`, `note=$root;halt;{}*`
-	d := rig.Install(t, release(t, "1.0"), flow.AB, "--kernel-arg", "console=ttyS0", "--kernel-arg", arg)
+	d := rig.Install(t, release(t, "1.0"), api.AB, "--kernel-arg", "console=ttyS0", "--kernel-arg", arg)
 	d.Want(0, "upgrade", release(t, "'"+version+"'"))
 	commandLine := func(keys string) (line, console string) {
 		m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Discard: true, MemoryMB: 256})

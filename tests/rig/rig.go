@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Output is how a command ended.
@@ -83,7 +83,7 @@ func NewDisk(tb testing.TB) *Disk {
 }
 
 // Install makes a small node.
-func Install(tb testing.TB, image string, layout flow.Layout, args ...string) *Disk {
+func Install(tb testing.TB, image string, layout api.Layout, args ...string) *Disk {
 	tb.Helper()
 	d := NewDisk(tb)
 	d.Want(0, append([]string{"install", image, "--size", "2G", "--layout", string(layout)}, args...)...)
@@ -105,13 +105,13 @@ func (d *Disk) Run(args ...string) Output {
 }
 
 // Want runs a command with --json, and checks its exit code.
-func (d *Disk) Want(code int, args ...string) flow.Result {
+func (d *Disk) Want(code int, args ...string) api.Result {
 	d.tb.Helper()
-	return Decode[flow.Result](d.tb, d.Run(append(slices.Clone(args), "--json")...).Want(d.tb, code))
+	return Decode[api.Result](d.tb, d.Run(append(slices.Clone(args), "--json")...).Want(d.tb, code))
 }
 
 // Expect is Want that also checks "outcome/reason".
-func (d *Disk) Expect(code int, answer string, args ...string) flow.Result {
+func (d *Disk) Expect(code int, answer string, args ...string) api.Result {
 	d.tb.Helper()
 	r := d.Want(code, args...)
 	if got := string(r.Outcome) + "/" + r.Reason; got != answer || r.Message == "" {
@@ -121,7 +121,7 @@ func (d *Disk) Expect(code int, answer string, args ...string) flow.Result {
 }
 
 // Advance upgrades to an image and confirms it.
-func (d *Disk) Advance(image string, args ...string) flow.Result {
+func (d *Disk) Advance(image string, args ...string) api.Result {
 	d.tb.Helper()
 	r := d.Expect(0, "armed/armed", append([]string{"upgrade", image}, args...)...)
 	d.Expect(0, "confirmed/confirmed", "confirm")
@@ -129,9 +129,9 @@ func (d *Disk) Advance(image string, args ...string) flow.Result {
 }
 
 // Status asks the disk.
-func (d *Disk) Status() flow.Status {
+func (d *Disk) Status() api.Status {
 	d.tb.Helper()
-	return Decode[flow.Status](d.tb, d.Run("status", "--json").Want(d.tb, 0))
+	return Decode[api.Status](d.tb, d.Run("status", "--json").Want(d.tb, 0))
 }
 
 // Summary is the status as "*2:trial 1:good", with the star on what boots next.

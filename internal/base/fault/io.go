@@ -19,3 +19,9 @@ func IsIO(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	return ok && !slices.Contains(contentErrors, errno)
 }
+
+// IO is the error that stops a command when something cannot be read or written.
+func IO(what string, err error) error {
+	return Failed.Errorf("io-error",
+		"%s cannot be read or written, so nothing is removed or replaced: %w; look in dmesg, and if the disk is a file, for room beside it", what, err)
+}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -34,6 +35,18 @@ type Lock struct{ file *os.File }
 
 // Release gives the lock up.
 func (l *Lock) Release() error { return l.file.Close() }
+
+// Create makes a file to lock, if it is missing. Only its owner can lock it.
+func Create(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
 
 // Exclusive locks an existing file for a run that changes the node.
 func Exclusive(ctx context.Context, path string) (*Lock, error) {
@@ -90,4 +103,23 @@ func holder(pid int64) string {
 	}
 	command := strings.TrimSpace(strings.ReplaceAll(string(args), "\x00", " "))
 	return fmt.Sprintf("process %d (%s)", pid, text.Clip(text.Line(command), 200))
+}
+
+// RetryWhileBusy repeats try for as long as another run holds a lock, up to the timeout.
+func RetryWhileBusy(ctx context.Context, timeout time.Duration, try func() error) error {
+	for start := time.Now(); ; time.Sleep(200 * time.Millisecond) {
+		err := try()
+		if _, reason := fault.Of(err); reason != "busy" || time.Since(start) >= timeout || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// Await is Exclusive for a file that may be missing, and waits up to the timeout.
+func Await(ctx context.Context, path string, timeout time.Duration) (held *Lock, err error) {
+	if err := Create(path); err != nil {
+		return nil, err
+	}
+	err = RetryWhileBusy(ctx, timeout, func() (err error) { held, err = Exclusive(ctx, path); return err })
+	return held, err
 }

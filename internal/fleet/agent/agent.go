@@ -9,7 +9,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -17,14 +16,15 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
 // Node is the part of the flow that the agent drives.
 type Node interface {
-	Peek(context.Context) (flow.Status, error)
-	Upgrade(context.Context, flow.Request) (flow.Result, error)
-	Arm(ctx context.Context, id int, trigger flow.Trigger) (flow.Result, error)
+	Peek(context.Context) (api.Status, error)
+	Upgrade(context.Context, flow.Request) (api.Result, error)
+	Arm(ctx context.Context, id int, trigger flow.Trigger) (api.Result, error)
 	Disarm(context.Context) error
 }
 
@@ -36,7 +36,7 @@ type Agent struct {
 	Records, Run string
 	// Find says what the configured image or channel points at now. If it is
 	// nil the agent only sees to reboots that are under way.
-	Find    func(context.Context, config.Config, flow.Deployment) (Release, error)
+	Find    func(context.Context, config.Config, api.Deployment) (Release, error)
 	Connect func(config.Reboot) (reboot.Coordinator, error)
 	Clock   func() time.Time
 	// Show hears each report, also from the middle of a step.
@@ -62,13 +62,13 @@ func (a *Agent) Configure(c config.Config) {
 type step struct {
 	*Agent
 	file
-	status flow.Status
-	booted flow.Deployment
+	status api.Status
+	booted api.Deployment
 }
 
 // Step does all that can be done without waiting.
 func (a *Agent) Step(ctx context.Context) (report Report) {
-	err := a.locked(ctx, func(s *step) error {
+	err := a.locked(ctx, 0, func(s *step) error {
 		report = s.publish(ctx, s.advance(ctx))
 		return nil
 	})
@@ -84,14 +84,9 @@ func (a *Agent) Step(ctx context.Context) (report Report) {
 	return report
 }
 
-func (a *Agent) locked(ctx context.Context, do func(*step) error) (err error) {
-	path := filepath.Join(a.Run, "agent.lock")
-	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	held, err := lock.Exclusive(ctx, path)
+// locked waits for the agent's lock up to the timeout.
+func (a *Agent) locked(ctx context.Context, timeout time.Duration, do func(*step) error) (err error) {
+	held, err := lock.Await(ctx, filepath.Join(a.Run, "agent.lock"), timeout)
 	if err != nil {
 		return err
 	}

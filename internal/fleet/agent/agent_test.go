@@ -21,6 +21,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testlock"
 	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -261,7 +262,7 @@ func TestWithNoIntervalItOnlyFinishesWhatItIsAsked(t *testing.T) {
 			t.Fatalf("got %v", err)
 		}
 		if cancel {
-			if result, err := b.Command().Cancel(t.Context()); err != nil || result.Outcome != agent.Cancelled {
+			if result, err := b.Command().Cancel(t.Context()); err != nil || result.Outcome != api.Cancelled {
 				t.Fatalf("got %+v, %v", result, err)
 			}
 			b.run(time.Hour)

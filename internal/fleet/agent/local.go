@@ -18,9 +18,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/config/channel"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/image"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/flatcar"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
@@ -40,15 +42,15 @@ func Local(n *flow.Node) (*Agent, error) {
 		return nil, err
 	}
 	return &Agent{
-		Node: n, BootID: bootID, Records: flow.RecordsDir, Run: live.Dir, OS: osID(), Clock: time.Now, Show: showInStatus,
+		Node: n, BootID: bootID, Records: machine.BootedRecords, Run: live.Dir, OS: osID(), Clock: time.Now, Show: showInStatus,
 		Connect: func(settings config.Reboot) (reboot.Coordinator, error) { return Connect(settings, bootID) },
 	}, nil
 }
 
 // LocalService is the service for the running system.
 func LocalService(load func() (config.Config, error), reload <-chan os.Signal) (*Service, error) {
-	s := &Service{Load: load, Reload: reload, Watch: []string{flow.RecordsDir + "/*.json", live.Boot + "/grub/grubenv", live.Dir + "/waiting/*.json"}}
-	n := &flow.Node{Config: func(string) (config.Config, error) { return s.Config(), nil }}
+	s := &Service{Load: load, Reload: reload, Watch: []string{machine.BootedRecords + "/*.json", live.Boot + "/grub/grubenv", live.Dir + "/waiting/*.json"}}
+	n := flow.Booted(func(string) (config.Config, error) { return s.Config(), nil })
 	a, err := Local(n)
 	if err != nil {
 		return nil, err
@@ -81,9 +83,9 @@ func showInStatus(r Report) {
 }
 
 // Finder returns an Agent's Find, for real registries and channels.
-func Finder() func(context.Context, config.Config, flow.Deployment) (Release, error) {
+func Finder() func(context.Context, config.Config, api.Deployment) (Release, error) {
 	var channels channel.Reader
-	return func(ctx context.Context, c config.Config, running flow.Deployment) (Release, error) {
+	return func(ctx context.Context, c config.Config, running api.Deployment) (Release, error) {
 		options := flow.ImageOptions(c)
 		name, err := channels.Tracked(ctx, c, options, channel.Running{Image: running.Image, Version: running.Version})
 		if err != nil {
@@ -139,12 +141,14 @@ func locate(k config.Kubernetes) (cluster *rest.Config, name string, err error) 
 	return cluster, cmp.Or(k.Node, strings.ToLower(host)), nil
 }
 
-// Checks are the health checks that the coordinator adds to a trial.
-func Checks(c config.Config) []health.Check {
-	if !c.Reboot.Coordinator.UsesKubernetes() {
-		return nil
-	}
-	return []health.Check{{Name: "kubernetes-node", Run: func(ctx context.Context) error {
+// NodeReady is the health check that a Kubernetes coordinator adds to a trial.
+// Each round reads the configuration, which may be mended meanwhile.
+func NodeReady(load func(etc string) (config.Config, error)) health.Check {
+	return health.Check{Name: "kubernetes-node", Run: func(ctx context.Context) error {
+		c, err := load("")
+		if err != nil || !c.Reboot.Coordinator.UsesKubernetes() {
+			return err
+		}
 		c.ApplyProxy()
 		cluster, name, err := locate(c.Reboot.Kubernetes)
 		if err != nil {
@@ -159,5 +163,5 @@ func Checks(c config.Config) []health.Check {
 			return err
 		}
 		return (&kube.Node{Client: client, Name: name, BootID: bootID}).CheckReady(ctx)
-	}}}
+	}}
 }

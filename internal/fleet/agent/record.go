@@ -11,7 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -72,7 +72,7 @@ type setback struct {
 	Rest  record.Unknown `json:",embed"`
 }
 
-func (s *step) newTurn(d *flow.Deployment) *turn {
+func (s *step) newTurn(d *api.Deployment) *turn {
 	t := &turn{Phase: queued, Began: s.Clock().UTC(), BootID: s.BootID}
 	if d != nil {
 		t.Deployment, t.Version, t.Digest, t.ConfigDigest = d.ID, d.Version, d.Digest, d.ConfigDigest

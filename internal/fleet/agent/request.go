@@ -10,6 +10,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -22,19 +23,12 @@ type Request struct {
 	Wait bool
 }
 
-// The outcomes of the commands.
-const (
-	Rebooting flow.Outcome = "rebooting"
-	Cancelled flow.Outcome = "cancelled"
-	Released  flow.Outcome = "released"
-)
-
 // Reboot takes the node through a coordinated reboot, into the staged
 // deployment if there is one.
-func (a *Agent) Reboot(ctx context.Context, request Request) (flow.Result, error) {
+func (a *Agent) Reboot(ctx context.Context, request Request) (api.Result, error) {
 	var t turn
 	var direct bool
-	err := a.patiently(ctx, func(s *step) error {
+	err := a.lockedWhenFree(ctx, func(s *step) error {
 		if s.booted.State == state.Trial {
 			return fault.Later.Errorf("trial-running", "%s is on trial: wait for it, or run osupgrade confirm or rollback", s.booted.Version)
 		}
@@ -55,8 +49,8 @@ func (a *Agent) Reboot(ctx context.Context, request Request) (flow.Result, error
 	return t.result(), err
 }
 
-func (t turn) result() flow.Result {
-	r := flow.Result{Outcome: Rebooting, Reason: "rebooting", Message: "rebooting", Deployment: t.Deployment, Version: t.Version, Digest: t.Digest}
+func (t turn) result() api.Result {
+	r := api.Result{Outcome: api.Rebooting, Reason: "rebooting", Message: "rebooting", Deployment: t.Deployment, Version: t.Version, Digest: t.Digest}
 	if t.Deployment != 0 {
 		r.Message = fmt.Sprintf("rebooting into %s (deployment %d)", t.Version, t.Deployment)
 	}
@@ -66,7 +60,7 @@ func (t turn) result() flow.Result {
 func (a *Agent) follow(ctx context.Context, wait bool) error {
 	for said := ""; ; {
 		var r Report
-		if err := a.patiently(ctx, func(s *step) error { r = s.publish(ctx, s.advance(ctx)); return nil }); err != nil {
+		if err := a.lockedWhenFree(ctx, func(s *step) error { r = s.publish(ctx, s.advance(ctx)); return nil }); err != nil {
 			return err
 		}
 		switch {
@@ -90,30 +84,30 @@ func (a *Agent) follow(ctx context.Context, wait bool) error {
 }
 
 // RebootNow arms what is staged, and reboots with no window, lock or drain.
-func (a *Agent) RebootNow(ctx context.Context) (flow.Result, error) {
+func (a *Agent) RebootNow(ctx context.Context) (api.Result, error) {
 	s := &step{Agent: a}
 	if err := s.look(ctx); err != nil {
-		return flow.Result{}, err
+		return api.Result{}, err
 	}
 	d := s.pending()
 	if d != nil && d.State == state.Staged {
 		if _, err := a.Node.Arm(ctx, d.ID, flow.Explicit); err != nil {
-			return flow.Result{}, err
+			return api.Result{}, err
 		}
 	}
 	settings := a.config.Reboot
 	settings.Coordinator = config.CoordinatorNone
 	c, err := a.Connect(settings)
 	if err != nil {
-		return flow.Result{}, err
+		return api.Result{}, err
 	}
 	return s.newTurn(d).result(), c.Reboot(ctx)
 }
 
 // Cancel withdraws a reboot that a person asked for.
-func (a *Agent) Cancel(ctx context.Context) (flow.Result, error) {
+func (a *Agent) Cancel(ctx context.Context) (api.Result, error) {
 	var cancelled bool
-	err := a.patiently(ctx, func(s *step) error {
+	err := a.lockedWhenFree(ctx, func(s *step) error {
 		t := s.Turn
 		cancelled, s.Requested = s.Requested != nil, nil
 		switch {
@@ -129,15 +123,15 @@ func (a *Agent) Cancel(ctx context.Context) (flow.Result, error) {
 		return s.save()
 	})
 	if !cancelled {
-		return flow.Result{Outcome: flow.Unchanged, Reason: "no-reboot", Message: "no reboot is waiting"}, err
+		return api.Result{Outcome: api.Unchanged, Reason: "no-reboot", Message: "no reboot is waiting"}, err
 	}
-	return flow.Result{Outcome: Cancelled, Reason: "cancelled", Message: "the reboot is cancelled"}, err
+	return api.Result{Outcome: api.Cancelled, Reason: "cancelled", Message: "the reboot is cancelled"}, err
 }
 
 // Release frees a turn that the node kept after a fallback, or that it may hold
 // with no record of it.
-func (a *Agent) Release(ctx context.Context) (flow.Result, error) {
-	return flow.Result{Outcome: Released, Reason: "released", Message: "this node holds no turn to reboot now"}, a.patiently(ctx, func(s *step) error {
+func (a *Agent) Release(ctx context.Context) (api.Result, error) {
+	return api.Result{Outcome: api.Released, Reason: "released", Message: "this node holds no turn to reboot now"}, a.lockedWhenFree(ctx, func(s *step) error {
 		if s.Turn == nil {
 			s.Turn = s.newTurn(nil)
 			s.Turn.Phase, s.Turn.Coordinator = asking, s.config.Reboot.Coordinator
@@ -176,18 +170,9 @@ func (s *step) settle(ctx context.Context, err error) error {
 	return err
 }
 
-// patiently waits out a step of the service, but not a download.
-func (a *Agent) patiently(ctx context.Context, do func(*step) error) error {
-	for tries := 0; ; tries++ {
-		began := false
-		err := a.locked(ctx, func(s *step) error { began = true; return do(s) })
-		if began || !errors.Is(err, fault.Later) || tries == 150 {
-			return err
-		}
-		if err := sleep(ctx, 200*time.Millisecond); err != nil {
-			return err
-		}
-	}
+// lockedWhenFree waits out a step of the service, but not a download.
+func (a *Agent) lockedWhenFree(ctx context.Context, do func(*step) error) error {
+	return a.locked(ctx, 30*time.Second, do)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -82,14 +82,14 @@ func (s *step) outcome() reboot.Outcome {
 		return ""
 	}
 	// It was replaced, perhaps after it had failed.
-	if t.BootID != s.BootID && slices.ContainsFunc(s.status.Quarantine, func(q flow.Quarantine) bool { return q.Digest == t.Digest }) {
+	if t.BootID != s.BootID && slices.ContainsFunc(s.status.Quarantine, func(q api.Quarantine) bool { return q.Digest == t.Digest }) {
 		return reboot.FellBack
 	}
 	return reboot.Cancelled
 }
 
 // pending is the staged or armed deployment that is yet to boot, or nil.
-func (s *step) pending() *flow.Deployment {
+func (s *step) pending() *api.Deployment {
 	for _, d := range s.status.Deployments {
 		if d.ID != s.booted.ID && (d.State == state.Staged || d.State == state.Trial) {
 			return &d

@@ -16,7 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/metrics"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -27,7 +27,7 @@ type Service struct {
 	Load   func() (config.Config, error)
 	Reload <-chan os.Signal
 	// Tend and FollowEtc are the node's.
-	Tend      func(context.Context) (flow.Status, error)
+	Tend      func(context.Context) (api.Status, error)
 	FollowEtc func(ctx context.Context, seen uint64) (uint64, error)
 	// Watch lists patterns of files whose change is worth a step.
 	Watch []string

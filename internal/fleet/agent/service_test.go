@@ -21,9 +21,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // listenAsSystemd returns a function that reads notifications up to a wanted one.
@@ -123,7 +123,7 @@ func TestUnchangedTagCostsOneManifestRequest(t *testing.T) {
 		proxy.ServeHTTP(w, r)
 	}))
 	defer front.Close()
-	release, err := agent.Finder()(t.Context(), config.Config{Image: front.Listener.Addr().String() + "/os:stable"}, flow.Deployment{})
+	release, err := agent.Finder()(t.Context(), config.Config{Image: front.Listener.Addr().String() + "/os:stable"}, api.Deployment{})
 	if err != nil || release.Resolved == "" || manifests.Load() != 1 || others.Load() != 0 {
 		t.Fatalf("got %+v, %v, for %d manifest requests and %d others", release, err, manifests.Load(), others.Load())
 	}

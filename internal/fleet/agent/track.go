@@ -12,6 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -122,7 +123,7 @@ func (s *step) track(ctx context.Context) error {
 	if err := s.look(ctx); err != nil {
 		return err
 	}
-	t.tried, t.err, t.current = s.attempt(release), nil, err == nil && result.Outcome == flow.Unchanged
+	t.tried, t.err, t.current = s.attempt(release), nil, err == nil && result.Outcome == api.Unchanged
 	if err != nil {
 		t.fail(s.Clock(), s.config.Interval, err)
 	}
@@ -143,7 +144,7 @@ func (s *step) attempt(r Release) string {
 	return fmt.Sprint(r, s.booted.ID, newest.ID, newest.State, s.status.Next)
 }
 
-func (s *step) stage(ctx context.Context, r Release) (flow.Result, error) {
+func (s *step) stage(ctx context.Context, r Release) (api.Result, error) {
 	// After each start the running image is offered once more, since the
 	// kernel arguments may have changed. That is not worth an Event.
 	if r.Resolved != s.booted.Resolved {

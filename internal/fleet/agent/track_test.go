@@ -10,6 +10,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/pkg/image"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // overheard is a node that shows each upgrade to a test first.
@@ -18,7 +19,7 @@ type overheard struct {
 	hear func(flow.Request)
 }
 
-func (o overheard) Upgrade(ctx context.Context, request flow.Request) (flow.Result, error) {
+func (o overheard) Upgrade(ctx context.Context, request flow.Request) (api.Result, error) {
 	o.hear(request)
 	return o.Node.Upgrade(ctx, request)
 }

@@ -14,11 +14,14 @@ import (
 	"syscall"
 	"testing"
 
+	parts "github.com/osupgrade/osupgrade/internal/machine"
+
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
@@ -45,7 +48,7 @@ type machine struct {
 // newMachine runs version 1.0, and tracks that tag of its repo.
 func newMachine(t *testing.T) *machine {
 	t.Parallel()
-	if deployment.CheckSelf() != nil {
+	if deployment.CheckBinary(deployment.Self) != nil {
 		testenv.Missing(t, "a static test binary: CGO_ENABLED=0")
 	}
 	m := &machine{t: t, disk: rig.NewDisk(t), registry: testimage.StartRegistry(t), booted: 1}
@@ -65,8 +68,8 @@ func newMachine(t *testing.T) *machine {
 
 	c := config.Default()
 	c.TLSVerify, c.Image = false, m.publish("1.0", testimage.OS("1.0"))
-	m.Node = &flow.Node{Disk: m.disk.Path, Config: func(string) (config.Config, error) { return c, nil }}
-	_, err := m.Install(t.Context(), flow.Installation{Image: c.Image, Layout: flow.AB, Size: 2 << 30, Config: c})
+	m.Node = &flow.Node{Machine: parts.Offline(m.disk.Path), Binary: deployment.Self, Config: func(string) (config.Config, error) { return c, nil }}
+	_, err := m.Install(t.Context(), flow.Installation{Image: c.Image, Prepare: parts.Plan{Disk: m.disk.Path, Size: 2 << 30}.Prepare, Config: c})
 	testenv.Check(t, err)
 	m.worker = &Worker{
 		Node: m, Records: t.TempDir(), Run: t.TempDir(),
@@ -82,7 +85,7 @@ func (m *machine) publish(tag string, img testimage.Image) string {
 	return m.repo + ":" + tag
 }
 
-func (m *machine) Peek(ctx context.Context) (flow.Status, error) {
+func (m *machine) Peek(ctx context.Context) (api.Status, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	status, err := m.Node.Peek(ctx)

@@ -14,9 +14,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 func TestOnlyTheBootedSystemIsAHost(t *testing.T) {
@@ -83,7 +83,7 @@ func TestAHostRefusesWhatItUnderstandsInPart(t *testing.T) {
 
 func TestTheTerminationMessageStartsWithTheReason(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "termination-log")
-	a := Answer{Exit: 3, Result: flow.Result{Reason: "downgrade", Message: "\x1b[2J" + strings.Repeat("é", 5000)}}
+	a := Answer{Exit: 3, Result: api.Result{Reason: "downgrade", Message: "\x1b[2J" + strings.Repeat("é", 5000)}}
 	testenv.Check(t, a.Terminate(file))
 	if _, err := os.Stat(file); err == nil {
 		t.Fatal("it was made outside a pod")

@@ -6,14 +6,14 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-const waiting flow.Outcome = "waiting"
+const waiting api.Outcome = "waiting"
 
 // isIn reports whether the deployment holds the request's image.
-func (e entry) isIn(d flow.Deployment) bool {
+func (e entry) isIn(d api.Deployment) bool {
 	return d.Digest != "" && (d.Digest == e.Digest || d.Digest == e.Resolved)
 }
 
@@ -23,7 +23,7 @@ func (r *run) retrying() bool { return r.request.Retry && !r.entry.Retried }
 func (r *run) knownAnswer() (Answer, bool) {
 	// An older deployment of the same digest does not count: it has other kernel arguments.
 	if e := r.entry; e.Deployment != 0 && r.booted.ID >= e.Deployment && e.isIn(r.booted) && r.booted.State == state.Good {
-		return Answer{Result: result(flow.Confirmed, "confirmed", r.booted, describe(r.booted)+" is booted and confirmed")}, true
+		return Answer{Result: result(api.Confirmed, "confirmed", r.booted, describe(r.booted)+" is booted and confirmed")}, true
 	}
 	if r.retrying() {
 		return Answer{}, false
@@ -34,28 +34,28 @@ func (r *run) knownAnswer() (Answer, bool) {
 			where = "the node's next boot is the old system"
 		}
 		message := fmt.Sprintf("%s failed (%s): %s; %s; osupgrade history says more", describe(d), d.Reason, d.Message, where)
-		return Answer{Exit: int(fault.FailedBefore), Result: result(flow.RolledBack, "failed-before", d, message)}, true
+		return Answer{Exit: int(fault.FailedBefore), Result: result(api.RolledBack, "failed-before", d, message)}, true
 	}
 	v := r.entry.Refusal
 	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || v.AllowIDChange != r.request.AllowIDChange {
 		return Answer{}, false
 	}
-	return Answer{Exit: v.Exit, Result: flow.Result{Reason: v.Reason, Message: v.Message}}, true
+	return Answer{Exit: v.Exit, Result: api.Result{Reason: v.Reason, Message: v.Message}}, true
 }
 
 // failed finds the request's deployment if it has failed, even if it was removed since.
-func (r *run) failed() (flow.Deployment, bool) {
+func (r *run) failed() (api.Deployment, bool) {
 	if d := r.status.Find(r.entry.Deployment); d != nil {
 		return *d, d.State == state.Failed
 	}
 	for _, q := range r.status.Quarantine {
 		if r.entry.Deployment != 0 && q.Digest == r.entry.Digest {
-			return flow.Deployment{
+			return api.Deployment{
 				ID: r.entry.Deployment, Version: q.Version, Image: r.entry.Name, Digest: q.Digest, Reason: q.Reason, Message: "it is in quarantine",
 			}, true
 		}
 	}
-	return flow.Deployment{}, false
+	return api.Deployment{}, false
 }
 
 // notRemembered lists the refusals that a new signature or setting can lift for
@@ -74,8 +74,8 @@ func (r *run) lastingRefusal(err error) *refusal {
 	}
 }
 
-func result(outcome flow.Outcome, reason string, d flow.Deployment, message string) flow.Result {
-	return flow.Result{Outcome: outcome, Reason: reason, Message: message, Deployment: d.ID, Version: d.Version, Image: d.Image, Digest: d.Digest}
+func result(outcome api.Outcome, reason string, d api.Deployment, message string) api.Result {
+	return api.Result{Outcome: outcome, Reason: reason, Message: message, Deployment: d.ID, Version: d.Version, Image: d.Image, Digest: d.Digest}
 }
 
-func describe(d flow.Deployment) string { return fmt.Sprintf("%s (deployment %d)", d.Version, d.ID) }
+func describe(d api.Deployment) string { return fmt.Sprintf("%s (deployment %d)", d.Version, d.ID) }

@@ -15,8 +15,8 @@ import (
 	"sync"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // The pod's release and the host's may differ, so the wire format never changes.
@@ -55,8 +55,8 @@ type Request struct {
 // Answer is how a run ends. Its outcome is empty for an error that concerns no
 // deployment.
 type Answer struct {
-	Exit   int         `json:"exit"`
-	Result flow.Result `json:"result"`
+	Exit   int        `json:"exit"`
+	Result api.Result `json:"result"`
 }
 
 // Err is nil if the run succeeded.
@@ -70,7 +70,7 @@ func (a Answer) Err() error {
 // Failure is the answer that stands for an error.
 func Failure(err error) Answer {
 	kind, reason := fault.Of(err)
-	return Answer{Exit: int(kind), Result: flow.Result{Reason: reason, Message: err.Error()}}
+	return Answer{Exit: int(kind), Result: api.Result{Reason: reason, Message: err.Error()}}
 }
 
 // message is a line of the log, or an answer. The last answer counts: an early

@@ -20,13 +20,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/image"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Node is the part of the flow that the job drives.
 type Node interface {
-	Peek(context.Context) (flow.Status, error)
-	Upgrade(context.Context, flow.Request) (flow.Result, error)
-	Arm(ctx context.Context, id int, trigger flow.Trigger) (flow.Result, error)
+	Peek(context.Context) (api.Status, error)
+	Upgrade(context.Context, flow.Request) (api.Result, error)
+	Arm(ctx context.Context, id int, trigger flow.Trigger) (api.Result, error)
 }
 
 // Worker does the host's side of a job.
@@ -50,8 +51,8 @@ type run struct {
 	pod     *Pod
 	memory  *memory
 	entry   entry
-	status  flow.Status
-	booted  flow.Deployment
+	status  api.Status
+	booted  api.Deployment
 }
 
 // Serve takes the request as far as it goes in this boot.
@@ -89,7 +90,7 @@ func (r *run) advance(ctx context.Context) (Answer, error) {
 		return answer, nil
 	}
 	staged, err := r.stage(ctx)
-	if err != nil || staged.Outcome == flow.Unchanged || r.request.StageOnly {
+	if err != nil || staged.Outcome == api.Unchanged || r.request.StageOnly {
 		return Answer{Result: staged}, err
 	}
 	return r.armAndReboot(ctx, staged)
@@ -155,7 +156,7 @@ func (r *run) awaitConfirm(ctx context.Context) error {
 			return "", nil
 		}
 		what := "the health checks"
-		if i := slices.IndexFunc(r.status.Waiting, func(w flow.Wait) bool { return w.Reason == "check" }); i >= 0 {
+		if i := slices.IndexFunc(r.status.Waiting, func(w api.Wait) bool { return w.Reason == "check" }); i >= 0 {
 			what = r.status.Waiting[i].For
 		}
 		return fmt.Sprintf("%s is booted, and its confirm waits for %s", describe(r.booted), what), nil
@@ -163,16 +164,16 @@ func (r *run) awaitConfirm(ctx context.Context) error {
 }
 
 // stage goes on when the pod has gone, so that the next finds the work done.
-func (r *run) stage(ctx context.Context) (flow.Result, error) {
+func (r *run) stage(ctx context.Context) (api.Result, error) {
 	if d := r.status.Find(r.entry.Deployment); d != nil && d.Parent == r.booted.ID && d.Damage == "" {
 		switch d.State {
 		case state.Staged:
-			return result(flow.Staged, "staged", *d, describe(*d)+" is staged"), r.remember(nil)
+			return result(api.Staged, "staged", *d, describe(*d)+" is staged"), r.remember(nil)
 		case state.Trial:
-			return result(flow.Armed, "already-armed", *d, describe(*d)+" is armed"), r.remember(nil)
+			return result(api.Armed, "already-armed", *d, describe(*d)+" is armed"), r.remember(nil)
 		}
 	}
-	staged, err := r.retryWhileBusy(ctx, func() (flow.Result, error) {
+	staged, err := r.retryWhileBusy(ctx, func() (api.Result, error) {
 		return r.Node.Upgrade(ctx, flow.Request{
 			Trigger: flow.Job, Image: pin(r.entry.Name, r.entry.Resolved), Name: r.entry.Name, StageOnly: true, Gentle: true,
 			AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange, Retry: r.retrying(),
@@ -193,12 +194,12 @@ func (r *run) remember(v *refusal) error {
 	return r.memory.keep(r.entry)
 }
 
-func (r *run) armAndReboot(ctx context.Context, staged flow.Result) (Answer, error) {
+func (r *run) armAndReboot(ctx context.Context, staged api.Result) (Answer, error) {
 	// Deleting the Job or the Plan calls the upgrade off, and the node may be in service again.
 	if r.pod.present.Err() != nil {
 		return Answer{}, errPodGone
 	}
-	armed, err := r.retryWhileBusy(ctx, func() (flow.Result, error) { return r.Node.Arm(ctx, staged.Deployment, flow.Job) })
+	armed, err := r.retryWhileBusy(ctx, func() (api.Result, error) { return r.Node.Arm(ctx, staged.Deployment, flow.Job) })
 	if _, reason := fault.Of(err); reason == "damaged" || reason == "not-staged" {
 		// Forget the deployment, so that the next run stages the image again.
 		r.entry.Deployment = 0
@@ -227,7 +228,7 @@ func (r *run) armAndReboot(ctx context.Context, staged flow.Result) (Answer, err
 
 // retryWhileBusy waits out the agent and the confirm, which lock the node
 // briefly. Failing at once would cost a pod and its back-off each time.
-func (r *run) retryWhileBusy(ctx context.Context, do func() (flow.Result, error)) (result flow.Result, err error) {
+func (r *run) retryWhileBusy(ctx context.Context, do func() (api.Result, error)) (result api.Result, err error) {
 	deadline := time.Now().Add(r.BusyTimeout)
 	err = r.poll(ctx, func() (_ string, err error) {
 		result, err = do()

@@ -11,9 +11,9 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -157,7 +157,7 @@ func TestTheVerdictOutlivesLostMemoryAndBadConfiguration(t *testing.T) {
 	m.want(r, 0, "up-to-date")
 
 	m.worker.Config = func() (config.Config, error) { return config.Config{}, fault.Usage.Errorf("bad-config", "a typo") }
-	if a := m.wantQuietly(r, 0, "confirmed"); a.Result.Outcome != flow.Confirmed {
+	if a := m.wantQuietly(r, 0, "confirmed"); a.Result.Outcome != api.Confirmed {
 		t.Errorf("the outcome is %q", a.Result.Outcome)
 	}
 	m.wantQuietly(Request{Tag: "3.0"}, 2, "bad-config")

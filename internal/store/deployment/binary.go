@@ -25,10 +25,10 @@ import (
 // asking the program, runs nothing from an image that is still on trial.
 const mark = "\x00osupgrade boots format 1\x00"
 
-const (
-	self    = "/proc/self/exe"
-	command = "/usr/bin/osupgrade"
-)
+// Self is the running program.
+const Self = "/proc/self/exe"
+
+const command = "/usr/bin/osupgrade"
 
 // unfit says why a program cannot be a deployment's init.
 type unfit string
@@ -64,8 +64,8 @@ func shippedBinary(tree fs.FS) (string, error) {
 }
 
 // addBinary puts the image's own osupgrade in Dir if that is compatible, and
-// else the running one.
-func (t *tree) addBinary(parent string) error {
+// else the one given.
+func (t *tree) addBinary(binary, parent string) error {
 	shipped, err := shippedBinary(os.DirFS(t.root))
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func (t *tree) addBinary(parent string) error {
 	if shipped != "" {
 		return os.Link(t.path(shipped), t.path(Binary))
 	}
-	if err := t.copySelf(parent); err != nil {
+	if err := t.copyOwn(binary, parent); err != nil {
 		return err
 	}
 	bin, err := Resolve(t.root, path.Dir(command))
@@ -88,10 +88,10 @@ func (t *tree) addBinary(parent string) error {
 	return os.Symlink("/"+Binary, t.path(onPath))
 }
 
-// CheckSelf fails if the running program could not be a deployment's init.
-func CheckSelf() error {
-	if err := checkInit(os.DirFS("/"), self[1:], false); err != nil {
-		return fmt.Errorf("this osupgrade cannot boot a node: %w; build it with make build", err)
+// CheckBinary fails if the program could not be a deployment's init.
+func CheckBinary(binary string) error {
+	if err := checkInit(os.DirFS(filepath.Dir(binary)), filepath.Base(binary), binary != Self); err != nil {
+		return fmt.Errorf("%s cannot boot a node: %w; use an osupgrade from make build", binary, err)
 	}
 	return nil
 }
@@ -139,16 +139,16 @@ func hasMark(r io.ReaderAt) (bool, error) {
 	}
 }
 
-func (t *tree) copySelf(parent string) error {
+func (t *tree) copyOwn(binary, parent string) error {
 	// On btrfs, a copy within the filesystem shares its extents. It is the copy
 	// that is compared, since the index reads that next.
-	if parent != "" && t.copyBinary(filepath.Join(parent, Binary)) == nil && sameContent(t.path(Binary), self) {
+	if parent != "" && t.copyBinary(filepath.Join(parent, Binary)) == nil && sameContent(t.path(Binary), binary) {
 		return nil
 	}
 	if err := os.RemoveAll(t.path(Binary)); err != nil {
 		return err
 	}
-	return t.copyBinary(self)
+	return t.copyBinary(binary)
 }
 
 func (t *tree) copyBinary(source string) error {

@@ -21,6 +21,8 @@ var Unindexed = []string{Index, Dir + "/entry", "lost+found"}
 type Parts struct {
 	Manifest, Config  []byte
 	Kernel, Initramfs string // below the root, with no links
+	// Binary is the osupgrade to add, unless the image has its own.
+	Binary string
 	// Parent is the parent's root, if it can be read.
 	Parent string
 }
@@ -32,7 +34,7 @@ func Finish(root string, info Info, parts Parts) error {
 	if err := t.makeDirs(info); err != nil {
 		return err
 	}
-	if err := t.addBinary(parts.Parent); err != nil {
+	if err := t.addBinary(parts.Binary, parts.Parent); err != nil {
 		return err
 	}
 	if err := t.describe(info, parts); err != nil {

@@ -30,9 +30,9 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 }
 
 // OwnBinary is the copy of osupgrade that Finish adds, unless the tree HasBinary.
-func OwnBinary(ctx context.Context) (footprint.File, error) {
+func OwnBinary(ctx context.Context, path string) (footprint.File, error) {
 	binary := footprint.File{Path: Binary, Type: fileindex.File}
-	f, err := os.Open(self)
+	f, err := os.Open(path)
 	if err != nil {
 		return binary, err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -101,7 +102,7 @@ func (m *Machine) Command() *agent.Agent {
 func (m *Machine) Agent() *agent.Agent {
 	if m.agent == nil {
 		m.agent = m.Command()
-		m.agent.Find = func(context.Context, config.Config, flow.Deployment) (agent.Release, error) {
+		m.agent.Find = func(context.Context, config.Config, api.Deployment) (agent.Release, error) {
 			return agent.Release{Image: m.World.Tag, Resolved: "sha256:" + m.World.Tag, Pinned: m.World.Tag}, nil
 		}
 	}
@@ -169,57 +170,57 @@ func (c coordinator) Reboot(ctx context.Context) error {
 // disk is the Machine as an agent.Node.
 type disk struct{ *Machine }
 
-func (d disk) Peek(context.Context) (flow.Status, error) {
-	s := flow.Status{Booted: new(d.Booted), Next: d.Next().Info.ID, Tracking: flow.Tracking{Paused: d.Paused != nil}}
+func (d disk) Peek(context.Context) (api.Status, error) {
+	s := api.Status{Booted: new(d.Booted), Next: d.Next().Info.ID, Tracking: api.Tracking{Paused: d.Paused != nil}}
 	for _, each := range d.Deployments {
 		i, failure := each.Info, cmp.Or(each.Failure, &state.Failure{})
-		s.Deployments = append(s.Deployments, flow.Deployment{
+		s.Deployments = append(s.Deployments, api.Deployment{
 			ID: i.ID, State: d.Phase(each), Version: i.Version, Digest: i.Digest, Resolved: i.Resolved, ConfigDigest: i.ConfigDigest,
 			Reason: failure.Reason, Message: failure.Message,
 		})
 	}
 	for _, b := range d.Blocks {
-		s.Quarantine = append(s.Quarantine, flow.Quarantine{Digest: b.Info.Digest})
+		s.Quarantine = append(s.Quarantine, api.Quarantine{Digest: b.Info.Digest})
 	}
 	return s, nil
 }
 
-func (d disk) Upgrade(_ context.Context, request flow.Request) (flow.Result, error) {
+func (d disk) Upgrade(_ context.Context, request flow.Request) (api.Result, error) {
 	d.Hook()
 	defer d.Hook()
 	return d.Stage(request.Image)
 }
 
 // Stage is `osupgrade upgrade --stage-only`.
-func (m *Machine) Stage(version string) (flow.Result, error) {
+func (m *Machine) Stage(version string) (api.Result, error) {
 	m.Stagings++
 	info, pending := m.info(version), m.Pending()
 	if strings.HasPrefix(version, "iso") {
-		return flow.Result{}, fault.Refused.Errorf("iso-image", "it carries an ISO")
+		return api.Result{}, fault.Refused.Errorf("iso-image", "it carries an ISO")
 	}
 	if err := m.Blocked(info, true); err != nil {
-		return flow.Result{}, err
+		return api.Result{}, err
 	}
 	if pending != nil && pending.Info.Version == version {
-		return flow.Result{Outcome: flow.Staged, Deployment: pending.Info.ID}, nil
+		return api.Result{Outcome: api.Staged, Deployment: pending.Info.ID}, nil
 	}
 	if pending != nil {
 		m.Drop(pending.Info.ID)
 	}
 	if version == m.Version() {
-		return flow.Result{Outcome: flow.Unchanged}, nil
+		return api.Result{Outcome: api.Unchanged}, nil
 	}
 	for _, d := range m.Surplus(1) {
 		m.Drop(d.Info.ID)
 	}
-	return flow.Result{Outcome: flow.Staged, Deployment: m.Add(info, "").Info.ID}, nil
+	return api.Result{Outcome: api.Staged, Deployment: m.Add(info, "").Info.ID}, nil
 }
 
-func (d disk) Arm(_ context.Context, id int, _ flow.Trigger) (flow.Result, error) {
+func (d disk) Arm(_ context.Context, id int, _ flow.Trigger) (api.Result, error) {
 	d.Hook()
 	defer d.Hook()
 	d.State.Arm(d.Find(id), state.Arming{})
-	return flow.Result{Outcome: flow.Armed}, nil
+	return api.Result{Outcome: api.Armed}, nil
 }
 
 func (d disk) Disarm(context.Context) error {

@@ -5,11 +5,11 @@ import (
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // History shows events, the oldest first.
-func History(events []flow.Event) string {
+func History(events []api.Event) string {
 	var p page
 	for _, e := range events {
 		what := text.Line(cmp.Or(e.Version, e.Image))

@@ -5,12 +5,12 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/pkg/image"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Result shows what a command did.
-func Result(r flow.Result) string {
+func Result(r api.Result) string {
 	var p page
 	for _, action := range r.Actions {
 		p.line("- ", action)
@@ -65,7 +65,7 @@ func Image(about image.Info, system *image.System) string {
 }
 
 // Verdicts shows how deployments compare with their indexes.
-func Verdicts(verdicts []flow.Verdict) string {
+func Verdicts(verdicts []api.Verdict) string {
 	var p page
 	for _, v := range verdicts {
 		verdict := "DAMAGED"
@@ -88,10 +88,10 @@ func Verdicts(verdicts []flow.Verdict) string {
 }
 
 // Findings shows doctor's checks.
-func Findings(findings []flow.Finding) string {
+func Findings(findings []api.Finding) string {
 	var p page
 	for _, f := range findings {
-		level := map[flow.Level]string{flow.OK: "ok", flow.Warning: "warning", flow.Fault: "FAULT"}[f.Level]
+		level := map[api.Level]string{api.OK: "ok", api.Warning: "warning", api.Fault: "FAULT"}[f.Level]
 		p.line(fmt.Sprintf("%-8s%-12s", level, f.Check), f.Message)
 		if f.Remedy != "" {
 			p.line(fmt.Sprintf("%20s", "remedy: "), f.Remedy)

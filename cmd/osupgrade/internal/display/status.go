@@ -6,11 +6,11 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Status shows a node.
-func Status(s flow.Status) string {
+func Status(s api.Status) string {
 	var p page
 	name := func(id int) string {
 		d := s.Find(id)
@@ -50,7 +50,7 @@ func Status(s flow.Status) string {
 	return p.String()
 }
 
-func (p *page) deployment(d flow.Deployment) {
+func (p *page) deployment(d api.Deployment) {
 	phase := string(d.State)
 	if d.TriesLeft != nil {
 		phase += fmt.Sprintf(", tries left: %d", *d.TriesLeft)

@@ -1,0 +1,93 @@
+package bootorder
+
+import (
+	"context"
+	"errors"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/finding"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/pkg/partition"
+)
+
+// grub is the GRUB that osupgrade installs.
+type grub struct {
+	bootloader.GRUB
+	disk *partition.Disk
+}
+
+// GRUB takes the path where the boot partition is mounted. With no disk, GRUB's
+// code is out of reach.
+func GRUB(boot string, disk *partition.Disk) Order { return grub{bootloader.At(boot), disk} }
+
+func (g grub) Read() (bootloader.Order, bool, []error) {
+	order, _ := g.Order() // Faults has the error
+	return order, g.OrderLost(), g.Faults()
+}
+
+func (grub) Seal(root string, entry bootloader.Entry) error { return bootloader.SealEntry(root, entry) }
+func (grub) Entry(root string) (bootloader.Entry, error)    { return bootloader.ReadEntry(root) }
+
+func (grub) Check(root string) (state.Condition, error) {
+	switch err := bootloader.CheckEntry(root); {
+	case err == nil:
+		return state.Whole, nil
+	case errors.Is(err, bootloader.ErrChecksum):
+		return state.BadKernel, err
+	case fault.IsIO(err):
+		return state.Unreadable, err
+	default:
+		return state.Incomplete, err
+	}
+}
+
+func (g grub) Findings() []api.Finding {
+	if g.disk == nil {
+		return nil
+	}
+	tableFaults, beyondRepair := g.disk.TableFaults()
+	table := finding.Of("partition-table", errors.Join(tableFaults...), "both GPTs and the protective MBR are whole", "osupgrade repair")
+	if beyondRepair != nil {
+		table = finding.Fault(table.Check, beyondRepair.Error(), "repair cannot mend this: save the node's data before it reboots")
+	}
+	biosFaults, fromCopy := g.BIOSFaults(g.disk)
+	espErr, remedy := bootloader.CheckESP(g.disk), "osupgrade repair"
+	if espErr != nil || !fromCopy {
+		remedy = "osupgrade repair --bootloader, on a host that has GRUB's packages"
+	}
+	return []api.Finding{finding.Of("boot-code", errors.Join(append(biosFaults, espErr)...), "GRUB is installed", remedy), table}
+}
+
+func (g grub) BackUp() error {
+	if g.disk == nil {
+		return nil
+	}
+	return g.CopyBIOS(g.disk)
+}
+
+func (g grub) Mend(ctx context.Context) (actions []string, err error) {
+	tableFaults, _ := g.disk.TableFaults() // MendTable meets the same error
+	if err := g.disk.MendTable(); err != nil {
+		return nil, err
+	}
+	biosFaults, _ := g.BIOSFaults(g.disk)
+	for _, fault := range append(tableFaults, biosFaults...) {
+		actions = append(actions, "mended: "+fault.Error())
+	}
+	return actions, g.MendBIOS(ctx, g.disk)
+}
+
+func (g grub) Reinstall(ctx context.Context, root string) error {
+	loader, err := bootloader.Build(ctx)
+	if err != nil {
+		return err
+	}
+	if loader.PreferSigned(root); !loader.Signed() && bootloader.InstalledSigned(g.disk) {
+		return fault.Failed.Errorf("missing-tool",
+			"the disk has shim and a signed GRUB, and would not boot under Secure Boot without them: install the packages shim-signed and grub-efi-ARCH-signed")
+	}
+	// Neither needs the other: the ESP has its own copy of the script.
+	return errors.Join(g.WriteScript(), g.Install(loader, g.disk))
+}

@@ -1,0 +1,33 @@
+package config
+
+import "cmp"
+
+// Overrides are settings that win over the files, as flags do. What is nil or
+// empty overrides nothing.
+type Overrides struct {
+	// ConfigFile is read in place of the files under /etc/osupgrade.
+	ConfigFile string
+	// Keys replace the configured keys and keyless identities.
+	Keys      []string
+	Policy    string
+	AuthFile  *string
+	TLSVerify *bool
+	LimitRate *int64
+	Workers   *int
+	LowMemory *bool
+}
+
+// Load reads the files, given what stands for /etc, and applies the overrides.
+func (o Overrides) Load(etc string) (Config, error) {
+	if o.ConfigFile != "" {
+		etc = ""
+	}
+	c, err := Load(Source{File: o.ConfigFile, Etc: etc})
+	if len(o.Keys) > 0 {
+		c.Trust.Keys, c.Trust.Keyless = o.Keys, nil
+	}
+	c.Trust.Policy = cmp.Or(o.Policy, c.Trust.Policy)
+	c.AuthFile, c.TLSVerify = *cmp.Or(o.AuthFile, &c.AuthFile), *cmp.Or(o.TLSVerify, &c.TLSVerify)
+	c.LimitRate, c.Workers, c.LowMemory = *cmp.Or(o.LimitRate, &c.LimitRate), *cmp.Or(o.Workers, &c.Workers), *cmp.Or(o.LowMemory, &c.LowMemory)
+	return c, err
+}

@@ -1,0 +1,68 @@
+package flow
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Arm makes the staged deployment id the trial, or finds that it is so already.
+func (n *Node) Arm(ctx context.Context, id int, trigger Trigger) (api.Result, error) {
+	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
+		if err := s.CanUpgrade(trigger == Agent); err != nil {
+			return api.Result{}, err
+		}
+		d, err := s.ToArm(id, trigger.automatic())
+		if err != nil {
+			return api.Result{}, err
+		}
+		return arm(ctx, s, d)
+	})
+}
+
+func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, error) {
+	armed := func(reason string) api.Result {
+		return result(api.Armed, reason, d, fmt.Sprintf("%s is armed: the next reboot tries it, and falls back to %s if it fails", d, s.Default()))
+	}
+	// One that was just written has not been read back yet.
+	if d.Condition == state.Whole {
+		check(ctx, s, d, false)
+	}
+	if d.Damaged() != nil {
+		return api.Result{}, fmt.Errorf("%w: run osupgrade upgrade again", d.Damaged())
+	}
+	if s.Phase(d) == state.Trial {
+		return armed("already-armed"), nil
+	}
+	// Without room for its /etc the trial would cost a reboot and fail.
+	data, err := s.disk.Data()
+	if err != nil {
+		return api.Result{}, err
+	}
+	if err := data.Room(); err != nil {
+		return api.Result{}, fault.Failed.Errorf("data-full", "%s is staged and not armed: %w", d, err)
+	}
+	working, err := s.node.Machine.Working(ctx)
+	if err != nil {
+		return api.Result{}, err
+	}
+	s.backUp()
+	s.Now = now()
+	s.Arm(d, working)
+	return armed("armed"), inOrder(s.saveRecords, s.saveOrder)
+}
+
+// Disarm turns an armed deployment that has not booted back into a staged one.
+func (n *Node) Disarm(ctx context.Context) error {
+	return do(ctx, n, machine.WriteOrder, func(s *session) error {
+		if d := s.Pending(); d != nil && s.Phase(d) == state.Trial {
+			s.Disarm()
+			s.Log(d.Info, state.Event{Event: "disarmed"})
+		}
+		return inOrder(s.saveOrder, s.saveRecords)
+	})
+}

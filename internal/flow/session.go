@@ -1,0 +1,94 @@
+package flow
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/bootorder"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store"
+)
+
+// session is the node's state and its open machine, for the length of one call.
+type session struct {
+	state.State
+	node      *Node
+	disk      machine.Disk
+	store     store.Store
+	bootOrder bootorder.Order
+	boot      persist.Boot
+
+	// faults is the damage that was found on the boot partition, and repairs
+	// what opening it has mended.
+	faults  []error
+	repairs []string
+	// storeErr says why the store could not all be read.
+	storeErr error
+	// starts is what GRUB would start from the disk as it is, or nil.
+	starts *state.Deployment
+}
+
+// with runs do on the settled state, which is written back first if access allows.
+func with[T any](ctx context.Context, n *Node, access machine.Access, do func(*session) (T, error)) (value T, err error) {
+	parts, err := n.Machine.Open(ctx, access)
+	if err != nil {
+		return value, err
+	}
+	defer func() { err = errors.Join(err, parts.Close()) }()
+	s := newSession(n, parts)
+	if err := load(ctx, s, access); err != nil {
+		return value, err
+	}
+	return do(s)
+}
+
+// do is with for a call that has no answer.
+func do(ctx context.Context, n *Node, access machine.Access, f func(*session) error) error {
+	_, err := with(ctx, n, access, func(s *session) (struct{}, error) { return struct{}{}, f(s) })
+	return err
+}
+
+func newSession(n *Node, p *machine.Parts) *session {
+	s := &session{node: n, disk: p.Disk, store: p.Store, bootOrder: p.Order, boot: p.Boot, repairs: p.Repairs}
+	s.Booted, s.BootID, s.Now = p.Booted, p.BootID, now()
+	if p.BootFault != nil {
+		s.faults = []error{p.BootFault}
+	}
+	return s
+}
+
+// save writes the reason before the effect, so that Settle can finish the job.
+// The order is written even if the records cannot be: a rollback has to work.
+func (s *session) save() error { return errors.Join(s.saveRecords(), s.saveOrder()) }
+
+func (s *session) saveRecords() error { return s.boot.Save(s.Records) }
+func (s *session) saveOrder() error   { return s.bootOrder.Set(s.Order) }
+
+// backUp keeps on the boot partition what a recovery needs. Failing at that is
+// no reason to fail a command.
+func (s *session) backUp() {
+	warn("no space is held in reserve for the records", s.boot.Reserve())
+	warn("the copy of GRUB's code is not up to date", s.bootOrder.BackUp())
+	if data, err := s.disk.Data(); err == nil && s.Phase(s.InUse()) == state.Good && data.Has(s.InUse().Info.ID) {
+		warn("the rescue copy of /etc is not up to date", data.SaveRescue(&s.State, s.boot))
+	}
+}
+
+// config is that of the /etc in use.
+func (s *session) config() (c config.Config, etc string, err error) {
+	if etc, err = s.disk.Etc(s.InUse().Info.ID); err == nil {
+		c, err = s.node.Config(etc)
+	}
+	return c, etc, err
+}
+
+func warn(what string, err error) {
+	if err != nil {
+		logrus.Warnf("%s: %v", what, err)
+	}
+}

@@ -1,0 +1,57 @@
+package flow
+
+import (
+	"context"
+
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Started records that the node has booted, and what conflicts the merge of
+// /etc found. It returns the phase of the booted deployment.
+func (n *Node) Started(ctx context.Context, conflicts []string) (state.Phase, error) {
+	return with(ctx, n, machine.WriteVerdict, func(s *session) (state.Phase, error) {
+		if len(conflicts) > 0 {
+			s.Current().NoteConflicts(conflicts)
+		}
+		if s.PassedOver() {
+			for _, id := range s.Order.Good {
+				check(ctx, s, s.Find(id), true)
+			}
+		}
+		s.Started()
+		s.backUp()
+		return s.Phase(s.Current()), s.save()
+	})
+}
+
+// Tend records what has happened since the last write, mends the boot
+// partition's files, and checks each deployment for decay. The faults in its
+// answer are those that it found.
+func (n *Node) Tend(ctx context.Context) (api.Status, error) {
+	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Status, error) {
+		s.backUp()
+		return status(s), s.save()
+	})
+}
+
+// FollowEtc refreshes the rescue copy unless /etc still has the fingerprint
+// seen, and returns the one that it has now. It takes no lock.
+func (n *Node) FollowEtc(ctx context.Context, seen uint64) (uint64, error) {
+	err := do(ctx, n, machine.ReadRecords, func(s *session) error {
+		data, degraded := s.disk.Data()
+		if degraded != nil || s.Phase(s.InUse()) != state.Good {
+			return nil
+		}
+		now, err := data.Fingerprint(s.InUse().Info.ID)
+		if err == nil && now != seen {
+			err = data.SaveRescue(&s.State, s.boot)
+		}
+		if err == nil {
+			seen = now
+		}
+		return err
+	})
+	return seen, err
+}

@@ -1,0 +1,107 @@
+package machine
+
+import (
+	"context"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/finding"
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/pkg/partition"
+)
+
+// Booted is the running system. It opens only if osupgrade booted it.
+type Booted struct{}
+
+// BootedRecords is where the agent and the job keep small files of their own.
+var BootedRecords = persist.Boot(live.Boot).Records()
+
+type bootedDisk struct{ openDisk }
+
+// Open implements Machine.
+func (Booted) Open(ctx context.Context, access Access) (_ *Parts, err error) {
+	b := &bootedDisk{openDisk{access: access}}
+	defer b.closeOnError(&err)
+	boot, err := deployment.Booted()
+	if err != nil {
+		return nil, err
+	}
+	p := &Parts{Booted: boot.ID, Boot: live.Boot, Disk: b}
+	if p.BootID, err = live.BootID(); err != nil {
+		return nil, err
+	}
+	if access > ReadUnlessBusy || access == ReadUnlessBusy && os.Geteuid() == 0 {
+		if err := b.openOwn(ctx); err != nil {
+			return nil, err
+		}
+		// Early boot mounts it, unless somebody went around that with init=/bin/sh.
+		if !live.Mounted(live.Boot) {
+			p.Boot = ""
+		}
+	}
+	return p, b.fill(ctx, p)
+}
+
+func (b *bootedDisk) openOwn(ctx context.Context) error {
+	if os.Geteuid() != 0 {
+		return errNeedsRoot
+	}
+	path, err := partition.Booted()
+	if err != nil {
+		return err
+	}
+	if err := lock.Create(live.Lock); err != nil {
+		return err
+	}
+	var patience time.Duration
+	if b.access == WriteVerdict {
+		patience = 20 * time.Second
+	}
+	if err := lock.RetryWhileBusy(ctx, patience, func() error { return b.open(ctx, path, live.Lock, partition.Online) }); err != nil {
+		return err
+	}
+	if b.access.Writes() {
+		if err := CheckClones(b.disk); err != nil {
+			return err
+		}
+	}
+	return b.disk.Installed()
+}
+
+// CheckClones fails while a copy of the disk is attached.
+func CheckClones(disk *partition.Disk) error {
+	if clones := disk.Clones(); len(clones) > 0 {
+		return fault.Failed.Errorf("clone-attached",
+			"%s is a clone of the booted disk, so either may boot next, and nothing is written: detach one of them", strings.Join(clones, ", "))
+	}
+	return nil
+}
+
+func (b *bootedDisk) Data() (persist.Dir, error) {
+	if live.Mounted(live.Data) {
+		return live.Data, nil
+	}
+	if why := live.ReadFacts().Degraded; why != "" {
+		return "", fault.Failed.Errorf("data-unusable", "this boot runs without the data partition (%s): run osupgrade doctor", why)
+	}
+	return b.openDisk.Data()
+}
+
+func (*bootedDisk) Etc(int) (string, error) { return "", nil }
+
+func (b *bootedDisk) MendData(ctx context.Context, format bool) error {
+	if live.Mounted(live.Data) {
+		return fault.Failed.Errorf("disk-in-use", "the data partition is mounted: a reboot checks it, or use --disk from a rescue system")
+	}
+	return b.openDisk.MendData(ctx, format)
+}
+
+func (b *bootedDisk) Findings() []api.Finding {
+	return append(b.openDisk.Findings(), finding.Of("clone", CheckClones(b.disk), "no clone of the disk is attached", "detach the clone, and reboot"))
+}

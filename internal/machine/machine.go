@@ -1,0 +1,92 @@
+// Package machine is the seam between the flow and what it acts on.
+package machine
+
+import (
+	"context"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/bootorder"
+	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Machine is the booted host or an offline disk.
+type Machine interface {
+	// Open locks the machine, and gives its parts until they are closed.
+	Open(context.Context, Access) (*Parts, error)
+	System
+}
+
+// System answers for what runs on the machine. On an offline disk nothing does.
+// It takes no lock.
+type System interface {
+	// Working notes what works now, and so must work in a trial.
+	Working(context.Context) (state.Arming, error)
+	// CheckHealth runs a trial's checks, with the extra ones last: once, or with
+	// wait up to the trial's deadline. One that fails gives a *health.Failure.
+	CheckHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error
+	// EndTrial lets a confirmed system stay up whatever its health.
+	EndTrial()
+	// FailedUnits gives the suspects and the other units that failed in this boot.
+	FailedUnits(ctx context.Context, suspects []string) []state.Unit
+	// CompleteStatus and CompleteEvent add what only a running system knows.
+	CompleteStatus(*api.Status)
+	CompleteEvent(context.Context, *api.Event)
+	// Findings are the system's own checks for doctor. It was installed at that time.
+	Findings(ctx context.Context, installed time.Time) []api.Finding
+}
+
+// Access is what a machine is opened for.
+type Access int
+
+const (
+	// ReadRecords takes no lock, and is cheap enough to poll.
+	ReadRecords Access = iota
+	// ReadUnlessBusy is Read, or ReadRecords beside another run or without root.
+	ReadUnlessBusy
+	// Read needs the deployments to stay as they are.
+	Read
+	// WriteVerdict is WriteOrder for a trial's fate, which a brief other run must not cost.
+	WriteVerdict
+	// WriteOrder changes the boot order and the records.
+	WriteOrder
+	// Repair is WriteOrder that first mends the boot partition's filesystem.
+	Repair
+	// WriteStore changes the deployments too.
+	WriteStore
+)
+
+// Writes reports whether anything may be changed.
+func (a Access) Writes() bool { return a >= WriteVerdict }
+
+// Parts is an open machine.
+type Parts struct {
+	// Booted is the running deployment. It and BootID are zero if nothing runs.
+	Booted int
+	BootID string
+	// Store is nil if only the records can be read.
+	Store store.Store
+	Order bootorder.Order
+	Boot  persist.Boot
+	// BootFault says why Boot is empty, and Repairs what opening has mended.
+	BootFault error
+	Repairs   []string
+	Disk
+}
+
+// Disk is the rest of an open machine.
+type Disk interface {
+	// Data mounts the data partition when it is first asked for, since status and
+	// rollback work without it.
+	Data() (persist.Dir, error)
+	// Etc stands for /etc while that deployment is in use. It is "" for the real one.
+	Etc(id int) (string, error)
+	// MendData lets e2fsck mend the data partition, or with format empties it.
+	MendData(ctx context.Context, format bool) error
+	// Findings are the disk's own checks for doctor.
+	Findings() []api.Finding
+	Close() error
+}

@@ -1,0 +1,149 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/tool"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/pkg/partition"
+)
+
+const defaultDiskSize = 16 << 30
+
+// Plan describes a disk to make.
+type Plan struct {
+	// Disk is a block device or an image file, which is created if it is missing.
+	Disk   string
+	Layout api.Layout
+	// Size is that of an image file to create, and SlotSize that of a slot. Zero is the default.
+	Size, SlotSize int64
+}
+
+// NewDisk is a machine that is being installed.
+type NewDisk interface {
+	// Space is that of the store that it will have.
+	Space() store.Space
+	// Empty is false if Format would destroy something of value.
+	Empty() bool
+	// Format makes the partitions and their filesystems.
+	Format(context.Context) (*Parts, error)
+	// Finish writes the boot loader, which is what makes the disk a node. It takes a
+	// signed one from the tree at root or from the host, and reports whether either had one.
+	Finish(boot persist.Boot, root string) (signed bool, err error)
+	// Close takes and returns how the installation ended. One that failed leaves no new file behind.
+	Close(error) error
+}
+
+type newDisk struct {
+	space   store.Space
+	empty   bool
+	open    offlineDisk
+	plan    partition.Plan
+	loader  *bootloader.Loader
+	created string // the image file, if it was missing
+}
+
+// Prepare finds the tools and locks the disk, and writes nothing to it yet.
+func (plan Plan) Prepare(ctx context.Context) (NewDisk, error) {
+	n := &newDisk{open: offlineDisk{openDisk{access: WriteStore}}, plan: partition.Plan{Pool: plan.Layout == api.Snapshots, SlotSize: plan.SlotSize}}
+	if err := n.findTools(ctx); err != nil {
+		return nil, err
+	}
+	if created, err := createFile(plan.Disk, plan.Size); err != nil {
+		return nil, err
+	} else if created {
+		n.created = plan.Disk
+	}
+	if err := n.measure(ctx, plan); err != nil {
+		return nil, n.Close(err)
+	}
+	return n, nil
+}
+
+func (n *newDisk) findTools(ctx context.Context) (err error) {
+	n.loader, err = bootloader.Build(ctx)
+	_, ext4Err := tool.Mke2fs.Path()
+	if _, btrfsErr := tool.MkfsBtrfs.Path(); n.plan.Pool {
+		err = errors.Join(btrfsErr, err)
+	}
+	return errors.Join(ext4Err, err)
+}
+
+func createFile(path string, size int64) (created bool, err error) {
+	info, err := os.Stat(path)
+	switch created = errors.Is(err, fs.ErrNotExist); {
+	case created && strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/"):
+		return false, fault.Usage.Errorf("not-a-disk", "there is no device %s: lsblk lists the disks", path)
+	case !created && err != nil:
+		return false, fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
+	case !created && (info.Size() > 0 || !info.Mode().IsRegular()):
+		if size != 0 && size != info.Size() {
+			return false, fault.Usage.Errorf("bad-size", "%s exists and keeps its size: leave out --size, which is for a new image file", path)
+		}
+		return false, nil
+	}
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o644)
+	if err != nil {
+		return false, fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
+	}
+	if err := errors.Join(f.Truncate(cmp.Or(size, defaultDiskSize)), f.Close()); err != nil {
+		return false, errors.Join(err, os.Remove(path))
+	}
+	return created, nil
+}
+
+func (n *newDisk) measure(ctx context.Context, plan Plan) error {
+	if err := n.open.openPath(ctx, plan.Disk); err != nil {
+		return err
+	}
+	size, err := n.open.disk.Fits(n.plan)
+	if err != nil {
+		return err
+	}
+	n.space = store.Planned(plan.Layout, size)
+	n.empty, err = n.open.disk.Empty()
+	return err
+}
+
+func (n *newDisk) Space() store.Space { return n.space }
+func (n *newDisk) Empty() bool        { return n.empty }
+
+func (n *newDisk) Format(ctx context.Context) (*Parts, error) {
+	if err := n.open.disk.Create(n.plan); err != nil {
+		return nil, err
+	}
+	for _, name := range []partition.Name{partition.Boot, partition.Data, partition.Pool} {
+		if _, ok := n.open.disk.Find(name); ok {
+			if err := n.open.disk.Format(ctx, name); err != nil {
+				return nil, err
+			}
+		}
+	}
+	p := &Parts{Disk: &n.open}
+	return p, n.open.fill(ctx, p)
+}
+
+func (n *newDisk) Finish(boot persist.Boot, root string) (signed bool, err error) {
+	grub := bootloader.At(string(boot))
+	if err := grub.WriteScript(); err != nil {
+		return false, err
+	}
+	n.loader.PreferSigned(root)
+	return n.loader.Signed(), grub.Install(n.loader, n.open.disk)
+}
+
+func (n *newDisk) Close(err error) error {
+	if err != nil && n.created != "" && !errors.Is(err, fault.Later) {
+		err = errors.Join(err, os.Remove(n.created))
+	}
+	return errors.Join(err, n.open.Close())
+}

@@ -1,0 +1,71 @@
+package machine
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/pkg/partition"
+)
+
+// Offline is a block device or an image file that is not the running system.
+type Offline string
+
+type offlineDisk struct{ openDisk }
+
+// Open implements Machine.
+func (path Offline) Open(ctx context.Context, access Access) (_ *Parts, err error) {
+	o := &offlineDisk{openDisk{access: access}}
+	defer o.closeOnError(&err)
+	if err := o.openPath(ctx, string(path)); err != nil {
+		return nil, err
+	}
+	if err := o.disk.Installed(); err != nil {
+		return nil, err
+	}
+	p := &Parts{Disk: o}
+	return p, o.fill(ctx, p)
+}
+
+func (o *offlineDisk) openPath(ctx context.Context, path string) error {
+	if os.Geteuid() != 0 {
+		return errNeedsRoot
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
+	}
+	if kind := info.Mode().Type(); kind != 0 && kind != os.ModeDevice {
+		return fault.Usage.Errorf("not-a-disk", "%s is neither a block device nor an image file", path)
+	}
+	if o.access.Writes() {
+		return o.open(ctx, path, path, partition.Offline)
+	}
+	return o.open(ctx, path, path, partition.Look)
+}
+
+// Etc is the disk's own: a rescue shell must not get an image past the node's
+// trust settings by having none.
+func (o *offlineDisk) Etc(id int) (string, error) {
+	data, err := o.Data()
+	if err == nil && !data.Has(id) {
+		err = fault.Failed.Errorf("data-unusable", "deployment %d has no /etc on the data partition: run osupgrade repair", id)
+	}
+	return data.Etc(id), err
+}
+
+// Nothing runs on an offline disk, so these have nothing to say.
+
+func (Offline) Working(context.Context) (state.Arming, error) { return state.Arming{}, nil }
+func (Offline) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
+	return nil
+}
+func (Offline) EndTrial()                                          {}
+func (Offline) FailedUnits(context.Context, []string) []state.Unit { return nil }
+func (Offline) CompleteStatus(*api.Status)                         {}
+func (Offline) CompleteEvent(context.Context, *api.Event)          {}
+func (Offline) Findings(context.Context, time.Time) []api.Finding  { return nil }

@@ -1,0 +1,93 @@
+package machine
+
+import (
+	"context"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/finding"
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Working implements System.
+func (Booted) Working(ctx context.Context) (state.Arming, error) { return health.Working(ctx) }
+
+// FailedUnits implements System.
+func (Booted) FailedUnits(ctx context.Context, suspects []string) []state.Unit {
+	return health.Explain(ctx, suspects)
+}
+
+// CheckHealth implements System.
+func (Booted) CheckHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error {
+	checks := append(health.ForTrial(trial), extra...)
+	if !wait {
+		return health.Wait(ctx, checks, time.Now(), nil)
+	}
+	defer func() { _ = live.ClearWait("confirm") }() // the next boot clears it too
+	var last string
+	return health.Wait(ctx, checks, time.Now().Add(live.ReadFacts().Left()), func(f *health.Failure) {
+		if f.Name != last {
+			logrus.Infof("waiting: %v", f)
+		}
+		last = f.Name
+		if err := live.SetWait("confirm", "check", "the health check "+f.Name); err != nil {
+			logrus.Debug(err)
+		}
+	})
+}
+
+// EndTrial takes the watchdog away.
+func (Booted) EndTrial() {
+	reload, err := live.EndTrial()
+	if reload {
+		err = syscall.Kill(1, syscall.SIGHUP) // systemd's daemon-reload
+	}
+	if err != nil {
+		logrus.Warnf("the trial's watchdog stays on until the next boot: %v", err)
+	}
+}
+
+// CompleteStatus implements System.
+func (Booted) CompleteStatus(status *api.Status) {
+	status.Degraded = live.ReadFacts().Degraded
+	for _, w := range live.Waits() {
+		status.Waiting = append(status.Waiting, api.Wait{Reason: w.Reason, For: w.For, Since: w.Since})
+	}
+}
+
+// CompleteEvent reads the journal for a trial that crashed, and so recorded nothing itself.
+func (Booted) CompleteEvent(ctx context.Context, e *api.Event) {
+	if e.BootID == "" {
+		return
+	}
+	e.NoJournal = !health.JournalHas(ctx, e.BootID)
+	if len(e.Units) == 0 && e.Reason == string(state.NoBoot) {
+		for _, u := range health.FailedUnits(ctx, e.BootID) {
+			e.Units = append(e.Units, api.Unit{Name: u.Name, Log: u.Log})
+		}
+	}
+}
+
+// Findings are only warnings, since the next image may be what mends them.
+func (Booted) Findings(ctx context.Context, installed time.Time) []api.Finding {
+	clock := finding.OK("clock", "the clock is plausible")
+	if now := time.Now().UTC(); now.Before(installed.Add(-24 * time.Hour)) {
+		clock = finding.Warning("clock", "the clock says "+now.Format(time.DateOnly)+", before this system was installed", "set it, or certificates will be refused")
+	}
+	watchdog := finding.OK("watchdog", "a watchdog guards trials")
+	// To open the device would be to arm it.
+	if _, err := os.Stat("/sys/class/watchdog/watchdog0"); err != nil {
+		watchdog = finding.Warning("watchdog", "there is no watchdog, so a trial whose kernel hangs needs a power cycle", "enable one in the firmware, and put its driver in the image")
+	}
+	checks := finding.OK("health", "the health checks pass")
+	if err := health.Wait(ctx, health.Observing(), time.Now(), nil); err != nil {
+		checks = finding.Warning("health", err.Error(), "mend it, or the next trial fails on it too")
+	}
+	return []api.Finding{clock, watchdog, checks}
+}

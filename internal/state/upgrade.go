@@ -1,0 +1,75 @@
+package state
+
+import (
+	"cmp"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+)
+
+// CanUpgrade refuses to build on a system that is not known to be good.
+func (s *State) CanUpgrade(obeyPause bool) error {
+	switch current := s.Current(); {
+	case s.Phase(current) == Failed:
+		return fault.Later.Errorf("reboot-first", "the running system, %s, has failed or was rolled back: reboot into %s first", current, s.Default())
+	case s.Phase(current) == Trial:
+		return fault.Later.Errorf("trial-running", "the running system, %s, is on trial: wait for it, or run osupgrade confirm or rollback", current)
+	case obeyPause && s.Paused != nil:
+		return fault.Later.Errorf("paused", "tracking is paused: run osupgrade upgrade with no image to resume it")
+	}
+	return nil
+}
+
+// Runs reports whether the current system is that image. It is false of a
+// damaged one, which a fresh copy mends.
+func (s *State) Runs(info deployment.Info) bool {
+	return s.Current().Info.Same(info) && s.Current().Condition == Whole
+}
+
+// StagedAs gives the pending deployment if it is a whole copy of that image, on
+// top of the current system, or else nil.
+func (s *State) StagedAs(info deployment.Info) *Deployment {
+	if d := s.Pending(); d != nil && d.Info.Same(info) && d.Info.Parent == s.Current().Info.ID && d.Condition == Whole {
+		return d
+	}
+	return nil
+}
+
+// Stage makes a deployment that was just written the only pending one.
+func (s *State) Stage(d *Deployment) {
+	s.Disarm()
+	s.Rollback = nil
+	s.Log(d.Info, Event{Event: "staged"})
+}
+
+// ToArm gives the staged deployment id, if it may become the trial.
+func (s *State) ToArm(id int, automatic bool) (*Deployment, error) {
+	d := s.Pending()
+	if d == nil || d.Info.ID != id || d.Info.Parent != s.Current().Info.ID {
+		return nil, fault.Failed.Errorf("not-staged", "deployment %d is not staged on top of the current system: run osupgrade upgrade again", id)
+	}
+	return d, s.Blocked(d.Info, automatic)
+}
+
+// ToConfirm gives the booted trial, or offline the armed one. It is nil if all
+// is good already.
+func (s *State) ToConfirm() (*Deployment, error) {
+	switch d := cmp.Or(s.Find(s.Booted), s.Deployments[0]); s.Phase(d) {
+	case Good:
+		return nil, nil
+	case Trial:
+		return d, nil
+	case Staged:
+		return nil, fault.Failed.Errorf("no-trial", "%s is staged, not on trial: arm it with osupgrade upgrade", d)
+	default:
+		return nil, fault.Failed.Errorf("no-trial", "%s has failed (%s) and cannot be confirmed: osupgrade repair --boot %d gives it another chance",
+			d, d.Failure.Reason, d.Info.ID)
+	}
+}
+
+// Install makes a deployment the first good one of a new node.
+func (s *State) Install(d *Deployment) {
+	d.Confirmed = s.Now
+	s.Prefer(d.Info.ID)
+	s.Log(d.Info, Event{Event: "installed"})
+}

@@ -1,0 +1,61 @@
+// Package api holds what a node answers. These are the results of package node,
+// and the JSON that the osupgrade command prints.
+package api
+
+// Outcome says what a command that changes something has done.
+type Outcome string
+
+// The outcomes of success. Expect more in later releases.
+const (
+	Unchanged  Outcome = "unchanged"
+	Installed  Outcome = "installed"
+	Staged     Outcome = "staged"
+	Armed      Outcome = "armed"
+	Confirmed  Outcome = "confirmed"
+	RolledBack Outcome = "rolled-back"
+	Pruned     Outcome = "pruned"
+	Repaired   Outcome = "repaired"
+	DryRun     Outcome = "dry-run"
+	Rebooting  Outcome = "rebooting"
+	Cancelled  Outcome = "cancelled"
+	Released   Outcome = "released"
+)
+
+// Result is the answer of a command that changes something.
+type Result struct {
+	// Programs match on Outcome and Reason. Message is for people.
+	Outcome Outcome `json:"outcome"`
+	Reason  string  `json:"reason"`
+	Message string  `json:"message"`
+
+	Deployment int    `json:"deployment,omitempty"`
+	Version    string `json:"version,omitempty"`
+	Image      string `json:"image,omitempty"`
+	Digest     string `json:"digest,omitempty"`
+
+	Bytes   *Bytes   `json:"bytes,omitempty"`
+	Preview *Preview `json:"preview,omitempty"`
+	// Actions lists what a repair or a prune did.
+	Actions []string `json:"actions,omitempty"`
+}
+
+// Bytes says what a pull cost.
+type Bytes struct {
+	Fetched int64 `json:"fetched"`
+	Reused  int64 `json:"reused"`
+	Written int64 `json:"written"`
+}
+
+// Preview is what an upgrade would change.
+type Preview struct {
+	FromVersion string   `json:"fromVersion"`
+	FromKernel  string   `json:"fromKernel"`
+	ToKernel    string   `json:"toKernel"`
+	KernelArgs  []string `json:"kernelArgs"`
+	// Fetch is the most that the upgrade would download, in bytes.
+	Fetch int64 `json:"fetch"`
+	// Conflicts lists what both the node and the image changed in /etc.
+	Conflicts []string `json:"conflicts"`
+	// Replaces lists the deployments that would be given up.
+	Replaces []int `json:"replaces"`
+}

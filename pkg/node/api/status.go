@@ -1,0 +1,146 @@
+package api
+
+import "time"
+
+// Status is the answer of `osupgrade status --json`.
+type Status struct {
+	Format int    `json:"format"`
+	Layout Layout `json:"layout"`
+	// Booted is nil offline.
+	Booted      *int         `json:"booted"`
+	Next        int          `json:"next"`
+	Deployments []Deployment `json:"deployments"`
+	Tracking    Tracking     `json:"tracking"`
+	Quarantine  []Quarantine `json:"quarantine"`
+	Waiting     []Wait       `json:"waiting"`
+	// Degraded says why this boot runs without the data partition.
+	Degraded string   `json:"degraded,omitempty"`
+	Faults   []string `json:"faults"`
+	// SetAside lists each /etc that no deployment claims.
+	SetAside []Aside `json:"setAside,omitempty"`
+}
+
+// Deployment is one deployment in a Status.
+type Deployment struct {
+	ID           int       `json:"id"`
+	State        State     `json:"state"`
+	Version      string    `json:"version"`
+	Image        string    `json:"image"`
+	Digest       string    `json:"digest"`
+	Resolved     string    `json:"resolved"`
+	ConfigDigest string    `json:"configDigest"`
+	Parent       int       `json:"parent,omitempty"`
+	Place        string    `json:"place"`
+	OS           string    `json:"os"`
+	Kernel       string    `json:"kernel"`
+	KernelArgs   []string  `json:"kernelArgs"`
+	Signed       bool      `json:"signed"`
+	Signers      []string  `json:"signers"`
+	Created      time.Time `json:"created"`
+	// TriesLeft is set for a trial, and Reason and Message for a failure.
+	TriesLeft *int     `json:"triesLeft,omitempty"`
+	Reason    Failure  `json:"reason,omitempty"`
+	Message   string   `json:"message,omitempty"`
+	Damage    string   `json:"damage,omitempty"`
+	Conflicts []string `json:"conflicts,omitempty"`
+}
+
+// Tracking says what the agent follows.
+type Tracking struct {
+	Image  string `json:"image"`
+	Paused bool   `json:"paused"`
+	// Reason is "rollback", "explicit-image" or "menu".
+	Reason string    `json:"reason,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+}
+
+// Quarantine is an image that is refused because it failed here.
+type Quarantine struct {
+	Version string    `json:"version"`
+	Digest  string    `json:"digest"`
+	Reason  Failure   `json:"reason"`
+	Since   time.Time `json:"since"`
+}
+
+// Wait is something that holds an upgrade up.
+type Wait struct {
+	Reason string    `json:"reason"`
+	For    string    `json:"for"`
+	Since  time.Time `json:"since"`
+}
+
+// Find gives the deployment with that number, or nil.
+func (s Status) Find(id int) *Deployment {
+	for i := range s.Deployments {
+		if s.Deployments[i].ID == id {
+			return &s.Deployments[i]
+		}
+	}
+	return nil
+}
+
+// Layout says where deployments live.
+type Layout string
+
+// The layouts.
+const (
+	AB        Layout = "ab"
+	Snapshots Layout = "snapshot"
+)
+
+// State is where a deployment stands.
+type State string
+
+// The states.
+const (
+	StateStaged State = "staged"
+	StateTrial  State = "trial"
+	StateGood   State = "good"
+	StateFailed State = "failed"
+)
+
+// Failure says why a deployment failed.
+type Failure string
+
+// The first three are the image's fault, and quarantine it.
+const (
+	FailureNoBoot       Failure = "no-boot"
+	FailureChecks       Failure = "checks"
+	FailureRolledBack   Failure = "rolled-back"
+	FailureNotAttempted Failure = "not-attempted"
+	FailureNodeFault    Failure = "node-fault"
+)
+
+// Aside is an /etc that was the node's once, and that no deployment claims.
+type Aside struct {
+	// Name is the number of its deployment, with "-2" and so on if that is taken.
+	Name string `json:"name"`
+	// Path is below the data partition.
+	Path string `json:"path"`
+}
+
+// Event is one entry of `osupgrade history --json`.
+type Event struct {
+	Time       time.Time `json:"time"`
+	Event      string    `json:"event"`
+	Deployment int       `json:"deployment,omitempty"`
+	Version    string    `json:"version,omitempty"`
+	Image      string    `json:"image,omitempty"`
+	Digest     string    `json:"digest,omitempty"`
+	Reason     string    `json:"reason,omitempty"`
+	Message    string    `json:"message,omitempty"`
+	// Check and Output are those of a health check that failed.
+	Check  string `json:"check,omitempty"`
+	Output string `json:"output,omitempty"`
+	// BootID is the boot that failed. NoJournal is set if the running system's
+	// journalctl cannot open it.
+	BootID    string `json:"bootId,omitempty"`
+	NoJournal bool   `json:"noJournal,omitempty"`
+	Units     []Unit `json:"units,omitempty"`
+}
+
+// Unit is a systemd unit that failed or hung, with its last lines in the journal.
+type Unit struct {
+	Name string   `json:"name"`
+	Log  []string `json:"log,omitempty"`
+}

@@ -1,0 +1,55 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// InstallOptions describe a new node.
+type InstallOptions struct {
+	// Layout is api.AB by default.
+	Layout api.Layout
+	// Size is that of an image file to create, and SlotSize that of a slot, in bytes. Zero is the default.
+	Size, SlotSize int64
+	// KernelArgs follow those of the configuration.
+	KernelArgs []string
+	// Etc is a directory to lay over the image's /etc.
+	Etc string
+	// Track is the image that the node follows, if not the one installed.
+	Track string
+	// Overwrite destroys what the disk holds.
+	Overwrite bool
+}
+
+// Install makes a disk from OpenDisk a node that boots the image.
+func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api.Result, error) {
+	plan := machine.Plan{Disk: n.disk, Layout: cmp.Or(o.Layout, api.AB), Size: o.Size, SlotSize: o.SlotSize}
+	if n.disk == "" {
+		return api.Result{}, fault.Usage.Errorf("usage", "the running system cannot be installed: name a disk")
+	}
+	if plan.Layout != api.AB && plan.Layout != api.Snapshots {
+		return api.Result{}, fault.Usage.Errorf("usage", "the layout is %q, and must be ab or snapshot", o.Layout)
+	}
+	// What is seeded for the node holds from its first deployment on.
+	etc := o.Etc
+	if _, err := os.Lstat(filepath.Join(etc, "osupgrade")); errors.Is(err, fs.ErrNotExist) {
+		etc = ""
+	}
+	c, err := n.settings.Load(etc)
+	if err != nil {
+		return api.Result{}, err
+	}
+	c.KernelArgs = append(c.KernelArgs, o.KernelArgs...)
+	return n.flow.Install(ctx, flow.Installation{
+		Prepare: plan.Prepare, Name: n.disk, Image: image, Track: o.Track, Config: c, Etc: o.Etc, Overwrite: o.Overwrite,
+	})
+}

@@ -1,0 +1,92 @@
+// Package node installs, upgrades and rolls back a machine, booted or offline.
+// It is what the osupgrade command runs on, and keeps the same promises: each
+// call can be cancelled or killed, and made again.
+//
+// Calls that touch a disk need root. Warnings go to logrus's standard logger.
+// Package api has the results.
+package node
+
+import (
+	"cmp"
+	"os/exec"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/pkg/image"
+)
+
+// Options hold for every call on a node.
+type Options struct {
+	Settings
+	// Binary is the osupgrade program that a new deployment gets as its init,
+	// unless the image ships one. The default is the osupgrade on PATH.
+	Binary string
+	// Progress, if set, hears how a pull goes.
+	Progress func(image.Progress)
+}
+
+// Settings win over the node's own configuration, as the command's flags do.
+// What is nil or empty leaves that as it is.
+type Settings struct {
+	// ConfigFile is read in place of the files under /etc/osupgrade.
+	ConfigFile string
+	// Keys are files of cosign public keys, and replace the configured signers.
+	Keys []string
+	// Policy is a containers-policy.json.
+	Policy string
+	// AuthFile has the registry's credentials.
+	AuthFile  *string
+	TLSVerify *bool
+	// LimitRate is in bytes a second, and Workers in cores.
+	LimitRate *int64
+	Workers   *int
+	LowMemory *bool
+}
+
+// Node is the running system or a disk. It holds nothing open between calls.
+// A call that meets another one, of any process, fails with the reason "busy".
+type Node struct {
+	flow     flow.Node
+	disk     string
+	settings config.Overrides
+}
+
+// Open gives the running system. Its methods fail with the reason "not-a-node"
+// unless osupgrade booted it.
+func Open(o Options) *Node { return open(machine.Booted{}, "", o) }
+
+// OpenDisk gives a block device or an image file that is not the running system.
+// It uses that disk's own configuration. To Install, the file need not exist.
+func OpenDisk(path string, o Options) *Node { return open(machine.Offline(path), path, o) }
+
+func open(m machine.Machine, disk string, o Options) *Node {
+	settings := config.Overrides(o.Settings)
+	onPath, _ := exec.LookPath("osupgrade") // only Install and Upgrade need it, and they say so
+	binary := cmp.Or(o.Binary, onPath, "/usr/bin/osupgrade")
+	return &Node{flow: flow.Node{Machine: m, Config: settings.Load, Binary: binary, Progress: o.Progress}, disk: disk, settings: settings}
+}
+
+// The classes of error, for errors.Is. Any other is a plain failure.
+var (
+	// ErrSettings is a wrong argument, configuration or other setting.
+	ErrSettings error = fault.Usage
+	// ErrRefused is the image's fault, and trying again will not mend it.
+	ErrRefused error = fault.Refused
+	// ErrLater may pass by itself.
+	ErrLater error = fault.Later
+	// ErrFailedBefore is an image that has had its trial on this node.
+	ErrFailedBefore error = fault.FailedBefore
+)
+
+// Reason gives an error's cause in a word that never changes, such as
+// "iso-image" or "no-signature". It is "error" if there is no better one, and
+// "" for nil.
+func Reason(err error) string {
+	if err == nil {
+		return ""
+	}
+	_, reason := fault.Of(err)
+	return reason
+}

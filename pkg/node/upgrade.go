@@ -1,0 +1,84 @@
+package node
+
+import (
+	"context"
+	"errors"
+
+	"github.com/osupgrade/osupgrade/internal/fleet/agent"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// UpgradeOptions change what Upgrade does, as the command's flags of the same names do.
+type UpgradeOptions struct {
+	// StageOnly writes and verifies the image, and does not arm it.
+	StageOnly bool
+	// DryRun fills in the result's Preview, and changes nothing.
+	DryRun bool
+	// Reboot follows with Reboot, and arms only once the node has its turn.
+	Reboot bool
+	// AllowDowngrade accepts an older version, and AllowIDChange an account with another id.
+	AllowDowngrade, AllowIDChange bool
+	// Retry gives an image that failed here another trial.
+	Retry bool
+	// Reinstall writes a fresh copy even of the current image, which is the default then.
+	Reinstall bool
+}
+
+// Upgrade stages an image, and arms it for a trial at the next boot. Naming one
+// pauses the agent's tracking; "" is the tracked image, and resumes it.
+func (n *Node) Upgrade(ctx context.Context, image string, o UpgradeOptions) (api.Result, error) {
+	if err := n.mayReboot(o.Reboot); err != nil {
+		return api.Result{}, err
+	}
+	request := flow.Request{
+		Trigger: flow.Explicit, Image: image, StageOnly: o.StageOnly || o.Reboot, DryRun: o.DryRun,
+		AllowDowngrade: o.AllowDowngrade, AllowIDChange: o.AllowIDChange, Retry: o.Retry, Reinstall: o.Reinstall,
+	}
+	if image == "" {
+		request.Trigger = flow.Tracked
+	}
+	r, err := n.flow.Upgrade(ctx, request)
+	if err != nil || !o.Reboot || r.Outcome == api.Unchanged || r.Outcome == api.DryRun {
+		return r, err
+	}
+	return n.rebootInto(ctx, r)
+}
+
+// ConfirmOptions change what Confirm does.
+type ConfirmOptions struct {
+	// Wait retries the checks until health.timeout, and then falls back and reboots.
+	Wait bool
+}
+
+// Confirm runs the health checks, and marks the booted trial good. A trial does
+// this by itself. On a disk no check can run, and it marks the armed trial good.
+func (n *Node) Confirm(ctx context.Context, o ConfirmOptions) (api.Result, error) {
+	r, err := n.flow.Confirm(ctx, o.Wait, agent.NodeReady(n.settings.Load))
+	if errors.Is(err, flow.ErrFellBack) {
+		// If this is refused, the trial's guard reboots.
+		err = errors.Join(err, reboot.Now(ctx))
+	}
+	return r, err
+}
+
+// RollbackOptions change what Rollback does.
+type RollbackOptions struct {
+	// To is a good deployment to go to, in place of the previous one.
+	To int
+	// Reboot follows with Reboot.
+	Reboot bool
+}
+
+// Rollback goes back to the previous system, or cancels a pending upgrade.
+func (n *Node) Rollback(ctx context.Context, o RollbackOptions) (api.Result, error) {
+	if err := n.mayReboot(o.Reboot); err != nil {
+		return api.Result{}, err
+	}
+	r, err := n.flow.Rollback(ctx, o.To)
+	if err != nil || !o.Reboot {
+		return r, err
+	}
+	return n.rebootInto(ctx, r)
+}
