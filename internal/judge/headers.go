@@ -12,14 +12,14 @@ import (
 
 var le = binary.LittleEndian
 
-// has reports whether b has magic at offset.
-func has(b []byte, offset int, magic string) bool {
+// hasMagic reports whether b has magic at offset.
+func hasMagic(b []byte, offset int, magic string) bool {
 	return offset >= 0 && offset <= len(b) && bytes.HasPrefix(b[offset:], []byte(magic))
 }
 
 // programArch names the processor of an ELF file, or returns "".
 func programArch(b []byte) string {
-	if len(b) < programHead || !has(b, 0, elf.ELFMAG) {
+	if len(b) < programHead || !hasMagic(b, 0, elf.ELFMAG) {
 		return ""
 	}
 	machine := elf.Machine(le.Uint16(b[18:]))
@@ -53,9 +53,9 @@ func readKernelHeader(b []byte) kernelHeader {
 	}
 	h := readPE(b)
 	switch {
-	case has(b, 0x38, "ARM\x64"):
+	case hasMagic(b, 0x38, "ARM\x64"):
 		h.arch = "arm64"
-	case has(b, 0x202, "HdrS") && len(b) > 0x237:
+	case hasMagic(b, 0x202, "HdrS") && len(b) > 0x237:
 		if h.arch == "" {
 			h.arch = "amd64"
 		}
@@ -71,11 +71,11 @@ func readKernelHeader(b []byte) kernelHeader {
 func readPE(b []byte) kernelHeader {
 	const coffSize, sectionSize = 24, 40
 	var h kernelHeader
-	if len(b) < 0x40 || !has(b, 0, "MZ") {
+	if len(b) < 0x40 || !hasMagic(b, 0, "MZ") {
 		return h
 	}
 	at := int(le.Uint32(b[0x3c:]))
-	if !has(b, at, "PE\x00\x00") || at+coffSize > len(b) {
+	if !hasMagic(b, at, "PE\x00\x00") || at+coffSize > len(b) {
 		return h
 	}
 	h.arch = map[uint16]string{
@@ -85,7 +85,7 @@ func readPE(b []byte) kernelHeader {
 	sections := at + coffSize + int(le.Uint16(b[at+20:]))
 	hasSection := func(name string) bool {
 		for i := range int(le.Uint16(b[at+6:])) {
-			if has(b, sections+i*sectionSize, name) {
+			if hasMagic(b, sections+i*sectionSize, name) {
 				return true
 			}
 		}

@@ -22,7 +22,8 @@ const (
 // budget. One value serves one scan.
 type Heads struct {
 	text, kernels, large, objects atomic.Int64
-	// initramfses has what the files that may be one held. They are too large to keep.
+	// initramfses has a summary of each file that may be an initramfs, as they are too large
+	// to keep.
 	initramfses map[*fileindex.Entry]*initramfs
 }
 
@@ -68,8 +69,8 @@ func (h *Heads) Reader(e *fileindex.Entry) func(io.Reader) {
 	return func(content io.Reader) { *found = readInitramfs(content, e.Size) }
 }
 
-// isObject is true of the contents of an ostree image. They come under their
-// hashes, and the names that matter are hardlinks.
+// isObject reports whether name is in an ostree repository. There a file's content comes
+// under its hash, and its real name is a hard link.
 func isObject(name string) bool { return strings.Contains(name, "ostree/repo/objects/") }
 
 // isSetting allows for an os-release that is a link to a distribution's own name.

@@ -28,23 +28,23 @@ var rootFilesystems = []string{"ext4", "btrfs"}
 
 var modulesInInitramfs = regexp.MustCompile(`^(?:\./)?(?:usr/)?lib/modules/(\d[^/]*)/.`)
 
-// initramfs is what the names in one show.
+// initramfs is what the file names inside an initramfs tell about it.
 type initramfs struct {
 	versions    []string // of the kernels that it has modules for
 	filesystems []string // those of rootFilesystems that it has a module for
-	// whole is true if every name was seen, so that an absence means something.
-	whole bool
+	// complete is true if every name was seen, so that an absence means something.
+	complete bool
 }
 
 // decompress returns the content of a gzip or zstd stream, or nil for another.
 func decompress(r *bufio.Reader) io.ReadCloser {
 	magic, _ := r.Peek(4)
 	switch {
-	case has(magic, 0, "\x1f\x8b"):
+	case hasMagic(magic, 0, "\x1f\x8b"):
 		if z, err := gzip.NewReader(r); err == nil {
 			return z
 		}
-	case has(magic, 0, "\x28\xb5\x2f\xfd") || has(magic, 1, "\x2a\x4d\x18"):
+	case hasMagic(magic, 0, "\x28\xb5\x2f\xfd") || hasMagic(magic, 1, "\x2a\x4d\x18"):
 		z, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(32<<20))
 		if err == nil {
 			return z.IOReadCloser()
@@ -80,7 +80,7 @@ func (t tree) findOrReadInitramfs(file string) initramfs {
 // readInitramfs reads a series of cpio archives, of which the last may be
 // compressed. Microcode, and on Ubuntu the modules, come in the plain ones.
 func readInitramfs(f io.Reader, size int64) (found initramfs) {
-	found.whole = true
+	found.complete = true
 	stored := &io.LimitedReader{R: f, N: maxInitramfsScan}
 	r := bufio.NewReaderSize(stored, 64<<10)
 	ended := found.scan(r)
@@ -89,7 +89,7 @@ func readInitramfs(f io.Reader, size int64) (found initramfs) {
 		unpacked := &io.LimitedReader{R: inner, N: maxInitramfsScan}
 		ended = found.scan(bufio.NewReaderSize(unpacked, 64<<10)) && unpacked.N > 0
 	}
-	found.whole = found.whole && ended && maxInitramfsScan-stored.N == size
+	found.complete = found.complete && ended && maxInitramfsScan-stored.N == size
 	return found
 }
 
@@ -103,7 +103,7 @@ func (i *initramfs) scan(r *bufio.Reader) bool {
 			_, _ = r.Discard(padding)
 			continue
 		}
-		if err != nil || !has(h, 0, "07070") {
+		if err != nil || !hasMagic(h, 0, "07070") {
 			return len(h) == 0 && errors.Is(err, io.EOF) && name == "TRAILER!!!"
 		}
 		size, err1 := strconv.ParseUint(string(h[sizeField:sizeField+8]), 16, 31)
@@ -127,7 +127,7 @@ func (i *initramfs) note(name string) {
 	}
 	// dracut can put most of itself in a filesystem image.
 	if slices.Contains([]string{".img", ".sqfs", ".squashfs", ".erofs"}, path.Ext(name)) {
-		i.whole = false
+		i.complete = false
 	}
 }
 
@@ -139,12 +139,12 @@ func moduleName(file string) string {
 	return ""
 }
 
-// cannotMount lists the filesystems that are neither built into a kernel nor in
-// its initramfs. That is what an initramfs made for the build host comes to.
+// cannotMount lists the filesystems that are neither built into a kernel nor in its
+// initramfs, as happens when the initramfs was made for the build host only.
 func cannotMount(t tree, k Kernel) []string {
 	list := moduleDir(t, k.Version) + "/modules.builtin"
 	found := t.initramfs(k.Initramfs)
-	if !found.whole || !t.readsWhole(list) {
+	if !found.complete || !t.readsWhole(list) {
 		return nil
 	}
 	have := slices.Clone(found.filesystems)

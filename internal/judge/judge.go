@@ -3,7 +3,7 @@
 //
 // It refuses on evidence: a part that is missing or empty, or whose content
 // shows that it is for another kernel or processor. A format that it does not
-// know passes, and the trial boot has the last word.
+// know passes, and is left for the trial boot to test.
 package judge
 
 import (
@@ -48,8 +48,8 @@ type Report struct {
 // names it. It fails, with no verdict, if a file could not be read.
 // For a tree that was scanned, h must be what served that scan.
 func (h *Heads) Tree(fsys fs.FS, arch string) (Report, error) {
-	watched := &watchedFS{FS: fsys}
-	t := newTree(watched, h)
+	recorder := &errorRecordingFS{FS: fsys}
+	t := newTree(recorder, h)
 	var r Report
 	r.findKernel(t, arch)
 	r.findInit(t, arch)
@@ -61,7 +61,7 @@ func (h *Heads) Tree(fsys fs.FS, arch string) (Report, error) {
 	if !r.HasKernel {
 		r.Carried = largestPayload(t)
 	}
-	return r, watched.err
+	return r, recorder.err
 }
 
 func (r *Report) add(reason, format string, args ...any) {
@@ -140,8 +140,8 @@ func (r *Report) findTools(t tree) {
 	}
 }
 
-// checkMounts finds an image that expects its own system on a disk that we do
-// not make. Its other disks are its own business.
+// checkMounts refuses an fstab that puts /, /usr or /var on an encrypted or mirrored disk.
+// Other mount points may be anywhere.
 func (r *Report) checkMounts(t tree) {
 	encrypted := map[string]bool{}
 	for _, line := range t.lines("etc/crypttab") {

@@ -42,7 +42,7 @@ type candidate struct {
 func (r *Report) findKernel(t tree, arch string) {
 	var first []Fault
 	for i, c := range candidates(t) {
-		faults := c.complete(t, arch)
+		faults := c.check(t, arch)
 		if r.HasKernel = true; len(faults) == 0 {
 			r.Kernel, r.CannotMount = c.Kernel, cannotMount(t, c.Kernel)
 			if len(r.CannotMount) == len(rootFilesystems) {
@@ -98,18 +98,18 @@ func (c candidate) rank() int {
 	return 1
 }
 
-// newCandidate believes the kernel's own header, and then the names. Only x86
-// has the version in its header.
-func newCandidate(t tree, name, file, beside string) candidate {
+// newCandidate takes the version from the kernel's header, which has it only on x86, and
+// otherwise from the file and directory names.
+func newCandidate(t tree, name, file, moduleVersion string) candidate {
 	suffix := kernelName.FindStringSubmatch(name)[1]
-	c := candidate{preferred: suffix == "" && beside == "", header: readKernelHeader(t.head(file, kernelHead))}
+	c := candidate{preferred: suffix == "" && moduleVersion == "", header: readKernelHeader(t.head(file, kernelHead))}
 	if m := kernelName.FindStringSubmatch(path.Base(file)); suffix == "" && m != nil {
 		suffix = m[1]
 	}
-	if dir := path.Dir(file); beside == "" && path.Base(path.Dir(dir)) == "modules" {
-		beside = path.Base(dir)
+	if dir := path.Dir(file); moduleVersion == "" && path.Base(path.Dir(dir)) == "modules" {
+		moduleVersion = path.Base(dir)
 	}
-	c.Path, c.Version = file, cmp.Or(c.header.version, beside)
+	c.Path, c.Version = file, cmp.Or(c.header.version, moduleVersion)
 	if c.Version == "" && suffix != "" && suffix[0] >= '0' && suffix[0] <= '9' {
 		c.Version = suffix
 	} else if c.Version == "" {
@@ -158,8 +158,8 @@ func hasModules(t tree, version string) bool {
 	})
 }
 
-// complete finds the initramfs, and says what is wrong with the kernel.
-func (c *candidate) complete(t tree, arch string) []Fault {
+// check finds the kernel's initramfs, and lists what is wrong with the kernel.
+func (c *candidate) check(t tree, arch string) []Fault {
 	if c.header.unified {
 		return []Fault{ukiFault(c.Path)}
 	}
@@ -167,7 +167,7 @@ func (c *candidate) complete(t tree, arch string) []Fault {
 	if c.header.arch != "" && c.header.arch != arch {
 		faults = append(faults, faultf("wrong-platform", "its kernel /%s is built for %s, not for %s", c.Path, c.header.arch, arch))
 	}
-	stray, strayFor := c.findInitramfs(t)
+	mismatched, itsVersion := c.findInitramfs(t)
 	kernel := cmp.Or(c.Version, "/"+c.Path)
 	if !hasModules(t, c.Version) {
 		if others := versionsWithModules(t); len(others) > 0 {
@@ -178,8 +178,8 @@ func (c *candidate) complete(t tree, arch string) []Fault {
 	}
 	switch {
 	case c.Initramfs != "":
-	case stray != "":
-		faults = append(faults, faultf("no-initramfs", "its initramfs /%s is for kernel %s, and its kernel is %s: build it again", stray, strayFor, kernel))
+	case mismatched != "":
+		faults = append(faults, faultf("no-initramfs", "its initramfs /%s is for kernel %s, and its kernel is %s: build it again", mismatched, itsVersion, kernel))
 	default:
 		faults = append(faults, faultf("no-initramfs", "no initramfs for kernel %s: build one into the image, with dracut, update-initramfs or mkinitcpio", kernel))
 	}
@@ -205,10 +205,10 @@ func (c *candidate) initramfsNames(t tree) []string {
 	return append(names, plain...)
 }
 
-// findInitramfs sets c.Initramfs, or returns one that is for another kernel. It
-// believes the content, and then the name. A kernel that nothing else gave a
-// version takes that of the initramfs.
-func (c *candidate) findInitramfs(t tree) (stray, strayFor string) {
+// findInitramfs sets c.Initramfs, or returns one that is for another kernel. Its version
+// comes from its content, and failing that from its name. A kernel whose version is still
+// unknown takes that of the initramfs.
+func (c *candidate) findInitramfs(t tree) (mismatched, itsVersion string) {
 	for _, name := range c.initramfsNames(t) {
 		file := t.file(name)
 		if file == "" {
@@ -225,14 +225,14 @@ func (c *candidate) findInitramfs(t tree) (stray, strayFor string) {
 			c.Initramfs = file
 			return "", ""
 		}
-		stray, strayFor = file, madeFor[0]
+		mismatched, itsVersion = file, madeFor[0]
 	}
 	for _, name := range t.list("boot") {
-		if m := initramfsName.FindStringSubmatch(name); stray == "" && m != nil && m[1] != c.Version && t.file("boot/"+name) != "" {
-			stray, strayFor = "boot/"+name, m[1]
+		if m := initramfsName.FindStringSubmatch(name); mismatched == "" && m != nil && m[1] != c.Version && t.file("boot/"+name) != "" {
+			mismatched, itsVersion = "boot/"+name, m[1]
 		}
 	}
-	return stray, strayFor
+	return mismatched, itsVersion
 }
 
 func findUKI(t tree) string {

@@ -23,25 +23,25 @@ type Payload struct {
 // Sniff tells a payload from the start of a file, or returns nil.
 func Sniff(b []byte) *Payload {
 	switch {
-	case has(b, 257, "ustar"):
+	case hasMagic(b, 257, "ustar"):
 		return nil
-	case has(b, 0x8001, "CD001"): // first, since a hybrid ISO has a partition table too
+	case hasMagic(b, 0x8001, "CD001"): // first, since a hybrid ISO has a partition table too
 		return &Payload{ISO: true, Kind: "an ISO 9660 image"}
-	case has(b, 512, "EFI PART"), has(b, 4096, "EFI PART"), isMBR(b):
+	case hasMagic(b, 512, "EFI PART"), hasMagic(b, 4096, "EFI PART"), isMBR(b):
 		return &Payload{Kind: "a raw disk image"}
-	case has(b, 0, "QFI\xfb"):
+	case hasMagic(b, 0, "QFI\xfb"):
 		return &Payload{Kind: "a qcow2 disk image"}
-	case has(b, 0, "KDMV"):
+	case hasMagic(b, 0, "KDMV"):
 		return &Payload{Kind: "a VMDK disk image"}
-	case has(b, 0, "vhdxfile"), has(b, 0, "conectix"):
+	case hasMagic(b, 0, "vhdxfile"), hasMagic(b, 0, "conectix"):
 		return &Payload{Kind: "a VHD disk image"}
 	}
 	return nil
 }
 
-// isMBR wants a partition too: kernels and boot sectors end in the same mark.
+// isMBR also requires a partition, since kernels and boot sectors have the same signature.
 func isMBR(b []byte) bool {
-	if !has(b, 510, "\x55\xaa") || has(b, 0x202, "HdrS") {
+	if !hasMagic(b, 510, "\x55\xaa") || hasMagic(b, 0x202, "HdrS") {
 		return false
 	}
 	used := false
@@ -89,7 +89,7 @@ const maxHeadScan = 32 << 20
 
 // ReadLayerHead looks into the start of a blob of the given size.
 func ReadLayerHead(head []byte, size int64) LayerHead {
-	h := LayerHead{Gzip: has(head, 0, "\x1f\x8b"), Plain: true}
+	h := LayerHead{Gzip: hasMagic(head, 0, "\x1f\x8b"), Plain: true}
 	var stream io.Reader = bytes.NewReader(head)
 	if inner := decompress(bufio.NewReader(bytes.NewReader(head))); inner != nil {
 		defer inner.Close()

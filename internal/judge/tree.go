@@ -41,8 +41,8 @@ func Resolve(fsys fs.FS, name string) (string, fs.FileInfo, error) {
 	return at, info, err
 }
 
-// tree is an image's files. Its methods take what cannot be read for absent,
-// and leave it to a watchedFS to report that.
+// tree is an image's files. Its methods treat an unreadable file as absent, and
+// errorRecordingFS keeps the error.
 type tree struct {
 	fs.FS
 	heads *Heads

@@ -11,12 +11,12 @@ import (
 // budget sizes the pipeline. Memory follows from it alone, and not from the
 // size of any file or layer.
 type budget struct {
-	// lanes is the number of layers that stream at once.
-	lanes   int
-	writers int
+	// parallelLayers is the number of layers that stream at once.
+	parallelLayers int
+	writers        int
 	// readers hash local files, and mostly wait for the disk.
 	readers int
-	// depth is the number of blocks that wait between two steps of a lane.
+	// depth is the number of blocks queued between two steps of one layer's pipeline.
 	depth int
 	// windows is the memory for zstd's windows.
 	windows int64
@@ -25,8 +25,8 @@ type budget struct {
 }
 
 const (
-	maxLanes   = 8
-	maxWriters = 16
+	maxParallelLayers = 8
+	maxWriters        = 16
 	// smallCgroup is the memory limit under which LowMemory is implied.
 	smallCgroup = 384 << 20
 )
@@ -34,16 +34,16 @@ const (
 func budgetFor(o Options) budget {
 	workers := o.Workers
 	if workers <= 0 {
-		// The runtime has already weighed the cgroup's CPU quota.
+		// GOMAXPROCS already takes the cgroup's CPU quota into account.
 		workers = runtime.GOMAXPROCS(0)
 	}
 	b := budget{
-		lanes: min(workers, maxLanes), writers: min(workers, maxWriters), readers: 4 * min(workers, 8),
+		parallelLayers: min(workers, maxParallelLayers), writers: min(workers, maxWriters), readers: 4 * min(workers, 8),
 		windows: 6 * usualWindow, flushEvery: 64 << 20,
 	}
-	b.depth = max(4, 16/b.lanes)
+	b.depth = max(4, 16/b.parallelLayers)
 	if o.LowMemory || cgroupMemory("/sys/fs/cgroup", "/proc/self/cgroup") < smallCgroup {
-		b.lanes, b.writers, b.readers = min(b.lanes, 2), min(b.writers, 2), 4
+		b.parallelLayers, b.writers, b.readers = min(b.parallelLayers, 2), min(b.writers, 2), 4
 		b.depth, b.windows, b.flushEvery = 2, usualWindow, 16<<20
 	}
 	if o.Gentle {

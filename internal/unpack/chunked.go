@@ -21,8 +21,9 @@ import (
 
 var errUseWhole = errors.New("fetching the whole blob")
 
-// fetchChanged reads a zstd:chunked layer from local files and from ranges of
-// its blob. Whatever is wrong with that, the whole blob has the last word.
+// fetchChanged reads a zstd:chunked layer from local files and from ranges of its blob. If
+// that is impossible or gives a bad layer, it returns errUseWhole: only the whole blob can
+// show that the layer itself is at fault.
 func (j *job) fetchChanged(ctx context.Context, r *tarReader) error {
 	layer := j.layers[r.layer]
 	blob, ranged := layer.Blob.(RangeBlob)
@@ -33,7 +34,7 @@ func (j *job) fetchChanged(ctx context.Context, r *tarReader) error {
 	}
 	t, err := fetchTOC(ctx, blob, table, split)
 	if err == nil {
-		err = j.findHeld(ctx, t)
+		err = j.findLocal(ctx, t)
 	}
 	if err == nil {
 		err = j.readChunked(ctx, r, blob, t)
@@ -44,11 +45,11 @@ func (j *job) fetchChanged(ctx context.Context, r *tarReader) error {
 	return err
 }
 
-// findHeld hashes the local files whose size occurs in the table. A damaged
+// findLocal hashes the local files whose size occurs in the table. A damaged
 // one matches nothing, and so costs only its own range.
-func (j *job) findHeld(ctx context.Context, t *toc) error {
+func (j *job) findLocal(ctx context.Context, t *toc) error {
 	var mu sync.Mutex
-	found := map[[sha256.Size]byte]*heldFile{}
+	found := map[[sha256.Size]byte]*localFile{}
 	sizes := map[int64]bool{}
 	var group errgroup.Group
 	group.SetLimit(j.budget.readers)
@@ -64,7 +65,7 @@ func (j *job) findHeld(ctx context.Context, t *toc) error {
 			}
 			group.Go(func() error {
 				hash := sha256.New()
-				if j.copyHeld(ctx, hash, candidates[i]) == nil {
+				if j.copyLocal(ctx, hash, candidates[i]) == nil {
 					mu.Lock()
 					defer mu.Unlock()
 					found[[sha256.Size]byte(hash.Sum(nil))] = &candidates[i]
@@ -75,17 +76,17 @@ func (j *job) findHeld(ctx context.Context, t *toc) error {
 	}
 	err := group.Wait()
 	for i, f := range t.files {
-		t.files[i].held = found[f.sha256]
+		t.files[i].local = found[f.sha256]
 	}
 	return cmp.Or(err, ctx.Err())
 }
 
-func (j *job) copyHeld(ctx context.Context, w io.Writer, held heldFile) error {
+func (j *job) copyLocal(ctx context.Context, w io.Writer, local localFile) error {
 	b := blocks.Get().(*block)
 	defer blocks.Put(b)
-	return j.local.with(held, func(f beneath.File) error {
-		for offset := int64(0); offset < held.size && ctx.Err() == nil; offset += blockSize {
-			piece := b[:min(blockSize, held.size-offset)]
+	return j.local.with(local, func(f beneath.File) error {
+		for offset := int64(0); offset < local.size && ctx.Err() == nil; offset += blockSize {
+			piece := b[:min(blockSize, local.size-offset)]
 			if _, err := f.ReadAt(piece, offset); err != nil {
 				return errDamaged
 			}
@@ -142,10 +143,10 @@ func (j *job) rebuild(ctx context.Context, to io.Writer, t *toc, remote *spanRea
 	split, frames := newZstd(bytes.NewReader(t.tarSplit)), newZstd(remote)
 	defer split.release()
 	defer frames.release()
-	metered := &meter{r: split, limit: maxHeaders}
-	decoder := json.NewDecoder(metered)
+	counted := &countingReader{r: split, limit: maxHeaders}
+	decoder := json.NewDecoder(counted)
 	w := bufio.NewWriterSize(to, blockSize/4)
-	for files := t.files; ctx.Err() == nil; metered.n = 0 {
+	for files := t.files; ctx.Err() == nil; counted.n = 0 {
 		var record struct {
 			Type    int
 			Size    int64
@@ -161,8 +162,8 @@ func (j *job) rebuild(ctx context.Context, to io.Writer, t *toc, remote *spanRea
 		case record.Size == 0:
 		case len(files) == 0 || files[0].size != record.Size:
 			err = errors.New("the tar-split data and the table of contents disagree")
-		case files[0].held != nil:
-			err, files = j.copyHeld(ctx, w, *files[0].held), files[1:]
+		case files[0].local != nil:
+			err, files = j.copyLocal(ctx, w, *files[0].local), files[1:]
 		default:
 			err, files = remote.copyFile(w, frames, files[0]), files[1:]
 		}
@@ -177,7 +178,7 @@ func (t *toc) markDownloaded(entries []*inode) {
 	files := t.files
 	for _, n := range entries {
 		if n.isFile() && n.Size > 0 && len(files) > 0 {
-			n.downloaded, files = files[0].held == nil, files[1:]
+			n.downloaded, files = files[0].local == nil, files[1:]
 		}
 	}
 }

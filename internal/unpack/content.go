@@ -11,8 +11,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// These bound what reading past the heads of a scanned tree can cost. Beyond
-// them a file ends early.
+// These limits bound the cost of reading a scanned file beyond the head that was kept.
+// Past them, the file appears to end early.
 const (
 	maxRefetches   = 4
 	maxRefetchSize = maxHeads / 2
@@ -37,7 +37,7 @@ func (c *scannedContent) ReadAt(p []byte, offset int64) (int, error) {
 		return head.ReadAt(p, offset)
 	}
 	if c.whole == nil {
-		err := c.tree.job.local.supply(c.n, c.useLocal)
+		err := c.tree.job.local.tryCopies(c.n, c.useLocal)
 		if errors.Is(err, errDamaged) {
 			err = c.refetch()
 		}

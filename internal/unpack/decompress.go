@@ -25,8 +25,8 @@ const (
 	zstandard
 )
 
-// sniff goes by content, since media types are often wrong.
-func sniff(head []byte) (compression, error) {
+// detectCompression goes by content, since media types are often wrong.
+func detectCompression(head []byte) (compression, error) {
 	for name, magic := range map[string]string{"xz": "\xfd7zXZ\x00", "bzip2": "BZh91AY&SY"} {
 		if bytes.HasPrefix(head, []byte(magic)) {
 			return plain, malformed(fmt.Errorf("it is compressed with %s, not gzip or zstd", name))

@@ -32,49 +32,49 @@ func Extract(ctx context.Context, dir string, layers []Layer, o Options) (Result
 	defer top.Close()
 	// A close would not free the lock while a forked child has the descriptor.
 	defer func() { _ = unix.Flock(int(top), unix.LOCK_UN) }()
-	p := &placer{job: j, top: top, claimed: map[uint64]bool{}}
-	if err := p.claimDirectory(); err != nil {
+	p := &placer{job: j, top: top, keptInodes: map[uint64]bool{}}
+	if err := p.lockAndCheckEmpty(); err != nil {
 		return Result{}, fmt.Errorf("%s: %w", dir, err)
 	}
-	if p.stage, err = newStage(top, j); err != nil {
+	if p.staging, err = newStaging(top, j); err != nil {
 		return Result{}, err
 	}
-	j.sink, p.stage.crating = p.stage, !p.inhabited
+	j.contents, p.staging.useStagedDirs = p.staging, !p.hasFiles
 
-	t, err := j.decide(ctx)
+	t, err := j.buildTree(ctx)
 	if err != nil {
-		return Result{}, errors.Join(err, p.stage.close(p.inhabited))
+		return Result{}, errors.Join(err, p.staging.close(p.hasFiles))
 	}
 	plan := t.plan()
 	if err := p.build(ctx, plan); err != nil {
-		return Result{}, errors.Join(err, p.stage.close(true))
+		return Result{}, errors.Join(err, p.staging.close(true))
 	}
-	if err := p.stage.close(false); err != nil {
+	if err := p.staging.close(false); err != nil {
 		return Result{}, err
 	}
 	// The caller's directory keeps its own attributes, unless the image has some for it.
 	if !t.root.implied || o.Reconcile {
 		err = finishDir(top, &t.root.Entry)
 	}
-	return plan.result(p.stage.written.Load()), err
+	return plan.result(p.staging.written.Load()), err
 }
 
-func (p *placer) claimDirectory() error {
+func (p *placer) lockAndCheckEmpty() error {
 	if err := unix.Flock(int(p.top), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return fault.Later.Errorf("busy", "another run is extracting there")
 	}
 	names, err := p.top.Names()
-	if p.inhabited = p.options.Reconcile || slices.Contains(names, stageName); err != nil || p.inhabited {
+	if p.hasFiles = p.options.Reconcile || slices.Contains(names, stagingName); err != nil || p.hasFiles {
 		return err
 	}
-	if i := slices.IndexFunc(names, func(name string) bool { return !p.tolerates(name) }); i >= 0 {
+	if i := slices.IndexFunc(names, func(name string) bool { return !p.mayPreexist(name) }); i >= 0 {
 		return notEmpty(names[i])
 	}
 	return nil
 }
 
-// tolerates is true of what may be in a directory that counts as empty.
-func (p *placer) tolerates(path string) bool {
+// mayPreexist reports whether a target directory that holds path still counts as empty.
+func (p *placer) mayPreexist(path string) bool {
 	return path == lostAndFound || slices.Contains(p.selection.skip, path)
 }
 
@@ -84,47 +84,47 @@ func notEmpty(path string) error {
 
 // build makes the disk match the plan, but for the root's own attributes.
 func (p *placer) build(ctx context.Context, plan *plan) error {
-	p.stage.spare, p.stage.patient, p.stage.crating = false, false, false
+	p.staging.skipLocalContent, p.staging.tolerateFull, p.staging.useStagedDirs = false, false, false
 	if err := p.checkRoom(plan); err != nil {
 		return err
 	}
-	// Naming leaves the disk idle, so the last contents go out meanwhile.
+	// Renaming leaves the disk idle, so flush the last contents in the meantime.
 	if !p.options.Reconcile {
-		if err := p.stage.pacer.flush(); err != nil {
+		if err := p.staging.flusher.flush(); err != nil {
 			return err
 		}
 	}
-	if err := p.makeFolders(ctx, plan); err != nil {
+	if err := p.makeDirs(ctx, plan); err != nil {
 		return err
 	}
-	lacking, err := p.placeAll(ctx, slices.DeleteFunc(slices.Clone(plan.leaves), func(n *inode) bool { return n.crated }))
+	missing, err := p.placeAll(ctx, slices.DeleteFunc(slices.Clone(plan.nonDirs), func(n *inode) bool { return n.inStagedDir }))
 	if err != nil {
 		return err
 	}
-	if err := p.refetch(ctx, lacking); err != nil {
+	if err := p.refetch(ctx, missing); err != nil {
 		return err
 	}
-	if _, err := p.placeAll(ctx, lacking); err != nil {
+	if _, err := p.placeAll(ctx, missing); err != nil {
 		return err
 	}
 	if err := p.makeLinks(ctx, plan.links); err != nil {
 		return err
 	}
-	if err := p.finishFolders(plan.folders[1:]); err != nil {
+	if err := p.finishDirs(plan.dirs[1:]); err != nil {
 		return err
 	}
 	return p.writeIndex(plan)
 }
 
-// checkRoom spares a second download when the disk filled up, and the files
-// that upper layers removed have not made enough room.
+// checkRoom fails early, to avoid a second download, if the disk filled up and the files
+// that upper layers removed have not freed enough.
 func (p *placer) checkRoom(plan *plan) error {
 	var fs unix.Statfs_t
-	if !p.stage.full.Load() || unix.Fstatfs(int(p.top), &fs) != nil {
+	if !p.staging.full.Load() || unix.Fstatfs(int(p.top), &fs) != nil {
 		return nil
 	}
 	var need int64
-	for _, n := range plan.leaves {
+	for _, n := range plan.nonDirs {
 		if n.isFile() && n.stored == 0 && !n.Sparse && (!p.options.Clone || len(p.local.copies(n.Size, n.Sum)) == 0) {
 			need += n.Size
 		}

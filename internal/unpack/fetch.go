@@ -13,15 +13,15 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
-// fetch streams a layer, verifies it, and returns its entries. It gives the
-// sink the contents that wanted picks.
-func (j *job) fetch(ctx context.Context, index int, all *tally, wanted func(*inode) bool) ([]*inode, error) {
+// fetch streams a layer, verifies it, and returns its entries. It stores the contents of
+// the files for which wanted is true.
+func (j *job) fetch(ctx context.Context, index int, all *imageUsage, wanted func(*inode) bool) ([]*inode, error) {
 	layer := j.layers[index]
-	turn := j.turns[layer.Digest]
-	turn.Lock()
-	defer turn.Unlock()
+	lock := j.blobLocks[layer.Digest]
+	lock.Lock()
+	defer lock.Unlock()
 
-	r := &tarReader{job: j, layer: index, account: account{all: all}, wanted: wanted}
+	r := &tarReader{job: j, layer: index, usage: usageShare{all: all}, wanted: wanted}
 	err := j.fetchChanged(ctx, r)
 	if !errors.Is(err, errUseWhole) {
 		return r.entries, err
@@ -48,7 +48,7 @@ func (j *job) fetchWhole(ctx context.Context, r *tarReader) error {
 	defer body.Close()
 	hash := layer.Digest.Algorithm().Digester()
 	sized := &sizedReader{r: body, size: layer.Size, progress: func(done int64) { j.report(r.layer, done) }}
-	blob := newRelay(ctx, sized, hash.Hash(), j.budget.depth/2)
+	blob := newHashingReader(ctx, sized, hash.Hash(), j.budget.depth/2)
 	defer blob.stop()
 	defer cancel()
 
@@ -56,8 +56,8 @@ func (j *job) fetchWhole(ctx context.Context, r *tarReader) error {
 	if err != nil && !mayBeDamage(err) {
 		return err
 	}
-	// The end of the tar is not the end of the blob. And a layer is only
-	// malformed if it is the one that the manifest names, and came whole.
+	// Hash the rest of the blob, which may go on after the tar. A wrong digest is reported
+	// first: the layer is only malformed if it arrived intact.
 	if _, err := io.Copy(io.Discard, blob); err != nil {
 		return err
 	}
@@ -70,11 +70,11 @@ func (j *job) fetchWhole(ctx context.Context, r *tarReader) error {
 	return checkDiffID(layer, diffID)
 }
 
-// readBlob returns the diff id, or "" if that is the digest. It calls hangUp
-// when the rest of the blob is of no interest.
-func (j *job) readBlob(ctx context.Context, r *tarReader, blob *relay, hangUp func()) (digest.Digest, error) {
+// readBlob returns the diff id, or "" if that is the digest. It calls abort when the rest
+// of the blob is not needed.
+func (j *job) readBlob(ctx context.Context, r *tarReader, blob *hashingReader, abort func()) (digest.Digest, error) {
 	head, _ := blob.peek()
-	c, err := sniff(head)
+	c, err := detectCompression(head)
 	if err != nil {
 		return "", err
 	}
@@ -86,25 +86,25 @@ func (j *job) readBlob(ctx context.Context, r *tarReader, blob *relay, hangUp fu
 		return "", err
 	}
 	defer release()
-	return j.readHashed(ctx, r, tar, hangUp)
+	return j.readHashed(ctx, r, tar, abort)
 }
 
 // readHashed reads a tar to its true end, and returns its digest.
-func (j *job) readHashed(ctx context.Context, r *tarReader, tar io.Reader, hangUp func()) (digest.Digest, error) {
+func (j *job) readHashed(ctx context.Context, r *tarReader, tar io.Reader, abort func()) (digest.Digest, error) {
 	hash := j.layers[r.layer].DiffID.Algorithm().Digester()
-	hashed := newRelay(ctx, tar, hash.Hash(), j.budget.depth)
+	hashed := newHashingReader(ctx, tar, hash.Hash(), j.budget.depth)
 	defer hashed.stop()
 	if err := r.read(ctx, hashed); err != nil {
 		if !mayBeDamage(err) {
-			hangUp()
+			abort()
 		}
 		return "", err
 	}
 	return hash.Digest(), nil
 }
 
-// mayBeDamage picks the verdicts that a changed byte can cause. The other limits
-// rest on tar headers, which have checksums.
+// mayBeDamage reports whether a byte corrupted in transit could cause err. The other
+// limits are checked against tar headers, which have checksums.
 func mayBeDamage(err error) bool { return isMalformed(err) || errors.Is(err, errLargeWindow) }
 
 func checkDiffID(layer Layer, got digest.Digest) error {

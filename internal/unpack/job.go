@@ -23,14 +23,14 @@ type job struct {
 	options   Options
 	selection selection
 	budget    budget
-	local     *library
-	sink      sink
+	local     *localFiles
+	contents  contentStore
 
-	tally       tally
+	usage       imageUsage
 	freeWriters chan struct{}
 	windows     *semaphore.Weighted
-	// turns keep a layer that is listed twice from being read twice at once.
-	turns     map[digest.Digest]*sync.Mutex
+	// blobLocks keep a layer that is listed twice from being read twice at once.
+	blobLocks map[digest.Digest]*sync.Mutex
 	reporting sync.Mutex
 	// dropped has the attributes that were warned of.
 	dropped []string
@@ -42,8 +42,8 @@ type job struct {
 func newJob(layers []Layer, o Options) (*job, error) {
 	j := &job{
 		layers: layers, options: o, budget: budgetFor(o), listing: o.Index != "",
-		selection: selection{skip: cleanAll(append([]string{stageName}, o.Skip...)), only: cleanAll(o.Only)},
-		turns:     map[digest.Digest]*sync.Mutex{}, listings: make([]fileindex.Encoded, len(layers)),
+		selection: selection{skip: cleanAll(append([]string{stagingName}, o.Skip...)), only: cleanAll(o.Only)},
+		blobLocks: map[digest.Digest]*sync.Mutex{}, listings: make([]fileindex.Encoded, len(layers)),
 	}
 	j.freeWriters = make(chan struct{}, j.budget.writers)
 	j.windows = semaphore.NewWeighted(j.budget.windows)
@@ -52,9 +52,9 @@ func newJob(layers []Layer, o Options) (*job, error) {
 			return nil, fault.Refused.Errorf(reasonDigest, "layer %d has the digest %s and the diff id %s: %w",
 				i+1, quote(string(layer.Digest)), quote(string(layer.DiffID)), err)
 		}
-		j.turns[layer.Digest] = new(sync.Mutex)
+		j.blobLocks[layer.Digest] = new(sync.Mutex)
 	}
-	j.local = openLibrary(o.Local)
+	j.local = openLocalFiles(o.Local)
 	return j, nil
 }
 
@@ -65,16 +65,16 @@ func cleanAll(paths []string) (clean []string) {
 	return clean
 }
 
-// decide gets every layer's entries, several layers at a time, and applies them in order.
-func (j *job) decide(parent context.Context) (*tree, error) {
-	t := newTree(&j.tally)
+// buildTree gets every layer's entries, several layers at a time, and applies them in order.
+func (j *job) buildTree(parent context.Context) (*tree, error) {
+	t := newTree(&j.usage)
 	t.portable = j.options.Portable
 	ready := make([]chan []*inode, len(j.layers))
 	for i := range ready {
 		ready[i] = make(chan []*inode, 1)
 	}
 	group, ctx := errgroup.WithContext(parent)
-	group.SetLimit(1 + j.budget.lanes)
+	group.SetLimit(1 + j.budget.parallelLayers)
 	group.Go(func() error { return j.applyInOrder(ctx, t, ready) })
 	for i := range j.layers {
 		group.Go(func() error {
@@ -82,14 +82,14 @@ func (j *job) decide(parent context.Context) (*tree, error) {
 			if err == nil {
 				ready[i] <- entries
 			}
-			return j.blame(i, err)
+			return j.wrapLayerError(i, err)
 		})
 	}
-	// To a layer, a cancelled read looks like a cut one.
+	// A cancelled read fails like a truncated layer, so report the cancellation first.
 	if err := group.Wait(); err != nil {
 		return nil, cmp.Or(parent.Err(), err)
 	}
-	t.narrow(t.root, ".", j.selection)
+	t.applySelection(t.root, ".", j.selection)
 	return t, j.dropOrphans(t)
 }
 
@@ -98,7 +98,7 @@ func (j *job) applyInOrder(ctx context.Context, t *tree, ready []chan []*inode) 
 		select {
 		case entries := <-ready[i]:
 			if err := t.apply(entries); err != nil {
-				return j.blame(i, err)
+				return j.wrapLayerError(i, err)
 			}
 			if err := j.dropOrphans(t); err != nil {
 				return err
@@ -115,13 +115,13 @@ func (j *job) entriesOf(ctx context.Context, index int) ([]*inode, error) {
 		return nil, err
 	}
 	layer := j.layers[index]
-	entries, listing, err := readListing(j.options.Local, layer.DiffID, index, &j.tally)
+	entries, listing, err := readListing(j.options.Local, layer.DiffID, index, &j.usage)
 	// An earlier release may have written the listing.
 	for i := 0; i < len(entries) && err == nil; i++ {
 		err = j.checkXattrs(&entries[i].Entry)
 	}
-	if errors.Is(err, errNotHeld) {
-		entries, err = j.fetch(ctx, index, &j.tally, func(n *inode) bool { return j.selection.takes(n.Path) })
+	if errors.Is(err, errNoListing) {
+		entries, err = j.fetch(ctx, index, &j.usage, func(n *inode) bool { return j.selection.takes(n.Path) })
 		if err == nil && j.listing {
 			listing = fileindex.Layer(layer.DiffID).Encode(entriesIn(entries))
 		}
@@ -136,29 +136,29 @@ func (j *job) entriesOf(ctx context.Context, index int) ([]*inode, error) {
 
 // refetch stores the contents of files that survived, and that neither the
 // first pass nor a local tree supplied.
-func (j *job) refetch(parent context.Context, lacking []*inode) error {
+func (j *job) refetch(parent context.Context, missing []*inode) error {
 	byLayer := map[int]map[int32]*inode{}
-	for _, n := range lacking {
+	for _, n := range missing {
 		if byLayer[int(n.layer)] == nil {
 			byLayer[int(n.layer)] = map[int32]*inode{}
 		}
 		byLayer[int(n.layer)][n.ordinal] = n
 	}
 	group, ctx := errgroup.WithContext(parent)
-	group.SetLimit(j.budget.lanes)
+	group.SetLimit(j.budget.parallelLayers)
 	for _, index := range slices.Sorted(maps.Keys(byLayer)) {
-		group.Go(func() error { return j.blame(index, j.refetchLayer(ctx, index, byLayer[index])) })
+		group.Go(func() error { return j.wrapLayerError(index, j.refetchLayer(ctx, index, byLayer[index])) })
 	}
 	err := group.Wait()
 	return cmp.Or(parent.Err(), err)
 }
 
-func (j *job) refetchLayer(ctx context.Context, index int, lacking map[int32]*inode) error {
-	entries, err := j.fetch(ctx, index, new(tally), func(n *inode) bool { return lacking[n.ordinal] != nil })
+func (j *job) refetchLayer(ctx context.Context, index int, missing map[int32]*inode) error {
+	entries, err := j.fetch(ctx, index, new(imageUsage), func(n *inode) bool { return missing[n.ordinal] != nil })
 	if err != nil {
 		return err
 	}
-	for ordinal, n := range lacking {
+	for ordinal, n := range missing {
 		if int(ordinal) >= len(entries) || entries[ordinal].Sum != n.Sum {
 			return fmt.Errorf("its local listing is wrong about %s: upgrade with --reinstall", quote(n.Path))
 		}
@@ -168,8 +168,8 @@ func (j *job) refetchLayer(ctx context.Context, index int, lacking map[int32]*in
 	return nil
 }
 
-// blame names the layer in an error that is its fault.
-func (j *job) blame(index int, err error) error {
+// wrapLayerError adds the layer's number and digest to a refusal.
+func (j *job) wrapLayerError(index int, err error) error {
 	if !errors.Is(err, fault.Refused) {
 		return err
 	}
@@ -185,7 +185,7 @@ func (j *job) dropOrphans(t *tree) error {
 func (j *job) dropAll(inodes []*inode) error {
 	for _, n := range inodes {
 		if n.stored != 0 {
-			if err := j.sink.drop(n); err != nil {
+			if err := j.contents.drop(n); err != nil {
 				return err
 			}
 			n.stored = 0

@@ -85,16 +85,17 @@ func checkPath(path string) error {
 	return nil
 }
 
-// tally adds up what the layers use, as they stream side by side.
-type tally struct{ entries, text, unpacked atomic.Int64 }
+// imageUsage adds up what all layers use of imageLimits, as they stream in parallel.
+type imageUsage struct{ entries, text, unpacked atomic.Int64 }
 
-// account is one reader's share of a tally, which it gives back if it has to start again.
-type account struct {
-	all  *tally
+// usageShare is one reader's part of an imageUsage. A reader that starts again releases
+// it.
+type usageShare struct {
+	all  *imageUsage
 	used totals
 }
 
-func (a *account) add(n totals) error {
+func (a *usageShare) add(n totals) error {
 	a.used = totals{a.used.entries + n.entries, a.used.text + n.text, a.used.unpacked + n.unpacked}
 	entries, bytes, unpacked := a.all.entries.Add(n.entries), a.all.text.Add(n.text), a.all.unpacked.Add(n.unpacked)
 	switch {
@@ -109,7 +110,7 @@ func (a *account) add(n totals) error {
 }
 
 // addEntry counts content by its header, so that too much is refused unread.
-func (a *account) addEntry(e *fileindex.Entry) error {
+func (a *usageShare) addEntry(e *fileindex.Entry) error {
 	n := totals{entries: 1, text: int64(len(e.Path) + len(e.Link))}
 	for _, x := range e.Xattrs {
 		const overhead = 32
@@ -121,6 +122,6 @@ func (a *account) addEntry(e *fileindex.Entry) error {
 	return a.add(n)
 }
 
-func (a *account) refund() {
+func (a *usageShare) release() {
 	_ = a.add(totals{-a.used.entries, -a.used.text, -a.used.unpacked})
 }

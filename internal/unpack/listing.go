@@ -14,14 +14,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-var errNotHeld = errors.New("no local tree has a listing of the layer")
+var errNoListing = errors.New("no local tree has a listing of the layer")
 
 // readListing gives a layer's entries from the first sound listing of it. A
 // listing is only ever written from a stream that matched its diff id.
-func readListing(local []Local, diffID digest.Digest, layer int, all *tally) ([]*inode, fileindex.Encoded, error) {
+func readListing(local []Local, diffID digest.Digest, layer int, all *imageUsage) ([]*inode, fileindex.Encoded, error) {
 	for _, l := range local {
 		var entries []*inode
-		used := account{all: all}
+		used := usageShare{all: all}
 		listing, err := fileindex.Layer(diffID).Load(l.Index, func(e fileindex.Entry) error {
 			entries = append(entries, &inode{Entry: e, layer: int32(layer), ordinal: int32(len(entries))})
 			return used.addEntry(&e)
@@ -29,12 +29,12 @@ func readListing(local []Local, diffID digest.Digest, layer int, all *tally) ([]
 		if err == nil || errors.Is(err, fault.Refused) {
 			return entries, listing, err
 		}
-		used.refund()
+		used.release()
 		if !errors.Is(err, fs.ErrNotExist) {
 			logrus.Warnf("Not reusing a layer: %v", err)
 		}
 	}
-	return nil, fileindex.Encoded{}, errNotHeld
+	return nil, fileindex.Encoded{}, errNoListing
 }
 
 func entriesIn(inodes []*inode) iter.Seq[*fileindex.Entry] {
@@ -51,7 +51,7 @@ func entriesIn(inodes []*inode) iter.Seq[*fileindex.Entry] {
 // alone. An extraction may need more: a local file can be damaged, and until
 // every listing is at hand nobody knows which files survive.
 func Missing(layers []Layer, local []Local) (missing []int) {
-	var all tally
+	var all imageUsage
 	t := newTree(&all)
 	sound := true
 	for i, layer := range layers {
@@ -66,11 +66,11 @@ func Missing(layers []Layer, local []Local) (missing []int) {
 	if missing != nil || !sound {
 		return missing
 	}
-	lib := openLibrary(local)
-	defer lib.close()
+	lf := openLocalFiles(local)
+	defer lf.close()
 	needed := map[int]bool{}
-	for _, n := range t.plan().leaves {
-		if n.isFile() && n.Size > 0 && len(lib.copies(n.Size, n.Sum)) == 0 {
+	for _, n := range t.plan().nonDirs {
+		if n.isFile() && n.Size > 0 && len(lf.copies(n.Size, n.Sum)) == 0 {
 			needed[int(n.layer)] = true
 		}
 	}

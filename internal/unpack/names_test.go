@@ -49,7 +49,7 @@ func TestNames(t *testing.T) {
 		"file replaces a tree": {[][]item{base, {file("d", "f")}}, files{"d": "f", "keep": "3"}},
 		"one path twice":       {[][]item{{file("a", "1"), file("./a", "2"), dir("b"), file("/b", "3")}}, files{"a": "2", "b": "3"}},
 		"odd bytes":            {[][]item{{file("\xff\t\n\"\\é", "x"), symlink("l", "\x1b[2J")}}, files{"\xff\t\n\"\\é": "x", "l": "->\x1b[2J"}},
-		"the stage's name":     {[][]item{{file(stageName+"/0/1", "x")}}, files{}},
+		"the stage's name":     {[][]item{{file(stagingName+"/0/1", "x")}}, files{}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var layers []Layer

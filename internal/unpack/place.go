@@ -18,42 +18,42 @@ import (
 // placer gives the files of a plan their names on disk.
 type placer struct {
 	*job
-	top   beneath.Dir
-	stage *stage
-	// inhabited says that the directory holds files already: a snapshot's, or
-	// those of a run that was killed.
-	inhabited bool
+	top     beneath.Dir
+	staging *staging
+	// hasFiles says that the target is not empty: it is a snapshot, or a killed run left
+	// files.
+	hasFiles bool
 
 	mu sync.Mutex
-	// claimed has the inodes on disk that were kept and have other names, so
+	// keptInodes has the inodes on disk that were kept and have other names, so
 	// that two files of the image never end up as one.
-	claimed map[uint64]bool
-	lacking []*inode
+	keptInodes map[uint64]bool
+	missing    []*inode
 }
 
-// makeFolders leaves the directories private, with their crated files, and
-// without what the image lacks.
-func (p *placer) makeFolders(ctx context.Context, plan *plan) error {
-	for _, stray := range plan.strays {
-		if err := p.stage.uncrate(stray.target, stray.path); err != nil {
+// makeDirs creates the directories with mode 0700, moves the staged ones into place, and
+// removes what the image does not have.
+func (p *placer) makeDirs(ctx context.Context, plan *plan) error {
+	for _, file := range plan.misplaced {
+		if err := p.staging.moveToShard(file.target, file.path); err != nil {
 			return err
 		}
 	}
-	if err := p.stage.crates.removeUnused(plan.folders); err != nil {
+	if err := p.staging.stagedDirs.removeUnused(plan.dirs); err != nil {
 		return err
 	}
-	for _, f := range plan.folders {
+	for _, f := range plan.dirs {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := p.inFolder(f.Path, func(dir beneath.Dir) error { return p.makeChildren(dir, f) }); err != nil {
+		if err := p.inDir(f.Path, func(dir beneath.Dir) error { return p.makeChildren(dir, f) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *placer) inFolder(path string, do func(beneath.Dir) error) error {
+func (p *placer) inDir(path string, do func(beneath.Dir) error) error {
 	dir, err := p.top.Sub(path)
 	if err != nil {
 		return err
@@ -62,15 +62,15 @@ func (p *placer) inFolder(path string, do func(beneath.Dir) error) error {
 	return do(dir)
 }
 
-func (p *placer) makeChildren(dir beneath.Dir, f folder) error {
-	if p.inhabited {
+func (p *placer) makeChildren(dir beneath.Dir, f plannedDir) error {
+	if p.hasFiles {
 		if err := p.prune(dir, f); err != nil {
 			return err
 		}
 	}
 	for _, name := range f.sorted {
 		if n := f.child(name); n.isDir() {
-			had, err := p.stage.crates.deliver(n, dir, name)
+			had, err := p.staging.stagedDirs.moveIntoPlace(n, dir, name)
 			if !had {
 				err = makeDir(dir, name)
 			}
@@ -96,7 +96,7 @@ func makeDir(dir beneath.Dir, name string) error {
 	return unix.Mkdirat(int(dir), name, 0o700)
 }
 
-func (p *placer) prune(dir beneath.Dir, f folder) error {
+func (p *placer) prune(dir beneath.Dir, f plannedDir) error {
 	names, err := dir.Names()
 	if err != nil {
 		return err
@@ -106,48 +106,49 @@ func (p *placer) prune(dir beneath.Dir, f folder) error {
 			continue
 		}
 		switch path := join(f.Path, name); {
-		case path == stageName:
+		case path == stagingName:
 		case p.options.Reconcile:
 			if err := dir.RemoveAll(name); err != nil {
 				return err
 			}
-		case !p.tolerates(path):
+		case !p.mayPreexist(path):
 			return notEmpty(path)
 		}
 	}
 	return nil
 }
 
-// placeAll names the leaves, and returns the files whose content it could not get.
-func (p *placer) placeAll(ctx context.Context, leaves []*inode) (lacking []*inode, err error) {
+// placeAll moves files into place, and returns those whose content it could not get.
+func (p *placer) placeAll(ctx context.Context, nonDirs []*inode) (missing []*inode, err error) {
 	group, ctx := errgroup.WithContext(ctx)
-	// Renames between directories take turns in the kernel.
+	// The kernel serializes renames between directories, so more workers help only to read.
 	group.SetLimit(1)
-	if p.inhabited || slices.ContainsFunc(leaves, func(n *inode) bool { return n.Size > 0 && n.isFile() && n.stored == 0 }) {
+	if p.hasFiles || slices.ContainsFunc(nonDirs, func(n *inode) bool { return n.Size > 0 && n.isFile() && n.stored == 0 }) {
 		group.SetLimit(p.budget.readers)
 	}
-	for len(leaves) > 0 {
-		run := leaves[:runLength(leaves)]
-		leaves = leaves[len(run):]
+	for len(nonDirs) > 0 {
+		run := nonDirs[:runLength(nonDirs)]
+		nonDirs = nonDirs[len(run):]
 		group.Go(func() error { return p.placeRun(ctx, run) })
 	}
 	err = group.Wait()
-	lacking, p.lacking = p.lacking, nil
-	return lacking, err
+	missing, p.missing = p.missing, nil
+	return missing, err
 }
 
-// runLength measures off a fair share of work within one directory.
-func runLength(leaves []*inode) int {
+// runLength gives how many of the first files make one worker's batch. They share a
+// directory.
+func runLength(nonDirs []*inode) int {
 	const maxBytes = 4 << 20
-	first, _ := split(leaves[0].Path)
+	first, _ := split(nonDirs[0].Path)
 	var size int64
-	for i, n := range leaves {
+	for i, n := range nonDirs {
 		if dir, _ := split(n.Path); dir != first || i == maxBatch || size > maxBytes {
 			return i
 		}
 		size += n.Size
 	}
-	return len(leaves)
+	return len(nonDirs)
 }
 
 func (p *placer) placeRun(ctx context.Context, run []*inode) error {
@@ -155,12 +156,12 @@ func (p *placer) placeRun(ctx context.Context, run []*inode) error {
 		return err
 	}
 	parent, _ := split(run[0].Path)
-	return p.inFolder(parent, func(dir beneath.Dir) error {
+	return p.inDir(parent, func(dir beneath.Dir) error {
 		for _, n := range run {
 			err := p.place(ctx, dir, n)
 			if errors.Is(err, errDamaged) {
 				p.mu.Lock()
-				p.lacking = append(p.lacking, n)
+				p.missing = append(p.missing, n)
 				p.mu.Unlock()
 			} else if err != nil {
 				return err
@@ -172,30 +173,30 @@ func (p *placer) placeRun(ctx context.Context, run []*inode) error {
 
 func (p *placer) place(ctx context.Context, dir beneath.Dir, n *inode) error {
 	_, name := split(n.Path)
-	if n.stored == 0 && p.inhabited {
+	if n.stored == 0 && p.hasFiles {
 		if have, ok := p.keepable(ctx, dir, name, n); ok {
 			return setAttributes(dir, name, &n.Entry, &have)
 		}
 	}
 	if n.stored == 0 {
-		if err := p.obtain(ctx, n); err != nil {
+		if err := p.stageFile(ctx, n); err != nil {
 			return err
 		}
 	}
-	return p.stage.move(n, dir, name)
+	return p.staging.move(n, dir, name)
 }
 
-func (p *placer) obtain(ctx context.Context, n *inode) error {
+func (p *placer) stageFile(ctx context.Context, n *inode) error {
 	switch {
 	case !n.isFile():
-		return p.stage.makeSpecial(n)
+		return p.staging.makeSpecial(n)
 	case n.Size == 0:
-		return p.stage.store(ctx, n, bytes.NewReader(nil))
+		return p.staging.store(ctx, n, bytes.NewReader(nil))
 	}
-	return p.local.supply(n, func(source beneath.File) error { return p.stage.copyIn(ctx, n, source) })
+	return p.local.tryCopies(n, func(source beneath.File) error { return p.staging.copyIn(ctx, n, source) })
 }
 
-// keepable reports whether what has the name already holds n's content.
+// keepable reports whether the file already on disk under name has n's content.
 func (p *placer) keepable(ctx context.Context, dir beneath.Dir, name string, n *inode) (have fileindex.Entry, ok bool) {
 	st, err := dir.Stat(name)
 	if err != nil || fileindex.TypeOf(&st) != n.Type || n.isFile() && st.Size != n.Size {
@@ -210,8 +211,8 @@ func (p *placer) keepable(ctx context.Context, dir beneath.Dir, name string, n *
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	taken := p.claimed[st.Ino]
-	p.claimed[st.Ino] = true
+	taken := p.keptInodes[st.Ino]
+	p.keptInodes[st.Ino] = true
 	return have, !taken
 }
 
@@ -248,10 +249,10 @@ func makeLink(fromDir beneath.Dir, from string, dir beneath.Dir, name string) er
 	return unix.Linkat(int(fromDir), from, int(dir), name, 0)
 }
 
-// finishFolders opens the directories up, children first.
-func (p *placer) finishFolders(folders []folder) error {
-	for _, f := range slices.Backward(folders) {
-		if err := p.inFolder(f.Path, func(dir beneath.Dir) error { return finishDir(dir, &f.Entry) }); err != nil {
+// finishDirs gives the directories their final owners and modes, children first.
+func (p *placer) finishDirs(dirs []plannedDir) error {
+	for _, f := range slices.Backward(dirs) {
+		if err := p.inDir(f.Path, func(dir beneath.Dir) error { return finishDir(dir, &f.Entry) }); err != nil {
 			return err
 		}
 	}

@@ -21,20 +21,20 @@ func leadsTo(dir string, subtrees []string) bool {
 	return slices.ContainsFunc(subtrees, func(p string) bool { return p != dir && fileindex.Under(p, dir) })
 }
 
-// narrow removes from a directory what the selection does not take.
-func (t *tree) narrow(dir *inode, path string, s selection) {
+// applySelection removes from a directory what the selection does not take.
+func (t *tree) applySelection(dir *inode, path string, s selection) {
 	for name, d := range dir.children {
 		switch p := join(path, name); {
 		case !s.takes(p) && (!d.isDir() || !leadsTo(p, s.only)):
 			t.unlink(dir, name)
 		case leadsTo(p, s.only) || leadsTo(p, s.skip):
-			t.narrow(d.inode, p, s)
+			t.applySelection(d.inode, p, s)
 		}
 	}
 }
 
-// folder is a directory of the finished tree, with its names in order.
-type folder struct {
+// plannedDir is a directory of the finished tree, with its names in order.
+type plannedDir struct {
 	*inode
 	sorted []string
 }
@@ -47,25 +47,26 @@ type link struct {
 
 // plan is a finished tree laid out flat. Each inode's Path is its first name.
 type plan struct {
-	// folders has parents before their children.
-	folders []folder
-	// leaves has all but directories, once each, with those of a directory together.
-	leaves []*inode
-	links  []link
-	// strays are the crated files whose first name is not the path that they were listed under.
-	strays []link
+	// dirs has parents before their children.
+	dirs []plannedDir
+	// nonDirs has all but directories, once each, with those of a directory together.
+	nonDirs []*inode
+	links   []link
+	// misplaced has the files in staged directories whose final path is not the one in their
+	// layer.
+	misplaced []link
 }
 
 func (t *tree) plan() *plan {
 	p := &plan{}
 	t.root.Path = "."
-	p.addFolder(t.root)
+	p.addDir(t.root)
 	return p
 }
 
-func (p *plan) addFolder(dir *inode) {
-	f := folder{dir, slices.Sorted(maps.Keys(dir.children))}
-	p.folders = append(p.folders, f)
+func (p *plan) addDir(dir *inode) {
+	f := plannedDir{dir, slices.Sorted(maps.Keys(dir.children))}
+	p.dirs = append(p.dirs, f)
 	for _, name := range f.sorted {
 		n := dir.children[name].inode
 		if n.planned {
@@ -74,30 +75,30 @@ func (p *plan) addFolder(dir *inode) {
 		}
 		n.planned = true
 		if oldDir, oldName := split(n.Path); oldDir != dir.Path || oldName != name {
-			if n.crated {
-				p.strays = append(p.strays, link{n.Path, n})
+			if n.inStagedDir {
+				p.misplaced = append(p.misplaced, link{n.Path, n})
 			}
 			n.Path = join(dir.Path, name)
 		}
 		if !n.isDir() {
-			p.leaves = append(p.leaves, n)
+			p.nonDirs = append(p.nonDirs, n)
 		}
 	}
 	for _, name := range f.sorted {
 		if n := dir.children[name]; n.isDir() {
-			p.addFolder(n.inode)
+			p.addDir(n.inode)
 		}
 	}
 }
 
 func (p *plan) inodes() iter.Seq[*inode] {
 	return func(yield func(*inode) bool) {
-		for _, f := range p.folders {
+		for _, f := range p.dirs {
 			if !yield(f.inode) {
 				return
 			}
 		}
-		slices.Values(p.leaves)(yield)
+		slices.Values(p.nonDirs)(yield)
 	}
 }
 
@@ -119,8 +120,8 @@ func (p *plan) entries() iter.Seq[*fileindex.Entry] {
 }
 
 func (p *plan) result(written int64) Result {
-	r := Result{Written: written, Entries: len(p.folders) - 1 + len(p.leaves) + len(p.links)}
-	for _, n := range p.leaves {
+	r := Result{Written: written, Entries: len(p.dirs) - 1 + len(p.nonDirs) + len(p.links)}
+	for _, n := range p.nonDirs {
 		if n.isFile() {
 			r.Unpacked += n.Size
 			if !n.downloaded {

@@ -41,27 +41,28 @@ func Scan(ctx context.Context, layers []Layer, o Options, keep Keep) (_ *Scanned
 			j.local.close()
 		}
 	}()
-	h := &heads{keep: keep, kept: make([]head, 1)}
-	j.sink, j.listing = h, true
-	t, err := j.decide(ctx)
+	h := &headStore{keep: keep, kept: make([]head, 1)}
+	j.contents, j.listing = h, true
+	t, err := j.buildTree(ctx)
 	if err != nil {
 		return nil, err
 	}
 	scanned := &Scanned{ctx: ctx, job: j, tree: t, plan: t.plan(), heads: h}
-	// What no local tree has must be verified now, and no listing tells of holes.
-	var lacking []*inode
-	for _, n := range scanned.plan.leaves {
+	// Read the files that no local tree has, to verify them, and the sparse ones, since a
+	// listing does not record holes.
+	var missing []*inode
+	for _, n := range scanned.plan.nonDirs {
 		if !n.isFile() || n.Size == 0 || n.stored != 0 || !n.Sparse && len(j.local.copies(n.Size, n.Sum)) > 0 {
 			continue
 		}
-		err := j.local.supply(n, func(source beneath.File) error { return h.copyIn(ctx, n, source) })
+		err := j.local.tryCopies(n, func(source beneath.File) error { return h.copyIn(ctx, n, source) })
 		if errors.Is(err, errDamaged) {
-			lacking = append(lacking, n)
+			missing = append(missing, n)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	return scanned, j.refetch(ctx, lacking)
+	return scanned, j.refetch(ctx, missing)
 }
 
 // Unpacked is the file content that the tree holds.
@@ -89,8 +90,8 @@ func (t *Scanned) Files(index string) (files footprint.Files) {
 	return files
 }
 
-// heads is the sink of a Scan.
-type heads struct {
+// headStore is the contentStore of a Scan. It keeps only the first bytes of each file.
+type headStore struct {
 	mu    sync.Mutex
 	keep  Keep
 	kept  []head
@@ -103,7 +104,7 @@ type head struct {
 	holes int64
 }
 
-func (h *heads) wanted(n *inode) (length int, read func(io.Reader)) {
+func (h *headStore) wanted(n *inode) (length int, read func(io.Reader)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.keep.Reader != nil {
@@ -112,7 +113,7 @@ func (h *heads) wanted(n *inode) (length int, read func(io.Reader)) {
 	return int(max(0, min(int64(h.keep.Head(n.Path, n.Size)), n.Size, maxHeads+1))), read
 }
 
-func (h *heads) store(ctx context.Context, n *inode, content io.Reader) (err error) {
+func (h *headStore) store(ctx context.Context, n *inode, content io.Reader) (err error) {
 	length, read := h.wanted(n)
 	if read != nil {
 		r, w := io.Pipe()
@@ -152,7 +153,7 @@ func holesIn(piece []byte) (holes int64) {
 	return holes
 }
 
-func (h *heads) copyIn(ctx context.Context, n *inode, source beneath.File) error {
+func (h *headStore) copyIn(ctx context.Context, n *inode, source beneath.File) error {
 	found := *n
 	if err := h.store(ctx, &found, &localReader{file: source}); err != nil {
 		return err
@@ -164,7 +165,7 @@ func (h *heads) copyIn(ctx context.Context, n *inode, source beneath.File) error
 	return nil
 }
 
-func (h *heads) drop(n *inode) error {
+func (h *headStore) drop(n *inode) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.total -= len(h.kept[n.stored].data)

@@ -13,8 +13,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// sink keeps the contents of files until their names are known.
-type sink interface {
+// contentStore keeps the contents of files until their final paths are known.
+type contentStore interface {
 	// store reads all the content, and sets the inode's Sum and stored.
 	store(ctx context.Context, n *inode, content io.Reader) error
 	// drop forgets stored content.
@@ -33,7 +33,7 @@ const (
 type tarReader struct {
 	*job
 	layer   int
-	account account
+	usage   usageShare
 	wanted  func(*inode) bool
 	entries []*inode
 
@@ -48,8 +48,8 @@ type batch struct {
 	files []*inode
 }
 
-// read consumes all of source: Go's tar reader is content with a cut archive,
-// and stops at the first end marker.
+// read consumes all of source, because Go's tar reader accepts a truncated archive and
+// stops at the first end marker.
 func (r *tarReader) read(ctx context.Context, source io.Reader) error {
 	r.writers, ctx = errgroup.WithContext(ctx)
 	err := r.readEntries(ctx, source)
@@ -65,10 +65,10 @@ func (r *tarReader) read(ctx context.Context, source io.Reader) error {
 }
 
 func (r *tarReader) readEntries(ctx context.Context, source io.Reader) error {
-	metered := &meter{r: source}
-	archive := tar.NewReader(metered)
+	counted := &countingReader{r: source}
+	archive := tar.NewReader(counted)
 	for ctx.Err() == nil {
-		metered.n, metered.limit = 0, maxHeaders
+		counted.n, counted.limit = 0, maxHeaders
 		h, err := archive.Next()
 		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a failure of the source.
 			return nil
@@ -76,13 +76,13 @@ func (r *tarReader) readEntries(ctx context.Context, source io.Reader) error {
 		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return malformed(err)
 		}
-		if err := r.account.add(totals{unpacked: metered.n}); err != nil {
+		if err := r.usage.add(totals{unpacked: counted.n}); err != nil {
 			return err
 		}
 		if describesArchive(h) {
-			err = r.account.add(totals{entries: 1})
+			err = r.usage.add(totals{entries: 1})
 		} else {
-			metered.limit = 0
+			counted.limit = 0
 			err = r.readEntry(ctx, h, content{archive})
 		}
 		if err != nil {
@@ -100,7 +100,7 @@ func (r *tarReader) readEntry(ctx context.Context, h *tar.Header, content io.Rea
 	if err := r.checkXattrs(&e); err != nil {
 		return err
 	}
-	if err := r.account.addEntry(&e); err != nil {
+	if err := r.usage.addEntry(&e); err != nil {
 		return err
 	}
 	n := &inode{Entry: e, layer: int32(r.layer), ordinal: int32(len(r.entries))}
@@ -112,7 +112,7 @@ func (r *tarReader) readEntry(ctx context.Context, h *tar.Header, content io.Rea
 		n.Sum, err = fileindex.ReadSum(ctx, content, n.Size, nil)
 		return err
 	case n.Size > smallFile:
-		return r.sink.store(ctx, n, content)
+		return r.contents.store(ctx, n, content)
 	}
 	if r.batch.used+n.Size > blockSize || len(r.batch.files) == maxBatch {
 		r.flush(ctx)
@@ -138,7 +138,7 @@ func (r *tarReader) flush(ctx context.Context) {
 		defer func() { blocks.Put(b.block); <-r.freeWriters }()
 		rest := bytes.NewReader(b.block[:b.used])
 		for _, n := range b.files {
-			if err := r.sink.store(ctx, n, rest); err != nil {
+			if err := r.contents.store(ctx, n, rest); err != nil {
 				return err
 			}
 		}
@@ -148,7 +148,7 @@ func (r *tarReader) flush(ctx context.Context) {
 
 // undo takes back all that a failed read did.
 func (r *tarReader) undo() error {
-	r.account.refund()
+	r.usage.release()
 	err := r.dropAll(r.entries)
 	r.entries, r.batch = nil, batch{}
 	return err
@@ -165,7 +165,7 @@ func skipPadding(source io.Reader) error {
 	return nil
 }
 
-// content tells a failure to read a file from a failure to write it.
+// content marks read errors as the layer's fault, to tell them from write errors.
 type content struct{ archive *tar.Reader }
 
 func (c content) Read(p []byte) (int, error) {
@@ -176,13 +176,13 @@ func (c content) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// meter counts the bytes read, and fails past a limit unless that is 0.
-type meter struct {
+// countingReader counts the bytes read, and fails past a limit unless that is 0.
+type countingReader struct {
 	r        io.Reader
 	n, limit int64
 }
 
-func (m *meter) Read(p []byte) (int, error) {
+func (m *countingReader) Read(p []byte) (int, error) {
 	if m.limit > 0 && m.n > m.limit {
 		return 0, pastLimit("the header size of an entry is over %s", text.Bytes(m.limit))
 	}

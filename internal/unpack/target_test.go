@@ -66,7 +66,7 @@ func TestAnUnfinishedTreeIsFinished(t *testing.T) {
 	if _, err := Extract(t.Context(), root, []Layer{image}, Options{Index: "/dev/null/index"}); err == nil {
 		t.Fatal("no error")
 	}
-	check(t, os.MkdirAll(filepath.Join(root, stageName, "0", "1"), 0o755))
+	check(t, os.MkdirAll(filepath.Join(root, stagingName, "0", "1"), 0o755))
 	check(t, os.WriteFile(root+"/d/mine", []byte("precious"), 0o644))
 	if _, err := Extract(t.Context(), root, []Layer{image}, Options{}); !errors.Is(err, fault.Usage) || contents(t, root)["d/mine"] != "precious" {
 		t.Errorf("with a stranger's file: %v", err)

@@ -37,8 +37,8 @@ type chunkedFile struct {
 	size   int64
 	sha256 [sha256.Size]byte
 	frames Span
-	// held is a local file with this content, if there is one.
-	held *heldFile
+	// local is a local file with this content, if there is one.
+	local *localFile
 }
 
 // tableSpan reads an annotation, which starts OFFSET:LENGTH.
@@ -71,8 +71,8 @@ func fetchTOC(ctx context.Context, blob RangeBlob, table, split Span) (*toc, err
 // parseTOC takes the entries one by one, and keeps a few words of each. All
 // frames must lie before end.
 func parseTOC(r io.Reader, end int64) (files []chunkedFile, err error) {
-	metered := &meter{r: r, limit: maxHeaders}
-	decoder := json.NewDecoder(metered)
+	counted := &countingReader{r: r, limit: maxHeaders}
+	decoder := json.NewDecoder(counted)
 	for token := json.Token(nil); token != "entries"; {
 		if token, err = decoder.Token(); err != nil {
 			return nil, err
@@ -87,7 +87,7 @@ func parseTOC(r io.Reader, end int64) (files []chunkedFile, err error) {
 			Type, Digest            string
 			Size, Offset, EndOffset int64
 		}
-		metered.n = 0
+		counted.n = 0
 		if err := decoder.Decode(&entry); err != nil || count > imageLimits.entries {
 			return nil, cmp.Or(err, errors.New("it has too many entries"))
 		}
@@ -105,7 +105,7 @@ func parseTOC(r io.Reader, end int64) (files []chunkedFile, err error) {
 	return files, nil
 }
 
-// spans gives the ranges that hold the files which are not held. It bridges
+// spans gives the ranges to download: those of the files with no local copy. It bridges
 // gaps, since a range costs more than a few bytes do.
 func (t *toc) spans() (spans []Span, total int64) {
 	const maxSpans = 512
@@ -113,7 +113,7 @@ func (t *toc) spans() (spans []Span, total int64) {
 		spans, total = spans[:0], 0
 		for _, f := range t.files {
 			switch last := len(spans) - 1; {
-			case f.held != nil:
+			case f.local != nil:
 			case last >= 0 && f.frames.Offset-spans[last].end() <= gap:
 				total += f.frames.end() - spans[last].end()
 				spans[last].Length = f.frames.end() - spans[last].Offset

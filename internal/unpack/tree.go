@@ -19,13 +19,13 @@ type inode struct {
 	names int32
 	// cleared is the last layer that hid all of a directory's lower entries.
 	cleared int32
-	// stored is the number under which a sink keeps the content, or 0.
+	// stored is the number under which the contentStore keeps the content, or 0.
 	stored uint32
-	// crated says that stored is the number of a crate.
-	crated     bool
-	implied    bool
-	planned    bool
-	downloaded bool
+	// inStagedDir says that stored is the number of a staged directory.
+	inStagedDir bool
+	implied     bool
+	planned     bool
+	downloaded  bool
 }
 
 func (n *inode) isDir() bool  { return n.Type == fileindex.Dir }
@@ -37,11 +37,11 @@ type dirent struct {
 	layer int32
 }
 
-// tree decides the names. It lives in memory, so no path can leave it.
+// tree is the result of applying layers. It lives in memory, so no path can escape it.
 type tree struct {
-	root    *inode
-	layer   int32
-	account account
+	root  *inode
+	layer int32
+	usage usageShare
 	// portable limits the names of one file.
 	portable bool
 	// orphans have stored content, and have lost their last name.
@@ -49,8 +49,8 @@ type tree struct {
 	steps   []step
 }
 
-func newTree(all *tally) *tree {
-	return &tree{root: impliedDir(-1), layer: -1, account: account{all: all}}
+func newTree(all *imageUsage) *tree {
+	return &tree{root: impliedDir(-1), layer: -1, usage: usageShare{all: all}}
 }
 
 func impliedDir(layer int32) *inode {
@@ -131,7 +131,7 @@ func (t *tree) makeParents(path string) (_ *inode, err error) {
 		case s.inode == nil && isMarker(s.name):
 			return nil, badEntry(path, "lies behind a link to a whiteout")
 		case s.inode == nil:
-			if err := errors.Join(checkPath(s.name), t.account.add(totals{entries: 1, text: int64(length)})); err != nil {
+			if err := errors.Join(checkPath(s.name), t.usage.add(totals{entries: 1, text: int64(length)})); err != nil {
 				return nil, err
 			}
 			s.inode, s.name = impliedDir(t.layer), strings.Clone(s.name)
@@ -147,7 +147,7 @@ func (t *tree) makeParents(path string) (_ *inode, err error) {
 	if length += len(name); length > maxPath || len(t.steps) >= maxDepth {
 		return nil, pastLimit("links take %s over the path length of %d bytes or the path depth of %d", quote(path), maxPath, maxDepth)
 	}
-	return parent, t.account.add(totals{text: int64(max(0, length-len(path)))})
+	return parent, t.usage.add(totals{text: int64(max(0, length-len(path)))})
 }
 
 func (t *tree) whiteout(path string) error {
@@ -182,7 +182,7 @@ func (t *tree) hide(parent *inode, name string) {
 }
 
 func (t *tree) hideChildren(dir *inode) {
-	// A second look would find nothing, and many would take quadratic time.
+	// Once per layer is enough, and repeated markers would take quadratic time.
 	if dir.cleared == t.layer {
 		return
 	}

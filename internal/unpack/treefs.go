@@ -21,7 +21,7 @@ type Scanned struct {
 	job       *job
 	tree      *tree
 	plan      *plan
-	heads     *heads
+	heads     *headStore
 	refetches int
 }
 

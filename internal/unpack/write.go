@@ -18,32 +18,33 @@ const (
 	writebackStep  = 2 << 20
 )
 
-// store implements sink.
-func (s *stage) store(ctx context.Context, n *inode, content io.Reader) error {
-	w := &fileWriter{stage: s, n: n, file: -1, passing: s.patient && s.full.Load()}
+// store implements contentStore.
+func (s *staging) store(ctx context.Context, n *inode, content io.Reader) error {
+	w := &fileWriter{staging: s, n: n, file: -1, discard: s.tolerateFull && s.full.Load()}
 	sum, err := fileindex.ReadSum(ctx, content, n.Size, func(piece []byte, offset int64) error {
-		return w.unlessFull(w.write(piece, offset))
+		return w.ignoreFull(w.write(piece, offset))
 	})
 	n.Sum = sum
-	if err == nil && s.spare && w.written > 0 && w.twin.sum != sum && len(s.local.copies(n.Size, sum)) > 0 {
-		// The guess at a twin was wrong, and now the right one is known.
-		w.passing = true
+	if err == nil && s.skipLocalContent && w.written > 0 && w.cloneSource.sum != sum && len(s.local.copies(n.Size, sum)) > 0 {
+		// The file was not cloned from the local copy that its hash now shows. Clone that one
+		// later.
+		w.discard = true
 	}
 	if err == nil {
-		err = w.unlessFull(w.complete())
+		err = w.ignoreFull(w.complete())
 	}
 	return w.end(err)
 }
 
 // copyIn stores n from a local file, or gives errDamaged.
-func (s *stage) copyIn(ctx context.Context, n *inode, source beneath.File) error {
-	w := &fileWriter{stage: s, n: n, file: -1}
+func (s *staging) copyIn(ctx context.Context, n *inode, source beneath.File) error {
+	w := &fileWriter{staging: s, n: n, file: -1}
 	if err := w.create(); err != nil {
 		return err
 	}
 	write := w.put
-	if w.share(source) {
-		// It is the clone that has to be right.
+	if w.tryClone(source) {
+		// Hash the clone and not its source, since the clone is what stays.
 		source, write = w.file, nil
 	}
 	sum, err := fileindex.ReadSum(ctx, &localReader{file: source}, n.Size, write)
@@ -56,15 +57,15 @@ func (s *stage) copyIn(ctx context.Context, n *inode, source beneath.File) error
 	return w.end(err)
 }
 
-// fileWriter writes one file on the stage.
+// fileWriter writes one file in the staging directory.
 type fileWriter struct {
-	*stage
+	*staging
 	n    *inode
 	file beneath.File
-	// passing says that the content is not being stored after all.
-	passing bool
-	// twin is the local file that this one began as a clone of, if any.
-	twin             heldFile
+	// discard says that the content is not being stored after all.
+	discard bool
+	// cloneSource is the local file that this one began as a clone of, if any.
+	cloneSource      localFile
 	written, flushed int64
 }
 
@@ -75,33 +76,33 @@ func (w *fileWriter) create() (err error) {
 
 // write takes a piece of a layer's stream.
 func (w *fileWriter) write(piece []byte, offset int64) error {
-	if offset == 0 && !w.passing {
+	if offset == 0 && !w.discard {
 		if err := w.begin(piece); err != nil {
 			return err
 		}
 	}
-	if w.passing || w.twin.size > 0 && w.has(piece, offset) {
+	if w.discard || w.cloneSource.size > 0 && w.alreadyHas(piece, offset) {
 		return nil
 	}
 	return w.put(piece, offset)
 }
 
-// begin looks for the content in the library. A small file is known by its
-// hash. A large one has none yet, so it starts as a clone of its likeliest
-// twin, and only the pieces that differ are written.
+// begin looks for the content in the local trees. A small file is found by its hash. A
+// large one has none yet, so it starts as a clone of the likeliest local file, and only
+// the pieces that differ are written.
 func (w *fileWriter) begin(first []byte) error {
 	whole := int64(len(first)) == w.n.Size
-	if w.spare && whole && len(w.local.copies(w.n.Size, fileindex.SumOf(first))) > 0 {
-		w.passing = true
+	if w.skipLocalContent && whole && len(w.local.copies(w.n.Size, fileindex.SumOf(first))) > 0 {
+		w.discard = true
 		return nil
 	}
 	if err := w.create(); err != nil || whole || !w.clone.Load() {
 		return err
 	}
-	if twin, ok := w.local.likeliest(w.n); ok {
-		_ = w.local.with(twin, func(source beneath.File) error {
-			if w.share(source) {
-				w.twin = twin
+	if cloneSource, ok := w.local.guessCloneSource(w.n); ok {
+		_ = w.local.with(cloneSource, func(source beneath.File) error {
+			if w.tryClone(source) {
+				w.cloneSource = cloneSource
 			}
 			return nil
 		})
@@ -109,7 +110,7 @@ func (w *fileWriter) begin(first []byte) error {
 	return nil
 }
 
-func (w *fileWriter) share(source beneath.File) bool {
+func (w *fileWriter) tryClone(source beneath.File) bool {
 	if !w.clone.Load() {
 		return false
 	}
@@ -120,7 +121,7 @@ func (w *fileWriter) share(source beneath.File) bool {
 	return err == nil
 }
 
-func (w *fileWriter) has(piece []byte, offset int64) bool {
+func (w *fileWriter) alreadyHas(piece []byte, offset int64) bool {
 	b := blocks.Get().(*block)
 	defer blocks.Put(b)
 	n, _ := w.file.ReadAt(b[:len(piece)], offset)
@@ -130,7 +131,7 @@ func (w *fileWriter) has(piece []byte, offset int64) bool {
 var zeroPage [pageSize]byte
 
 func (w *fileWriter) put(piece []byte, offset int64) error {
-	if !w.n.Sparse || w.twin.size > 0 {
+	if !w.n.Sparse || w.cloneSource.size > 0 {
 		return w.putAll(piece, offset)
 	}
 	for len(piece) > 0 {
@@ -155,12 +156,12 @@ func (w *fileWriter) putAll(p []byte, offset int64) error {
 		_ = unix.SyncFileRange(int(w.file), w.flushed, end-w.flushed, unix.SYNC_FILE_RANGE_WRITE)
 		w.flushed = end
 	}
-	return w.pacer.wrote(int64(len(p)))
+	return w.flusher.wrote(int64(len(p)))
 }
 
 // complete closes the file and gives it its attributes.
 func (w *fileWriter) complete() error {
-	if w.passing || w.n.Size == 0 && w.spare {
+	if w.discard || w.n.Size == 0 && w.skipLocalContent {
 		return nil
 	}
 	if w.file < 0 {
@@ -179,22 +180,22 @@ func (w *fileWriter) complete() error {
 	return w.finish(w.n)
 }
 
-func (w *fileWriter) unlessFull(err error) error {
-	if w.patient && errors.Is(err, unix.ENOSPC) {
+func (w *fileWriter) ignoreFull(err error) error {
+	if w.tolerateFull && errors.Is(err, unix.ENOSPC) {
 		w.full.Store(true)
-		w.passing = true
+		w.discard = true
 		return nil
 	}
 	return err
 }
 
-// end leaves no trace of a file that failed or was passed over.
+// end removes a file that failed or was discarded.
 func (w *fileWriter) end(err error) error {
-	w.stage.written.Add(w.written)
+	w.staging.written.Add(w.written)
 	if w.file >= 0 {
 		_ = w.file.Close()
 	}
-	if (err != nil || w.passing) && w.n.stored != 0 {
+	if (err != nil || w.discard) && w.n.stored != 0 {
 		if failed := w.drop(w.n); failed != nil {
 			return errors.Join(err, failed)
 		}

@@ -21,7 +21,8 @@ const biosCopyName = "bios.img"
 // biosCode is GRUB for a BIOS, as it lies on the disk. A part that is lost is nil.
 type biosCode struct{ mbr, core []byte }
 
-// biosPartition is false for a disk that no BIOS boots. That takes 512-byte sectors.
+// biosPartition returns false unless a BIOS can boot the disk, which needs 512-byte
+// sectors.
 func biosPartition(disk *partition.Disk) (partition.Partition, bool) {
 	bios, ok := disk.Find(partition.BIOS)
 	return bios, ok && disk.SectorSize() == sectorSize
@@ -47,8 +48,9 @@ func checkBIOS(disk *partition.Disk, saved biosCode) (biosCheck, error) {
 		}
 	}
 	if saved.core == nil || !bytes.HasPrefix(content, saved.core) {
-		// A release that knows of no copy may have written another GRUB, which stays.
-		if core, streamAt := wholeCore(content, first); core != nil && !sameBuild(core, saved.core, streamAt) {
+		// An older release may have installed another GRUB without updating the copy. Keep that
+		// one.
+		if core, streamAt := findValidCore(content, first); core != nil && !sameBuild(core, saved.core, streamAt) {
 			c.good.core = core
 		} else {
 			c.faults = append(c.faults, errors.New("GRUB's core image in the bios partition is damaged, so a BIOS may not boot this disk; UEFI does not need it"))
@@ -63,7 +65,8 @@ func checkBIOS(disk *partition.Disk, saved biosCode) (biosCheck, error) {
 	return c, nil
 }
 
-// sameBuild compares the streams but for their ends, where damage may still unpack.
+// sameBuild compares two compressed streams except for the last sector, where damage may
+// go unnoticed by the decompressor.
 func sameBuild(core, saved []byte, streamAt int) bool {
 	end := len(core) - sectorSize
 	return len(saved) > end && bytes.Equal(core[streamAt:end], saved[streamAt:end])

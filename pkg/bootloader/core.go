@@ -25,9 +25,9 @@ const (
 
 var le = binary.LittleEndian
 
-// wholeCore gives the core image that begins a partition, and where its stream
+// findValidCore gives the core image that begins a partition, and where its stream
 // begins. The core is nil unless its structure holds and its stream unpacks.
-func wholeCore(partition []byte, firstSector uint64) (core []byte, streamAt int) {
+func findValidCore(partition []byte, firstSector uint64) (core []byte, streamAt int) {
 	if len(partition) < 2*sectorSize || !bytes.Contains(partition[:sectorSize], []byte(readErrorText)) ||
 		le.Uint64(partition[coreNextSector:]) != firstSector+1 || le.Uint16(partition[coreLoadSegment:]) != 0x820 {
 		return nil, 0

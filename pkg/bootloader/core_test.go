@@ -21,13 +21,13 @@ func builtCore(tb testing.TB) (core, partition []byte) {
 
 func TestOneFlippedBitKeepsACoreFromUnpacking(t *testing.T) {
 	built, partition := builtCore(t)
-	core, streamAt := wholeCore(partition, 1)
+	core, streamAt := findValidCore(partition, 1)
 	if !bytes.Equal(core, built) {
 		t.Fatalf("found a core of %d bytes, not %d", len(core), len(built))
 	}
 	for at := streamAt; at < len(built)-sectorSize; at += 4999 {
 		partition[at] ^= 1 << (at % 8)
-		if core, _ := wholeCore(partition, 1); core != nil {
+		if core, _ := findValidCore(partition, 1); core != nil {
 			t.Errorf("damage at byte %d passed", at)
 		}
 		partition[at] = built[at]
@@ -38,7 +38,7 @@ func FuzzCore(f *testing.F) {
 	_, partition := builtCore(f)
 	f.Add(partition)
 	f.Fuzz(func(t *testing.T, partition []byte) {
-		if core, streamAt := wholeCore(partition, 1); core != nil && !sameBuild(core, partition, streamAt) {
+		if core, streamAt := findValidCore(partition, 1); core != nil && !sameBuild(core, partition, streamAt) {
 			t.Error("a core is not of its own build")
 		}
 	})

@@ -46,10 +46,10 @@ func (l *Loader) installESP(disk *partition.Disk) (err error) {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
-	if err := mendParent(image); err != nil {
+	if err := fixDotDotEntry(image); err != nil {
 		return err
 	}
-	return update(disk.File(), esp.Start, io.NewSectionReader(image, 0, esp.Size))
+	return writeChanged(disk.File(), esp.Start, io.NewSectionReader(image, 0, esp.Size))
 }
 
 func writeFAT(fat *fat32.FileSystem, name string, data []byte) error {
@@ -64,9 +64,9 @@ func writeFAT(fat *fat32.FileSystem, name string, data []byte) error {
 	return errors.Join(err, f.Close())
 }
 
-// mendParent corrects the ".." of /EFI, the first directory made. The library
+// fixDotDotEntry corrects the ".." of /EFI, the first directory made. The library
 // points it at the root's cluster, where FAT wants 0, and fsck.vfat fails on that.
-func mendParent(image *os.File) error {
+func fixDotDotEntry(image *os.File) error {
 	boot, name := make([]byte, 40), make([]byte, 2)
 	if _, err := image.ReadAt(boot, 0); err != nil {
 		return err

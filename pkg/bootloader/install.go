@@ -52,14 +52,14 @@ func (l *Loader) biosCode(disk *partition.Disk) (biosCode, error) {
 
 func (c biosCode) write(disk *partition.Disk) error {
 	bios, _ := biosPartition(disk)
-	if err := update(disk.File(), bios.Start, bytes.NewReader(c.core)); err != nil {
+	if err := writeChanged(disk.File(), bios.Start, bytes.NewReader(c.core)); err != nil {
 		return err
 	}
-	return update(disk.File(), 0, bytes.NewReader(c.mbr))
+	return writeChanged(disk.File(), 0, bytes.NewReader(c.mbr))
 }
 
-// update writes the chunks that differ, which also keeps an image file sparse.
-func update(disk *os.File, at int64, content io.Reader) error {
+// writeChanged writes the chunks that differ, which also keeps an image file sparse.
+func writeChanged(disk *os.File, at int64, content io.Reader) error {
 	want, have := make([]byte, 64<<10), make([]byte, 64<<10)
 	for {
 		n, err := io.ReadFull(content, want)

@@ -16,7 +16,7 @@ const (
 	scriptName = "grub.cfg"
 	// The script ends in its own hash. That tells damage from the script of
 	// another release, which is to be left alone.
-	scriptSeal = "# sha256 "
+	checksumPrefix = "# sha256 "
 )
 
 var (
@@ -26,8 +26,8 @@ var (
 	stub []byte
 )
 
-func sealed(body []byte) []byte {
-	return fmt.Appendf(bytes.Clone(body), "%s%x\n", scriptSeal, sha256.Sum256(body))
+func withChecksum(body []byte) []byte {
+	return fmt.Appendf(bytes.Clone(body), "%s%x\n", checksumPrefix, sha256.Sum256(body))
 }
 
 func (g GRUB) checkScript() error {
@@ -35,7 +35,7 @@ func (g GRUB) checkScript() error {
 	if err != nil {
 		return fmt.Errorf("%s is unreadable: %w", scriptName, errors.Unwrap(err))
 	}
-	if end := bytes.LastIndex(data, []byte(scriptSeal)); end < 0 || !bytes.Equal(data, sealed(data[:end])) {
+	if end := bytes.LastIndex(data, []byte(checksumPrefix)); end < 0 || !bytes.Equal(data, withChecksum(data[:end])) {
 		return errors.New(scriptName + " is damaged or was edited")
 	}
 	return nil
@@ -51,7 +51,7 @@ func (g GRUB) Restore() error {
 
 // WriteScript writes this release's grub.cfg.
 func (g GRUB) WriteScript() error {
-	if err := replace(filepath.Join(g.dir, scriptName), sealed(script)); err != nil {
+	if err := replace(filepath.Join(g.dir, scriptName), withChecksum(script)); err != nil {
 		return fmt.Errorf("write %s: %w", scriptName, err)
 	}
 	return nil

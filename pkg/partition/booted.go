@@ -31,14 +31,15 @@ func Booted() (string, error) {
 		device = st.Rdev
 	}
 	dir, err := filepath.EvalSymlinks(sysfsOf(device))
-	if err != nil || attribute(dir, "partition") == "" {
+	if err != nil || readSysfs(dir, "partition") == "" {
 		return "", errors.New("the root filesystem is on no partition; encrypted or mirrored disks are not supported")
 	}
 	return filepath.Join("/dev", filepath.Base(filepath.Dir(dir))), nil
 }
 
-// Neither firmware nor an initramfs sees these, so they cannot mislead a boot.
-var lateDisks = []string{"loop", "dm-", "md", "ram", "zram", "sr", "fd", "nbd", "rbd", "drbd"}
+// Neither firmware nor an initramfs sees these devices, so a clone on one cannot be
+// booted.
+var unbootableDisks = []string{"loop", "dm-", "md", "ram", "zram", "sr", "fd", "nbd", "rbd", "drbd"}
 
 // Clones lists the other attached disks that have a partition UUID in common
 // with this one. While there is one, it is not known which of them boots.
@@ -47,8 +48,8 @@ func (d *Disk) Clones() []string {
 	entries, _ := os.ReadDir("/sys/block")
 	var clones []string
 	for _, e := range entries {
-		late := slices.ContainsFunc(lateDisks, func(prefix string) bool { return strings.HasPrefix(e.Name(), prefix) })
-		if late || e.Name() == filepath.Base(self) {
+		unbootable := slices.ContainsFunc(unbootableDisks, func(prefix string) bool { return strings.HasPrefix(e.Name(), prefix) })
+		if unbootable || e.Name() == filepath.Base(self) {
 			continue
 		}
 		if path := filepath.Join("/dev", e.Name()); d.sharesUUID(path) {

@@ -14,17 +14,17 @@ import (
 // awaitUnused allows a moment for udev, or the remains of a killed run, to let go.
 func (d *Disk) awaitUnused() error {
 	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
-		user := d.user()
-		if user == "" {
+		reason := d.busyReason()
+		if reason == "" {
 			return nil
 		}
 		if time.Since(start) > 2*time.Second {
-			return fault.Failed.Errorf("disk-in-use", "%s is in use: %s", d.path, user)
+			return fault.Failed.Errorf("disk-in-use", "%s is in use: %s", d.path, reason)
 		}
 	}
 }
 
-func (d *Disk) user() string {
+func (d *Disk) busyReason() string {
 	if d.sysfs != "" {
 		// The kernel refuses this while the disk or any partition is claimed.
 		if f, err := os.OpenFile(d.path, os.O_RDONLY|os.O_EXCL, 0); err == nil {
@@ -44,9 +44,9 @@ func (d *Disk) user() string {
 	}
 	loops, _ := filepath.Glob("/sys/block/loop*")
 	for _, dir := range loops {
-		backing, err := os.Stat(attribute(dir, "loop/backing_file"))
+		backing, err := os.Stat(readSysfs(dir, "loop/backing_file"))
 		// Our own readers use devices that are read-only and detach themselves.
-		reader := attribute(dir, "ro") == "1" && attribute(dir, "loop/autoclear") == "1"
+		reader := readSysfs(dir, "ro") == "1" && readSysfs(dir, "loop/autoclear") == "1"
 		if err == nil && os.SameFile(self, backing) && !reader {
 			return "it is attached to /dev/" + filepath.Base(dir) + "; unmount and detach that first"
 		}

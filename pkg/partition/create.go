@@ -24,9 +24,9 @@ const (
 	smallSlot, largeSlot = 256 * mib, 32 * gib
 )
 
-// unfinishedMark sits where the MBR's code goes until an installation is
-// complete, so that a rerun knows the content for its own. It begins with the
-// instruction that sends a BIOS on to the next disk.
+// unfinishedMark sits where the MBR's code goes until an installation is complete, so that
+// a second install may overwrite the disk. It begins with the instruction that sends a
+// BIOS on to the next disk.
 const unfinishedMark = "\xcd\x18osupgrade: unfinished installation"
 
 // Plan describes a disk to make.
@@ -42,7 +42,7 @@ func (d *Disk) Empty() (bool, error) {
 	if unfinished, err := d.unfinished(); err != nil || unfinished {
 		return unfinished, err
 	}
-	// Partition tables, filesystems, LUKS and RAID all sign one of the two ends.
+	// Partition tables, filesystems, LUKS and RAID all put a signature at one end of the disk.
 	buf := make([]byte, min(d.size, 4*mib))
 	for _, at := range []int64{0, d.size - int64(len(buf))} {
 		if _, err := d.file.ReadAt(buf, at); err != nil {
@@ -63,7 +63,7 @@ func (d *Disk) unfinished() (bool, error) {
 // Fits gives the size that a slot, or the pool, would have under the plan, or
 // an error if it cannot be carried out. It writes nothing.
 func (d *Disk) Fits(plan Plan) (int64, error) {
-	parts, err := d.arrange(plan)
+	parts, err := d.planPartitions(plan)
 	if err != nil {
 		return 0, err
 	}
@@ -74,7 +74,7 @@ func (d *Disk) Fits(plan Plan) (int64, error) {
 // Create partitions the disk, and destroys what it held. The disk counts as
 // unfinished until the boot code is written to its first sector.
 func (d *Disk) Create(plan Plan) error {
-	parts, err := d.arrange(plan)
+	parts, err := d.planPartitions(plan)
 	if err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func (d *Disk) Create(plan Plan) error {
 	return nil
 }
 
-func (d *Disk) arrange(plan Plan) ([]*gpt.Partition, error) {
+func (d *Disk) planPartitions(plan Plan) ([]*gpt.Partition, error) {
 	slot := plan.SlotSize
 	if slot == 0 {
 		slot = min(max(d.size/4, smallSlot), largeSlot)

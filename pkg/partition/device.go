@@ -45,10 +45,10 @@ func (d *Disk) kernelDevice(p Partition) string {
 	for _, e := range entries {
 		dir := filepath.Join(d.sysfs, e.Name())
 		// sysfs counts in 512 bytes, whatever the sector size.
-		if !e.IsDir() || attribute(dir, "start") != strconv.FormatInt(p.Start/512, 10) {
+		if !e.IsDir() || readSysfs(dir, "start") != strconv.FormatInt(p.Start/512, 10) {
 			continue
 		}
-		if d.access != Online && attribute(dir, "size") != strconv.FormatInt(p.Size/512, 10) {
+		if d.access != Online && readSysfs(dir, "size") != strconv.FormatInt(p.Size/512, 10) {
 			continue
 		}
 		device := filepath.Join("/dev", e.Name())
@@ -96,8 +96,8 @@ func sysfsOf(device uint64) string {
 	return fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device))
 }
 
-// attribute reads a sysfs file, and gives "" if there is none.
-func attribute(dir, name string) string {
+// readSysfs reads a sysfs file, and gives "" if there is none.
+func readSysfs(dir, name string) string {
 	data, _ := os.ReadFile(dir + "/" + name)
 	return strings.TrimSpace(string(data))
 }

@@ -78,7 +78,7 @@ func Open(path string, access Access) (*Disk, error) {
 		return nil, err
 	}
 	d := &Disk{path: path, access: access, file: file, sector: 512, loops: map[Name]*os.File{}}
-	if err = d.measure(); err == nil && access == Offline {
+	if err = d.readGeometry(); err == nil && access == Offline {
 		err = d.awaitUnused()
 	}
 	if err == nil {
@@ -90,7 +90,7 @@ func Open(path string, access Access) (*Disk, error) {
 	return d, nil
 }
 
-func (d *Disk) measure() error {
+func (d *Disk) readGeometry() error {
 	var st unix.Stat_t
 	if err := unix.Fstat(int(d.file.Fd()), &st); err != nil {
 		return fmt.Errorf("stat %s: %w", d.path, err)
@@ -99,7 +99,7 @@ func (d *Disk) measure() error {
 	case unix.S_IFREG:
 	case unix.S_IFBLK:
 		d.sysfs = sysfsOf(st.Rdev)
-		if err := d.checkWhole(); err != nil {
+		if err := d.checkPlainDisk(); err != nil {
 			return err
 		}
 		sector, err := unix.IoctlGetUint32(int(d.file.Fd()), unix.BLKSSZGET)
@@ -118,13 +118,13 @@ func (d *Disk) measure() error {
 	return err
 }
 
-func (d *Disk) checkWhole() error {
+func (d *Disk) checkPlainDisk() error {
 	switch {
-	case attribute(d.sysfs, "partition") != "":
+	case readSysfs(d.sysfs, "partition") != "":
 		return fault.Usage.Errorf("not-a-disk", "%s is a partition: name the whole disk", d.path)
-	case attribute(d.sysfs, "md/level") != "":
+	case readSysfs(d.sysfs, "md/level") != "":
 		return fault.Usage.Errorf("unsupported-disk", "%s is a RAID array, and mirrored disks are not supported: name a plain disk", d.path)
-	case attribute(d.sysfs, "dm/name") != "":
+	case readSysfs(d.sysfs, "dm/name") != "":
 		return fault.Usage.Errorf("unsupported-disk", "%s is a device-mapper volume, and encrypted or mirrored disks are not supported: name a plain disk", d.path)
 	}
 	return nil

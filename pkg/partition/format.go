@@ -20,9 +20,9 @@ import (
 
 const (
 	blockSize = footprint.BlockSize
-	// Every filesystem that matters here signs itself within this many bytes.
+	// Every filesystem that matters here has its signature within this many bytes.
 	signatureSpan = 128 << 10
-	// mkfs gets newer and the installed GRUB does not, so no default is taken.
+	// mkfs gets newer and the installed GRUB does not, so every feature is named.
 	ext4Features = "none,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
 )
 

@@ -33,7 +33,7 @@ var le = binary.LittleEndian
 // preserves whatever an owner added. A part that fails its checksum is nil.
 type gptCopy struct{ header, entries []byte }
 
-func (c gptCopy) whole() bool { return c.entries != nil }
+func (c gptCopy) valid() bool { return c.entries != nil }
 
 // lba gives a sector number from the header.
 func (c gptCopy) lba(field int) int64 { return int64(le.Uint64(c.header[field:])) }

@@ -25,7 +25,7 @@ const (
 // tables is what the disk holds of its partition table.
 type tables struct {
 	protective bool // the MBR announces a GPT
-	// primary is rebuilt from the backup if primaryLost. It is not whole if both are lost.
+	// primary is rebuilt from the backup if primaryLost. It is not valid if both are lost.
 	primary     gptCopy
 	primaryLost bool
 }
@@ -47,28 +47,28 @@ func (d *Disk) readTables() (t tables, err error) {
 		}
 	}
 	// Behind another system's DOS table, a backup GPT is only a leftover.
-	if t.primary, err = d.readCopy(1); err != nil || t.primary.whole() || dosPartitions && !t.protective {
+	if t.primary, err = d.readCopy(1); err != nil || t.primary.valid() || dosPartitions && !t.protective {
 		return t, err
 	}
 	if t.primary.header != nil {
 		backupAt = t.primary.lba(headerOther)
 	}
 	backup, err := d.findBackup(backupAt)
-	if t.primaryLost = true; backup.whole() && backup.lba(headerOther) == 1 {
+	if t.primaryLost = true; backup.valid() && backup.lba(headerOther) == 1 {
 		t.primary = backup.mirror(2)
 	}
 	return t, err
 }
 
-// findBackup also looks where the disk ended when its table was written. If it
-// has grown since, its last sector may hold the table of an earlier life.
+// findBackup also looks where the disk ended when its table was written. If the disk has
+// grown since, its last sector may hold a stale table from an earlier use.
 func (d *Disk) findBackup(formerEnd int64) (gptCopy, error) {
 	former, err := d.readCopy(formerEnd)
 	if err != nil {
 		return gptCopy{}, err
 	}
 	last, err := d.readCopy(d.size/d.sector - 1)
-	if former.whole() && (!last.whole() || last.guid() != former.guid()) {
+	if former.valid() && (!last.valid() || last.guid() != former.guid()) {
 		return former, err
 	}
 	return last, err
@@ -77,7 +77,7 @@ func (d *Disk) findBackup(formerEnd int64) (gptCopy, error) {
 // loadTable leaves d.table nil if there is none. Installed explains that.
 func (d *Disk) loadTable() error {
 	t, err := d.readTables()
-	if err == nil && t.primary.whole() {
+	if err == nil && t.primary.valid() {
 		d.table, err = gpt.Read(withPrimary{d.file, t.primary, d.sector}, int(d.sector), int(d.sector))
 	}
 	if err != nil {
@@ -111,7 +111,7 @@ func (d *Disk) findTableDamage() ([]tableDamage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !t.primary.whole() {
+	if !t.primary.valid() {
 		return nil, d.tablesLost()
 	}
 	end := t.primary.lba(headerOther)
@@ -125,7 +125,7 @@ func (d *Disk) findTableDamage() ([]tableDamage, error) {
 			errors.New("the primary GPT is damaged, and GRUB reads no other, so a BIOS may not boot this disk"),
 			func() error { return d.mendCopy(t.primary) },
 		})
-	} else if backup, err := d.readCopy(end); err != nil || !backup.whole() || !sameTable(backup, t.primary) {
+	} else if backup, err := d.readCopy(end); err != nil || !backup.valid() || !sameTable(backup, t.primary) {
 		// The primary is the authority, so writing over an unreadable backup loses nothing.
 		sectors := (int64(len(t.primary.entries)) + d.sector - 1) / d.sector
 		found = append(found, tableDamage{
@@ -195,7 +195,7 @@ func (d *Disk) tablesLost() error {
 // hasBootLabel looks for the boot partition's filesystem where Create puts it.
 func (d *Disk) hasBootLabel() (bool, error) {
 	const ext4Label = 1024 + 0x78
-	parts, _ := d.arrange(Plan{SlotSize: minSlotSize}) // a disk that is too small has none
+	parts, _ := d.planPartitions(Plan{SlotSize: minSlotSize}) // a disk that is too small has none
 	for _, p := range parts {
 		if p.Name == string(Boot) {
 			head, err := d.readSectors(int64(p.Start), blockSize)

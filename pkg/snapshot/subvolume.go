@@ -47,14 +47,14 @@ type searchArgs struct {
 	_                          [4028]byte
 }
 
-func named(path string) (dir string, args *volumeArgs) {
+func volumeArgsFor(path string) (dir string, args *volumeArgs) {
 	args = &volumeArgs{}
 	copy(args.name[:len(args.name)-1], filepath.Base(path))
 	return filepath.Dir(path), args
 }
 
 func createSubvolume(path string) error {
-	dir, args := named(path)
+	dir, args := volumeArgsFor(path)
 	return ioctl("create subvolume", dir, iocSubvolCreate, args)
 }
 
@@ -64,7 +64,7 @@ func snapshotSubvolume(path, source string) error {
 		return err
 	}
 	defer from.Close()
-	dir, args := named(path)
+	dir, args := volumeArgsFor(path)
 	args.fd = int64(from.Fd())
 	return ioctl("create snapshot", dir, iocSnapCreate, args)
 }
@@ -78,7 +78,7 @@ func deleteSubvolume(path string) (id uint64, err error) {
 	if err := ioctl("identify subvolume", path, iocInoLookup, &self); err != nil {
 		return 0, err
 	}
-	dir, args := named(path)
+	dir, args := volumeArgsFor(path)
 	return self.tree, ioctl("delete subvolume", dir, iocSnapDestroy, args)
 }
 

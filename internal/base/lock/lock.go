@@ -22,7 +22,7 @@ import (
 
 const (
 	// Far from the bytes that QEMU locks in an image file.
-	base = 1 << 40
+	rangeStart = 1 << 40
 	// Readers are brief, so a writer waits for them.
 	readerTimeout = 30 * time.Second
 	// A forked child shares our open files until its exec, and so keeps a lock
@@ -50,15 +50,15 @@ func Create(path string) error {
 
 // Exclusive locks an existing file for a run that changes the node.
 func Exclusive(ctx context.Context, path string) (*Lock, error) {
-	return take(ctx, path, os.O_RDWR, unix.F_WRLCK)
+	return acquire(ctx, path, os.O_RDWR, unix.F_WRLCK)
 }
 
 // Shared locks an existing file for a run that only looks.
 func Shared(ctx context.Context, path string) (*Lock, error) {
-	return take(ctx, path, os.O_RDONLY, unix.F_RDLCK)
+	return acquire(ctx, path, os.O_RDONLY, unix.F_RDLCK)
 }
 
-func take(ctx context.Context, path string, flag int, kind int16) (*Lock, error) {
+func acquire(ctx context.Context, path string, flag int, kind int16) (*Lock, error) {
 	file, err := os.OpenFile(path, flag, 0)
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func take(ctx context.Context, path string, flag int, kind int16) (*Lock, error)
 
 func wait(ctx context.Context, file *os.File, kind int16) error {
 	for start := time.Now(); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-		span := unix.Flock_t{Type: kind, Start: base, Len: int64(os.Getpid())}
+		span := unix.Flock_t{Type: kind, Start: rangeStart, Len: int64(os.Getpid())}
 		err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &span)
 		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EACCES) {
 			return os.NewSyscallError("lock", err)
@@ -80,7 +80,7 @@ func wait(ctx context.Context, file *os.File, kind int16) error {
 			return os.NewSyscallError("lock", err)
 		}
 		if span.Type != unix.F_UNLCK && time.Since(start) >= timeoutFor(span) {
-			return fault.Later.Errorf("busy", "another run holds the node: %s; wait for it, or stop it", holder(span.Len))
+			return fault.Later.Errorf("busy", "another run holds the node: %s; wait for it, or stop it", describeHolder(span.Len))
 		}
 	}
 	return context.Cause(ctx)
@@ -96,7 +96,7 @@ func timeoutFor(held unix.Flock_t) time.Duration {
 	return 0
 }
 
-func holder(pid int64) string {
+func describeHolder(pid int64) string {
 	args, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 	if err != nil || len(args) == 0 {
 		return fmt.Sprintf("process %d", pid)

@@ -17,7 +17,7 @@ func WriteFile(path string, data []byte, mode os.FileMode) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(fill(f, data, mode), f.Close()); err == nil {
+	if err = errors.Join(writeAndSync(f, data, mode), f.Close()); err == nil {
 		err = os.Rename(temp, path)
 	}
 	if err != nil {
@@ -30,7 +30,7 @@ func WriteFile(path string, data []byte, mode os.FileMode) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-func fill(f *os.File, data []byte, mode os.FileMode) error {
+func writeAndSync(f *os.File, data []byte, mode os.FileMode) error {
 	if _, err := f.Write(data); err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ var (
 	versionPattern = regexp.MustCompile(`^[vV]?(\d+(?:\.\d+)*)([-~_.a-zA-Z][^+]*)?(?:\+.*)?$`)
 	wordPattern    = regexp.MustCompile(`^([a-z]*)(\d*)$`)
 	// What comes before a release, in order.
-	stages = []string{"dev", "snapshot", "alpha", "beta", "pre", "rc"}
+	prereleaseNames = []string{"dev", "snapshot", "alpha", "beta", "pre", "rc"}
 )
 
 // Older reports whether a is certainly older than b. Versions that have no
@@ -38,14 +38,14 @@ func isHash(match []string) bool {
 
 func compareCore(a, b []string) int {
 	for i := range max(len(a), len(b)) {
-		if c := compareNumbers(at(a, i), at(b, i)); c != 0 {
+		if c := compareNumbers(elementOrEmpty(a, i), elementOrEmpty(b, i)); c != 0 {
 			return c
 		}
 	}
 	return 0
 }
 
-func at(list []string, i int) string {
+func elementOrEmpty(list []string, i int) string {
 	if i < len(list) {
 		return list[i]
 	}
@@ -63,11 +63,11 @@ func words(suffix string) []string {
 }
 
 func isPrerelease(suffix string) bool {
-	return strings.HasPrefix(suffix, "~") || slices.Contains(stages, strings.TrimRight(at(words(suffix), 0), "0123456789"))
+	return strings.HasPrefix(suffix, "~") || slices.Contains(prereleaseNames, strings.TrimRight(elementOrEmpty(words(suffix), 0), "0123456789"))
 }
 
 func olderSuffix(a, b []string) bool {
-	a, b = joinStage(a), joinStage(b)
+	a, b = joinPrerelease(a), joinPrerelease(b)
 	for i := range min(len(a), len(b)) {
 		if a[i] == b[i] {
 			continue
@@ -77,7 +77,7 @@ func olderSuffix(a, b []string) bool {
 			return false
 		}
 		if x[1] != y[1] {
-			i, j := slices.Index(stages, x[1]), slices.Index(stages, y[1])
+			i, j := slices.Index(prereleaseNames, x[1]), slices.Index(prereleaseNames, y[1])
 			return i >= 0 && i < j
 		}
 		return compareNumbers(x[2], y[2]) < 0
@@ -85,9 +85,9 @@ func olderSuffix(a, b []string) bool {
 	return false
 }
 
-// joinStage makes "rc.2" and "rc2" the same.
-func joinStage(words []string) []string {
-	if len(words) > 1 && slices.Contains(stages, words[0]) {
+// joinPrerelease makes "rc.2" and "rc2" the same.
+func joinPrerelease(words []string) []string {
+	if len(words) > 1 && slices.Contains(prereleaseNames, words[0]) {
 		return append([]string{words[0] + words[1]}, words[2:]...)
 	}
 	return words

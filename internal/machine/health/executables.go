@@ -64,8 +64,8 @@ func execute(ctx context.Context, path string) error {
 	case errors.Is(err, fs.ErrNotExist):
 		err = fmt.Errorf("%w: the file or its #! interpreter is missing, or it has CRLF line ends", err)
 	}
-	if said := strings.TrimSpace(string(output)); said != "" {
-		return fmt.Errorf("%s (%w)", said, err)
+	if printed := strings.TrimSpace(string(output)); printed != "" {
+		return fmt.Errorf("%s (%w)", printed, err)
 	}
 	return err
 }

@@ -42,14 +42,14 @@ func (f *Failure) Error() string { return fmt.Sprintf("health check %s failed: %
 
 // ForTrial returns the checks of the booted trial.
 func ForTrial(d *state.Deployment) []Check {
-	return standard(d.Info.Image, *cmp.Or(d.Armed, &state.Arming{}), false)
+	return standardChecks(d.Info.Image, *cmp.Or(d.Armed, &state.Arming{}), false)
 }
 
 // Observing returns the checks of any running system. They start no unit.
-func Observing() []Check { return standard("", state.Arming{}, true) }
+func Observing() []Check { return standardChecks("", state.Arming{}, true) }
 
-// standard has the units of boot-complete.target late, since they get one start.
-func standard(image string, before state.Arming, observe bool) []Check {
+// standardChecks puts boot-complete.target late, since its units are started only once.
+func standardChecks(image string, before state.Arming, observe bool) []Check {
 	checks := []Check{
 		{"config", func(context.Context) error { return settingsReadable(config.Source{}, image) }},
 		{"default-target", defaultTarget},
@@ -107,7 +107,7 @@ func round(ctx context.Context, checks []Check, timeout time.Duration) *Failure 
 
 var errNoAnswer = errors.New("did not finish in time")
 
-// run outlasts a check that cannot be interrupted, as when systemd hangs.
+// run returns on time even if the check cannot be interrupted, as when systemd hangs.
 func run(ctx context.Context, check Check) error {
 	done := make(chan error, 1)
 	go func() { done <- check.Run(ctx) }()

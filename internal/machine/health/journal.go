@@ -32,10 +32,10 @@ func Explain(ctx context.Context, suspects []string) []state.Unit {
 	defer cancel()
 	// A boot that hangs early has not moved its journal to the disk yet.
 	journalctl(ctx, "--flush")
-	briefly, cancel := context.WithTimeout(ctx, 5*time.Second)
+	shortCtx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	_ = withSystemd(briefly, func(conn *dbus.Conn) error { // it may be what hangs
-		for _, u := range obstacles(briefly, conn) {
+	_ = withSystemd(shortCtx, func(conn *dbus.Conn) error { // it may be what hangs
+		for _, u := range blockingUnits(shortCtx, conn) {
 			suspects = append(suspects, u.Name)
 		}
 		return nil

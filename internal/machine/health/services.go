@@ -55,7 +55,7 @@ func steadyServices(ctx context.Context) (names []string, err error) {
 		if err != nil {
 			return fmt.Errorf("list the services: %w", err)
 		}
-		_, err = watch(ctx, conn, func(us *units) (young []unit) {
+		_, err = findAfterSettling(ctx, conn, func(us *units) (justStarted []unit) {
 			names = nil
 			for _, item := range listed {
 				switch u := us.get(item.Name); {
@@ -63,10 +63,10 @@ func steadyServices(ctx context.Context) (names []string, err error) {
 				case u.isSteady():
 					names = append(names, u.name)
 				case u.isRunning():
-					young = append(young, u)
+					justStarted = append(justStarted, u)
 				}
 			}
-			return young
+			return justStarted
 		})
 		return err
 	})
@@ -81,17 +81,17 @@ func services(ctx context.Context, before []string) error {
 		return err
 	}
 	return withSystemd(ctx, func(conn *dbus.Conn) error {
-		broken, err := watch(ctx, conn, func(us *units) []unit { return us.broken(before, c.Health) })
+		broken, err := findAfterSettling(ctx, conn, func(us *units) []unit { return us.broken(before, c.Health) })
 		if err != nil {
 			return err
 		}
-		return blame(broken)
+		return failureOf(broken)
 	})
 }
 
-// watch gives the units that find objects to. If all that is wrong with them is
-// that they have only just started, it gives them the time to become steady.
-func watch(ctx context.Context, conn *dbus.Conn, find func(*units) []unit) ([]unit, error) {
+// findAfterSettling returns the units that find reports. If all of them are running and
+// have only just started, it waits for them to become steady and calls find again.
+func findAfterSettling(ctx context.Context, conn *dbus.Conn, find func(*units) []unit) ([]unit, error) {
 	us := newUnits(ctx, conn)
 	found := find(us)
 	var wait time.Duration

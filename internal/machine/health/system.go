@@ -13,7 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 )
 
-// dataMounted is not content with any mount: without the partition a node runs
+// dataMounted requires a writable mount of a real disk: without the partition a node runs
 // on tmpfs, and ext4 turns read-only when it finds damage.
 func dataMounted(dir string) error {
 	var here, parent unix.Stat_t

@@ -63,11 +63,11 @@ func (u unit) String() string {
 	return u.name + " " + s
 }
 
-// units asks systemd about each unit once, since an answer costs it much.
+// units caches systemd's answer about each unit, since a query is expensive.
 type units struct {
 	ask   func(name string) (unit, error)
 	known map[string]unit
-	// err is the first failure to ask. It voids all that was concluded.
+	// err is the first failed query. If it is set, no result can be trusted.
 	err error
 }
 
@@ -130,14 +130,14 @@ func withSystemd(ctx context.Context, use func(*dbus.Conn) error) error {
 	return use(conn)
 }
 
-// blame gives the failure that these units cause, or nil if there are none.
-func blame(culprits []unit) error {
-	if len(culprits) == 0 {
+// failureOf gives the failure that these units cause, or nil if there are none.
+func failureOf(failed []unit) error {
+	if len(failed) == 0 {
 		return nil
 	}
 	var f Failure
 	var states []string
-	for _, u := range culprits {
+	for _, u := range failed {
 		f.Units, states = append(f.Units, u.name), append(states, u.String())
 	}
 	f.Output = strings.Join(states, "; ")

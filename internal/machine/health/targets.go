@@ -19,22 +19,22 @@ func defaultTarget(ctx context.Context) error {
 	return withSystemd(ctx, func(conn *dbus.Conn) error { return wantActive(ctx, conn, "default.target") })
 }
 
-// bootComplete reaches the target, which nothing else does on a node without
-// systemd-boot. With observe it starts nothing, and looks for failures only.
+// bootComplete starts the target, which nothing else does on a node without systemd-boot.
+// With observe it starts nothing, and looks for failures only.
 func bootComplete(ctx context.Context, observe bool) error {
 	return withSystemd(ctx, func(conn *dbus.Conn) error {
 		us := newUnits(ctx, conn)
 		target := us.get(bootCompleteTarget)
 		// Each start of the target would start these again.
-		down := us.downBelow(target, map[string]bool{})
+		down := us.failedDependencies(target, map[string]bool{})
 		if us.err != nil || len(down) > 0 || target.isActive() || observe {
-			return cmp.Or(us.err, blame(down))
+			return cmp.Or(us.err, failureOf(down))
 		}
 		mode := "replace"
 		if live.BootCompleteStarted() {
 			// A unit that failed the first start may have recovered since.
 			if pending := us.unfinished(target.requires); us.err != nil || len(pending) > 0 {
-				return cmp.Or(us.err, blame(pending))
+				return cmp.Or(us.err, failureOf(pending))
 			}
 			mode = "ignore-requirements"
 		}
@@ -55,8 +55,8 @@ func bootComplete(ctx context.Context, observe bool) error {
 	})
 }
 
-// downBelow lists the failed units that keep u from starting, however indirectly.
-func (us *units) downBelow(u unit, seen map[string]bool) (down []unit) {
+// failedDependencies lists the failed units that keep u from starting, however indirectly.
+func (us *units) failedDependencies(u unit, seen map[string]bool) (down []unit) {
 	if u.isActive() || seen[u.name] {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (us *units) downBelow(u unit, seen map[string]bool) (down []unit) {
 		return []unit{u}
 	}
 	for _, name := range u.requires {
-		down = append(down, us.downBelow(us.get(name), seen)...)
+		down = append(down, us.failedDependencies(us.get(name), seen)...)
 	}
 	return down
 }
@@ -85,15 +85,15 @@ func wantActive(ctx context.Context, conn *dbus.Conn, name string) error {
 		return err
 	}
 	f := &Failure{Output: name + " is " + u.active}
-	for _, obstacle := range obstacles(ctx, conn) {
-		f.Units = append(f.Units, obstacle.Name)
-		f.Output += fmt.Sprintf("; %s is %s", obstacle.Name, obstacle.ActiveState)
+	for _, blocker := range blockingUnits(ctx, conn) {
+		f.Units = append(f.Units, blocker.Name)
+		f.Output += fmt.Sprintf("; %s is %s", blocker.Name, blocker.ActiveState)
 	}
 	return f
 }
 
-// obstacles lists the units that are likely to hold a boot up, if systemd tells.
-func obstacles(ctx context.Context, conn *dbus.Conn) []dbus.UnitStatus {
+// blockingUnits lists the units that are likely to hold a boot up, if systemd tells.
+func blockingUnits(ctx context.Context, conn *dbus.Conn) []dbus.UnitStatus {
 	found, _ := conn.ListUnitsFilteredContext(ctx, []string{"failed", "activating", "active"})
 	found = slices.DeleteFunc(found, func(u dbus.UnitStatus) bool {
 		return u.ActiveState == "active" && u.Name != "emergency.target" && u.Name != "rescue.target"

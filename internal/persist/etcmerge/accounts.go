@@ -13,15 +13,15 @@ import (
 type fieldKind int
 
 const (
-	plain   fieldKind = iota
-	members           // a set of names, with commas between
-	stamp             // differs between any two builds, so no conflict is worth reporting
+	plain     fieldKind = iota
+	members             // a set of names, with commas between
+	timestamp           // differs between any two builds, so no conflict is worth reporting
 )
 
 // accountFiles gives the fields of each file that are not plain.
 var accountFiles = map[string]map[int]fieldKind{
 	"passwd":  {},
-	"shadow":  {2: stamp},
+	"shadow":  {2: timestamp},
 	"group":   {3: members},
 	"gshadow": {2: members, 3: members},
 }
@@ -62,7 +62,7 @@ func (m *merger) mergeAccounts(name string, base, node, next *entry) *entry {
 
 	data, conflicts := mergeAccountLines(accountFiles[name], parseAccounts(baseData), parseAccounts(nodeData), parseAccounts(nextData))
 	for _, account := range conflicts {
-		// Conflicts are recorded, and a line with no colon is all name.
+		// Clip the name: conflicts are saved, and a line with no colon counts as one long name.
 		m.conflicts = append(m.conflicts, fmt.Sprintf("%s (%s)", name, text.Clip(account, 256)))
 	}
 	merged := *m.mergeAttributes(name, withoutContent(base), withoutContent(node), withoutContent(next))
@@ -109,7 +109,7 @@ func mergeAccount(kinds map[int]fieldKind, base, node, next string) (line string
 	}
 	b, n, x := strings.Split(base, ":"), strings.Split(node, ":"), strings.Split(next, ":")
 	if node == "" {
-		return "", len(b) != len(x) || differBeyondStamps(kinds, b, x)
+		return "", len(b) != len(x) || differBeyondTimestamps(kinds, b, x)
 	}
 	if next == "" || len(n) != len(x) || base != "" && len(b) != len(n) {
 		return node, true
@@ -122,16 +122,16 @@ func mergeAccount(kinds map[int]fieldKind, base, node, next string) (line string
 			n[i] = mergeMembers(b[i], n[i], x[i])
 		case base != "" && n[i] == b[i]:
 			n[i] = x[i]
-		case n[i] != x[i] && (base == "" || x[i] != b[i]) && kinds[i] != stamp:
+		case n[i] != x[i] && (base == "" || x[i] != b[i]) && kinds[i] != timestamp:
 			conflict = true
 		}
 	}
 	return strings.Join(n, ":"), conflict
 }
 
-func differBeyondStamps(kinds map[int]fieldKind, a, b []string) bool {
+func differBeyondTimestamps(kinds map[int]fieldKind, a, b []string) bool {
 	for i := range a {
-		if a[i] != b[i] && kinds[i] != stamp {
+		if a[i] != b[i] && kinds[i] != timestamp {
 			return true
 		}
 	}

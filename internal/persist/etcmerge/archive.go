@@ -46,7 +46,7 @@ func (w *limitedWriter) Write(p []byte) (int, error) {
 }
 
 // encode writes the changes, each after the directories of root that lead to it.
-func encode(root *entry, changes []placed, limit int64) ([]byte, error) {
+func encode(root *entry, changes []namedEntry, limit int64) ([]byte, error) {
 	entries := map[string]*entry{}
 	for _, c := range changes {
 		dir, e := "", root

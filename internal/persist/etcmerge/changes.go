@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// essential is what a node needs to be reached and logged in to.
-var essential = []string{
+// essentialPaths is what a node needs to be reached and logged in to.
+var essentialPaths = []string{
 	"passwd", "group", "shadow", "gshadow", "machine-id", "hostname", "hosts", "resolv.conf", "sudoers", "sudoers.d",
 	"ssh", "dropbear", "osupgrade", "containers", "systemd/network", "network", "netplan", "NetworkManager", "sysconfig/network", "wireguard",
 }
@@ -27,11 +27,11 @@ func SaveChanges(base, node string, limit int64) ([]byte, error) {
 	if err := errors.Join(baseErr, nodeErr); err != nil {
 		return nil, err
 	}
-	b.without(identity...).without(caches...).without(updateStamp)
-	n.without(caches...).without(updateStamp)
+	b.without(identityFiles...).without(cacheFiles...).without(updateStamp)
+	n.without(cacheFiles...).without(updateStamp)
 
-	changes := slices.DeleteFunc(diff("", b, n), func(c placed) bool { return c.size > limit })
-	slices.SortStableFunc(changes, func(a, b placed) int {
+	changes := slices.DeleteFunc(diff("", b, n), func(c namedEntry) bool { return c.size > limit })
+	slices.SortStableFunc(changes, func(a, b namedEntry) int {
 		return cmp.Or(cmp.Compare(rank(a, limit), rank(b, limit)), cmp.Compare(a.size, b.size))
 	})
 	saved, err := encode(n, changes, limit)
@@ -60,14 +60,14 @@ func ApplyChanges(etc string, saved []byte) error {
 	})
 }
 
-func diff(dir string, base, node *entry) []placed {
-	var changes []placed
+func diff(dir string, base, node *entry) []namedEntry {
+	var changes []namedEntry
 	for _, child := range names(base, node) {
 		name, b, n := path.Join(dir, child), base.child(child), node.child(child)
 		if n == nil {
-			changes = append(changes, placed{name, &entry{}})
+			changes = append(changes, namedEntry{name, &entry{}})
 		} else if !same(b, n) {
-			changes = append(changes, placed{name, n})
+			changes = append(changes, namedEntry{name, n})
 		}
 		if n.isDir() {
 			changes = append(changes, diff(name, b, n)...)
@@ -76,10 +76,10 @@ func diff(dir string, base, node *entry) []placed {
 	return changes
 }
 
-func rank(c placed, limit int64) int {
+func rank(c namedEntry, limit int64) int {
 	within := func(dir string) bool { return strings.HasPrefix(c.name+"/", dir+"/") }
 	// One stray large file in an essential directory must not crowd out the rest.
-	if c.size <= limit/4 && slices.ContainsFunc(essential, within) {
+	if c.size <= limit/4 && slices.ContainsFunc(essentialPaths, within) {
 		return 0
 	}
 	return 1

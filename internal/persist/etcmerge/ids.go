@@ -11,8 +11,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
-// IDChange is an account of a new image under which the node's files would
-// change hands.
+// IDChange is an account whose id in a new image would give the node's files another
+// owner.
 type IDChange struct {
 	Kind     string // "user" or "group"
 	Name     string

@@ -11,17 +11,17 @@ import (
 	"path"
 )
 
-// identity is what tells one node from another, and so never comes from an image.
-var identity = []string{
+// identityFiles tell one node from another, and so never come from an image.
+var identityFiles = []string{
 	"machine-id",
 	"ssh/ssh_host_*key*",
 	"dropbear/dropbear_*_host_key*",
 	"random-seed",
 }
 
-// caches are rebuilt from /usr on the node, which looks like an edit. Kept, they
+// cacheFiles are rebuilt from /usr on the node, which looks like an edit. Kept, they
 // would describe the old image's files for ever.
-var caches = []string{"ld.so.cache", "udev/hwdb.bin"}
+var cacheFiles = []string{"ld.so.cache", "udev/hwdb.bin"}
 
 // Without this stamp systemd runs ldconfig, sysusers and the like again, however
 // old the new image's /usr claims to be.
@@ -54,7 +54,7 @@ func Copy(dst, image string) error {
 	if err != nil {
 		return err
 	}
-	return root.without(identity...).without(updateStamp).create(dst)
+	return root.without(identityFiles...).without(updateStamp).create(dst)
 }
 
 // Seed lays a user's directory over etc. Its files become root's, and
@@ -80,9 +80,9 @@ func plan(baseDir, nodeDir, nextDir string) (*entry, []string, error) {
 	if err := errors.Join(baseErr, nodeErr, nextErr); err != nil {
 		return nil, nil, err
 	}
-	base.without(identity...).without(caches...).without(updateStamp)
-	node.without(caches...).without(updateStamp)
-	next.without(identity...).without(updateStamp)
+	base.without(identityFiles...).without(cacheFiles...).without(updateStamp)
+	node.without(cacheFiles...).without(updateStamp)
+	next.without(identityFiles...).without(updateStamp)
 
 	var m merger
 	merged := m.mergeDir("", base, node, next)

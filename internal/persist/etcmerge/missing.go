@@ -10,8 +10,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
-// varIdentity is identity for /var.
-var varIdentity = []string{
+// varIdentityFiles is identityFiles for /var.
+var varIdentityFiles = []string{
 	"lib/systemd/random-seed",
 	"lib/systemd/credential.secret",
 	"lib/urandom/random-seed",
@@ -35,7 +35,7 @@ func AddMissing(dst, src string, skip ...string) (err error) {
 		return err
 	}
 	dst = filepath.Clean(dst)
-	missing, err := findMissing(dst, root.without(varIdentity...).without(skip...).without(stagingName))
+	missing, err := findMissing(dst, root.without(varIdentityFiles...).without(skip...).without(stagingName))
 	if err != nil {
 		return err
 	}
@@ -53,20 +53,20 @@ func AddMissing(dst, src string, skip ...string) (err error) {
 	return publish(staging, missing)
 }
 
-// placed is an entry with the name that it has or will get.
-type placed struct {
+// namedEntry is an entry with the name that it has or will get.
+type namedEntry struct {
 	name string
 	*entry
 }
 
-func findMissing(name string, e *entry) ([]placed, error) {
+func findMissing(name string, e *entry) ([]namedEntry, error) {
 	info, err := os.Lstat(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return []placed{{name, e}}, nil
+		return []namedEntry{{name, e}}, nil
 	} else if err != nil || !info.IsDir() {
 		return nil, err
 	}
-	var missing []placed
+	var missing []namedEntry
 	for _, child := range names(e) {
 		more, err := findMissing(filepath.Join(name, child), e.children[child])
 		if err != nil {
@@ -77,7 +77,7 @@ func findMissing(name string, e *entry) ([]placed, error) {
 	return missing, nil
 }
 
-func publish(staging string, missing []placed) error {
+func publish(staging string, missing []namedEntry) error {
 	temp := func(i int) string { return filepath.Join(staging, strconv.Itoa(i)) }
 	for i, p := range missing {
 		if err := p.create(temp(i)); err != nil {

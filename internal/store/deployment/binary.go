@@ -20,20 +20,20 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// mark is in every osupgrade that can be init for the formats written here. A
-// release that reads several formats has one for each. Looking for it, and not
-// asking the program, runs nothing from an image that is still on trial.
-const mark = "\x00osupgrade boots format 1\x00"
+// formatMarker is in every osupgrade binary that can be init for the formats written here.
+// A release that reads several formats has one for each. We search the file for it, to
+// avoid running a program from an image that is still on trial.
+const formatMarker = "\x00osupgrade boots format 1\x00"
 
 // Self is the running program.
 const Self = "/proc/self/exe"
 
-const command = "/usr/bin/osupgrade"
+const commandPath = "/usr/bin/osupgrade"
 
-// unfit says why a program cannot be a deployment's init.
-type unfit string
+// unusableInitError says why a program cannot be a deployment's init.
+type unusableInitError string
 
-func (u unfit) Error() string { return string(u) }
+func (u unusableInitError) Error() string { return string(u) }
 
 // HasBinary reports whether the image ships an osupgrade that can be its init.
 func HasBinary(tree fs.FS) (bool, error) {
@@ -44,7 +44,7 @@ func HasBinary(tree fs.FS) (bool, error) {
 // shippedBinary gives the path of the image's own osupgrade, or "" if it has
 // none that is compatible.
 func shippedBinary(tree fs.FS) (string, error) {
-	shipped, err := resolveIn(tree, command)
+	shipped, err := resolveIn(tree, commandPath)
 	if errors.Is(err, fault.Refused) {
 		return "", nil
 	} else if err != nil {
@@ -56,7 +56,7 @@ func shippedBinary(tree fs.FS) (string, error) {
 		return "", nil
 	}
 	err = checkInit(tree, shipped, true)
-	if _, ok := errors.AsType[unfit](err); ok {
+	if _, ok := errors.AsType[unusableInitError](err); ok {
 		logrus.Warnf("the image's own osupgrade is passed over: %v", err)
 		return "", nil
 	}
@@ -76,11 +76,11 @@ func (t *tree) addBinary(binary, parent string) error {
 	if err := t.copyOwn(binary, parent); err != nil {
 		return err
 	}
-	bin, err := Resolve(t.root, path.Dir(command))
+	bin, err := Resolve(t.root, path.Dir(commandPath))
 	if err != nil {
 		return err
 	}
-	onPath := path.Join(bin, path.Base(command))
+	onPath := path.Join(bin, path.Base(commandPath))
 	if err := os.RemoveAll(t.path(onPath)); err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func CheckBinary(binary string) error {
 	return nil
 }
 
-func checkInit(tree fs.FS, name string, foreign bool) error {
+func checkInit(tree fs.FS, name string, checkFormat bool) error {
 	f, err := tree.Open(name)
 	if err != nil {
 		return err
@@ -107,31 +107,31 @@ func checkInit(tree fs.FS, name string, foreign bool) error {
 		return err
 	}
 	// This comes first, so that a read error is not taken for a bad format below.
-	content, marked := f.(io.ReaderAt), true
-	if foreign {
-		if marked, err = hasMark(content); err != nil {
+	content, compatible := f.(io.ReaderAt), true
+	if checkFormat {
+		if compatible, err = hasFormatMarker(content); err != nil {
 			return err
 		}
 	}
 	program, err := elf.NewFile(content)
 	switch {
 	case err != nil || info.Mode()&0o100 == 0:
-		return unfit("it is no executable")
+		return unusableInitError("it is no executable")
 	case program.Machine != map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]:
-		return unfit("it is for another architecture")
+		return unusableInitError("it is for another architecture")
 	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
-		return unfit("it is not static")
-	case !marked:
-		return unfit("it does not read this release's formats")
+		return unusableInitError("it is not static")
+	case !compatible:
+		return unusableInitError("it does not read this release's formats")
 	}
 	return nil
 }
 
-func hasMark(r io.ReaderAt) (bool, error) {
+func hasFormatMarker(r io.ReaderAt) (bool, error) {
 	buf := make([]byte, 1<<20)
-	for at := int64(0); ; at += int64(len(buf) - len(mark)) {
+	for at := int64(0); ; at += int64(len(buf) - len(formatMarker)) {
 		n, err := r.ReadAt(buf, at)
-		if found := bytes.Contains(buf[:n], []byte(mark)); found || errors.Is(err, io.EOF) {
+		if found := bytes.Contains(buf[:n], []byte(formatMarker)); found || errors.Is(err, io.EOF) {
 			return found, nil
 		} else if err != nil {
 			return false, err
@@ -140,8 +140,8 @@ func hasMark(r io.ReaderAt) (bool, error) {
 }
 
 func (t *tree) copyOwn(binary, parent string) error {
-	// On btrfs, a copy within the filesystem shares its extents. It is the copy
-	// that is compared, since the index reads that next.
+	// Try the parent's binary first, since on btrfs that copy shares its extents. Compare the
+	// copy and not the original, since the index reads the copy next.
 	if parent != "" && t.copyBinary(filepath.Join(parent, Binary)) == nil && sameContent(t.path(Binary), binary) {
 		return nil
 	}

@@ -70,7 +70,7 @@ func (i Info) neededDirs(tree fs.FS) ([]directory, error) {
 		}
 		needed = append(needed, directory{p.At, mode})
 	}
-	for _, name := range []string{"/tmp", path.Dir(command)} {
+	for _, name := range []string{"/tmp", path.Dir(commandPath)} {
 		at, err := resolveIn(tree, name)
 		if err != nil {
 			return nil, err

@@ -37,7 +37,7 @@ func Finish(root string, info Info, parts Parts) error {
 	if err := t.addBinary(parts.Binary, parts.Parent); err != nil {
 		return err
 	}
-	if err := t.describe(info, parts); err != nil {
+	if err := t.writeMetadata(info, parts); err != nil {
 		return err
 	}
 	ours, err := os.ReadDir(t.path(Dir))
@@ -77,8 +77,8 @@ func (t *tree) makeDirs(info Info) error {
 	return nil
 }
 
-// describe writes what tells osupgrade and GRUB about the tree.
-func (t *tree) describe(info Info, parts Parts) error {
+// writeMetadata writes what tells osupgrade and GRUB about the tree.
+func (t *tree) writeMetadata(info Info, parts Parts) error {
 	if err := os.WriteFile(t.path(manifestFile), parts.Manifest, 0o644); err != nil {
 		return err
 	}

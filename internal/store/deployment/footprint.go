@@ -16,7 +16,7 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := footprint.Files{{Path: command[1:], Type: fileindex.Symlink}}
+	files := footprint.Files{{Path: commandPath[1:], Type: fileindex.Symlink}}
 	for _, d := range append(missing, directory{path: "/" + Dir}, directory{path: "/" + Index}, directory{path: "/" + Index + "/layers"}) {
 		files = append(files, footprint.File{Path: d.path[1:], Type: fileindex.Dir})
 	}
@@ -49,7 +49,7 @@ func OwnBinary(ctx context.Context, path string) (footprint.File, error) {
 // Files lists the deployment at root.
 func Files(root string) (footprint.Files, error) {
 	sums := map[string]fileindex.Sum{}
-	// An extraction shares only what it can read of the index, too.
+	// Ignore a damaged index: an extraction also shares only the files that it can read there.
 	_ = fileindex.Files.Read(filepath.Join(root, Index), func(e fileindex.Entry) error {
 		sums[e.Path] = e.Sum
 		return nil

@@ -71,7 +71,7 @@ func describeFile(ctx context.Context, dir beneath.Dir, name string, from Source
 	if e.Sum, err = sumFile(ctx, f, e.Size); err != nil {
 		return beneath.Failure("read", name, err)
 	}
-	if !bare(int(f)) {
+	if !hasNoXattrs(int(f)) {
 		e.Xattrs, err = ReadXattrs(dir, name)
 	}
 	return err
@@ -100,20 +100,20 @@ func sumFile(ctx context.Context, f beneath.File, size int64) (sum Sum, err erro
 	return sum, nil
 }
 
-// bare tells that a file has no attributes. Most have none, and asking by
+// hasNoXattrs tells that a file has no attributes. Most have none, and asking by
 // descriptor is much the quicker.
-func bare(fd int) bool {
+func hasNoXattrs(fd int) bool {
 	n, err := unix.Flistxattr(fd, nil)
 	return err == nil && n == 0
 }
 
 // ReadXattrs reads the extended attributes of an entry of a directory.
 func ReadXattrs(dir beneath.Dir, name string) ([]Xattr, error) {
-	if name == "." && bare(int(dir)) {
+	if name == "." && hasNoXattrs(int(dir)) {
 		return nil, nil
 	}
 	path := dir.Path(name)
-	names, err := sized(func(p []byte) (int, error) { return unix.Llistxattr(path, p) })
+	names, err := readSized(func(p []byte) (int, error) { return unix.Llistxattr(path, p) })
 	if errors.Is(err, unix.ENOTSUP) {
 		return nil, nil
 	}
@@ -122,7 +122,7 @@ func ReadXattrs(dir beneath.Dir, name string) ([]Xattr, error) {
 	}
 	var xattrs []Xattr
 	for attr := range strings.FieldsFuncSeq(names, func(r rune) bool { return r == 0 }) {
-		value, err := sized(func(p []byte) (int, error) { return unix.Lgetxattr(path, attr, p) })
+		value, err := readSized(func(p []byte) (int, error) { return unix.Lgetxattr(path, attr, p) })
 		if err != nil {
 			return nil, beneath.Failure("read the attributes of", name, err)
 		}
@@ -132,8 +132,8 @@ func ReadXattrs(dir beneath.Dir, name string) ([]Xattr, error) {
 	return xattrs, nil
 }
 
-// sized makes a call that tells the size that it needs when it is given no room.
-func sized(call func([]byte) (int, error)) (string, error) {
+// readSized makes an xattr call twice: first for the size, and then for the data.
+func readSized(call func([]byte) (int, error)) (string, error) {
 	n, err := call(nil)
 	if err != nil || n == 0 {
 		return "", err

@@ -74,7 +74,7 @@ func (e Encoded) Save(indexDir string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	// The hash of a file that only root may read tells of its content.
+	// Only root may read the list, since a hash can give away a secret file's content.
 	return os.WriteFile(path, e.data, 0o600)
 }
 

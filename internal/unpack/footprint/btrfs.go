@@ -20,8 +20,8 @@ func FitPool(size int64, trees ...Files) error {
 	data, metadata := onBtrfs(trees)
 	// Metadata is kept twice, in chunks that data cannot use.
 	chunk := min(max(size/20, 32<<20), 256<<20)
-	spare := 1<<20 + size/200
-	if need := fixed + spare + data + 2*roundUp(metadata+metadataReserve, chunk); need > size {
+	margin := 1<<20 + size/200
+	if need := fixed + margin + data + 2*roundUp(metadata+metadataReserve, chunk); need > size {
 		return fmt.Errorf("with the deployments that must stay it needs %s", text.Bytes(need))
 	}
 	return nil

@@ -143,8 +143,8 @@ func hasSuperblock(group int64) bool {
 func FitSlot(size int64, files Files) error {
 	// For the extraction's own directories, and for files that are split up
 	// to fill the last gaps.
-	spare := Usage{Bytes: 512<<10 + size/2000, Inodes: 48}
-	need, room := files.OnExt4().Plus(spare), EmptySlot(size)
+	margin := Usage{Bytes: 512<<10 + size/2000, Inodes: 48}
+	need, room := files.OnExt4().Plus(margin), EmptySlot(size)
 	if !need.Within(room) {
 		return fmt.Errorf("it needs %s, and there is room for %s", need, room)
 	}

@@ -11,11 +11,11 @@ import (
 
 const pageSize = 4096
 
-// pacer bounds the dirty pages. It flushes the filesystem in the background
+// flusher bounds the dirty pages. It flushes the filesystem in the background
 // after every so many bytes, and holds the writers while the flush before that
 // is still running. Left alone the kernel would let gigabytes pile up, and
 // every fsync on the disk would then wait behind them.
-type pacer struct {
+type flusher struct {
 	dir   beneath.Dir
 	every int64
 
@@ -25,7 +25,7 @@ type pacer struct {
 	failure  error
 }
 
-func (p *pacer) wrote(n int64) error {
+func (p *flusher) wrote(n int64) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.dirty += (n + pageSize - 1) &^ (pageSize - 1); p.dirty < p.every {
@@ -35,7 +35,7 @@ func (p *pacer) wrote(n int64) error {
 }
 
 // flush starts the next flush. Outside wrote, no writer may be running.
-func (p *pacer) flush() error {
+func (p *flusher) flush() error {
 	if err := p.wait(); err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (p *pacer) flush() error {
 }
 
 // wait must be called at the end too: the kernel may report a failed write only once.
-func (p *pacer) wait() error {
+func (p *flusher) wait() error {
 	p.flushing.Wait()
 	return p.failure
 }

@@ -12,28 +12,28 @@ type block [blockSize]byte
 
 var blocks = sync.Pool{New: func() any { return new(block) }}
 
-// parcel is the filled part of a block, and the error that followed it.
-type parcel struct {
+// chunk is the filled part of a block, and the error that followed it.
+type chunk struct {
 	block *block
 	data  []byte
 	err   error
 }
 
-// relay reads ahead on one goroutine and hashes on another, so that neither
+// hashingReader reads ahead on one goroutine and hashes on another, so that neither
 // holds up its reader. When Read returns io.EOF the hash is complete.
-type relay struct {
+type hashingReader struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
-	hashed  chan parcel
-	current parcel
+	hashed  chan chunk
+	current chunk
 }
 
-// newRelay holds at most 2*depth+3 blocks.
-func newRelay(ctx context.Context, source io.Reader, hash io.Writer, depth int) *relay {
-	r := &relay{hashed: make(chan parcel, depth)}
+// newHashingReader holds at most 2*depth+3 blocks.
+func newHashingReader(ctx context.Context, source io.Reader, hash io.Writer, depth int) *hashingReader {
+	r := &hashingReader{hashed: make(chan chunk, depth)}
 	r.ctx, r.cancel = context.WithCancel(ctx)
-	filled := make(chan parcel, depth)
+	filled := make(chan chunk, depth)
 	r.running.Go(func() {
 		defer close(filled)
 		for more := true; more; {
@@ -53,8 +53,8 @@ func newRelay(ctx context.Context, source io.Reader, hash io.Writer, depth int) 
 }
 
 // fill keeps the source's own error, which io.ReadFull would not.
-func fill(source io.Reader) parcel {
-	p := parcel{block: blocks.Get().(*block)}
+func fill(source io.Reader) chunk {
+	p := chunk{block: blocks.Get().(*block)}
 	for len(p.data) < blockSize && p.err == nil {
 		var n int
 		n, p.err = source.Read(p.block[len(p.data):])
@@ -63,7 +63,7 @@ func fill(source io.Reader) parcel {
 	return p
 }
 
-func (r *relay) send(to chan<- parcel, p parcel) bool {
+func (r *hashingReader) send(to chan<- chunk, p chunk) bool {
 	select {
 	case to <- p:
 		return r.ctx.Err() == nil
@@ -73,7 +73,7 @@ func (r *relay) send(to chan<- parcel, p parcel) bool {
 }
 
 // peek returns the bytes at hand, and waits for more if there are none.
-func (r *relay) peek() ([]byte, error) {
+func (r *hashingReader) peek() ([]byte, error) {
 	for len(r.current.data) == 0 {
 		if r.current.block != nil {
 			blocks.Put(r.current.block)
@@ -91,7 +91,7 @@ func (r *relay) peek() ([]byte, error) {
 	return r.current.data, nil
 }
 
-func (r *relay) Read(p []byte) (int, error) {
+func (r *hashingReader) Read(p []byte) (int, error) {
 	data, err := r.peek()
 	n := copy(p, data)
 	r.current.data = r.current.data[n:]
@@ -99,7 +99,7 @@ func (r *relay) Read(p []byte) (int, error) {
 }
 
 // stop returns once the source is no longer being read.
-func (r *relay) stop() {
+func (r *hashingReader) stop() {
 	r.cancel()
 	r.running.Wait()
 }
