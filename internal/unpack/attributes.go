@@ -21,7 +21,7 @@ func setAttributes(dir beneath.Dir, name string, want, have *fileindex.Entry) er
 	newOwner := have.UID != want.UID || have.GID != want.GID
 	if newOwner {
 		if err := unix.Fchownat(int(dir), name, int(want.UID), int(want.GID), unix.AT_SYMLINK_NOFOLLOW); err != nil {
-			return entryFailure(want, "set the owner of", err)
+			return writeFailure(want.Path, "set the owner of", err)
 		}
 	}
 	if newOwner || have.Mode != want.Mode || !slices.Equal(found, want.Xattrs) {
@@ -36,23 +36,23 @@ func setAttributes(dir beneath.Dir, name string, want, have *fileindex.Entry) er
 	if err == nil {
 		err = unix.UtimesNanoAt(int(dir), name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW)
 	}
-	return entryFailure(want, "set the time of", err)
+	return writeFailure(want.Path, "set the time of", err)
 }
 
 func setAccess(dir beneath.Dir, name string, want *fileindex.Entry, found []fileindex.Xattr) error {
 	for _, x := range found {
 		if err := unix.Lremovexattr(dir.Path(name), x.Name); err != nil && !errors.Is(err, unix.ENODATA) {
-			return entryFailure(want, "remove the xattr "+quote(x.Name)+" of", err)
+			return writeFailure(want.Path, "remove the xattr "+quote(x.Name)+" of", err)
 		}
 	}
 	if want.Type != fileindex.Symlink {
 		if err := unix.Fchmodat(int(dir), name, uint32(want.Mode), 0); err != nil {
-			return entryFailure(want, "set the mode of", err)
+			return writeFailure(want.Path, "set the mode of", err)
 		}
 	}
 	for _, x := range want.Xattrs {
 		if err := unix.Lsetxattr(dir.Path(name), x.Name, []byte(x.Value), 0); err != nil {
-			return entryFailure(want, "set the xattr "+quote(x.Name)+" of", err)
+			return writeFailure(want.Path, "set the xattr "+quote(x.Name)+" of", err)
 		}
 	}
 	return nil

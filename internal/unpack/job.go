@@ -26,7 +26,7 @@ type job struct {
 	local     *localFiles
 	contents  contentStore
 
-	usage       imageUsage
+	totalUsage  imageUsage
 	freeWriters chan struct{}
 	windows     *semaphore.Weighted
 	// blobLocks keep a layer that is listed twice from being read twice at once.
@@ -67,7 +67,7 @@ func cleanAll(paths []string) (clean []string) {
 
 // buildTree gets every layer's entries, several layers at a time, and applies them in order.
 func (j *job) buildTree(parent context.Context) (*tree, error) {
-	t := newTree(&j.usage)
+	t := newTree(&j.totalUsage)
 	t.portable = j.options.Portable
 	ready := make([]chan []*inode, len(j.layers))
 	for i := range ready {
@@ -115,13 +115,13 @@ func (j *job) entriesOf(ctx context.Context, index int) ([]*inode, error) {
 		return nil, err
 	}
 	layer := j.layers[index]
-	entries, listing, err := readListing(j.options.Local, layer.DiffID, index, &j.usage)
+	entries, listing, err := readListing(j.options.Local, layer.DiffID, index, &j.totalUsage)
 	// An earlier release may have written the listing.
 	for i := 0; i < len(entries) && err == nil; i++ {
 		err = j.checkXattrs(&entries[i].Entry)
 	}
 	if errors.Is(err, errNoListing) {
-		entries, err = j.fetch(ctx, index, &j.usage, func(n *inode) bool { return j.selection.takes(n.Path) })
+		entries, err = j.fetch(ctx, index, &j.totalUsage, func(n *inode) bool { return j.selection.takes(n.Path) })
 		if err == nil && j.listing {
 			listing = fileindex.Layer(layer.DiffID).Encode(entriesIn(entries))
 		}

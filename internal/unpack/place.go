@@ -46,20 +46,11 @@ func (p *placer) makeDirs(ctx context.Context, plan *plan) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := p.inDir(f.Path, func(dir beneath.Dir) error { return p.makeChildren(dir, f) }); err != nil {
+		if err := p.top.InDir(f.Path, func(dir beneath.Dir) error { return p.makeChildren(dir, f) }); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (p *placer) inDir(path string, do func(beneath.Dir) error) error {
-	dir, err := p.top.Sub(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return do(dir)
 }
 
 func (p *placer) makeChildren(dir beneath.Dir, f plannedDir) error {
@@ -75,7 +66,7 @@ func (p *placer) makeChildren(dir beneath.Dir, f plannedDir) error {
 				err = makeDir(dir, name)
 			}
 			if err != nil {
-				return writeFailure(n, "create", err)
+				return writeFailure(n.Path, "create", err)
 			}
 		}
 	}
@@ -156,7 +147,7 @@ func (p *placer) placeRun(ctx context.Context, run []*inode) error {
 		return err
 	}
 	parent, _ := split(run[0].Path)
-	return p.inDir(parent, func(dir beneath.Dir) error {
+	return p.top.InDir(parent, func(dir beneath.Dir) error {
 		for _, n := range run {
 			err := p.place(ctx, dir, n)
 			if errors.Is(err, errDamaged) {
@@ -225,7 +216,7 @@ func (p *placer) makeLinks(ctx context.Context, links []link) error {
 			return p.top.In(l.path, func(dir beneath.Dir, name string) error { return makeLink(fromDir, from, dir, name) })
 		})
 		if err != nil {
-			return writeFailure(l.target, "make "+quote(l.path)+" a hard link to", err)
+			return writeFailure(l.target.Path, "make "+quote(l.path)+" a hard link to", err)
 		}
 	}
 	return nil
@@ -252,7 +243,7 @@ func makeLink(fromDir beneath.Dir, from string, dir beneath.Dir, name string) er
 // finishDirs gives the directories their final owners and modes, children first.
 func (p *placer) finishDirs(dirs []plannedDir) error {
 	for _, f := range slices.Backward(dirs) {
-		if err := p.inDir(f.Path, func(dir beneath.Dir) error { return finishDir(dir, &f.Entry) }); err != nil {
+		if err := p.top.InDir(f.Path, func(dir beneath.Dir) error { return finishDir(dir, &f.Entry) }); err != nil {
 			return err
 		}
 	}

@@ -77,11 +77,7 @@ func (s *staging) makeEmpty() (beneath.Dir, error) {
 	if err != nil {
 		return -1, err
 	}
-	names, err := dir.Names()
-	for _, name := range names {
-		err = errors.Join(err, dir.RemoveAll(name))
-	}
-	if err == nil {
+	if err = dir.Clear(); err == nil {
 		private := impliedDir(0).Entry
 		private.Mode = 0o700
 		err = finishDir(dir, &private)
@@ -158,7 +154,7 @@ func (s *staging) open(n *inode) (beneath.File, error) {
 	if err != nil {
 		n.stored, n.inStagedDir = 0, false
 	}
-	return beneath.File(fd), writeFailure(n, "create", err)
+	return beneath.File(fd), writeFailure(n.Path, "create", err)
 }
 
 // moveToShard takes a file out of the staged directory of the path that its layer listed.
@@ -166,7 +162,7 @@ func (s *staging) moveToShard(n *inode, listed string) error {
 	from := nameInStagedDir(n.stored, listed)
 	n.stored, n.inStagedDir = s.count.Add(1), false
 	parent, name := s.locate(n)
-	return writeFailure(n, "create", unix.Renameat(int(s.dir), from, int(parent), name))
+	return writeFailure(n.Path, "create", unix.Renameat(int(s.dir), from, int(parent), name))
 }
 
 // makeSpecial stores a link, a device or a pipe.
@@ -181,7 +177,7 @@ func (s *staging) makeSpecial(n *inode) error {
 		err = unix.Mknodat(int(parent), name, kinds[n.Type]|uint32(n.Mode&0o777), int(n.Size))
 	}
 	if err != nil {
-		return writeFailure(n, "create", err)
+		return writeFailure(n.Path, "create", err)
 	}
 	return s.finish(n)
 }
@@ -203,19 +199,16 @@ func (s *staging) move(n *inode, dir beneath.Dir, name string) error {
 			err = unix.Renameat(int(parent), staged, int(dir), name)
 		}
 	}
-	return writeFailure(n, "create", err)
+	return writeFailure(n.Path, "create", err)
 }
 
-func writeFailure(n *inode, verb string, err error) error {
-	return entryFailure(&n.Entry, verb, err)
-}
-
-func entryFailure(e *fileindex.Entry, verb string, err error) error {
+// writeFailure names the step and the file that failed, if err is not nil.
+func writeFailure(path, verb string, err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, unix.EPERM) && unix.Geteuid() != 0:
-		return fmt.Errorf("%s %s: %w; an image's owners and devices need root", verb, quote(e.Path), err)
+		return fmt.Errorf("%s %s: %w; an image's owners and devices need root", verb, quote(path), err)
 	}
-	return fmt.Errorf("%s %s: %w", verb, quote(e.Path), err)
+	return fmt.Errorf("%s %s: %w", verb, quote(path), err)
 }

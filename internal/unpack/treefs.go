@@ -13,8 +13,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// Scanned is the tree that a Scan found. It implements fs.ReadLinkFS, fs.StatFS and
-// fs.ReadDirFS, with links resolved as in a chroot, for one goroutine at a time.
+// Scanned is the tree that a Scan found. It implements fs.ReadLinkFS,
+// with links resolved as in a chroot, for one goroutine at a time.
 // Reading a file past its head may read its layer again.
 type Scanned struct {
 	ctx       context.Context
@@ -49,17 +49,9 @@ func (t *Scanned) Open(name string) (fs.File, error) {
 	return &openFile{SectionReader: io.NewSectionReader(content, 0, i.Size()), Closer: content, info: i, unread: i.list()}, nil
 }
 
-// Stat implements fs.StatFS.
-func (t *Scanned) Stat(name string) (fs.FileInfo, error) {
-	return orNil(t.find("stat", name, t.tree.follow))
-}
-
 // Lstat implements fs.ReadLinkFS.
 func (t *Scanned) Lstat(name string) (fs.FileInfo, error) {
-	return orNil(t.find("lstat", name, t.tree.lookup))
-}
-
-func orNil(i info, err error) (fs.FileInfo, error) {
+	i, err := t.find("lstat", name, t.tree.lookup)
 	if err != nil {
 		return nil, err
 	}
@@ -76,18 +68,6 @@ func (t *Scanned) ReadLink(name string) (string, error) {
 		return "", &fs.PathError{Op: "readlink", Path: name, Err: fs.ErrInvalid}
 	}
 	return i.n.Link, nil
-}
-
-// ReadDir implements fs.ReadDirFS.
-func (t *Scanned) ReadDir(name string) ([]fs.DirEntry, error) {
-	i, err := t.find("readdir", name, t.tree.follow)
-	if err != nil {
-		return nil, err
-	}
-	if !i.IsDir() {
-		return nil, &fs.PathError{Op: "readdir", Path: name, Err: syscall.ENOTDIR}
-	}
-	return i.list(), nil
 }
 
 type openFile struct {

@@ -148,7 +148,7 @@ func (w *fileWriter) put(piece []byte, offset int64) error {
 
 func (w *fileWriter) putAll(p []byte, offset int64) error {
 	if _, err := w.file.WriteAt(p, offset); err != nil {
-		return writeFailure(w.n, "write", err)
+		return writeFailure(w.n.Path, "write", err)
 	}
 	w.written += int64(len(p))
 	if end := offset + int64(len(p)); end-w.flushed >= writebackStep || end == w.n.Size && end >= earlyWriteback {
@@ -175,7 +175,7 @@ func (w *fileWriter) complete() error {
 	}
 	err, w.file = errors.Join(err, w.file.Close()), -1
 	if err != nil {
-		return writeFailure(w.n, "write", err)
+		return writeFailure(w.n.Path, "write", err)
 	}
 	return w.finish(w.n)
 }

@@ -20,18 +20,11 @@ func overwrite(path string, data []byte) (err error) {
 	head, tail := data[:sectorSize], data[sectorSize:]
 	old := make([]byte, len(tail))
 	if _, err := f.ReadAt(old, sectorSize); err != nil || !bytes.Equal(old, tail) {
-		if err := writeSynced(f, tail, sectorSize); err != nil {
+		if err := record.WriteAtSynced(f, tail, sectorSize); err != nil {
 			return err
 		}
 	}
-	return writeSynced(f, head, 0)
-}
-
-func writeSynced(f *os.File, data []byte, at int64) error {
-	if _, err := f.WriteAt(data, at); err != nil {
-		return err
-	}
-	return f.Sync()
+	return record.WriteAtSynced(f, head, 0)
 }
 
 // replace makes a new file, and gets it out of the journal, which GRUB does not read.

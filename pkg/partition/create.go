@@ -3,7 +3,6 @@ package partition
 import (
 	"bytes"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
 const (
@@ -151,11 +151,4 @@ func (d *Disk) writeTable(table *gpt.Table) error {
 	return d.loadTable()
 }
 
-func (d *Disk) writeAt(data []byte, at int64) error { return writeSynced(d.file, data, at) }
-
-func writeSynced(f *os.File, data []byte, at int64) error {
-	if _, err := f.WriteAt(data, at); err != nil {
-		return err
-	}
-	return f.Sync()
-}
+func (d *Disk) writeAt(data []byte, at int64) error { return record.WriteAtSynced(d.file, data, at) }

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
-
+	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 )
 
 const (
@@ -110,7 +110,7 @@ func (d *Disk) wipe(name Name) error {
 	if err != nil {
 		return fmt.Errorf("clear partition %q, which must not be mounted: %w", name, err)
 	}
-	return errors.Join(writeSynced(f, make([]byte, signatureSpan), 0), f.Close())
+	return errors.Join(record.WriteAtSynced(f, make([]byte, signatureSpan), 0), f.Close())
 }
 
 // Probe fails unless all of a partition can be read, and in an image file written.

@@ -129,16 +129,8 @@ func (m *Mount) Sync() error {
 		return fmt.Errorf("flush partition %q: %w", m.name, err)
 	}
 	// syncfs writes the last metadata after its own cache flush.
-	return flush(m.device)
+	return record.Sync(m.device)
 }
 
 // Close unmounts the partition.
 func (m *Mount) Close() error { return m.handle.Close() }
-
-func flush(device string) error {
-	f, err := os.Open(device)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
-}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
 // Slots is the A/B store. A place is the name of one of its two partitions.
@@ -67,7 +69,7 @@ func (s *Slots) Commit(place string, seal func() error) error {
 	if err := seal(); err != nil {
 		return err
 	}
-	return errors.Join(mount.Sync(), s.unmount(place), flush(mount.device))
+	return errors.Join(mount.Sync(), s.unmount(place), record.Sync(mount.device))
 }
 
 // Remove destroys what the place holds, committed or not.

@@ -23,11 +23,24 @@ func WriteFile(path string, data []byte, mode os.FileMode) error {
 	if err != nil {
 		return errors.Join(err, os.Remove(temp))
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	return Sync(filepath.Dir(path))
+}
+
+// Sync flushes the file, directory or block device at path.
+func Sync(path string) error {
+	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// WriteAtSynced overwrites part of a file or device, and flushes it.
+func WriteAtSynced(f *os.File, data []byte, at int64) error {
+	if _, err := f.WriteAt(data, at); err != nil {
+		return err
+	}
+	return f.Sync()
 }
 
 func writeAndSync(f *os.File, data []byte, mode os.FileMode) error {

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // Saved changes are a gzipped tar, so that a rescue shell can read them. The gzip
@@ -85,8 +87,8 @@ func encodeEntry(tw *tar.Writer, name string, e *entry) error {
 	if e.isDeletion() {
 		h.Typeflag, h.PAXRecords[deletedRecord] = tar.TypeReg, "1"
 	}
-	for key, value := range e.xattrs {
-		h.PAXRecords[xattrRecord+key] = value
+	for _, x := range e.xattrs {
+		h.PAXRecords[xattrRecord+x.Name] = x.Value
 	}
 	if err := tw.WriteHeader(h); err != nil {
 		return err
@@ -141,8 +143,8 @@ func decodeEntry(h *tar.Header, content io.Reader) (*entry, error) {
 	}
 	e := &entry{
 		uid: uint32(h.Uid), gid: uint32(h.Gid), target: h.Linkname,
-		device: unix.Mkdev(uint32(h.Devmajor), uint32(h.Devminor)),
-		xattrs: map[string]string{}, children: map[string]*entry{},
+		device:   unix.Mkdev(uint32(h.Devmajor), uint32(h.Devminor)),
+		children: map[string]*entry{},
 	}
 	for kind, flag := range tarTypes {
 		if flag == h.Typeflag {
@@ -152,9 +154,9 @@ func decodeEntry(h *tar.Header, content io.Reader) (*entry, error) {
 	if e.isDeletion() {
 		return nil, fmt.Errorf("entry %q has the unknown type %q", h.Name, h.Typeflag)
 	}
-	for record, value := range h.PAXRecords {
+	for _, record := range slices.Sorted(maps.Keys(h.PAXRecords)) {
 		if key, ok := strings.CutPrefix(record, xattrRecord); ok {
-			e.xattrs[key] = value
+			e.xattrs = append(e.xattrs, fileindex.Xattr{Name: key, Value: h.PAXRecords[record]})
 		}
 	}
 	var err error

@@ -7,8 +7,12 @@
 package etcmerge
 
 import (
+	"cmp"
 	"errors"
 	"path"
+	"slices"
+
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // identityFiles tell one node from another, and so never come from an image.
@@ -67,7 +71,8 @@ func Seed(etc, dir string) error {
 	}
 	_ = root.each(func(e *entry) error {
 		e.uid, e.gid = 0, 0
-		delete(e.xattrs, "security.selinux") // a label of the user's workstation
+		// The label is that of the user's workstation.
+		e.xattrs = slices.DeleteFunc(e.xattrs, func(x fileindex.Xattr) bool { return x.Name == "security.selinux" })
 		return nil
 	})
 	return root.overlay(etc, func(*entry, string) error { return nil })
@@ -120,15 +125,10 @@ func (m *merger) mergeDir(name string, base, node, next *entry) *entry {
 		}
 	}
 	attributes := m.mergeAttributes(name, base, node, next)
-	if attributes == nil {
-		if len(children) == 0 {
-			return nil
-		}
-		if attributes = node; node == nil {
-			attributes = next
-		}
+	if attributes == nil && len(children) == 0 {
+		return nil
 	}
-	dir := *attributes
+	dir := *cmp.Or(attributes, node, next)
 	dir.children = children
 	return &dir
 }

@@ -1,6 +1,7 @@
 package etcmerge
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"io"
@@ -13,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // entry is a file of any type. A nil entry is a file that is absent.
@@ -22,7 +25,7 @@ type entry struct {
 	device   uint64
 	mtime    unix.Timespec
 	target   string
-	xattrs   map[string]string
+	xattrs   []fileindex.Xattr // sorted by name
 	children map[string]*entry
 
 	size   int64
@@ -60,7 +63,7 @@ func same(a, b *entry) bool {
 		return a == b
 	}
 	return a.mode == b.mode && a.uid == b.uid && a.gid == b.gid && a.device == b.device &&
-		a.target == b.target && a.sum == b.sum && maps.Equal(a.xattrs, b.xattrs)
+		a.target == b.target && a.sum == b.sum && slices.Equal(a.xattrs, b.xattrs)
 }
 
 func sameTree(a, b *entry) bool {
@@ -99,7 +102,7 @@ func (e *entry) each(visit func(*entry) error) error {
 
 func (e *entry) open() (io.ReadCloser, error) {
 	if e.source == "" {
-		return io.NopCloser(strings.NewReader(string(e.data))), nil
+		return io.NopCloser(bytes.NewReader(e.data)), nil
 	}
 	return os.OpenFile(e.source, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 }
@@ -157,8 +160,8 @@ func loadEntry(name string) (*entry, error) {
 	}
 	e := &entry{mode: st.Mode, uid: st.Uid, gid: st.Gid, mtime: st.Mtim}
 	var err error
-	if e.xattrs, err = readXattrs(name); err != nil {
-		return nil, &fs.PathError{Op: "read xattrs of", Path: name, Err: err}
+	if e.xattrs, err = fileindex.XattrsOf(name); err != nil {
+		return nil, err
 	}
 	switch e.mode & unix.S_IFMT {
 	case unix.S_IFREG:
@@ -191,24 +194,4 @@ func loadChildren(dir string) (map[string]*entry, error) {
 		}
 	}
 	return children, nil
-}
-
-func readXattrs(name string) (map[string]string, error) {
-	size, err := unix.Llistxattr(name, nil)
-	if errors.Is(err, unix.ENOTSUP) || err == nil && size == 0 {
-		return nil, nil
-	}
-	buf := make([]byte, 64<<10) // the kernel's limit for a list and for a value
-	if size, err = unix.Llistxattr(name, buf); err != nil {
-		return nil, err
-	}
-	xattrs := map[string]string{}
-	for key := range strings.FieldsFuncSeq(string(buf[:size]), func(r rune) bool { return r == 0 }) {
-		n, err := unix.Lgetxattr(name, key, buf)
-		if err != nil {
-			return nil, err
-		}
-		xattrs[key] = string(buf[:n])
-	}
-	return xattrs, nil
 }

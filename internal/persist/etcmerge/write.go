@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
 // create writes the entry and all below it at a name that is free.
@@ -21,7 +23,7 @@ func (e *entry) create(name string) error {
 	case unix.S_IFLNK:
 		err = os.Symlink(e.target, name)
 	default:
-		err = pathError("mknod", name, unix.Mknod(name, e.mode&unix.S_IFMT, int(e.device)))
+		err = beneath.Failure("mknod", name, unix.Mknod(name, e.mode&unix.S_IFMT, int(e.device)))
 	}
 	if err != nil {
 		return err
@@ -66,19 +68,19 @@ func (e *entry) setAttributes(name string) error {
 	}
 	if !e.is(unix.S_IFLNK) {
 		if err := unix.Chmod(name, e.mode&^unix.S_IFMT); err != nil {
-			return pathError("chmod", name, err)
+			return beneath.Failure("chmod", name, err)
 		}
 	}
-	for key, value := range e.xattrs {
-		if err := unix.Lsetxattr(name, key, []byte(value), 0); err != nil {
-			return pathError("set xattr "+key+" of", name, err)
+	for _, x := range e.xattrs {
+		if err := unix.Lsetxattr(name, x.Name, []byte(x.Value), 0); err != nil {
+			return beneath.Failure("set xattr "+x.Name+" of", name, err)
 		}
 	}
 	if e.mtime == (unix.Timespec{}) && e.source == "" {
 		return nil // saved changes carry no times
 	}
 	times := []unix.Timespec{e.mtime, e.mtime}
-	return pathError("set times of", name, unix.UtimesNanoAt(unix.AT_FDCWD, name, times, unix.AT_SYMLINK_NOFOLLOW))
+	return beneath.Failure("set times of", name, unix.UtimesNanoAt(unix.AT_FDCWD, name, times, unix.AT_SYMLINK_NOFOLLOW))
 }
 
 // A deletion is an entry of no type. Only saved changes have them.
@@ -103,11 +105,4 @@ func (e *entry) overlay(dir string, onShared func(*entry, string) error) error {
 		}
 	}
 	return onShared(e, dir)
-}
-
-func pathError(op, name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &fs.PathError{Op: op, Path: name, Err: err}
 }

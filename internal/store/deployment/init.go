@@ -33,17 +33,10 @@ func (i Info) CheckInit(ctx context.Context, root string) error {
 	}
 	defer top.Close()
 	for path, sum := range sums {
-		err := top.In(path, func(dir beneath.Dir, name string) error {
-			st, err := dir.Stat(name)
-			if err != nil {
-				return err
-			}
-			found, err := fileindex.Describe(ctx, dir, name, &st, fileindex.Disk)
-			if err == nil && (found.Sum != sum || found.Mode&0o111 == 0) {
-				err = errors.New("it has changed")
-			}
-			return err
-		})
+		found, err := fileindex.DescribePath(ctx, top, path, fileindex.Disk)
+		if err == nil && (found.Sum != sum || found.Mode&0o111 == 0) {
+			err = errors.New("it has changed")
+		}
 		if err != nil {
 			return fmt.Errorf("its init, /%s, is damaged: %w", path, err)
 		}

@@ -3,6 +3,7 @@
 package beneath
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -58,14 +59,19 @@ func (d Dir) stepwise(rel string) (int, error) {
 	return fd, nil
 }
 
-// In calls do with the parent directory and the last name of a relative path.
-func (d Dir) In(rel string, do func(parent Dir, name string) error) error {
-	parent, err := d.Sub(path.Dir(rel))
+// InDir calls do with the directory at a relative path.
+func (d Dir) InDir(rel string, do func(Dir) error) error {
+	dir, err := d.Sub(rel)
 	if err != nil {
 		return err
 	}
-	defer parent.Close()
-	return do(parent, path.Base(rel))
+	defer dir.Close()
+	return do(dir)
+}
+
+// In calls do with the parent directory and the last name of a relative path.
+func (d Dir) In(rel string, do func(parent Dir, name string) error) error {
+	return d.InDir(path.Dir(rel), func(parent Dir) error { return do(parent, path.Base(rel)) })
 }
 
 // Stat describes an entry of the directory itself, never a link's target.
@@ -107,21 +113,19 @@ func (d Dir) RemoveAll(name string) error {
 	if !errors.Is(err, unix.EISDIR) {
 		return Failure("remove", name, err)
 	}
-	sub, err := d.Sub(name)
-	if err != nil {
+	if err := d.InDir(name, Dir.Clear); err != nil {
 		return err
-	}
-	defer sub.Close()
-	names, err := sub.Names()
-	if err != nil {
-		return err
-	}
-	for _, child := range names {
-		if err := sub.RemoveAll(child); err != nil {
-			return err
-		}
 	}
 	return Failure("remove", name, unix.Unlinkat(int(d), name, unix.AT_REMOVEDIR))
+}
+
+// Clear removes all that it can of the directory's content.
+func (d Dir) Clear() error {
+	names, err := d.Names()
+	for _, name := range names {
+		err = cmp.Or(err, d.RemoveAll(name))
+	}
+	return err
 }
 
 // Path names an entry for the calls that have no *at form.

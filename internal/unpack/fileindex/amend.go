@@ -82,7 +82,7 @@ func (index byPath) amend(top beneath.Dir, p string) error {
 }
 
 func (index byPath) add(top beneath.Dir, p string, deep bool) error {
-	e, err := describePath(context.Background(), top, p, Cache)
+	e, err := DescribePath(context.Background(), top, p, Cache)
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,8 @@ func (index byPath) add(top beneath.Dir, p string, deep bool) error {
 	return nil
 }
 
-func describePath(ctx context.Context, top beneath.Dir, p string, from Source) (e Entry, err error) {
+// DescribePath is Describe for a path below top.
+func DescribePath(ctx context.Context, top beneath.Dir, p string, from Source) (e Entry, err error) {
 	err = top.In(p, func(dir beneath.Dir, name string) error {
 		st, err := dir.Stat(name)
 		if err == nil {

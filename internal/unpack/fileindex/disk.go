@@ -112,7 +112,13 @@ func ReadXattrs(dir beneath.Dir, name string) ([]Xattr, error) {
 	if name == "." && hasNoXattrs(int(dir)) {
 		return nil, nil
 	}
-	path := dir.Path(name)
+	return readXattrs(dir.Path(name), name)
+}
+
+// XattrsOf is ReadXattrs for a path. It does not follow a link at the end.
+func XattrsOf(path string) ([]Xattr, error) { return readXattrs(path, path) }
+
+func readXattrs(path, name string) ([]Xattr, error) {
 	names, err := readSized(func(p []byte) (int, error) { return unix.Llistxattr(path, p) })
 	if errors.Is(err, unix.ENOTSUP) {
 		return nil, nil

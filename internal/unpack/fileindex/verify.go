@@ -100,7 +100,7 @@ func (v *verifier) report(p string, kind Kind, detail string) {
 }
 
 func (v *verifier) check(ctx context.Context, want *Entry) error {
-	got, err := describePath(ctx, v.top, want.Path, Disk)
+	got, err := DescribePath(ctx, v.top, want.Path, Disk)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
