@@ -50,9 +50,12 @@ func TestLimitsOnAnImage(t *testing.T) {
 	wantRefused(t, reasonLimit, "link targets and xattrs", layer(t, symlink("l", strings.Repeat("x", 1000))))
 	half := layer(t, file("a", noise(1, 1<<19)))
 	wantRefused(t, reasonLimit, "unpacked size", half, half)
-	if _, err := Extract(t.Context(), t.TempDir(), []Layer{three, three, three}, Options{Local: []Local{tree}}); err == nil {
-		t.Error("reused layers did not count")
+	served(three)
+	_, err := Extract(t.Context(), t.TempDir(), []Layer{three, three, three}, Options{Local: []Local{tree}})
+	if err == nil || !strings.Contains(err.Error(), "entry count") {
+		t.Errorf("reused layers did not count: %v", err)
 	}
+	wantServed(t, three, 0)
 }
 
 // endless is a plain layer that starts with head and repeats body for ever,

@@ -38,8 +38,18 @@ func FuzzCore(f *testing.F) {
 	_, partition := builtCore(f)
 	f.Add(partition)
 	f.Fuzz(func(t *testing.T, partition []byte) {
-		if core, streamAt := findValidCore(partition, 1); core != nil && !sameBuild(core, partition, streamAt) {
-			t.Error("a core is not of its own build")
+		core, streamAt := findValidCore(partition, 1)
+		if core == nil {
+			return
+		}
+		// A repair writes only the core, so nothing after it may matter.
+		alone := append(bytes.Clone(core), make([]byte, sectorSize)...)
+		if again, at := findValidCore(alone, 1); !bytes.Equal(again, core) || at != streamAt {
+			t.Errorf("a core of %d bytes, written by itself, is found with %d", len(core), len(again))
+		}
+		alone[streamAt] ^= 1
+		if len(core)-streamAt > sectorSize && sameBuild(core, alone, streamAt) {
+			t.Error("a core with another stream is taken for the same build")
 		}
 	})
 }
