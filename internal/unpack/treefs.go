@@ -1,6 +1,7 @@
 package unpack
 
 import (
+	"archive/tar"
 	"context"
 	"io"
 	"io/fs"
@@ -111,13 +112,9 @@ var modeOfType = map[fileindex.Type]fs.FileMode{
 }
 
 func (i info) Mode() fs.FileMode {
-	mode := modeOfType[i.n.Type] | fs.FileMode(i.n.Mode&0o777)
-	for bit, flag := range [...]fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
-		if i.n.Mode&(0o1000<<bit) != 0 {
-			mode |= flag
-		}
-	}
-	return mode
+	// archive/tar translates the setuid, setgid and sticky bits.
+	header := tar.Header{Mode: int64(i.n.Mode)}
+	return modeOfType[i.n.Type] | header.FileInfo().Mode()
 }
 
 func (i info) Size() int64 {
