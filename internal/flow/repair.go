@@ -90,7 +90,7 @@ func (r *repair) mendData(ctx context.Context) error {
 	return err
 }
 
-func (r *repair) chooseBoot(context.Context) error {
+func (r *repair) chooseBoot(ctx context.Context) error {
 	if r.Boot == 0 {
 		return nil
 	}
@@ -101,7 +101,13 @@ func (r *repair) chooseBoot(context.Context) error {
 	if err := d.Damaged(); err != nil {
 		return err
 	}
-	r.Choose(d)
+	var working state.Arming
+	if r.Phase(d) != state.Good {
+		// A repair has to work on a system whose systemd does not.
+		working, err = r.node.Machine.Working(ctx)
+		warn("the trial will not be held to the services that run now", err)
+	}
+	r.Choose(d, working)
 	r.did("chose " + d.String())
 	return r.save()
 }

@@ -82,7 +82,7 @@ func (s *State) RollBack(undo Undo) {
 }
 
 // Choose makes a good deployment the default, and gives any other a trial.
-func (s *State) Choose(d *Deployment) {
+func (s *State) Choose(d *Deployment, worked Arming) {
 	if current := s.Current(); current != d && s.Phase(current) == Trial {
 		s.Fail(current, Failure{Reason: RolledBack, Message: "another deployment was chosen by hand"})
 	}
@@ -94,7 +94,7 @@ func (s *State) Choose(d *Deployment) {
 	case d.Info.ID == s.Booted:
 		s.Confirm(d, "chosen by hand while running")
 	default:
-		s.Arm(d, Arming{})
+		s.Arm(d, worked)
 	}
 	s.Pause("rollback")
 	s.Log(d.Info, Event{Event: "repaired", Message: "chosen by hand to boot next"})
