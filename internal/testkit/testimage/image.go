@@ -155,7 +155,13 @@ func (i Image) Digest(tb testing.TB) string {
 // oci:DIR:latest.
 func (i Image) Layout(tb testing.TB) string {
 	tb.Helper()
-	dir, err := layout.Write(filepath.Join(tb.TempDir(), "layout"), empty.Index)
+	return i.LayoutAt(tb, filepath.Join(tb.TempDir(), "layout"))
+}
+
+// LayoutAt is Layout in a directory of the caller's choice.
+func (i Image) LayoutAt(tb testing.TB, path string) string {
+	tb.Helper()
+	dir, err := layout.Write(path, empty.Index)
 	testenv.Check(tb, err)
 	tag := layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": "latest"})
 	testenv.Check(tb, dir.AppendImage(i.Build(tb), tag))
