@@ -4,9 +4,78 @@ run:
   timeout: 15m
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, unconvert]
+  enable: [bodyclose, copyloopvar, depguard, errorlint, misspell, nolintlint, unconvert]
+  settings:
+    depguard:
+      # Imports run down this list. Each rule denies a folder to all but those
+      # that it names. internal/base and pkg/node/api are open to all.
+      rules:
+        testkit:
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/testkit}]
+        node:
+          files: [&cmd '!**/cmd/osupgrade/**', &node '!**/pkg/node/*.go']
+          deny: [{pkg: github.com/osupgrade/osupgrade/pkg/node$}]
+        fleet:
+          files: [*cmd, *node, &fleet '!**/internal/fleet/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/fleet}]
+        boot:
+          files: [*cmd, *node, &boot '!**/internal/boot/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/boot$}, {pkg: github.com/osupgrade/osupgrade/internal/boot/}]
+        flow:
+          files: [*cmd, *node, *fleet, *boot, &flow '!**/internal/flow/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/flow}]
+        machine:
+          files: [*cmd, *node, *fleet, *boot, *flow, &machine '!**/internal/machine/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/machine}]
+        bootorder:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, &bootorder '!**/internal/bootorder/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/bootorder}]
+        persist:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, &persist '!**/internal/persist/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/persist}]
+        state:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, &state '!**/internal/state/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/state}]
+        store:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, &store '!**/internal/store/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/store}]
+        config:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, &config '!**/internal/config/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/config}]
+        image:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, &image '!**/pkg/image/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/pkg/image}]
+        bootloader:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, &bootloader '!**/pkg/bootloader/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/pkg/bootloader}]
+        snapshot:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, &snapshot '!**/pkg/snapshot/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/pkg/snapshot}]
+        reboot:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, &reboot '!**/pkg/reboot/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/pkg/reboot}]
+        partition:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, &partition '!**/pkg/partition/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/pkg/partition}]
+        trust:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, *partition, &trust '!**/internal/trust/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/trust}]
+        judge:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, *partition, &judge '!**/internal/judge/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/judge}]
+        source:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, &source '!**/internal/source/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/source}]
+        unpack:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, *source, &unpack '!**/internal/unpack/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/unpack}]
   exclusions:
     rules:
+      - linters: [depguard]
+        path: ^tests/|^internal/testkit/|_test\.go$
+      # What pkg/ deprecates in favour of pkg/node is what pkg/node is made of.
+      - linters: [staticcheck]
+        text: 'SA1019: .* in pkg/node'
       # A failed close of something that was only read, or a failed print,
       # leaves nothing to do. Written files are closed and checked by hand.
       - linters: [errcheck]
