@@ -29,6 +29,8 @@ const (
 var btrfsFeatures = []string{"extref", "skinny-metadata", "no-holes", "free-space-tree"}
 
 // Format makes the filesystem that belongs on the partition.
+//
+// Deprecated: It destroys deployments and state unchecked. Use Install or Repair in pkg/node.
 func (d *Disk) Format(ctx context.Context, name Name) error {
 	device, err := d.device(name)
 	if err != nil {
