@@ -63,6 +63,22 @@ func logAgentMemory(t *testing.T, n *vm.Node, when string) {
 	t.Logf("the agent's memory %s: %s", when, strings.Join(strings.Fields(n.Run("grep -E 'VmRSS|RssAnon' /proc/"+agentPID+"/status")), " "))
 }
 
+func TestAgentUpgradesANode(t *testing.T) {
+	lab := vm.NewLab(t, debian.Small)
+	n := lab.Install(lab.ReleaseAs("stable", "1.0.0"), vm.Options{
+		Layout: "snapshot",
+		Etc:    []vm.File{{Path: "osupgrade/config.yaml", Data: "interval: 5s\nreboot: {coordinator: none}\n"}},
+	})
+	n.Boot()
+
+	n.Console.Skip()
+	v2 := lab.ReleaseAs("stable", "2.0.0")
+	n.WantBoots(2)
+	n.WaitUp()
+	n.WantVersion(v2)
+	n.Eventually("systemctl show --property StatusText osupgrade | grep -q idle")
+}
+
 func TestAgentFollowsATagInACluster(t *testing.T) {
 	vm.Long(t)
 	lab, ctx := vm.NewLab(t, debian.Small), t.Context()

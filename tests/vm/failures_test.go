@@ -78,6 +78,21 @@ func oneshot(name, target, unit, command string) []vm.File {
 	return vm.Unit(name, target, fmt.Sprintf("[Unit]\n%s\n[Service]\nType=oneshot\nExecStart=%s\n", unit, command))
 }
 
+// With systemd frozen, nothing but the guard is left to reboot the node.
+func TestGuardEndsAHungTrial(t *testing.T) {
+	lab := vm.NewLab(t, debian.Small)
+	v1 := lab.Release("1.0.0")
+	n := lab.Install(v1, vm.Options{})
+	n.Upgrade(lab.Release("2.0.0", slices.Concat(
+		oneshot("first.service", "sysinit.target", "DefaultDependencies=no", "sh -c 'echo a bad sign; exit 1'"),
+		oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no\nAfter=first.service systemd-journald.service", "sh -c 'kill -SEGV 1'"),
+		[]vm.File{impatient},
+	)...))
+	wantFallback(n, v1, 1, "no-boot")
+	wantIn(t, n.Console.Text(), "Freezing execution")
+	wantExplained(t, n, "first.service", "a bad sign")
+}
+
 func TestSystemThatNeverGetsHealthy(t *testing.T) {
 	for name, tc := range map[string]struct {
 		files   []vm.File
@@ -92,12 +107,6 @@ func TestSystemThatNeverGetsHealthy(t *testing.T) {
 		"hanging-unit": {
 			oneshot("hang.service", "multi-user.target", "", "sh -c 'echo hanging > /dev/console; sleep infinity'"), "hanging", "checks",
 			"hang.service", "Starting"},
-		"hung-systemd": {
-			slices.Concat(
-				oneshot("first.service", "sysinit.target", "DefaultDependencies=no", "sh -c 'echo a bad sign; exit 1'"),
-				oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no\nAfter=first.service systemd-journald.service", "sh -c 'kill -SEGV 1'"),
-			), "Freezing execution", "no-boot",
-			"first.service", "a bad sign"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			lab, n, v1 := goodNode(t, vm.Options{})
@@ -120,10 +129,13 @@ func TestNetworkThatDoesNotComeBack(t *testing.T) {
 	wantIn(t, n.Run("osupgrade history"), "default-route")
 }
 
-func TestCheckThatFailsOnEveryVersion(t *testing.T) {
+// The check fails on the old system too, which must stay up all the same.
+func TestFailedCheckFallsBack(t *testing.T) {
 	check := vm.Script("osupgrade/health.d/database", "echo the database is down; exit 1")
 	timeout := vm.File{Path: "osupgrade/config.d/50-health.yaml", Data: impatient.Data}
-	lab, n, v1 := goodNode(t, vm.Options{Etc: []vm.File{check, timeout}})
+	lab := vm.NewLab(t, debian.Small)
+	v1 := lab.Release("1.0.0")
+	n := lab.Install(v1, vm.Options{Etc: []vm.File{check, timeout}})
 	n.Upgrade(lab.Release("2.0.0"))
 	wantIn(t, wantFallback(n, v1, 1, "checks"), "database", "the database is down")
 
