@@ -19,6 +19,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	"go.podman.io/storage/pkg/chunked/compressor"
 
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 )
 
@@ -65,7 +66,7 @@ func (l *layer) MediaType() (types.MediaType, error) {
 // layer builds a layer once for each Debian root. Its name must change when write does.
 func (l *lab) layer(name string, f format, write func(tar io.Writer) error) *layer {
 	name = "bench-" + strings.TrimSuffix(filepath.Base(l.debian()), ".tar") + "-" + name + "." + string(f)
-	built := &layer{path: filepath.Join(debian.CacheDir(), name), Format: f, Annotations: map[string]string{}}
+	built := &layer{path: filepath.Join(testenv.CacheDir(), name), Format: f, Annotations: map[string]string{}}
 	described, err := debian.Cached(name+".json", func(path string) error {
 		if err := built.build(write); err != nil {
 			return err

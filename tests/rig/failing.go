@@ -35,7 +35,7 @@ func (d *Disk) Failing(failure Failure, do func(*Disk)) {
 		},
 	})
 	testenv.Check(d.tb, err)
-	failing := &Disk{d.tb, filepath.Join(dir, "disk.img")}
+	failing := &Disk{tb: d.tb, Path: filepath.Join(dir, "disk.img")}
 	defer d.unmount(server.Unmount)
 	defer failing.WantDetached()
 	do(failing)

@@ -2,6 +2,7 @@
 package rig
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -70,6 +71,8 @@ func Decode[T any](tb testing.TB, o Output) (value T) {
 type Disk struct {
 	tb   testing.TB
 	Path string
+
+	binary string // today's, if empty
 }
 
 // NewDisk names a file that does not exist yet.
@@ -77,7 +80,7 @@ func NewDisk(tb testing.TB) *Disk {
 	tb.Helper()
 	testenv.NeedRoot(tb)
 	testenv.Need(tb, "mke2fs", "mkfs.btrfs", "grub-mkimage", "losetup")
-	d := &Disk{tb, filepath.Join(tb.TempDir(), "disk.img")}
+	d := &Disk{tb: tb, Path: filepath.Join(tb.TempDir(), "disk.img")}
 	tb.Cleanup(d.WantDetached)
 	return d
 }
@@ -98,10 +101,16 @@ func (d *Disk) Copy(tb testing.TB) *Disk {
 	return other
 }
 
+// WithBinary is the same disk, with its commands run by another build of osupgrade.
+func (d *Disk) WithBinary(path string) *Disk {
+	return &Disk{tb: d.tb, Path: d.Path, binary: path}
+}
+
 // Run runs a command with --disk.
 func (d *Disk) Run(args ...string) Output {
 	d.tb.Helper()
-	return Run(d.tb, append(slices.Clone(args), "--disk", d.Path)...)
+	binary := cmp.Or(d.binary, testenv.Binary(d.tb))
+	return Capture(d.tb, exec.Command(binary, append(slices.Clone(args), "--disk", d.Path)...))
 }
 
 // Want runs a command with --json, and checks its exit code.

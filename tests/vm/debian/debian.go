@@ -3,7 +3,6 @@
 package debian
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -15,12 +14,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-)
 
-// CacheDir holds what is too slow to build for every run.
-func CacheDir() string {
-	return cmp.Or(os.Getenv("OSUPGRADE_CACHE"), "/var/cache/osupgrade")
-}
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+)
 
 // Tar returns the path of the root as an uncompressed tar file, which callers
 // must not change. The first call takes minutes, and needs root and the network.
@@ -42,11 +38,11 @@ func (r Recipe) Tar(ctx context.Context) (string, error) {
 // Cached returns the path of a file in the cache, and has build write it if it
 // is not there. Processes that want the same file wait for one build.
 func Cached(name string, build func(path string) error) (string, error) {
-	path := filepath.Join(CacheDir(), name)
+	path := filepath.Join(testenv.CacheDir(), name)
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}
-	if err := os.MkdirAll(CacheDir(), 0o755); err != nil {
+	if err := os.MkdirAll(testenv.CacheDir(), 0o755); err != nil {
 		return "", err
 	}
 	lock, err := os.Create(path + ".lock")

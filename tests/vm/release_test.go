@@ -1,0 +1,44 @@
+package vm_test
+
+import (
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/tests/vm"
+	"github.com/osupgrade/osupgrade/tests/vm/debian"
+)
+
+// An image that ships no osupgrade boots with the one that staged it.
+func TestReleasedNodeIsUpgradedAndRolledBack(t *testing.T) {
+	vm.Long(t)
+	lab := vm.NewLab(t, debian.Small)
+	today, released := lab.Binary(), testenv.ReleasedBinary(t)
+	wantProgram := func(n *vm.Node, binary string) {
+		t.Helper()
+		wantIn(t, testenv.Run(t, "sha256sum", binary), n.Run("sha256sum /.osupgrade/osupgrade | cut -d' ' -f1"))
+	}
+	v1, v2 := lab.Release("1.0.0"), lab.Release("2.0.0")
+	lab.UseBinary(released)
+	n := lab.Install(v1, vm.Options{})
+	n.Boot()
+	wantProgram(n, released)
+	machineID := n.Run("cat /etc/machine-id")
+	n.Run("echo before > /etc/note")
+
+	lab.UseBinary(today)
+	bootInto(n, armOffline(n, v2))
+	n.WantVersion(v2)
+	wantProgram(n, today)
+	n.WantOutput("cat /etc/note /etc/machine-id", "before\n"+machineID)
+	n.Run("echo after >> /etc/note; echo kept > /var/note; osupgrade verify")
+
+	n.Run("osupgrade rollback")
+	rebootInto(n, 1)
+	n.WantVersion(v1)
+	wantProgram(n, released)
+	n.WantFailed(2, "rolled-back")
+	n.WantOutput("cat /etc/note /var/note /etc/machine-id", "before\nkept\n"+machineID)
+	n.WantOutput("systemctl is-system-running", "running")
+	n.Run("osupgrade verify")
+	n.WantExit(5, "osupgrade upgrade "+v2.Name)
+}
