@@ -40,6 +40,6 @@ STATES ?= 300
 test-power: deps-test ## at least STATES power cuts over both layouts, chosen by SEED
 	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '^TestPowerCuts' ./tests/vm -states $(STATES) -seed $(SEED)
 
-lint: deps-lint ## go vet and golangci-lint
+lint: deps-lint lint-api ## go vet, golangci-lint, and the API against the last release
 	go vet ./...
 	golangci-lint run ./...
