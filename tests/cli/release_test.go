@@ -6,18 +6,18 @@ import (
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/internal/testkit/testsign"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
 // installReleased gives one disk twice: under the released program, which has
 // installed it, and under today's.
-func installReleased(t *testing.T, image string, layout flow.Layout, args ...string) (released, today *rig.Disk) {
+func installReleased(t *testing.T, image string, layout api.Layout, args ...string) (released, today *rig.Disk) {
 	today = rig.NewDisk(t)
 	released = today.WithBinary(testenv.ReleasedBinary(t))
 	released.Want(0, append([]string{"install", image, "--size", "2G", "--layout", string(layout)}, args...)...)
@@ -38,7 +38,7 @@ func wantKept(t *testing.T, before, after string) {
 }
 
 func TestReleasedAndTodaysProgramTakeTurns(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout flow.Layout) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		released, today := installReleased(t, release(t, "1", shipped), layout)
 		want := func(d *rig.Disk, summary, edit string) {
 			t.Helper()
@@ -78,7 +78,7 @@ func TestReleasedAndTodaysProgramTakeTurns(t *testing.T) {
 
 func TestReleasedProgramLeavesASetAsideEtc(t *testing.T) {
 	t.Parallel()
-	released, today := installReleased(t, release(t, "1", shipped), flow.AB)
+	released, today := installReleased(t, release(t, "1", shipped), api.AB)
 	released.Advance(release(t, "2", shipped))
 	released.Write(partition.Data, editPath(2), "mine")
 	today.Overwrite(partition.RootB, zeroes)
@@ -98,7 +98,7 @@ func TestReleasedProgramLeavesASetAsideEtc(t *testing.T) {
 // These members come from a boot or an interrupted command, so the test sets them itself.
 func TestReleasedProgramKeepsNewMembersOfTheRecords(t *testing.T) {
 	t.Parallel()
-	released, today := installReleased(t, release(t, "1", shipped), flow.Snapshots)
+	released, today := installReleased(t, release(t, "1", shipped), api.Snapshots)
 	today.Expect(0, "armed/armed", "upgrade", release(t, "2", shipped))
 	units := []state.Unit{{Name: "app.service", Log: []string{"no such plugin"}}}
 	today.Mount(partition.Boot, func(dir string) {
@@ -129,7 +129,7 @@ func TestReleasedProgramRefusesUnsignedAfterTrustIsLost(t *testing.T) {
 	registry, key := testimage.StartRegistry(t), testsign.NewKey(t)
 	v1, unsigned := registry.Push(t, "os:1", testimage.OS("1", shipped)), registry.Push(t, "os:2", testimage.OS("2", shipped))
 	key.Sign(t, v1, testsign.Bundle)
-	released, today := installReleased(t, v1, flow.AB, "--tls-verify=false", "--key", key.Public)
+	released, today := installReleased(t, v1, api.AB, "--tls-verify=false", "--key", key.Public)
 	today.Overwrite(partition.Data, testimage.Noise(1, 1<<20))
 	today.Write(partition.Boot, "records/rescue.json", "{")
 	today.Write(partition.Boot, "records/rescue.json.spare", "{")
