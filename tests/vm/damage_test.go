@@ -24,7 +24,7 @@ func TestRunningSystemDecays(t *testing.T) {
 
 	rebootInto(n, 1)
 	n.WantVersion(v1)
-	n.WantExit(1, "osupgrade status | grep Paused")
+	n.WantExit(1, "osupgrade status | grep menu")
 	n.Upgrade(v3)
 	wantIn(t, n.Run("osupgrade status"), "Set aside")
 	n.Run("osupgrade repair --use-etc 2")
