@@ -24,8 +24,7 @@ type member struct {
 }
 
 func (l lab) member(tag string) member {
-	world := &testmachine.World{Now: time.Date(2026, time.January, 2, 12, 0, 0, 0, time.UTC), Tag: tag + "-" + l.prefix + "0"}
-	m := member{testmachine.New(world, l.TempDir()), l, l.prefix + "node"}
+	m := member{testmachine.New(testmachine.NewWorld(l.T, tag+"-"+l.prefix+"0")), l, l.prefix + "node"}
 	l.AddNode(l, m.name)
 	m.Config.Reboot.Coordinator = config.CoordinatorKubernetes
 	k := &m.Config.Reboot.Kubernetes
@@ -43,7 +42,7 @@ func (m member) runUntil(state reboot.State, reason reboot.Reason) (r agent.Repo
 		if m.GoingDown {
 			m.Boot()
 		} else if m.OnTrial() {
-			m.Confirm(m.Current(), "")
+			m.Confirm()
 		}
 		m.World.Now = m.World.Now.Add(max(r.Next, 30*time.Second))
 	}
@@ -108,8 +107,8 @@ func drainOutlastsTheWindow(l lab) {
 	m.World.Now = m.World.Now.Add(5 * time.Minute)
 	m.runUntil(reboot.Waiting, agent.ReasonWindow)
 	m.wantInService()
-	if m.Reboots != 0 || m.Order.Trial != 0 {
-		l.Fatalf("outside the window: %d reboots, deployment %d armed", m.Reboots, m.Order.Trial)
+	if status := m.Status(); m.Reboots != 0 || status.Next != *status.Booted {
+		l.Fatalf("outside the window: %d reboots, deployment %d armed", m.Reboots, status.Next)
 	}
 }
 

@@ -107,13 +107,3 @@ func (s *simulation) wantAllInService() {
 		s.Errorf("still cordoned: %s", cordoned)
 	}
 }
-
-// memoryDir spares the disk a sync for each step of each node.
-func memoryDir(l lab) string {
-	dir, err := os.MkdirTemp("/dev/shm", "osupgrade-fleet-")
-	if err != nil {
-		return l.TempDir()
-	}
-	l.Cleanup(func() { l.ok(os.RemoveAll(dir)) })
-	return dir
-}

@@ -32,12 +32,12 @@ const (
 	checksTake  = 5 * time.Second
 )
 
-// simulation runs real agents and coordinators against the real API server, on
+// simulation runs real agents, coordinators and upgrades against the real API server, on
 // simulated machines and in simulated time. The seed fixes the faults' draws;
 // the agents' jitter and the races are free.
 type simulation struct {
 	lab
-	world          testmachine.World
+	world          *testmachine.World
 	random         *rand.Rand
 	nodes          []*simNode
 	maxUnavailable int
@@ -66,10 +66,10 @@ type simNode struct {
 
 func newSimulation(l lab, size, maxUnavailable int, seed uint64) *simulation {
 	s := &simulation{lab: l, random: rand.New(rand.NewPCG(seed, 0)), maxUnavailable: maxUnavailable, killOneIn: 400}
-	s.world = testmachine.World{Now: time.Date(2026, time.January, 2, 12, 0, 0, 0, time.UTC), Tag: "1"}
+	s.world = testmachine.NewWorld(l.T, "1")
 	for i := range size {
 		n := &simNode{
-			Machine: testmachine.New(&s.world, memoryDir(l)), sim: s, name: fmt.Sprintf("%snode-%04d", l.prefix, i),
+			Machine: testmachine.New(s.world), sim: s, name: fmt.Sprintf("%snode-%04d", l.prefix, i),
 			random: rand.New(rand.NewPCG(seed, uint64(i+1))), requests: map[string]int{},
 		}
 		n.Config.Interval, n.Config.Reboot.Coordinator = 24*time.Hour, config.CoordinatorKubernetes
@@ -203,7 +203,7 @@ func (s *simulation) hardware(n *simNode) bool {
 		n.Boot()
 		n.confirm = now.Add(checksTake)
 	case n.OnTrial() && !now.Before(n.confirm):
-		n.Confirm(n.Current(), "")
+		n.Confirm()
 	case killed && !n.OnTrial() && s.random.IntN(4) == 0:
 		s.powerCuts++
 		n.Boot()

@@ -20,17 +20,9 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// Node is the part of the flow that the agent drives.
-type Node interface {
-	Peek(context.Context) (api.Status, error)
-	Upgrade(context.Context, flow.Request) (api.Result, error)
-	Arm(ctx context.Context, id int, trigger flow.Trigger) (api.Result, error)
-	Disarm(context.Context) error
-}
-
 // Agent is not safe for concurrent use.
 type Agent struct {
-	Node   Node
+	Node   *flow.Node
 	BootID string
 	// Records is a directory that outlives the boot; Run need not.
 	Records, Run string

@@ -17,6 +17,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
+	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testlock"
@@ -41,8 +42,7 @@ type bench struct {
 }
 
 func newBench(t *testing.T, tag string) *bench {
-	world := &testmachine.World{Now: time.Date(2026, time.January, 2, 12, 0, 0, 0, time.UTC), Tag: tag}
-	b := &bench{Machine: testmachine.New(world, t.TempDir()), t: t, lock: testlock.Start(t, http.StatusLocked), killed: func() {}}
+	b := &bench{Machine: testmachine.New(testmachine.NewWorld(t, tag)), t: t, lock: testlock.Start(t, http.StatusLocked), killed: func() {}}
 	b.Config.Reboot.Coordinator = config.CoordinatorFleetLock
 	b.Config.Reboot.FleetLock = config.FleetLock{URL: b.lock.URL, ID: "me"}
 	return b
@@ -69,7 +69,7 @@ func (b *bench) run(d time.Duration) {
 		if b.GoingDown {
 			b.Boot()
 		} else if trial && b.OnTrial() {
-			b.Confirm(b.Current(), "")
+			b.Confirm()
 		}
 		b.World.Now = b.World.Now.Add(min(max(report.Next, time.Second), end.Sub(b.World.Now), 10*time.Minute))
 	}
@@ -91,9 +91,17 @@ func (b *bench) wantReport(s reboot.State, reason reboot.Reason, says string) {
 
 func (b *bench) wantPending(phase state.Phase) {
 	b.t.Helper()
-	if d := b.Pending(); d == nil || b.Phase(d) != phase {
-		b.t.Fatalf("pending is %+v, want it %s", d, phase)
+	status := b.Status()
+	if d := status.Deployments[0]; d.ID == *status.Booted || d.State != phase {
+		b.t.Fatalf("the newest is %+v, want it pending and %s", d, phase)
 	}
+}
+
+// stage is `osupgrade upgrade --stage-only`.
+func (b *bench) stage(trigger flow.Trigger, version string) {
+	b.t.Helper()
+	_, err := b.Node.Upgrade(b.t.Context(), flow.Request{Trigger: trigger, Image: b.World.Image(version), StageOnly: true})
+	testenv.Check(b.t, err)
 }
 
 func TestStagesFirstAndArmsOnlyInItsTurn(t *testing.T) {
@@ -121,29 +129,36 @@ func TestGoesOnAfterAKillOrPowerCutAtAnyPoint(t *testing.T) {
 	for _, tag := range []string{"2", "bad"} {
 		for _, powerCut := range []bool{false, true} {
 			for point, reached := 1, true; reached; point++ {
+				reached = false // it stays so if -run leaves this point out
 				t.Run(fmt.Sprint(tag, ",", powerCut, ",", point), func(t *testing.T) {
-					b, calls := newBench(t, tag), 0
+					b, calls, held, tried := newBench(t, tag), 0, false, []string{tag}
 					b.Hook = func() {
 						if calls++; calls == point {
+							held = b.last.Reason == reboot.ReasonHeld
 							testmachine.Kill()
 						}
 					}
 					if powerCut {
-						b.killed = b.Boot
+						b.killed = func() {
+							if b.OnTrial() {
+								tried = append(tried, tag) // GRUB's second try
+							}
+							b.Boot()
+						}
 					}
 					b.run(10 * time.Minute)
 					if point == 1 && calls == 0 {
 						t.Fatal("the agent was never killed")
 					}
 					// A kept lock is asked about for ever, so a bad image has no last point.
-					reached = calls >= point && (tag != "bad" || point < 16)
+					reached = calls >= point && !held
 					version, holder := "2", ""
 					if tag == "bad" {
 						version, holder = "1", "me"
 					}
 					// A power cut may start the trial in place of the agent's one reboot.
 					b.want(version, min(b.Reboots, 1), holder)
-					if !slices.Equal(b.Tried, []string{tag}) {
+					if !slices.Equal(b.Tried, tried) {
 						t.Fatalf("tried %v", b.Tried)
 					}
 				})
@@ -168,6 +183,17 @@ func TestFallbackKeepsTheLockUntilItIsReleased(t *testing.T) {
 	b.World.Tag = "2"
 	b.run(2 * time.Hour)
 	b.want("2", 2, "")
+}
+
+func TestFailedCheckFallsBackAndKeepsTheLock(t *testing.T) {
+	b := newBench(t, "sick")
+	b.run(3 * time.Hour)
+	b.want("1", 1, "me")
+	_, err := b.Command().Release(t.Context())
+	testenv.Check(t, err)
+	b.run(3 * time.Hour)
+	b.want("1", 1, "")
+	b.wantReport(reboot.RolledBack, "", "sick failed (checks): the check database")
 }
 
 func TestInhibitorThatOutlastsTheWindow(t *testing.T) {
@@ -203,17 +229,26 @@ func TestLeavesAPersonsChoiceAlone(t *testing.T) {
 	b := newBench(t, "2")
 	b.lock.SetHolder("other")
 	b.run(10 * time.Minute)
-	_, err := b.Stage("1.5")
-	testenv.Check(t, err)
-	b.Pause("explicit-image")
+	b.stage(flow.Explicit, "1.5")
 	b.lock.SetHolder("")
 	b.run(24 * time.Hour)
 	b.want("1", 0, "")
 	b.wantReport(reboot.Paused, "", "`osupgrade upgrade` with no image")
 
-	b.Paused = nil
+	b.stage(flow.Tracked, "2")
 	b.run(2 * time.Hour)
 	b.want("2", 1, "")
+}
+
+func TestPausesAfterAChoiceInTheMenu(t *testing.T) {
+	b := newBench(t, "2")
+	b.run(time.Hour)
+	b.want("2", 1, "")
+	b.BootFromMenu(1)
+	b.World.Tag = "3"
+	b.run(24 * time.Hour)
+	b.want("1", 1, "")
+	b.wantReport(reboot.Paused, "", "chosen in GRUB's menu")
 }
 
 func TestDoesNotStageTheSameThingOverAndOver(t *testing.T) {
@@ -225,7 +260,7 @@ func TestDoesNotStageTheSameThingOverAndOver(t *testing.T) {
 	if b.run(48 * time.Hour); b.Stagings > 10 {
 		t.Errorf("a refused image was opened %d times", b.Stagings)
 	}
-	b.wantReport(reboot.Failing, agent.ReasonImage, "it carries an ISO")
+	b.wantReport(reboot.Failing, agent.ReasonImage, "carries an ISO")
 	b.want("1", 0, "")
 }
 
@@ -251,8 +286,7 @@ func TestPollsAreSpreadAroundTheInterval(t *testing.T) {
 func TestWithNoIntervalItOnlyFinishesWhatItIsAsked(t *testing.T) {
 	b := newBench(t, "3")
 	b.Config.Interval = 0
-	_, err := b.Stage("2")
-	testenv.Check(t, err)
+	b.stage(flow.Tracked, "2")
 	b.run(3 * time.Hour)
 	b.want("1", 0, "")
 
@@ -274,7 +308,7 @@ func TestWithNoIntervalItOnlyFinishesWhatItIsAsked(t *testing.T) {
 	b.want("2", 1, "")
 
 	// With nothing staged it is a plain reboot, and still takes its turn.
-	_, err = b.Command().Reboot(t.Context(), agent.Request{})
+	_, err := b.Command().Reboot(t.Context(), agent.Request{})
 	testenv.Check(t, err)
 	b.want("2", 2, "me")
 	b.run(time.Hour)
@@ -289,7 +323,7 @@ func TestRebootNowSkipsWindowAndLock(t *testing.T) {
 	_, err := b.Command().RebootNow(t.Context())
 	testenv.Check(t, err)
 	b.Boot()
-	b.Confirm(b.Current(), "")
+	b.Confirm()
 	b.run(24 * time.Hour)
 	b.want("2", 1, "other")
 }
@@ -316,7 +350,7 @@ func TestDamagedRecordNeitherLeaksNorFreesTheLock(t *testing.T) {
 		for b.Reboots == 0 {
 			b.run(time.Second)
 		}
-		testenv.Check(t, os.WriteFile(filepath.Join(b.Dir, "agent.json"), []byte("\x00\x00"), 0o644))
+		testenv.Check(t, os.WriteFile(filepath.Join(b.Records(), "agent.json"), []byte("\x00\x00"), 0o644))
 		b.run(time.Hour)
 		b.want(c.runs, 1, c.holder)
 	}
@@ -329,7 +363,7 @@ func TestUnreadableRecordStopsTheAgentAndIsKept(t *testing.T) {
 	b.want("1", 0, "me")
 
 	// A link to itself cannot be read, even by root, and yet can be replaced.
-	path := filepath.Join(b.Dir, "agent.json")
+	path := filepath.Join(b.Records(), "agent.json")
 	testenv.Check(t, os.Rename(path, path+".whole"))
 	testenv.Check(t, os.Symlink(path, path))
 	b.Inhibited = false

@@ -55,7 +55,7 @@ func LocalService(load func() (config.Config, error), reload <-chan os.Signal) (
 	if err != nil {
 		return nil, err
 	}
-	a.Find, s.Agent, s.Tend, s.FollowEtc = Finder(), a, n.Tend, n.FollowEtc
+	a.Find, s.Agent = Finder(), a
 	return s, nil
 }
 

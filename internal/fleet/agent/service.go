@@ -16,7 +16,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/metrics"
-	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -26,9 +25,6 @@ type Service struct {
 	// Load reads the configuration: at the start, and at each value on Reload.
 	Load   func() (config.Config, error)
 	Reload <-chan os.Signal
-	// Tend and FollowEtc are the node's.
-	Tend      func(context.Context) (api.Status, error)
-	FollowEtc func(ctx context.Context, seen uint64) (uint64, error)
 	// Watch lists patterns of files whose change is worth a step.
 	Watch []string
 
@@ -129,7 +125,7 @@ func (s *Service) tend(ctx context.Context, r Report) {
 	if since := time.Since(s.tended); since < every && r.Faults <= s.faults || r.State == reboot.Rebooting {
 		return
 	}
-	status, err := s.Tend(ctx)
+	status, err := s.Agent.Node.Tend(ctx)
 	if errors.Is(err, fault.Later) {
 		return
 	}
@@ -147,7 +143,7 @@ func (s *Service) followEtc(ctx context.Context) {
 	for stopped, said := false, ""; !stopped; {
 		stopped = sleep(ctx, 30*time.Second) != nil
 		var err error
-		if seen, err = s.FollowEtc(context.WithoutCancel(ctx), seen); err != nil && err.Error() != said {
+		if seen, err = s.Agent.Node.FollowEtc(context.WithoutCancel(ctx), seen); err != nil && err.Error() != said {
 			said = err.Error()
 			logrus.Warnf("the rescue copy of /etc is not up to date: %v", err)
 		}

@@ -1,0 +1,119 @@
+package testmachine
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/bootorder"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/pkg/bootloader"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// host is the Machine as the flow sees it.
+type host struct {
+	// With no services and no journal, it has as little to tell as an offline disk.
+	machine.Offline
+	m *Machine
+}
+
+func (m *Machine) newNode(on machine.Machine) *flow.Node {
+	return &flow.Node{Machine: on, Binary: m.World.binary(), Config: func(string) (config.Config, error) { return m.Config, nil }}
+}
+
+func (m *Machine) lockFile() string { return filepath.Join(m.Run(), "lock") }
+
+func (m *Machine) parts(d disk) *machine.Parts {
+	return &machine.Parts{Order: bootorder.GRUB(string(m.bootDir()), nil), Boot: m.bootDir(), Disk: d}
+}
+
+func (h host) Open(ctx context.Context, access machine.Access) (*machine.Parts, error) {
+	m := h.m
+	held, err := h.lock(ctx, access)
+	if err != nil {
+		return nil, err
+	}
+	m.power.RLock()
+	p := m.parts(disk{m.dataDir(), func() error {
+		defer m.power.RUnlock()
+		if held == nil {
+			return nil
+		}
+		return held.Release()
+	}})
+	if p.Booted, p.BootID = m.booted, m.bootID(); held != nil {
+		p.Store = m.store()
+	}
+	return p, nil
+}
+
+// lock gives nil if only the records may be read.
+func (h host) lock(ctx context.Context, access machine.Access) (*lock.Lock, error) {
+	switch {
+	case access == machine.ReadRecords:
+		return nil, nil
+	case access.Writes():
+		return lock.Exclusive(ctx, h.m.lockFile())
+	}
+	held, err := lock.Shared(ctx, h.m.lockFile())
+	if access == machine.ReadUnlessBusy && errors.Is(err, fault.Later) {
+		return nil, nil
+	}
+	return held, err
+}
+
+func (h host) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
+	if strings.HasPrefix(h.m.version, "sick") {
+		return &health.Failure{Name: "database", Output: "it does not answer"}
+	}
+	return nil
+}
+
+func (h host) EndTrial() { h.m.onTrial = false }
+
+// disk is the rest of an open Machine.
+type disk struct {
+	data  persist.Dir
+	close func() error
+}
+
+func (d disk) Data() (persist.Dir, error) { return d.data, nil }
+func (d disk) Etc(id int) (string, error) { return d.data.Etc(id), nil }
+func (disk) Findings() []api.Finding      { return nil }
+func (d disk) Close() error               { return d.close() }
+
+func (disk) MendData(context.Context, bool) error {
+	return errors.New("a directory has no filesystem to mend")
+}
+
+// newDisk is a Machine that is being installed.
+type newDisk struct{ m *Machine }
+
+func (m *Machine) prepare(context.Context) (machine.NewDisk, error) {
+	return newDisk{m}, lock.Create(m.lockFile())
+}
+
+func (n newDisk) Space() store.Space  { return n.m.store() }
+func (newDisk) Empty() bool           { return true }
+func (newDisk) Close(err error) error { return err }
+
+func (n newDisk) Format(context.Context) (*machine.Parts, error) {
+	p := n.m.parts(disk{n.m.dataDir(), func() error { return nil }})
+	p.Store = n.m.store()
+	return p, errors.Join(os.Mkdir(string(n.m.bootDir()), 0o755), os.Mkdir(string(n.m.dataDir()), 0o755))
+}
+
+func (newDisk) Finish(boot persist.Boot, _ string) (signed bool, err error) {
+	return false, bootloader.At(string(boot)).WriteScript()
+}
