@@ -146,7 +146,11 @@ func (d *Disk) Status() api.Status {
 // Summary is the status as "*2:trial 1:good", with the star on what boots next.
 func (d *Disk) Summary() string {
 	d.tb.Helper()
-	status := d.Status()
+	return Summary(d.Status())
+}
+
+// Summary is Disk.Summary for any status.
+func Summary(status api.Status) string {
 	var words []string
 	for _, dep := range status.Deployments {
 		word := fmt.Sprintf("%d:%s", dep.ID, dep.State)

@@ -14,30 +14,20 @@ import (
 	"syscall"
 	"testing"
 
-	parts "github.com/osupgrade/osupgrade/internal/machine"
-
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/flow"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
-	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
-	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
-// machine is a real disk under the real flow, with a real registry. Only its
-// boots are played; tests/packages and tests/cluster have real ones.
+// machine is a test machine with a real registry. Its boots are played;
+// tests/packages and tests/cluster have real ones.
 type machine struct {
-	*flow.Node
+	*testmachine.Machine
 	t        *testing.T
-	disk     *rig.Disk
 	worker   *Worker
 	registry *testimage.Registry
 	repo     string
-
-	// One call at a time is on the disk, since offline a reader locks it too.
-	mu     sync.Mutex
-	booted int
 
 	reboots, requests, blobs atomic.Int32
 	// onBlob, if set, runs before a blob is served.
@@ -48,10 +38,7 @@ type machine struct {
 // newMachine runs version 1.0, and tracks that tag of its repo.
 func newMachine(t *testing.T) *machine {
 	t.Parallel()
-	if deployment.CheckBinary(deployment.Self) != nil {
-		testenv.Missing(t, "a static test binary: CGO_ENABLED=0")
-	}
-	m := &machine{t: t, disk: rig.NewDisk(t), registry: testimage.StartRegistry(t), booted: 1}
+	m := &machine{t: t, registry: testimage.StartRegistry(t)}
 	relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: m.registry.Host})
 	counter := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		m.requests.Add(1)
@@ -68,12 +55,10 @@ func newMachine(t *testing.T) *machine {
 
 	c := config.Default()
 	c.TLSVerify, c.Image = false, m.publish("1.0", testimage.OS("1.0"))
-	m.Node = &flow.Node{Machine: parts.Offline(m.disk.Path), Binary: deployment.Self, Config: func(string) (config.Config, error) { return c, nil }}
-	_, err := m.Install(t.Context(), flow.Installation{Image: c.Image, Prepare: parts.Plan{Disk: m.disk.Path, Size: 2 << 30}.Prepare, Config: c})
-	testenv.Check(t, err)
+	m.Machine = testmachine.Install(testmachine.NewWorld(t, ""), c)
 	m.worker = &Worker{
-		Node: m, Records: t.TempDir(), Run: t.TempDir(),
-		Config: func() (config.Config, error) { return m.Config("") },
+		Node: m.Node, Records: m.Records(), Run: m.Run(),
+		Config: func() (config.Config, error) { return c, nil },
 		Reboot: func(context.Context) error { m.reboots.Add(1); return nil },
 	}
 	t.Cleanup(m.workers.Wait)
@@ -85,36 +70,12 @@ func (m *machine) publish(tag string, img testimage.Image) string {
 	return m.repo + ":" + tag
 }
 
-func (m *machine) Peek(ctx context.Context) (api.Status, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	status, err := m.Node.Peek(ctx)
-	status.Booted = new(m.booted)
-	return status, err
-}
-
-// boot starts what GRUB would.
-func (m *machine) boot() {
-	status, err := m.Peek(m.t.Context())
-	testenv.Check(m.t, err)
-	m.booted = status.Next
-}
-
-func (m *machine) confirm() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	_, err := m.Confirm(m.t.Context(), false)
-	testenv.Check(m.t, err)
-}
-
-// fallBack uses up the trial's tries.
+// fallBack cuts the power until the trial has no try left.
 func (m *machine) fallBack() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.disk.SetEnv("tries=0")
-	status, err := m.Node.Peek(m.t.Context())
-	testenv.Check(m.t, err)
-	m.booted = status.Next
+	m.Boot()
+	for m.OnTrial() {
+		m.Boot()
+	}
 }
 
 // pod asks over real pipes, and ends with ctx while its worker lives on.
@@ -164,9 +125,12 @@ func (m *machine) wantQuietly(r Request, exit int, reason string) Answer {
 	return a
 }
 
+// wantState takes the deployments as "*2:trial 1:good", with a star at the next to boot.
 func (m *machine) wantState(reboots int32, deployments string) {
 	m.t.Helper()
-	m.disk.WantState(deployments)
+	if got := rig.Summary(m.Status()); got != deployments {
+		m.t.Fatalf("the deployments are %q, want %q", got, deployments)
+	}
 	if got := m.reboots.Load(); got != reboots {
 		m.t.Fatalf("%d reboots, want %d", got, reboots)
 	}

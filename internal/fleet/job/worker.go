@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -23,16 +22,9 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Node is the part of the flow that the job drives.
-type Node interface {
-	Peek(context.Context) (api.Status, error)
-	Upgrade(context.Context, flow.Request) (api.Result, error)
-	Arm(ctx context.Context, id int, trigger flow.Trigger) (api.Result, error)
-}
-
 // Worker does the host's side of a job.
 type Worker struct {
-	Node Node
+	Node *flow.Node
 	// Config is loaded only to resolve a tag, so that a rerun can answer in spite of a bad file.
 	Config func() (config.Config, error)
 	// Reboot is not the host's coordinator: whoever runs the job has chosen the
@@ -98,12 +90,9 @@ func (r *run) advance(ctx context.Context) (Answer, error) {
 
 // lock queues behind the run of an evicted pod, which finishes its download.
 func (r *run) lock(ctx context.Context) (held *lock.Lock, err error) {
-	path := filepath.Join(r.Run, "job.lock")
-	if err := os.WriteFile(path, nil, 0o600); err != nil {
-		return nil, err
-	}
+	// The waiting is left to poll, which tells the pod why, and ends when that has gone.
 	err = r.poll(ctx, func() (_ string, err error) {
-		if held, err = lock.Exclusive(ctx, path); errors.Is(err, fault.Later) {
+		if held, err = lock.Await(ctx, filepath.Join(r.Run, "job.lock"), 0); errors.Is(err, fault.Later) {
 			return "waiting for an earlier job, since " + err.Error(), nil
 		}
 		return "", err

@@ -50,9 +50,9 @@ func TestSuccessNeedsTheConfirmAndAMovingTagChangesNothing(t *testing.T) {
 	}
 	m.wantQuietly(prepare(r), 0, "already-armed")
 
-	m.boot()
+	m.Boot()
 	answer := m.later(r)
-	m.confirm()
+	m.Confirm()
 	if a := wantAnswer(t, <-answer, 0, "confirmed"); a.Result.Digest != testimage.OS("2.0").Digest(t) {
 		t.Errorf("it followed the tag: %+v", a)
 	}
@@ -70,7 +70,7 @@ func TestAFallbackStaysAFailureUntilOneRetry(t *testing.T) {
 	m := newMachine(t)
 	r := Request{ID: "job/1", Image: m.publish("2.0", testimage.OS("2.0"))}
 	m.want(r, 6, "reboot-pending")
-	m.boot()
+	m.Boot()
 	answer := m.later(r)
 	m.fallBack()
 	if a := wantAnswer(t, <-answer, 5, "failed-before"); !strings.Contains(a.Result.Message, "back on 1.0") {
@@ -79,7 +79,7 @@ func TestAFallbackStaysAFailureUntilOneRetry(t *testing.T) {
 	m.wantQuietly(prepare(r), 5, "failed-before")
 	m.wantQuietly(r, 5, "failed-before")
 	m.want(Request{ID: "job/2", Image: m.publish("alias", testimage.OS("2.0"))}, 5, "failed-before")
-	_, err := m.Prune(t.Context(), 1)
+	_, err := m.Node.Prune(t.Context(), 1)
 	testenv.Check(t, err)
 	m.wantQuietly(r, 5, "failed-before")
 	m.want(Request{ID: "job/3", Tag: "1.0"}, 0, "up-to-date")
@@ -151,8 +151,8 @@ func TestTheVerdictOutlivesLostMemoryAndBadConfiguration(t *testing.T) {
 	m := newMachine(t)
 	r := Request{ID: "job/1", Image: m.publish("2.0", testimage.OS("2.0"))}
 	m.want(r, 6, "reboot-pending")
-	m.boot()
-	m.confirm()
+	m.Boot()
+	m.Confirm()
 	testenv.Check(t, os.WriteFile(filepath.Join(m.worker.Records, memoryFile), []byte("{"), 0o644))
 	m.want(r, 0, "up-to-date")
 
@@ -162,8 +162,8 @@ func TestTheVerdictOutlivesLostMemoryAndBadConfiguration(t *testing.T) {
 	}
 	m.wantQuietly(Request{Tag: "3.0"}, 2, "bad-config")
 
-	_, err := m.Rollback(t.Context(), 0)
+	_, err := m.Node.Rollback(t.Context(), 0)
 	testenv.Check(t, err)
-	m.boot()
+	m.Boot()
 	m.wantQuietly(r, 5, "failed-before")
 }
