@@ -185,6 +185,20 @@ func TestFallbackKeepsTheLockUntilItIsReleased(t *testing.T) {
 	b.want("2", 2, "")
 }
 
+func TestKeptLockIsNoCauseToStepEverySecond(t *testing.T) {
+	b := newBench(t, "bad")
+	b.run(10 * time.Minute)
+	b.wantReport(reboot.RolledBack, reboot.ReasonHeld, "")
+	var rested time.Duration
+	for range 20 {
+		r, _ := b.Step(t.Context())
+		b.World.Now, rested = b.World.Now.Add(r.Next), rested+r.Next
+	}
+	if rested < 2*time.Minute {
+		t.Errorf("20 steps in %s", rested)
+	}
+}
+
 func TestFailedCheckFallsBackAndKeepsTheLock(t *testing.T) {
 	b := newBench(t, "sick")
 	b.run(3 * time.Hour)

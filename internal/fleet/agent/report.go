@@ -64,7 +64,7 @@ func (s *step) publish(ctx context.Context, err error) Report {
 		return r
 	}
 	r = s.tell(ctx, r)
-	if s.polls() {
+	if s.polls() && s.followsTag() {
 		r.Next = min(r.Next, max(s.tracking.due.Sub(s.Clock()), time.Second))
 	}
 	if s.shown.err != nil {

@@ -66,6 +66,13 @@ func (s *step) polls() bool {
 	return s.Find != nil && s.follows() && !s.status.Tracking.Paused && s.booted.State == state.Good && s.status.Degraded == ""
 }
 
+// followsTag is false in a turn that a moved tag would not change. No step polls
+// then, so a poll that is overdue must not bring the next one forward.
+func (s *step) followsTag() bool {
+	t := s.Turn
+	return t == nil || t.Tracked != "" && t.Phase != rebooting && t.Phase != releasing
+}
+
 // poll asks the registry if that is due, and reports whether it has an answer.
 func (s *step) poll(ctx context.Context) (Release, bool) {
 	t, interval := &s.tracking, s.config.Interval
