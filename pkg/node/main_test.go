@@ -36,6 +36,6 @@ func TestMain(m *testing.M) {
 	testenv.Check(t, os.Setenv("PATH", dir+":"+os.Getenv("PATH")))
 	testimage.OS("1.4").LayoutAt(t, "os-1.4")
 	testimage.OS("1.5").LayoutAt(t, "os-1.5")
-	testimage.ISOCarrier(1 << 20).LayoutAt(t, "installer")
+	testimage.ISOCarrier(1<<20).LayoutAt(t, "installer")
 	m.Run()
 }

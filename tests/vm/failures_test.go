@@ -89,7 +89,7 @@ func TestGuardEndsAHungTrial(t *testing.T) {
 		[]vm.File{impatient},
 	)...))
 	wantFallback(n, v1, 1, "no-boot")
-	wantIn(t, n.Console.Text(), "Freezing execution")
+	wantIn(t, n.Run("journalctl -o cat -p err -b "+lastFailure(t, n).BootID), "Freezing execution")
 	wantExplained(t, n, "first.service", "a bad sign")
 }
 

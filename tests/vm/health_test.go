@@ -78,7 +78,7 @@ func wantExplained(t *testing.T, n *vm.Node, unit, line string) {
 		t.Errorf("a unit's escape sequence reaches the terminal: %q", history)
 	}
 	commands := regexp.MustCompile(`journalctl .*`).FindAllString(history, -1)
-	wantIn(t, n.Run(commands[len(commands)-1]+" -o cat -u "+unit), line)
+	wantIn(t, n.Run(commands[len(commands)-1]+" -o cat | grep -F '"+line+"'"), line)
 }
 
 // runOutOfTime brings the trial's deadline forward, so that a story can first

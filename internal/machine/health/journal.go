@@ -2,7 +2,7 @@ package health
 
 import (
 	"context"
-	"encoding/json"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,12 +15,10 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// The entries by which systemd says that a unit has failed, and that it could
-// not start one. They are in its sd-messages.h.
-const (
-	unitFailed  = "MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c"
-	startFailed = "MESSAGE_ID=be02cf6855d2428ba40df7e9d022f03d"
-)
+// failure matches systemd's word that a unit has failed, or could not be started.
+// Until journald is up systemd writes to the kernel's log, where the text is all
+// that is left of an entry.
+var failure = regexp.MustCompile(`(?m)^(\S+): (?:Failed|Job \S+ failed) with result `)
 
 // thisBoot stands for the current boot's id.
 const thisBoot = "0"
@@ -47,19 +45,29 @@ func Explain(ctx context.Context, suspects []string) []state.Unit {
 // shows to have failed, each with its last lines.
 func FailedUnits(ctx context.Context, bootID string, suspects ...string) (found []state.Unit) {
 	names := slices.Clone(suspects)
-	for line := range strings.Lines(journalctl(ctx, "--boot="+bootID, "--output=json", "--output-fields=UNIT", "_PID=1", unitFailed, startFailed)) {
-		var entry struct{ Unit string }
-		if json.Unmarshal([]byte(line), &entry) == nil && entry.Unit != "" {
-			names = append(names, entry.Unit)
-		}
+	boot := "--boot=" + bootID
+	early := journalctl(ctx, boot, "--output=cat", "--priority=notice", "_TRANSPORT=kernel", "SYSLOG_PID=1")
+	late := journalctl(ctx, boot, "--output=cat", "--priority=notice", "_PID=1")
+	for _, match := range failure.FindAllStringSubmatch(early+"\n"+late, -1) {
+		names = append(names, match[1])
 	}
 	for i, name := range names {
 		if len(found) < state.MaxUnits && slices.Index(names, name) == i {
-			log := journalctl(ctx, "--boot="+bootID, "--unit="+name, "--output=cat", "--lines="+strconv.Itoa(state.MaxLogLines))
-			found = append(found, state.NewUnit(name, log))
+			log := journalctl(ctx, boot, "--unit="+name, "--output=cat", "--lines="+strconv.Itoa(state.MaxLogLines))
+			found = append(found, state.NewUnit(name, linesNaming(name, early)+log))
 		}
 	}
 	return found
+}
+
+func linesNaming(unit, log string) string {
+	var found strings.Builder
+	for line := range strings.Lines(log) {
+		if strings.Contains(" "+line, " "+unit) {
+			found.WriteString(strings.TrimSpace(line) + "\n")
+		}
+	}
+	return found.String()
 }
 
 // JournalHas reports whether this user's journalctl can open that boot.

@@ -76,16 +76,16 @@ func randomImage(r *rand.Rand, entries int) testimage.Image {
 	dirs, nameLength := 1+r.IntN(entries/4), 1+r.IntN(200)
 	for n := range entries {
 		f := testimage.File{Path: fmt.Sprintf("usr/%d/%s%d", r.IntN(dirs), strings.Repeat("n", r.IntN(nameLength)), n)}
-		switch kind := r.IntN(20); {
-		case kind == 0:
+		switch r.IntN(20) {
+		case 0:
 			f.Link = strings.Repeat("l", 1+r.IntN(120))
-		case kind == 1:
+		case 1:
 			f.Data, f.Hole = "data", int64(r.IntN(mib))
-		case kind == 2:
+		case 2:
 			f.Xattrs = map[string]string{"user.note": testimage.Noise(r.Uint64(), 1+r.IntN(200))}
-		case kind == 3:
+		case 3:
 			upper = append(upper, testimage.File{Path: f.Path + "-too", Hardlink: f.Path})
-		case kind == 4:
+		case 4:
 			f.Path, f.Data = fmt.Sprintf("hidden/%d/file", n), strings.Repeat("h", 20000)
 		default:
 			f.Data = strings.Repeat("x", r.IntN(1<<r.IntN(16)))
