@@ -3,6 +3,7 @@ package health
 import (
 	"context"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +22,8 @@ const (
 	unitFailed  = "MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c"
 	startFailed = "MESSAGE_ID=be02cf6855d2428ba40df7e9d022f03d"
 )
+
+var earlyFailure = regexp.MustCompile(`(?m)^(\S+): (?:Job \S+ failed|Failed) with result`)
 
 // thisBoot stands for the current boot's id.
 const thisBoot = "0"
@@ -53,13 +56,23 @@ func FailedUnits(ctx context.Context, bootID string, suspects ...string) (found 
 			names = append(names, entry.Unit)
 		}
 	}
+	// Until journald runs, systemd logs through the kernel, in plain text with no UNIT.
+	early := journalctl(ctx, "--boot="+bootID, "--output=cat", "_TRANSPORT=kernel", "SYSLOG_IDENTIFIER=systemd")
+	for _, match := range earlyFailure.FindAllStringSubmatch(early, -1) {
+		names = append(names, match[1])
+	}
 	for i, name := range names {
 		if len(found) < state.MaxUnits && slices.Index(names, name) == i {
 			log := journalctl(ctx, "--boot="+bootID, "--unit="+name, "--output=cat", "--lines="+strconv.Itoa(state.MaxLogLines))
-			found = append(found, state.NewUnit(name, log))
+			found = append(found, state.NewUnit(name, linesWith(early, name)+log))
 		}
 	}
 	return found
+}
+
+func linesWith(log, word string) string {
+	lines := slices.DeleteFunc(slices.Collect(strings.Lines(log)), func(line string) bool { return !strings.Contains(line, word) })
+	return strings.Join(lines, "")
 }
 
 // JournalHas reports whether this user's journalctl can open that boot.

@@ -94,8 +94,8 @@ func TestSystemThatNeverGetsHealthy(t *testing.T) {
 			"hang.service", "Starting"},
 		"hung-systemd": {
 			slices.Concat(
-				oneshot("first.service", "sysinit.target", "DefaultDependencies=no", "sh -c 'echo a bad sign; exit 1'"),
-				oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no\nAfter=first.service systemd-journald.service", "sh -c 'kill -SEGV 1'"),
+				oneshot("first.service", "sysinit.target", "DefaultDependencies=no\nAfter=systemd-journald.service", "sh -c 'echo a bad sign; exit 1'"),
+				oneshot("freeze.service", "sysinit.target", "DefaultDependencies=no\nAfter=first.service", "sh -c 'kill -SEGV 1'"),
 			), "Freezing execution", "no-boot",
 			"first.service", "a bad sign"},
 	} {

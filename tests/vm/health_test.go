@@ -78,7 +78,7 @@ func wantExplained(t *testing.T, n *vm.Node, unit, line string) {
 		t.Errorf("a unit's escape sequence reaches the terminal: %q", history)
 	}
 	commands := regexp.MustCompile(`journalctl .*`).FindAllString(history, -1)
-	wantIn(t, n.Run(commands[len(commands)-1]+" -o cat -u "+unit), line)
+	wantIn(t, n.Run(commands[len(commands)-1]+" -o cat"), line)
 }
 
 // runOutOfTime brings the trial's deadline forward, so that a story can first
@@ -165,7 +165,7 @@ func TestReleasesThatBreakWhatWorked(t *testing.T) {
 func TestTrialThatRunsOutOfTriesIsExplained(t *testing.T) {
 	lab, n, v1 := goodNode(t, vm.Options{})
 	n.Upgrade(lab.Release("2.0.0", slices.Concat(
-		oneshot("firmware.service", "basic.target", "DefaultDependencies=no", "sh -c 'echo the firmware is too old; exit 1'"),
+		oneshot("firmware.service", "multi-user.target", "", "sh -c 'echo the firmware is too old; exit 1'"),
 		oneshot("crash.service", "multi-user.target", "After=firmware.service", "sh -c 'journalctl --sync; systemctl reboot --force --force'"),
 	)...))
 	wantFallback(n, v1, 2, "no-boot")
