@@ -22,6 +22,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 const self = "/" + deployment.Binary
@@ -45,10 +46,11 @@ func Dispatch() {
 
 type boot struct {
 	deployment.Boot
-	info      deployment.Info
-	data      persist.Dir
-	facts     live.Facts
-	conflicts []string
+	info  deployment.Info
+	data  persist.Dir
+	facts live.Facts
+	// changes is what the node has changed, or nil if this boot has merged nothing.
+	changes []api.Change
 }
 
 func (b *boot) prepare(ctx context.Context) {
@@ -83,10 +85,10 @@ func (b *boot) prepare(ctx context.Context) {
 	if err := b.mountState(ctx); err != nil && b.Trial {
 		b.abandon(ctx, state.NodeFault, err)
 	} else if err != nil {
-		b.degrade(err)
+		b.degrade(ctx, err)
 	}
 
-	phase, err := node.Started(ctx, b.conflicts)
+	phase, err := node.Started(ctx, b.changes)
 	warn("the node's records", err)
 	if b.Trial && phase == state.Failed {
 		b.abandon(ctx, state.NoBoot, errors.New("it has failed before"))
@@ -94,6 +96,7 @@ func (b *boot) prepare(ctx context.Context) {
 	onTrial := phase == state.Trial || phase == "" && b.Trial
 	b.setDeadline(b.config())
 	warn("the units", installUnits(onTrial))
+	warn("the generated files", installRegenerate(b.data.EtcOf(b.ID)))
 }
 
 func (b *boot) identify() (err error) {
@@ -133,6 +136,7 @@ func (b *boot) abandon(ctx context.Context, reason state.Reason, cause error) {
 }
 
 func (b *boot) execSystemd() {
+	passCredentialsOn()
 	// Arguments are what the kernel did not know, such as "single".
 	for _, init := range []string{b.info.Init, "usr/lib/systemd/systemd", "lib/systemd/systemd", "sbin/init"} {
 		if init != "" {
@@ -141,6 +145,18 @@ func (b *boot) execSystemd() {
 		}
 	}
 	os.Exit(1)
+}
+
+// passCredentialsOn tells systemd where the one in the initramfs has put the
+// firmware's credentials. That one tells only another systemd.
+func passCredentialsOn() {
+	for name, dir := range map[string]string{
+		"CREDENTIALS_DIRECTORY": "/run/credentials/@system", "ENCRYPTED_CREDENTIALS_DIRECTORY": "/run/credentials/@encrypted",
+	} {
+		if found, _ := os.ReadDir(dir); len(found) > 0 && os.Getenv(name) == "" {
+			warn("the credentials", os.Setenv(name, dir))
+		}
+	}
 }
 
 func warn(what string, err error) {

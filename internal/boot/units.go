@@ -2,6 +2,7 @@ package boot
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/boot/units"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
 
 const unitDir = "/run/systemd/system"
@@ -25,6 +27,8 @@ func installUnits(onTrial bool) error {
 	}
 	// An fstab from the image's build would make the root writable.
 	err = errors.Join(err, os.Symlink("/dev/null", unitDir+"/systemd-remount-fs.service"))
+	// A soft reboot would pass this program by, and with it the boot order and the mounts.
+	err = errors.Join(err, writeUnit("systemd-soft-reboot.service.d/osupgrade.conf", "[Unit]\nSuccessAction=reboot-force\n"))
 	if onTrial {
 		err = errors.Join(err, live.BeginTrial())
 	}
@@ -50,6 +54,52 @@ func installUnit(name string) error {
 		}
 	}
 	return err
+}
+
+const regenerateUnit = `[Unit]
+Description=Make the files that have inputs from both the image and this node
+DefaultDependencies=no
+After=systemd-journald.socket
+Before=systemd-udev-trigger.service ldconfig.service systemd-hwdb-update.service sysinit.target
+
+[Service]
+Type=oneshot
+TimeoutStartSec=3min
+Environment=TMPDIR=/run
+%sExecStart=sync --file-system /etc
+ExecStart=rm %s
+`
+
+// installRegenerate has the image's own programs make the generated files. If
+// one fails, the next boot tries again.
+func installRegenerate(etc merge.Etc) error {
+	commands, err := etc.Due()
+	if len(commands) == 0 {
+		return err
+	}
+	var lines strings.Builder
+	for _, command := range commands {
+		program, _, _ := strings.Cut(command, " ")
+		for _, dir := range []string{"/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/"} {
+			if exists(dir + program) {
+				lines.WriteString("ExecStart=" + dir + command + "\n")
+				break
+			}
+		}
+	}
+	const name = "osupgrade-regenerate.service"
+	if err := writeUnit(name, fmt.Sprintf(regenerateUnit, lines.String(), etc.DueFile())); err != nil {
+		return err
+	}
+	return symlink("../"+name, filepath.Join(unitDir, "sysinit.target.wants", name))
+}
+
+func writeUnit(name, content string) error {
+	path := filepath.Join(unitDir, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(content), 0o644)
 }
 
 func exists(path string) bool {

@@ -22,6 +22,7 @@ type Config struct {
 	// KernelArgs and Persist are nil when no file sets them.
 	KernelArgs []string
 	Persist    []string
+	Follow     []string
 	Keep       int
 	LimitRate  int64
 	Workers    int

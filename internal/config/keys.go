@@ -41,6 +41,7 @@ func (c *Config) keys(file parser[string]) []key {
 		{"authFile", optional(&c.AuthFile, file)},
 		{"kernelArgs", kernelArgs(&c.KernelArgs)},
 		{"persist", texts(&c.Persist, persistable)},
+		{"follow", texts(&c.Follow, absolute)},
 		{"keep", number(&c.Keep, 1, 100)},
 		{"limitRate", rate(&c.LimitRate)},
 		{"workers", number(&c.Workers, 0, 1024)},

@@ -2,17 +2,20 @@ package flow
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Arm makes the staged deployment id the trial, or finds that it is so already.
 func (n *Node) Arm(ctx context.Context, id int, trigger Trigger) (api.Result, error) {
-	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
+	var outdated bool
+	r, err := with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
 		if err := s.CanUpgrade(trigger == Agent); err != nil {
 			return api.Result{}, err
 		}
@@ -20,8 +23,21 @@ func (n *Node) Arm(ctx context.Context, id int, trigger Trigger) (api.Result, er
 		if err != nil {
 			return api.Result{}, err
 		}
+		if err := checkIDs(s, d); errors.Is(err, persist.ErrIDsClash) {
+			outdated = true
+			return api.Result{}, fault.Failed.Errorf("not-staged", "%s is given up: %w", d, err)
+		}
 		return arm(ctx, s, d)
 	})
+	if outdated {
+		n.afterwards(ctx, func(s *session) error {
+			if d := s.Pending(); d != nil && d.Info.ID == id {
+				return remove(ctx, s, d)
+			}
+			return nil
+		})
+	}
+	return r, err
 }
 
 func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, error) {

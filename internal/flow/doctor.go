@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -13,6 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -24,7 +26,7 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 		return slices.Concat(s.bootOrder.Findings(), []api.Finding{
 			finding.Of("boot-files", errors.Join(s.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
 			checkNext(s), checkSystem(&s.State), checkFallback(&s.State),
-		}, checkData(s), checkConfig(s), s.store.Findings(), s.disk.Findings()), nil
+		}, checkData(s), checkState(s.InUse()), checkConfig(s), s.store.Findings(), s.disk.Findings()), nil
 	})
 	if kind, _ := fault.Of(err); err != nil && kind == fault.Failed && ctx.Err() == nil {
 		return append(findings, finding.Fault("disk", err.Error(), "osupgrade repair; if that fails, osupgrade install")), nil
@@ -100,6 +102,20 @@ func checkData(s *session) []api.Finding {
 	for _, aside := range asides {
 		findings = append(findings, finding.Warning("set-aside", "an /etc that this node has used is set aside as "+aside.Name,
 			fmt.Sprintf("osupgrade repair --use-etc %s, or osupgrade prune --drop-etc %[1]s", aside.Name)))
+	}
+	return findings
+}
+
+// checkState finds only what is worth a hint.
+func checkState(d *state.Deployment) (findings []api.Finding) {
+	if d.HeldBack > 0 {
+		findings = append(findings, finding.Warning("held-back", fmt.Sprintf("this node's version stays at %d paths that the image has changed", d.HeldBack),
+			"osupgrade diff --local lists them, and osupgrade restore settles them"))
+	}
+	missing := slices.DeleteFunc(slices.Clone(deployment.UsualPaths), func(name string) bool { return slices.Contains(d.Info.Persist, name) })
+	if d.Info.Defaults == 0 && len(missing) > 0 {
+		findings = append(findings, finding.Warning("persist", "kubelet, k3s, RKE2 and installers cannot write to "+strings.Join(missing, ", "),
+			"if this node needs them, add them to persist and run osupgrade upgrade"))
 	}
 	return findings
 }

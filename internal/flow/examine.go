@@ -5,11 +5,9 @@ import (
 	"context"
 	"io/fs"
 	"slices"
-	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/version"
-	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -24,7 +22,7 @@ func (p *pull) checkRecords() error {
 		return nil
 	}
 	err := p.Blocked(p.info, p.Trigger.automatic())
-	if err == nil && p.Trigger.automatic() && !p.AllowDowngrade && !p.AllowIDChange {
+	if err == nil && p.Trigger.automatic() && !p.AllowDowngrade {
 		return p.Refused(p.info)
 	}
 	return err
@@ -63,10 +61,8 @@ func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) 
 	if err := p.info.Check(tree); err != nil {
 		return err
 	}
+	p.shared, _ = p.info.PersistentIn(tree) // Check has failed if this does
 	if err := p.checkSystem(system); err != nil || p.data == "" {
-		return err
-	}
-	if err := p.checkAccounts(tree); err != nil {
 		return err
 	}
 	retired := slices.Clone(p.Retired)
@@ -97,27 +93,6 @@ func (p *pull) checkSystem(system *image.System) error {
 			p.info.Image, system.Version, parent.Info.Version)
 	}
 	return nil
-}
-
-// checkAccounts refuses an image under which the node's files would change hands.
-func (p *pull) checkAccounts(tree fs.FS) error {
-	if p.AllowIDChange || !p.data.Has(p.inUse) {
-		return nil
-	}
-	etc, err := fs.Sub(tree, "etc")
-	if err != nil {
-		return err
-	}
-	changes, err := etcmerge.IDChanges(p.data.Base(p.inUse), p.data.Etc(p.inUse), etc)
-	if err != nil || len(changes) == 0 {
-		return err
-	}
-	var names []string
-	for _, change := range changes {
-		names = append(names, change.String())
-	}
-	return fault.Refused.Errorf("id-change", "%s changes the ids of accounts, so files would get the wrong owner: %s; pin the ids in the image, or use --allow-id-change",
-		p.info.Image, strings.Join(names, "; "))
 }
 
 // checkFit counts our own files too.

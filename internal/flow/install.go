@@ -8,6 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -38,6 +39,7 @@ func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err e
 		return api.Result{}, err
 	}
 	defer func() { err = errors.Join(err, p.image.Close()) }()
+	p.info.Defaults = deployment.LatestDefaults
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return api.Result{}, err
 	}

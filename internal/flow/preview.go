@@ -7,7 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -33,13 +34,13 @@ func (p *pull) preview(ctx context.Context) (_ api.Result, err error) {
 	if err := p.examine(ctx); err != nil {
 		return api.Result{}, err
 	}
-	conflicts, err := p.conflicts(ctx, filepath.Join(scratch, "root"))
+	held, err := p.heldBack(ctx, filepath.Join(scratch, "root"))
 	if err != nil {
 		return api.Result{}, err
 	}
 	preview := &api.Preview{
 		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, ToKernel: p.info.Kernel,
-		KernelArgs: notNil(p.info.KernelArgs), Fetch: fetch, Conflicts: notNil(conflicts), Replaces: []int{},
+		KernelArgs: notNil(p.info.KernelArgs), Fetch: fetch, Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), Replaces: []int{},
 	}
 	for _, d := range p.displaced {
 		preview.Replaces = append(preview.Replaces, d.Info.ID)
@@ -50,10 +51,14 @@ func (p *pull) preview(ctx context.Context) (_ api.Result, err error) {
 	}, nil
 }
 
-// conflicts extracts the image's /etc below root, and lists what the node has changed too.
-func (p *pull) conflicts(ctx context.Context, root string) ([]string, error) {
+// heldBack extracts below root what the image has of the node's state, and lists
+// what the node would hold back of it.
+func (p *pull) heldBack(ctx context.Context, root string) ([]api.Change, error) {
 	o, etc := p.options(), filepath.Join(root, "etc")
-	o.Only = []string{"etc"}
+	o.Index, o.Only = filepath.Join(root, deployment.Index), []string{"etc", "usr/lib/passwd", "usr/lib/group", "usr/lib/sysusers.d"}
+	for _, dir := range p.shared {
+		o.Only = append(o.Only, dir.Name[1:], dir.At[1:])
+	}
 	if err := os.Mkdir(root, 0o700); err != nil {
 		return nil, err
 	}
@@ -61,10 +66,19 @@ func (p *pull) conflicts(ctx context.Context, root string) ([]string, error) {
 		return nil, err
 	}
 	// An image need not have one.
-	if err := os.MkdirAll(etc, 0o755); err != nil {
+	if err := inOrder(func() error { return os.MkdirAll(etc, 0o755) }, func() error { return p.mapIDs(ctx, root) }); err != nil {
 		return nil, err
 	}
-	return etcmerge.Conflicts(p.data.Base(p.inUse), p.data.Etc(p.inUse), etc)
+	inEtc, err := p.data.EtcOf(p.inUse).Compare(etc)
+	if err != nil {
+		return nil, err
+	}
+	shared, err := openShared(p.session, p.data, p.info, root)
+	if err != nil {
+		return nil, err
+	}
+	inShared, err := shared.Compare()
+	return state.HeldBack(sortedChanges(inEtc, inShared)), err
 }
 
 // scratchDir avoids /tmp where it can, since that is memory on a node.

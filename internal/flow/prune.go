@@ -79,6 +79,9 @@ func (n *Node) afterwards(ctx context.Context, change func(*session) error) {
 
 // remove takes each deployment out of both of GRUB's lists before it touches the tree.
 func remove(ctx context.Context, s *session, deployments ...*state.Deployment) error {
+	if len(deployments) > 0 {
+		warn("what earlier images put in the shared directories counts as this node's", recordOrigins(s))
+	}
 	for _, d := range deployments {
 		err := inOrder(
 			func() error { return s.Retire(d) },

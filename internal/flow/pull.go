@@ -36,6 +36,8 @@ type pull struct {
 	inUse int
 	// displaced lists what must go before the new one fits.
 	displaced []*state.Deployment
+	// shared lists the shared directories, once the tree is known.
+	shared []deployment.Persistent
 	// spool, if set, keeps the downloads.
 	spool    string
 	examined bool
@@ -69,6 +71,7 @@ func resolve(ctx context.Context, s *session, request Request) (*pull, error) {
 		return nil, err
 	}
 	p.space, p.data, p.info.Parent, p.inUse = s.store, data, s.Current().Info.ID, inUse.ID
+	p.info.Defaults = inUse.Defaults
 	if err := p.verifyUnderEarlierSettings(ctx); err != nil {
 		return nil, errors.Join(err, p.image.Close())
 	}

@@ -137,11 +137,11 @@ func (r *repair) useEtc(data persist.Dir, d *state.Deployment) error {
 	if err != nil {
 		return err
 	}
-	conflicts, err := data.Use(r.UseEtc, d.Info.ID, filepath.Join(root, "etc"))
+	changes, err := data.Use(r.UseEtc, d.Info.ID, filepath.Join(root, "etc"))
 	if err != nil {
 		return err
 	}
-	d.NoteConflicts(conflicts)
+	d.NoteHeldBack(changes)
 	r.did(fmt.Sprintf("gave %s the /etc that was set aside as %s, from its next boot on, and set its own aside", d, r.UseEtc))
 	return r.saveRecords()
 }

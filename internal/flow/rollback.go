@@ -19,6 +19,7 @@ func (n *Node) Rollback(ctx context.Context, to int) (api.Result, error) {
 		if undo.Nothing {
 			return result(api.Unchanged, "already-rolled-back", s.Next(), "there is nothing more to do: "+bootsNext(s)), nil
 		}
+		handOverEtc(s, undo.Target)
 		s.RollBack(undo)
 		warn("the rollback cannot be recorded, so nothing is quarantined", s.saveRecords())
 		r := result(api.RolledBack, "default-changed", s.Next(), bootsNext(s))
@@ -41,3 +42,11 @@ func (n *Node) Rollback(ctx context.Context, to int) (api.Result, error) {
 }
 
 func bootsNext(s *session) string { return s.Next().String() + " boots next" }
+
+// handOverEtc lets the changes of a good, running system go back with the node.
+// Any other way back is a rescue, and an edit may be what it is a rescue from.
+func handOverEtc(s *session, target *state.Deployment) {
+	if data, running := s.node.Machine.DataInUse(); running && target != s.Current() && s.Phase(s.Current()) == state.Good {
+		warn(target.String()+" gets its own /etc, without the later changes", data.HandOver(s.Current().Info.ID, target.Info.ID))
+	}
+}

@@ -9,7 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
 
 // seeds is what an installation puts in the node's /etc.
@@ -58,7 +58,7 @@ func (i Installation) seeds() (seeds, error) {
 
 func (s seeds) write(etc string) error {
 	if s.dir != "" {
-		if err := etcmerge.Seed(etc, s.dir); err != nil {
+		if err := merge.Seed(etc, s.dir); err != nil {
 			return err
 		}
 	}

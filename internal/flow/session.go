@@ -76,6 +76,7 @@ func (s *session) backUp() {
 	warn("the copy of GRUB's code is not up to date", s.bootOrder.BackUp())
 	if data, err := s.disk.Data(); err == nil && s.Phase(s.InUse()) == state.Good && data.Has(s.InUse().Info.ID) {
 		warn("the rescue copy of /etc is not up to date", data.SaveRescue(&s.State, s.boot))
+		warn("the record of the node's ids is not up to date", data.RememberIDs(s.InUse().Info.ID))
 	}
 }
 

@@ -104,6 +104,9 @@ func (p *pull) fill(ctx context.Context, draft store.Draft) error {
 	if err := p.checkTree(system, os.DirFS(draft.Root), etc.CopyOf(".")); err != nil {
 		return err
 	}
+	if err := p.giveNodeIDs(ctx, draft.Root); err != nil {
+		return err
+	}
 	parts := deployment.Parts{
 		Manifest: p.image.Manifest(), Config: p.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs, Binary: p.node.Binary,
 	}
@@ -132,7 +135,7 @@ func ensureEtc(s *session, d *state.Deployment, from int) error {
 	if err != nil {
 		return err
 	}
-	conflicts, err := data.Ensure(d.Info.ID, from, filepath.Join(root, "etc"), s.boot)
-	d.NoteConflicts(conflicts)
+	changes, err := data.Ensure(d.Info.ID, from, filepath.Join(root, "etc"), s.boot)
+	d.NoteHeldBack(changes)
 	return err
 }

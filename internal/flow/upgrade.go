@@ -38,9 +38,9 @@ type Request struct {
 	// place: the tag that a pinned Image came from.
 	Image, Name string
 
-	StageOnly, DryRun             bool
-	AllowDowngrade, AllowIDChange bool
-	Retry, Reinstall              bool
+	StageOnly, DryRun bool
+	AllowDowngrade    bool
+	Retry, Reinstall  bool
 	// Gentle keeps the disk responsive for others, at some cost in time.
 	Gentle bool
 }
@@ -75,7 +75,7 @@ func (p *pull) upgrade(ctx context.Context) (r api.Result, err error) {
 		return r, err
 	}
 	d := p.StagedAs(p.info)
-	if d == nil || p.Reinstall {
+	if d == nil || p.Reinstall || checkIDs(p.session, d) != nil {
 		p.spool = p.data.Spool()
 		if d, err = p.stage(ctx); err != nil {
 			return r, p.noteRefusal(err)

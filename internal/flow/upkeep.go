@@ -8,12 +8,12 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Started records that the node has booted, and what conflicts the merge of
-// /etc found. It returns the phase of the booted deployment.
-func (n *Node) Started(ctx context.Context, conflicts []string) (state.Phase, error) {
+// Started records that the node has booted, and unless changes is nil, what the
+// merge held back. It returns the phase of the booted deployment.
+func (n *Node) Started(ctx context.Context, changes []api.Change) (state.Phase, error) {
 	return with(ctx, n, machine.WriteVerdict, func(s *session) (state.Phase, error) {
-		if len(conflicts) > 0 {
-			s.Current().NoteConflicts(conflicts)
+		if changes != nil {
+			s.Current().NoteHeldBack(changes)
 		}
 		if s.PassedOver() {
 			for _, id := range s.Order.Good {
@@ -32,6 +32,12 @@ func (n *Node) Started(ctx context.Context, conflicts []string) (state.Phase, er
 func (n *Node) Tend(ctx context.Context) (api.Status, error) {
 	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Status, error) {
 		s.backUp()
+		// Somebody may have settled it by hand.
+		if s.InUse().HeldBack > 0 {
+			if l, err := openLocal(s); err == nil {
+				warn("what is held back cannot be counted", l.count(s))
+			}
+		}
 		return status(s), s.save()
 	})
 }

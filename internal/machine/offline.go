@@ -7,6 +7,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -64,6 +65,7 @@ func (Offline) Working(context.Context) (state.Arming, error) { return state.Arm
 func (Offline) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
 	return nil
 }
+func (Offline) DataInUse() (persist.Dir, bool)                     { return "", false }
 func (Offline) EndTrial()                                          {}
 func (Offline) FailedUnits(context.Context, []string) []state.Unit { return nil }
 func (Offline) CompleteStatus(*api.Status)                         {}

@@ -11,12 +11,16 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/finding"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Working implements System.
 func (Booted) Working(ctx context.Context) (state.Arming, error) { return health.Working(ctx) }
+
+// DataInUse implements System.
+func (Booted) DataInUse() (persist.Dir, bool) { return live.Data, live.Mounted(live.Data) }
 
 // FailedUnits implements System.
 func (Booted) FailedUnits(ctx context.Context, suspects []string) []state.Unit {

@@ -13,6 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
@@ -83,7 +84,7 @@ func (d Dir) Sweep(s *state.State) error {
 		switch id, notNumber := strconv.Atoi(name); {
 		case err != nil, slices.Contains(claimed, id) && notNumber == nil:
 		case strings.HasSuffix(name, unfinished), slices.Contains(retired, id):
-			err = os.RemoveAll(filepath.Join(string(d), homes, name))
+			err = merge.RemoveAll(filepath.Join(string(d), homes, name))
 		case notNumber == nil:
 			err = d.setAside(id)
 		}
@@ -95,15 +96,15 @@ func (d Dir) Sweep(s *state.State) error {
 }
 
 // Use gives a deployment the changes in an /etc that was set aside, and sets
-// its own aside in turn. It returns what both that and the image changed.
-func (d Dir) Use(name string, id int, image string) (conflicts []string, err error) {
+// its own aside in turn. It returns those changes.
+func (d Dir) Use(name string, id int, image string) (changes []api.Change, err error) {
 	if err := d.findAside(name); err != nil {
 		return nil, err
 	}
-	if conflicts, err = d.merge(id, image, d.aside(name)); err != nil {
+	if changes, err = d.merge(id, image, d.aside(name)); err != nil {
 		return nil, err
 	}
-	return conflicts, d.Drop(name)
+	return changes, d.Drop(name)
 }
 
 // Drop deletes an /etc that was set aside.
@@ -113,13 +114,13 @@ func (d Dir) Drop(name string) error {
 	}
 	// Half of one must not be left to be used again.
 	doomed := filepath.Join(string(d), homes, "dropped"+unfinished)
-	if err := os.RemoveAll(doomed); err != nil {
+	if err := merge.RemoveAll(doomed); err != nil {
 		return err
 	}
 	if err := d.move(d.aside(name), doomed); err != nil {
 		return err
 	}
-	return os.RemoveAll(doomed)
+	return merge.RemoveAll(doomed)
 }
 
 func (d Dir) findAside(name string) error {

@@ -9,18 +9,22 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Dir is the path where the data partition is mounted.
 type Dir string
 
 const (
-	homes, etcName, baseName = "deployments", "etc", "etc.image"
+	homes, etcName, baseName, originsName = "deployments", "etc", "etc.image", "origins"
+	// beforeName is the /etc that a deployment had until a rollback carried a later one back.
+	beforeName = "etc.before"
 	// unfinished ends the name of a home that is being made.
 	unfinished = ".new"
 )
@@ -35,8 +39,27 @@ func (d Dir) Etc(id int) string { return filepath.Join(d.home(id), etcName) }
 // not need the parent's slot, which may be the thing that is damaged.
 func (d Dir) Base(id int) string { return filepath.Join(d.home(id), baseName) }
 
-// Populated exists once the deployment has added its paths to the shared directories.
-func (d Dir) Populated(id int) string { return filepath.Join(d.home(id), "populated") }
+// EtcOf is the deployment's /etc, for a merge.
+func (d Dir) EtcOf(id int) merge.Etc { return d.etcIn(d.home(id)) }
+
+func (d Dir) etcIn(home string) merge.Etc {
+	return merge.Etc{Dir: filepath.Join(home, etcName), Image: filepath.Join(home, baseName), Records: filepath.Join(home, originsName), Shared: d.State("")}
+}
+
+// homesWith lists, in order, the deployments whose home has that file.
+func (d Dir) homesWith(file string) (list []int, err error) {
+	names, err := d.names(homes)
+	for _, name := range names {
+		if id, notNumber := strconv.Atoi(name); notNumber == nil {
+			_, statErr := os.Lstat(filepath.Join(d.home(id), file))
+			if err = errors.Join(err, onlyIO(statErr)); statErr == nil {
+				list = append(list, id)
+			}
+		}
+	}
+	slices.Sort(list)
+	return list, err
+}
 
 // State is where a shared directory, such as /var, is kept.
 func (d Dir) State(name string) string { return filepath.Join(string(d), "state", name) }
@@ -54,7 +77,7 @@ func (d Dir) Has(id int) bool {
 // Start makes a deployment's /etc from the image's, and lets seed add to it.
 func (d Dir) Start(id int, image string, seed func(etc string) error) error {
 	return d.create(id, image, func(etc string) error {
-		if err := etcmerge.Copy(etc, image); err != nil {
+		if err := merge.Copy(etc, image); err != nil {
 			return err
 		}
 		return seed(etc)
@@ -63,8 +86,8 @@ func (d Dir) Start(id int, image string, seed func(etc string) error) error {
 
 // Ensure makes a deployment's /etc if it has none: from the image's and the
 // node's changes to the parent's, or failing that the rescue copy. It returns
-// what both the node and the image changed.
-func (d Dir) Ensure(id, parent int, image string, boot Boot) (conflicts []string, err error) {
+// those changes.
+func (d Dir) Ensure(id, parent int, image string, boot Boot) (changes []api.Change, err error) {
 	if d.Has(id) {
 		return nil, nil
 	}
@@ -79,30 +102,33 @@ func (d Dir) Ensure(id, parent int, image string, boot Boot) (conflicts []string
 }
 
 // merge makes a deployment's /etc from its image's and the changes in another home.
-func (d Dir) merge(id int, image, home string) (conflicts []string, err error) {
+func (d Dir) merge(id int, image, home string) (changes []api.Change, err error) {
 	err = d.create(id, image, func(etc string) (err error) {
-		conflicts, err = etcmerge.Merge(etc, filepath.Join(home, baseName), filepath.Join(home, etcName), image)
+		changes, err = d.etcIn(home).Carry(d.etcIn(filepath.Dir(etc)))
 		return err
 	})
-	return conflicts, err
+	if err == nil {
+		_ = os.WriteFile(filepath.Join(home, carriedName), nil, 0o644) // without it, that /etc is only kept longer
+	}
+	return changes, err
 }
 
 // create is atomic: the directory gets its name once all of it is on the disk.
-// What had that name is set aside.
+// What had that name is set aside, unless its changes were carried on.
 func (d Dir) create(id int, image string, fill func(etc string) error) (err error) {
 	temp := d.home(id) + unfinished
 	defer func() {
 		if err != nil {
-			err = fmt.Errorf("make /etc for deployment %d: %w", id, errors.Join(err, os.RemoveAll(temp)))
+			err = fmt.Errorf("make /etc for deployment %d: %w", id, errors.Join(err, merge.RemoveAll(temp)))
 		}
 	}()
-	if err := os.RemoveAll(temp); err != nil {
+	if err := merge.RemoveAll(temp); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(temp, 0o700); err != nil {
 		return err
 	}
-	if err := etcmerge.Copy(filepath.Join(temp, baseName), image); err != nil {
+	if err := merge.Copy(filepath.Join(temp, baseName), image); err != nil {
 		return err
 	}
 	if err := fill(filepath.Join(temp, etcName)); err != nil {
@@ -110,6 +136,9 @@ func (d Dir) create(id int, image string, fill func(etc string) error) (err erro
 	}
 	if err := d.Sync(); err != nil {
 		return err
+	}
+	if d.awaitsRollback(id) {
+		return d.exchange(temp, d.home(id))
 	}
 	if err := d.setAside(id); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

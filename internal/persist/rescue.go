@@ -20,7 +20,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/persist/etcmerge"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
@@ -66,7 +66,7 @@ func (d Dir) SaveRescue(s *state.State, boot Boot) error {
 		return os.NewSyscallError("flock", err)
 	}
 	saved := rescueCopy{Format: record.Format, Partial: len(earlier) > 0}
-	if saved.Etc, err = etcmerge.SaveChanges(d.Base(id), d.Etc(id), maxRescueEtc); err != nil {
+	if saved.Etc, err = merge.SaveChanges(d.Base(id), d.Etc(id), maxRescueEtc); err != nil {
 		return err
 	}
 	if saved.Keys, err = d.keyFiles(); err != nil {
@@ -162,7 +162,7 @@ func (d Dir) rescue(etc, file string) error {
 	for _, name := range []string{file, file + spareSuffix} {
 		saved, err := record.Load[rescueCopy](name)
 		if err == nil {
-			err = etcmerge.ApplyChanges(etc, saved.Etc)
+			err = merge.ApplyChanges(etc, saved.Etc)
 		}
 		// What is made in memory lasts one boot, and a node must boot.
 		if fault.IsIO(err) && live.Mounted(string(d)) {

@@ -46,10 +46,13 @@ func (s *State) Refuse(info deployment.Info, reason, message string) {
 	s.Log(info, Event{Event: "refused", Reason: reason, Message: message})
 }
 
+// IDChange is why the first release refused an image whose ids are now mapped.
+const IDChange = "id-change"
+
 // Refused repeats a refusal, if neither the image nor the node has changed since.
 func (s *State) Refused(info deployment.Info) error {
 	for _, r := range s.Refusals {
-		if r.Info.Same(info) && r.Info.Parent == info.Parent {
+		if r.Info.Same(info) && r.Info.Parent == info.Parent && r.Reason != IDChange {
 			return fault.Refused.Errorf(r.Reason, "%s", r.Message)
 		}
 	}

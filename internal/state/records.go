@@ -7,10 +7,13 @@ package state
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // The caps that keep the records small for ever.
@@ -48,10 +51,13 @@ type Deployment struct {
 	Damage    string    `json:"damage,omitempty"`
 	Condition Condition `json:"-"`
 	// Recovered is set if it was found on the disk with no record of its past.
-	Recovered bool           `json:"recovered,omitzero"`
-	Armed     *Arming        `json:"armed,omitempty"`
-	Confirmed time.Time      `json:"confirmed,omitzero"`
-	Failure   *Failure       `json:"failure,omitempty"`
+	Recovered bool      `json:"recovered,omitzero"`
+	Armed     *Arming   `json:"armed,omitempty"`
+	Confirmed time.Time `json:"confirmed,omitzero"`
+	Failure   *Failure  `json:"failure,omitempty"`
+	// HeldBack counts the paths at which the node's version stays although the
+	// image's has changed. Conflicts names the first of them in /etc.
+	HeldBack  int            `json:"heldBack,omitzero"`
 	Conflicts []string       `json:"conflicts,omitempty"`
 	Rest      record.Unknown `json:",embed"`
 }
@@ -64,9 +70,26 @@ func (d *Deployment) String() string {
 	return fmt.Sprintf("%s (deployment %d)", d.Info.Version, d.Info.ID)
 }
 
-// NoteConflicts records what both the node and the image changed in /etc.
-func (d *Deployment) NoteConflicts(paths []string) {
-	d.Conflicts = paths[:min(len(paths), maxConflicts)]
+// NoteHeldBack records which of the node's changes hold the image's back.
+func (d *Deployment) NoteHeldBack(changes []api.Change) {
+	held := HeldBack(changes)
+	paths := Conflicts(held)
+	d.HeldBack, d.Conflicts = len(held), paths[:min(len(paths), maxConflicts)]
+}
+
+// HeldBack picks the changes that hold the image's back.
+func HeldBack(changes []api.Change) []api.Change {
+	return slices.DeleteFunc(slices.Clone(changes), func(c api.Change) bool { return !c.HeldBack })
+}
+
+// Conflicts names the changes in /etc, by their paths below it.
+func Conflicts(held []api.Change) (paths []string) {
+	for _, c := range held {
+		if path, ok := strings.CutPrefix(c.String(), "/etc/"); ok {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // Block keeps a failed image from being tried again.

@@ -18,8 +18,8 @@ type UpgradeOptions struct {
 	DryRun bool
 	// Reboot follows with Reboot, and arms only once the node has its turn.
 	Reboot bool
-	// AllowDowngrade accepts an older version, and AllowIDChange an account with another id.
-	AllowDowngrade, AllowIDChange bool
+	// AllowDowngrade accepts an older version.
+	AllowDowngrade bool
 	// Retry gives an image that failed here another trial.
 	Retry bool
 	// Reinstall writes a fresh copy even of the current image, which is the default then.
@@ -34,7 +34,7 @@ func (n *Node) Upgrade(ctx context.Context, image string, o UpgradeOptions) (api
 	}
 	request := flow.Request{
 		Trigger: flow.Explicit, Image: image, StageOnly: o.StageOnly || o.Reboot, DryRun: o.DryRun,
-		AllowDowngrade: o.AllowDowngrade, AllowIDChange: o.AllowIDChange, Retry: o.Retry, Reinstall: o.Reinstall,
+		AllowDowngrade: o.AllowDowngrade, Retry: o.Retry, Reinstall: o.Reinstall,
 	}
 	if image == "" {
 		request.Trigger = flow.Tracked

@@ -63,10 +63,7 @@ func binarySize(t *testing.T) int64 {
 func TestEveryCommandGivesTheSameVerdict(t *testing.T) {
 	t.Parallel()
 	const initramfs, builtin = "boot/initrd.img-" + testimage.KernelVersion, "usr/lib/modules/" + testimage.KernelVersion + "/modules.builtin"
-	accounts := func(uid string) file {
-		return file{Path: "etc/passwd", Data: "root:x:0:0::/root:/bin/sh\netcd:x:" + uid + ":0::/:/bin/false\n"}
-	}
-	version := func(v string, files ...file) testimage.Image { return testimage.OS(v, accounts("990")).With(files...) }
+	version := func(v string, files ...file) testimage.Image { return testimage.OS(v).With(files...) }
 	v3 := func(files ...file) testimage.Image { return version("3", files...) }
 	driverless := strings.Repeat("\x00", 7<<20) + testimage.Cpio("init")
 	limit, notBootable := verdict{3, "limit"}, verdict{3, "not-bootable"}
@@ -100,9 +97,8 @@ func TestEveryCommandGivesTheSameVerdict(t *testing.T) {
 			image: v3(file{Path: builtin, Data: "kernel/fs/xfs/xfs.ko\n"}, file{Path: "usr/blob", Data: driverless}, file{Path: initramfs, Hardlink: "usr/blob"}),
 			want:  verdict{3, "no-filesystem-driver"},
 		},
-		"a downgrade":  {image: version("1"), want: verdict{3, "downgrade"}, ofNode: true},
-		"a changed id": {image: v3(accounts("991")), want: verdict{3, "id-change"}, ofNode: true},
-		"SELinux":      {image: v3(file{Path: "etc/selinux/config", Data: "SELINUX=enforcing\n"}), want: verdict{3, "selinux"}, ofNode: true},
+		"a downgrade": {image: version("1"), want: verdict{3, "downgrade"}, ofNode: true},
+		"SELinux":     {image: v3(file{Path: "etc/selinux/config", Data: "SELINUX=enforcing\n"}), want: verdict{3, "selinux"}, ofNode: true},
 	} {
 		image := registry.Push(t, "os:latest", row.image)
 		t.Run(name, func(t *testing.T) {

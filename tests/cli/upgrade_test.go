@@ -194,16 +194,8 @@ func TestChangedKernelArgumentsAreATrial(t *testing.T) {
 
 func TestRefusalsByName(t *testing.T) {
 	t.Parallel()
-	accounts := func(uid string) file {
-		return file{Path: "etc/passwd", Data: "root:x:0:0::/root:/bin/sh\netcd:x:" + uid + ":0::/:/bin/false\n"}
-	}
-	d := rig.Install(t, release(t, "1", accounts("990")), api.AB)
-	moved := release(t, "2", accounts("991"))
-	d.Run("upgrade", moved).Want(t, 3, "etcd", "990", "991", "--allow-id-change")
-	d.WantState("*1:good")
-	d.Want(0, "upgrade", moved, "--allow-id-change")
-
-	selinux := release(t, "3", accounts("990"), file{Path: "etc/selinux/config", Data: "SELINUX=enforcing\nSELINUXTYPE=targeted\n"},
+	d := rig.Install(t, release(t, "1"), api.AB)
+	selinux := release(t, "3", file{Path: "etc/selinux/config", Data: "SELINUX=enforcing\nSELINUXTYPE=targeted\n"},
 		file{Path: "etc/selinux/targeted/policy/policy.33", Data: "policy"})
 	d.Run("upgrade", selinux).Want(t, 3, "SELinux", "selinux=0")
 	d.Write(partition.Data, nodeConfig, "kernelArgs: [selinux=0]\n")

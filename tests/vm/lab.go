@@ -68,6 +68,9 @@ func (l *Lab) Binary() string { return l.binary }
 // UseBinary makes the lab run, and so install, another build of osupgrade.
 func (l *Lab) UseBinary(path string) { l.binary = path }
 
+// UseRoot makes the lab build its further releases on another root.
+func (l *Lab) UseRoot(root debian.Recipe) { l.root = root }
+
 // Result is how a command ended.
 type Result struct {
 	Code           int

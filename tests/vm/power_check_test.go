@@ -68,8 +68,6 @@ func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	case strings.Count(console, "osupgrade: ") > 1:
 		return fmt.Errorf("GRUB had to work around damage:\n%s", console[strings.Index(console, "osupgrade: "):])
 	}
-	// An edit made on a deployment stays there when the node goes back to an older one.
-	p.edits = p.edits[:min(len(p.edits), id)]
 	if c.boot {
 		// Before the host's kernel has replayed any journal.
 		rec.bootAllTheWay(n, id, p)
@@ -88,6 +86,10 @@ func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	if trial && p.good == id {
 		return fmt.Errorf("deployment %d was confirmed, and is on trial again", id)
 	}
+	// No file that a cut merge left behind may pass for the node's own.
+	if out := n.TryOffline("diff", "--local"); out.Code != 0 || strings.Contains(out.Stdout, "/opt") || strings.Contains(out.Stdout, "/var/lib/app") {
+		return fmt.Errorf("the node has changed none of the image's shared files, and diff says: %v", out)
+	}
 	return errors.Join(rec.checkRoot(t, disk, id), vm.Data.Mounted(t, disk, func(data string) error {
 		return rec.checkData(data, id, trial, p)
 	}))
@@ -99,6 +101,8 @@ func (rec *recording) bootAllTheWay(n *vm.Node, id int, p promise) {
 	bootInto(n, id)
 	n.WantVersion(rec.releases[id])
 	n.WantOutput("cat /etc/release; findmnt -no FSTYPE /var", rec.releases[id].Version+"ext4")
+	version := rec.releases[id].Version
+	n.WantOutput("cat /opt/app/first /opt/app/second /opt/app/*/only", version+version+version)
 	for _, edit := range p.edits {
 		n.WantOutput("cat /etc/"+edit, edit)
 	}
@@ -123,14 +127,25 @@ func (rec *recording) checkData(data string, id int, trial bool, p promise) erro
 		id--
 	}
 	fromImage := func(name string) bool {
-		return !slices.ContainsFunc([]string{"machine-id", "ssh/ssh_host_", "ld.so.cache", ".updated"}, func(own string) bool {
+		return !slices.ContainsFunc([]string{"machine-id", "hostname", "hosts", "ssh/ssh_host_", "ld.so.cache", ".updated"}, func(own string) bool {
 			return strings.HasPrefix(name, own)
 		})
 	}
 	err := errors.Join(rec.trees[id].check(dir()+"/etc", "etc/", fromImage), rec.trees[id].check(dir()+"/etc.image", "etc/", fromImage))
 	want := map[string]string{}
+	// Until the boot after a rollback, the edits are in the /etc that it will take over.
+	edited := dir()
+	if from, err := os.ReadFile(dir() + "/take-from"); err == nil {
+		edited = data + "/deployments/" + string(from)
+	}
 	for _, edit := range p.edits {
-		want[dir()+"/etc/"+edit], want[dir()+"/etc/machine-id"] = edit, rec.machineID
+		want[edited+"/etc/"+edit], want[dir()+"/etc/machine-id"] = edit, rec.machineID
+	}
+	for _, name := range []string{"first", "second"} {
+		got, readErr := os.ReadFile(data + "/state/opt/app/" + name)
+		if len(got) != len("1.0.0") && (readErr == nil || len(p.edits) > 0) {
+			err = errors.Join(err, fmt.Errorf("/opt/app/%s holds %q (%v), which is no release's", name, got, readErr))
+		}
 	}
 	// A path that an image adds to /var may be absent yet, but never half there.
 	for _, r := range rec.releases {

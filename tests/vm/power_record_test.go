@@ -39,7 +39,8 @@ func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
 	rec := &recording{lab: lab, layout: layout, releases: map[int]vm.Release{}, trees: map[int]tree{}, choices: map[string]choice{}}
 	for id := 1; id <= releases; id++ {
 		version := fmt.Sprintf("%d.0.0", id)
-		rec.releases[id] = lab.Release(version, vm.File{Path: "etc/release", Data: version}, vm.File{Path: "var/lib/app/" + version, Data: version})
+		rec.releases[id] = lab.Release(version, vm.File{Path: "etc/release", Data: version}, vm.File{Path: "var/lib/app/" + version, Data: version},
+			vm.File{Path: "opt/app/first", Data: version}, vm.File{Path: "opt/app/second", Data: version}, vm.File{Path: "opt/app/" + version + "/only", Data: version})
 		rec.trees[id] = treeOf(t, lab, rec.releases[id])
 	}
 	n := lab.Install(rec.releases[1], vm.Options{Layout: layout})
@@ -63,6 +64,10 @@ func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
 		})
 	}
 	rec.do(t, step{name: "the rollback", boots: releases - 1}, func() { n.Run("osupgrade rollback") })
+	rec.do(t, step{name: "the boot after the rollback", boots: releases - 1}, func() {
+		rebootInto(n, releases-1)
+		n.WantOutput(fmt.Sprintf("cat /etc/edit-%d", releases), fmt.Sprintf("edit-%d", releases))
+	})
 	rec.do(t, step{name: "idling", boots: releases - 1}, func() { n.Run("sync") })
 	n.PowerCut()
 	for _, s := range rec.steps {

@@ -31,8 +31,8 @@ func (l *Lab) Release(version string, files ...File) Release {
 // ReleaseAs is Release under another tag, which it moves if it exists.
 func (l *Lab) ReleaseAs(tag, version string, files ...File) Release {
 	l.tb.Helper()
-	osRelease := File{Path: "usr/lib/os-release", Data: fmt.Sprintf(
-		"PRETTY_NAME=\"Debian GNU/Linux 12 (bookworm)\"\nNAME=\"Debian GNU/Linux\"\nID=debian\nVERSION_ID=12\nIMAGE_VERSION=%q\n", version)}
+	osRelease := l.RootFile("usr/lib/os-release")
+	osRelease.Data += fmt.Sprintf("IMAGE_VERSION=%q\n", version)
 	top, err := testimage.Image{}.With(slices.Concat(guestFiles(), []File{osRelease}, files)...).Build(l.tb).Layers()
 	testenv.Check(l.tb, err)
 	base, err := l.root.Layer(l.tb.Context())

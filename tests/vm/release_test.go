@@ -17,19 +17,25 @@ func TestReleasedNodeIsUpgradedAndRolledBack(t *testing.T) {
 		t.Helper()
 		wantIn(t, testenv.Run(t, "sha256sum", binary), n.Run("sha256sum /.osupgrade/osupgrade | cut -d' ' -f1"))
 	}
-	v1, v2 := lab.Release("1.0.0"), lab.Release("2.0.0")
+	shipped := func(version string) []vm.File {
+		return []vm.File{{Path: "root/revoked", Data: "key"}, {Path: "root/follows", Data: version + "\n"}, {Path: "root/only-in-" + version}}
+	}
+	v1, v2 := lab.Release("1.0.0", shipped("1")...), lab.Release("2.0.0", shipped("2")...)
 	lab.UseBinary(released)
 	n := lab.Install(v1, vm.Options{})
 	n.Boot()
 	wantProgram(n, released)
 	machineID := n.Run("cat /etc/machine-id")
-	n.Run("echo before > /etc/note")
+	n.Run("echo before > /etc/note; rm /root/revoked")
 
 	lab.UseBinary(today)
 	bootInto(n, armOffline(n, v2))
 	n.WantVersion(v2)
 	wantProgram(n, today)
 	n.WantOutput("cat /etc/note /etc/machine-id", "before\n"+machineID)
+	// What only the old image has stays, since the released program would not bring it back.
+	n.WantOutput("cat /root/follows; ls /root", "2\nfollows\nonly-in-1\nonly-in-2")
+	wantIn(t, n.Run("osupgrade doctor"), "/usr/libexec/kubernetes")
 	n.Run("echo after >> /etc/note; echo kept > /var/note; osupgrade verify")
 
 	n.Run("osupgrade rollback")

@@ -34,7 +34,7 @@ func TestStateSurvivesTwoStagingsAndAPowerCut(t *testing.T) {
 	n.WantOutput("cat /etc/untouched /etc/edited /etc/link; stat -c %a /etc/late; uname -n", "3.0.0\nfirst\nsecond\n600\nrenamed")
 	n.WantExit(1, "test -e /etc/deleted")
 	n.WantOutput("id -u me; id -u app", "1500\n900")
-	n.WantOutput("cat /opt/cni/f /home/me/f /var/lib/dpkg/note; ls /var/lib/app", "cni\nhome\n3.0.0\n1.0.0\n3.0.0")
+	n.WantOutput("cat /opt/cni/f /home/me/f /var/lib/dpkg/note; ls /var/lib/app", "cni\nhome\n3.0.0\n3.0.0")
 	wantIn(t, n.Run("osupgrade status"), "edited")
 }
 

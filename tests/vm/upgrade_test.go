@@ -23,7 +23,10 @@ func TestUpgradeAndRollbackOnBIOSAndSlots(t *testing.T) {
 
 func upgradeAndRollBack(t *testing.T, o vm.Options) {
 	lab := vm.NewLab(t, debian.Small)
-	v1, v2 := lab.Release("1.0.0"), lab.Release("2.0.0")
+	shipped := func(version string) []vm.File {
+		return []vm.File{{Path: "root/.ssh/authorized_keys", Data: "key " + version}, {Path: "opt/cni/bin/portmap", Data: version}, {Path: "etc/both", Data: version}}
+	}
+	v1, v2 := lab.Release("1.0.0", shipped("1")...), lab.Release("2.0.0", shipped("2")...)
 	n := lab.Install(v1, o)
 	n.Boot()
 	n.WantOutput("systemctl is-system-running", "running")
@@ -31,12 +34,15 @@ func upgradeAndRollBack(t *testing.T, o vm.Options) {
 	machineID := n.Run("cat /etc/machine-id")
 
 	n.Console.Skip()
-	n.Send("echo before > /etc/note; osupgrade upgrade --reboot " + v2.Name + " >/dev/console 2>&1")
+	n.Send("echo before > /etc/note; echo mine > /etc/both; rm /root/.ssh/authorized_keys; osupgrade upgrade --reboot " + v2.Name + " >/dev/console 2>&1")
 	n.WantBoots(2)
 	n.WaitUp()
 	n.WantVersion(v2)
 	wantIn(t, n.Run("osupgrade upgrade --json "+v2.Name), `"unchanged"`)
 	n.WantExit(1, "touch /usr/written")
+	n.WantOutput("cat /etc/both /opt/cni/bin/portmap; ls /root/.ssh", "mine\n2")
+	wantIn(t, n.Run("osupgrade status"), "2 paths are held back")
+	n.WantOutput("osupgrade restore /etc/both >/dev/null; cat /etc/both", "2")
 	n.Run("echo after >> /etc/note; echo kept > /var/note")
 
 	n.Console.Skip()
@@ -45,7 +51,9 @@ func upgradeAndRollBack(t *testing.T, o vm.Options) {
 	n.WaitUp()
 	n.WantVersion(v1)
 	n.WantFailed(2, "rolled-back")
-	n.WantOutput("cat /etc/note /var/note /etc/machine-id", "before\nkept\n"+machineID)
+	n.WantOutput("cat /etc/note /var/note /etc/machine-id", "before\nafter\nkept\n"+machineID)
+	n.WantOutput("cat /etc/both /opt/cni/bin/portmap; ls /root/.ssh", "11")
+	n.Run("! osupgrade status | grep -i 'set aside'")
 	n.WantExit(5, "osupgrade upgrade "+v2.Name)
 }
 
@@ -56,7 +64,8 @@ func TestFallbackOnSnapshots(t *testing.T) {
 
 func TestFallbackWithDracut(t *testing.T) {
 	vm.Long(t)
-	n := upgradeAndFallBack(t, debian.Dracut, vm.Options{})
+	n := upgradeAndFallBack(t, debian.Dracut, vm.Options{Machine: qemu.Config{Args: []string{"-smbios", "type=11,value=io.systemd.credential:token=secret"}}})
+	n.WantOutput("systemd-run --quiet --pipe --wait -p LoadCredential=token systemd-creds cat token", "secret")
 	n.Run("journalctl -b -u dracut-cmdline.service | grep -q dracut-")
 }
 
@@ -86,7 +95,7 @@ func TestEachNodeMakesItsOwnIdentityAndGrows(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Small)
 	leftByAPowerCut := vm.File{Path: "ssh/ssh_host_rsa_key", Mode: 0o600}
-	n := lab.Install(lab.Release("1.0.0"), vm.Options{OwnHostKeys: true, Etc: []vm.File{leftByAPowerCut}})
+	n := lab.Install(lab.Release("1.0.0", vm.File{Path: "etc/iscsi/initiatorname.iscsi", Data: "InitiatorName=iqn.1993-08.org.debian:01:built\n"}), vm.Options{OwnHostKeys: true, Etc: []vm.File{leftByAPowerCut}})
 	installed := n.Disk + ".installed"
 	vm.CopyDisk(t, installed, n.Disk)
 
@@ -97,8 +106,8 @@ func TestEachNodeMakesItsOwnIdentityAndGrows(t *testing.T) {
 		n.Boot()
 		n.WantOutput("systemctl is-active ssh", "active")
 		n.Run(`test "$(df -BG --output=size /var | tr -dc 0-9)" -ge 9`)
-		for line := range strings.Lines(n.Run("cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub")) {
-			if seen[line] || len(line) < 32 {
+		for line := range strings.Lines(n.Run("cat /etc/machine-id /etc/iscsi/initiatorname.iscsi /etc/ssh/ssh_host_ed25519_key.pub; uname -n")) {
+			if seen[line] || len(line) < len("node-01234567") {
 				t.Errorf("not an identity of its own: %q", line)
 			}
 			seen[line] = true

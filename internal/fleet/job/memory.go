@@ -57,7 +57,6 @@ type refusal struct {
 
 	Booted         int            `json:"booted"`
 	AllowDowngrade bool           `json:"allowDowngrade,omitzero"`
-	AllowIDChange  bool           `json:"allowIdChange,omitzero"`
 	Rest           record.Unknown `json:",embed"`
 }
 

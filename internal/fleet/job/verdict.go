@@ -37,7 +37,7 @@ func (r *run) knownAnswer() (Answer, bool) {
 		return Answer{Exit: int(fault.FailedBefore), Result: result(api.RolledBack, "failed-before", d, message)}, true
 	}
 	v := r.entry.Refusal
-	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || v.AllowIDChange != r.request.AllowIDChange {
+	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || v.Reason == state.IDChange {
 		return Answer{}, false
 	}
 	return Answer{Exit: v.Exit, Result: api.Result{Reason: v.Reason, Message: v.Message}}, true
@@ -70,7 +70,7 @@ func (r *run) lastingRefusal(err error) *refusal {
 	}
 	return &refusal{
 		Exit: int(kind), Reason: reason, Message: text.Clip(err.Error(), maxMessage),
-		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange,
+		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade,
 	}
 }
 

@@ -165,7 +165,7 @@ func (r *run) stage(ctx context.Context) (api.Result, error) {
 	staged, err := r.retryWhileBusy(ctx, func() (api.Result, error) {
 		return r.Node.Upgrade(ctx, flow.Request{
 			Trigger: flow.Job, Image: pin(r.entry.Name, r.entry.Resolved), Name: r.entry.Name, StageOnly: true, Gentle: true,
-			AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange, Retry: r.retrying(),
+			AllowDowngrade: r.request.AllowDowngrade, Retry: r.retrying(),
 		})
 	})
 	if err == nil {

@@ -59,7 +59,7 @@ func (i Info) missingDirs(tree fs.FS) (missing []directory, err error) {
 
 func (i Info) neededDirs(tree fs.FS) ([]directory, error) {
 	needed := []directory{{"/etc", 0o755}, {"/proc", 0o755}, {"/sys", 0o755}, {"/dev", 0o755}, {"/run", 0o755}}
-	persistent, err := i.persistent(func(name string) (string, error) { return resolveIn(tree, name) })
+	persistent, err := i.PersistentIn(tree)
 	if err != nil {
 		return nil, err
 	}

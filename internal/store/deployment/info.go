@@ -22,6 +22,10 @@ const (
 	configFile   = Dir + "/config.json"
 )
 
+// LatestDefaults numbers the defaults that only new nodes get. With 1 a node
+// shares the UsualPaths, and has a host name of its own.
+const LatestDefaults = 1
+
 // Info describes a deployment, and never changes once it is written.
 type Info struct {
 	Format int `json:"format"`
@@ -48,6 +52,10 @@ type Info struct {
 	KernelArgs []string `json:"kernelArgs,omitempty"`
 	// Persist is what the configuration adds to the standard paths.
 	Persist []string `json:"persist,omitempty"`
+	// Defaults is LatestDefaults as it was when the node was installed.
+	Defaults int `json:"defaults,omitzero"`
+	// NodeIDs says that its accounts were given the node's numbers as of its staging.
+	NodeIDs bool `json:"nodeIds,omitzero"`
 
 	Created time.Time      `json:"created"`
 	Rest    record.Unknown `json:",embed"`

@@ -1,6 +1,9 @@
 package deployment
 
 import (
+	"cmp"
+	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -19,25 +22,38 @@ type Persistent struct {
 	At string
 }
 
+// UsualPaths are where kubelet, k3s, RKE2, CNI plugins and installers write.
+var UsualPaths = []string{"/opt", "/usr/local", "/usr/libexec/kubernetes"}
+
 // Persistent lists the directories to mount, parents first.
-func (i Info) Persistent(root string) ([]Persistent, error) {
-	return i.persistent(func(name string) (string, error) { return Resolve(root, name) })
+func (i Info) Persistent(root string) ([]Persistent, error) { return i.PersistentIn(os.DirFS(root)) }
+
+// usualPaths leaves out what an image has made a file of, or a link into the system.
+func (i Info) usualPaths(tree fs.FS) []string {
+	if i.Defaults == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(UsualPaths), func(name string) bool {
+		err := Info{Init: i.Init, Persist: []string{name}}.Check(tree)
+		return err != nil && !fault.IsIO(err)
+	})
 }
 
-func (i Info) persistent(resolve func(string) (string, error)) ([]Persistent, error) {
+// PersistentIn is Persistent for a tree that need not be on a disk.
+func (i Info) PersistentIn(tree fs.FS) ([]Persistent, error) {
 	standard := []string{"/var", "/home", "/root", "/srv"}
 	var list []Persistent
-	extra := slices.Sorted(slices.Values(i.Persist))
+	extra := slices.Sorted(slices.Values(slices.Concat(i.Persist, i.usualPaths(tree))))
 	for _, name := range slices.Concat(standard, extra) {
 		name = path.Clean("/" + name)
 		if within(name, "/etc") || slices.ContainsFunc(list, func(p Persistent) bool { return within(name, p.Name) }) {
 			continue
 		}
-		at, err := resolve(name)
+		at, err := resolveIn(tree, name)
 		if err != nil {
 			return nil, err
 		}
-		for _, system := range []string{"/" + i.Init, "/" + Binary, "/usr/bin", "/usr/lib/modules", "/etc", "/proc", "/sys", "/dev", "/run"} {
+		for _, system := range []string{"/" + cmp.Or(i.Init, Binary), "/" + Binary, "/usr/bin", "/usr/lib/modules", "/etc", "/proc", "/sys", "/dev", "/run"} {
 			switch {
 			case !within(system, at) && !within(at, system):
 			case slices.Contains(standard, name):

@@ -7,11 +7,9 @@ import (
 	"io/fs"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
@@ -33,14 +31,21 @@ func Amend(indexDir, root string, paths ...string) error {
 			return fmt.Errorf("index %s: %w", p, err)
 		}
 	}
-	encoded := Files.Encode(func(yield func(*Entry) bool) {
-		for _, p := range slices.Sorted(maps.Keys(index)) {
-			if !yield(index[p]) {
-				return
-			}
+	return index.save(indexDir)
+}
+
+// Rewrite lets edit change each entry, and the tree alike.
+func Rewrite(indexDir string, edit func(*Entry) error) error {
+	index, err := load(indexDir)
+	if err != nil {
+		return err
+	}
+	for _, e := range index {
+		if err := edit(e); err != nil {
+			return err
 		}
-	})
-	return record.WriteFile(filepath.Join(indexDir, Files.file), encoded.data, 0o600)
+	}
+	return index.save(indexDir)
 }
 
 // Clean gives the form that paths have in an index. As in a chroot, ".." stops
@@ -66,6 +71,10 @@ func load(indexDir string) (byPath, error) {
 		index[e.Path] = &e
 		return nil
 	})
+}
+
+func (index byPath) save(indexDir string) error {
+	return Files.Replace(indexDir, slices.SortedFunc(maps.Values(index), func(a, b *Entry) int { return strings.Compare(a.Path, b.Path) }))
 }
 
 func (index byPath) amend(top beneath.Dir, p string) error {

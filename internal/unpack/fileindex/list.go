@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -34,6 +36,9 @@ type List struct{ file, subject string }
 
 // Files is the list of a tree's paths.
 var Files = List{"files.gz", "files"}
+
+// Named is a list of another subject, in a directory of the caller's.
+func Named(subject string) List { return List{subject + ".gz", subject} }
 
 // Layer is the listing of the layer with a diff id, which must be valid.
 func Layer(diffID digest.Digest) List {
@@ -78,6 +83,21 @@ func (e Encoded) Save(indexDir string) error {
 	return os.WriteFile(path, e.data, 0o600)
 }
 
+// Replace stores the entries in place of the list, atomically and durably.
+func (l List) Replace(indexDir string, entries []*Entry) error {
+	return record.WriteFile(filepath.Join(indexDir, l.file), l.Encode(slices.Values(entries)).data, 0o600)
+}
+
+// Remove deletes the list durably, if it is there.
+func (l List) Remove(indexDir string) error {
+	if err := os.Remove(filepath.Join(indexDir, l.file)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return record.SyncFS(indexDir)
+}
+
 // Read gives each entry of the list to visit. Damage may show only at the end,
 // so the entries count only if there is no error.
 func (l List) Read(indexDir string, visit func(Entry) error) error {
@@ -101,7 +121,9 @@ func (l List) Load(indexDir string, visit func(Entry) error) (Encoded, error) {
 func (l List) decode(r io.Reader, visit func(Entry) error) error {
 	lines := bufio.NewScanner(inflate.NewReader(r))
 	lines.Buffer(make([]byte, 64<<10), maxLine)
-	lines.Scan()
+	if !lines.Scan() && lines.Err() != nil {
+		return l.damaged(lines.Err())
+	}
 	if err := l.checkHeading(lines.Text()); err != nil {
 		return err
 	}

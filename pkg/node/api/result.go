@@ -15,6 +15,7 @@ const (
 	RolledBack Outcome = "rolled-back"
 	Pruned     Outcome = "pruned"
 	Repaired   Outcome = "repaired"
+	Restored   Outcome = "restored"
 	DryRun     Outcome = "dry-run"
 	Rebooting  Outcome = "rebooting"
 	Cancelled  Outcome = "cancelled"
@@ -35,7 +36,7 @@ type Result struct {
 
 	Bytes   *Bytes   `json:"bytes,omitempty"`
 	Preview *Preview `json:"preview,omitempty"`
-	// Actions lists what a repair or a prune did.
+	// Actions lists what a repair, a prune or a restore did.
 	Actions []string `json:"actions,omitempty"`
 }
 
@@ -56,6 +57,8 @@ type Preview struct {
 	Fetch int64 `json:"fetch"`
 	// Conflicts lists what both the node and the image changed in /etc.
 	Conflicts []string `json:"conflicts"`
+	// HeldBack lists those too, and what the shared directories would hold back.
+	HeldBack []Change `json:"heldBack"`
 	// Replaces lists the deployments that would be given up.
 	Replaces []int `json:"replaces"`
 }

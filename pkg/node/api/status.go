@@ -38,10 +38,13 @@ type Deployment struct {
 	Signers      []string  `json:"signers"`
 	Created      time.Time `json:"created"`
 	// TriesLeft is set for a trial, and Reason and Message for a failure.
-	TriesLeft *int     `json:"triesLeft,omitempty"`
-	Reason    Failure  `json:"reason,omitempty"`
-	Message   string   `json:"message,omitempty"`
-	Damage    string   `json:"damage,omitempty"`
+	TriesLeft *int    `json:"triesLeft,omitempty"`
+	Reason    Failure `json:"reason,omitempty"`
+	Message   string  `json:"message,omitempty"`
+	Damage    string  `json:"damage,omitempty"`
+	// HeldBack counts the paths at which the node's version stays although the
+	// image's has changed. Conflicts names up to 100 of them in /etc.
+	HeldBack  int      `json:"heldBack,omitempty"`
 	Conflicts []string `json:"conflicts,omitempty"`
 }
 

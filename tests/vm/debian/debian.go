@@ -21,7 +21,7 @@ import (
 // Tar returns the path of the root as an uncompressed tar file, which callers
 // must not change. The first call takes minutes, and needs root and the network.
 func (r Recipe) Tar(ctx context.Context) (string, error) {
-	args := slices.Concat([]string{"--variant=apt", "--architectures=amd64", "--format=tar"}, r.args, []string{"bookworm"})
+	args := slices.Concat([]string{"--variant=apt", "--architectures=amd64", "--format=tar"}, r.args, []string{r.suite})
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", args))
 	return Cached(fmt.Sprintf("debian-%s-%x.tar", r.Name, sum[:6]), func(path string) error {
 		fmt.Fprintf(os.Stderr, "building the %s Debian root, once; this takes a few minutes\n", r.Name)

@@ -4,8 +4,9 @@ import "slices"
 
 // Recipe says how to build one root.
 type Recipe struct {
-	Name string
-	args []string // for mmdebstrap
+	Name  string
+	suite string
+	args  []string // for mmdebstrap
 }
 
 const system = "--include=linux-image-cloud-amd64,systemd,systemd-sysv,udev,dbus,e2fsprogs,openssh-server,iproute2,kmod,zstd"
@@ -47,15 +48,22 @@ const smallDracut = `--essential-hook=mkdir -p "$1"/etc/dracut.conf.d &&
 
 var (
 	// Small is the least that boots and takes an SSH login.
-	Small = Recipe{"small", slices.Concat([]string{system, "--include=initramfs-tools", smallInitramfs}, lean)}
+	Small = Recipe{"small", "bookworm", slices.Concat([]string{system, "--include=initramfs-tools", smallInitramfs}, lean)}
 
 	// Dracut is Small with dracut's initramfs, which has systemd inside.
-	Dracut = Recipe{"dracut", slices.Concat([]string{system, "--include=dracut", smallDracut}, lean)}
+	Dracut = Recipe{"dracut", "bookworm", slices.Concat([]string{system, "--include=dracut", smallDracut}, lean)}
 
 	// Node is what a Kubernetes node might run: nothing is left out, and it has
 	// containerd and Python.
-	Node = Recipe{"node", []string{system, "--include=initramfs-tools,containerd,iptables,python3,ca-certificates,curl", smallInitramfs}}
+	Node = Recipe{"node", "bookworm", []string{system, "--include=initramfs-tools,containerd,iptables,python3,ca-certificates,curl", smallInitramfs}}
+
+	// Cloud12 and Cloud13 are one server, with cloud-init and SQLite, in two
+	// releases of Debian. Nothing is left out, and no account's id is pinned.
+	Cloud12 = Recipe{"cloud12", "bookworm", cloud}
+	Cloud13 = Recipe{"cloud13", "trixie", cloud}
 )
 
+var cloud = []string{system, "--include=initramfs-tools,cloud-init,ca-certificates,sqlite3,sudo,nano,vim-tiny,cron", smallInitramfs}
+
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, Node}
+var Recipes = []Recipe{Small, Dracut, Node, Cloud12, Cloud13}

@@ -28,11 +28,11 @@ func Result(r api.Result) string {
 		for _, id := range v.Replaces {
 			p.field("Replaces", fmt.Sprintf("deployment %d", id))
 		}
-		if len(v.Conflicts) == 0 {
-			p.field("Conflicts", "none in /etc")
+		if len(v.HeldBack) == 0 {
+			p.field("Held back", "nothing")
 		}
-		for _, conflict := range v.Conflicts {
-			p.field("Conflict", "/etc/"+text.Line(conflict)+": this node's version would stay")
+		for _, c := range v.HeldBack {
+			p.field("Held back", text.Line(c.String())+": this node's version would stay")
 		}
 	}
 	return p.String()
@@ -83,6 +83,23 @@ func Verdicts(verdicts []api.Verdict) string {
 			}
 			p.line(fmt.Sprintf("  %-9s", d.Kind), text.Line(what))
 		}
+	}
+	return p.String()
+}
+
+// Changes shows where a node departs from its image.
+func Changes(changes []api.Change) string {
+	var p page
+	for _, c := range changes {
+		// Left whole, since people copy the path.
+		fmt.Fprintf(&p, "%-8s%s", c.Kind, text.Line(c.String()))
+		if c.HeldBack {
+			p.WriteString("  HELD BACK: the image's has changed too")
+		}
+		p.WriteString("\n")
+	}
+	if len(changes) == 0 {
+		p.line("", "this node has changed nothing")
 	}
 	return p.String()
 }

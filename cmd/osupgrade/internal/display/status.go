@@ -67,7 +67,11 @@ func (p *page) deployment(d api.Deployment) {
 	}
 	p.field("  Kernel", text.Line(d.Kernel))
 	p.field("  Signed", signature(d.Signers))
-	if len(d.Conflicts) > 0 {
-		p.field("  /etc", "changed here and in the image; this node's version stays: "+text.Line(strings.Join(d.Conflicts, ", ")))
+	if count := max(d.HeldBack, len(d.Conflicts)); count > 0 {
+		held := fmt.Sprintf("%d paths are held back: see osupgrade diff --local", count)
+		if len(d.Conflicts) > 0 {
+			held += ". In /etc: " + text.Line(strings.Join(d.Conflicts, ", "))
+		}
+		p.field("  Held", held)
 	}
 }

@@ -1,4 +1,4 @@
-package etcmerge
+package merge
 
 import (
 	"fmt"

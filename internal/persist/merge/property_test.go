@@ -1,4 +1,4 @@
-package etcmerge
+package merge
 
 import (
 	"bytes"
@@ -36,6 +36,22 @@ func mutate(r *rand.Rand, tr tree, n int) tree {
 
 func under(name, parent string) bool { return strings.HasPrefix(name+"/", parent+"/") }
 
+// byParts is the rule for three versions of one type.
+func byParts(base, node, next file) (result file, held bool) {
+	result = next
+	if node.Text != base.Text {
+		result.Text, held = node.Text, next.Text != base.Text && next.Text != node.Text
+	}
+	if node.Owner != base.Owner {
+		result.Owner = node.Owner
+	}
+	if access := func(f file) file { return file{Mode: f.Mode, Xattr: f.Xattr} }; access(node) != access(base) {
+		result.Mode, result.Xattr = node.Mode, node.Xattr
+		held = held || access(next) != access(base) && access(next) != access(node)
+	}
+	return result, held
+}
+
 // TestMergeProperties states the merge path by path, with no recursion.
 func TestMergeProperties(t *testing.T) {
 	for seed := range uint64(250) {
@@ -43,8 +59,8 @@ func TestMergeProperties(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, 1))
 			base := mutate(r, nil, 25)
 			node, next := mutate(r, base, 6), mutate(r, base, 6)
-			dst, conflicts := merge(t, base, node, next)
-			got, all := read(t, dst), tree{}
+			etc, conflicts := carry(t, newEtc(t, base, node), next)
+			got, all := read(t, etc.Dir), tree{}
 			for _, tr := range []tree{base, node, next, got} {
 				maps.Copy(all, tr)
 			}
@@ -55,11 +71,15 @@ func TestMergeProperties(t *testing.T) {
 				holder := g.Kind == 'd' && (n.Kind == 0 || x.Kind == 0) &&
 					slices.ContainsFunc(slices.Collect(maps.Keys(got)), func(p string) bool { return path.Dir(p) == name })
 				switch {
+				case b.Kind != 0 && b.Kind == n.Kind && b.Kind == x.Kind && !slices.ContainsFunc(conflicts, func(c string) bool { return c != name && under(name, c) }):
+					if want, held := byParts(b, n, x); g != want || held != slices.Contains(conflicts, name) {
+						t.Errorf("%s: from %v, %v and %v came %v, and held back are %q", name, b, n, x, g, conflicts)
+					}
 				case n != b && g != n && (n.Kind != 0 || !holder):
 					t.Errorf("%s: the node's change to %v was lost: %v", name, n, g)
 				case n == b && g != x && !reported && !holder:
 					t.Errorf("%s: untouched, yet %v and not the image's %v", name, g, x)
-				case n != b && x != b && n != x && !reported:
+				case n != b && x != b && n != x && !reported && !holder:
 					t.Errorf("%s: both sides changed it, and no conflict is reported", name)
 				case g != n && g != x:
 					t.Errorf("%s: %v is from neither side", name, g)

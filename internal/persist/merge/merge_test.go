@@ -1,9 +1,8 @@
-package etcmerge
+package merge
 
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -44,6 +43,37 @@ func TestMerge(t *testing.T) {
 			base: tree{"d/f": a, "d/g": a}, node: tree{"d/f": b, "d/g": a}, next: tree{"d": link("/usr")},
 			want: tree{"d/f": b, "d/g": a}, conflicts: []string{"d"},
 		},
+		"what the node added moves to where the image's new link leads": {
+			base: tree{"ssl/certs/a": a}, node: tree{"ssl/certs/a": a, "ssl/certs/mine": b}, next: tree{"ssl/certs": link("../pki/certs"), "pki/certs/a": a},
+			want: tree{"ssl/certs": link("../pki/certs"), "pki/certs/a": a, "pki/certs/mine": b},
+		},
+		"content and mode merge apart": {
+			base: tree{"edited": a, "tightened": a}, node: tree{"edited": b, "tightened": mode(a, 0o600)}, next: tree{"edited": mode(a, 0o640), "tightened": c},
+			want: tree{"edited": mode(b, 0o640), "tightened": mode(c, 0o600)},
+		},
+		"the names that an earlier release took from the image stay": {
+			base: tree{"hostname": a, "hostid": a, "iscsi/initiatorname.iscsi": a, "nvme/hostnqn": a},
+			node: tree{"hostname": a, "hostid": a, "iscsi/initiatorname.iscsi": a, "nvme/hostnqn": a},
+			next: tree{"hostname": c, "hostid": c, "iscsi/initiatorname.iscsi": c, "nvme/hostnqn": c, "nvme/hostid": c},
+			want: tree{"hostname": a, "hostid": a, "iscsi/initiatorname.iscsi": a, "nvme/hostnqn": a},
+		},
+		"a backup of the accounts is not listed": {
+			base: tree{"passwd-": a}, node: tree{"passwd-": b}, next: tree{"passwd-": c}, want: tree{"passwd-": b},
+		},
+		"an account that the image drops goes whole, unless the node changed it": {
+			base: tree{"passwd": reg("kept:x:5:5\ngone:x:6:6\n"), "shadow": reg("kept:!:1\ngone:!:1\n"), "group": reg("kept:x:5:\ngone:x:6:\nsudo:x:27:\n")},
+			node: tree{"passwd": reg("kept:x:5:5\ngone:x:6:6\n"), "shadow": reg("kept:pw:2\ngone:!:1\n"), "group": reg("kept:x:5:\ngone:x:6:\nsudo:x:27:gone\n")},
+			next: tree{"passwd": reg(""), "shadow": reg(""), "group": reg("sudo:x:27:\n")},
+			want: tree{"passwd": reg("kept:x:5:5\n"), "shadow": reg("kept:pw:2\n"), "group": reg("kept:x:5:\nsudo:x:27:\n")}, conflicts: []string{"passwd (kept)"},
+		},
+		"an account that the node deleted gets no line from the image": {
+			base: tree{"passwd": reg("app:x:5:5\n"), "subuid": reg("")}, node: tree{"passwd": reg(""), "subuid": reg("")},
+			next: tree{"passwd": reg("app:x:5:5\n"), "subuid": reg("app:100000:65536\n")}, want: tree{"passwd": reg(""), "subuid": reg("")},
+		},
+		"both sides' ranges of ids hold, and do not overlap": {
+			base: tree{"subuid": reg("")}, node: tree{"subuid": reg("me:100000:65536\n")}, next: tree{"subuid": reg("app:100000:1000\nme:500000:10\n")},
+			want: tree{"subuid": reg("me:100000:65536\napp:500010:1000\nme:500000:10\n")},
+		},
 		"identity is the node's alone": {
 			base: tree{"machine-id": a, "ssh/ssh_host_rsa_key": a},
 			node: tree{"machine-id": a, "ssh/ssh_host_rsa_key": a},
@@ -72,11 +102,9 @@ func TestMerge(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dst, conflicts := merge(t, tc.base, tc.node, tc.next)
-			want(t, dst, tc.want)
-			if !slices.Equal(conflicts, tc.conflicts) {
-				t.Errorf("conflicts are %q, want %q", conflicts, tc.conflicts)
-			}
+			etc, held := carry(t, newEtc(t, tc.base, tc.node), tc.next)
+			want(t, etc.Dir, tc.want)
+			wantHeld(t, held, tc.conflicts...)
 		})
 	}
 }
@@ -108,44 +136,4 @@ func TestSeedReplacesLinksAndKeepsDirectories(t *testing.T) {
 	mine.Owner = 0
 	want(t, etc, tree{"resolv.conf": mine, "d/f": mine, "ssh/config": reg("c"), "ssh/ssh_host_rsa_key": mine})
 	want(t, outside, tree{"f": reg("outside")})
-}
-
-func TestAddMissing(t *testing.T) {
-	outside := t.TempDir()
-	owned := file{Kind: 'd', Mode: 0o2750, Owner: 7}
-	src := tree{
-		"lib/app/db": reg("image"), "lib/app/new": reg("n"), "lib/fresh": owned, "lib/fresh/f": reg("f"), "moved/f": reg("f"),
-		"lib/dpkg/status": reg("s"), "lib/systemd/random-seed": reg("seed"),
-	}.write(t)
-	dst := tree{"lib/app/db": reg("node"), "moved": link(outside), stagingName + "/0": reg("left by a power cut")}.write(t)
-	testenv.Check(t, AddMissing(dst, src, "lib/dpkg"))
-	want(t, dst, tree{
-		"lib/app/db": reg("node"), "lib/app/new": reg("n"), "lib/fresh": owned, "lib/fresh/f": reg("f"),
-		"moved": link(outside), "lib/systemd": dir,
-	})
-	want(t, outside, nil)
-
-	parent := t.TempDir()
-	testenv.Check(t, AddMissing(parent+"/opt/cni", src+"/lib/fresh"))
-	testenv.Check(t, AddMissing(parent+"/srv", src+"/absent"))
-	want(t, parent+"/opt", tree{"cni": owned, "cni/f": reg("f")})
-}
-
-func TestIDChanges(t *testing.T) {
-	base := tree{"passwd": reg("root:x:0:0\nsshd:x:100:0\nmoved:x:50:0\n"), "group": reg("kvm:x:104:\n")}
-	node := tree{"passwd": reg("root:x:0:0\nsshd:x:100:0\nmoved:x:51:0\nme:x:1000:0\n"), "group": reg("kvm:x:104:\n")}
-	next := tree{"passwd": reg("root:x:0:0\ntoor:x:0:0\nsshd:x:101:0\nmoved:x:50:0\napp\x1b:x:1000:0\nnew:x:7:0\n"), "group": reg("kvm:x:105:\n")}
-	changes, err := IDChanges(base.write(t), node.write(t), os.DirFS(next.write(t)))
-	testenv.Check(t, err)
-	var got []string
-	for _, c := range changes {
-		got = append(got, c.String())
-	}
-	if !slices.Equal(got, []string{
-		"user sshd has id 100 on this node and 101 in the image",
-		`user app\x1b has id 1000 in the image, which is me's on this node`,
-		"group kvm has id 104 on this node and 105 in the image",
-	}) {
-		t.Errorf("got %q", got)
-	}
 }

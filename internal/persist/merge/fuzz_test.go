@@ -1,4 +1,4 @@
-package etcmerge
+package merge
 
 import (
 	"archive/tar"
@@ -12,20 +12,22 @@ func FuzzMergeAccounts(f *testing.F) {
 	f.Add("sudo:x:27:a\n", "sudo:x:27:a,b\n# note\n", "sudo:x:28:\nnew:x:1:")
 	f.Add("", "a:1\na:2\n\n+\n", "a:3\r\n:::")
 	f.Fuzz(func(t *testing.T, base, node, next string) {
-		b, n, x := parseAccounts([]byte(base)), parseAccounts([]byte(node)), parseAccounts([]byte(next))
-		merged := func(b, n, x accounts) map[accountKey]string {
-			data, _ := mergeAccountLines(accountFiles["group"], b, n, x)
-			return parseAccounts(data).lines
+		parse := func(text string) lines { return parseLines([]byte(text), false) }
+		b, n, x := parse(base), parse(node), parse(next)
+		merged := func(b, n, x lines) map[lineKey]string {
+			m := merger{accounts: &accountMerge{files: map[string]lineSides{"group": {b, n, x}}}}
+			result, _ := m.mergeAccountLines("group")
+			return parse(string(result.bytes())).text
 		}
-		if !maps.Equal(merged(b, n, b), n.lines) {
+		if !maps.Equal(merged(b, n, b), n.text) {
 			t.Error("an unchanged image changed the node's accounts")
 		}
-		if !maps.Equal(merged(b, b, x), x.lines) {
+		if !maps.Equal(merged(b, b, x), x.text) {
 			t.Error("an untouched file did not follow the image")
 		}
 		got := merged(b, n, x)
-		for key, line := range n.lines {
-			if line != b.lines[key] && got[accountKey{name: key.name}] == "" {
+		for key, line := range n.text {
+			if line != b.text[key] && got[lineKey{name: key.name}] == "" {
 				t.Errorf("the node's account %q was lost", key.name)
 			}
 		}

@@ -1,4 +1,4 @@
-package etcmerge
+package merge
 
 import (
 	"archive/tar"
@@ -74,7 +74,7 @@ func encode(root *entry, changes []namedEntry, limit int64) ([]byte, error) {
 }
 
 func encodeEntry(tw *tar.Writer, name string, e *entry) error {
-	data, err := e.content()
+	data, err := e.read()
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package etcmerge
+package merge
 
 import (
 	"cmp"
@@ -7,7 +7,6 @@ import (
 	"path"
 	"slices"
 	"sort"
-	"strings"
 )
 
 // essentialPaths is what a node needs to be reached and logged in to.
@@ -60,6 +59,12 @@ func ApplyChanges(etc string, saved []byte) error {
 	})
 }
 
+// namedEntry is an entry with its path.
+type namedEntry struct {
+	name string
+	*entry
+}
+
 func diff(dir string, base, node *entry) []namedEntry {
 	var changes []namedEntry
 	for _, child := range names(base, node) {
@@ -77,9 +82,8 @@ func diff(dir string, base, node *entry) []namedEntry {
 }
 
 func rank(c namedEntry, limit int64) int {
-	within := func(dir string) bool { return strings.HasPrefix(c.name+"/", dir+"/") }
 	// One stray large file in an essential directory must not crowd out the rest.
-	if c.size <= limit/4 && slices.ContainsFunc(essentialPaths, within) {
+	if c.size <= limit/4 && within(c.name, essentialPaths...) {
 		return 0
 	}
 	return 1

@@ -1,4 +1,4 @@
-package etcmerge
+package merge
 
 import (
 	"fmt"
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // file is what a test says or sees of one path.
@@ -103,7 +104,10 @@ func read(t *testing.T, root string) tree {
 		if st.Gid != st.Uid {
 			return fmt.Errorf("%s belongs to %d:%d", path, st.Uid, st.Gid)
 		}
-		tr[strings.TrimPrefix(path, root+"/")] = f
+		// Nearly every image here lacks it, and so gets it.
+		if f.Text != defaultHosts {
+			tr[strings.TrimPrefix(path, root+"/")] = f
+		}
 		return err
 	}))
 	return tr
@@ -116,15 +120,44 @@ func want(t *testing.T, root string, wanted tree) {
 	}
 }
 
-func merge(t *testing.T, base, node, next tree) (string, []string) {
+// newEtc is a node's /etc, which has come from the image base.
+func newEtc(t *testing.T, base, node tree) Etc {
 	t.Helper()
-	dst, b, n, x := filepath.Join(t.TempDir(), "etc"), base.write(t), node.write(t), next.write(t)
-	foretold, err := Conflicts(b, n, x)
+	return Etc{Dir: node.write(t), Image: base.write(t), Records: t.TempDir() + "/origins", Shared: t.TempDir()}
+}
+
+// carry boots another image, and lists what is then held back, by the paths below /etc.
+func carry(t *testing.T, from Etc, image tree) (Etc, []string) {
+	t.Helper()
+	home, next := t.TempDir(), image.write(t)
+	to := Etc{Dir: home + "/etc", Image: home + "/image", Records: home + "/origins", Shared: from.Shared}
+	foretold, err := from.Compare(next)
 	testenv.Check(t, err)
-	conflicts, err := Merge(dst, b, n, x)
+	testenv.Check(t, Copy(to.Image, next))
+	changes, err := from.Carry(to)
 	testenv.Check(t, err)
-	if !slices.Equal(foretold, conflicts) {
-		t.Fatalf("Conflicts gave %q, and Merge %q", foretold, conflicts)
+	later, err := to.Compare(to.Image)
+	testenv.Check(t, err)
+	held := heldBack(changes, "/etc/")
+	if !slices.Equal(heldBack(foretold, "/etc/"), held) || !slices.Equal(heldBack(later, "/etc/"), held) {
+		t.Fatalf("foretold are %v, merged %v, and listed afterwards %v", foretold, changes, later)
 	}
-	return dst, conflicts
+	return to, held
+}
+
+func heldBack(changes []api.Change, prefix string) (paths []string) {
+	for _, c := range changes {
+		if c.HeldBack {
+			paths = append(paths, strings.TrimPrefix(c.String(), prefix))
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+func wantHeld(t *testing.T, got []string, want ...string) {
+	t.Helper()
+	if !slices.Equal(got, want) {
+		t.Errorf("held back are %q, want %q", got, want)
+	}
 }

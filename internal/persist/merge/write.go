@@ -1,4 +1,4 @@
-package etcmerge
+package merge
 
 import (
 	"errors"
@@ -28,7 +28,10 @@ func (e *entry) create(name string) error {
 	if err != nil {
 		return err
 	}
-	return e.setAttributes(name)
+	if err := e.setAttributes(name); err != nil || !e.isLocked() {
+		return err
+	}
+	return setLocks(name, e.locks)
 }
 
 func (e *entry) createDir(name string) error {

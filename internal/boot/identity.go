@@ -1,0 +1,48 @@
+package boot
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
+)
+
+// ensureIdentity makes what tells this node from others, where its /etc lacks it.
+func (b *boot) ensureIdentity() {
+	etc := b.data.Etc(b.ID)
+	warn("the SSH host keys", removeEmptyHostKeys(etc))
+	id, err := merge.EnsureMachineID(etc)
+	if err != nil {
+		warn("the machine id", err)
+		return
+	}
+	warn("the node's storage names", id.EnsureNames(etc, "/etc"))
+	// systemd keeps the kernel's name if it has no other, and DHCP may still give one.
+	if name, _ := os.ReadFile(filepath.Join(etc, "hostname")); b.info.Defaults > 0 && len(bytes.TrimSpace(name)) == 0 && !kernelIsNamed() {
+		warn("the host name", unix.Sethostname([]byte(id.HostName())))
+	}
+}
+
+// kernelIsNamed reports whether the initramfs has learnt a name from the network.
+// An /etc/hostname in there is the image's.
+func kernelIsNamed() bool {
+	name, _ := os.Hostname()
+	image, _ := os.ReadFile("/etc/hostname")
+	return name != "" && name != "(none)" && name != "localhost" && name != string(bytes.TrimSpace(image))
+}
+
+// removeEmptyHostKeys lets the keys be made again. ssh-keygen does not flush, so
+// a power cut at the first boot can leave files that would lock everybody out.
+func removeEmptyHostKeys(etc string) error {
+	keys, err := filepath.Glob(filepath.Join(etc, "ssh/ssh_host_*_key"))
+	for _, key := range keys {
+		if info, statErr := os.Lstat(key); statErr == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			err = errors.Join(err, os.Remove(key))
+		}
+	}
+	return err
+}

@@ -1,0 +1,137 @@
+package boot
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+)
+
+// bindAll hides the image's /etc and shared directories behind the node's.
+func (b *boot) bindAll() error {
+	shared, err := b.info.Persistent("/")
+	if err != nil {
+		return err
+	}
+	databases, err := b.openPackageDatabases()
+	warn("the package database", err)
+	own := ownMounts(filepath.Join(b.data.Etc(b.ID), "fstab"), "/etc/fstab")
+	for _, p := range shared {
+		_, err := os.Stat(b.data.State(p.Name))
+		switch {
+		case p.Name == "/var": // nothing works without it
+		case slices.Contains(own, p.Name), slices.Contains(own, p.At):
+			// systemd would take our mount for the one that fstab asks for.
+			continue
+		case errors.Is(err, fs.ErrNotExist):
+			logrus.Warnf("%s stays read-only, since the data partition has no copy of it", p.Name)
+			continue
+		}
+		// A link may lead into a directory that was mounted just now.
+		if err := bindDir(b.data.State(p.Name), p.At); err != nil {
+			return err
+		}
+	}
+	warn("the package database", b.bindPackageDatabases(databases))
+	mountScratch("/tmp", "mode=1777")
+	// These hold only mount points, which systemd and people have to make.
+	for _, dir := range []string{"/mnt", "/media"} {
+		if entries, err := os.ReadDir(dir); err == nil && len(entries) == 0 && !slices.Contains(own, dir) {
+			mountScratch(dir, "mode=755,size=1m")
+		}
+	}
+	return bind(b.data.Etc(b.ID), "/etc")
+}
+
+// mountScratch puts memory on a directory that cannot be written.
+func mountScratch(name, options string) {
+	if dir, err := deployment.Resolve("/", name); err == nil && unix.Access(dir, unix.W_OK) != nil {
+		warn(name, mount("tmpfs", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options))
+	}
+}
+
+// openPackageDatabases keeps hold of the image's, which the node's /var is about to hide.
+func (b *boot) openPackageDatabases() (dirs []*os.File, err error) {
+	for _, name := range merge.PackageDatabases {
+		info, statErr := os.Lstat(name)
+		switch {
+		case errors.Is(statErr, fs.ErrNotExist), statErr == nil && info.Mode().IsRegular():
+		case statErr != nil:
+			err = errors.Join(err, statErr)
+		case info.IsDir():
+			dir, openErr := os.Open(name)
+			if err = errors.Join(err, openErr); openErr == nil {
+				dirs = append(dirs, dir)
+			}
+		default:
+			err = errors.Join(err, copyLink(name, b.data.State(name)))
+		}
+	}
+	return dirs, err
+}
+
+// copyLink is for a link into /usr, as rpm has. What it replaces is an empty mount point.
+func copyLink(from, to string) error {
+	link, err := os.Readlink(from)
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(to)
+	return symlink(link, to)
+}
+
+func (b *boot) bindPackageDatabases(dirs []*os.File) (err error) {
+	for _, dir := range dirs {
+		err = errors.Join(err, bindDir("/proc/self/fd/"+strconv.Itoa(int(dir.Fd())), dir.Name()), dir.Close())
+	}
+	if alternatives := b.data.State(merge.Alternatives); exists(alternatives) && exists(merge.Alternatives) {
+		err = errors.Join(err, bind(alternatives, merge.Alternatives), overlayManPages())
+	}
+	return err
+}
+
+// overlayManPages lets update-alternatives link and unlink manual pages, until the
+// next boot. It gives up on a choice if it cannot.
+func overlayManPages() error {
+	const pages, upper, work = "/usr/share/man", live.Dir + "/man/upper", live.Dir + "/man/work"
+	if found, _ := filepath.Glob(pages + "/man1/*"); len(found) == 0 {
+		return nil
+	}
+	if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o700)); err != nil {
+		return err
+	}
+	return mount("overlay", pages, "overlay", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "lowerdir="+pages+",upperdir="+upper+",workdir="+work)
+}
+
+// symlink makes the link's directory too.
+func symlink(target, name string) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	return os.Symlink(target, name)
+}
+
+// bindDir makes the mount point too.
+func bindDir(source, target string) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	return bind(source, target)
+}
+
+// bind keeps what is later mounted below target from showing on the data partition.
+func bind(source, target string) error {
+	if err := mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+		return err
+	}
+	return mount("", target, "", unix.MS_PRIVATE, "")
+}

@@ -1,0 +1,207 @@
+package ids
+
+import (
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+)
+
+// maxFile is the most that a file of accounts may hold.
+const maxFile = 64 << 20
+
+// accountFile is one file that names accounts, by its path below a tree.
+type accountFile struct{ path, text string }
+
+// Read lists the accounts of the system at root.
+func Read(root string) (Table, error) {
+	files, err := readFiles(root, "etc", "usr/lib")
+	return tableOf(files), err
+}
+
+// ReadEtc lists the accounts that exist in an /etc.
+func ReadEtc(etc string) (Table, error) {
+	files, err := readFiles(etc, ".")
+	return tableOf(slices.DeleteFunc(files, accountFile.isSysusers)), err
+}
+
+func (f accountFile) isSysusers() bool { return strings.HasSuffix(f.path, ".conf") }
+
+// readFiles gives the files in the order in which they count. It passes over links.
+func readFiles(root string, dirs ...string) (files []accountFile, err error) {
+	top, err := beneath.Open(root)
+	if err != nil {
+		return nil, err
+	}
+	defer top.Close()
+	var lists, sysusers []string
+	for _, dir := range dirs {
+		lists, dir = append(lists, path.Join(dir, "passwd"), path.Join(dir, "group")), path.Join(dir, "sysusers.d")
+		err := top.InDir(dir, func(d beneath.Dir) error {
+			names, err := d.Names()
+			for _, name := range slices.Sorted(slices.Values(names)) {
+				if strings.HasSuffix(name, ".conf") {
+					sysusers = append(sysusers, path.Join(dir, name))
+				}
+			}
+			return err
+		})
+		if fault.IsIO(err) {
+			return nil, err
+		}
+	}
+	for _, name := range append(lists, sysusers...) {
+		text, err := readFile(top, name)
+		if fault.IsIO(err) || len(text) > maxFile {
+			return nil, tooBigOr(name, err)
+		}
+		files = append(files, accountFile{name, text})
+	}
+	return files, nil
+}
+
+func tooBigOr(name string, err error) error {
+	if err != nil {
+		return err
+	}
+	return fault.Refused.Errorf("limit", "/%s is past the limit on a file of accounts, %d MiB", name, maxFile>>20)
+}
+
+func readFile(top beneath.Dir, name string) (text string, err error) {
+	err = top.In(name, func(dir beneath.Dir, name string) error {
+		if st, err := dir.Stat(name); err != nil || fileindex.TypeOf(&st) != fileindex.File {
+			return err
+		}
+		f, err := dir.File(name)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		data, err := io.ReadAll(io.LimitReader(f, maxFile+1))
+		text = string(data)
+		return err
+	})
+	return text, err
+}
+
+// sysuser matches a line of sysusers.d that makes a user or a group: its type,
+// name, id, and the group after a colon.
+var sysuser = regexp.MustCompile(`^\s*(u!?|g)\s+"?([^\s"]+)"?(?:\s+"?(\d+|-)(?::([^\s"]+))?"?)?(\s|$)`)
+
+func tableOf(files []accountFile) Table {
+	t := Table{Numbers{}, Numbers{}}
+	for _, f := range files {
+		// In sysusers.d a line for a group counts before the one that a user implies.
+		for line := range strings.Lines(f.text) {
+			fields := strings.Split(line, ":")
+			switch m := sysuser.FindStringSubmatch(line); {
+			case f.isSysusers() && m != nil && m[1] == "g":
+				t.Groups.add(m[2], m[3])
+			case f.isSysusers() || len(fields) < 3 || fields[2] == "" || fields[2] == "-":
+			case path.Base(f.path) == "passwd":
+				t.Users.add(fields[0], fields[2])
+			default:
+				t.Groups.add(fields[0], fields[2])
+			}
+		}
+	}
+	for _, f := range files {
+		for line := range strings.Lines(f.text) {
+			if m := sysuser.FindStringSubmatch(line); f.isSysusers() && m != nil && m[1] != "g" && t.Users.add(m[2], m[3]) && m[4] == "" {
+				t.Groups.add(m[2], m[3])
+			}
+		}
+	}
+	return t
+}
+
+// add takes a name's first line, as libc does, and reports whether this was it.
+func (n Numbers) add(name, number string) bool {
+	id, ok := parseID(number)
+	if _, known := n[name]; known || !ok || name == "" || strings.ContainsAny(name[:1], "#+-") || !utf8.ValidString(name) {
+		return false
+	}
+	n[name] = id
+	return true
+}
+
+func parseID(number string) (uint32, bool) {
+	if number == "" || number == "-" {
+		return anyID, true
+	}
+	id, err := strconv.ParseUint(strings.TrimSpace(number), 10, 32)
+	return uint32(id), err == nil
+}
+
+// rewrite gives the file with the node's numbers. image is the table before the mapping.
+func (m Map) rewrite(f accountFile, image Table) string {
+	var out strings.Builder
+	for line := range strings.Lines(f.text) {
+		fields := strings.Split(line, ":")
+		switch {
+		case f.isSysusers():
+			out.WriteString(m.rewriteSysuser(line, image))
+			continue
+		case path.Base(f.path) == "group" && len(fields) > 3:
+			fields[2] = m.groups.named(fields[0], fields[2])
+		case len(fields) > 4:
+			fields[2], fields[3] = m.users.named(fields[0], fields[2]), m.groups.numbered(fields[3])
+		}
+		out.WriteString(strings.Join(fields, ":"))
+	}
+	return out.String()
+}
+
+func (m Map) rewriteSysuser(line string, image Table) string {
+	match := sysuser.FindStringSubmatch(line)
+	if match == nil {
+		return line
+	}
+	kind, name, id, group := match[1], match[2], match[3], match[4]
+	// The id is a path here, whose owner is mapped already.
+	if rest := line[len(match[0]):]; id == "" && strings.TrimSpace(rest) != "" {
+		return line
+	}
+	newID, newGroup, before := m.users.named(name, id), m.groups.numbered(group), ""
+	if kind == "g" {
+		newID = m.groups.named(name, id)
+	} else if _, hasGroup := image.Groups[name]; group == "" && hasGroup && m.groups.named(name, id) != newID {
+		// The group would get the user's number, unless it has a line of its own.
+		if gid, moves := m.groups.byName[name]; moves || image.Groups[name] != anyID {
+			if !moves {
+				gid = image.Groups[name]
+			}
+			before = "g " + name + " " + format(gid) + "\n"
+		}
+	}
+	if newID == id && newGroup == group {
+		return before + line
+	}
+	if newGroup != "" {
+		newID += ":" + newGroup
+	}
+	return before + kind + " " + name + " " + newID + match[5] + line[len(match[0]):]
+}
+
+func (m mapping) named(name, number string) string {
+	if to, ok := m.byName[name]; ok {
+		return format(to)
+	}
+	return number
+}
+
+func (m mapping) numbered(number string) string {
+	if id, ok := parseID(number); ok && m.of(id) != id {
+		return format(m.of(id))
+	}
+	return number
+}
+
+func format(id uint32) string { return strconv.FormatUint(uint64(id), 10) }

@@ -1,0 +1,218 @@
+package merge
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// accountFile describes one of the files that accounts are spread over.
+type accountFile struct {
+	// main is the file that says whether an account exists.
+	main string
+	// kinds gives the fields that are not plain.
+	kinds  map[int]fieldKind
+	ranges bool
+}
+
+var accountFiles = map[string]accountFile{
+	"passwd":  {main: "passwd"},
+	"shadow":  {main: "passwd", kinds: map[int]fieldKind{2: timestamp}},
+	"subuid":  {main: "passwd", ranges: true},
+	"subgid":  {main: "passwd", ranges: true},
+	"group":   {main: "group", kinds: map[int]fieldKind{3: members}},
+	"gshadow": {main: "group", kinds: map[int]fieldKind{2: members, 3: members}},
+}
+
+// account is a user or a group, by its main file.
+type account struct{ main, name string }
+
+// fate is what becomes of all an account's lines alike.
+type fate int
+
+const (
+	merged  fate = iota // line by line
+	deleted             // by the node
+	dropped             // by the image
+	changed             // by the node, and so kept although the image has dropped it
+	needed              // as the group of a user that stays
+)
+
+type lineSides struct{ origin, node, next lines }
+
+// accountMerge keeps each account whole across the files.
+type accountMerge struct {
+	files map[string]lineSides
+	fates map[account]fate
+}
+
+func newAccountMerge(etc sides) (*accountMerge, error) {
+	a := &accountMerge{files: map[string]lineSides{}, fates: map[account]fate{}}
+	for name, file := range accountFiles {
+		s := etc.child(name)
+		origin, originErr := s.origin.read()
+		node, nodeErr := s.node.read()
+		next, nextErr := s.next.read()
+		if err := cmp.Or(originErr, nodeErr, nextErr); err != nil {
+			return nil, err
+		}
+		if s.node.isFile() && s.next.isFile() {
+			a.files[name] = lineSides{parseLines(origin, file.ranges), parseLines(node, file.ranges), parseLines(next, file.ranges)}
+		}
+	}
+	a.decideFates()
+	return a, nil
+}
+
+func (a *accountMerge) decideFates() {
+	for _, main := range []string{"passwd", "group"} {
+		f := a.files[main]
+		for _, key := range f.origin.order {
+			if f.node.named(key.name) == "" {
+				a.fates[account{main, key.name}] = deleted
+			} else if f.next.named(key.name) == "" {
+				a.fates[account{main, key.name}] = dropped
+			}
+		}
+	}
+	for name, f := range a.files {
+		for key, line := range f.node.text {
+			if who := (account{accountFiles[name].main, key.name}); a.fates[who] == dropped && line != f.origin.text[key] {
+				a.fates[who] = changed
+			}
+		}
+	}
+	users, ownGroups := a.files["passwd"], map[string]bool{}
+	for key, line := range users.node.text {
+		if users.next.named(key.name) == "" && a.fates[account{"passwd", key.name}] != dropped {
+			ownGroups[field(line, 3)] = true
+		}
+	}
+	for key, line := range a.files["group"].node.text {
+		if who := (account{"group", key.name}); a.fates[who] == dropped && ownGroups[field(line, 2)] {
+			a.fates[who] = needed
+		}
+	}
+}
+
+// has reports whether the path is an account file that both sides have.
+func (a *accountMerge) has(s sides) bool {
+	if a == nil {
+		return false
+	}
+	_, ok := a.files[strings.TrimPrefix(s.name, "/etc/")]
+	return ok
+}
+
+func (m *merger) mergeAccountFile(s sides) (result, origin *entry) {
+	name := strings.TrimPrefix(s.name, "/etc/")
+	f := m.accounts.files[name]
+	mine, origins := m.mergeAccountLines(name)
+	if accountFiles[name].ranges {
+		mine = separateRanges(mine, f.node)
+	}
+	// The content is settled, so the rule has only the attributes left to decide.
+	attributes := sides{name: s.name, origin: s.node.withData(nil), node: s.node.withData(nil), next: s.next.withData(nil)}
+	if s.origin.isFile() {
+		attributes.origin = s.origin.withData(nil)
+	}
+	result, origin = m.mergeParts(attributes)
+	switch {
+	case maps.Equal(mine.text, f.node.text):
+		result = compose(s.node, result, result)
+	case maps.Equal(mine.text, f.next.text):
+		result = compose(s.next, result, result)
+	default:
+		result = result.withData(mine.bytes())
+	}
+	result.locks = s.node.locks
+	return result, origin.withData(origins.bytes())
+}
+
+func (m *merger) mergeAccountLines(name string) (result, origins lines) {
+	file, f := accountFiles[name], m.accounts.files[name]
+	seen := map[lineKey]bool{}
+	for _, key := range slices.Concat(f.node.order, f.next.order, f.origin.order) {
+		if seen[key] {
+			continue
+		}
+		seen[key] = true
+		origin, node, next := f.origin.text[key], f.node.text[key], f.next.text[key]
+		line, listedIn := mergeLine(file.kinds, origin, node, next), name
+		switch fate := m.accounts.fates[account{file.main, key.name}]; {
+		case fate == changed, fate == needed, fate == deleted && name != file.main:
+			// The main file speaks for the account.
+			line, listedIn = mergedLine{node, origin, fate == changed, next}, file.main
+		case fate == deleted:
+		case fate == dropped:
+			line = mergedLine{}
+		}
+		if listedIn == name && (line.held || line.result != next) {
+			m.noteAccount(name, key.name, origin, node, line.held)
+		}
+		if path := "/etc/" + listedIn; line.held && within(path, m.Image...) {
+			line.result, line.origin = line.restored, next
+		} else if line.held && within(path, m.Mine...) {
+			line.origin = next
+		}
+		result.add(key, m.accounts.withoutDropped(file.kinds, line.result))
+		origins.add(key, line.origin)
+	}
+	return result, origins
+}
+
+func (m *merger) noteAccount(file, name, origin, node string, held bool) {
+	kind := api.Changed
+	if node == "" {
+		kind = api.Deleted
+	} else if origin == "" {
+		kind = api.Added
+	}
+	// A line with no colon counts as one long name.
+	m.changes = append(m.changes, api.Change{Path: "/etc/" + file, Account: text.Clip(name, 256), Kind: kind, HeldBack: held})
+}
+
+// withoutDropped takes the users that go out of a group, so that a later one of
+// that name does not find itself a member.
+func (a *accountMerge) withoutDropped(kinds map[int]fieldKind, line string) string {
+	fields := strings.Split(line, ":")
+	for i, kind := range kinds {
+		if kind == members && i < len(fields) {
+			fields[i] = strings.Join(slices.DeleteFunc(strings.Split(fields[i], ","), func(user string) bool {
+				return a.fates[account{"passwd", user}] == dropped
+			}), ",")
+		}
+	}
+	return strings.Join(fields, ":")
+}
+
+// separateRanges moves each new range that overlaps another user's on the node.
+// Both sides start theirs at 100000, and users who share ids can read each other's files.
+func separateRanges(all, node lines) lines {
+	bounds := func(line string) (start, end uint64) {
+		start, _ = strconv.ParseUint(field(line, 1), 10, 32)
+		count, _ := strconv.ParseUint(field(line, 2), 10, 32)
+		return start, start + count
+	}
+	var free uint64
+	for _, line := range all.text {
+		_, end := bounds(line)
+		free = max(free, end)
+	}
+	for _, key := range all.order {
+		start, end := bounds(all.text[key])
+		if node.text[key] == "" && slices.ContainsFunc(node.order, func(other lineKey) bool {
+			from, to := bounds(all.text[other])
+			return other.name != key.name && from < end && start < to
+		}) {
+			all.text[key] = key.name + ":" + strconv.FormatUint(free, 10) + ":" + strconv.FormatUint(end-start, 10)
+			free += end - start
+		}
+	}
+	return all
+}

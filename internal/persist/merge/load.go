@@ -1,0 +1,142 @@
+package merge
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/zeebo/blake3"
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+)
+
+// load reads a directory's tree. Only dir itself may be a link.
+func load(dir string) (*entry, error) {
+	if dir == "" {
+		return nil, &fs.PathError{Op: "open", Err: unix.ENOENT}
+	}
+	return loadTree(dir + "/.")
+}
+
+// loadHashed is load for trees that will be compared.
+func loadHashed(dir string) (*entry, error) {
+	root, err := load(dir)
+	if err != nil {
+		return nil, err
+	}
+	return root, root.each((*entry).hash)
+}
+
+func loadTree(name string) (*entry, error) {
+	e, err := loadOne(name)
+	if !e.isDir() {
+		return e, err
+	}
+	list, err := os.ReadDir(name)
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range list {
+		child, err := loadTree(filepath.Join(name, item.Name()))
+		switch {
+		case errors.Is(err, fs.ErrNotExist), child.is(unix.S_IFSOCK):
+			// Gone already, or of no use without the process behind it.
+		case err != nil:
+			return nil, err
+		default:
+			e.children[item.Name()] = child
+		}
+	}
+	return e, nil
+}
+
+// loadAlong reads only the paths that a guide has, and hashes only the files that
+// could equal a guide's. So it costs what the guides hold, however much is on the disk.
+func loadAlong(name string, guides ...*entry) (*entry, error) {
+	e, err := loadOne(name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), e.is(unix.S_IFSOCK):
+		return nil, nil
+	case e.isFile() && slices.ContainsFunc(guides, func(g *entry) bool { return g.isFile() && g.size == e.size }):
+		return e, e.hash()
+	case !e.isDir():
+		return e, err
+	}
+	for _, childName := range names(guides...) {
+		below := make([]*entry, len(guides))
+		for i, g := range guides {
+			below[i] = g.child(childName)
+		}
+		child, err := loadAlong(filepath.Join(name, childName), below...)
+		if err != nil {
+			return nil, err
+		}
+		if child != nil {
+			e.children[childName] = child
+		}
+	}
+	e.more, err = hasMoreThan(name, len(e.children))
+	return e, err
+}
+
+func hasMoreThan(dir string, count int) (bool, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return false, err
+	}
+	defer f.Close()
+	found, err := f.Readdirnames(count + 1)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return len(found) > count, err
+}
+
+// loadOne reads neither content nor children.
+func loadOne(name string) (*entry, error) {
+	var st unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &st); err != nil {
+		return nil, &fs.PathError{Op: "stat", Path: filepath.Clean(name), Err: err}
+	}
+	e := &entry{
+		mode: uint32(st.Mode), uid: st.Uid, gid: st.Gid, locks: uint32(st.Attributes) & allLocks,
+		mtime: unix.Timespec{Sec: st.Mtime.Sec, Nsec: int64(st.Mtime.Nsec)},
+	}
+	var err error
+	if e.xattrs, err = fileindex.XattrsOf(name); err != nil {
+		return nil, err
+	}
+	switch e.mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		e.source, e.size = name, int64(st.Size)
+	case unix.S_IFLNK:
+		e.target, err = os.Readlink(name)
+	case unix.S_IFDIR:
+		e.children = map[string]*entry{}
+	default:
+		e.device = unix.Mkdev(st.Rdev_major, st.Rdev_minor)
+	}
+	return e, err
+}
+
+// hash gives the sum that a file index would.
+func (e *entry) hash() error {
+	if !e.isFile() {
+		return nil
+	}
+	r, err := e.open()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // a live /etc has short-lived files
+	} else if err != nil {
+		return err
+	}
+	defer r.Close()
+	h := blake3.New()
+	_, err = io.Copy(h, r)
+	h.Sum(e.sum[:0])
+	return err
+}

@@ -1,0 +1,152 @@
+package merge
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+)
+
+func newShared(t testing.TB) Shared {
+	data := t.TempDir()
+	return Shared{Dir: data + "/state", Records: data + "/origins"}
+}
+
+func imageOf(t *testing.T, files tree) Image {
+	root, image := files.write(t), Image{}
+	for name := range files.complete() {
+		if filepath.Dir(name) == "." {
+			image["/"+name] = root + "/" + name
+		}
+	}
+	return image
+}
+
+// boot lists what is then held back.
+func boot(t *testing.T, s Shared, files tree) []string {
+	t.Helper()
+	changes, err := s.Merge(imageOf(t, files), Choice{})
+	testenv.Check(t, err)
+	return heldBack(changes, "/")
+}
+
+func write(t testing.TB, name, text string) {
+	t.Helper()
+	testenv.Check(t, os.MkdirAll(filepath.Dir(name), 0o755))
+	testenv.Check(t, os.WriteFile(name, []byte(text), 0o644))
+}
+
+func TestRevokedKeyStaysRevoked(t *testing.T) {
+	const keys = "root/.ssh/authorized_keys"
+	s := newShared(t)
+	boot(t, s, tree{keys: reg("key")})
+	testenv.Check(t, os.RemoveAll(s.Dir+"/root/.ssh"))
+	for _, image := range []tree{{keys: reg("key")}, {"root": dir}, {keys: reg("key")}, {keys: reg("another")}} {
+		boot(t, s, image)
+		want(t, s.Dir, tree{"root": dir})
+	}
+}
+
+func TestImagesOnlyAddWhereAnApplicationHasWritten(t *testing.T) {
+	image := func(text string) tree {
+		return tree{
+			"var/lib/db/data": reg(text), "var/lib/db/" + text: reg(text), "var/lib/db/plugins/p": reg(text), "var/lib/idle/" + text: reg(text),
+			"var/lib/ca-certificates/pem": reg(text), "var/log/dpkg.log": reg(text), "var/lib/systemd/random-seed": reg(text),
+			"var/lib/dpkg/status": reg(text), "var/lib/dpkg/alternatives/editor": reg(text),
+		}
+	}
+	s := newShared(t)
+	s.Follow = []string{"/var/lib/db/plugins"}
+	boot(t, s, image("1"))
+	for _, name := range []string{"lib/db/wal", "lib/ca-certificates/own", "log/dpkg.log"} {
+		write(t, s.Dir+"/var/"+name, "mine")
+	}
+	wantHeld(t, boot(t, s, image("2")), "var/lib/db/data")
+	want(t, s.Dir, tree{
+		"var/lib/db/data": reg("1"), "var/lib/db/1": reg("1"), "var/lib/db/2": reg("2"), "var/lib/db/wal": reg("mine"), "var/lib/db/plugins/p": reg("2"),
+		"var/lib/idle/2": reg("2"), "var/lib/ca-certificates/pem": reg("2"), "var/lib/ca-certificates/own": reg("mine"), "var/log/dpkg.log": reg("mine"),
+		"var/lib/systemd": dir, "var/lib/dpkg/alternatives/editor": reg("2"),
+	})
+
+	_, err := s.Merge(imageOf(t, image("2")), Choice{Image: []string{"/var/lib/db"}})
+	testenv.Check(t, err)
+	if got := read(t, s.Dir); got["var/lib/db/data"] != reg("2") || got["var/lib/db/wal"] != reg("mine") {
+		t.Errorf("after a restore: %v", got)
+	}
+}
+
+func TestNoLinkOfTheNodesIsFollowed(t *testing.T) {
+	s, outside := newShared(t), tree{"f": reg("1")}.write(t)
+	boot(t, s, tree{"opt/d/f": reg("1")})
+	testenv.Check(t, os.RemoveAll(s.Dir+"/opt/d"))
+	testenv.Check(t, os.Symlink(outside, s.Dir+"/opt/d"))
+	wantHeld(t, boot(t, s, tree{"opt/d/f": reg("2"), "opt/d/g": reg("2")}), "opt/d")
+	want(t, outside, tree{"f": reg("1")})
+}
+
+func TestOriginsComeFromEarlierIndexes(t *testing.T) {
+	s := newShared(t)
+	for _, files := range []tree{
+		{"opt/old": reg("1"), "opt/edited": reg("1"), "opt/revoked": reg("1"), "opt/empty": reg(""), "opt/dropped": reg("1")},
+		{"opt/old": reg("2"), "opt/edited": reg("2"), "opt/new": reg("2")},
+	} {
+		root, index := files.write(t), t.TempDir()
+		testenv.Check(t, fileindex.Files.Replace(index, nil))
+		testenv.Check(t, fileindex.Amend(index, root, "opt"))
+		s.Earlier = append(s.Earlier, Earlier{index, map[string]string{"/opt": "/opt"}})
+	}
+	s.Earlier = append(s.Earlier, Earlier{Index: t.TempDir()})
+	for name, text := range map[string]string{"old": "1", "edited": "mine", "empty": "", "dropped": "1", "new": "2", "unknown": "0"} {
+		write(t, s.Dir+"/opt/"+name, text)
+	}
+	testenv.Check(t, s.Record())
+	s.Earlier, s.KeepDropped = nil, true
+
+	third := tree{"opt/old": reg("3"), "opt/edited": reg("3"), "opt/revoked": reg("1"), "opt/empty": reg("3"), "opt/new": reg("3"), "opt/unknown": reg("3")}
+	wantHeld(t, boot(t, s, third), "opt/edited", "opt/unknown")
+	wanted := tree{"opt/old": reg("3"), "opt/edited": reg("mine"), "opt/empty": reg("3"), "opt/new": reg("3"), "opt/unknown": reg("0"), "opt/dropped": reg("1")}
+	want(t, s.Dir, wanted)
+	s.KeepDropped = false
+	boot(t, s, third)
+	delete(wanted, "opt/dropped")
+	want(t, s.Dir, wanted)
+}
+
+func TestDamagedOriginsLoseNothing(t *testing.T) {
+	s := newShared(t)
+	boot(t, s, tree{"opt/f": reg("1")})
+	write(t, s.Records+"/origins.gz", "noise")
+	wantHeld(t, boot(t, s, tree{"opt/f": reg("2"), "opt/g": reg("2")}), "opt/f")
+	want(t, s.Dir, tree{"opt/f": reg("1"), "opt/g": reg("2")})
+}
+
+// BenchmarkMergeShared is the same merge on nodes with more and more files of
+// their own, half of them in one directory that the image has too.
+func BenchmarkMergeShared(b *testing.B) {
+	testenv.NeedRoot(b)
+	s, images, made := newShared(b), []Image{{"/var": b.TempDir()}, {"/var": b.TempDir()}}, 0
+	for version, image := range images {
+		for i := range 300 {
+			write(b, image["/var"]+"/lib/app"+strconv.Itoa(i%30)+"/"+strconv.Itoa(i), strconv.Itoa(version))
+		}
+	}
+	for _, count := range []int{0, 1_000_000} {
+		for ; made < count; made++ {
+			write(b, s.Dir+"/var/lib/"+[]string{"app0/", "own/" + strconv.Itoa(made/2000) + "/"}[made%2]+"own"+strconv.Itoa(made), "")
+		}
+		testenv.Check(b, os.MkdirAll(s.Dir, 0o755))
+		testenv.Check(b, record.SyncFS(s.Dir))
+		b.Run(strconv.Itoa(count), func(b *testing.B) {
+			for b.Loop() {
+				slices.Reverse(images)
+				_, err := s.Merge(images[0], Choice{})
+				testenv.Check(b, err)
+			}
+		})
+	}
+}

@@ -1,0 +1,201 @@
+package merge
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+)
+
+// entry is a file of any type. A nil entry is a file that is absent.
+type entry struct {
+	mode     uint32 // type and permissions, as stat gives them
+	uid, gid uint32
+	device   uint64
+	mtime    unix.Timespec
+	target   string
+	xattrs   []fileindex.Xattr // sorted by name
+	// locks holds the flags of chattr +i and +a.
+	locks    uint32
+	children map[string]*entry
+	// more says that a directory has children that were not read.
+	more bool
+	// holder marks a directory of the origins that is there only for its children.
+	holder bool
+
+	size   int64
+	sum    fileindex.Sum // set by hash
+	source string        // the file that holds the content
+	data   []byte        // the content, when there is no source
+}
+
+// An entry has three parts, which merge apart.
+type (
+	content struct {
+		sum    fileindex.Sum
+		target string
+		device uint64
+	}
+	owner struct{ uid, gid uint32 }
+	// access is one part, since an ACL repeats the mode.
+	access struct {
+		mode   uint32
+		xattrs string
+	}
+)
+
+// label is given by the system's policy, and so is nobody's edit.
+const label = "security.selinux"
+
+func (e *entry) contentPart() content { return content{e.sum, e.target, e.device} }
+func (e *entry) ownerPart() owner     { return owner{e.uid, e.gid} }
+
+func (e *entry) accessPart() access {
+	a := access{mode: e.mode}
+	for _, x := range e.xattrs {
+		if x.Name != label {
+			a.xattrs += fmt.Sprintf("%q", x)
+		}
+	}
+	return a
+}
+
+// compose makes an entry from one part of each of three.
+func compose(content, owner, access *entry) *entry {
+	e := *content
+	e.uid, e.gid, e.mode, e.xattrs = owner.uid, owner.gid, access.mode, access.xattrs
+	return &e
+}
+
+func (e *entry) is(kind uint32) bool { return e != nil && e.mode&unix.S_IFMT == kind }
+func (e *entry) isDir() bool         { return e.is(unix.S_IFDIR) }
+func (e *entry) isFile() bool        { return e.is(unix.S_IFREG) }
+func (e *entry) isLocked() bool      { return e != nil && e.locks != 0 }
+
+func sameType(a, b *entry) bool { return a != nil && b.is(a.mode&unix.S_IFMT) }
+
+func (e *entry) child(name string) *entry {
+	if e == nil {
+		return nil
+	}
+	return e.children[name]
+}
+
+// at finds the entry at a path below e.
+func (e *entry) at(name string) *entry {
+	for part := range strings.SplitSeq(strings.Trim(name, "/"), "/") {
+		e = e.child(part)
+	}
+	return e
+}
+
+// withChildren copies a directory's own attributes.
+func (e *entry) withChildren(children map[string]*entry) *entry {
+	dir := *e
+	dir.children = children
+	return &dir
+}
+
+// withData copies a file's attributes.
+func (e *entry) withData(data []byte) *entry {
+	file := *e
+	file.source, file.data, file.size, file.sum = "", data, int64(len(data)), fileindex.SumOf(data)
+	return &file
+}
+
+// names lists, in order, the children that any of the entries has.
+func names(entries ...*entry) []string {
+	var all []string
+	for _, e := range entries {
+		if e != nil {
+			all = slices.AppendSeq(all, maps.Keys(e.children))
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// eachChild collects what do makes of each name that one of the entries has.
+func eachChild(do func(name string) *entry, entries ...*entry) map[string]*entry {
+	children := map[string]*entry{}
+	for _, name := range names(entries...) {
+		if e := do(name); e != nil {
+			children[name] = e
+		}
+	}
+	return children
+}
+
+// same ignores times, which every image build changes, and children.
+func same(a, b *entry) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.contentPart() == b.contentPart() && a.ownerPart() == b.ownerPart() && a.accessPart() == b.accessPart()
+}
+
+func sameTree(a, b *entry) bool {
+	return same(a, b) && (a == nil || a.more == b.more && a.locks == b.locks && maps.EqualFunc(a.children, b.children, sameTree))
+}
+
+// within reports whether name is one of the paths, or below one.
+func within(name string, paths ...string) bool {
+	return slices.ContainsFunc(paths, func(dir string) bool { return dir == "/" || fileindex.Under(name, dir) })
+}
+
+// without removes the paths that match a pattern.
+func (e *entry) without(patterns ...string) *entry {
+	for _, pattern := range patterns {
+		head, rest, nested := strings.Cut(strings.Trim(pattern, "/"), "/")
+		for _, name := range names(e) {
+			if ok, _ := path.Match(head, name); !ok && head != name {
+				continue
+			}
+			if nested {
+				e.children[name].without(rest)
+			} else {
+				delete(e.children, name)
+			}
+		}
+	}
+	return e
+}
+
+func (e *entry) each(visit func(*entry) error) error {
+	if err := visit(e); err != nil {
+		return err
+	}
+	for _, child := range e.children {
+		if err := child.each(visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *entry) open() (io.ReadCloser, error) {
+	if e.source == "" {
+		return io.NopCloser(bytes.NewReader(e.data)), nil
+	}
+	return os.OpenFile(e.source, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+}
+
+func (e *entry) read() ([]byte, error) {
+	if !e.isFile() {
+		return nil, nil
+	}
+	r, err := e.open()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return io.ReadAll(r)
+}
