@@ -71,7 +71,11 @@ func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) 
 			retired = append(retired, d.Info.ID)
 		}
 	}
-	return p.data.RoomFor(etc, p.inUse, retired)
+	shared, err := p.data.NewShared(tree, p.shared)
+	if err != nil {
+		return err
+	}
+	return p.data.RoomFor(etc, shared, p.inUse, retired)
 }
 
 func (p *pull) checkSystem(system *image.System) error {

@@ -3,12 +3,18 @@ package persist
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 )
 
@@ -27,9 +33,9 @@ func (d Dir) Room() error {
 }
 
 // RoomFor returns an error unless a first boot would find space for the image's
-// /etc, and for what the node has added to the parent's. By then the spool is
+// /etc, for what the node has added to the parent's, and for shared. By then the spool is
 // gone, and so is the /etc of each retired deployment.
-func (d Dir) RoomFor(etc footprint.Files, parent int, retired []int) (err error) {
+func (d Dir) RoomFor(etc footprint.Files, shared footprint.Usage, parent int, retired []int) (err error) {
 	used := func(dir string) footprint.Usage {
 		files, readErr := footprint.Read(dir)
 		err = cmp.Or(err, readErr)
@@ -47,7 +53,33 @@ func (d Dir) RoomFor(etc footprint.Files, parent int, retired []int) (err error)
 	}
 	// The rest of the boot writes too.
 	spare := footprint.Usage{Bytes: 4 << 20, Inodes: 256}
-	return d.roomFor(one.Plus(one).Plus(added).Plus(spare), freed)
+	return d.roomFor(one.Plus(one).Plus(added).Plus(shared).Plus(spare), freed)
+}
+
+// NewShared estimates what a tree brings to its shared directories: the files that
+// the node lacks, and outside /var those of another size.
+func (d Dir) NewShared(tree fs.FS, shared []deployment.Persistent) (footprint.Usage, error) {
+	var files footprint.Files
+	for _, p := range shared {
+		err := fs.WalkDir(tree, p.At[1:], func(name string, entry fs.DirEntry, err error) error {
+			name = p.Name + strings.TrimPrefix("/"+name, p.At)
+			if err != nil || !entry.Type().IsRegular() || slices.ContainsFunc(merge.PackageDatabases, func(db string) bool { return fileindex.Under(name, db) }) {
+				return onlyIO(err)
+			}
+			info, err := entry.Info()
+			if err != nil {
+				return err
+			}
+			if mine, err := os.Lstat(d.State(name)); err != nil || p.Name != "/var" && mine.Size() != info.Size() {
+				files = append(files, footprint.File{Path: name[1:], Type: fileindex.File, Size: info.Size()})
+			}
+			return nil
+		})
+		if err != nil {
+			return footprint.Usage{}, err
+		}
+	}
+	return files.OnExt4(), nil
 }
 
 func (d Dir) roomFor(need, freed footprint.Usage) error {
@@ -56,7 +88,7 @@ func (d Dir) roomFor(need, freed footprint.Usage) error {
 		return os.NewSyscallError("statfs", err)
 	}
 	if free := freed.Plus(footprint.Usage{Bytes: int64(st.Bavail) * st.Bsize, Inodes: int64(st.Ffree)}); !need.Within(free) {
-		return fault.Failed.Errorf("data-full", "the data partition is full: it has %s free, and a new /etc needs %s; make room under /var", free, need)
+		return fault.Failed.Errorf("data-full", "the data partition is full: it has %s free, and a new system needs %s; make room under /var", free, need)
 	}
 	return nil
 }

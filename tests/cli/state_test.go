@@ -149,3 +149,12 @@ func TestUsualPathsGiveWayToTheImage(t *testing.T) {
 	})
 	d.Run("diff", "--local").Want(t, 0)
 }
+
+func TestSharedFilesThatDataCannotHoldCostNoRollbackTarget(t *testing.T) {
+	t.Parallel()
+	d := rig.Install(t, release(t, "1"), api.AB)
+	d.Advance(release(t, "2"))
+	// A copy has no holes.
+	d.Expect(1, "error/data-full", "upgrade", release(t, "3", file{Path: "opt/large", Data: "x", Hole: d.Partition(partition.Data).Size}))
+	d.WantState("*2:good 1:good")
+}
