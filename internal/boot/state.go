@@ -11,6 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -45,10 +46,18 @@ func (b *boot) bindState(ctx context.Context) error {
 	}
 	b.ensureIdentity()
 	// A good deployment is better off with a full data partition than without it.
-	if err := b.mergeShared(ctx, inEtc); err != nil && b.Trial {
+	info := b.info
+	if b.facts.Degraded != "" {
+		info.Defaults = 0 // programs are better read from the image than copied into memory
+	}
+	if err := b.mergeShared(ctx, info, inEtc); err != nil && b.Trial {
 		return err
 	} else if err != nil {
 		logrus.Warn(err)
+		// A large /opt must not cost the node its /var.
+		if !exists(b.data.State("/var")) {
+			warn("the standard directories", b.mergeShared(ctx, deployment.Info{ID: b.ID, Init: b.info.Init}, inEtc))
+		}
 	}
 	if held := state.HeldBack(b.changes); len(held) > 0 {
 		logrus.Infof("this node's version stays at %d paths that the image has changed: see osupgrade diff --local", len(held))
@@ -79,12 +88,12 @@ func (b *boot) prepareEtc() ([]api.Change, error) {
 }
 
 // mergeShared brings the shared directories to this image, if another had them last.
-func (b *boot) mergeShared(ctx context.Context, inEtc []api.Change) error {
+func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []api.Change) error {
 	if unrecorded, _ := b.data.Unrecorded(); len(unrecorded) > 0 {
 		warn("what earlier images put in the shared directories counts as this node's", node.RecordOrigins(ctx))
 	}
 	c, _ := config.Load(config.Source{Etc: b.data.Etc(b.ID)}) // a health check reports it
-	shared, err := b.data.Shared(b.info, "/", c.Follow)
+	shared, err := b.data.Shared(info, "/", c.Follow)
 	if err != nil || shared.Merged() {
 		return err
 	}

@@ -16,7 +16,8 @@ func (p *pull) giveNodeIDs(ctx context.Context, root string) error {
 	if err := p.mapIDs(ctx, root); err != nil {
 		return err
 	}
-	p.info.NodeIDs = true
+	// A clash that staging leaves is none that staging again would mend.
+	p.info.NodeIDs = p.data.CheckIDs(p.inUse, root) == nil
 	return p.data.RememberIDs(p.inUse, p.rootInUse(), root)
 }
 

@@ -59,6 +59,10 @@ func (d Dir) RoomFor(etc footprint.Files, shared footprint.Usage, parent int, re
 // NewShared estimates what a tree brings to its shared directories: the files that
 // the node lacks, and outside /var those of another size.
 func (d Dir) NewShared(tree fs.FS, shared []deployment.Persistent) (footprint.Usage, error) {
+	// Before its first boot, the partition has yet to grow.
+	if _, err := os.Lstat(d.State("")); err != nil {
+		return footprint.Usage{}, onlyIO(err)
+	}
 	var files footprint.Files
 	for _, p := range shared {
 		err := fs.WalkDir(tree, p.At[1:], func(name string, entry fs.DirEntry, err error) error {

@@ -154,6 +154,7 @@ func TestSharedFilesThatDataCannotHoldCostNoRollbackTarget(t *testing.T) {
 	t.Parallel()
 	d := rig.Install(t, release(t, "1"), api.AB)
 	d.Advance(release(t, "2"))
+	d.Write(partition.Data, "state/var/booted", "")
 	// A copy has no holes.
 	d.Expect(1, "error/data-full", "upgrade", release(t, "3", file{Path: "opt/large", Data: "x", Hole: d.Partition(partition.Data).Size}))
 	d.WantState("*2:good 1:good")

@@ -68,15 +68,20 @@ func TestDebian12To13AndBack(t *testing.T) {
 		`findmnt -no LABEL /srv; findmnt -no LABEL /mnt/x; id ops; id me; id ledger; id messagebus; grep ^me: /etc/shadow /etc/subuid; ` +
 		`stat -c %U:%G /var/lib/owned /var/lib/ledger/db /home/me/f /usr/bin/crontab /var/spool/cron/crontabs /usr/lib/dbus-1.0/dbus-daemon-launch-helper; ` +
 		`stat -c %a /usr/bin/crontab; readlink /etc/alternatives/editor; head -1 /var/lib/dpkg/alternatives/editor; ` +
-		`grep -cF "$(sed -n 2p /etc/own-ca.crt)" /etc/ssl/certs/ca-certificates.crt; lsattr /etc/resolv.conf; cat /etc/machine-id /etc/ssh/*.pub`
+		`grep -cF "$(sed -n 2p /etc/own-ca.crt)" /etc/ssl/certs/ca-certificates.crt; lsattr /etc/resolv.conf; cat /etc/machine-id; md5sum /etc/ssh/ssh_host_*_key`
 	before := n.Run(state)
 	wantIn(t, before, "seeded\nhello\ncni\nvolume\nsecond\nthird\nmine\nssh-ed25519", "second\nthird\nuid=", "(sudo)", "messagebus:crontab", "vim.tiny\nmanual\n1\n")
 	wantSound := func(boots string) {
 		t.Helper()
-		wantIn(t, n.Run("cloud-init status --wait --long"), "status: done")
-		n.WantOutput(state, before)
-		n.WantOutput("systemctl is-system-running --wait || systemctl --failed", "running")
-		n.Run("grpck -r && ! cut -d: -f3 /etc/passwd | sort | uniq -d | grep .")
+		for _, check := range [][2]string{
+			{"cloud-init status --wait --long", "status: done"}, {state, before},
+			{"systemctl is-system-running --wait || systemctl --failed", "running"},
+			{"grpck -r && ! cut -d: -f3 /etc/passwd | sort | uniq -d | grep . && echo whole", "whole"},
+		} {
+			if r := n.Try(check[0]); r.Code != 0 || !strings.Contains(r.Stdout, check[1]) {
+				t.Errorf("after the boots of %s, want %q, got %v", boots, check[1], r)
+			}
+		}
 		n.Eventually("test \"$(sqlite3 /var/lib/ledger/db 'pragma integrity_check; select group_concat(os) from boots' | xargs)\" = 'ok " + boots + "'")
 	}
 

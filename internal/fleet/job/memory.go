@@ -57,6 +57,7 @@ type refusal struct {
 
 	Booted         int            `json:"booted"`
 	AllowDowngrade bool           `json:"allowDowngrade,omitzero"`
+	AllowIDChange  bool           `json:"allowIdChange,omitzero"`
 	Rest           record.Unknown `json:",embed"`
 }
 

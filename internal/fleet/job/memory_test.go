@@ -18,7 +18,7 @@ func TestFormat1MemoryOpensWhole(t *testing.T) {
 	want := entry{
 		ID: "plan/os/a", Image: "registry.example/os", Tag: "2", Time: time.Date(2026, time.January, 2, 12, 0, 0, 0, time.UTC),
 		Name: "registry.example/os:2", Resolved: "sha256:aa", Deployment: 2, Digest: "sha256:bb", Retried: true,
-		Refusal: &refusal{Exit: 3, Reason: "iso-image", Message: "an ISO", Booted: 1, AllowDowngrade: true},
+		Refusal: &refusal{Exit: 3, Reason: "iso-image", Message: "an ISO", Booted: 1, AllowDowngrade: true, AllowIDChange: true},
 	}
 	if got := m.recall(Request{ID: want.ID, Image: want.Image, Tag: want.Tag}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v with the refusal %+v", got, got.Refusal)

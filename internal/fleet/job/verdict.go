@@ -70,7 +70,7 @@ func (r *run) lastingRefusal(err error) *refusal {
 	}
 	return &refusal{
 		Exit: int(kind), Reason: reason, Message: text.Clip(err.Error(), maxMessage),
-		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade,
+		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange,
 	}
 }
 

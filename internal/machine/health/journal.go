@@ -15,10 +15,10 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// failure matches systemd's word that a unit has failed, or could not be started.
+// failedUnit matches systemd's word that a unit has failed, or could not be started.
 // Until journald is up systemd writes to the kernel's log, where the text is all
 // that is left of an entry.
-var failure = regexp.MustCompile(`(?m)^(\S+): (?:Failed|Job \S+ failed) with result `)
+var failedUnit = regexp.MustCompile(`(?m)^(\S+): (?:Failed|Job \S+ failed) with result `)
 
 // thisBoot stands for the current boot's id.
 const thisBoot = "0"
@@ -48,7 +48,7 @@ func FailedUnits(ctx context.Context, bootID string, suspects ...string) (found 
 	boot := "--boot=" + bootID
 	early := journalctl(ctx, boot, "--output=cat", "--priority=notice", "_TRANSPORT=kernel", "SYSLOG_PID=1")
 	late := journalctl(ctx, boot, "--output=cat", "--priority=notice", "_PID=1")
-	for _, match := range failure.FindAllStringSubmatch(early+"\n"+late, -1) {
+	for _, match := range failedUnit.FindAllStringSubmatch(early+"\n"+late, -1) {
 		names = append(names, match[1])
 	}
 	for i, name := range names {

@@ -144,17 +144,21 @@ func parseID(number string) (uint32, bool) {
 func (m Map) rewrite(f accountFile, image Table) string {
 	var out strings.Builder
 	for line := range strings.Lines(f.text) {
-		fields := strings.Split(line, ":")
-		switch {
-		case f.isSysusers():
+		if f.isSysusers() {
 			out.WriteString(m.rewriteSysuser(line, image))
 			continue
-		case path.Base(f.path) == "group" && len(fields) > 3:
-			fields[2] = m.groups.named(fields[0], fields[2])
-		case len(fields) > 4:
-			fields[2], fields[3] = m.users.named(fields[0], fields[2]), m.groups.numbered(fields[3])
 		}
-		out.WriteString(strings.Join(fields, ":"))
+		body := strings.TrimRight(line, "\r\n")
+		fields, isUser := strings.Split(body, ":"), path.Base(f.path) == "passwd"
+		if len(fields) > 2 && isUser {
+			fields[2] = m.users.named(fields[0], fields[2])
+		} else if len(fields) > 2 {
+			fields[2] = m.groups.named(fields[0], fields[2])
+		}
+		if len(fields) > 3 && isUser {
+			fields[3] = m.groups.numbered(fields[3])
+		}
+		out.WriteString(strings.Join(fields, ":") + line[len(body):])
 	}
 	return out.String()
 }

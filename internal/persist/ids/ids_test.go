@@ -31,6 +31,7 @@ func TestAccountsGetTheNodesNumbers(t *testing.T) {
 		"an account that's back": {"etc/passwd", "back:x:7:0::/:\n", "back:x:501:0::/:\n"},
 		"a second name":          {"etc/passwd", "a:x:990:0::/:\nsshd:x:990:0::/:\ntoor:x:0:0::/:", "a:x:100:0::/:\nsshd:x:100:0::/:\ntoor:x:0:0::/:"},
 		"nobody's group":         {"etc/group", "nobody:x:65534:\nkvm:x:992:me\r\n# note\n", "nobody:x:65534:\nkvm:x:104:me\r\n# note\n"},
+		"a short line":           {"etc/group", "kvm:x:992\r\n", "kvm:x:104\r\n"},
 		"below usr":              {"usr/lib/passwd", "lib:x:5:0::/:\n", "lib:x:300:0::/:\n"},
 		"declared":               {"usr/lib/sysusers.d/a.conf", "u declared 9 \"A B\" /var/d\n", "g declared 302\nu declared 301 \"A B\" /var/d\n"},
 		"declared with a group":  {"usr/lib/sysusers.d/a.conf", "g kvm 36\nu! lib 9:36 -\nm lib kvm\n", "g kvm 104\nu! lib 300:104 -\nm lib kvm\n"},
