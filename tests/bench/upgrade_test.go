@@ -23,7 +23,7 @@ func (l *lab) installed(layout, image string) string {
 func (l *lab) unrelated() string { return l.registry.Push(l, "os:0", testimage.OS("")) }
 
 func (l *lab) upgradeArgs(disk, image string) []string {
-	return []string{l.program, "upgrade", "--json", "--tls-verify=false", "--allow-id-change", "--disk", disk, image}
+	return []string{l.program, "upgrade", "--json", "--tls-verify=false", "--disk", disk, image}
 }
 
 // onCopy gives use a copy of a disk image, which is on the host's disk by then.

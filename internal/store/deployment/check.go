@@ -63,7 +63,12 @@ func (i Info) neededDirs(tree fs.FS) ([]directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, p := range persistent {
+	// What persist names is made even inside one of the usual paths.
+	named, err := Info{Init: i.Init, Persist: i.Persist}.PersistentIn(tree)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range append(persistent, named...) {
 		mode := fs.FileMode(0o755)
 		if p.Name == "/root" {
 			mode = 0o700
