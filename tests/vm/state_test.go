@@ -1,9 +1,11 @@
 package vm_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
@@ -128,4 +130,20 @@ func TestCloneAttached(t *testing.T) {
 	wantIn(t, n.WantExit(1, "osupgrade upgrade "+v2.Name).Stderr, "clone of the booted disk")
 	// The seventh field of a disk's statistics counts the sectors written.
 	n.WantOutput("sync; for d in vda vdb; do set -- $(cat /sys/block/$d/stat); echo $7; done", "0\n0")
+}
+
+func TestAccountMadeAfterArmingCostsOneReboot(t *testing.T) {
+	vm.Long(t)
+	lab := vm.NewLab(t, debian.Small)
+	passwd := lab.RootFile("etc/passwd").Data
+	v1, v2 := lab.Release("1.0.0"), lab.Release("2.0.0", vm.File{Path: "etc/passwd", Data: passwd + "app:x:900:900::/:/bin/false\n"})
+	n := lab.Install(v1, vm.Options{})
+	n.Upgrade(v2)
+	testenv.Check(t, vm.Data.Mounted(t, n.Disk, func(data string) error {
+		return os.WriteFile(data+"/deployments/1/etc/passwd", []byte(passwd+"mine:x:900:900::/:/bin/false\n"), 0o644)
+	}))
+	wantIn(t, wantFallback(n, v1, 1, "node-fault"), "[app]", "upgrade again")
+	n.PowerCut()
+	bootInto(n, n.Upgrade(v2))
+	n.WantOutput("id -u mine; id -u app", "900\n799")
 }

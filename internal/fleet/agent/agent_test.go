@@ -125,6 +125,20 @@ func TestStagesFirstAndArmsOnlyInItsTurn(t *testing.T) {
 	b.wantReport(reboot.Idle, "", "")
 }
 
+func TestStagesAgainForAnAccountMadeMeanwhile(t *testing.T) {
+	b := newBench(t, "app")
+	b.window("Sat 02:00-04:00")
+	b.run(13 * time.Hour)
+	b.wantPending(state.Staged)
+	testenv.Check(t, os.WriteFile(b.Etc()+"/passwd", []byte("root:x:0:0::/root:/bin/sh\nmine:x:990:0::/:\n"), 0o644))
+
+	b.run(3 * time.Hour)
+	b.want("app", 1, "")
+	if passwd, err := os.ReadFile(b.Etc() + "/passwd"); !strings.HasSuffix(string(passwd), "mine:x:990:0::/:\napp:x:799:0::/:\n") {
+		t.Errorf("the accounts are %q (%v)", passwd, err)
+	}
+}
+
 func TestGoesOnAfterAKillOrPowerCutAtAnyPoint(t *testing.T) {
 	for _, tag := range []string{"2", "bad"} {
 		for _, powerCut := range []bool{false, true} {

@@ -18,6 +18,7 @@ type World struct {
 	Now time.Time
 	// Tag is the version that the tracked tag points at. One that starts with
 	// "bad" does not boot, with "sick" fails its health check, and with "iso" is refused.
+	// "app" adds a user of that name.
 	Tag string
 
 	tb  testing.TB
@@ -51,6 +52,9 @@ func (w *World) Image(version string) string {
 	defer w.mu.Unlock()
 	if w.images[version] == "" {
 		image := testimage.OS(version)
+		if version == "app" {
+			image = image.With(testimage.File{Path: "etc/passwd", Data: "root:x:0:0::/root:/bin/sh\napp:x:990:0::/:\n"})
+		}
 		if strings.HasPrefix(version, "iso") {
 			image = testimage.ISOCarrier(1 << 20)
 		}
