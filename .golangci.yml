@@ -72,7 +72,7 @@ linters:
   exclusions:
     rules:
       - linters: [depguard]
-        path: ^tests/|^packaging/|^internal/testkit/|_test\.go$
+        path: (^|/)(tests|packaging|internal/testkit)/|_test\.go$
       # What pkg/ deprecates in favour of pkg/node is what pkg/node is made of.
       - linters: [staticcheck]
         text: 'SA1019: .* in pkg/node'

@@ -144,7 +144,7 @@ func (rec *recording) checkData(data string, id int, trial bool, p promise) erro
 	for _, name := range []string{"first", "second"} {
 		got, readErr := os.ReadFile(data + "/state/opt/app/" + name)
 		if len(got) != len("1.0.0") && (readErr == nil || len(p.edits) > 0) {
-			err = errors.Join(err, fmt.Errorf("/opt/app/%s holds %q (%v), which is no release's", name, got, readErr))
+			err = errors.Join(err, fmt.Errorf("/opt/app/%s holds %q, which is no release's", name, got), readErr)
 		}
 	}
 	// A path that an image adds to /var may be absent yet, but never half there.
