@@ -45,15 +45,17 @@ func (b *boot) bindState(ctx context.Context) error {
 		return err
 	}
 	b.ensureIdentity()
-	// A good deployment is better off with a full data partition than without it.
 	info := b.info
 	if b.facts.Degraded != "" {
 		info.Defaults = 0 // programs are better read from the image than copied into memory
 	}
-	if err := b.mergeShared(ctx, info, inEtc); err != nil && b.Trial {
-		return err
-	} else if err != nil {
+	if err := b.mergeShared(ctx, info, inEtc); err != nil {
+		// A good deployment is better off with a full data partition than without it.
+		if err = fmt.Errorf("bring the shared directories to this image: %w", err); b.Trial {
+			return err
+		}
 		logrus.Warn(err)
+		b.facts.Unmerged = err.Error()
 		// A large /opt must not cost the node its /var.
 		if !exists(b.data.State("/var")) {
 			warn("the standard directories", b.mergeShared(ctx, deployment.Info{ID: b.ID, Init: b.info.Init}, inEtc))
@@ -99,7 +101,7 @@ func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []ap
 	}
 	inShared, err := shared.Merge(merge.Choice{})
 	if err != nil {
-		return fmt.Errorf("bring the shared directories to this image: %w", err)
+		return err
 	}
 	if etc := b.data.EtcOf(b.ID); inEtc == nil {
 		inEtc, err = etc.Compare(etc.Image)

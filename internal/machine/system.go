@@ -59,7 +59,10 @@ func (Booted) EndTrial() {
 
 // CompleteStatus implements System.
 func (Booted) CompleteStatus(status *api.Status) {
-	status.Degraded = live.ReadFacts().Degraded
+	facts := live.ReadFacts()
+	if status.Degraded = facts.Degraded; facts.Unmerged != "" {
+		status.Faults = append(status.Faults, "this boot could not "+facts.Unmerged+"; the next tries again")
+	}
 	for _, w := range live.Waits() {
 		status.Waiting = append(status.Waiting, api.Wait{Reason: w.Reason, For: w.For, Since: w.Since})
 	}

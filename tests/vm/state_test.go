@@ -78,6 +78,8 @@ func TestDataFull(t *testing.T) {
 	rebootInto(n, 1)
 	wantReachable(t, n, key)
 	n.WantVersion(v1)
+	// Whether the merge found room depends on what the journal has freed.
+	t.Log(n.Run("grep -x 1 /run/osupgrade/data/origins/deployment || osupgrade status --json | grep 'bring the shared directories'"))
 }
 
 func TestDataCorrupt(t *testing.T) {

@@ -31,6 +31,8 @@ type Facts struct {
 	Format int `json:"format"`
 	// Degraded says why the node's state is in memory and not on the data partition.
 	Degraded string `json:"degraded,omitempty"`
+	// Unmerged says why the shared directories still hold the files of another image.
+	Unmerged string `json:"unmerged,omitempty"`
 	// Deadline is the uptime, in seconds, by which a trial must be healthy.
 	Deadline int `json:"deadline,omitzero"`
 }
