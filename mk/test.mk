@@ -37,8 +37,8 @@ test-faults: deps-test ## STEPS commands and faults over both layouts, chosen by
 	$(VM_TEST) -timeout 2h -run TwoFaults ./tests/cli -steps $(STEPS) -seed $(SEED)
 
 STATES ?= 300
-test-power: deps-test ## at least STATES power cuts over both layouts, chosen by SEED
-	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '^TestPowerCuts' ./tests/vm -states $(STATES) -seed $(SEED)
+test-power: deps-test ## at least STATES power cuts over both layouts, chosen by SEED; DURING=regexp picks steps
+	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '^TestPowerCuts' ./tests/vm -states $(STATES) -seed $(SEED) -during '$(DURING)'
 
 lint: deps-lint lint-api ## go vet, golangci-lint, and the API against the last release
 	go vet ./...

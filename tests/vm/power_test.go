@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -25,6 +26,7 @@ import (
 
 var (
 	states = flag.Int("states", 300, "how many states TestPowerCuts checks at least, half on each layout")
+	during = flag.String("during", "", "a regexp for the steps that TestPowerCuts cuts, such as 'trial|after'")
 	seed   = flag.Uint64("seed", 1, "chooses the power cuts")
 )
 
@@ -51,6 +53,12 @@ func TestPowerCuts(t *testing.T) {
 		cuts := rec.everyFlush(0, len(rec.epochs))
 		flushes := len(cuts)
 		cuts = append(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true)...)
+		if *during != "" {
+			steps := regexp.MustCompile(*during)
+			elsewhere := func(c cut) bool { return !steps.MatchString(rec.promise(c).during) }
+			flushes = len(slices.DeleteFunc(slices.Clone(cuts[:flushes]), elsewhere))
+			cuts = slices.DeleteFunc(cuts, elsewhere)
+		}
 		boots := max(*states/100, 1)
 		lost := rec.check(t, withBoots(r, cuts, boots), runtime.NumCPU())
 		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d lost", len(cuts), flushes, len(cuts)-flushes, boots, len(lost))
