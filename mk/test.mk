@@ -8,7 +8,7 @@ export GIT_CONFIG_VALUE_0 ?= $(CURDIR)
 # With -p 1 only one package, and so one VM, runs at a time.
 VM_TEST := OSUPGRADE_BIN=$(CURDIR)/bin/osupgrade $(ISOLATE) go test -p 1 -count=1
 
-.PHONY: demo test test-vm test-soak test-faults test-power lint deps-demo deps-test deps-lint
+.PHONY: demo test test-on-host test-in-guests test-vm test-soak test-faults test-power lint deps-demo deps-test deps-lint
 deps-demo deps-test: deps-%:
 	@$(ISOLATE) scripts/deps $*
 	@$(MAKE) --no-print-directory build
@@ -20,10 +20,17 @@ deps-lint:
 demo: deps-demo ## install, upgrade, refuse an ISO and fall back, on a real VM
 	@cd tests/vm && $(VM_TEST) -timeout 40m -run '^TestDemo$$' -narrate
 
+# A guest keeps one core busy, so the tests that boot none run beside it.
 test: deps-test ## all but the long stories
-	$(ISOLATE) go test $$(go list ./... | grep -v /tests/)
-	$(VM_TEST) -timeout 60m ./tests/...
+	@$(MAKE) --no-print-directory -j2 --keep-going test-on-host test-in-guests
 	@scripts/deps report
+
+test-on-host:
+	$(ISOLATE) go test -p 1 $$(go list ./... | grep -v /tests/)
+	$(VM_TEST) -timeout 60m $$(go list ./tests/... | grep -Ev '/tests/(grub|vm)')
+
+test-in-guests:
+	$(VM_TEST) -timeout 60m ./tests/grub/... ./tests/vm/...
 
 test-vm: deps-test ## every story on real boots; RUN=regexp picks some
 	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '$(RUN)' -skip '^TestPowerCuts' ./tests/...
