@@ -86,13 +86,14 @@ func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	if trial && p.good == id {
 		return fmt.Errorf("deployment %d was confirmed, and is on trial again", id)
 	}
-	// No file that a cut merge left behind may pass for the node's own.
-	if out := n.TryOffline("diff", "--local"); out.Code != 0 || strings.Contains(out.Stdout, "/opt") || strings.Contains(out.Stdout, "/var/lib/app") {
-		return fmt.Errorf("the node has changed none of the image's shared files, and diff says: %v", out)
-	}
-	return errors.Join(rec.checkRoot(t, disk, id), vm.Data.Mounted(t, disk, func(data string) error {
+	err := errors.Join(rec.checkRoot(t, disk, id), vm.Data.Mounted(t, disk, func(data string) error {
 		return rec.checkData(data, id, trial, p)
 	}))
+	// That mount has replayed the journal, as a boot does. No file that a cut merge left may pass for the node's own.
+	if out := n.TryOffline("diff", "--local"); out.Code != 0 || strings.Contains(out.Stdout, "/opt") || strings.Contains(out.Stdout, "/var/lib/app") {
+		err = errors.Join(err, fmt.Errorf("the node has changed none of the image's shared files, and diff says: %v", out))
+	}
+	return err
 }
 
 func (rec *recording) bootAllTheWay(n *vm.Node, id int, p promise) {

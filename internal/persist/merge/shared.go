@@ -2,6 +2,7 @@ package merge
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -200,7 +201,10 @@ func (s Shared) load(image *entry) (origins, node *entry, err error) {
 // read gives nil for a list that is absent or damaged.
 func (s Shared) read(list fileindex.List) (*entry, error) {
 	root, err := readOrigins(list, s.Records)
-	if err != nil {
+	// A filesystem that awaits its journal or e2fsck says nothing of the list.
+	if errors.Is(err, unix.EUCLEAN) || errors.Is(err, unix.EBADMSG) {
+		return nil, fmt.Errorf("%w: a boot mends the data partition, and so does osupgrade repair --data", err)
+	} else if err != nil {
 		return nil, unknownOrigins(err)
 	}
 	return root, nil
