@@ -31,7 +31,7 @@ func ReleasedBinary(tb testing.TB) string {
 	}
 	NeedRoot(tb)
 	if exec.Command("git", "cat-file", "-e", releasedCommit).Run() != nil {
-		tb.Skipf("SKIPPED: this test needs commit %s, which a shallow clone or a tarball lacks", releasedCommit)
+		Missing(tb, "commit "+releasedCommit+", which a shallow clone or a tarball lacks")
 	}
 	Check(tb, os.MkdirAll(filepath.Dir(path), 0o755))
 	source, err := os.MkdirTemp(filepath.Dir(path), "source-")
