@@ -53,6 +53,9 @@ var (
 	// Dracut is Small with dracut's initramfs, which has systemd inside.
 	Dracut = Recipe{"dracut", "bookworm", slices.Concat([]string{system, "--include=dracut", smallDracut}, lean)}
 
+	// SELinux is Small with Debian's policy, which is permissive until a release says otherwise.
+	SELinux = Recipe{"selinux", "bookworm", slices.Concat([]string{system, "--include=initramfs-tools,selinux-policy-default", smallInitramfs}, lean)}
+
 	// Node is what a Kubernetes node might run: nothing is left out, and it has
 	// containerd and Python.
 	Node = Recipe{"node", "bookworm", []string{system, "--include=initramfs-tools,containerd,iptables,python3,ca-certificates,curl", smallInitramfs}}
@@ -66,4 +69,4 @@ var (
 var cloud = []string{system, "--include=initramfs-tools,cloud-init,ca-certificates,sqlite3,sudo,nano,vim-tiny,cron", smallInitramfs}
 
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, Node, Cloud12, Cloud13}
+var Recipes = []Recipe{Small, Dracut, SELinux, Node, Cloud12, Cloud13}
