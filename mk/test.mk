@@ -8,8 +8,8 @@ export GIT_CONFIG_VALUE_0 ?= $(CURDIR)
 # With -p 1 only one package, and so one VM, runs at a time.
 VM_TEST := OSUPGRADE_BIN=$(CURDIR)/bin/osupgrade $(ISOLATE) go test -p 1 -count=1
 
-.PHONY: demo test test-on-host test-in-guests test-vm test-soak test-faults test-power lint deps-demo deps-test deps-lint
-deps-demo deps-test: deps-%:
+.PHONY: demo test test-on-host test-in-guests test-vm test-soak test-faults test-power test-arm64 lint deps-demo deps-test deps-arm64 deps-lint
+deps-demo deps-test deps-arm64: deps-%:
 	@$(ISOLATE) scripts/deps $*
 	@$(MAKE) --no-print-directory build
 	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
@@ -33,7 +33,10 @@ test-in-guests:
 	$(VM_TEST) -timeout 60m ./tests/grub/... ./tests/vm/...
 
 test-vm: deps-test ## every story on real boots; RUN=regexp picks some
-	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '$(RUN)' -skip '^TestPowerCuts' ./tests/...
+	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '$(RUN)' -skip '^TestPowerCuts|ARM64' ./tests/...
+
+test-arm64: deps-arm64 bin/arm64/osupgrade ## make an arm64 disk on this host; upgrade and fall back on it
+	OSUPGRADE_VM=all OSUPGRADE_ARM64_BIN=$(CURDIR)/bin/arm64/osupgrade $(VM_TEST) -timeout 2h -v ./tests/arm64
 
 test-soak: deps-test ## 200 upgrades on each layout, and each command killed 8 times
 	$(VM_TEST) -timeout 1h -v -run 'TestNodeDoesNotAge|CanBeKilled' ./tests/cli -upgrades 200 -kills 8

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/pkg/image"
@@ -17,14 +18,19 @@ import (
 
 // imageCommand completes a command whose first argument is an image to open.
 func (a *app) imageCommand(cmd *cobra.Command, run func(*image.Image, image.ExtractOptions, []string) error) *cobra.Command {
-	arch := cmd.Flags().String("arch", runtime.GOARCH, "take the image for this `processor`")
+	arch := cmd.Flags().String("arch", runtime.GOARCH, "take the image for this `processor`, such as arm64 or amd64/v2")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		c, err := a.config("")
 		if err != nil {
 			return err
 		}
 		options := flow.ImageOptions(c)
-		options.Arch = *arch
+		// Any architecture can be inspected, so a name that is not ours stays as it is.
+		if target, err := platform.Parse(*arch); err == nil {
+			options.Arch, options.Variant = target.Arch, target.Variant
+		} else {
+			options.Arch = *arch
+		}
 		img, err := image.Open(cmd.Context(), args[0], options)
 		if err != nil {
 			return err
@@ -53,6 +59,8 @@ type inspection struct {
 	Size             int64    `json:"size"`
 	UnpackedSize     int64    `json:"unpackedSize"`
 	SELinuxEnforcing bool     `json:"selinuxEnforcing"`
+	Family           string   `json:"family,omitempty"`
+	KernelArgs       []string `json:"kernelArgs,omitempty"`
 	Signed           bool     `json:"signed"`
 	Signers          []string `json:"signers"`
 }
@@ -73,7 +81,7 @@ func (a *app) inspectCommand() *cobra.Command {
 			Bootable: true, Image: i.Name, Digest: i.Digest, ConfigDigest: i.ConfigDigest, Platform: i.Platform,
 			OS: s.ID, Name: s.Name, Version: s.Version,
 			Kernel: s.Kernel.Version, KernelPath: "/" + s.Kernel.Path, InitramfsPath: "/" + s.Kernel.Initramfs,
-			Layers: i.Layers, Size: i.Size, UnpackedSize: s.Size, SELinuxEnforcing: s.SELinuxEnforcing,
+			Layers: i.Layers, Size: i.Size, UnpackedSize: s.Size, SELinuxEnforcing: s.SELinuxEnforcing, Family: s.Family, KernelArgs: s.KernelArgs,
 			Signed: len(i.Signers) > 0, Signers: append([]string{}, i.Signers...),
 		}, display.Image(i, s))
 	})

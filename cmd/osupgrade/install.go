@@ -1,11 +1,10 @@
 package main
 
 import (
-	"github.com/osupgrade/osupgrade/pkg/node"
-
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/pkg/node"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -33,6 +32,9 @@ func (a *app) installCommand() *cobra.Command {
 	flags.Var(&diskSize, "size", "the size of a new image file (default 16G)")
 	flags.StringVar((*string)(&i.Layout), "layout", string(api.AB), "ab (two ext4 slots) or snapshot (btrfs subvolumes)")
 	flags.Var(&slotSize, "slot-size", "the size of each slot, or of half the pool (default: a quarter of the disk, at most 32G)")
+	flags.Int64Var(&i.SectorSize, "sector-size", 0, "512 or 4096: the `BYTES` in a sector of the disk that an image file is for (default 512)")
+	flags.StringVar(&i.Arch, "arch", "", "the node's `processor`, such as arm64 or amd64/v2 (default: this architecture)")
+	flags.StringVar(&a.binary, "binary", "", "the osupgrade `PROGRAM` for the node, unless its image ships one (default: this one)")
 	flags.StringArrayVar(&i.KernelArgs, "kernel-arg", nil, "add a kernel `ARG` (repeatable)")
 	flags.StringVar(&i.Etc, "etc", "", "lay this `DIR` over the image's /etc: network settings, logins")
 	flags.StringVar(&i.Track, "track", "", "the `IMAGE` that the node follows (default: the one installed)")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -22,7 +23,7 @@ type app struct {
 	configFile, policy, authFile string
 	keys                         []string
 	tlsVerify                    bool
-	disk                         string
+	disk, binary                 string
 	limitRate                    size
 	workers                      int
 	lowMemory                    bool
@@ -136,7 +137,7 @@ func (a *app) config(etc string) (config.Config, error) {
 }
 
 func (a *app) node() *node.Node {
-	o := node.Options{Settings: a.settings(), Binary: deployment.Self, Progress: a.progress.Update}
+	o := node.Options{Settings: a.settings(), Binary: cmp.Or(a.binary, deployment.Self), Progress: a.progress.Update}
 	if a.disk != "" {
 		return node.OpenDisk(a.disk, o)
 	}

@@ -11,12 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 const (
-	guardName = "osupgrade-trial-guard"
 	// The confirm unit has this long past the deadline to give a better reason.
 	guardGrace = 30 * time.Second
 	// How long an orderly reboot may take: when a check failed, and when the boot hung.
@@ -27,26 +27,40 @@ const (
 
 // startGuard starts the process that ends a trial whose boot hangs. It is no
 // unit, so it works in emergency mode, and when systemd itself is what hangs.
-func startGuard() error {
-	_, err := syscall.ForkExec(self, []string{guardName}, &syscall.ProcAttr{Dir: "/", Sys: &syscall.SysProcAttr{Setsid: true}})
+func (b *boot) startGuard() error {
+	deadlines, toGuard, err := os.Pipe()
+	if err == nil {
+		defer deadlines.Close()
+		b.facts.Guard, err = syscall.ForkExec(self, []string{live.GuardName},
+			&syscall.ProcAttr{Dir: "/", Files: []uintptr{deadlines.Fd()}, Sys: &syscall.SysProcAttr{Setsid: true}})
+	}
 	if err != nil {
 		return fmt.Errorf("start the trial's guard: %w", err)
 	}
+	b.toGuard = toGuard
 	return nil
 }
 
+// guard touches no file until the deadline, and a confirmation kills it. Under SELinux it
+// stays in the kernel's domain, which a policy may allow little more than a reboot.
 func guard(ctx context.Context) {
 	boot, err := deployment.Booted()
 	if err != nil || !boot.Trial {
 		return
 	}
 	warn("the guard's memory", os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0))
-	for !decided(ctx, boot.ID) {
-		if live.ReadFacts().Left()+guardGrace <= 0 {
-			fallBack(ctx, boot.ID)
-			return
+	late := time.NewTimer(config.Default().Health.Timeout + guardGrace)
+	go func() {
+		var facts live.Facts
+		for {
+			if _, err := fmt.Fscanln(os.Stdin, &facts.Deadline); err != nil {
+				return
+			}
+			late.Reset(facts.Left() + guardGrace)
 		}
-		time.Sleep(3 * time.Second)
+	}()
+	if <-late.C; !decided(ctx, boot.ID) {
+		fallBack(ctx, boot.ID)
 	}
 }
 

@@ -37,7 +37,7 @@ func Dispatch() {
 		b := &boot{data: live.Data}
 		b.prepare(context.Background())
 		b.execSystemd()
-	case os.Args[0] == guardName:
+	case os.Args[0] == live.GuardName:
 		logToConsole()
 		guard(context.Background())
 		os.Exit(0)
@@ -51,6 +51,11 @@ type boot struct {
 	facts live.Facts
 	// changes is what the node has changed, or nil if this boot has merged nothing.
 	changes []api.Change
+	// shared lists the shared directories, once they are mounted.
+	shared []deployment.Persistent
+	labels labels
+	// toGuard takes the trial's deadline. It is nil with no guard.
+	toGuard *os.File
 }
 
 func (b *boot) prepare(ctx context.Context) {
@@ -71,10 +76,10 @@ func (b *boot) prepare(ctx context.Context) {
 	}
 	warn(live.Dir, errors.Join(os.MkdirAll(live.Boot, 0o755), os.MkdirAll(live.Data, 0o700)))
 	if b.Trial {
-		b.setDeadline(config.Default())
-		if err := startGuard(); err != nil {
+		if err := b.startGuard(); err != nil {
 			b.abandon(ctx, state.NoBoot, err)
 		}
+		b.setDeadline(config.Default())
 	}
 	if err := b.identify(); err != nil && b.Trial {
 		b.abandon(ctx, state.NoBoot, err)
@@ -95,8 +100,19 @@ func (b *boot) prepare(ctx context.Context) {
 	}
 	onTrial := phase == state.Trial || phase == "" && b.Trial
 	b.setDeadline(b.config())
+	if err := b.runStages(ctx); err != nil {
+		b.abandon(ctx, state.Checks, err)
+	}
+	done := b.rebuildPolicy(ctx)
+	if err := b.finishLabels(ctx); err != nil && b.Trial {
+		b.abandon(ctx, state.NodeFault, fmt.Errorf("label the node's files: %w", err))
+	} else {
+		warn("the SELinux labels", err)
+	}
+	// The time that those took is not the health checks'.
+	b.setDeadline(b.config())
 	warn("the units", installUnits(onTrial))
-	warn("the generated files", installRegenerate(b.data.EtcOf(b.ID)))
+	warn("the generated files", installRegenerate(b.data.EtcOf(b.ID), done))
 }
 
 func (b *boot) identify() (err error) {
@@ -125,6 +141,9 @@ func (b *boot) config() config.Config {
 func (b *boot) setDeadline(c config.Config) {
 	b.facts.Deadline = int((live.Uptime() + c.Health.Timeout).Seconds())
 	warn("the facts of this boot", b.facts.Save())
+	if b.toGuard != nil {
+		fmt.Fprintln(b.toGuard, b.facts.Deadline)
+	}
 }
 
 // abandon reboots. If the failure cannot be recorded, the tries bound the trial.

@@ -14,6 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 )
 
 // bindAll hides the image's /etc and shared directories behind the node's.
@@ -40,6 +41,7 @@ func (b *boot) bindAll() error {
 		if err := bindDir(b.data.State(p.Name), p.At); err != nil {
 			return err
 		}
+		b.shared = append(b.shared, p)
 	}
 	warn("the package database", b.bindPackageDatabases(databases))
 	mountScratch("/tmp", "mode=1777")
@@ -104,6 +106,10 @@ func (b *boot) bindPackageDatabases(dirs []*os.File) (err error) {
 func overlayManPages() error {
 	const pages, upper, work = "/usr/share/man", live.Dir + "/man/upper", live.Dir + "/man/work"
 	if found, _ := filepath.Glob(pages + "/man1/*"); len(found) == 0 {
+		return nil
+	}
+	// Under SELinux an overlay acts with the rights of its mounter, which before a policy is the kernel.
+	if selinux.InKernel() {
 		return nil
 	}
 	if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o700)); err != nil {

@@ -40,6 +40,7 @@ func (b *boot) degrade(ctx context.Context, cause error) {
 // bindState prepares all before it mounts anything, since the mounts hide the
 // image's own directories.
 func (b *boot) bindState(ctx context.Context) error {
+	b.beginLabels()
 	inEtc, err := b.prepareEtc()
 	if err != nil {
 		return err

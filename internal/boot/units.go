@@ -70,21 +70,17 @@ Environment=TMPDIR=/run
 ExecStart=rm %s
 `
 
-// installRegenerate has the image's own programs make the generated files. If
-// one fails, the next boot tries again.
-func installRegenerate(etc merge.Etc) error {
+// installRegenerate has the image's own programs make the generated files, but for what
+// this boot has done already. If one fails, the next boot tries again.
+func installRegenerate(etc merge.Etc, done string) error {
 	commands, err := etc.Due()
 	if len(commands) == 0 {
 		return err
 	}
 	var lines strings.Builder
 	for _, command := range commands {
-		program, _, _ := strings.Cut(command, " ")
-		for _, dir := range []string{"/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/"} {
-			if exists(dir + program) {
-				lines.WriteString("ExecStart=" + dir + command + "\n")
-				break
-			}
+		if full := withDirectory(command); full != "" && command != done {
+			lines.WriteString("ExecStart=" + full + "\n")
 		}
 	}
 	const name = "osupgrade-regenerate.service"
@@ -92,6 +88,17 @@ func installRegenerate(etc merge.Etc) error {
 		return err
 	}
 	return symlink("../"+name, filepath.Join(unitDir, "sysinit.target.wants", name))
+}
+
+// withDirectory gives "" if the image lacks the command's program.
+func withDirectory(command string) string {
+	program, _, _ := strings.Cut(command, " ")
+	for _, dir := range []string{"/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/"} {
+		if exists(dir + program) {
+			return dir + command
+		}
+	}
+	return ""
 }
 
 func writeUnit(name, content string) error {

@@ -3,6 +3,7 @@ package bootorder
 
 import (
 	"context"
+	"io/fs"
 
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
@@ -31,6 +32,16 @@ type Order interface {
 	BackUp() error
 	// Mend repairs what Findings has found, and says what it did.
 	Mend(ctx context.Context) (actions []string, err error)
-	// Reinstall writes the loader anew, and takes a signed one from the tree at root.
-	Reinstall(ctx context.Context, root string) error
+	// Reinstall writes the loader anew. It takes a signed one as Update would.
+	Reinstall(ctx context.Context, kept []string) error
+
+	// The rest is about the loader's own programs and script. kept has the roots of the
+	// deployments that must go on booting, the one in use first.
+
+	// CheckImage refuses a kernel, or arguments for it, that the loader could not start.
+	CheckImage(tree fs.FS, kernel string, args, kept []string) error
+	// Update takes what is newer from the deployment in use, and says what it did.
+	Update(kept []string) (actions []string, err error)
+	// Review says for doctor what the firmware makes of the loader, and of the one at the root coming.
+	Review(coming string, kept []string) []api.Finding
 }

@@ -16,11 +16,14 @@ import (
 type grub struct {
 	bootloader.GRUB
 	disk *partition.Disk
+	efi  string
 }
 
 // GRUB takes the path where the boot partition is mounted. With no disk, GRUB's
-// code is out of reach.
-func GRUB(boot string, disk *partition.Disk) Order { return grub{bootloader.At(boot), disk} }
+// code is out of reach. efi is /sys/firmware/efi if this machine starts the disk, and else "".
+func GRUB(boot string, disk *partition.Disk, efi string) Order {
+	return grub{bootloader.At(boot), disk, efi}
+}
 
 func (g grub) Read() (bootloader.Order, bool, []error) {
 	order, _ := g.Order() // Faults has the error
@@ -77,17 +80,4 @@ func (g grub) Mend(ctx context.Context) (actions []string, err error) {
 		actions = append(actions, "mended: "+fault.Error())
 	}
 	return actions, g.MendBIOS(ctx, g.disk)
-}
-
-func (g grub) Reinstall(ctx context.Context, root string) error {
-	loader, err := bootloader.Build(ctx)
-	if err != nil {
-		return err
-	}
-	if loader.PreferSigned(root); !loader.Signed() && bootloader.InstalledSigned(g.disk) {
-		return fault.Failed.Errorf("missing-tool",
-			"the disk has shim and a signed GRUB, and would not boot under Secure Boot without them: install the packages shim-signed and grub-efi-ARCH-signed")
-	}
-	// Neither needs the other: the ESP has its own copy of the script.
-	return errors.Join(g.WriteScript(), g.Install(loader, g.disk))
 }

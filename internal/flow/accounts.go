@@ -31,14 +31,7 @@ func (p *pull) mapIDs(ctx context.Context, root string) error {
 }
 
 // rootInUse is "" if that deployment is damaged or gone.
-func (p *pull) rootInUse() string {
-	if d := p.Find(p.inUse); d != nil && d.Condition == state.Whole {
-		if root, err := p.store.Root(d.Place); err == nil {
-			return root
-		}
-	}
-	return ""
-}
+func (p *pull) rootInUse() string { return p.rootOf(p.Find(p.inUse)) }
 
 // checkIDs fails if an account that the node has made since the staging clashes with the deployment's.
 func checkIDs(s *session, d *state.Deployment) error {

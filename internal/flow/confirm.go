@@ -40,6 +40,7 @@ func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (a
 			if err == nil {
 				pruneQuietly(ctx, s, c.Keep)
 			}
+			s.updateLoader()
 			return err
 		})
 	}

@@ -23,7 +23,7 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 	var installed time.Time
 	findings, err := with(ctx, n, machine.Read, func(s *session) ([]api.Finding, error) {
 		installed = s.Current().Info.Created
-		return slices.Concat(s.bootOrder.Findings(), []api.Finding{
+		return slices.Concat(s.bootOrder.Findings(), reviewLoader(s), []api.Finding{
 			finding.Of("boot-files", errors.Join(s.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
 			checkNext(s), checkSystem(&s.State), checkFallback(&s.State),
 		}, checkData(s), checkState(s.InUse()), checkConfig(s), s.store.Findings(), s.disk.Findings()), nil

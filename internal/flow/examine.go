@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/version"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -58,11 +58,12 @@ func (p *pull) examine(ctx context.Context) error {
 func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) error {
 	p.info.OS, p.info.Version, p.info.VersionFromTag = system.ID, system.Version, system.VersionFromTag
 	p.info.Kernel, p.info.Init = system.Kernel.Version, system.Init
-	if err := p.info.Check(tree); err != nil {
+	var err error
+	if p.policy, err = takeSystem(&p.info, system, tree); err != nil {
 		return err
 	}
-	p.shared, _ = p.info.PersistentIn(tree) // Check has failed if this does
-	if err := p.checkSystem(system); err != nil || p.data == "" {
+	p.shared, _ = p.info.PersistentIn(tree) // takeSystem has failed if this does
+	if err := p.checkSuits(system, tree); err != nil || p.data == "" {
 		return err
 	}
 	retired := slices.Clone(p.Retired)
@@ -78,46 +79,28 @@ func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) 
 	return p.data.RoomFor(etc, shared, p.inUse, retired)
 }
 
-func (p *pull) checkSystem(system *image.System) error {
-	if filesystem := p.space.Filesystem(); slices.Contains(system.CannotMount, filesystem) {
-		return fault.Refused.Errorf("no-filesystem-driver", "%s has no driver for %s in its kernel or initramfs, and this layout needs one: add the module to the initramfs",
-			p.info.Image, filesystem)
-	}
-	if system.SELinuxEnforcing && !slices.Contains(p.info.KernelArgs, "selinux=0") {
-		return fault.Refused.Errorf("selinux",
-			"%s has an enforcing SELinux policy, and SELinux labelling is not supported: make the policy permissive, or add selinux=0 to the kernel arguments", p.info.Image)
-	}
-	parent := cmp.Or(p.Find(p.inUse), p.Find(p.info.Parent))
-	// Anybody who can push can move a tag, so a tag proves nothing.
-	if parent == nil || p.AllowDowngrade || system.VersionFromTag || parent.Info.VersionFromTag {
-		return nil
-	}
-	if version.Older(system.Version, parent.Info.Version) {
-		return fault.Refused.Errorf("downgrade", "%s is version %s, a downgrade from %s: use osupgrade rollback, or --allow-downgrade",
-			p.info.Image, system.Version, parent.Info.Version)
-	}
-	return nil
-}
-
 // checkFit counts our own files too.
 func (p *pull) checkFit(ctx context.Context, tree fs.FS, files footprint.Files) error {
 	ours, err := p.info.Additions(tree, deployment.Parts{Manifest: p.image.Manifest(), Config: p.image.Config()})
 	if err != nil {
 		return err
 	}
-	binary, err := deployment.OwnBinary(ctx, p.node.Binary)
+	binary, err := deployment.OwnBinary(ctx, cmp.Or(p.binary, os.DevNull))
 	if err != nil {
 		return err
 	}
 	if files = slices.Concat(files, ours, footprint.Files{binary}); p.Reinstall {
 		files = files.Unshared()
 	}
+	if p.info.Labelled {
+		files = files.Labelled()
+	}
 	staying := state.Places(p.Indispensable())
 	if err = p.space.Fit(files, staying); err == nil {
 		return nil
 	}
 	// This may read a layer again, so it is asked only when it matters.
-	if has, readErr := deployment.HasBinary(tree); readErr != nil || !has {
+	if has, readErr := p.info.HasBinary(tree); readErr != nil || !has {
 		return cmp.Or(readErr, err)
 	}
 	return p.space.Fit(files[:len(files)-1], staying)

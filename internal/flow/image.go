@@ -44,7 +44,8 @@ func Inspect(ctx context.Context, img *image.Image, o image.ExtractOptions) (sys
 	o.Skip, o.Portable = deployment.Skip, true
 	err = img.Scan(ctx, o, func(s *image.System, tree fs.FS) error {
 		system = s
-		return deployment.Info{Init: s.Init}.Check(tree)
+		_, err := takeSystem(&deployment.Info{Init: s.Init}, s, tree)
+		return err
 	})
 	return system, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
@@ -18,6 +19,8 @@ type Installation struct {
 	Prepare func(context.Context) (machine.NewDisk, error)
 	Name    string
 	Image   string
+	// Platform is the node's processor. An empty one is this architecture.
+	Platform platform.Platform
 	// Track is the image that the node follows, if not Image.
 	Track  string
 	Config config.Config
@@ -34,7 +37,7 @@ func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err e
 	if err != nil {
 		return api.Result{}, err
 	}
-	p, err := openImage(ctx, &session{node: n}, Request{Image: i.Image}, i.Config, "")
+	p, err := openImage(ctx, &session{node: n}, Request{Image: i.Image}, i.Config, "", machine.Hardware{Arch: i.Platform.Arch}, i.Platform.Variant)
 	if err != nil {
 		return api.Result{}, err
 	}
@@ -48,6 +51,7 @@ func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err e
 		return api.Result{}, err
 	}
 	defer func() { err = disk.Close(err) }()
+	p.hardware.Drivers, p.checkLoader = disk.Drivers(), disk.CheckLoader
 	if p.space = disk.Space(); !disk.Empty() {
 		if !i.Overwrite {
 			return api.Result{}, fault.Usage.Errorf("disk-not-empty", "%s is not empty: add --yes to destroy all that it holds", i.Name)

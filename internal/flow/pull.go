@@ -5,17 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/config/channel"
+	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -28,6 +32,13 @@ type pull struct {
 	image  *image.Image
 	// info is filled in as the image becomes known.
 	info deployment.Info
+	// hardware is that of the node, and binary the osupgrade for it, or "" if there is none at hand.
+	hardware machine.Hardware
+	binary   string
+	// policy is the image's, if its files are to be labelled.
+	policy *selinux.Policy
+	// checkLoader is set by an installation.
+	checkLoader func(fs.FS) error
 	// space is the store's, or that of the one that an installation will make.
 	space store.Space
 	// data is empty until an installation has made it.
@@ -66,12 +77,16 @@ func resolve(ctx context.Context, s *session, request Request) (*pull, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := openImage(ctx, s, request, c, etc)
+	p, err := openImage(ctx, s, request, c, etc, s.disk.Hardware(), inUse.VariantAt(s.rootOf(s.InUse())))
 	if err != nil {
 		return nil, err
 	}
 	p.space, p.data, p.info.Parent, p.inUse = s.store, data, s.Current().Info.ID, inUse.ID
 	p.info.Defaults = inUse.Defaults
+	// A disk for another architecture keeps the osupgrade that it has.
+	if root := p.rootInUse(); p.binary == "" && root != "" {
+		p.binary = filepath.Join(root, deployment.Binary)
+	}
 	if err := p.verifyUnderEarlierSettings(ctx); err != nil {
 		return nil, errors.Join(err, p.image.Close())
 	}
@@ -92,27 +107,31 @@ func nameImage(ctx context.Context, request Request, c config.Config, inUse depl
 	return request, err
 }
 
-// openImage takes the directory that stands for the node's /etc, if one does.
-func openImage(ctx context.Context, s *session, request Request, c config.Config, etc string) (*pull, error) {
-	if err := errors.Join(deployment.CheckKernelArgs(c.KernelArgs), deployment.CheckBinary(s.node.Binary)); err != nil {
+// openImage takes the directory that stands for the node's /etc, if one does, and the
+// processor's variant that the node keeps to.
+func openImage(ctx context.Context, s *session, request Request, c config.Config, etc string, hardware machine.Hardware, variant string) (*pull, error) {
+	p := &pull{session: s, Request: request, config: c, hardware: hardware, binary: s.node.Binary}
+	p.info = deployment.Info{Format: record.Format, Arch: hardware.Arch, Variant: variant, KernelArgs: c.KernelArgs, Persist: c.Persist}
+	err := p.info.CheckBinary(p.binary)
+	if deployment.IsForeign(err) {
+		p.binary, err = "", nil
+	}
+	if err := errors.Join(deployment.CheckKernelArgs(c.KernelArgs), err); err != nil {
 		return nil, err
 	}
-	img, err := verifyImage(ctx, request.Image, c, etc)
-	if err != nil {
+	if p.image, err = p.verifyImage(ctx, request.Image, c, etc); err != nil {
 		return nil, err
 	}
-	about := img.Info()
+	about, i := p.image.Info(), &p.info
 	WarnUnsigned(about)
-	return &pull{session: s, Request: request, config: c, image: img, info: deployment.Info{
-		Format: record.Format, Image: cmp.Or(request.Name, about.Name), Repository: about.Repository,
-		Digest: about.Digest, ConfigDigest: about.ConfigDigest, Resolved: about.Resolved, Pinned: about.Pinned, Signers: about.Signers,
-		KernelArgs: c.KernelArgs, Persist: c.Persist,
-	}}, nil
+	i.Image, i.Repository, i.Variant = cmp.Or(request.Name, about.Name), about.Repository, platform.Higher(variant, about.Variant)
+	i.Digest, i.ConfigDigest, i.Resolved, i.Pinned, i.Signers = about.Digest, about.ConfigDigest, about.Resolved, about.Pinned, about.Signers
+	return p, nil
 }
 
-func verifyImage(ctx context.Context, name string, c config.Config, etc string) (*image.Image, error) {
+func (p *pull) verifyImage(ctx context.Context, name string, c config.Config, etc string) (*image.Image, error) {
 	o := ImageOptions(c)
-	o.Trust.Etc = etc
+	o.Trust.Etc, o.Arch, o.Variant, o.MaxVariant = etc, p.info.Arch, p.info.Variant, p.hardware.MaxVariant
 	return image.Open(ctx, name, o)
 }
 
@@ -139,7 +158,7 @@ func (p *pull) verifyUnder(ctx context.Context, etc string) error {
 	}
 	c := p.config
 	c.Trust = earlier.Trust
-	img, err := verifyImage(ctx, p.info.Pinned, c, etc)
+	img, err := p.verifyImage(ctx, p.info.Pinned, c, etc)
 	if err != nil {
 		return err
 	}

@@ -149,12 +149,16 @@ func (r *repair) useEtc(data persist.Dir, d *state.Deployment) error {
 func (r *repair) mendLoader(ctx context.Context) error {
 	actions, err := r.bootOrder.Mend(ctx)
 	if r.did(actions...); err == nil && r.Bootloader {
-		root, _ := r.store.Root(r.Current().Place) // without it, the host's loader serves
 		r.did("wrote GRUB anew")
-		err = r.bootOrder.Reinstall(ctx, root)
+		var kept []string // with none, the host's loader or the disk's own serves
+		if r.Phase(r.InUse()) == state.Good {
+			kept = r.keptRoots()
+		}
+		err = r.bootOrder.Reinstall(ctx, kept)
 	}
 	if err != nil {
 		return fmt.Errorf("all but the partition table or GRUB's code is repaired: %w", err)
 	}
+	r.did(r.updateLoader()...)
 	return nil
 }

@@ -80,6 +80,16 @@ func (s *session) backUp() {
 	}
 }
 
+// rootOf is "" for a deployment that is damaged or gone.
+func (s *session) rootOf(d *state.Deployment) string {
+	if d != nil && d.Condition == state.Whole && s.store != nil {
+		if root, err := s.store.Root(d.Place); err == nil {
+			return root
+		}
+	}
+	return ""
+}
+
 // config is that of the /etc in use.
 func (s *session) config() (c config.Config, etc string, err error) {
 	if etc, err = s.disk.Etc(s.InUse().Info.ID); err == nil {

@@ -81,7 +81,7 @@ func (p *pull) write(ctx context.Context) (*state.Deployment, error) {
 	return p.Add(p.info, draft.Place), nil
 }
 
-// fill extracts the image, judges what was written, and adds our own files.
+// fill extracts the image, judges what was written, adds our own files, and labels them all.
 func (p *pull) fill(ctx context.Context, draft store.Draft) error {
 	o := p.options()
 	o.Index = filepath.Join(draft.Root, deployment.Index)
@@ -108,13 +108,16 @@ func (p *pull) fill(ctx context.Context, draft store.Draft) error {
 		return err
 	}
 	parts := deployment.Parts{
-		Manifest: p.image.Manifest(), Config: p.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs, Binary: p.node.Binary,
+		Manifest: p.image.Manifest(), Config: p.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs, Binary: p.binary,
 	}
 	if o.Clone && len(o.Local) > 0 {
 		parts.Parent = o.Local[0].Root
 	}
 	p.info.Created = now()
-	return deployment.Finish(draft.Root, p.info, parts)
+	if err := deployment.Finish(draft.Root, p.info, parts); err != nil || p.policy == nil {
+		return err
+	}
+	return deployment.Label(ctx, draft.Root, p.policy)
 }
 
 func (p *pull) explainFull(err error) error {

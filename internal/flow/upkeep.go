@@ -27,11 +27,12 @@ func (n *Node) Started(ctx context.Context, changes []api.Change) (state.Phase, 
 }
 
 // Tend records what has happened since the last write, mends the boot
-// partition's files, and checks each deployment for decay. The faults in its
-// answer are those that it found.
+// partition's files, finishes an update of the boot loader, and checks each deployment
+// for decay. The faults in its answer are those that it found.
 func (n *Node) Tend(ctx context.Context) (api.Status, error) {
 	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Status, error) {
 		s.backUp()
+		s.updateLoader()
 		// Somebody may have settled it by hand.
 		if s.InUse().HeldBack > 0 {
 			if l, err := openLocal(s); err == nil {

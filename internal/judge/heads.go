@@ -13,6 +13,7 @@ import (
 // How much of each kind of file is read.
 const (
 	programHead = 20
+	initHead    = 1 << 10
 	kernelHead  = 32 << 10
 	maxText     = 64 << 10
 )
@@ -21,10 +22,21 @@ const (
 // more. It goes by the name under which the content comes, and keeps to a fixed
 // budget. One value serves one scan.
 type Heads struct {
-	text, kernels, large, objects atomic.Int64
+	text, policies, kernels, large, objects atomic.Int64
 	// initramfses has a summary of each file that may be an initramfs, as they are too large
 	// to keep.
 	initramfses map[*fileindex.Entry]*initramfs
+	// judged has those that Tree has looked at.
+	judged map[initramfsKey]initramfs
+}
+
+// ForWritten serves the tree that the scanned image is extracted to. It saves
+// unpacking the initramfs again, which for xz takes seconds. h may be nil.
+func (h *Heads) ForWritten() *Heads {
+	if h == nil {
+		return new(Heads)
+	}
+	return &Heads{judged: h.judged}
 }
 
 // Want may be called from several goroutines.
@@ -41,6 +53,10 @@ func (h *Heads) Want(name string, size int64) int {
 	switch {
 	case isSetting(name, base, size):
 		return take(&h.text, 4<<20, maxText)
+	case base == "systemd":
+		return take(&h.text, 4<<20, initHead)
+	case strings.Contains(name, "/contexts/files/file_contexts") && !strings.HasSuffix(name, ".bin"):
+		return take(&h.policies, 8<<20, size)
 	case IsKernelPath(base), strings.HasSuffix(base, ".efi"):
 		return take(&h.kernels, 4<<20, kernelHead)
 	case mayBePayload(size), object && size > 4<<20:
@@ -76,5 +92,6 @@ func isObject(name string) bool { return strings.Contains(name, "ostree/repo/obj
 // isSetting allows for an os-release that is a link to a distribution's own name.
 func isSetting(name, base string, size int64) bool {
 	return strings.Contains(base, "os-release") || strings.HasSuffix(base, "-release") && size <= 4<<10 ||
-		slices.Contains([]string{"pkgbase", "modules.builtin", "fstab", "crypttab", "passwd", "group"}, base) || strings.HasSuffix(name, "selinux/config")
+		slices.Contains([]string{"pkgbase", "modules.builtin", "fstab", "crypttab", "passwd", "group", "bootargs.cfg", "customizable_types"}, base) ||
+		strings.HasSuffix(name, "selinux/config") || strings.Contains(name, "kargs.d/")
 }

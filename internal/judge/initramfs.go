@@ -2,6 +2,7 @@ package judge
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -12,60 +13,53 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // These bound the work that the initramfs files of one tree can cause.
 const (
-	maxInitramfsScan  = 512 << 20
+	maxInitramfsScan  = 1 << 30
 	maxInitramfsScans = 8
+	maxModules        = 20_000
+	maxAliases        = 4 << 20
 )
 
-// rootFilesystems are those of the two layouts.
-var rootFilesystems = []string{"ext4", "btrfs"}
+var modulesInInitramfs = regexp.MustCompile(`^(?:usr/)?lib/modules/(\d[^/]*)/.`)
 
-var modulesInInitramfs = regexp.MustCompile(`^(?:\./)?(?:usr/)?lib/modules/(\d[^/]*)/.`)
-
-// initramfs is what the file names inside an initramfs tell about it.
+// initramfs is what the files inside an initramfs tell about it.
 type initramfs struct {
-	versions    []string // of the kernels that it has modules for
-	filesystems []string // those of rootFilesystems that it has a module for
+	versions []string // of the kernels that it has modules for
+	modules  map[string]bool
+	aliases  []byte // its modules.alias
+	// marks has the files that tell which program built it.
+	marks []string
+	// knowsTrials is true if a script or a unit of it looks for a trial.
+	knowsTrials bool
 	// complete is true if every name was seen, so that an absence means something.
 	complete bool
 }
 
-// decompress returns the content of a gzip or zstd stream, or nil for another.
-func decompress(r *bufio.Reader) io.ReadCloser {
-	magic, _ := r.Peek(4)
-	switch {
-	case hasMagic(magic, 0, "\x1f\x8b"):
-		if z, err := gzip.NewReader(r); err == nil {
-			return z
-		}
-	case hasMagic(magic, 0, "\x28\xb5\x2f\xfd") || hasMagic(magic, 1, "\x2a\x4d\x18"):
-		z, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(32<<20))
-		if err == nil {
-			return z.IOReadCloser()
-		}
-	}
-	return nil
+// initramfsKey tells files apart within one image.
+type initramfsKey struct {
+	path string
+	size int64
 }
 
 func (t tree) initramfs(file string) initramfs {
-	if _, ok := t.initramfses[file]; !ok && len(t.initramfses) < maxInitramfsScans {
-		t.initramfses[file] = t.findOrReadInitramfs(file)
-	}
-	return t.initramfses[file]
-}
-
-// findOrReadInitramfs prefers what a scan saw as the file streamed by.
-func (t tree) findOrReadInitramfs(file string) initramfs {
 	info, err := fs.Lstat(t.FS, file)
 	if err != nil {
 		return initramfs{}
 	}
+	key := initramfsKey{file, info.Size()}
+	if _, ok := t.heads.judged[key]; !ok && len(t.heads.judged) < maxInitramfsScans {
+		t.heads.judged[key] = t.findOrReadInitramfs(file, info)
+	}
+	return t.heads.judged[key]
+}
+
+// findOrReadInitramfs prefers what a scan saw as the file streamed by.
+func (t tree) findOrReadInitramfs(file string, info fs.FileInfo) initramfs {
 	if entry, _ := info.Sys().(*fileindex.Entry); t.heads.initramfses[entry] != nil {
 		return *t.heads.initramfses[entry]
 	}
@@ -77,34 +71,44 @@ func (t tree) findOrReadInitramfs(file string) initramfs {
 	return readInitramfs(f, info.Size())
 }
 
-// readInitramfs reads a series of cpio archives, of which the last may be
-// compressed. Microcode, and on Ubuntu the modules, come in the plain ones.
-func readInitramfs(f io.Reader, size int64) (found initramfs) {
-	found.complete = true
-	stored := &io.LimitedReader{R: f, N: maxInitramfsScan}
+// readInitramfs reads a series of cpio archives, each of which may be compressed.
+// Microcode, and on Ubuntu the modules, come in the plain ones.
+func readInitramfs(f io.Reader, size int64) initramfs {
+	found := initramfs{modules: map[string]bool{}, complete: true}
+	stored, unpacked := &io.LimitedReader{R: f, N: maxInitramfsScan}, &io.LimitedReader{N: maxInitramfsScan}
 	r := bufio.NewReaderSize(stored, 64<<10)
 	ended := found.scan(r)
-	if inner := decompress(r); inner != nil {
-		defer inner.Close()
-		unpacked := &io.LimitedReader{R: inner, N: maxInitramfsScan}
-		ended = found.scan(bufio.NewReaderSize(unpacked, 64<<10)) && unpacked.N > 0
+	for streams := 0; !ended && streams < maxInitramfsScans; streams++ {
+		inner := decompress(r)
+		if inner == nil {
+			break
+		}
+		if z, ok := inner.(*gzip.Reader); ok {
+			z.Multistream(false) // what follows may be in another format
+		}
+		unpacked.R = inner
+		whole := found.scan(bufio.NewReaderSize(unpacked, 64<<10)) && unpacked.N > 0
+		if _ = inner.Close(); !whole {
+			break
+		}
+		ended = found.scan(r)
 	}
-	found.complete = found.complete && ended && maxInitramfsScan-stored.N == size
+	found.complete = found.complete && ended && len(found.marks)+len(found.versions)+len(found.modules) > 0 && maxInitramfsScan-stored.N == size
 	return found
 }
 
-// scan reads archives in the "newc" format for as long as there are any. It
-// reports whether the stream ended with the end of one.
+// scan reads archives in the "newc" format for as long as there are any. It reports
+// whether the stream has ended, and not in the middle of one.
 func (i *initramfs) scan(r *bufio.Reader) bool {
-	const headerSize, sizeField, nameField = 110, 54, 94
-	for name := ""; ; {
+	const headerSize, sizeField, nameField, trailer = 110, 54, 94, "TRAILER!!!"
+	for name := trailer; ; {
 		h, err := r.Peek(headerSize)
-		if padding := len(h) - len(strings.TrimLeft(string(h), "\x00")); padding > 0 {
+		if padding := len(h) - len(bytes.TrimLeft(h, "\x00")); padding > 0 {
 			_, _ = r.Discard(padding)
 			continue
 		}
 		if err != nil || !hasMagic(h, 0, "07070") {
-			return len(h) == 0 && errors.Is(err, io.EOF) && name == "TRAILER!!!"
+			return len(h) == 0 && errors.Is(err, io.EOF) && name == trailer
 		}
 		size, err1 := strconv.ParseUint(string(h[sizeField:sizeField+8]), 16, 31)
 		nameSize, err2 := strconv.ParseUint(string(h[nameField:nameField+8]), 16, 12)
@@ -112,50 +116,39 @@ func (i *initramfs) scan(r *bufio.Reader) bool {
 		if err != nil || err1 != nil || err2 != nil {
 			return false
 		}
-		name = strings.TrimRight(string(h[headerSize:]), "\x00")
-		i.note(name)
-		_, _ = r.Discard((len(h)+3)&^3 + int(size))
+		name = strings.TrimLeft(strings.TrimPrefix(strings.TrimRight(string(h[headerSize:]), "\x00"), "./"), "/")
+		_, _ = r.Discard((len(h) + 3) &^ 3)
+		content := &io.LimitedReader{R: r, N: int64(size)}
+		i.note(name, content)
+		_, _ = r.Discard(int(content.N))
 	}
 }
 
-func (i *initramfs) note(name string) {
+func (i *initramfs) note(name string, content io.Reader) {
 	if m := modulesInInitramfs.FindStringSubmatch(name); m != nil && len(i.versions) < maxCandidates && !slices.Contains(i.versions, m[1]) {
 		i.versions = append(i.versions, m[1])
 	}
-	if module := moduleName(name); slices.Contains(rootFilesystems, module) && !slices.Contains(i.filesystems, module) {
-		i.filesystems = append(i.filesystems, module)
+	if mark := strings.TrimPrefix(name, "usr/"); isBuilderMark(mark) && !slices.Contains(i.marks, mark) {
+		i.marks = append(i.marks, mark)
 	}
+	switch module := moduleName(name); {
+	case module != "" && len(i.modules) < maxModules:
+		i.modules[module] = true
 	// dracut can put most of itself in a filesystem image.
-	if slices.Contains([]string{".img", ".sqfs", ".squashfs", ".erofs"}, path.Ext(name)) {
+	case module != "", slices.Contains([]string{".img", ".sqfs", ".squashfs", ".erofs"}, path.Ext(name)):
 		i.complete = false
+	case path.Base(name) == "modules.alias":
+		i.aliases, _ = io.ReadAll(io.LimitReader(content, maxAliases))
+	case !i.knowsTrials && mayEndTrials(name):
+		text, _ := io.ReadAll(io.LimitReader(content, maxText))
+		i.knowsTrials = bytes.Contains(text, []byte(trialArg))
 	}
 }
 
-// moduleName is "ext4" for kernel/fs/ext4/ext4.ko.zst, and "" for what is no module.
+// moduleName is "xen_blkfront" for kernel/drivers/block/xen-blkfront.ko.zst, and "" for what is no module.
 func moduleName(file string) string {
-	if name, _, ok := strings.Cut(path.Base(file), ".ko"); ok {
-		return name
+	if name, compression, ok := strings.Cut(path.Base(file), ".ko"); ok && (compression == "" || compression[0] == '.') {
+		return strings.ReplaceAll(name, "-", "_")
 	}
 	return ""
-}
-
-// cannotMount lists the filesystems that are neither built into a kernel nor in its
-// initramfs, as happens when the initramfs was made for the build host only.
-func cannotMount(t tree, k Kernel) []string {
-	list := moduleDir(t, k.Version) + "/modules.builtin"
-	found := t.initramfs(k.Initramfs)
-	if !found.complete || !t.readsWhole(list) {
-		return nil
-	}
-	have := slices.Clone(found.filesystems)
-	for _, line := range t.lines(list) {
-		have = append(have, moduleName(line))
-	}
-	var lacking []string
-	for _, name := range rootFilesystems {
-		if !slices.Contains(have, name) {
-			lacking = append(lacking, name)
-		}
-	}
-	return lacking
 }

@@ -7,13 +7,13 @@
 package judge
 
 import (
-	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/family"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
@@ -35,6 +35,11 @@ type Report struct {
 	SELinuxEnforcing  bool
 	// CannotMount has "ext4" or "btrfs" if the kernel could not find its root there.
 	CannotMount []string
+	Drivers     Drivers
+	// Family is a name in package family's table, or "".
+	Family string
+	// KernelArgs are those that the image's own files ask for.
+	KernelArgs []string
 
 	// Faults is empty if the tree can boot.
 	Faults []Fault
@@ -57,6 +62,9 @@ func (h *Heads) Tree(fsys fs.FS, arch string) (Report, error) {
 	r.checkLengths()
 	r.findTools(t)
 	r.checkMounts(t)
+	its := family.Of(t.exists)
+	r.Family = its.Name
+	r.readKernelArgs(t, arch, its)
 	r.SELinuxEnforcing = strings.EqualFold(t.variables("etc/selinux/config")["SELINUX"], "enforcing")
 	if !r.HasKernel {
 		r.Carried = largestPayload(t)
@@ -84,6 +92,7 @@ func (r *Report) findInit(t tree, arch string) {
 	if !t.executable(r.Init) {
 		r.add("no-systemd", "/%s is not executable", r.Init)
 	}
+	r.checkInterpreters(t)
 }
 
 func otherInit(t tree) string {
@@ -104,18 +113,6 @@ func otherInit(t tree) string {
 		return "SysV init"
 	}
 	return "/" + init
-}
-
-func (r *Report) readRelease(t tree) {
-	file := t.file("etc/os-release", "usr/lib/os-release")
-	if file == "" {
-		r.add("no-os-release", "no os-release in /etc or /usr/lib")
-		return
-	}
-	vars := t.variables(file)
-	r.Name = cmp.Or(vars["PRETTY_NAME"], vars["NAME"], "Linux")
-	r.ID = cmp.Or(vars["ID"], "linux")
-	r.Version = cmp.Or(vars["IMAGE_VERSION"], vars["IMAGE_TAG"])
 }
 
 func (r *Report) checkLengths() {

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	order "github.com/osupgrade/osupgrade/internal/base/version"
 )
 
 // Kernel is what GRUB loads.
@@ -17,7 +19,8 @@ var (
 	notAKernel = regexp.MustCompile(`-0-rescue-|\.(hmac|sig|old|bak|sha\d+|dpkg-\w+)$`)
 	// The version in the name of an initramfs, if it has one.
 	initramfsName = regexp.MustCompile(`(?:initrd|initramfs)(?:\.img)?-(\d+\.\d.*?)(?:\.img)?$`)
-	digits        = regexp.MustCompile(`\d+|\D+`)
+	// The release, and whether this is only a candidate for it, as in 6.12.0-rc7 and 6.12.0-061200rc7.
+	kernelRelease = regexp.MustCompile(`^(\d+\.\d+)(\.\d+)?(.*[^a-z]rc\d)?`)
 )
 
 var moduleRoots = []string{"usr/lib/modules", "lib/modules"}
@@ -44,10 +47,9 @@ func (r *Report) findKernel(t tree, arch string) {
 	for i, c := range candidates(t) {
 		faults := c.check(t, arch)
 		if r.HasKernel = true; len(faults) == 0 {
-			r.Kernel, r.CannotMount = c.Kernel, cannotMount(t, c.Kernel)
-			if len(r.CannotMount) == len(rootFilesystems) {
-				r.add("no-filesystem-driver", "its initramfs /%s has no module for ext4 or btrfs, as if made for the build host: build it for any machine, with dracut --no-hostonly or MODULES=most", c.Initramfs)
-			}
+			r.Kernel, r.Drivers = c.Kernel, earlyDrivers(t, c.Kernel)
+			r.checkFilesystems()
+			r.checkTrialEnds(t)
 			return
 		}
 		if i == 0 {
@@ -255,12 +257,12 @@ func ukiFault(file string) Fault {
 	return faultf("unified-kernel", "/%s is a unified kernel image (UKI), which is not supported: ship the kernel and the initramfs as separate files", file)
 }
 
-// compareVersions orders runs of digits by value, so that 6.10 follows 6.9.
+// compareVersions puts a release after its candidates.
 func compareVersions(a, b string) int {
-	return slices.CompareFunc(digits.FindAllString(a, -1), digits.FindAllString(b, -1), func(x, y string) int {
-		if strings.Trim(x+y, "0123456789") == "" {
-			return cmp.Or(cmp.Compare(len(x), len(y)), cmp.Compare(x, y))
-		}
-		return cmp.Compare(x, y)
-	})
+	x, y := kernelRelease.FindStringSubmatch(a), kernelRelease.FindStringSubmatch(b)
+	if x == nil || y == nil {
+		return order.Compare(a, b)
+	}
+	release := order.Compare(x[1]+cmp.Or(x[2], ".0"), y[1]+cmp.Or(y[2], ".0"))
+	return cmp.Or(release, cmp.Compare(min(len(y[3]), 1), min(len(x[3]), 1)), order.Compare(a, b))
 }

@@ -47,12 +47,19 @@ type tree struct {
 	fs.FS
 	heads *Heads
 	// Each candidate for the kernel asks about the same few paths.
-	lists       map[string][]string
-	initramfses map[string]initramfs
+	lists map[string][]string
 }
 
 func newTree(fsys fs.FS, heads *Heads) tree {
-	return tree{fsys, heads, map[string][]string{}, map[string]initramfs{}}
+	if heads.judged == nil {
+		heads.judged = map[initramfsKey]initramfs{}
+	}
+	return tree{fsys, heads, map[string][]string{}}
+}
+
+func (t tree) exists(name string) bool {
+	_, _, err := Resolve(t.FS, name)
+	return err == nil
 }
 
 // file returns the resolved path of the first name that is a regular file with
@@ -116,10 +123,15 @@ func (t tree) executable(resolved string) bool {
 	return err == nil && info.Mode()&0o111 != 0
 }
 
+// text returns a small text file, as if it had been saved on Linux.
+func (t tree) text(name string) string {
+	return strings.ReplaceAll(strings.TrimPrefix(string(t.head(name, maxText)), "\ufeff"), "\r\n", "\n")
+}
+
 // lines returns the lines of a small text file that are not comments.
 func (t tree) lines(name string) []string {
 	var lines []string
-	for line := range strings.Lines(strings.TrimPrefix(string(t.head(name, maxText)), "\ufeff")) {
+	for line := range strings.Lines(t.text(name)) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			lines = append(lines, line)
 		}

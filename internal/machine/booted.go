@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/finding"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -26,7 +28,7 @@ type bootedDisk struct{ openDisk }
 
 // Open implements Machine.
 func (Booted) Open(ctx context.Context, access Access) (_ *Parts, err error) {
-	b := &bootedDisk{openDisk{access: access}}
+	b := &bootedDisk{openDisk{access: access, efi: "/sys/firmware/efi"}}
 	defer b.closeOnError(&err)
 	boot, err := deployment.Booted()
 	if err != nil {
@@ -100,6 +102,10 @@ func (b *bootedDisk) MendData(ctx context.Context, format bool) error {
 		return fault.Failed.Errorf("disk-in-use", "the data partition is mounted: a reboot checks it, or use --disk from a rescue system")
 	}
 	return b.openDisk.MendData(ctx, format)
+}
+
+func (b *bootedDisk) Hardware() Hardware {
+	return Hardware{Arch: runtime.GOARCH, MaxVariant: platform.Host().Variant, Drivers: b.disk.Drivers()}
 }
 
 func (b *bootedDisk) Findings() []api.Finding {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -27,6 +28,8 @@ type openDisk struct {
 	locked bool
 	disk   *partition.Disk // nil if only the records are read
 	data   *partition.Mount
+	// efi is where the firmware shows its variables, if it is what starts the disk.
+	efi string
 	// closers run last to first.
 	closers []func() error
 }
@@ -58,7 +61,7 @@ func (o *openDisk) fill(ctx context.Context, p *Parts) error {
 			return err
 		}
 	}
-	p.Order = bootorder.GRUB(string(p.Boot), o.disk)
+	p.Order = bootorder.GRUB(string(p.Boot), o.disk, o.efi)
 	return nil
 }
 
@@ -128,6 +131,14 @@ func (o *openDisk) MendData(ctx context.Context, format bool) error {
 		return fault.Failed.Errorf("data-unusable", "%w\ncopy off what can be saved; osupgrade repair --format-data --yes then starts with empty state", err)
 	}
 	return nil
+}
+
+func (o *openDisk) Hardware() Hardware {
+	h := Hardware{Arch: o.disk.Arch()}
+	if h.Arch == runtime.GOARCH {
+		h.Drivers = o.disk.Drivers()
+	}
+	return h
 }
 
 func (o *openDisk) Findings() []api.Finding {

@@ -11,6 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
 // Machine is the booted host or an offline disk.
@@ -88,7 +89,17 @@ type Disk interface {
 	Etc(id int) (string, error)
 	// MendData lets e2fsck mend the data partition, or with format empties it.
 	MendData(ctx context.Context, format bool) error
+	// Hardware is that of the machine that boots the disk.
+	Hardware() Hardware
 	// Findings are the disk's own checks for doctor.
 	Findings() []api.Finding
 	Close() error
+}
+
+// Hardware is what an image has to suit, as far as it is known.
+type Hardware struct {
+	// Arch is as Go names it. MaxVariant is the highest that the processor runs, or "".
+	Arch, MaxVariant string
+	// Drivers lead to the disk.
+	Drivers []partition.Driver
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"runtime"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -26,6 +27,10 @@ type Plan struct {
 	Layout api.Layout
 	// Size is that of an image file to create, and SlotSize that of a slot. Zero is the default.
 	Size, SlotSize int64
+	// SectorSize is that of the disk which an image file is for. Zero is 512, or a device's own.
+	SectorSize int64
+	// Arch is the processor that boots it, as Go names it.
+	Arch string
 }
 
 // NewDisk is a machine that is being installed.
@@ -34,6 +39,10 @@ type NewDisk interface {
 	Space() store.Space
 	// Empty is false if Format would destroy something of value.
 	Empty() bool
+	// Drivers lead to it, if that is known.
+	Drivers() []partition.Driver
+	// CheckLoader fails if neither the host nor this image has a boot loader for it.
+	CheckLoader(image fs.FS) error
 	// Format makes the partitions and their filesystems.
 	Format(context.Context) (*Parts, error)
 	// Finish writes the boot loader, which is what makes the disk a node. It takes a
@@ -54,7 +63,7 @@ type newDisk struct {
 
 // Prepare finds the tools and locks the disk, and writes nothing to it yet.
 func (plan Plan) Prepare(ctx context.Context) (NewDisk, error) {
-	n := &newDisk{open: offlineDisk{openDisk{access: WriteStore}}, plan: partition.Plan{Pool: plan.Layout == api.Snapshots, SlotSize: plan.SlotSize}}
+	n := &newDisk{open: offlineDisk{openDisk{access: WriteStore}}, plan: partition.Plan{Pool: plan.Layout == api.Snapshots, SlotSize: plan.SlotSize, SectorSize: plan.SectorSize, Arch: plan.Arch}}
 	if err := n.findTools(ctx); err != nil {
 		return nil, err
 	}
@@ -70,7 +79,7 @@ func (plan Plan) Prepare(ctx context.Context) (NewDisk, error) {
 }
 
 func (n *newDisk) findTools(ctx context.Context) (err error) {
-	n.loader, err = bootloader.Build(ctx)
+	n.loader, err = bootloader.BuildFor(ctx, n.plan.Arch)
 	_, ext4Err := tool.Mke2fs.Path()
 	if _, btrfsErr := tool.MkfsBtrfs.Path(); n.plan.Pool {
 		err = errors.Join(btrfsErr, err)
@@ -117,6 +126,15 @@ func (n *newDisk) measure(ctx context.Context, plan Plan) error {
 func (n *newDisk) Space() store.Space { return n.space }
 func (n *newDisk) Empty() bool        { return n.empty }
 
+func (n *newDisk) CheckLoader(image fs.FS) error { return n.loader.CheckSource(image) }
+
+func (n *newDisk) Drivers() []partition.Driver {
+	if n.plan.Arch != runtime.GOARCH {
+		return nil
+	}
+	return n.open.disk.Drivers()
+}
+
 func (n *newDisk) Format(ctx context.Context) (*Parts, error) {
 	if err := n.open.disk.Create(n.plan); err != nil {
 		return nil, err
@@ -138,7 +156,8 @@ func (n *newDisk) Finish(boot persist.Boot, root string) (signed bool, err error
 		return false, err
 	}
 	n.loader.PreferSigned(root)
-	return n.loader.Signed(), grub.Install(n.loader, n.open.disk)
+	err = grub.Install(n.loader, n.open.disk)
+	return bootloader.InstalledSigned(n.open.disk), err
 }
 
 func (n *newDisk) Close(err error) error {

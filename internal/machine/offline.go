@@ -43,6 +43,8 @@ func (o *offlineDisk) openPath(ctx context.Context, path string) error {
 	if kind := info.Mode().Type(); kind != 0 && kind != os.ModeDevice {
 		return fault.Usage.Errorf("not-a-disk", "%s is neither a block device nor an image file", path)
 	}
+	// Two runs that name different paths to one disk must meet at one lock.
+	path = partition.Resolve(path)
 	if o.access.Writes() {
 		return o.open(ctx, path, path, partition.Offline)
 	}

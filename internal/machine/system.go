@@ -46,8 +46,11 @@ func (Booted) CheckHealth(ctx context.Context, trial *state.Deployment, wait boo
 	})
 }
 
-// EndTrial takes the watchdog away.
+// EndTrial takes the guard and the watchdog away.
 func (Booted) EndTrial() {
+	if err := live.StopGuard(); err != nil {
+		logrus.Warnf("the trial's guard stays until its deadline: %v", err)
+	}
 	reload, err := live.EndTrial()
 	if reload {
 		err = syscall.Kill(1, syscall.SIGHUP) // systemd's daemon-reload
@@ -62,6 +65,9 @@ func (Booted) CompleteStatus(status *api.Status) {
 	facts := live.ReadFacts()
 	if status.Degraded = facts.Degraded; facts.Unmerged != "" {
 		status.Faults = append(status.Faults, "this boot could not "+facts.Unmerged+"; the next tries again")
+	}
+	if facts.Stages != "" {
+		status.Faults = append(status.Faults, "a configuration stage failed: "+facts.Stages)
 	}
 	for _, w := range live.Waits() {
 		status.Waiting = append(status.Waiting, api.Wait{Reason: w.Reason, For: w.For, Since: w.Since})

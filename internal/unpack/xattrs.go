@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
+	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 )
 
 // maxWarnings bounds the attributes that one job warns of.
@@ -22,6 +23,10 @@ func (j *job) checkXattrs(e *fileindex.Entry) error {
 		return nil
 	}
 	e.Xattrs = slices.DeleteFunc(e.Xattrs, func(x fileindex.Xattr) bool {
+		// These come from the host that built the image, or from a policy that another layer has changed.
+		if j.options.Portable && x.Name == selinux.Attribute {
+			return true
+		}
 		if linuxHolds(e.Type, x) {
 			return false
 		}

@@ -21,8 +21,6 @@ const (
 	entryDir  = ".osupgrade"
 	entryName = "entry"
 	entrySize = 4096
-	// The kernel cuts its command line at 2,048 bytes, on amd64 and arm64.
-	maxArgs = 1900
 )
 
 // Entry tells GRUB how to boot one deployment.
@@ -32,20 +30,6 @@ type Entry struct {
 	Version string
 	// Args are the kernel's arguments. A trial boot appends TrialArgs.
 	Args, TrialArgs []string
-}
-
-// CheckArgs refuses kernel arguments that would not reach the kernel as written.
-func CheckArgs(args []string) error {
-	for _, arg := range args {
-		odd := strings.ContainsFunc(arg, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"'\`, r) })
-		if odd || arg == "" {
-			return fmt.Errorf("GRUB cannot pass the kernel argument %q: give each argument on its own, in ASCII with no space, quote or backslash", arg)
-		}
-	}
-	if size := len(strings.Join(args, " ")); size > maxArgs {
-		return fmt.Errorf("the kernel arguments have %d bytes and the kernel takes %d: drop some", size, maxArgs)
-	}
-	return nil
 }
 
 // PrepareEntry readies a tree for GRUB, given the paths of its kernel and
@@ -81,13 +65,18 @@ func SealEntry(root string, entry Entry) error {
 	if err := CheckArgs(append(append([]string{}, entry.Args...), entry.TrialArgs...)); err != nil {
 		return err
 	}
-	data, err := block{
+	plain, whole, _ := splitArgs(entry.Args)
+	b := block{
 		{"format", envFormat},
 		{"id", strconv.Itoa(entry.ID)},
 		{"version", text.Clip(text.Line(entry.Version), 32)},
-		{"args", strings.Join(entry.Args, " ")},
+		{"args", strings.Join(plain, " ")},
 		{"trial_args", strings.Join(entry.TrialArgs, " ")},
-	}.encode(entrySize, entrySize)
+	}
+	for i, word := range whole {
+		b = b.with(quotedName(i), word)
+	}
+	data, err := b.encode(entrySize, entrySize)
 	if err != nil {
 		return fmt.Errorf("boot entry: %w", err)
 	}
@@ -108,8 +97,14 @@ func ReadEntry(root string) (Entry, error) {
 	if err != nil || id <= 0 {
 		return Entry{}, errors.New("the boot entry is damaged: it has no id")
 	}
-	return Entry{ID: id, Version: b.get("version"), Args: strings.Fields(b.get("args")), TrialArgs: strings.Fields(b.get("trial_args"))}, nil
+	entry := Entry{ID: id, Version: b.get("version"), Args: strings.Fields(b.get("args")), TrialArgs: strings.Fields(b.get("trial_args"))}
+	for i := 0; b.get(quotedName(i)) != ""; i++ {
+		entry.Args = append(entry.Args, `"`+b.get(quotedName(i))+`"`)
+	}
+	return entry, nil
 }
+
+func quotedName(i int) string { return "quoted" + strconv.Itoa(i+1) }
 
 // ErrChecksum means that a tree is complete and fails its checksums. GRUB boots
 // such a tree only when no other passes.

@@ -1,29 +1,62 @@
 package bootloader
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
-	"path"
 	"slices"
 
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/fat32"
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/fat"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// At exactly 64 MiB the library makes a FAT that is two entries short.
-const fatSlack = 64 << 10
+const (
+	// At exactly 64 MiB the library makes a FAT that is two entries short.
+	fatSlack = 64 << 10
+	// All our files are below efiDir. Firmware looks in bootDir with no boot variable, so none is needed.
+	efiDir, bootDir = "EFI", "BOOT"
+)
+
+// espFiles are by their paths below efiDir.
+type espFiles = map[string][]byte
+
+func openESP(disk *partition.Disk) (*fat.Volume, error) {
+	esp, ok := disk.Find(partition.ESP)
+	if !ok {
+		return nil, errors.New("the disk has none")
+	}
+	return fat.Open(disk.File(), esp.Start, esp.Size)
+}
+
+// espScript is the stub, and a copy of the script.
+func espScript(disk *partition.Disk) []byte {
+	return slices.Concat(bytes.Replace(stub, []byte("@FILESYSTEM@"), []byte(filesystemModule(disk)), 1), script)
+}
+
+// filesystemModule is GRUB's name for the filesystem of the deployments.
+func filesystemModule(disk *partition.Disk) string {
+	if _, ok := disk.Find(partition.Pool); ok {
+		return "btrfs"
+	}
+	return "ext2"
+}
 
 // installESP builds the filesystem in memory, since not every kernel mounts FAT.
 func (l *Loader) installESP(disk *partition.Disk) (err error) {
 	esp, ok := disk.Find(partition.ESP)
 	if !ok {
 		return errors.New("the disk has none")
+	}
+	files, err := l.files(disk)
+	if err != nil {
+		return err
 	}
 	image, err := memoryFile("esp")
 	if err != nil {
@@ -33,53 +66,62 @@ func (l *Loader) installESP(disk *partition.Disk) (err error) {
 	if err := image.Truncate(esp.Size); err != nil {
 		return err
 	}
-	fat, err := fat32.Create(file.New(image, false), esp.Size-fatSlack, 0, disk.SectorSize(), "OSUPGRADE", true)
+	if _, err := fat32.Create(file.New(image, false), esp.Size-fatSlack, 0, disk.SectorSize(), "OSUPGRADE", true); err != nil {
+		return err
+	}
+	volume, err := fat.Open(image, 0, esp.Size)
 	if err != nil {
 		return err
 	}
-	files := maps.Clone(l.esp)
-	for _, dir := range append([]string{"EFI/BOOT"}, signedPrefixes...) {
-		files[dir+"/"+scriptName] = slices.Concat(stub, script)
-	}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if err := writeFAT(fat, "/"+name, files[name]); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	if err := fixDotDotEntry(image); err != nil {
+	if err := volume.Replace(efiDir, files); err != nil {
 		return err
 	}
 	return writeChanged(disk.File(), esp.Start, io.NewSectionReader(image, 0, esp.Size))
 }
 
-func writeFAT(fat *fat32.FileSystem, name string, data []byte) error {
-	if err := fat.Mkdir(path.Dir(name)); err != nil {
-		return err
+func (l *Loader) files(disk *partition.Disk) (espFiles, error) {
+	files := espFiles{bootDir + "/" + scriptName: espScript(disk)}
+	switch signed := l.usableSigned(disk); {
+	case signed != nil:
+		maps.Copy(files, signed.files(espScript(disk)))
+	case l.plain != nil:
+		files[l.efi.bootFile()] = l.plain
+	default:
+		return nil, l.errNoProgram()
 	}
-	f, err := fat.OpenFile(name, os.O_CREATE|os.O_RDWR)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	return errors.Join(err, f.Close())
+	return files, nil
 }
 
-// fixDotDotEntry corrects the ".." of /EFI, the first directory made. The library
-// points it at the root's cluster, where FAT wants 0, and fsck.vfat fails on that.
-func fixDotDotEntry(image *os.File) error {
-	boot, name := make([]byte, 40), make([]byte, 2)
-	if _, err := image.ReadAt(boot, 0); err != nil {
-		return err
+// CheckInstalled fails if firmware would plainly not find GRUB on the disk.
+func CheckInstalled(disk *partition.Disk) error {
+	bios, err := checkBIOS(disk, biosCode{})
+	return errors.Join(append(bios.faults, err, CheckESP(disk))...)
+}
+
+// CheckESP is the part of CheckInstalled that matters to UEFI.
+func CheckESP(disk *partition.Disk) error {
+	var errs []error
+	for _, f := range []struct{ name, magic string }{{firmwares[disk.Arch()].bootFile(), "MZ"}, {bootDir + "/" + scriptName, scriptStart}} {
+		if !bytes.HasPrefix(readESP(disk, f.name), []byte(f.magic)) {
+			errs = append(errs, fmt.Errorf("%s/%s on the ESP is missing or damaged", efiDir, f.name))
+		}
 	}
-	sector, perCluster := int64(le.Uint16(boot[11:])), int64(boot[13])
-	reserved, tables := int64(le.Uint16(boot[14:])), int64(boot[16])*int64(le.Uint32(boot[36:]))
-	const entrySize, clusterField = 32, 26
-	entry := (reserved+tables+perCluster)*sector + entrySize
-	if _, err := image.ReadAt(name, entry); err != nil || string(name) != ".." {
-		return err
+	return errors.Join(errs...)
+}
+
+// InstalledSigned reports whether the disk starts GRUB through shim.
+func InstalledSigned(disk *partition.Disk) bool {
+	return len(readESP(disk, firmwares[disk.Arch()].file("grub"))) > 0
+}
+
+// readESP gives nil for a file that cannot be read.
+func readESP(disk *partition.Disk, name string) []byte {
+	volume, err := openESP(disk)
+	if err != nil {
+		return nil
 	}
-	_, err := image.WriteAt([]byte{0, 0}, entry+clusterField)
-	return err
+	data, _ := volume.ReadFile(efiDir + "/" + name)
+	return data
 }
 
 func memoryFile(name string) (*os.File, error) {

@@ -4,23 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
+	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// firmware is one architecture's UEFI, in the words of GRUB, shim and Debian.
-type firmware struct{ platform, suffix, pkg string }
+// firmware is one architecture's UEFI, in the words of Go, GRUB, shim, SUSE and Debian.
+type firmware struct{ arch, platform, suffix, cpu, pkg string }
 
-var efi = map[string]firmware{
-	"amd64": {"x86_64-efi", "x64", "grub-efi-amd64-bin"},
-	"arm64": {"arm64-efi", "aa64", "grub-efi-arm64-bin"},
-}[runtime.GOARCH]
+var firmwares = map[string]firmware{
+	"amd64": {"amd64", "x86_64-efi", "x64", "x86_64", "grub-efi-amd64-bin"},
+	"arm64": {"arm64", "arm64-efi", "aa64", "aarch64", "grub-efi-arm64-bin"},
+}
+
+// bootFile is what firmware starts.
+func (f firmware) bootFile() string { return bootDir + "/BOOT" + strings.ToUpper(f.suffix) + ".EFI" }
+
+// file is where shim looks for "grub" or "mm", which is MokManager.
+func (f firmware) file(program string) string { return bootDir + "/" + program + f.suffix + ".efi" }
 
 // All that grub.cfg uses is built in, and enough more for a rescue by hand.
 var modules = strings.Fields(`part_gpt fat ext2 btrfs gzio normal configfile linux loadenv test echo regexp probe
@@ -28,23 +38,30 @@ var modules = strings.Fields(`part_gpt fat ext2 btrfs gzio normal configfile lin
 
 // Loader is GRUB's own code, ready to be installed.
 type Loader struct {
-	mbr, core []byte            // for a BIOS; amd64 only
-	esp       map[string][]byte // by path on the ESP
-	signed    bool
+	efi       firmware
+	mbr, core []byte // for a BIOS; amd64 only
+	// plain is our own build, for where no signed one will do.
+	plain []byte
+	// signed has the preferred one last.
+	signed []*signedLoader
 }
 
 // Build makes GRUB from the modules of the host that it runs on, and takes the
 // host's shim and signed GRUB if it has both.
-func Build(ctx context.Context) (*Loader, error) {
-	if efi.platform == "" {
-		return nil, fmt.Errorf("osupgrade installs on amd64 and arm64, not on %s", runtime.GOARCH)
+func Build(ctx context.Context) (*Loader, error) { return BuildFor(ctx, runtime.GOARCH) }
+
+// BuildFor is Build for amd64 or arm64. A host need not have the modules for arm64
+// unless it is one, but PreferSigned must then find a loader.
+func BuildFor(ctx context.Context, arch string) (*Loader, error) {
+	l := &Loader{efi: firmwares[arch]}
+	if l.efi.arch == "" {
+		return nil, fmt.Errorf("osupgrade installs on amd64 and arm64, not on %s", arch)
 	}
-	image, _, err := makeImage(ctx, efi.platform, efi.pkg)
-	if err != nil {
+	var err error
+	if l.plain, _, err = makeImage(ctx, l.efi.platform, l.efi.pkg); err != nil && (arch == runtime.GOARCH || arch == "amd64") {
 		return nil, err
 	}
-	l := &Loader{esp: map[string][]byte{bootFile(): image}}
-	if runtime.GOARCH == "amd64" {
+	if arch == "amd64" {
 		if err := l.buildBIOS(ctx); err != nil {
 			return nil, err
 		}
@@ -65,40 +82,39 @@ func (l *Loader) buildBIOS(ctx context.Context) error {
 
 // PreferSigned takes shim and the signed GRUB from the tree at root, if it has both.
 func (l *Loader) PreferSigned(root string) {
-	tree, err := os.OpenRoot(root)
-	if err != nil {
-		return
-	}
-	defer tree.Close()
-	shim, err := tree.ReadFile("usr/lib/shim/shim" + efi.suffix + ".efi.signed.latest")
-	if err != nil {
-		shim, _ = tree.ReadFile("usr/lib/shim/shim" + efi.suffix + ".efi.signed")
-	}
-	grub, _ := tree.ReadFile("usr/lib/grub/" + efi.platform + "-signed/" + filepath.Base(signedFile()) + ".signed")
-	if len(shim) == 0 || len(grub) == 0 {
-		return
-	}
-	l.esp, l.signed = map[string][]byte{bootFile(): shim, signedFile(): grub}, true
-	// The signed GRUB lacks this module, and loads it where Secure Boot is off.
-	// Where that is on, the kernel's signature is the check.
-	if module, err := tree.ReadFile("usr/lib/grub/" + efi.platform + "/hashsum.mod"); err == nil {
-		for _, dir := range signedPrefixes {
-			l.esp[dir+"/"+efi.platform+"/hashsum.mod"] = module
-		}
+	if found := findSigned(root, l.efi); found != nil {
+		l.signed = append(l.signed, found)
 	}
 }
 
 // Signed reports whether the loader can start under Secure Boot.
-func (l *Loader) Signed() bool { return l.signed }
+func (l *Loader) Signed() bool { return len(l.signed) > 0 }
 
-// A signed GRUB has its vendor's directory built in.
-var signedPrefixes = []string{"EFI/debian", "EFI/ubuntu"}
+// usableSigned passes over a GRUB that could not boot this disk's deployments.
+func (l *Loader) usableSigned(disk *partition.Disk) *signedLoader {
+	for _, s := range slices.Backward(l.signed) {
+		err := s.checkModules(disk)
+		if err == nil {
+			return s
+		}
+		logrus.Warnf("%s are passed over: %v", s, err)
+	}
+	return nil
+}
 
-// bootFile is where firmware looks with no boot variable, so none is needed.
-func bootFile() string { return "EFI/BOOT/BOOT" + strings.ToUpper(efi.suffix) + ".EFI" }
+// CheckSource fails if there would be no GRUB to install, even with what the image offers.
+// It reads no file of the image.
+func (l *Loader) CheckSource(image fs.FS) error {
+	if l.plain == nil && !l.Signed() && !offersSigned(image, l.efi) {
+		return l.errNoProgram()
+	}
+	return nil
+}
 
-// signedFile is what shim starts.
-func signedFile() string { return "EFI/BOOT/grub" + efi.suffix + ".efi" }
+func (l *Loader) errNoProgram() error {
+	return fault.Failed.Errorf("missing-tool", "there is no GRUB for %s: put shim and a signed GRUB in the image (shim-signed, grub-efi-%[1]s-signed), or install %s:%[1]s on this host",
+		l.efi.arch, l.efi.pkg)
+}
 
 func makeImage(ctx context.Context, platform, pkg string, extra ...string) (image []byte, dir string, err error) {
 	dirs := []string{"/usr/lib/grub/" + platform, "/usr/share/grub2/" + platform}

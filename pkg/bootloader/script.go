@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
@@ -17,6 +19,8 @@ const (
 	// The script ends in its own hash. That tells damage from the script of
 	// another release, which is to be left alone.
 	checksumPrefix = "# sha256 "
+	// scriptStart begins the stub too.
+	scriptStart = "# Written by osupgrade"
 )
 
 var (
@@ -25,6 +29,28 @@ var (
 	//go:embed stub.cfg
 	stub []byte
 )
+
+var revisionLine = regexp.MustCompile(`(?m)^# revision (\d+)$`)
+
+// revision goes up with each change to the script or the stub. The first had no such line.
+func revision(text []byte) int {
+	m := revisionLine.FindSubmatch(text)
+	if m == nil {
+		return 1
+	}
+	n, _ := strconv.Atoi(string(m[1]))
+	return n
+}
+
+// scriptRevision is that of the script that GRUB reads. A damaged one counts as this
+// release's, which Restore puts in its place.
+func (g GRUB) scriptRevision() int {
+	data, err := os.ReadFile(filepath.Join(g.dir, scriptName))
+	if err != nil || g.checkScript() != nil {
+		return revision(script)
+	}
+	return revision(data)
+}
 
 func withChecksum(body []byte) []byte {
 	return fmt.Appendf(bytes.Clone(body), "%s%x\n", checksumPrefix, sha256.Sum256(body))

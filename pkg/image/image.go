@@ -23,6 +23,9 @@ import (
 	"go.podman.io/image/v5/docker/reference"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 	"github.com/osupgrade/osupgrade/internal/trust"
@@ -40,6 +43,11 @@ type Options struct {
 	LimitRate int64
 	// Arch is the processor, as Go names it. The default is this one.
 	Arch string
+	// Variant, such as v2, is the build of Arch to take from an index. Failing that it is the
+	// nearest below, and then the nearest above. The default is the one for every processor.
+	Variant string
+	// MaxVariant, if set, is the highest that the processor runs. A higher one is refused.
+	MaxVariant string
 	// Patience is how long a connection may stall, 20 seconds by default. The
 	// waits between attempts scale with it.
 	Patience time.Duration
@@ -58,6 +66,8 @@ type Info struct {
 	Pinned string
 	// Platform is what the image says it is for, such as linux/amd64.
 	Platform string
+	// Variant is the processor's variant that it needs, such as v2, or "".
+	Variant string
 	// Size is that of the layers as they are stored.
 	Size   int64
 	Layers int
@@ -73,7 +83,7 @@ type Info struct {
 // goroutine at a time.
 type Image struct {
 	info      Info
-	arch      string
+	wanted    oci.Wanted
 	source    oci.Source
 	origin    reference.Named // its name in a registry, if that is known
 	parallel  bool            // whether parallel ranges could help
@@ -82,8 +92,9 @@ type Image struct {
 	rawConfig []byte
 
 	heads       heads
-	overhead    int64 // bytes fetched that were not of layers
-	unpacked    int64 // as the last Extract found
+	scanned     *judge.Heads // of the last scan of all layers
+	overhead    int64        // bytes fetched that were not of layers
+	unpacked    int64        // as the last Extract found
 	preflighted bool
 }
 
@@ -99,7 +110,8 @@ func Open(ctx context.Context, name string, o Options) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	img := &Image{info: Info{Name: name}, arch: cmp.Or(o.Arch, runtime.GOARCH), heads: heads{}}
+	wanted := oci.Wanted{Platform: platform.Platform{Arch: cmp.Or(o.Arch, runtime.GOARCH), Variant: o.Variant}, MaxVariant: o.MaxVariant}
+	img := &Image{info: Info{Name: name}, wanted: wanted, heads: heads{}}
 	ref, err := img.connect(ctx, l, o)
 	if err != nil {
 		return nil, err
@@ -166,7 +178,7 @@ func explainAbsence(err error, l location) error {
 }
 
 func (i *Image) load(ctx context.Context, l location, ref string, verifier *trust.Verifier) (err error) {
-	if i.chain, err = oci.Resolve(ctx, i.source, ref, i.arch); err != nil {
+	if i.chain, i.info.Variant, err = oci.Resolve(ctx, i.source, ref, i.wanted); err != nil {
 		return explainAbsence(err, l)
 	}
 	subject := trust.Subject{Source: i.source, Chain: i.chain, Name: i.origin, Transport: l.transport, Path: l.path}
@@ -196,7 +208,8 @@ func (i *Image) describe(l location) {
 	m, labels, info := i.chain.Manifest(), i.config.Config.Labels, &i.info
 	info.Digest, info.ConfigDigest = m.Digest.String(), m.Config.Digest.String()
 	info.Resolved, info.Pinned = i.chain[0].Digest.String(), l.pin(i.chain[0].Digest)
-	info.Platform = cmp.Or(i.config.OS, "linux") + "/" + cmp.Or(i.config.Architecture, i.arch)
+	info.Platform = cmp.Or(i.config.OS, "linux") + "/" + cmp.Or(i.config.Architecture, i.wanted.Arch)
+	info.Variant = text.Clip(platform.Higher(cmp.Or(info.Variant, i.config.Variant), i.config.Variant), 16)
 	info.Layers = len(m.Layers)
 	for _, layer := range m.Layers {
 		info.Size += layer.Size

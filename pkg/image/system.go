@@ -37,7 +37,20 @@ type System struct {
 	CannotMount []string
 	// Size is that of the files' contents, or 0 if it is not known.
 	Size int64
+	// Family is "elemental", "kairos", "bootc", or "" for any other.
+	Family string
+	// KernelArgs are those that its kargs.d or bootargs.cfg ask for, as they stand there.
+	KernelArgs []string
+
+	drivers judge.Drivers
 }
+
+// LacksDriver reports whether it is shown that neither the kernel nor its initramfs has this
+// module, nor another for the device with that modalias, which may be empty.
+func (s *System) LacksDriver(module, modalias string) bool { return s.drivers.Lacks(module, modalias) }
+
+// DriverRemedy tells the image's author how to add modules to the initramfs.
+func (s *System) DriverRemedy(modules ...string) string { return s.drivers.Remedy(modules...) }
 
 // Kernel is what a bootloader loads.
 type Kernel struct{ Version, Path, Initramfs string }
@@ -75,7 +88,7 @@ func (i *Image) Judge(dir string) (*System, error) {
 		return nil, err
 	}
 	defer root.Close()
-	report, err := i.judge(root.FS(), new(judge.Heads))
+	report, err := i.judge(root.FS(), i.scanned.ForWritten())
 	if err != nil {
 		return nil, err
 	}
@@ -101,6 +114,9 @@ func (i *Image) readThrough(ctx context.Context, o ExtractOptions, leave []diges
 	if err != nil {
 		return err
 	}
+	if len(leave) == 0 {
+		i.scanned = heads.ForWritten()
+	}
 	return visit(report, tree)
 }
 
@@ -109,7 +125,7 @@ func (i *Image) readThrough(ctx context.Context, o ExtractOptions, leave []diges
 func (i *Image) judge(tree fs.FS, heads *judge.Heads) (judge.Report, error) {
 	_, claimed, _ := strings.Cut(i.info.Platform, "/")
 	if claimed != "amd64" && claimed != "arm64" {
-		claimed = i.arch
+		claimed = i.wanted.Arch
 	}
 	report, err := heads.Tree(tree, claimed)
 	if err != nil {
@@ -120,12 +136,16 @@ func (i *Image) judge(tree fs.FS, heads *judge.Heads) (judge.Report, error) {
 }
 
 func (i *Image) platformFaults() []judge.Fault {
-	if i.info.Platform == "linux/"+i.arch {
+	built, wanted := i.info.Platform, "linux/"+i.wanted.Arch
+	if built == wanted && !i.wanted.Runs(i.info.Variant) {
+		built, wanted = built+"/"+i.info.Variant, wanted+"/"+i.wanted.MaxVariant
+	}
+	if built == wanted {
 		return nil
 	}
 	return []judge.Fault{{
 		Reason:  "wrong-platform",
-		Message: fmt.Sprintf("it is built for %s, not for linux/%s: use the image for this platform", text.Line(text.Clip(i.info.Platform, 60)), i.arch),
+		Message: fmt.Sprintf("it is built for %s, not for %s: use the image for this platform", text.Line(text.Clip(built, 60)), wanted),
 	}}
 }
 
@@ -136,6 +156,7 @@ func (i *Image) verdict(r judge.Report, size int64) (*System, error) {
 	s := &System{
 		Name: r.Name, ID: r.ID, Version: cmp.Or(r.Version, i.info.Version), Kernel: Kernel(r.Kernel), Init: r.Init,
 		SELinuxEnforcing: r.SELinuxEnforcing, CannotMount: r.CannotMount, Size: size,
+		Family: r.Family, KernelArgs: r.KernelArgs, drivers: r.Drivers,
 	}
 	if s.Version == "" && i.info.Tag != "" {
 		s.Version, s.VersionFromTag = i.info.Tag, true
@@ -148,7 +169,7 @@ func (i *Image) verdict(r judge.Report, size int64) (*System, error) {
 func (i *Image) refusal(r judge.Report) error {
 	var list strings.Builder
 	for _, f := range r.Faults {
-		list.WriteString("\n  - " + text.Clip(f.Message, 400))
+		list.WriteString("\n  - " + text.Clip(f.Message, 600))
 	}
 	name, reason := i.info.Name, r.Faults[0].Reason
 	switch {

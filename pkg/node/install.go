@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -20,6 +21,11 @@ type InstallOptions struct {
 	Layout api.Layout
 	// Size is that of an image file to create, and SlotSize that of a slot, in bytes. Zero is the default.
 	Size, SlotSize int64
+	// SectorSize is 512 or 4096: that of the disk which an image file is for. Zero is 512, or a device's own.
+	SectorSize int64
+	// Arch is the node's processor, such as arm64 or amd64/v2. The default is this one's
+	// architecture. For another, Options.Binary or the image must have an osupgrade built for it.
+	Arch string
 	// KernelArgs follow those of the configuration.
 	KernelArgs []string
 	// Etc is a directory to lay over the image's /etc.
@@ -32,7 +38,11 @@ type InstallOptions struct {
 
 // Install makes a disk from OpenDisk a node that boots the image.
 func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api.Result, error) {
-	plan := machine.Plan{Disk: n.disk, Layout: cmp.Or(o.Layout, api.AB), Size: o.Size, SlotSize: o.SlotSize}
+	target, err := platform.Parse(o.Arch)
+	if err != nil {
+		return api.Result{}, err
+	}
+	plan := machine.Plan{Disk: n.disk, Layout: cmp.Or(o.Layout, api.AB), Size: o.Size, SlotSize: o.SlotSize, SectorSize: o.SectorSize, Arch: target.Arch}
 	if n.disk == "" {
 		return api.Result{}, fault.Usage.Errorf("usage", "the running system cannot be installed: name a disk")
 	}
@@ -50,6 +60,6 @@ func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api
 	}
 	c.KernelArgs = append(c.KernelArgs, o.KernelArgs...)
 	return n.flow.Install(ctx, flow.Installation{
-		Prepare: plan.Prepare, Name: n.disk, Image: image, Track: o.Track, Config: c, Etc: o.Etc, Overwrite: o.Overwrite,
+		Prepare: plan.Prepare, Name: n.disk, Image: image, Platform: target, Track: o.Track, Config: c, Etc: o.Etc, Overwrite: o.Overwrite,
 	})
 }

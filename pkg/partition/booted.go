@@ -3,7 +3,6 @@ package partition
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Booted names the disk that holds the running root filesystem.
+// Booted names the disk that holds the running root filesystem: its multipath map, if
+// the root was mounted through one.
 func Booted() (string, error) {
 	var st unix.Stat_t
 	if err := unix.Stat("/", &st); err != nil {
@@ -31,6 +31,9 @@ func Booted() (string, error) {
 		device = st.Rdev
 	}
 	dir, err := filepath.EvalSymlinks(sysfsOf(device))
+	if below := linked(dir, "slaves"); isMapPartition(dir) && len(below) == 1 {
+		return nodeOf(below[0]), nil
+	}
 	if err != nil || readSysfs(dir, "partition") == "" {
 		return "", errors.New("the root filesystem is on no partition; encrypted or mirrored disks are not supported")
 	}
@@ -43,24 +46,24 @@ var unbootableDisks = []string{"loop", "dm-", "md", "ram", "zram", "sr", "fd", "
 
 // Clones lists the other attached disks that have a partition UUID in common
 // with this one. While there is one, it is not known which of them boots.
+// Another path to this disk is no clone.
 func (d *Disk) Clones() []string {
-	self, _ := filepath.EvalSymlinks(d.sysfs)
-	entries, _ := os.ReadDir("/sys/block")
-	var clones []string
-	for _, e := range entries {
-		unbootable := slices.ContainsFunc(unbootableDisks, func(prefix string) bool { return strings.HasPrefix(e.Name(), prefix) })
-		if unbootable || e.Name() == filepath.Base(self) {
-			continue
-		}
-		if path := filepath.Join("/dev", e.Name()); d.sharesUUID(path) {
-			clones = append(clones, path)
+	var own, clones []string
+	if d.sysfs != "" {
+		own = pathsTo(allDisks, d.sysfs)
+	}
+	for _, dir := range linked(allDisks, ".") {
+		unbootable := slices.ContainsFunc(unbootableDisks, func(prefix string) bool { return strings.HasPrefix(filepath.Base(dir), prefix) })
+		if !unbootable && !slices.Contains(own, dir) && d.sharesUUID(nodeOf(dir)) {
+			clones = append(clones, nodeOf(dir))
 		}
 	}
 	return clones
 }
 
 func (d *Disk) sharesUUID(path string) bool {
-	other, err := Open(path, Look)
+	// Not through its map: one that has lost all its paths may hold a read for ever.
+	other, err := open(path, Look)
 	if err != nil {
 		// Firmware cannot boot what cannot be read, and an empty card reader or a
 		// standby path to a SAN must not stop every upgrade.

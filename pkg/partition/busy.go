@@ -2,8 +2,10 @@ package partition
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,13 +26,43 @@ func (d *Disk) awaitUnused() error {
 	}
 }
 
+const isClaimed = "is mounted, or part of a RAID or encrypted volume; release it, or leave out --disk if it is the running system"
+
+// claimed names a device through which the disk is in use, or is "".
+func (d *Disk) claimed() string {
+	devices := []string{d.path}
+	// A map claims its paths, and its partitions claim the map, with nothing mounted.
+	if holders := linked(d.sysfs, "holders"); isMap(d.sysfs) && len(holders) > 0 {
+		devices = nil
+		for _, dir := range holders {
+			if !isMapPartition(dir) {
+				return d.path
+			}
+			devices = append(devices, nodeOf(dir))
+		}
+	}
+	for _, dir := range pathsTo(allDisks, d.sysfs) {
+		if !slices.ContainsFunc(linked(dir, "holders"), isMap) {
+			devices = append(devices, nodeOf(dir))
+		}
+	}
+	for _, device := range devices {
+		// The kernel refuses this while the device or any partition of it is claimed.
+		if f, err := os.OpenFile(device, os.O_RDONLY|os.O_EXCL|unix.O_NONBLOCK, 0); err == nil {
+			_ = f.Close()
+		} else if errors.Is(err, unix.EBUSY) {
+			return device
+		}
+	}
+	return ""
+}
+
 func (d *Disk) busyReason() string {
 	if d.sysfs != "" {
-		// The kernel refuses this while the disk or any partition is claimed.
-		if f, err := os.OpenFile(d.path, os.O_RDONLY|os.O_EXCL, 0); err == nil {
-			defer f.Close()
-		} else if errors.Is(err, unix.EBUSY) {
-			return "it is mounted, or part of a RAID or encrypted volume; release it, or leave out --disk if it is the running system"
+		if device := d.claimed(); device == d.path {
+			return "it " + isClaimed
+		} else if device != "" {
+			return device + ", on the same disk, " + isClaimed
 		}
 	}
 	// QEMU marks the images of a running guest with locks on these bytes.
@@ -52,4 +84,25 @@ func (d *Disk) busyReason() string {
 		}
 	}
 	return ""
+}
+
+// Claim keeps a partition from being mounted, for a write through File. It fails if it is mounted.
+func (d *Disk) Claim(name Name) (release func(), err error) {
+	p, _ := d.Find(name)
+	dir := d.kernelPartition(p)
+	if dir == "" {
+		return func() {}, nil
+	}
+	f, err := os.OpenFile(nodeOf(dir), os.O_RDONLY|os.O_EXCL, 0)
+	if errors.Is(err, unix.EBUSY) {
+		return nil, fmt.Errorf("%s is mounted: unmount it, and run osupgrade repair", nodeOf(dir))
+	} else if err != nil {
+		return nil, err
+	}
+	// The partition has a cache of its own, and an earlier mount may have written through that.
+	_ = unix.Fadvise(int(d.file.Fd()), p.Start, p.Size, unix.FADV_DONTNEED)
+	return func() {
+		_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
+		_ = f.Close()
+	}, nil
 }

@@ -2,12 +2,12 @@ package partition
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
 
 	"github.com/diskfs/go-diskfs/partition/gpt"
-	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
@@ -17,6 +17,9 @@ const (
 	mib = 1 << 20
 	gib = 1 << 30
 
+	firstPartition = mib
+
+	biosSize    = mib
 	bootSize    = 64 * mib
 	minDataSize = 256 * mib
 	minSlotSize = 16 * mib
@@ -35,7 +38,14 @@ type Plan struct {
 	Pool bool
 	// SlotSize is in bytes. Zero means a quarter of the disk, within bounds.
 	SlotSize int64
+	// SectorSize is 512 or 4096, for an image file. Zero means the disk's own.
+	SectorSize int64
+	// Arch is the processor that boots the disk, as Go names it. The default is this one.
+	Arch string
 }
+
+// espSize allows for FAT32, which needs 65,525 clusters of at least one sector.
+func espSize(sector int64) int64 { return max(64*mib, 75*1024*sector) }
 
 // Empty reports whether Create would destroy nothing of value.
 func (d *Disk) Empty() (bool, error) {
@@ -63,12 +73,12 @@ func (d *Disk) unfinished() (bool, error) {
 // Fits gives the size that a slot, or the pool, would have under the plan, or
 // an error if it cannot be carried out. It writes nothing.
 func (d *Disk) Fits(plan Plan) (int64, error) {
-	parts, err := d.planPartitions(plan)
+	parts, sector, err := d.planPartitions(plan)
 	if err != nil {
 		return 0, err
 	}
 	last := parts[len(parts)-2]
-	return int64(last.End-last.Start+1) * d.sector, nil
+	return int64(last.End-last.Start+1) * sector, nil
 }
 
 // Create partitions the disk, and destroys what it held. The disk counts as
@@ -76,10 +86,11 @@ func (d *Disk) Fits(plan Plan) (int64, error) {
 //
 // Deprecated: It leaves a disk that is not yet a node. Use Install in pkg/node.
 func (d *Disk) Create(plan Plan) error {
-	parts, err := d.planPartitions(plan)
+	parts, sector, err := d.planPartitions(plan)
 	if err != nil {
 		return err
 	}
+	d.sector, d.wrongSectors = sector, nil
 	head := make([]byte, mib)
 	copy(head, unfinishedMark)
 	if err := d.writeAt(head, 0); err != nil {
@@ -97,37 +108,48 @@ func (d *Disk) Create(plan Plan) error {
 			return err
 		}
 	}
-	if d.sysfs != "" {
-		// Where the kernel keeps no partitions for this disk, loop devices serve.
-		_ = unix.IoctlSetInt(int(d.file.Fd()), unix.BLKRRPART, 0)
-	}
+	d.forgetPartitions()
 	return nil
 }
 
-func (d *Disk) planPartitions(plan Plan) ([]*gpt.Partition, error) {
+func (d *Disk) planSectorSize(plan Plan) (int64, error) {
+	sector := cmp.Or(plan.SectorSize, d.sector)
+	switch {
+	case !slices.Contains(sectorSizes, d.sector):
+		return 0, fault.Usage.Errorf("unsupported-disk", "%s has %d-byte sectors, and only 512 and 4096 are supported: use another disk, or format it with one of those", d.path, d.sector)
+	case !slices.Contains(sectorSizes, sector):
+		return 0, fault.Usage.Errorf("bad-size", "--sector-size is %d, and must be 512 or 4096", sector)
+	case d.sysfs != "" && sector != d.sector:
+		return 0, fault.Usage.Errorf("bad-size", "%s has %d-byte sectors: leave out --sector-size, which is for an image file", d.path, d.sector)
+	}
+	return sector, nil
+}
+
+func (d *Disk) planPartitions(plan Plan) (parts []*gpt.Partition, sector int64, err error) {
+	if sector, err = d.planSectorSize(plan); err != nil {
+		return nil, 0, err
+	}
 	slot := plan.SlotSize
 	if slot == 0 {
 		slot = min(max(d.size/4, smallSlot), largeSlot)
 	}
 	if slot < minSlotSize {
-		return nil, fault.Usage.Errorf("bad-size", "a slot of %d bytes holds no system: give --slot-size a unit, as in 4G", slot)
+		return nil, 0, fault.Usage.Errorf("bad-size", "a slot of %d bytes holds no system: give --slot-size a unit, as in 4G", slot)
 	}
 	slot = min(slot, 1<<60) / mib * mib
 
-	var parts []*gpt.Partition
-	next := int64(mib)
+	next := int64(firstPartition)
 	add := func(name Name, kind gpt.Type, size int64) {
 		parts = append(parts, &gpt.Partition{
 			Index: numbers[name], Name: string(name), Type: kind,
-			Start: uint64(next / d.sector), End: uint64((next+size)/d.sector) - 1,
+			Start: uint64(next / sector), End: uint64((next+size)/sector) - 1,
 		})
 		next += size
 	}
-	if runtime.GOARCH == "amd64" {
-		add(BIOS, gpt.BIOSBoot, mib)
+	if cmp.Or(plan.Arch, runtime.GOARCH) == "amd64" {
+		add(BIOS, gpt.BIOSBoot, biosSize)
 	}
-	// FAT32 needs 65,525 clusters of at least one sector.
-	add(ESP, gpt.EFISystemPartition, max(64*mib, 75*1024*d.sector))
+	add(ESP, gpt.EFISystemPartition, espSize(sector))
 	add(Boot, gpt.LinuxFilesystem, bootSize)
 	if plan.Pool {
 		add(Pool, gpt.LinuxFilesystem, 2*slot)
@@ -136,11 +158,11 @@ func (d *Disk) planPartitions(plan Plan) ([]*gpt.Partition, error) {
 		add(RootB, gpt.LinuxFilesystem, slot)
 	}
 	if d.usableEnd()-next < minDataSize {
-		return nil, fault.Usage.Errorf("bad-size", "%s has %d MiB, and slots of %d MiB need %d: use a larger disk or a smaller --slot-size",
+		return nil, 0, fault.Usage.Errorf("bad-size", "%s has %d MiB, and slots of %d MiB need %d: use a larger disk or a smaller --slot-size",
 			d.path, d.size/mib, slot/mib, (next+minDataSize)/mib+1)
 	}
 	add(Data, gpt.LinuxFilesystem, d.usableEnd()-next)
-	return parts, nil
+	return parts, sector, nil
 }
 
 // usableEnd leaves the last MiB to the backup GPT.

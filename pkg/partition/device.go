@@ -22,8 +22,8 @@ func (d *Disk) device(name Name) (string, error) {
 		return loop.Name(), nil
 	}
 	if d.access != Look {
-		if device := d.kernelDevice(p); device != "" {
-			return device, nil
+		if dir := d.kernelPartition(p); dir != "" {
+			return filepath.Join("/dev", filepath.Base(dir)), nil
 		}
 	}
 	if d.access == Online {
@@ -37,26 +37,53 @@ func (d *Disk) device(name Name) (string, error) {
 	return loop.Name(), nil
 }
 
-func (d *Disk) kernelDevice(p Partition) string {
-	if d.sysfs == "" {
-		return ""
-	}
-	entries, _ := os.ReadDir(d.sysfs)
-	for _, e := range entries {
-		dir := filepath.Join(d.sysfs, e.Name())
-		// sysfs counts in 512 bytes, whatever the sector size.
-		if !e.IsDir() || readSysfs(dir, "start") != strconv.FormatInt(p.Start/512, 10) {
+// kernelPartition gives the directory in sysfs of the kernel's device for p, or "".
+func (d *Disk) kernelPartition(p Partition) string {
+	for dir, start := range d.kernelPartitions() {
+		// sysfs and device-mapper count in 512 bytes, whatever the sector size.
+		if start != strconv.FormatInt(p.Start/512, 10) {
 			continue
 		}
 		if d.access != Online && readSysfs(dir, "size") != strconv.FormatInt(p.Size/512, 10) {
 			continue
 		}
-		device := filepath.Join("/dev", e.Name())
-		if _, err := os.Stat(device); err == nil {
-			return device
+		if _, err := os.Stat(filepath.Join("/dev", filepath.Base(dir))); err == nil {
+			return dir
 		}
 	}
 	return ""
+}
+
+// kernelPartitions gives the first sector of each, by its directory in sysfs.
+func (d *Disk) kernelPartitions() map[string]string {
+	if d.sysfs == "" {
+		return nil
+	}
+	starts := map[string]string{}
+	entries, _ := os.ReadDir(d.sysfs)
+	for _, e := range entries {
+		if dir := filepath.Join(d.sysfs, e.Name()); e.IsDir() {
+			starts[dir] = readSysfs(dir, "start")
+		}
+	}
+	for _, dir := range d.mapPartitions() {
+		if _, start, err := linearTable(dir); err == nil {
+			starts[dir] = start
+		}
+	}
+	return starts
+}
+
+// forgetPartitions is for a new table. What the kernel keeps or lacks after it does no
+// harm here, since loop devices serve for each partition that it has wrong.
+func (d *Disk) forgetPartitions() {
+	if d.sysfs == "" {
+		return
+	}
+	_ = unix.IoctlSetInt(int(d.file.Fd()), unix.BLKRRPART, 0)
+	for _, dir := range d.mapPartitions() {
+		_ = removeMapPartition(dir)
+	}
 }
 
 func (d *Disk) attach(p Partition) (*os.File, error) {

@@ -64,10 +64,21 @@ type Disk struct {
 	size   int64
 	table  *gpt.Table
 	loops  map[Name]*os.File
+	// wrongSectors is set, and table is nil, if the table is for another sector size.
+	wrongSectors error
 }
 
 // Open opens a disk. It need not have partitions yet: see Installed and Create.
+// An image file has the sector size that it was made for, or else 512 bytes.
 func Open(path string, access Access) (*Disk, error) {
+	// The running system stays with the device that its root is mounted from.
+	if access != Online {
+		path = Resolve(path)
+	}
+	return open(path, access)
+}
+
+func open(path string, access Access) (*Disk, error) {
 	flag := os.O_RDWR
 	if access == Look {
 		flag = os.O_RDONLY
@@ -82,6 +93,9 @@ func Open(path string, access Access) (*Disk, error) {
 		err = d.awaitUnused()
 	}
 	if err == nil {
+		err = d.findSectorSize()
+	}
+	if err == nil && d.wrongSectors == nil {
 		err = d.loadTable()
 	}
 	if err != nil {
@@ -120,12 +134,12 @@ func (d *Disk) readGeometry() error {
 
 func (d *Disk) checkPlainDisk() error {
 	switch {
-	case readSysfs(d.sysfs, "partition") != "":
+	case readSysfs(d.sysfs, "partition") != "" || isMapPartition(d.sysfs):
 		return fault.Usage.Errorf("not-a-disk", "%s is a partition: name the whole disk", d.path)
 	case readSysfs(d.sysfs, "md/level") != "":
 		return fault.Usage.Errorf("unsupported-disk", "%s is a RAID array, and mirrored disks are not supported: name a plain disk", d.path)
-	case readSysfs(d.sysfs, "dm/name") != "":
-		return fault.Usage.Errorf("unsupported-disk", "%s is a device-mapper volume, and encrypted or mirrored disks are not supported: name a plain disk", d.path)
+	case readSysfs(d.sysfs, "dm/name") != "" && !isMap(d.sysfs):
+		return fault.Usage.Errorf("unsupported-disk", "%s is a device-mapper volume, and encrypted or mirrored disks are not supported: name a plain disk or a multipath map", d.path)
 	}
 	return nil
 }
@@ -146,6 +160,15 @@ func (d *Disk) File() *os.File { return d.file }
 
 // SectorSize is the logical sector size in bytes.
 func (d *Disk) SectorSize() int64 { return d.sector }
+
+// Arch is the processor that an installed disk was made for, as Go names it. Only amd64
+// has the bios partition, and the gap before the ESP shows that even if it was deleted.
+func (d *Disk) Arch() string {
+	if esp, ok := d.Find(ESP); ok && esp.Start == firstPartition && d.entry(BIOS) == nil {
+		return "arm64"
+	}
+	return "amd64"
+}
 
 // Find looks a partition up.
 func (d *Disk) Find(name Name) (Partition, bool) {
@@ -180,6 +203,9 @@ func (d *Disk) Installed() error {
 		return err
 	} else if unfinished {
 		return fault.Failed.Errorf("not-installed", "the installation on %s was interrupted: run osupgrade install again", d.path)
+	}
+	if d.wrongSectors != nil {
+		return d.wrongSectors
 	}
 	if has(Boot) && has(Data) && (has(Pool) || has(RootA) && has(RootB)) {
 		return nil

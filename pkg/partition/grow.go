@@ -24,9 +24,7 @@ func (d *Disk) GrowData(dir string) error {
 		return err
 	}
 	p, _ := d.Find(Data)
-	blkpg := unix.BlkpgPartition{Start: p.Start, Length: p.Size, Pno: int32(numbers[Data])}
-	arg := unix.BlkpgIoctlArg{Op: unix.BLKPG_RESIZE_PARTITION, Datalen: int32(unsafe.Sizeof(blkpg)), Data: (*byte)(unsafe.Pointer(&blkpg))}
-	if err := ioctl(d.file, unix.BLKPG, &arg); err != nil {
+	if err := d.resizeDevice(p); err != nil {
 		return fmt.Errorf("resize %s: %w", device, err)
 	}
 	mounted, err := os.Open(dir)
@@ -38,6 +36,15 @@ func (d *Disk) GrowData(dir string) error {
 		err = fmt.Errorf("resize the filesystem on %s: %w", device, err)
 	}
 	return errors.Join(err, mounted.Close())
+}
+
+func (d *Disk) resizeDevice(p Partition) error {
+	if isMap(d.sysfs) {
+		return resizeMapPartition(d.kernelPartition(p), p.Size)
+	}
+	blkpg := unix.BlkpgPartition{Start: p.Start, Length: p.Size, Pno: int32(numbers[p.Name])}
+	arg := unix.BlkpgIoctlArg{Op: unix.BLKPG_RESIZE_PARTITION, Datalen: int32(unsafe.Sizeof(blkpg)), Data: (*byte)(unsafe.Pointer(&blkpg))}
+	return ioctl(d.file, unix.BLKPG, &arg)
 }
 
 func (d *Disk) growTable() error {

@@ -81,9 +81,13 @@ func (d *Disk) loadTable() error {
 		d.table, err = gpt.Read(withPrimary{d.file, t.primary, d.sector}, int(d.sector), int(d.sector))
 	}
 	if err != nil {
-		return fmt.Errorf("read the partition table of %s, which may be failing: %w", d.path, err)
+		return d.unreadableTable(err)
 	}
 	return nil
+}
+
+func (d *Disk) unreadableTable(err error) error {
+	return fmt.Errorf("read the partition table of %s, which may be failing: %w", d.path, err)
 }
 
 // withPrimary shows the GPT library a disk whose primary table is whole.
@@ -107,6 +111,9 @@ type tableDamage struct {
 }
 
 func (d *Disk) findTableDamage() ([]tableDamage, error) {
+	if d.wrongSectors != nil {
+		return nil, d.wrongSectors
+	}
 	t, err := d.readTables()
 	if err != nil {
 		return nil, err
@@ -192,14 +199,15 @@ func (d *Disk) tablesLost() error {
 		"restore the table with sgdisk --load-backup or testdisk, or give the disk up with osupgrade install --yes", d.path)
 }
 
-// hasBootLabel looks for the boot partition's filesystem where Create puts it.
+// hasBootLabel looks for the boot partition's filesystem wherever Create may have put it.
 func (d *Disk) hasBootLabel() (bool, error) {
 	const ext4Label = 1024 + 0x78
-	parts, _ := d.planPartitions(Plan{SlotSize: minSlotSize}) // a disk that is too small has none
-	for _, p := range parts {
-		if p.Name == string(Boot) {
-			head, err := d.readSectors(int64(p.Start), blockSize)
-			return err == nil && bytes.HasPrefix(head[ext4Label:], []byte("osupgrade-boot\x00")), err
+	for _, sector := range sectorSizes {
+		for _, bios := range []int64{biosSize, 0} {
+			head, err := d.readSectors((firstPartition+bios+espSize(sector))/d.sector, blockSize)
+			if err != nil || bytes.HasPrefix(head[ext4Label:], []byte("osupgrade-boot\x00")) {
+				return err == nil, err
+			}
 		}
 	}
 	return false, nil

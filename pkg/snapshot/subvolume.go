@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"math"
 	"os"
@@ -114,4 +115,13 @@ func ioctl[T any](op, path string, request uintptr, arg *T) error {
 		return &fs.PathError{Op: op, Path: filepath.Base(path), Err: errno}
 	}
 	return nil
+}
+
+// WhileWritable lets change write to a committed subvolume, on a mount that is writable.
+// A power cut meanwhile leaves the subvolume so.
+func WhileWritable(subvolume string, change func() error) error {
+	if err := ioctl("make subvolume writable", subvolume, iocSetFlags, new(uint64(0))); err != nil {
+		return err
+	}
+	return errors.Join(change(), makeReadOnly(subvolume))
 }

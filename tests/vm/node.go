@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -29,6 +30,7 @@ type Options struct {
 	Size        string      // 4G by default
 	Etc         []File      // seeded into /etc, with paths relative to it
 	InstallArgs []string    // more for osupgrade install
+	WithoutArgs []string    // of KernelArgs
 	OwnHostKeys bool        // leave SSH host keys to the node, which takes it many seconds
 	Machine     qemu.Config // the disk and the registry are added to it
 }
@@ -53,7 +55,12 @@ func (l *Lab) Install(r Release, o Options) *Node {
 	n := l.Adopt(l.tb, filepath.Join(l.tb.TempDir(), "disk.img"), o.Machine)
 	args := []string{"install", r.Name, "--size", cmp.Or(o.Size, "4G"), "--layout", cmp.Or(o.Layout, "ab"), "--etc", l.seed(o)}
 	for _, arg := range KernelArgs {
-		args = append(args, "--kernel-arg", arg)
+		if o.Machine.ARM64 {
+			arg = strings.Replace(arg, "ttyS0", "ttyAMA0", 1)
+		}
+		if !slices.Contains(o.WithoutArgs, arg) {
+			args = append(args, "--kernel-arg", arg)
+		}
 	}
 	n.Offline(slices.Concat(args, o.InstallArgs)...)
 	return n

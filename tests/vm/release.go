@@ -37,7 +37,7 @@ func (l *Lab) ReleaseAs(tag, version string, files ...File) Release {
 	testenv.Check(l.tb, err)
 	base, err := l.root.Layer(l.tb.Context())
 	testenv.Check(l.tb, err)
-	img, err := mutate.AppendLayers(testimage.Image{Arch: "amd64"}.Build(l.tb), base, top[0])
+	img, err := mutate.AppendLayers(testimage.Image{Arch: l.root.Arch()}.Build(l.tb), base, top[0])
 	testenv.Check(l.tb, err)
 	l.Registry.PushImage(l.tb, "os/node:"+tag, img)
 	digest, err := img.Digest()

@@ -33,6 +33,10 @@ type Facts struct {
 	Degraded string `json:"degraded,omitempty"`
 	// Unmerged says why the shared directories still hold the files of another image.
 	Unmerged string `json:"unmerged,omitempty"`
+	// Stages says which of the family's configuration stages failed.
+	Stages string `json:"stages,omitempty"`
+	// Guard is the process that ends a trial at its deadline.
+	Guard int `json:"guard,omitzero"`
 	// Deadline is the uptime, in seconds, by which a trial must be healthy.
 	Deadline int `json:"deadline,omitzero"`
 }

@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"syscall"
 )
 
 const (
@@ -13,6 +15,18 @@ const (
 	watchdogFile     = "/run/systemd/system.conf.d/10-osupgrade-trial.conf"
 	bootCompleteFile = Dir + "/boot-complete-started"
 )
+
+// GuardName is the name that a trial's guard runs under.
+const GuardName = "osupgrade-trial-guard"
+
+// StopGuard ends the guard, if its number is still its own.
+func StopGuard() error {
+	pid := ReadFacts().Guard
+	if name, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline"); string(name) != GuardName+"\x00" {
+		return nil
+	}
+	return syscall.Kill(pid, syscall.SIGKILL)
+}
 
 // BeginTrial lets the confirm unit run, and has systemd use a hardware
 // watchdog if there is one, which alone ends a hang in the kernel.

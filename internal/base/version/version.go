@@ -11,6 +11,9 @@ import (
 var (
 	versionPattern = regexp.MustCompile(`^[vV]?(\d+(?:\.\d+)*)([-~_.a-zA-Z][^+]*)?(?:\+.*)?$`)
 	wordPattern    = regexp.MustCompile(`^([a-z]*)(\d*)$`)
+	// A short commit hash, with the g that git describe puts before it.
+	hashPattern = regexp.MustCompile(`^g?[0-9a-f]{7,}$`)
+	datePattern = regexp.MustCompile(`^20\d\d(0[1-9]|1[0-2])[0-3]\d$`)
 	// What comes before a release, in order.
 	prereleaseNames = []string{"dev", "snapshot", "alpha", "beta", "pre", "rc"}
 )
@@ -31,9 +34,21 @@ func Older(a, b string) bool {
 	return olderSuffix(words(x[2]), words(y[2]))
 }
 
-// isHash spots "3fa9c1e", which only begins like a number.
+// isHash spots "3fa9c1e", which only begins like a number, and "9312047".
 func isHash(match []string) bool {
-	return !strings.Contains(match[1], ".") && match[2] != "" && strings.Trim(match[2], "0123456789abcdef") == ""
+	if strings.Contains(match[1], ".") {
+		return false
+	}
+	return match[2] != "" && strings.Trim(match[2], "0123456789abcdef") == "" || mayBeHash(match[1])
+}
+
+// mayBeHash allows for the 4% of short hashes that have no letter. A longer number is
+// far more likely a time or a count of builds.
+func mayBeHash(word string) bool {
+	if strings.Trim(word, "0123456789") == "" && (len(word) > 8 || datePattern.MatchString(word)) {
+		return false
+	}
+	return hashPattern.MatchString(word)
 }
 
 func compareCore(a, b []string) int {
@@ -73,7 +88,7 @@ func olderSuffix(a, b []string) bool {
 			continue
 		}
 		x, y := wordPattern.FindStringSubmatch(a[i]), wordPattern.FindStringSubmatch(b[i])
-		if x == nil || y == nil {
+		if x == nil || y == nil || mayBeHash(a[i]) || mayBeHash(b[i]) {
 			return false
 		}
 		if x[1] != y[1] {
@@ -91,4 +106,18 @@ func joinPrerelease(words []string) []string {
 		return append([]string{words[0] + words[1]}, words[2:]...)
 	}
 	return words
+}
+
+var runs = regexp.MustCompile(`\d+|\D+`)
+
+// Compare is for the versions of one package, which always have an order. It takes runs
+// of digits by value, so that 6.10 follows 6.9, and puts 2.12~rc1 before 2.12-1.
+func Compare(a, b string) int {
+	split := func(s string) []string { return runs.FindAllString(strings.ReplaceAll(s, "~", "\x00"), -1) }
+	return slices.CompareFunc(split(a), split(b), func(x, y string) int {
+		if strings.Trim(x+y, "0123456789") == "" {
+			return compareNumbers(x, y)
+		}
+		return cmp.Compare(x, y)
+	})
 }

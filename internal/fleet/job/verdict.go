@@ -60,7 +60,7 @@ func (r *run) failed() (api.Deployment, bool) {
 
 // notRemembered lists the refusals that a new signature or setting can lift for
 // the same digest. Checking them again costs no download.
-var notRemembered = []string{"no-signature", "untrusted-signature", "policy", "registry-blocked", "selinux"}
+var notRemembered = []string{"no-signature", "untrusted-signature", "policy", "registry-blocked", "selinux", "secure-boot"}
 
 // lastingRefusal returns err as a refusal to remember, or nil if another try may do better.
 func (r *run) lastingRefusal(err error) *refusal {

@@ -34,6 +34,20 @@ var generators = []generator{
 	// SUSE's writes to /var/lib/ca-certificates.
 	{"update-ca-certificates", nil, []string{"pki/trust"}, ""},
 	{"update-ca-trust", []string{"pki/ca-trust/extracted", "ca-certificates/extracted"}, []string{"pki/ca-trust/source", "ca-certificates/trust-source"}, ""},
+	policyGenerator("targeted"), policyGenerator("default"), policyGenerator("mls"), policyGenerator("minimum"),
+}
+
+// RebuildPolicy joins the image's SELinux modules with the node's, and loads nothing.
+const RebuildPolicy = "semodule --build --noreload"
+
+// policyGenerator knows that the node has modules or settings of its own by the policy that it has built.
+func policyGenerator(name string) generator {
+	dir := "selinux/" + name
+	outputs := []string{dir + "/policy"}
+	for _, ending := range []string{"", ".bin", ".homedirs", ".homedirs.bin"} {
+		outputs = append(outputs, dir+"/contexts/files/file_contexts"+ending)
+	}
+	return generator{RebuildPolicy, outputs, outputs, ""}
 }
 
 // outdated lists the commands that the node has run on inputs of its own, and

@@ -32,7 +32,7 @@ var sharedIdentityFiles = []string{
 
 // alwaysFollowed holds no database, but describes the image from an application's directory.
 var alwaysFollowed = []string{
-	Alternatives, "/var/lib/alternatives", "/var/lib/ca-certificates", "/var/lib/systemd/catalog",
+	Alternatives, "/var/lib/alternatives", "/var/lib/ca-certificates", "/var/lib/selinux", "/var/lib/systemd/catalog",
 	"/var/lib/systemd/deb-systemd-helper-enabled", "/var/lib/systemd/deb-systemd-user-helper-enabled",
 }
 

@@ -119,6 +119,7 @@ func (d *Document) Descriptor() v1.Descriptor {
 type Config struct {
 	OS           string `json:"os"`
 	Architecture string `json:"architecture"`
+	Variant      string `json:"variant"`
 	Config       struct {
 		Labels map[string]string
 	} `json:"config"`

@@ -3,6 +3,7 @@ package oci
 import (
 	"cmp"
 	"context"
+	"path"
 	"slices"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
@@ -34,62 +36,75 @@ func Fetch(ctx context.Context, src Source, ref string) (*Document, error) {
 	return doc, err
 }
 
-// Resolve asks for ref once, and goes on by digest.
-func Resolve(ctx context.Context, src Source, ref, arch string) (Chain, error) {
-	var chain Chain
+// Wanted says which of an index's builds to take.
+type Wanted struct {
+	platform.Platform
+	// MaxVariant is the highest that the processor runs, or "" if that is not known.
+	MaxVariant string
+}
+
+// Runs reports whether the processor may be given this variant.
+func (w Wanted) Runs(variant string) bool {
+	return w.MaxVariant == "" || platform.Level(variant) <= platform.Level(w.MaxVariant)
+}
+
+// Resolve asks for ref once, and goes on by digest. The variant is the one that an index gave.
+func Resolve(ctx context.Context, src Source, ref string, want Wanted) (chain Chain, variant string, err error) {
 	for range maxIndexDepth + 1 {
 		doc, err := Fetch(ctx, src, ref)
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
 		if chain = append(chain, doc); !doc.IsIndex() {
-			return chain, nil
+			return chain, variant, nil
 		}
-		next, err := choose(doc.Manifests, arch)
+		next, err := choose(doc.Manifests, want)
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
-		ref = next.Digest.String()
+		if ref = next.Digest.String(); next.Platform != nil {
+			variant = next.Platform.Variant
+		}
 	}
-	return nil, fault.Refused.Errorf("limit", "the image's indexes nest past the limit on index depth, %d", maxIndexDepth)
+	return nil, "", fault.Refused.Errorf("limit", "the image's indexes nest past the limit on index depth, %d", maxIndexDepth)
 }
 
 // choose is ours because containers/image picks by this machine's variant, and
 // fails on an index whose only build for the processor has another one.
-func choose(entries []v1.Descriptor, arch string) (v1.Descriptor, error) {
+func choose(entries []v1.Descriptor, want Wanted) (v1.Descriptor, error) {
 	var matching, unlabelled []v1.Descriptor
 	var others []string
 	for _, e := range entries {
 		switch p := e.Platform; {
 		case p == nil:
 			unlabelled = append(unlabelled, e)
-		case p.OS == "linux" && p.Architecture == arch:
+		case p.OS == "linux" && p.Architecture == want.Arch && want.Runs(p.Variant):
 			matching = append(matching, e)
 		case p.OS != "unknown": // BuildKit lists its attestations so
-			others = append(others, p.OS+"/"+p.Architecture)
+			others = append(others, path.Join(p.OS, p.Architecture, p.Variant))
 		}
 	}
 	if len(matching) > 0 {
-		return slices.MinFunc(matching, preference), nil
+		return slices.MinFunc(matching, want.preference), nil
 	}
 	if len(unlabelled) > 0 {
 		return unlabelled[0], nil
 	}
 	slices.Sort(others)
 	return v1.Descriptor{}, fault.Refused.Errorf("wrong-platform", "the image has no build for linux/%s, only for: %s",
-		arch, text.Line(text.Clip(cmp.Or(strings.Join(slices.Compact(others), ", "), "nothing"), 200)))
+		path.Join(want.Arch, want.MaxVariant), text.Line(text.Clip(cmp.Or(strings.Join(slices.Compact(others), ", "), "nothing"), 200)))
 }
 
-// preference puts first the variant that runs on every processor, and then the
-// zstd twin that podman and skopeo can add to an index.
-func preference(a, b v1.Descriptor) int {
+// preference puts first the wanted variant, then those below it from the top, and then those
+// above it from the bottom. Of two alike it takes the zstd twin that podman and skopeo can add.
+func (w Wanted) preference(a, b v1.Descriptor) int {
 	const zstd = "io.github.containers.compression.zstd"
-	return cmp.Or(cmp.Compare(variant(a), variant(b)), cmp.Compare(b.Annotations[zstd], a.Annotations[zstd]))
-}
-
-func variant(d v1.Descriptor) string {
-	if v := d.Platform.Variant; v != "v1" && v != "v8" {
-		return v
+	distance := func(d v1.Descriptor) float64 {
+		below := platform.Level(w.Variant) - platform.Level(d.Platform.Variant)
+		if below < 0 {
+			return 100 - below
+		}
+		return below
 	}
-	return ""
+	return cmp.Or(cmp.Compare(distance(a), distance(b)), cmp.Compare(b.Annotations[zstd], a.Annotations[zstd]))
 }

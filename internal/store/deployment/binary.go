@@ -2,6 +2,7 @@ package deployment
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/family"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
@@ -24,6 +26,9 @@ import (
 // A release that reads several formats has one for each. We search the file for it, to
 // avoid running a program from an image that is still on trial.
 const formatMarker = "\x00osupgrade boots format 1\x00"
+
+// familiesMarker is in those that label files and run a family's stages at boot.
+const familiesMarker = "\x00osupgrade labels files and runs stages\x00"
 
 // Self is the running program.
 const Self = "/proc/self/exe"
@@ -35,15 +40,17 @@ type unusableInitError string
 
 func (u unusableInitError) Error() string { return string(u) }
 
+const errForeign = unusableInitError("it is for another architecture")
+
 // HasBinary reports whether the image ships an osupgrade that can be its init.
-func HasBinary(tree fs.FS) (bool, error) {
-	shipped, err := shippedBinary(tree)
+func (i Info) HasBinary(tree fs.FS) (bool, error) {
+	shipped, err := i.shippedBinary(tree)
 	return shipped != "", err
 }
 
 // shippedBinary gives the path of the image's own osupgrade, or "" if it has
 // none that is compatible.
-func shippedBinary(tree fs.FS) (string, error) {
+func (i Info) shippedBinary(tree fs.FS) (string, error) {
 	shipped, err := resolveIn(tree, commandPath)
 	if errors.Is(err, fault.Refused) {
 		return "", nil
@@ -55,7 +62,7 @@ func shippedBinary(tree fs.FS) (string, error) {
 	if securejoin.IsNotExist(err) || err == nil && !info.Mode().IsRegular() {
 		return "", nil
 	}
-	err = checkInit(tree, shipped, true)
+	err = i.checkProgram(tree, shipped, true)
 	if _, ok := errors.AsType[unusableInitError](err); ok {
 		logrus.Warnf("the image's own osupgrade is passed over: %v", err)
 		return "", nil
@@ -65,8 +72,8 @@ func shippedBinary(tree fs.FS) (string, error) {
 
 // addBinary puts the image's own osupgrade in Dir if that is compatible, and
 // else the one given.
-func (t *tree) addBinary(binary, parent string) error {
-	shipped, err := shippedBinary(os.DirFS(t.root))
+func (t *tree) addBinary(info Info, binary, parent string) error {
+	shipped, err := info.shippedBinary(os.DirFS(t.root))
 	if err != nil {
 		return err
 	}
@@ -88,15 +95,18 @@ func (t *tree) addBinary(binary, parent string) error {
 	return os.Symlink("/"+Binary, t.path(onPath))
 }
 
-// CheckBinary fails if the program could not be a deployment's init.
-func CheckBinary(binary string) error {
-	if err := checkInit(os.DirFS(filepath.Dir(binary)), filepath.Base(binary), binary != Self); err != nil {
+// CheckBinary fails if the program could not be the deployment's init.
+func (i Info) CheckBinary(binary string) error {
+	if err := i.checkProgram(os.DirFS(filepath.Dir(binary)), filepath.Base(binary), binary != Self); err != nil {
 		return fmt.Errorf("%s cannot boot a node: %w; use an osupgrade from make build", binary, err)
 	}
 	return nil
 }
 
-func checkInit(tree fs.FS, name string, checkFormat bool) error {
+// IsForeign reports whether CheckBinary failed only over the architecture.
+func IsForeign(err error) bool { return errors.Is(err, errForeign) }
+
+func (i Info) checkProgram(tree fs.FS, name string, checkMarkers bool) error {
 	f, err := tree.Open(name)
 	if err != nil {
 		return err
@@ -107,9 +117,12 @@ func checkInit(tree fs.FS, name string, checkFormat bool) error {
 		return err
 	}
 	// This comes first, so that a read error is not taken for a bad format below.
-	content, compatible := f.(io.ReaderAt), true
-	if checkFormat {
-		if compatible, err = hasFormatMarker(content); err != nil {
+	content, compatible, current := f.(io.ReaderAt), true, true
+	if checkMarkers {
+		if compatible, err = hasMarker(content, formatMarker); err == nil && (i.Labelled || family.Named(i.Family).Stages != nil) {
+			current, err = hasMarker(content, familiesMarker)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -117,21 +130,23 @@ func checkInit(tree fs.FS, name string, checkFormat bool) error {
 	switch {
 	case err != nil || info.Mode()&0o100 == 0:
 		return unusableInitError("it is no executable")
-	case program.Machine != map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]:
-		return unusableInitError("it is for another architecture")
+	case program.Machine != map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[cmp.Or(i.Arch, runtime.GOARCH)]:
+		return errForeign
 	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
 		return unusableInitError("it is not static")
 	case !compatible:
 		return unusableInitError("it does not read this release's formats")
+	case !current:
+		return unusableInitError("it is too old for an image with SELinux or configuration stages")
 	}
 	return nil
 }
 
-func hasFormatMarker(r io.ReaderAt) (bool, error) {
+func hasMarker(r io.ReaderAt, marker string) (bool, error) {
 	buf := make([]byte, 1<<20)
-	for at := int64(0); ; at += int64(len(buf) - len(formatMarker)) {
+	for at := int64(0); ; at += int64(len(buf) - len(marker)) {
 		n, err := r.ReadAt(buf, at)
-		if found := bytes.Contains(buf[:n], []byte(formatMarker)); found || errors.Is(err, io.EOF) {
+		if found := bytes.Contains(buf[:n], []byte(marker)); found || errors.Is(err, io.EOF) {
 			return found, nil
 		} else if err != nil {
 			return false, err

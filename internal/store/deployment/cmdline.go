@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/cmdline"
+	"github.com/osupgrade/osupgrade/internal/base/family"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
@@ -24,22 +26,52 @@ var trialArgs = []string{trialArg, "panic=5", "rd.timeout=180", "rd.shell=0", "r
 func (i Info) Entry(rootArgs []string) bootloader.Entry {
 	// "gpt" lets the kernel use the backup table, should power fail as data grows.
 	ours := []string{"ro", "gpt", "systemd.gpt_auto=no", "init=/" + Binary, idArg + strconv.Itoa(i.ID)}
-	return bootloader.Entry{ID: i.ID, Version: i.Version, Args: slices.Concat(rootArgs, ours, i.KernelArgs), TrialArgs: trialArgs}
+	return bootloader.Entry{ID: i.ID, Version: i.Version, Args: slices.Concat(rootArgs, ours, i.Args()), TrialArgs: trialArgs}
+}
+
+// Args are the image's and then the node's, which so have the last word.
+func (i Info) Args() []string { return slices.Concat(i.ImageArgs, i.KernelArgs) }
+
+func isOurs(name string) bool {
+	return slices.Contains([]string{"root", "rootfstype", "rootflags", "init", "rw", "--"}, name) || strings.HasPrefix(name, "osupgrade.")
 }
 
 // CheckKernelArgs refuses arguments that would undo ours, or not arrive.
 func CheckKernelArgs(args []string) error {
 	for _, arg := range args {
-		name, _, _ := strings.Cut(arg, "=")
-		if slices.Contains([]string{"root", "rootfstype", "rootflags", "init", "rw", "--"}, name) || strings.HasPrefix(name, "osupgrade.") {
-			return fault.Usage.Errorf("bad-kernel-arg", "the kernel argument %q would replace one that osupgrade sets: remove it", arg)
+		// An initramfs may cut the line at each space, quoted or not.
+		for word := range strings.FieldsSeq(arg) {
+			if isOurs(cmdline.Name(word)) {
+				return fault.Usage.Errorf("bad-kernel-arg", "the kernel argument %q would replace one that osupgrade sets: remove it", arg)
+			}
 		}
-		if slices.Contains([]string{"rd.luks.uuid", "rd.luks.name", "cryptdevice", "cryptopts", "rd.md.uuid"}, name) {
+		if slices.Contains([]string{"rd.luks.uuid", "rd.luks.name", "cryptdevice", "cryptopts", "rd.md.uuid"}, cmdline.Name(arg)) {
 			return fault.Usage.Errorf("unsupported-disk", "the kernel argument %q asks for an encrypted or mirrored system disk, which is not supported: remove it", arg)
 		}
 	}
 	// Leave room for our own.
 	return fault.Usage.Wrap("bad-kernel-arg", bootloader.CheckArgs(append([]string{strings.Repeat("x", 300)}, args...)))
+}
+
+// TakeFamily notes an image's family, and those of its own arguments that suit this node.
+func (i *Info) TakeFamily(name string, own []string) {
+	f := family.Named(name)
+	hasConsole := cmdline.Value(i.KernelArgs, "console") != ""
+	i.Family, i.FamilyPaths = name, f.Shared
+	i.ImageArgs = slices.DeleteFunc(slices.Concat(own, f.KernelArgs), func(arg string) bool {
+		name := cmdline.Name(arg)
+		// Consoles add up, and the kernel takes only the first of a kind.
+		return isOurs(name) || name == "ro" || slices.Contains(f.DroppedArgs, name) || name == "console" && hasConsole
+	})
+}
+
+// CheckImageArgs refuses an image whose arguments cannot be passed beside the node's.
+func (i Info) CheckImageArgs() error {
+	if err := CheckKernelArgs(i.Args()); err != nil {
+		_, reason := fault.Of(err)
+		return fault.Refused.Errorf(reason, "with the arguments in the image's kargs.d or bootargs.cfg: %s", err.Error())
+	}
+	return nil
 }
 
 // Boot is what GRUB said that it started.
@@ -51,9 +83,9 @@ type Boot struct {
 // Booted fails on a machine that osupgrade did not boot, and in a container on
 // one that it did.
 func Booted() (Boot, error) {
-	cmdline, _ := os.ReadFile("/proc/cmdline")
+	line, _ := os.ReadFile("/proc/cmdline")
 	var boot Boot
-	for arg := range strings.FieldsSeq(string(cmdline)) {
+	for _, arg := range cmdline.Split(string(line)) {
 		if value, ok := strings.CutPrefix(arg, idArg); ok {
 			boot.ID, _ = strconv.Atoi(value)
 		}

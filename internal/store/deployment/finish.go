@@ -11,11 +11,12 @@ import (
 )
 
 // Skip lists what is never taken from an image. With /.dockerenv, systemd
-// would take the machine for a container.
-var Skip = []string{Dir, ".dockerenv"}
+// would take the machine for a container. With .autorelabel it would relabel a
+// root that cannot be written, and reboot, for ever.
+var Skip = []string{Dir, ".dockerenv", ".autorelabel", "etc/selinux/.autorelabel"}
 
 // Unindexed lists the paths that the index cannot hold. GRUB's checks cover the entry.
-var Unindexed = []string{Index, Dir + "/entry", "lost+found"}
+var Unindexed = []string{Index, Dir + "/entry", labelsDue, "lost+found"}
 
 // Parts is what Finish needs beside the Info.
 type Parts struct {
@@ -34,7 +35,7 @@ func Finish(root string, info Info, parts Parts) error {
 	if err := t.makeDirs(info); err != nil {
 		return err
 	}
-	if err := t.addBinary(parts.Binary, parts.Parent); err != nil {
+	if err := t.addBinary(info, parts.Binary, parts.Parent); err != nil {
 		return err
 	}
 	if err := t.writeMetadata(info, parts); err != nil {

@@ -29,7 +29,7 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 	return files, nil
 }
 
-// OwnBinary is the copy of osupgrade that Finish adds, unless the tree HasBinary.
+// OwnBinary is the copy of osupgrade that Finish adds, unless the tree has its own.
 func OwnBinary(ctx context.Context, path string) (footprint.File, error) {
 	binary := footprint.File{Path: Binary, Type: fileindex.File}
 	f, err := os.Open(path)

@@ -3,6 +3,9 @@
 package deployment
 
 import (
+	"cmp"
+	"encoding/json"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -49,6 +52,17 @@ type Info struct {
 	// Init is systemd's path below the root.
 	Init string `json:"init"`
 
+	// Arch is as Go names it, and Variant the processor's variant that the node keeps to.
+	Arch    string `json:"arch,omitempty"`
+	Variant string `json:"variant,omitempty"`
+	// Family is a name in package family's table, and FamilyPaths what that row has the node share.
+	Family      string   `json:"family,omitempty"`
+	FamilyPaths []string `json:"familyPaths,omitempty"`
+	// Labelled says that its files have the labels of its SELinux policy.
+	Labelled bool `json:"labelled,omitzero"`
+
+	// ImageArgs come from the image and its family, and go before the node's own KernelArgs.
+	ImageArgs  []string `json:"imageArgs,omitempty"`
 	KernelArgs []string `json:"kernelArgs,omitempty"`
 	// Persist is what the configuration adds to the standard paths.
 	Persist []string `json:"persist,omitempty"`
@@ -73,3 +87,12 @@ func (i Info) Same(other Info) bool {
 
 // Read reads the description in the tree at root.
 func Read(root string) (Info, error) { return record.Load[Info](filepath.Join(root, infoFile)) }
+
+// VariantAt is Variant. The first release recorded none, so the image's own file is asked too.
+func (i Info) VariantAt(root string) string {
+	var config struct{ Variant string }
+	if data, err := os.ReadFile(filepath.Join(root, configFile)); i.Arch == "" && root != "" && err == nil {
+		_ = json.Unmarshal(data, &config) // verify reports a damaged one
+	}
+	return cmp.Or(i.Variant, config.Variant)
+}

@@ -30,10 +30,11 @@ func (i Info) Persistent(root string) ([]Persistent, error) { return i.Persisten
 
 // usualPaths leaves out what an image has made a file of, or a link into the system.
 func (i Info) usualPaths(tree fs.FS) []string {
-	if i.Defaults == 0 {
-		return nil
+	names := slices.Clone(i.FamilyPaths)
+	if i.Defaults > 0 {
+		names = append(names, UsualPaths...)
 	}
-	return slices.DeleteFunc(slices.Clone(UsualPaths), func(name string) bool {
+	return slices.DeleteFunc(names, func(name string) bool {
 		err := Info{Init: i.Init, Persist: []string{name}}.Check(tree)
 		return err != nil && !fault.IsIO(err)
 	})

@@ -3,8 +3,10 @@ package testmachine
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -19,6 +21,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
 // host is the Machine as the flow sees it.
@@ -35,7 +38,7 @@ func (m *Machine) newNode(on machine.Machine) *flow.Node {
 func (m *Machine) lockFile() string { return filepath.Join(m.Run(), "lock") }
 
 func (m *Machine) parts(d disk) *machine.Parts {
-	return &machine.Parts{Order: bootorder.GRUB(string(m.bootDir()), nil), Boot: m.bootDir(), Disk: d}
+	return &machine.Parts{Order: bootorder.GRUB(string(m.bootDir()), nil, ""), Boot: m.bootDir(), Disk: d}
 }
 
 func (h host) Open(ctx context.Context, access machine.Access) (*machine.Parts, error) {
@@ -93,6 +96,8 @@ func (d disk) Etc(id int) (string, error) { return d.data.Etc(id), nil }
 func (disk) Findings() []api.Finding      { return nil }
 func (d disk) Close() error               { return d.close() }
 
+func (disk) Hardware() machine.Hardware { return machine.Hardware{Arch: runtime.GOARCH} }
+
 func (disk) MendData(context.Context, bool) error {
 	return errors.New("a directory has no filesystem to mend")
 }
@@ -104,9 +109,11 @@ func (m *Machine) prepare(context.Context) (machine.NewDisk, error) {
 	return newDisk{m}, lock.Create(m.lockFile())
 }
 
-func (n newDisk) Space() store.Space  { return n.m.store() }
-func (newDisk) Empty() bool           { return true }
-func (newDisk) Close(err error) error { return err }
+func (n newDisk) Space() store.Space        { return n.m.store() }
+func (newDisk) Empty() bool                 { return true }
+func (newDisk) Drivers() []partition.Driver { return nil }
+func (newDisk) CheckLoader(fs.FS) error     { return nil }
+func (newDisk) Close(err error) error       { return err }
 
 func (n newDisk) Format(context.Context) (*machine.Parts, error) {
 	p := n.m.parts(disk{n.m.dataDir(), func() error { return nil }})

@@ -63,6 +63,16 @@ func (files Files) Unshared() Files {
 	return files
 }
 
+// Labelled gives the files with an SELinux label each, of a usual length.
+func (files Files) Labelled() Files {
+	label := XattrSize([]fileindex.Xattr{{Name: "security.selinux", Value: "system_u:object_r:modules_object_t:s0\x00"}})
+	files = slices.Clone(files)
+	for i := range files {
+		files[i].Xattrs += label
+	}
+	return files
+}
+
 func divideUp(n, by int64) int64 { return (n + by - 1) / by }
 
 func roundUp(n, to int64) int64 { return divideUp(n, to) * to }

@@ -37,6 +37,11 @@ type Deployment struct {
 	Signed       bool      `json:"signed"`
 	Signers      []string  `json:"signers"`
 	Created      time.Time `json:"created"`
+	// ImageKernelArgs come from the image and its Family, and go before KernelArgs.
+	ImageKernelArgs []string `json:"imageKernelArgs,omitempty"`
+	Family          string   `json:"family,omitempty"`
+	// Variant is the processor's variant that the node keeps to, such as v2.
+	Variant string `json:"variant,omitempty"`
 	// TriesLeft is set for a trial, and Reason and Message for a failure.
 	TriesLeft *int    `json:"triesLeft,omitempty"`
 	Reason    Failure `json:"reason,omitempty"`

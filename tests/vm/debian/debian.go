@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"syscall"
 
@@ -21,11 +22,14 @@ import (
 // Tar returns the path of the root as an uncompressed tar file, which callers
 // must not change. The first call takes minutes, and needs root and the network.
 func (r Recipe) Tar(ctx context.Context) (string, error) {
-	args := slices.Concat([]string{"--variant=apt", "--architectures=amd64", "--format=tar"}, r.args, []string{r.suite})
+	args := slices.Concat([]string{"--variant=apt", "--architectures=" + r.Arch(), "--format=tar"}, r.args, []string{r.suite})
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", args))
 	return Cached(fmt.Sprintf("debian-%s-%x.tar", r.Name, sum[:6]), func(path string) error {
 		fmt.Fprintf(os.Stderr, "building the %s Debian root, once; this takes a few minutes\n", r.Name)
 		cmd := exec.CommandContext(ctx, "mmdebstrap", append(args, path)...)
+		if r.Arch() != runtime.GOARCH {
+			cmd = emulated(ctx, cmd.Args)
+		}
 		// On SIGKILL mmdebstrap would leave its mounts behind.
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 		if out, err := cmd.CombinedOutput(); err != nil {

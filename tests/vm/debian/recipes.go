@@ -66,7 +66,10 @@ var (
 	Cloud13 = Recipe{"cloud13", "trixie", cloud}
 )
 
+// Loader13 holds only the files of Debian 13's shim and signed GRUB, and of what they depend on.
+var Loader13 = Recipe{"loader13", "trixie", []string{"--variant=extract", "--include=shim-signed,grub-efi-amd64-signed"}}
+
 var cloud = []string{system, "--include=initramfs-tools,cloud-init,ca-certificates,sqlite3,sudo,nano,vim-tiny,cron", smallInitramfs}
 
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, SELinux, Node, Cloud12, Cloud13}
+var Recipes = []Recipe{Small, Dracut, SELinux, Node, Cloud12, Cloud13, Loader13, ARM64, Multipath}

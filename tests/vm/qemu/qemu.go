@@ -1,4 +1,4 @@
-// Package qemu runs x86-64 guests for tests. It always emulates, and a guest
+// Package qemu runs amd64 and arm64 guests for tests. It always emulates, and a guest
 // reaches nothing but the loopback servers that a test forwards to it.
 package qemu
 
@@ -34,8 +34,13 @@ const (
 
 // Config describes a machine.
 type Config struct {
-	Disks    []string       // raw image files; the first one boots
-	Firmware Firmware       // BIOS by default
+	Disks    []string // raw image files; the first one boots
+	Firmware Firmware // BIOS by default; ARM64 always has UEFI
+	ARM64    bool
+	// SectorSize is that of the first disk, if not 512.
+	SectorSize int
+	// Paths, if set, puts the first disk on so many SCSI controllers, as a SAN does.
+	Paths    int
 	Forwards map[int]string // from a port of Host to a loopback address
 	MemoryMB int            // 1024 by default
 	CPUs     int            // 2 by default
@@ -58,18 +63,23 @@ type Machine struct {
 // Start powers a machine on.
 func Start(tb testing.TB, c Config) *Machine {
 	tb.Helper()
-	testenv.Need(tb, "qemu-system-x86_64", "socat")
+	program, aux := "qemu-system-x86_64", []string{"-serial", "chardev:aux"}
+	if c.ARM64 {
+		// That board has one serial port of its own.
+		program, aux = "qemu-system-aarch64", []string{"-device", "pci-serial,chardev=aux"}
+	}
+	testenv.Need(tb, program, "socat")
 	args := []string{
 		"-accel", "tcg", "-nodefaults", "-no-user-config", "-display", "none",
 		"-smp", strconv.Itoa(cmp.Or(c.CPUs, 2)), "-m", strconv.Itoa(cmp.Or(c.MemoryMB, 1024)),
 		"-chardev", "socket,id=console,fd=3", "-serial", "chardev:console",
-		"-chardev", "socket,id=aux,fd=4", "-serial", "chardev:aux",
+		"-chardev", "socket,id=aux,fd=4",
 		"-device", "virtio-rng-pci",
 	}
-	for _, more := range [][]string{c.firmwareArgs(tb), c.diskArgs(), c.networkArgs(tb), c.Args} {
+	for _, more := range [][]string{aux, c.firmwareArgs(tb), c.diskArgs(), c.networkArgs(tb), c.Args} {
 		args = append(args, more...)
 	}
-	m := &Machine{cmd: exec.Command("qemu-system-x86_64", args...)}
+	m := &Machine{cmd: exec.Command(program, args...)}
 	m.cmd.Stderr = &m.stderr
 	m.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	m.Console, m.Aux = m.connect(tb), m.connect(tb)
@@ -107,18 +117,19 @@ func (m *Machine) connect(tb testing.TB) *Port {
 
 func (c Config) firmwareArgs(tb testing.TB) []string {
 	tb.Helper()
-	code, vars, args := "OVMF_CODE_4M.fd", "OVMF_VARS_4M.fd", []string{"-machine", "q35,sata=off"}
-	switch c.Firmware {
-	case "", BIOS:
+	dir, code, vars, args := "/usr/share/OVMF", "OVMF_CODE_4M.fd", "OVMF_VARS_4M.fd", []string{"-machine", "q35,sata=off"}
+	switch {
+	case c.ARM64:
+		dir, code, vars, args = "/usr/share/AAVMF", "AAVMF_CODE.fd", "AAVMF_VARS.fd", []string{"-machine", "virt", "-cpu", "cortex-a72"}
+	case c.Firmware == "", c.Firmware == BIOS:
 		return args
-	case SecureBoot:
+	case c.Firmware == SecureBoot:
 		code, vars = "OVMF_CODE_4M.secboot.fd", "OVMF_VARS_4M.ms.fd"
 		args = []string{"-machine", "q35,sata=off,smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"}
 	}
-	const dir = "/usr/share/OVMF"
 	data, err := os.ReadFile(filepath.Join(dir, vars))
 	if err != nil {
-		testenv.Missing(tb, "the ovmf package")
+		testenv.Missing(tb, "the ovmf or qemu-efi-aarch64 package")
 	}
 	vars = filepath.Join(tb.TempDir(), vars)
 	testenv.Check(tb, os.WriteFile(vars, data, 0o644))
@@ -134,6 +145,13 @@ func (c Config) diskArgs() []string {
 		// The host's own flushes are left out: only the guest loses power.
 		file := fmt.Sprintf("driver=file,cache.no-flush=on,filename=%s", disk)
 		switch {
+		case i == 0 && c.Paths > 0:
+			for path := range c.Paths {
+				args = append(args, "-blockdev", fmt.Sprintf("node-name=path%d,locking=off,%s", path, file),
+					"-device", fmt.Sprintf("virtio-scsi-pci,id=scsi%d", path),
+					"-device", fmt.Sprintf("scsi-hd,id=path%d,bus=scsi%[1]d.0,drive=path%[1]d,wwn=0x5000c50015ea71ac,serial=lun0,bootindex=%d", path, 10+path))
+			}
+			continue
 		case i == 0 && c.WriteLog != "":
 			args = append(args,
 				"-blockdev", "node-name=image,"+file,
@@ -144,7 +162,11 @@ func (c Config) diskArgs() []string {
 		default:
 			args = append(args, "-blockdev", fmt.Sprintf("node-name=disk%d,%s", i, file))
 		}
-		args = append(args, "-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d,bootindex=%d", i, i+1))
+		device := fmt.Sprintf("virtio-blk-pci,drive=disk%d,bootindex=%d", i, i+1)
+		if i == 0 && c.SectorSize != 0 {
+			device += fmt.Sprintf(",logical_block_size=%d,physical_block_size=%[1]d", c.SectorSize)
+		}
+		args = append(args, "-device", device)
 	}
 	return args
 }

@@ -57,7 +57,13 @@ func Image(about image.Info, system *image.System) string {
 	p.field("Size", fmt.Sprintf("%s in %d layers, %s unpacked", text.Bytes(about.Size), about.Layers, text.Bytes(system.Size)))
 	p.field("Signed", signature(about.Signers))
 	if system.SELinuxEnforcing {
-		p.field("SELinux", "enforcing, which is not supported: a node needs selinux=0")
+		p.field("SELinux", "enforcing")
+	}
+	if system.Family != "" {
+		p.field("Family", system.Family)
+	}
+	if len(system.KernelArgs) > 0 {
+		p.field("Arguments", text.Line(strings.Join(system.KernelArgs, " ")))
 	}
 	// Whole and on one line, to be copied.
 	p.WriteString("Digest: " + text.Line(about.Digest) + "\n")

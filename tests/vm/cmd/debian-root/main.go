@@ -26,7 +26,7 @@ func run(names []string) error {
 	for _, name := range names {
 		i := slices.IndexFunc(debian.Recipes, func(r debian.Recipe) bool { return r.Name == name })
 		if i < 0 {
-			return fmt.Errorf("no recipe is named %q: choose small, dracut, selinux, node, cloud12 or cloud13", name)
+			return fmt.Errorf("no recipe is named %q: tests/vm/debian has them", name)
 		}
 		path, err := debian.Recipes[i].Tar(ctx)
 		if err != nil {

@@ -1,0 +1,117 @@
+// Package family is the table of what differs between families of images.
+package family
+
+import "slices"
+
+// Family is one row. Paths in an image are relative to its root.
+type Family struct {
+	Name string
+	// Marks are the paths that an image of the family has, all of them. With none, the row
+	// only says where to look for a boot loader.
+	Marks []string
+
+	// KernelArgs keep the family's own mounting and updating out of the way.
+	KernelArgs []string
+	// DroppedArgs name those of the image's own arguments that describe the family's disk, not ours.
+	DroppedArgs []string
+	// ArgsScripts are GRUB scripts that set kernelcmd. The first that exists is read.
+	ArgsScripts []string
+	// Shared lists the directories that its programs expect to write to and keep.
+	Shared []string
+
+	// Flags are the empty files that its initramfs would have left.
+	Flags []string
+	// Stages are the commands that its initramfs would have run, in order.
+	Stages [][]string
+
+	// Loaders are where its packages put shim and GRUB. An image of any family may have them there.
+	Loaders []Loader
+}
+
+// Loader has patterns for path.Match, in which {arch} is x64 or aa64, {cpu} is x86_64 or
+// aarch64, and {platform} is x86_64-efi or arm64-efi.
+type Loader struct{ Shim, GRUB, MokManager string }
+
+// in is a Loader whose files have their usual names, in one directory.
+func in(dir string) Loader {
+	return Loader{dir + "/shim{arch}.efi", dir + "/grub{arch}.efi", dir + "/mm{arch}.efi"}
+}
+
+// Kairos and Elemental both come from cOS.
+var cosDisk = []string{"cos-img/filename", "rd.cos.oemlabel", "rd.cos.oemtimeout", "rd.cos.mount"}
+
+// All is the table. An image is of the first family whose marks it has.
+var All = []Family{
+	{
+		Name:        "kairos",
+		Marks:       []string{"usr/bin/kairos-agent", "system/oem"},
+		KernelArgs:  []string{"rd.systemd.mask=immucore.service"},
+		DroppedArgs: cosDisk,
+		ArgsScripts: []string{"etc/cos/bootargs.cfg"},
+		Shared:      []string{"/oem", "/usr/local", "/opt", "/snap"},
+		Flags:       []string{"/run/cos/active_mode"},
+		Stages: [][]string{
+			{"/usr/bin/kairos-agent", "run-stage", "rootfs"},
+			{"/usr/bin/kairos-agent", "run-stage", "initramfs"},
+		},
+	},
+	{
+		Name:  "elemental",
+		Marks: []string{"usr/bin/elemental", "system/oem"},
+		// elemental.disable would stop the mounts too, but makes the stages take the node for a live medium.
+		KernelArgs: []string{
+			"rd.systemd.mask=elemental-rootfs.service", "rd.systemd.mask=elemental-immutable-rootfs.service",
+			"rd.systemd.mask=elemental-setup-pre-rootfs.service", "rd.systemd.mask=elemental-setup-rootfs.service",
+			"rd.systemd.mask=elemental-setup-initramfs.service",
+		},
+		DroppedArgs: append([]string{"elemental.mode", "elemental.image", "elemental.oemlabel", "elemental.snapshotter", "elemental.health_check"}, cosDisk...),
+		ArgsScripts: []string{"etc/elemental/bootargs.cfg", "etc/cos/bootargs.cfg"},
+		Shared:      []string{"/oem", "/usr/local", "/opt"},
+		Flags:       []string{"/run/elemental/active_mode", "/run/cos/active_mode"},
+		Stages: [][]string{
+			{"/usr/bin/elemental", "run-stage", "pre-rootfs"},
+			{"/usr/bin/elemental", "run-stage", "rootfs"},
+			{"/usr/bin/elemental", "run-stage", "--strict", "initramfs"},
+		},
+		Loaders: []Loader{{"usr/lib/elemental/bootloader/shim*", "usr/lib/elemental/bootloader/grub*", "usr/lib/elemental/bootloader/mm*"}},
+	},
+	{
+		Name:        "bootc",
+		Marks:       []string{"usr/lib/bootc"},
+		KernelArgs:  []string{"systemd.mask=bootloader-update.service", "systemd.mask=bootc-fetch-apply-updates.timer"},
+		DroppedArgs: []string{"ostree", "composefs"},
+		Loaders:     []Loader{in("usr/lib/efi/*/*/EFI/*"), in("usr/lib/bootupd/updates/EFI/*"), in("usr/lib/ostree-boot/efi/EFI/*")},
+	},
+	{
+		Name:    "fedora",
+		Loaders: []Loader{in("boot/efi/EFI/*")},
+	},
+	{
+		Name:    "suse",
+		Loaders: []Loader{{"usr/share/efi/{cpu}/shim.efi", "usr/share/grub2/{platform}/grub.efi", "usr/share/efi/{cpu}/MokManager.efi"}},
+	},
+	{
+		Name: "debian",
+		Loaders: []Loader{
+			{"usr/lib/shim/shim{arch}.efi.signed.latest", "usr/lib/grub/{platform}-signed/grub{arch}.efi.signed", "usr/lib/shim/mm{arch}.efi"}, // Ubuntu's
+			{"usr/lib/shim/shim{arch}.efi.signed", "usr/lib/grub/{platform}-signed/grub{arch}.efi.signed", "usr/lib/shim/mm{arch}.efi.signed"},
+		},
+	},
+}
+
+// Of gives the family of an image, or the zero value.
+func Of(has func(path string) bool) Family {
+	return first(func(f Family) bool {
+		return len(f.Marks) > 0 && !slices.ContainsFunc(f.Marks, func(mark string) bool { return !has(mark) })
+	})
+}
+
+// Named gives the zero value for a name that this release does not know.
+func Named(name string) Family { return first(func(f Family) bool { return f.Name == name }) }
+
+func first(match func(Family) bool) Family {
+	if i := slices.IndexFunc(All, match); i >= 0 {
+		return All[i]
+	}
+	return Family{}
+}

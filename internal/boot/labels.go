@@ -1,0 +1,153 @@
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
+	"github.com/osupgrade/osupgrade/pkg/snapshot"
+)
+
+// systemd loads the policy, so nothing that is made before it starts gets a label by itself.
+
+// labels is what the labelling has to know from before the node's state is touched.
+type labels struct {
+	image selinux.Source
+	last  int
+	watch *watch
+}
+
+func (b *boot) beginLabels() {
+	var err error
+	b.labels.last, err = b.data.SuspendLabels()
+	warn("the record of SELinux labels", err)
+	if !selinux.InKernel() {
+		return
+	}
+	if b.labels.image.Contexts == nil {
+		b.labels.image, _, _ = readPolicy() // the node's own may serve
+	}
+	// With no watch, all of the shared directories are read.
+	b.labels.watch, _ = startWatch(string(b.data))
+}
+
+// readPolicy gives the one in /etc, which is the node's once that is mounted.
+func readPolicy() (source selinux.Source, disabled bool, err error) {
+	config, err := selinux.ReadConfig(deployment.Opener(os.DirFS("/")))
+	if err != nil || config.Disabled {
+		return source, err == nil, err
+	}
+	source, err = config.Source()
+	return source, errors.Is(err, selinux.ErrNoPolicy), err
+}
+
+// rebuildPolicy cannot wait for systemd, since the labels depend on it. It returns the
+// command if that has run.
+func (b *boot) rebuildPolicy(ctx context.Context) string {
+	due, _ := b.data.EtcOf(b.ID).Due() // installRegenerate reports it
+	command := strings.Fields(withDirectory(merge.RebuildPolicy))
+	if !slices.Contains(due, merge.RebuildPolicy) || len(command) == 0 {
+		return ""
+	}
+	logrus.Info("joining this node's SELinux modules and settings with the image's")
+	if err := runStage(ctx, command); err != nil {
+		warn("the node's SELinux policy", err)
+		return ""
+	}
+	return merge.RebuildPolicy
+}
+
+// finishLabels comes after all else that writes to a disk.
+func (b *boot) finishLabels(ctx context.Context) error {
+	if !selinux.InKernel() {
+		return nil
+	}
+	l := persist.Labelling{Info: b.info, Image: b.labels.image, Last: b.labels.last, Unwatched: true}
+	if b.labels.watch != nil {
+		made, err := b.labels.watch.end()
+		l.Made, l.Unwatched = made, err != nil
+	}
+	source, disabled, err := readPolicy()
+	if disabled {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	policy, err := source.Parse()
+	if err != nil {
+		return err
+	}
+	l.Node, l.Shared = source, b.shared
+	err = errors.Join(b.labelRoot(ctx, policy), labelInMemory(b.facts.Degraded != "", b.shared))
+	if b.facts.Degraded == "" {
+		err = errors.Join(err, b.data.Label(ctx, l, policy))
+	}
+	if live.Mounted(live.Boot) {
+		warn("the labels of the boot partition", policy.Fill(ctx, selinux.Place{Path: live.Boot, At: "/boot"}, nil))
+	}
+	return err
+}
+
+// labelInMemory has systemd label our filesystems in memory. It does not cross mounts by itself.
+func labelInMemory(degraded bool, shared []deployment.Persistent) error {
+	dirs := []string{"/tmp", "/mnt", "/media"}
+	if degraded {
+		dirs = append(dirs, "/etc")
+		for _, p := range shared {
+			dirs = append(dirs, p.At)
+		}
+	}
+	var list strings.Builder
+	for _, dir := range dirs {
+		var st unix.Statfs_t
+		if unix.Statfs(dir, &st) == nil && st.Type == unix.TMPFS_MAGIC {
+			list.WriteString(dir + "\n")
+		}
+	}
+	const dir = "/run/systemd/relabel-extra.d"
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(dir+"/osupgrade.relabel", []byte(list.String()), 0o644)
+}
+
+// labelRoot sets the labels that the staging could not.
+func (b *boot) labelRoot(ctx context.Context, ofNode *selinux.Policy) (err error) {
+	if !b.info.LabelsDue("/") {
+		return nil
+	}
+	logrus.Info("giving the system's files their SELinux labels")
+	policy := ofNode
+	if ofImage, err := b.labels.image.Parse(); err == nil && b.labels.image.Contexts != nil {
+		policy = ofImage
+	}
+	// This mount shows the image's own /etc and /var, and only it becomes writable.
+	const root = live.Dir + "/root"
+	if err := os.MkdirAll(root, 0o700); err != nil {
+		return err
+	}
+	if err := mount("/", root, "", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, unix.Unmount(root, 0)) }()
+	if err := mount("", root, "", unix.MS_REMOUNT, ""); err != nil {
+		return fmt.Errorf("make the root writable: %w", err)
+	}
+	defer func() { err = errors.Join(err, mount("", root, "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) }()
+	label := func() error { return deployment.Label(ctx, root, policy) }
+	if st := (unix.Statfs_t{}); unix.Statfs(root, &st) == nil && st.Type == unix.BTRFS_SUPER_MAGIC {
+		return snapshot.WhileWritable(root, label)
+	}
+	return label()
+}

@@ -1,0 +1,72 @@
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/family"
+	"github.com/osupgrade/osupgrade/internal/base/live"
+)
+
+const (
+	stagesLog = live.Dir + "/stages.log"
+	// A good deployment has to boot even if a stage hangs.
+	stageLimit = 10 * time.Minute
+)
+
+// runStages does what the family's initramfs would have done between mounting and systemd.
+// It fails a trial only if the stages worked at the boot before.
+func (b *boot) runStages(ctx context.Context) error {
+	f := family.Named(b.info.Family)
+	if f.Stages == nil {
+		return nil
+	}
+	var err error
+	for _, flag := range f.Flags {
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(flag), 0o755), os.WriteFile(flag, []byte("1"), 0o644))
+	}
+	for _, command := range f.Stages {
+		err = errors.Join(err, runStage(ctx, command))
+	}
+	if err != nil {
+		err = fmt.Errorf("%w; its output is in %s", err, stagesLog)
+		if b.Trial && !b.data.StagesFailed() {
+			return fmt.Errorf("%w, and ends: %s", err, endOfLog())
+		}
+		b.facts.Stages = err.Error()
+	}
+	warn("the configuration stages", errors.Join(err, b.data.NoteStages(err != nil)))
+	return nil
+}
+
+func runStage(ctx context.Context, command []string) error {
+	// With a pipe, a daemon that the stage starts would hold the boot up.
+	log, err := os.OpenFile(stagesLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	ctx, cancel := context.WithTimeout(ctx, stageLimit)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	// systemctl is to work on the files, since systemd does not run yet.
+	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "SYSTEMD_OFFLINE=1"}
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = "/", log, log, &syscall.SysProcAttr{Setsid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%s: %w", strings.Join(command, " "), errors.Join(ctx.Err(), err))
+	}
+	return nil
+}
+
+func endOfLog() string {
+	log, _ := os.ReadFile(stagesLog)
+	return strings.TrimSpace(string(log[max(0, len(log)-300):]))
+}

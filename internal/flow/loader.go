@@ -1,0 +1,44 @@
+package flow
+
+import (
+	"cmp"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// keptRoots lists the deployments that must go on booting, the one in use first. It is
+// empty if that one cannot be read.
+func (s *session) keptRoots() []string {
+	roots := []string{s.rootOf(s.InUse())}
+	if roots[0] == "" {
+		return nil
+	}
+	for _, d := range s.Deployments {
+		if root := s.rootOf(d); root != "" && d != s.InUse() && s.Phase(d) != state.Failed {
+			roots = append(roots, root)
+		}
+	}
+	return roots
+}
+
+// updateLoader takes a newer boot loader only from a deployment that is confirmed, since
+// no trial covers it. What it leaves out, doctor reports, and the next call tries again.
+func (s *session) updateLoader() []string {
+	if s.Phase(s.InUse()) != state.Good {
+		return nil
+	}
+	actions, err := s.bootOrder.Update(s.keptRoots())
+	warn("the boot loader stays as it is", err)
+	for _, action := range actions {
+		logrus.Info(action)
+	}
+	return actions
+}
+
+// reviewLoader looks ahead to the deployment that is pending.
+func reviewLoader(s *session) []api.Finding {
+	return s.bootOrder.Review(s.rootOf(cmp.Or(s.Pending(), s.InUse())), s.keptRoots())
+}

@@ -1,0 +1,88 @@
+package flow
+
+import (
+	"cmp"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/version"
+	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
+	"github.com/osupgrade/osupgrade/pkg/image"
+)
+
+// takeSystem completes info with what the tree asks of any node, and gives the policy to label it by.
+func takeSystem(info *deployment.Info, system *image.System, tree fs.FS) (*selinux.Policy, error) {
+	info.TakeFamily(system.Family, system.KernelArgs)
+	policy, err := info.TakePolicy(tree)
+	if err != nil {
+		return nil, err
+	}
+	return policy, inOrder(info.CheckImageArgs, func() error { return info.Check(tree) })
+}
+
+// checkSuits refuses what could boot on another node.
+func (p *pull) checkSuits(system *image.System, tree fs.FS) error {
+	return inOrder(
+		func() error { return p.checkDrivers(system) },
+		func() error { return p.checkVersion(system, tree) },
+		func() error { return p.checkBinary(tree) },
+		func() error {
+			if p.checkLoader != nil {
+				return p.checkLoader(tree)
+			}
+			return p.bootOrder.CheckImage(tree, system.Kernel.Path, p.info.Args(), p.keptRoots())
+		},
+	)
+}
+
+func (p *pull) checkDrivers(system *image.System) error {
+	if filesystem := p.space.Filesystem(); slices.Contains(system.CannotMount, filesystem) {
+		return fault.Refused.Errorf("no-filesystem-driver", "%s has no driver for %s in its kernel or initramfs, and this layout needs one: %s",
+			p.info.Image, filesystem, system.DriverRemedy(filesystem))
+	}
+	var lacking []string
+	for _, d := range p.hardware.Drivers {
+		if system.LacksDriver(d.Module, d.Modalias) {
+			lacking = append(lacking, d.Module)
+		}
+	}
+	if lacking != nil {
+		return fault.Refused.Errorf("no-disk-driver", "%s would not find this node's disk, since neither its kernel nor its initramfs has %s: use a kernel with such modules, and %s",
+			p.info.Image, strings.Join(lacking, " or "), system.DriverRemedy(lacking...))
+	}
+	return nil
+}
+
+func (p *pull) checkVersion(system *image.System, tree fs.FS) error {
+	parent := cmp.Or(p.Find(p.inUse), p.Find(p.info.Parent))
+	// Anybody who can push can move a tag, so a tag proves nothing.
+	if parent == nil || p.AllowDowngrade || system.VersionFromTag || parent.Info.VersionFromTag || !version.Older(system.Version, parent.Info.Version) {
+		return nil
+	}
+	before, now := judge.FromOSRelease, judge.SourceOf(system.Version, tree)
+	if root := p.rootOf(parent); root != "" {
+		before = judge.SourceOf(parent.Info.Version, os.DirFS(root))
+	}
+	// An image that begins to name its release may begin its own numbers.
+	if before == judge.FromBase || now == judge.FromBase || before == judge.FromLabel && now == judge.FromOSRelease {
+		return nil
+	}
+	return fault.Refused.Errorf("downgrade", "%s is version %s, a downgrade from %s: use osupgrade rollback, or --allow-downgrade",
+		p.info.Image, system.Version, parent.Info.Version)
+}
+
+// checkBinary makes sure that there is an osupgrade to be the deployment's init.
+func (p *pull) checkBinary(tree fs.FS) error {
+	if p.binary != "" && p.info.CheckBinary(p.binary) == nil {
+		return nil
+	}
+	if has, err := p.info.HasBinary(tree); has || err != nil {
+		return err
+	}
+	return fault.Usage.Errorf("no-binary", "the node needs an osupgrade of this release for %s: ship it in the image, or name one with --binary; make build GOARCH=%[1]s builds it", p.info.Arch)
+}

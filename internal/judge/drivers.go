@@ -1,0 +1,64 @@
+package judge
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+)
+
+// rootFilesystems are those of the two layouts.
+var rootFilesystems = []string{"ext4", "btrfs"}
+
+// Drivers is what a kernel can use before it has its root: what is built in, and what its
+// initramfs holds. The zero value is for a system of which that is not known.
+type Drivers struct {
+	modules map[string]bool
+	aliases string
+	builder builder
+}
+
+func earlyDrivers(t tree, k Kernel) Drivers {
+	list := moduleDir(t, k.Version) + "/modules.builtin"
+	found := t.initramfs(k.Initramfs)
+	if !found.complete || !t.readsWhole(list) {
+		return Drivers{}
+	}
+	d := Drivers{maps.Clone(found.modules), string(found.aliases), found.builder()}
+	for _, line := range t.lines(list) {
+		d.modules[moduleName(line)] = true
+	}
+	return d
+}
+
+// Lacks reports whether it is shown that neither this module is there, nor another
+// for the device that has this modalias. Kernels rename and split their modules.
+func (d Drivers) Lacks(module, modalias string) bool {
+	if d.modules == nil || d.modules[module] {
+		return false
+	}
+	for line := range strings.Lines(d.aliases) {
+		if fields := strings.Fields(line); len(fields) == 3 && d.modules[strings.ReplaceAll(fields[2], "-", "_")] {
+			if serves, _ := path.Match(fields[1], modalias); serves && modalias != "" {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Remedy says how to get modules into the initramfs.
+func (d Drivers) Remedy(modules ...string) string {
+	if d.builder.addModules == "" {
+		return "build the initramfs for any machine, with dracut --no-hostonly or MODULES=most"
+	}
+	return "add to the Containerfile: " + strings.ReplaceAll(d.builder.addModules, "{modules}", strings.Join(modules, " "))
+}
+
+func (r *Report) checkFilesystems() {
+	r.CannotMount = slices.DeleteFunc(slices.Clone(rootFilesystems), func(name string) bool { return !r.Drivers.Lacks(name, "") })
+	if len(r.CannotMount) == len(rootFilesystems) {
+		r.add("no-filesystem-driver", "its initramfs /%s has no module for ext4 or btrfs, as if made for the build host: %s",
+			r.Kernel.Initramfs, r.Drivers.Remedy(rootFilesystems...))
+	}
+}

@@ -1,0 +1,48 @@
+package partition
+
+import (
+	"cmp"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+)
+
+// sectorSizes are those that FAT, and so an ESP, is made for.
+var sectorSizes = []int64{512, 4096}
+
+// findSectorSize gives an image file, which has no sector size of its own, that of its
+// table. On a device of another size, neither firmware nor the kernel finds that table.
+func (d *Disk) findSectorSize() error {
+	size, err := d.tableSectorSize()
+	switch {
+	case err != nil:
+		return d.unreadableTable(err)
+	case d.sysfs == "":
+		d.sector = size
+	case size != d.sector:
+		d.wrongSectors = fault.Failed.Errorf("wrong-sector-size",
+			"%s has %d-byte sectors, and what it holds was made for %d-byte sectors, so it cannot boot: "+
+				"install on the device itself, or make the image file with --sector-size %[2]d", d.path, d.sector, size)
+	}
+	return nil
+}
+
+// tableSectorSize goes by a primary GPT before any backup: an image that is copied onto a
+// larger disk leaves the backup of that disk's earlier table in place.
+func (d *Disk) tableSectorSize() (int64, error) {
+	var ofBackup int64
+	for _, size := range append([]int64{d.sector}, sectorSizes...) {
+		t, err := d.withSectorSize(size).readTables()
+		if err != nil || t.primary.valid() && !t.primaryLost {
+			return size, err
+		}
+		if t.primary.valid() {
+			ofBackup = cmp.Or(ofBackup, size)
+		}
+	}
+	return cmp.Or(ofBackup, d.sector), nil
+}
+
+// withSectorSize is a view of the same bytes, for reading.
+func (d *Disk) withSectorSize(size int64) *Disk {
+	return &Disk{path: d.path, file: d.file, size: d.size, sector: size}
+}
