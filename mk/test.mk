@@ -36,7 +36,7 @@ test-vm: deps-test ## every story on real boots; RUN=regexp picks some
 	OSUPGRADE_VM=all $(VM_TEST) -timeout 4h -v -run '$(RUN)' -skip '^TestPowerCuts|ARM64' ./tests/...
 
 test-arm64: deps-arm64 bin/arm64/osupgrade ## make an arm64 disk on this host; upgrade and fall back on it
-	OSUPGRADE_VM=all OSUPGRADE_ARM64_BIN=$(CURDIR)/bin/arm64/osupgrade $(VM_TEST) -timeout 2h -v ./tests/arm64
+	OSUPGRADE_VM=all OSUPGRADE_ARM64_BIN=$(CURDIR)/bin/arm64/osupgrade $(VM_TEST) -timeout 2h -v -run ARM64 ./tests/vm
 
 test-soak: deps-test ## 200 upgrades on each layout, and each command killed 8 times
 	$(VM_TEST) -timeout 1h -v -run 'TestNodeDoesNotAge|CanBeKilled' ./tests/cli -upgrades 200 -kills 8

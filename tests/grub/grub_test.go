@@ -148,7 +148,9 @@ func TestNoTryThatCannotBeRecorded(t *testing.T) {
 
 func TestTextStaysTextAndTheMenuServes(t *testing.T) {
 	const version, arg = `2 $root;halt;${x}"}`, `note=$root;halt;{}*`
-	d := rig.Install(t, release(t, "1.0"), api.AB, "--kernel-arg", "console=ttyS0", "--kernel-arg", arg)
+	// GRUB puts the quotes around the whole, which to the kernel is the same.
+	const quoted = ` "dyndbg=file drivers/usb/* +p; $root"`
+	d := rig.Install(t, release(t, "1.0"), api.AB, "--kernel-arg", "console=ttyS0", "--kernel-arg", arg, "--kernel-arg", `dyndbg="file drivers/usb/* +p; $root"`)
 	d.Want(0, "upgrade", release(t, "'"+version+"'"))
 	commandLine := func(keys string) (line, console string) {
 		m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Discard: true, MemoryMB: 256})
@@ -165,12 +167,12 @@ func TestTextStaysTextAndTheMenuServes(t *testing.T) {
 			t.Errorf("the menu lacks %q:\n%s", want, console)
 		}
 	}
-	if !strings.Contains(line, " osupgrade.deployment=2 console=ttyS0 "+arg+" osupgrade.trial panic=") {
+	if !strings.Contains(line, " osupgrade.deployment=2 console=ttyS0 "+arg+quoted+" osupgrade.trial panic=") {
 		t.Errorf("the trial got %q", line)
 	}
 	const down, end, left, boot = "\x0e", "\x05", "\x02", "\x18"
 	line, _ = commandLine(down + "e" + down + down + end + left + "single nosmt" + boot)
-	if !strings.Contains(line, " osupgrade.deployment=1 console=ttyS0 "+arg+" single nosmt") {
+	if !strings.Contains(line, " osupgrade.deployment=1 console=ttyS0 "+arg+quoted+" single nosmt") {
 		t.Errorf("the second entry, edited, gave %q", line)
 	}
 }

@@ -17,6 +17,7 @@ type Partition int
 
 // On the snapshot layout RootA is the pool, and there is no RootB.
 const (
+	ESP   Partition = 2
 	Boot  Partition = 3
 	RootA Partition = 4
 	RootB Partition = 5

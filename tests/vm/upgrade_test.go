@@ -75,11 +75,18 @@ func TestFallbackUnderSecureBoot(t *testing.T) {
 	n.Run("dmesg | grep -q 'Secure boot enabled'")
 }
 
+func TestFallbackOnDebian13(t *testing.T) {
+	vm.Long(t)
+	n := upgradeAndFallBack(t, debian.Cloud13, vm.Options{Size: "6G", Machine: qemu.Config{Firmware: qemu.UEFI}})
+	n.WantOutput("cut -d. -f1 /etc/debian_version", "13")
+}
+
 // upgradeAndFallBack goes from good to bad, back, and on to a fixed release.
 func upgradeAndFallBack(t *testing.T, root debian.Recipe, o vm.Options) *vm.Node {
 	lab := vm.NewLab(t, root)
 	v1, fixed := lab.Release("1.0.0"), lab.Release("2.0.1")
 	n := lab.Install(v1, o)
+	brokenInit := vm.File{Path: lab.RootFile("usr/lib/*/systemd/libsystemd-core-*.so").Path, Data: "not a library"}
 	n.Upgrade(lab.Release("2.0.0", brokenInit))
 	bootInto(n, 2, 2, 1)
 	n.WantVersion(v1)

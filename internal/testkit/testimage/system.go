@@ -2,12 +2,14 @@ package testimage
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"debug/elf"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 )
 
 // KernelVersion is the version of the kernel in OS.
@@ -104,14 +106,31 @@ func Initramfs(version string) string {
 
 // Cpio is an archive of empty files, in the format that the kernel reads.
 func Cpio(names ...string) string {
+	var files Layer
+	for _, name := range names {
+		files = append(files, File{Path: name})
+	}
+	return files.Cpio()
+}
+
+// Cpio is the layer as an initramfs.
+func (l Layer) Cpio() string {
 	var b bytes.Buffer
-	for _, name := range append(names, "TRAILER!!!") {
+	for _, f := range append(slices.Clone(l), File{Path: "TRAILER!!!"}) {
+		mode := 0o100000 | cmp.Or(f.Mode, 0o644)
+		if f.Dir {
+			mode = 0o040755
+		} else if f.Link != "" {
+			mode, f.Data = 0o120777, f.Link
+		}
 		b.WriteString("070701")
-		for _, field := range []int{1, 0o100644, 0, 0, 1, 0, 0, 0, 0, 0, 0, len(name) + 1, 0} {
+		for _, field := range []int{1, int(mode), 0, 0, 1, 0, len(f.Data), 0, 0, 0, 0, len(f.Path) + 1, 0} {
 			fmt.Fprintf(&b, "%08x", field)
 		}
-		b.WriteString(name + "\x00")
-		b.Write(make([]byte, -b.Len()&3))
+		for _, part := range []string{f.Path + "\x00", f.Data} {
+			b.WriteString(part)
+			b.Write(make([]byte, -b.Len()&3))
+		}
 	}
 	return b.String()
 }
