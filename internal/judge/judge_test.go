@@ -88,7 +88,7 @@ func efi(machine uint16, sections ...string) string {
 const (
 	v, older = "6.10.0-1-test", "6.9.0-12-test"
 	lib      = "usr/lib/modules/"
-	// The judge reads neither format.
+	// These cannot be unpacked.
 	xz, lz4 = "\xfd7zXZ\x00 and so on", "\x02\x21\x4c\x18 and so on"
 )
 

@@ -136,6 +136,11 @@ func TestAnIndexGivesThisPlatformsImage(t *testing.T) {
 	if info := open(t, name, image.Options{Insecure: true, Arch: "riscv64"}).Info(); info.Digest != foreign.Digest(t) {
 		t.Fatalf("for riscv64 got %+v", info)
 	}
+	if info := open(t, name, image.Options{Insecure: true, Variant: "v9", MaxVariant: "v3"}).Info(); info.Digest != here.Digest(t) {
+		t.Fatalf("a processor that lacks the variant got %+v", info)
+	}
+	demanding, _ := pushIndex(t, r, "os/node:2", entry(t, here, "linux/"+runtime.GOARCH+"/v9"))
+	wantError(t, tryOpen(t, demanding, image.Options{Insecure: true, MaxVariant: "v3"}), fault.Refused, "wrong-platform", "/v3", "/v9")
 	wantError(t, tryOpen(t, name, image.Options{Insecure: true, Arch: "s390x"}), fault.Refused, "wrong-platform", "linux/s390x", "linux/riscv64")
 }
 

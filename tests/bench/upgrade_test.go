@@ -13,9 +13,9 @@ import (
 const nodeDiskSize = 6 << 30
 
 // installed gives a disk image that runs the image.
-func (l *lab) installed(layout, image string) string {
+func (l *lab) installed(layout, image string, flags ...string) string {
 	file := filepath.Join(l.TempDir(), "installed.img")
-	testenv.Run(l, l.program, "install", "--tls-verify=false", "--disk", file, "--size", fmt.Sprint(nodeDiskSize), "--layout", layout, image)
+	testenv.Run(l, l.program, append([]string{"install", "--tls-verify=false", "--disk", file, "--size", fmt.Sprint(nodeDiskSize), "--layout", layout, image}, flags...)...)
 	return file
 }
 

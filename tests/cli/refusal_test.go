@@ -65,7 +65,7 @@ func TestEveryCommandGivesTheSameVerdict(t *testing.T) {
 	const initramfs, builtin = "boot/initrd.img-" + testimage.KernelVersion, "usr/lib/modules/" + testimage.KernelVersion + "/modules.builtin"
 	version := func(v string, files ...file) testimage.Image { return testimage.OS(v).With(files...) }
 	v3 := func(files ...file) testimage.Image { return version("3", files...) }
-	driverless := strings.Repeat("\x00", 7<<20) + testimage.Cpio("init")
+	driverless := strings.Repeat("\x00", 7<<20) + testimage.Cpio("init", "scripts/functions")
 	limit, notBootable := verdict{3, "limit"}, verdict{3, "not-bootable"}
 
 	// All come from one repository, under tags that hint at nothing.
@@ -97,8 +97,8 @@ func TestEveryCommandGivesTheSameVerdict(t *testing.T) {
 			image: v3(file{Path: builtin, Data: "kernel/fs/xfs/xfs.ko\n"}, file{Path: "usr/blob", Data: driverless}, file{Path: initramfs, Hardlink: "usr/blob"}),
 			want:  verdict{3, "no-filesystem-driver"},
 		},
-		"a downgrade": {image: version("1"), want: verdict{3, "downgrade"}, ofNode: true},
-		"SELinux":     {image: v3(file{Path: "etc/selinux/config", Data: "SELINUX=enforcing\n"}), want: verdict{3, "selinux"}, ofNode: true},
+		"a downgrade":            {image: version("1"), want: verdict{3, "downgrade"}, ofNode: true},
+		"SELinux with no policy": {image: v3(file{Path: "etc/selinux/config", Data: "SELINUX=enforcing\n"}), want: verdict{3, "selinux"}},
 	} {
 		image := registry.Push(t, "os:latest", row.image)
 		t.Run(name, func(t *testing.T) {

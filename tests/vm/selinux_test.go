@@ -54,7 +54,9 @@ func nextPolicy(t *testing.T) (files []vm.File) {
 func wantLabelledAndNoDenial(t *testing.T, n *vm.Node) {
 	t.Helper()
 	n.WantOutput("getenforce", "Enforcing")
-	n.WantOutput("restorecon -nvR /etc /opt /home /root /srv /usr/local /usr/share/ledger /var/lib/ledger /var/lib/shipped -i", "")
+	// The policy lets restorecon write to a pipe, but not to the shell's files. The control shows that it is heard.
+	n.WantOutput("touch /srv/control && chcon -t etc_t /srv/control && "+
+		"restorecon -nviR /etc /opt /home /root /srv /usr/local /usr/share/ledger /var/lib/ledger /var/lib/shipped 2>&1 | cut -d' ' -f3", "/srv/control")
 	denials := n.Run(`journalctl -b -o cat | grep -iE 'avc: +denied|selinux_err' | sed -E 's/(pid|ino)=[0-9]+ //g; s/.*avc: *//' | sort -u`)
 	t.Logf("the denials of this boot:\n%s", denials)
 	for line := range strings.Lines(denials) {

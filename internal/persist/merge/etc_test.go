@@ -140,3 +140,14 @@ func TestAnUnreadableMachineIDIsNotReplaced(t *testing.T) {
 		t.Errorf("got %v, and the file %v", err, linkErr)
 	}
 }
+
+func TestAPolicyThatTheNodeHasBuiltIsBuiltAgain(t *testing.T) {
+	built := func(text string) tree { return tree{"selinux/targeted/policy/policy.33": reg(text)} }
+	for node, want := range map[string][]string{"1": nil, "with a module of the node's": {RebuildPolicy}} {
+		etc, held := carry(t, newEtc(t, built("1"), built(node)), built("2"))
+		wantHeld(t, held)
+		if due, err := etc.Due(); err != nil || !slices.Equal(due, want) {
+			t.Errorf("%s: due are %q (%v)", node, due, err)
+		}
+	}
+}
