@@ -49,7 +49,7 @@ func (p *pull) examine(ctx context.Context) error {
 		if err := p.checkTree(system, tree, files.CopyOf("etc")); err != nil {
 			return err
 		}
-		return p.checkFit(ctx, scanned, files)
+		return p.checkFit(ctx, system, scanned, files)
 	})
 }
 
@@ -80,8 +80,8 @@ func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) 
 }
 
 // checkFit counts our own files too.
-func (p *pull) checkFit(ctx context.Context, tree fs.FS, files footprint.Files) error {
-	ours, err := p.info.Additions(tree, deployment.Parts{Manifest: p.image.Manifest(), Config: p.image.Config()})
+func (p *pull) checkFit(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files) error {
+	ours, err := p.info.Additions(tree, deployment.Parts{Manifest: p.image.Manifest(), Config: p.image.Config(), Initramfs: system.Kernel.Initramfs})
 	if err != nil {
 		return err
 	}

@@ -39,6 +39,26 @@ func TestAnImagesArgumentsComeBeforeTheNodesAndGoWithIt(t *testing.T) {
 	}
 }
 
+func TestAFamilysInitramfsIsToldToSkipItsUnits(t *testing.T) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
+		kairos := []file{{Path: "usr/bin/kairos-agent"}, {Path: "system/oem", Dir: true}}
+		d := rig.Install(t, release(t, "1", kairos...), layout)
+		d.Advance(release(t, "2", kairos...))
+		d.Advance(release(t, "3", kairos...))
+		d.Run("verify").Want(t, 0)
+		d.Root(3, func(root string) {
+			initrd, own := root+"/.osupgrade/initrd", read(t, root+"/boot/initrd.img-"+testimage.KernelVersion)
+			dropIn := testenv.Run(t, "cpio", "--quiet", "-i", "--to-stdout", "-F", initrd, "etc/systemd/system/immucore.service.d/*")
+			if !strings.Contains(dropIn, "Condition") || own != testimage.Initramfs(testimage.KernelVersion) || !strings.HasSuffix(read(t, initrd), own) {
+				t.Errorf("the drop-in is %q, or the image's initramfs is not whole", dropIn)
+			}
+		})
+		if got := d.GRUBView().Choice(); got != 3 {
+			t.Errorf("GRUB would load %d", got)
+		}
+	})
+}
+
 func TestQuotedArgumentsWaitForANewerScript(t *testing.T) {
 	t.Parallel()
 	d := rig.NewDisk(t)

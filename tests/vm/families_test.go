@@ -13,13 +13,13 @@ import (
 // These images are Debian with dracut, in the shape of other families. Scripts stand in for
 // those families' programs.
 
-// withEarlyUnits adds units to the root's initramfs, each of which leaves /run/ran-NAME.
+// withEarlyUnits adds units that the root's initramfs requires, each of which leaves /run/ran-NAME.
 func withEarlyUnits(lab *vm.Lab, names ...string) vm.File {
 	const dir = "usr/lib/systemd/system/"
-	added := testimage.Layer{{Path: dir + "initrd.target.wants", Dir: true}}
+	added := testimage.Layer{{Path: dir + "initrd.target.requires", Dir: true}}
 	for _, name := range append(names, "control") {
 		unit := "[Unit]\nDefaultDependencies=no\nBefore=initrd.target\n[Service]\nType=oneshot\nExecStart=/bin/sh -c ': >/run/ran-" + name + "'\n"
-		added = append(added, vm.Unit(name+".service", "initrd.target", unit)...)
+		added = append(added, vm.File{Path: dir + name + ".service", Data: unit}, vm.File{Path: dir + "initrd.target.requires/" + name + ".service", Link: "../" + name + ".service"})
 	}
 	initramfs := lab.RootFile("boot/initrd.img-*")
 	initramfs.Data += strings.Repeat("\x00", -len(initramfs.Data)&3) + added.Cpio()
@@ -56,7 +56,7 @@ func TestAnElementalShapedImage(t *testing.T) {
 	n.Boot()
 	n.WantOutput("cat /run/stages; uname -n; ls /run/ran-*", "pre-rootfs\nrootfs\ninitramfs\nnamed-by-a-stage\n/run/ran-control")
 	line := n.Run("cat /proc/cmdline")
-	wantIn(t, line, "loglevel=7 from.image=yes rd.systemd.mask=", " console=ttyS0,115200 loglevel=3 ")
+	wantIn(t, line, "loglevel=7 from.image=yes console=ttyS0,115200 loglevel=3 ")
 	if strings.Contains(line, "LABEL") || strings.Contains(line, "tty1") || strings.Contains(line, "elemental.mode") {
 		t.Errorf("the kernel got %s", line)
 	}

@@ -10,7 +10,9 @@ type Family struct {
 	// only says where to look for a boot loader.
 	Marks []string
 
-	// KernelArgs keep the family's own mounting and updating out of the way.
+	// EarlyUnits are the services of its initramfs that mount its disk or run its stages. They are skipped.
+	EarlyUnits []string
+	// KernelArgs keep the family's own updating out of the way.
 	KernelArgs []string
 	// DroppedArgs name those of the image's own arguments that describe the family's disk, not ours.
 	DroppedArgs []string
@@ -45,7 +47,7 @@ var All = []Family{
 	{
 		Name:        "kairos",
 		Marks:       []string{"usr/bin/kairos-agent", "system/oem"},
-		KernelArgs:  []string{"rd.systemd.mask=immucore.service"},
+		EarlyUnits:  []string{"immucore"},
 		DroppedArgs: cosDisk,
 		ArgsScripts: []string{"etc/cos/bootargs.cfg"},
 		Shared:      []string{"/oem", "/usr/local", "/opt", "/snap"},
@@ -59,10 +61,9 @@ var All = []Family{
 		Name:  "elemental",
 		Marks: []string{"usr/bin/elemental", "system/oem"},
 		// elemental.disable would stop the mounts too, but makes the stages take the node for a live medium.
-		KernelArgs: []string{
-			"rd.systemd.mask=elemental-rootfs.service", "rd.systemd.mask=elemental-immutable-rootfs.service",
-			"rd.systemd.mask=elemental-setup-pre-rootfs.service", "rd.systemd.mask=elemental-setup-rootfs.service",
-			"rd.systemd.mask=elemental-setup-initramfs.service",
+		EarlyUnits: []string{
+			"elemental-rootfs", "elemental-setup-pre-rootfs", "elemental-setup-rootfs", "elemental-setup-initramfs",
+			"elemental-immutable-rootfs", "cos-immutable-rootfs", "cos-setup-rootfs", "cos-setup-initramfs", // before version 2
 		},
 		DroppedArgs: append([]string{"elemental.mode", "elemental.image", "elemental.oemlabel", "elemental.snapshotter", "elemental.health_check"}, cosDisk...),
 		ArgsScripts: []string{"etc/elemental/bootargs.cfg", "etc/cos/bootargs.cfg"},

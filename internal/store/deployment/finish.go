@@ -7,7 +7,6 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
-	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
 // Skip lists what is never taken from an image. With /.dockerenv, systemd
@@ -89,7 +88,7 @@ func (t *tree) writeMetadata(info Info, parts Parts) error {
 	if err := record.Save(t.path(infoFile), info); err != nil {
 		return err
 	}
-	if err := bootloader.PrepareEntry(t.root, parts.Kernel, parts.Initramfs); err != nil {
+	if err := t.prepareEntry(info, parts); err != nil {
 		return err
 	}
 	return os.Chmod(t.path(Dir), 0o755)

@@ -26,6 +26,13 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 	} {
 		files = append(files, footprint.File{Path: name, Type: fileindex.File, Size: int64(size)})
 	}
+	if archive := i.earlyArchive(); archive != nil {
+		initramfs, err := fs.Lstat(tree, parts.Initramfs)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, footprint.File{Path: Dir + "/initrd", Type: fileindex.File, Size: int64(len(archive)) + initramfs.Size()})
+	}
 	return files, nil
 }
 
