@@ -70,7 +70,7 @@ func TestPowerCuts(t *testing.T) {
 func TestPowerCutsCatchAMissingSync(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Small)
-	lab.UseBinary(buildWith(t, "pkg/bootloader/write.go", "return f.Sync()", "return nil"))
+	lab.UseBinary(buildWith(t, "pkg/bootloader/write.go", "return record.WriteAtSynced(f, head, 0)", "_, unsynced := f.WriteAt(head, 0)\nreturn unsynced"))
 	rec := record(t, lab, "ab", 2)
 	upgrade := rec.steps[slices.IndexFunc(rec.steps, func(s step) bool { return s.boots == 2 })]
 	cuts := rec.everyFlush(upgrade.ended-2, upgrade.ended+2)
