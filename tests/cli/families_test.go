@@ -46,6 +46,7 @@ func TestAFamilysInitramfsIsToldToSkipItsUnits(t *testing.T) {
 		d.Advance(release(t, "2", kairos...))
 		d.Advance(release(t, "3", kairos...))
 		d.Run("verify").Want(t, 0)
+		d.Run("status").Want(t, 0, "Family:  kairos")
 		d.Root(3, func(root string) {
 			initrd, own := root+"/.osupgrade/initrd", read(t, root+"/boot/initrd.img-"+testimage.KernelVersion)
 			dropIn := testenv.Run(t, "cpio", "--quiet", "-i", "--to-stdout", "-F", initrd, "etc/systemd/system/immucore.service.d/*")
@@ -134,7 +135,7 @@ func TestADiskWithLargeSectors(t *testing.T) {
 	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		d := rig.Install(t, release(t, "1"), layout, "--sector-size", "4096")
 		d.Advance(release(t, "2"))
-		d.Run("doctor").Want(t, 0)
+		d.Run("doctor").Want(t, 0, "partition-table both GPTs")
 		d.WantState("*2:good 1:good")
 		if table := testenv.Run(t, "fdisk", "--sector-size", "4096", "--list", d.Path); !strings.Contains(table, "EFI System") {
 			t.Errorf("fdisk finds %s", table)

@@ -3,6 +3,7 @@
 package grub_test
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -136,6 +137,22 @@ func TestSecureBootTriesATrialAndPassesOverADamagedKernel(t *testing.T) {
 	from := prepare(t, api.AB)
 	bootState{armed: true, boots: []int{2}, then: "*2:trial 1:good"}.check(t, from, qemu.SecureBoot)
 	bootState{armed: true, damage: rot("vmlinuz", 2), boots: []int{1}}.check(t, from, qemu.SecureBoot)
+}
+
+// A signed GRUB is taken if it has these modules. SUSE's has neither regexp nor probe.
+func TestAGRUBWithTheFewestModules(t *testing.T) {
+	program := t.TempDir() + "/grub.efi"
+	testenv.Run(t, "grub-mkimage", "--format=x86_64-efi", "--prefix=(,gpt2)/EFI/BOOT", "--output", program,
+		"part_gpt", "fat", "ext2", "btrfs", "normal", "configfile", "loadenv", "test", "echo", "linux")
+	start := func(d *rig.Disk) {
+		testenv.Run(t, "mcopy", "-o", "-i", fmt.Sprint(d.Path, "@@", d.Partition(partition.ESP).Start), program, "::EFI/BOOT/BOOTX64.EFI")
+	}
+	startWithNoOrder := func(d *rig.Disk) { start(d); remove("grub/grubenv", "grub/grubenv.spare")(d) }
+	for _, layout := range []api.Layout{api.AB, api.Snapshots} {
+		from := prepare(t, layout)
+		bootState{armed: true, damage: start, boots: []int{2}, then: "*2:trial 1:good"}.check(t, from, qemu.UEFI)
+		bootState{armed: true, damage: startWithNoOrder, boots: []int{1}}.check(t, from, qemu.UEFI)
+	}
 }
 
 func TestNoTryThatCannotBeRecorded(t *testing.T) {

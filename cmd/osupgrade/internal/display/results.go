@@ -113,11 +113,16 @@ func Changes(changes []api.Change) string {
 // Findings shows doctor's checks.
 func Findings(findings []api.Finding) string {
 	var p page
+	longest := 0
+	for _, f := range findings {
+		longest = max(longest, len(f.Check))
+	}
 	for _, f := range findings {
 		level := map[api.Level]string{api.OK: "ok", api.Warning: "warning", api.Fault: "FAULT"}[f.Level]
-		p.line(fmt.Sprintf("%-8s%-12s", level, f.Check), f.Message)
+		head := fmt.Sprintf("%-8s%-*s ", level, longest, f.Check)
+		p.line(head, f.Message)
 		if f.Remedy != "" {
-			p.line(fmt.Sprintf("%20s", "remedy: "), f.Remedy)
+			p.line(fmt.Sprintf("%*s", len(head), "remedy: "), f.Remedy)
 		}
 	}
 	return p.String()

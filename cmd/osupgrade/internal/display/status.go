@@ -65,6 +65,7 @@ func (p *page) deployment(d api.Deployment) {
 	if d.Digest != "" {
 		p.line("  ", d.Digest)
 	}
+	p.field("  Family", text.Line(d.Family))
 	p.field("  Kernel", text.Line(d.Kernel))
 	p.field("  Signed", signature(d.Signers))
 	if count := max(d.HeldBack, len(d.Conflicts)); count > 0 {
