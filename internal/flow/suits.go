@@ -43,17 +43,17 @@ func (p *pull) checkSuits(system *image.System, tree fs.FS) error {
 func (p *pull) checkDrivers(system *image.System) error {
 	if filesystem := p.space.Filesystem(); slices.Contains(system.CannotMount, filesystem) {
 		return fault.Refused.Errorf("no-filesystem-driver", "%s has no driver for %s in its kernel or initramfs, and this layout needs one: %s",
-			p.info.Image, filesystem, system.DriverRemedy(filesystem))
+			p.info.Image, filesystem, p.image.DriverRemedy(filesystem))
 	}
 	var lacking []string
 	for _, d := range p.hardware.Drivers {
-		if system.LacksDriver(d.Module, d.Modalias) {
+		if p.image.LacksDriver(d.Module, d.Modalias) {
 			lacking = append(lacking, d.Module)
 		}
 	}
 	if lacking != nil {
 		return fault.Refused.Errorf("no-disk-driver", "%s would not find this node's disk, since neither its kernel nor its initramfs has %s: use a kernel with such modules, and %s",
-			p.info.Image, strings.Join(lacking, " or "), system.DriverRemedy(lacking...))
+			p.info.Image, strings.Join(lacking, " or "), p.image.DriverRemedy(lacking...))
 	}
 	return nil
 }

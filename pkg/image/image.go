@@ -92,9 +92,10 @@ type Image struct {
 	rawConfig []byte
 
 	heads       heads
-	scanned     *judge.Heads // of the last scan of all layers
-	overhead    int64        // bytes fetched that were not of layers
-	unpacked    int64        // as the last Extract found
+	scanned     *judge.Heads  // of the last scan of all layers
+	drivers     judge.Drivers // of the last verdict
+	overhead    int64         // bytes fetched that were not of layers
+	unpacked    int64         // as the last Extract found
 	preflighted bool
 }
 

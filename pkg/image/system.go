@@ -41,16 +41,14 @@ type System struct {
 	Family string
 	// KernelArgs are those that its kargs.d or bootargs.cfg ask for, as they stand there.
 	KernelArgs []string
-
-	drivers judge.Drivers
 }
 
-// LacksDriver reports whether it is shown that neither the kernel nor its initramfs has this
-// module, nor another for the device with that modalias, which may be empty.
-func (s *System) LacksDriver(module, modalias string) bool { return s.drivers.Lacks(module, modalias) }
+// LacksDriver reports whether the last Inspect, Scan or Judge has shown that neither the kernel nor
+// its initramfs has this module, nor another for the device with that modalias, which may be empty.
+func (i *Image) LacksDriver(module, modalias string) bool { return i.drivers.Lacks(module, modalias) }
 
 // DriverRemedy tells the image's author how to add modules to the initramfs.
-func (s *System) DriverRemedy(modules ...string) string { return s.drivers.Remedy(modules...) }
+func (i *Image) DriverRemedy(modules ...string) string { return i.drivers.Remedy(modules...) }
 
 // Kernel is what a bootloader loads.
 type Kernel struct{ Version, Path, Initramfs string }
@@ -156,8 +154,9 @@ func (i *Image) verdict(r judge.Report, size int64) (*System, error) {
 	s := &System{
 		Name: r.Name, ID: r.ID, Version: cmp.Or(r.Version, i.info.Version), Kernel: Kernel(r.Kernel), Init: r.Init,
 		SELinuxEnforcing: r.SELinuxEnforcing, CannotMount: r.CannotMount, Size: size,
-		Family: r.Family, KernelArgs: r.KernelArgs, drivers: r.Drivers,
+		Family: r.Family, KernelArgs: r.KernelArgs,
 	}
+	i.drivers = r.Drivers
 	if s.Version == "" && i.info.Tag != "" {
 		s.Version, s.VersionFromTag = i.info.Tag, true
 	}

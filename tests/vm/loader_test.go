@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
@@ -29,11 +29,18 @@ func newerLoader(t *testing.T) (files []vm.File) {
 	return files
 }
 
-// loaderOn hashes the three programs, as mtools reads them.
-func loaderOn(t *testing.T, disk string) (sum [sha256.Size]byte) {
+// loaderOn hashes those of the three programs that are there, as mtools reads them.
+func loaderOn(t *testing.T, disk string) [sha256.Size]byte {
 	start, _ := vm.ESP.Extent(t, disk)
-	out, _ := exec.Command("mtype", "-i", fmt.Sprint(disk, "@@", start), "::EFI/BOOT/BOOTX64.EFI", "::EFI/BOOT/grubx64.efi", "::EFI/BOOT/mmx64.efi").Output()
-	return sha256.Sum256(out)
+	esp := fmt.Sprint(disk, "@@", start)
+	present := strings.ToLower(testenv.Run(t, "mdir", "-b", "-i", esp, "::EFI/BOOT"))
+	var all []byte
+	for _, name := range []string{"bootx64.efi", "grubx64.efi", "mmx64.efi"} {
+		if strings.Contains(present, name) {
+			all = append(all, testenv.Run(t, "mtype", "-i", esp, "::EFI/BOOT/"+name)...)
+		}
+	}
+	return sha256.Sum256(all)
 }
 
 // The disk is the first release's, so its stub and its grub.cfg are replaced too.
