@@ -3,7 +3,6 @@ package judge
 import (
 	"maps"
 	"path"
-	"slices"
 	"strings"
 )
 
@@ -56,7 +55,11 @@ func (d Drivers) Remedy(modules ...string) string {
 }
 
 func (r *Report) checkFilesystems() {
-	r.CannotMount = slices.DeleteFunc(slices.Clone(rootFilesystems), func(name string) bool { return !r.Drivers.Lacks(name, "") })
+	for _, name := range rootFilesystems {
+		if r.Drivers.Lacks(name, "") {
+			r.CannotMount = append(r.CannotMount, name)
+		}
+	}
 	if len(r.CannotMount) == len(rootFilesystems) {
 		r.add("no-filesystem-driver", "its initramfs /%s has no module for ext4 or btrfs, as if made for the build host: %s",
 			r.Kernel.Initramfs, r.Drivers.Remedy(rootFilesystems...))
