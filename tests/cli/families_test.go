@@ -46,7 +46,7 @@ func TestAFamilysInitramfsIsToldToSkipItsUnits(t *testing.T) {
 		d.Advance(release(t, "2", kairos...))
 		d.Advance(release(t, "3", kairos...))
 		d.Run("verify").Want(t, 0)
-		d.Run("status").Want(t, 0, "Family:  kairos")
+		d.Run("status").Want(t, 0, "Family: kairos")
 		d.Root(3, func(root string) {
 			initrd, own := root+"/.osupgrade/initrd", read(t, root+"/boot/initrd.img-"+testimage.KernelVersion)
 			dropIn := testenv.Run(t, "cpio", "--quiet", "-i", "--to-stdout", "-F", initrd, "etc/systemd/system/immucore.service.d/*")

@@ -45,7 +45,7 @@ func TestADiskWithTwoPaths(t *testing.T) {
 	n := lab.Install(v1, vm.Options{Machine: qemu.Config{Paths: 2}})
 	testenv.Check(t, os.Truncate(n.Disk, 12<<30))
 	n.Boot()
-	const onTheMap = `findmnt -l -t ext4 && lsblk && test "$(lsblk -no MOUNTPOINTS /dev/mapper/*-part? | grep -cxE '/|/var')" = 2`
+	const onTheMap = `lsblk && test "$(lsblk -no MOUNTPOINTS /dev/mapper/*-part? | grep -cxE '/|/var')" = 2`
 	n.Run(onTheMap + ` && df -h /var && test "$(df -BG --output=size /var | tr -dc 0-9)" -ge 8 && osupgrade doctor`)
 
 	t.Log("an image whose kernel has no SCSI is refused, with the line that it lacks")

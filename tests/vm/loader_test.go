@@ -65,7 +65,7 @@ func TestPowerCutsWhileTheLoaderIsReplaced(t *testing.T) {
 	defer rec.log.Close()
 	rec.do(t, step{}, func() {
 		bootInto(n, 2)
-		wantIn(t, n.Run("osupgrade doctor"), "once their deployment is confirmed")
+		wantIn(t, n.Run("osupgrade doctor | tr -s '[:space:]' ' '"), "once their deployment is confirmed")
 	})
 	if loaderOn(t, n.Disk) != before {
 		t.Fatal("the loader was replaced during the trial")

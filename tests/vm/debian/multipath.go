@@ -20,6 +20,7 @@ var Multipath = Recipe{"multipath", "bookworm", slices.Concat(
 	},
 	leanWithSCSI(),
 	[]string{`--customize-hook=chroot "$1" dracut --no-hostonly --compress "zstd -3" --add multipath --omit "kernel-modules kernel-modules-extra"` +
+		` --install "$(cd "$1" && printf '/%s ' usr/lib/multipath/*.so)"` + // Debian 12's dracut looks for them elsewhere
 		` --add-drivers "` + multipathModules + `" /` + DracutInitramfs + ` "$(ls "$1"/lib/modules)"`},
 )}
 
