@@ -10,6 +10,10 @@ const DracutInitramfs = "opt/dracut.img"
 
 const multipathModules = "virtio_pci virtio_scsi sd_mod dm_multipath dm_service_time btrfs crc32c_generic xxhash_generic blake2b_generic"
 
+// missedByDracut are multipath's plug-ins and udev rules. Debian 12's dracut looks for them under Fedora's names.
+const missedByDracut = "usr/lib/multipath/*.so usr/lib/udev/kpartx_id usr/lib/udev/rules.d/*-dm-mpath.rules usr/lib/udev/rules.d/*-dm-parts.rules " +
+	"usr/lib/udev/rules.d/*-kpartx.rules usr/lib/udev/rules.d/*-multipath.rules usr/lib/udev/rules.d/*-del-part-nodes.rules"
+
 // Multipath is Small with SCSI, an initramfs that joins the paths to a disk, and
 // the tools that osupgrade install needs.
 var Multipath = Recipe{"multipath", "bookworm", slices.Concat(
@@ -20,7 +24,7 @@ var Multipath = Recipe{"multipath", "bookworm", slices.Concat(
 	},
 	leanWithSCSI(),
 	[]string{`--customize-hook=chroot "$1" dracut --no-hostonly --compress "zstd -3" --add multipath --omit "kernel-modules kernel-modules-extra"` +
-		` --install "$(cd "$1" && printf '/%s ' usr/lib/multipath/*.so)"` + // Debian 12's dracut looks for them elsewhere
+		` --install "$(cd "$1" && printf '/%s ' ` + missedByDracut + `)"` +
 		` --add-drivers "` + multipathModules + `" /` + DracutInitramfs + ` "$(ls "$1"/lib/modules)"`},
 )}
 
