@@ -23,7 +23,14 @@ type step struct {
 
 // keepsFile reports whether only the attributes change.
 func (s step) keepsFile() bool {
-	return s.old.isDir() && s.new.isDir() || s.old.isFile() && s.new.isFile() && s.old.source == s.new.source
+	return s.old.isDir() && s.new.isDir() || s.old.isFile() && s.new.isFile() && s.old.source == s.new.source && !s.dropsPrivileges()
+}
+
+// dropsPrivileges reports whether a chown would clear the file's setuid bits or
+// capabilities. After a power cut just then, the loss would pass for the node's edit.
+func (s step) dropsPrivileges() bool {
+	hasCapabilities := slices.ContainsFunc(s.old.xattrs, func(x fileindex.Xattr) bool { return x.Name == "security.capability" })
+	return s.old.ownerPart() != s.new.ownerPart() && (s.old.mode&(unix.S_ISUID|unix.S_ISGID) != 0 || hasCapabilities)
 }
 
 func planSteps(name string, old, new *entry) (steps []step) {
@@ -101,6 +108,7 @@ func (s step) setAttributes(parent beneath.Dir, name string) error {
 	// A chown clears setuid bits and capabilities, so it comes first.
 	if s.old.ownerPart() != s.new.ownerPart() {
 		err = unix.Fchown(fd, int(s.new.uid), int(s.new.gid))
+		afterStep()
 	}
 	for _, x := range s.old.xattrs {
 		if err == nil && x.Name != label && !slices.ContainsFunc(s.new.xattrs, func(kept fileindex.Xattr) bool { return kept.Name == x.Name }) {

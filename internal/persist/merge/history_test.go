@@ -60,23 +60,9 @@ func etcPlace(t *testing.T) place {
 // sharedPlace cuts the power in a boot of another image before most of its boots.
 func sharedPlace(t *testing.T, r *rand.Rand, others func() tree) place {
 	s := newShared(t)
-	cutShort := func(steps int) {
-		defer func() {
-			afterStep = func() {}
-			if cut := recover(); cut != nil && cut != "cut" {
-				panic(cut)
-			}
-		}()
-		afterStep = func() {
-			if steps--; steps == 0 {
-				panic("cut")
-			}
-		}
-		boot(t, s, others())
-	}
 	return place{func() string { return s.Dir }, func(image tree) []string {
 		for range r.IntN(3) {
-			cutShort(1 + r.IntN(3))
+			cutShort(t, s, 1+r.IntN(3), others())
 		}
 		return boot(t, s, image)
 	}}

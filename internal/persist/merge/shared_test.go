@@ -35,6 +35,22 @@ func boot(t *testing.T, s Shared, files tree) []string {
 	return heldBack(changes, "/")
 }
 
+// cutShort is a boot in which the power goes after so many steps.
+func cutShort(t *testing.T, s Shared, steps int, files tree) {
+	defer func() {
+		afterStep = func() {}
+		if cut := recover(); cut != nil && cut != "cut" {
+			panic(cut)
+		}
+	}()
+	afterStep = func() {
+		if steps--; steps == 0 {
+			panic("cut")
+		}
+	}
+	boot(t, s, files)
+}
+
 func write(t testing.TB, name, text string) {
 	t.Helper()
 	testenv.Check(t, os.MkdirAll(filepath.Dir(name), 0o755))
@@ -123,6 +139,20 @@ func TestDamagedOriginsLoseNothing(t *testing.T) {
 	write(t, s.Records+"/origins.gz", "noise")
 	wantHeld(t, boot(t, s, tree{"opt/f": reg("2"), "opt/g": reg("2")}), "opt/f")
 	want(t, s.Dir, tree{"opt/f": reg("1"), "opt/g": reg("2")})
+}
+
+func TestSetuidBitOutlastsACutInAChangeOfOwner(t *testing.T) {
+	image := func(owner int) tree { return tree{"opt/tool": {Kind: 'f', Text: "image", Mode: 0o4755, Owner: owner}} }
+	for _, text := range []string{"image", "mine"} {
+		for steps := 1; steps <= 2; steps++ {
+			s := newShared(t)
+			boot(t, s, image(5))
+			write(t, s.Dir+"/opt/tool", text)
+			cutShort(t, s, steps, image(6))
+			boot(t, s, image(6))
+			want(t, s.Dir, tree{"opt/tool": {Kind: 'f', Text: text, Mode: 0o4755, Owner: 6}})
+		}
+	}
 }
 
 // BenchmarkMergeShared is the same merge on nodes with more and more files of
