@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
@@ -87,11 +85,11 @@ func (d Dir) NewShared(tree fs.FS, shared []deployment.Persistent) (footprint.Us
 }
 
 func (d Dir) roomFor(need, freed footprint.Usage) error {
-	var st unix.Statfs_t
-	if err := unix.Statfs(string(d), &st); err != nil {
-		return os.NewSyscallError("statfs", err)
+	free, _, err := footprint.Free(string(d))
+	if err != nil {
+		return err
 	}
-	if free := freed.Plus(footprint.Usage{Bytes: int64(st.Bavail) * st.Bsize, Inodes: int64(st.Ffree)}); !need.Within(free) {
+	if free = free.Plus(freed); !need.Within(free) {
 		return fault.Failed.Errorf("data-full", "the data partition is full: it has %s free, and a new system needs %s; make room under /var", free, need)
 	}
 	return nil

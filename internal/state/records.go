@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -62,8 +63,15 @@ type Deployment struct {
 	Rest      record.Unknown `json:",embed"`
 }
 
+// Old reports whether it stands for the system that an adopted machine had. That has
+// no image, no index and no /etc of ours.
+func (d *Deployment) Old() bool { return d.Place == store.OldPlace }
+
 // String names the deployment in a message.
 func (d *Deployment) String() string {
+	if d.Old() {
+		return fmt.Sprintf("the old system (%s)", d.Info.Version)
+	}
 	if d.Info.Version == "" {
 		return fmt.Sprintf("deployment %d", d.Info.ID)
 	}

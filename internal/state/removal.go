@@ -10,14 +10,14 @@ import (
 
 // Expendable is the one decision on what may be removed or overwritten, in the
 // order in which to give it up: the damaged, then those that are not good, then
-// the oldest. It never lists the current deployment or the default. Unless the
-// default is whole, it lists only those that are known to be no better.
+// the oldest. It never lists the current deployment, the default or an adopted machine's old
+// system. Unless the default is whole, it lists only those that are known to be no better.
 //
 // Every deployment's Condition must have been checked.
 func (s *State) Expendable() []*Deployment {
 	kept := s.Default()
 	list := slices.DeleteFunc(slices.Clone(s.Deployments), func(d *Deployment) bool {
-		return d == s.Current() || d == kept || d.Condition < kept.Condition || d.Condition == Unreadable && kept.Condition != Whole
+		return d == s.Current() || d == kept || d.Old() || d.Condition < kept.Condition || d.Condition == Unreadable && kept.Condition != Whole
 	})
 	worth := func(d *Deployment) int {
 		switch {

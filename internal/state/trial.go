@@ -19,9 +19,21 @@ type Arming struct {
 	Route bool `json:"route,omitzero"`
 	// Services are the enabled ones that ran steadily.
 	Services []string `json:"services,omitempty"`
+	// Reach is set for the first trial of an adopted machine.
+	Reach *Reach `json:"reach,omitempty"`
 	// TrialBootID is that of the last try that got as far as early boot.
 	TrialBootID string         `json:"trialBootId,omitempty"`
 	Rest        record.Unknown `json:",embed"`
+}
+
+// Reach is how people got to a machine.
+type Reach struct {
+	// Addresses have no prefix length, and Routes read "DESTINATION via GATEWAY".
+	Addresses []string `json:"addresses,omitempty"`
+	Routes    []string `json:"routes,omitempty"`
+	// SSH has each address and port on which a server listened.
+	SSH  []string       `json:"ssh,omitempty"`
+	Rest record.Unknown `json:",embed"`
 }
 
 // Reason says why a deployment failed.

@@ -10,6 +10,8 @@ import (
 // CanUpgrade refuses to build on a system that is not known to be good.
 func (s *State) CanUpgrade(obeyPause bool) error {
 	switch current := s.Current(); {
+	case current.Old():
+		return fault.Usage.Errorf("not-a-node", "%s is what this machine starts, and takes no upgrade: run osupgrade adopt on it", current)
 	case s.Phase(current) == Failed:
 		return fault.Later.Errorf("reboot-first", "the running system, %s, has failed or was rolled back: reboot into %s first", current, s.Default())
 	case s.Phase(current) == Trial:

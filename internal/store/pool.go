@@ -25,6 +25,7 @@ type pool struct {
 
 func (pool) Filesystem() string      { return "btrfs" }
 func (pool) Capacity() int           { return math.MaxInt }
+func (pool) SharesSpace() bool       { return false }
 func (pool) Keep(configured int) int { return configured }
 func (p pool) Full(why error) error  { return full("pool", p.size, why) }
 

@@ -16,6 +16,7 @@ type slots struct {
 
 func (slots) Filesystem() string { return "ext4" }
 func (slots) Capacity() int      { return 2 }
+func (slots) SharesSpace() bool  { return false }
 
 // Keep never takes the rollback target, since its slot would serve nothing else.
 func (slots) Keep(int) int { return 2 }

@@ -18,6 +18,9 @@ type Store interface {
 	Space
 	// Capacity is how many deployments it holds at once.
 	Capacity() int
+	// SharesSpace is true if the node's own data is on the same filesystem. An image is then
+	// measured first, so that no write is what finds it full.
+	SharesSpace() bool
 	// Keep is how many good ones stay after an upgrade, given the configured number.
 	Keep(configured int) int
 
@@ -81,7 +84,10 @@ func Planned(layout api.Layout, size int64) Space {
 
 // LayoutOf tells the layout from a place, which takes no right to read the disk.
 func LayoutOf(place string) api.Layout {
-	if strings.Contains(place, "/") {
+	switch {
+	case place == OldPlace, strings.HasPrefix(place, Trees):
+		return api.Directory
+	case strings.Contains(place, "/"):
 		return api.Snapshots
 	}
 	return api.AB

@@ -95,13 +95,11 @@ func (c Chain) Update(root string) (actions []string, err error) {
 		}
 	}
 	// Neither needs the other: each script works with each stub.
-	if c.GRUB.scriptRevision() < revision(script) {
-		if err := c.GRUB.WriteScript(); err != nil {
-			return actions, errors.Join(r.Withheld, err)
-		}
+	updated, err := c.GRUB.UpdateScript()
+	if updated {
 		actions = append(actions, "brought grub.cfg up to date")
 	}
-	return actions, r.Withheld
+	return actions, errors.Join(r.Withheld, err)
 }
 
 // outdatedScripts gives new copies for those on the ESP, and the newest text that there is.

@@ -33,10 +33,16 @@ type Order struct {
 }
 
 // GRUB is the part of GRUB that lives on the boot partition.
-type GRUB struct{ dir string }
+type GRUB struct {
+	dir    string
+	hooked bool
+}
 
 // At takes the path where the boot partition is mounted.
-func At(boot string) GRUB { return GRUB{filepath.Join(boot, "grub")} }
+func At(boot string) GRUB { return GRUB{dir: filepath.Join(boot, "grub")} }
+
+// Hooked is At for an adopted machine, whose own GRUB reads the script as the last part of its menu.
+func Hooked(dir string) GRUB { return GRUB{dir: filepath.Join(dir, "grub"), hooked: true} }
 
 // Order reads the boot order as GRUB would: from grubenv, else from its spare.
 // It fails when neither is readable.

@@ -25,10 +25,28 @@ const (
 
 var (
 	//go:embed grub.cfg
-	script []byte
+	ownText []byte
+	//go:embed hooked.cfg
+	hookedText []byte
+	//go:embed functions.cfg
+	functions []byte
 	//go:embed stub.cfg
 	stub []byte
+
+	// script is for our own GRUB, and hookedScript for that of an adopted machine.
+	script, hookedScript = withFunctions(ownText), withFunctions(hookedText)
 )
+
+func withFunctions(text []byte) []byte {
+	return bytes.Replace(text, []byte("@FUNCTIONS@"), functions, 1)
+}
+
+func (g GRUB) script() []byte {
+	if g.hooked {
+		return hookedScript
+	}
+	return script
+}
 
 var revisionLine = regexp.MustCompile(`(?m)^# revision (\d+)$`)
 
@@ -47,7 +65,7 @@ func revision(text []byte) int {
 func (g GRUB) scriptRevision() int {
 	data, err := os.ReadFile(filepath.Join(g.dir, scriptName))
 	if err != nil || g.checkScript() != nil {
-		return revision(script)
+		return revision(g.script())
 	}
 	return revision(data)
 }
@@ -77,8 +95,17 @@ func (g GRUB) Restore() error {
 
 // WriteScript writes this release's grub.cfg.
 func (g GRUB) WriteScript() error {
-	if err := replace(filepath.Join(g.dir, scriptName), withChecksum(script)); err != nil {
+	if err := replace(filepath.Join(g.dir, scriptName), withChecksum(g.script())); err != nil {
 		return fmt.Errorf("write %s: %w", scriptName, err)
 	}
 	return nil
+}
+
+// UpdateScript writes this release's grub.cfg if the disk has an older one, and reports whether it did.
+func (g GRUB) UpdateScript() (bool, error) {
+	if g.scriptRevision() >= revision(g.script()) {
+		return false, nil
+	}
+	err := g.WriteScript()
+	return err == nil, err
 }

@@ -35,9 +35,5 @@ func replace(path string, data []byte) error {
 	if err := record.WriteFile(path, data, 0o644); err != nil {
 		return err
 	}
-	// The first call writes metadata after its cache flush; the second flushes that.
-	if err := record.SyncFS(path); err != nil {
-		return err
-	}
-	return record.SyncFS(path)
+	return record.Checkpoint(path)
 }

@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 )
 
 // device names a block device for the partition: the kernel's own where it has
@@ -29,7 +30,7 @@ func (d *Disk) device(name Name) (string, error) {
 	if d.access == Online {
 		return "", fmt.Errorf("the kernel shows no device for partition %q of %s", name, d.path)
 	}
-	loop, err := d.attach(p)
+	loop, err := blockdev.Loop(d.file, p.Start, p.Size, d.sector)
 	if err != nil {
 		return "", fmt.Errorf("attach partition %q of %s to a loop device: %w", name, d.path, err)
 	}
@@ -84,39 +85,6 @@ func (d *Disk) forgetPartitions() {
 	for _, dir := range d.mapPartitions() {
 		_ = removeMapPartition(dir)
 	}
-}
-
-func (d *Disk) attach(p Partition) (*os.File, error) {
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer control.Close()
-	config := unix.LoopConfig{
-		Fd:   uint32(d.file.Fd()),
-		Size: uint32(d.sector),
-		Info: unix.LoopInfo64{Offset: uint64(p.Start), Sizelimit: uint64(p.Size), Flags: unix.LO_FLAGS_AUTOCLEAR},
-	}
-	// Somebody else may take the free device first.
-	for range 100 {
-		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
-		if err != nil {
-			return nil, err
-		}
-		loop, err := os.OpenFile("/dev/loop"+strconv.Itoa(number), os.O_RDWR, 0)
-		if err != nil {
-			return nil, err
-		}
-		if err = unix.IoctlLoopConfigure(int(loop.Fd()), &config); err == nil {
-			// Caching twice is slower. Not every filesystem allows this.
-			_ = unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_SET_DIRECT_IO, 1)
-			return loop, nil
-		}
-		if err = errors.Join(err, loop.Close()); !errors.Is(err, unix.EBUSY) {
-			return nil, err
-		}
-	}
-	return nil, unix.EBUSY
 }
 
 func sysfsOf(device uint64) string {

@@ -1,13 +1,12 @@
 package partition
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
@@ -26,7 +25,7 @@ func (d *Disk) Mount(name Name, writable bool) (*Mount, error) {
 	}
 	writable = writable && d.access != Look
 	fsType, options := d.mountOptions(name, writable)
-	handle, err := mount(fsType, append(options, "source="+device), writable)
+	handle, err := blockdev.Mount(fsType, append(options, "source="+device), writable)
 	if err != nil {
 		return nil, fmt.Errorf("mount partition %q of %s: %w", name, d.path, err)
 	}
@@ -57,62 +56,8 @@ func (d *Disk) mountOptions(name Name, writable bool) (fsType string, options []
 	return fsType, options
 }
 
-func mount(fsType string, options []string, writable bool) (*os.File, error) {
-	fd, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
-	if err != nil {
-		return nil, fmt.Errorf("open the kernel's %s driver: %w", fsType, err)
-	}
-	config := os.NewFile(uintptr(fd), fsType)
-	defer config.Close()
-	for _, option := range options {
-		if key, value, ok := strings.Cut(option, "="); ok {
-			err = unix.FsconfigSetString(fd, key, value)
-		} else {
-			err = unix.FsconfigSetFlag(fd, key)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("option %s: %w", option, err)
-		}
-	}
-	if err := unix.FsconfigCreate(fd); err != nil {
-		return nil, err
-	}
-	attributes := unix.MOUNT_ATTR_NOATIME
-	if !writable {
-		attributes |= unix.MOUNT_ATTR_RDONLY
-	}
-	handle, err := unix.Fsmount(fd, unix.FSMOUNT_CLOEXEC, attributes)
-	if err != nil {
-		return nil, err
-	}
-	file := os.NewFile(uintptr(handle), fsType)
-	if writable && fsType == "btrfs" {
-		if err := makeWritable(handle); err != nil {
-			return nil, errors.Join(err, file.Close())
-		}
-	}
-	return file, nil
-}
-
-// makeWritable is for the pool, which the running root holds read-only. The
-// root stays so, by its own mount flag and by its subvolume's.
-func makeWritable(handle int) error {
-	var st unix.Statfs_t
-	if err := unix.Fstatfs(handle, &st); err != nil || st.Flags&unix.ST_RDONLY == 0 {
-		return err
-	}
-	fd, err := unix.Fspick(handle, "", unix.FSPICK_CLOEXEC|unix.FSPICK_EMPTY_PATH)
-	if err != nil {
-		return err
-	}
-	if err = unix.FsconfigSetFlag(fd, "rw"); err == nil {
-		err = unix.FsconfigReconfigure(fd)
-	}
-	return errors.Join(err, unix.Close(fd))
-}
-
 // Path leads to the mount's root. It means nothing to another process.
-func (m *Mount) Path() string { return fmt.Sprintf("/proc/self/fd/%d/.", m.handle.Fd()) }
+func (m *Mount) Path() string { return blockdev.Path(m.handle) }
 
 // Attach makes the mount visible at dir, where it outlives Close.
 func (m *Mount) Attach(dir string) error {

@@ -21,6 +21,10 @@ const (
 	Boot = Dir + "/boot"
 	Data = Dir + "/data"
 	Lock = Dir + "/lock"
+	// On an adopted machine, Machine has the filesystems of the old system. Only root may enter
+	// it, since the old programs are setuid still.
+	Machine     = Dir + "/machine"
+	MachineRoot = Machine + "/root"
 
 	factsFile = Dir + "/boot.json"
 	waitDir   = Dir + "/waiting"
@@ -72,7 +76,15 @@ func BootID() (string, error) {
 // Mounted reports whether dir is a mount point of a real disk.
 func Mounted(dir string) bool {
 	var st unix.Stat_t
-	return unix.Stat(dir, &st) == nil && unix.Major(st.Dev) != 0
+	var fs unix.Statfs_t
+	// btrfs hides its device behind an anonymous number.
+	return unix.Stat(dir, &st) == nil && unix.Major(st.Dev) != 0 || unix.Statfs(dir, &fs) == nil && fs.Type == unix.BTRFS_SUPER_MAGIC
+}
+
+// Adopted reports whether the running deployment lives on the filesystem of an adopted machine.
+func Adopted() bool {
+	_, err := os.Lstat(Machine)
+	return err == nil
 }
 
 // Wait is something that holds an upgrade up.

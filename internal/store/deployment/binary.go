@@ -30,6 +30,9 @@ const formatMarker = "\x00osupgrade boots format 1\x00"
 // familiesMarker is in those that label files and run a family's stages at boot.
 const familiesMarker = "\x00osupgrade labels files and runs stages\x00"
 
+// adoptionMarker is in those that can be init on an adopted machine.
+const adoptionMarker = "\x00osupgrade boots adopted machines\x00"
+
 // Self is the running program.
 const Self = "/proc/self/exe"
 
@@ -117,12 +120,9 @@ func (i Info) checkProgram(tree fs.FS, name string, checkMarkers bool) error {
 		return err
 	}
 	// This comes first, so that a read error is not taken for a bad format below.
-	content, compatible, current := f.(io.ReaderAt), true, true
+	content, tooOld := f.(io.ReaderAt), error(nil)
 	if checkMarkers {
-		if compatible, err = hasMarker(content, formatMarker); err == nil && (i.Labelled || family.Named(i.Family).Stages != nil) {
-			current, err = hasMarker(content, familiesMarker)
-		}
-		if err != nil {
+		if tooOld, err = i.checkMarkers(content); err != nil {
 			return err
 		}
 	}
@@ -134,12 +134,29 @@ func (i Info) checkProgram(tree fs.FS, name string, checkMarkers bool) error {
 		return errForeign
 	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
 		return unusableInitError("it is not static")
-	case !compatible:
-		return unusableInitError("it does not read this release's formats")
-	case !current:
-		return unusableInitError("it is too old for an image with SELinux or configuration stages")
 	}
-	return nil
+	return tooOld
+}
+
+// checkMarkers says what this deployment needs and the program cannot do.
+func (i Info) checkMarkers(program io.ReaderAt) (tooOld, err error) {
+	for _, need := range []struct {
+		applies bool
+		marker  string
+		lack    unusableInitError
+	}{
+		{true, formatMarker, "it does not read this release's formats"},
+		{i.Labelled || family.Named(i.Family).Stages != nil, familiesMarker, "it is too old for an image with SELinux or configuration stages"},
+		{i.Adopted, adoptionMarker, "it is too old for an adopted machine"},
+	} {
+		if !need.applies {
+			continue
+		}
+		if has, err := hasMarker(program, need.marker); err != nil || !has {
+			return need.lack, err
+		}
+	}
+	return nil, nil
 }
 
 func hasMarker(r io.ReaderAt, marker string) (bool, error) {

@@ -71,6 +71,9 @@ type Info struct {
 	// NodeIDs says that its accounts were given the node's numbers as of its staging.
 	NodeIDs bool `json:"nodeIds,omitzero"`
 
+	// Adopted says that it lives in a directory of an adopted machine.
+	Adopted bool `json:"adopted,omitzero"`
+
 	Created time.Time      `json:"created"`
 	Rest    record.Unknown `json:",embed"`
 }

@@ -37,6 +37,9 @@ func (Store) Full(why error) error { return fault.Failed.Wrap("no-space", why) }
 // Capacity implements store.Store.
 func (Store) Capacity() int { return len(places) }
 
+// SharesSpace implements store.Store.
+func (Store) SharesSpace() bool { return false }
+
 // Keep implements store.Store.
 func (Store) Keep(int) int { return len(places) }
 

@@ -3,7 +3,10 @@ package footprint
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"path"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -62,4 +65,16 @@ func unlessMissing(err error) error {
 		return nil
 	}
 	return err
+}
+
+// Free gives what is free on the filesystem of a path, and its size in bytes.
+func Free(path string) (free Usage, size int64, err error) {
+	var st unix.Statfs_t
+	if err := unix.Statfs(path, &st); err != nil {
+		return free, 0, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	if st.Files == 0 {
+		st.Ffree = math.MaxInt32 // btrfs makes inodes as it needs them
+	}
+	return Usage{int64(st.Bavail) * st.Bsize, int64(st.Ffree)}, int64(st.Blocks) * st.Bsize, nil
 }

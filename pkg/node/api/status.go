@@ -40,6 +40,8 @@ type Deployment struct {
 	// ImageKernelArgs come from the image and its Family, and go before KernelArgs.
 	ImageKernelArgs []string `json:"imageKernelArgs,omitempty"`
 	Family          string   `json:"family,omitempty"`
+	// Old marks the system that an adopted machine had, which is its last fallback. Version is its name.
+	Old bool `json:"old,omitempty"`
 	// Variant is the processor's variant that the node keeps to, such as v2.
 	Variant string `json:"variant,omitempty"`
 	// TriesLeft is set for a trial, and Reason and Message for a failure.
@@ -94,6 +96,8 @@ type Layout string
 const (
 	AB        Layout = "ab"
 	Snapshots Layout = "snapshot"
+	// Directory is that of an adopted machine.
+	Directory Layout = "directory"
 )
 
 // State is where a deployment stands.

@@ -1,0 +1,105 @@
+// Package blockdev makes mounts and loop devices that hang on a file descriptor
+// and appear under no path, so that a process that is killed leaves none behind.
+package blockdev
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Path leads to the root of a mount. It means nothing to another process.
+func Path(mount *os.File) string { return fmt.Sprintf("/proc/self/fd/%d/.", mount.Fd()) }
+
+// Mount takes the filesystem's own options, with source=DEVICE among them.
+func Mount(fsType string, options []string, writable bool) (*os.File, error) {
+	fd, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("open the kernel's %s driver: %w", fsType, err)
+	}
+	config := os.NewFile(uintptr(fd), fsType)
+	defer config.Close()
+	for _, option := range options {
+		if key, value, ok := strings.Cut(option, "="); ok {
+			err = unix.FsconfigSetString(fd, key, value)
+		} else {
+			err = unix.FsconfigSetFlag(fd, key)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("option %s: %w", option, err)
+		}
+	}
+	if err := unix.FsconfigCreate(fd); err != nil {
+		return nil, err
+	}
+	attributes := unix.MOUNT_ATTR_NOATIME
+	if !writable {
+		attributes |= unix.MOUNT_ATTR_RDONLY
+	}
+	handle, err := unix.Fsmount(fd, unix.FSMOUNT_CLOEXEC, attributes)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(handle), fsType)
+	if writable && fsType == "btrfs" {
+		if err := makeWritable(handle); err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
+	}
+	return file, nil
+}
+
+// makeWritable is for a filesystem that another mount holds read-only, as the running root
+// does the pool. That root stays so by its subvolume's flag.
+func makeWritable(handle int) error {
+	var st unix.Statfs_t
+	if err := unix.Fstatfs(handle, &st); err != nil || st.Flags&unix.ST_RDONLY == 0 {
+		return err
+	}
+	fd, err := unix.Fspick(handle, "", unix.FSPICK_CLOEXEC|unix.FSPICK_EMPTY_PATH)
+	if err != nil {
+		return err
+	}
+	if err = unix.FsconfigSetFlag(fd, "rw"); err == nil {
+		err = unix.FsconfigReconfigure(fd)
+	}
+	return errors.Join(err, unix.Close(fd))
+}
+
+// Loop attaches a range of a file, which is read-only if the file is open so.
+func Loop(file *os.File, start, size, sector int64) (*os.File, error) {
+	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	config := unix.LoopConfig{
+		Fd:   uint32(file.Fd()),
+		Size: uint32(sector),
+		Info: unix.LoopInfo64{Offset: uint64(start), Sizelimit: uint64(size), Flags: unix.LO_FLAGS_AUTOCLEAR},
+	}
+	// Somebody else may take the free device first.
+	for range 100 {
+		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
+			return nil, err
+		}
+		loop, err := os.OpenFile("/dev/loop"+strconv.Itoa(number), os.O_RDWR, 0)
+		if err != nil {
+			return nil, err
+		}
+		if err = unix.IoctlLoopConfigure(int(loop.Fd()), &config); err == nil {
+			// Caching twice is slower. Not every filesystem allows this.
+			_ = unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_SET_DIRECT_IO, 1)
+			return loop, nil
+		}
+		if err = errors.Join(err, loop.Close()); !errors.Is(err, unix.EBUSY) {
+			return nil, err
+		}
+	}
+	return nil, unix.EBUSY
+}
