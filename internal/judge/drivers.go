@@ -3,6 +3,7 @@ package judge
 import (
 	"maps"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -15,7 +16,12 @@ type Drivers struct {
 	modules map[string]bool
 	aliases string
 	builder builder
+	// programs has those of assemblers that the initramfs holds.
+	programs []string
 }
+
+// assemblers are the programs that put a root together, each with its package.
+var assemblers = map[string]string{"lvm": "lvm2", "mdadm": "mdadm"}
 
 func earlyDrivers(t tree, k Kernel) Drivers {
 	list := moduleDir(t, k.Version) + "/modules.builtin"
@@ -23,7 +29,7 @@ func earlyDrivers(t tree, k Kernel) Drivers {
 	if !found.complete || !t.readsWhole(list) {
 		return Drivers{}
 	}
-	d := Drivers{maps.Clone(found.modules), string(found.aliases), found.builder()}
+	d := Drivers{maps.Clone(found.modules), string(found.aliases), found.builder(), found.programs}
 	for _, line := range t.lines(list) {
 		d.modules[moduleName(line)] = true
 	}
@@ -44,6 +50,14 @@ func (d Drivers) Lacks(module, modalias string) bool {
 		}
 	}
 	return true
+}
+
+// MissingPackage names the one to install if it is shown that the initramfs lacks lvm or mdadm.
+func (d Drivers) MissingPackage(program string) string {
+	if d.modules == nil || slices.Contains(d.programs, program) {
+		return ""
+	}
+	return assemblers[program]
 }
 
 // Remedy says how to get modules into the initramfs.

@@ -34,6 +34,8 @@ type initramfs struct {
 	aliases  []byte // its modules.alias
 	// marks has the files that tell which program built it.
 	marks []string
+	// programs has those of assemblers that it holds.
+	programs []string
 	// knowsTrials is true if a script or a unit of it looks for a trial.
 	knowsTrials bool
 	// complete is true if every name was seen, so that an absence means something.
@@ -130,6 +132,9 @@ func (i *initramfs) note(name string, content io.Reader) {
 	}
 	if mark := strings.TrimPrefix(name, "usr/"); isBuilderMark(mark) && !slices.Contains(i.marks, mark) {
 		i.marks = append(i.marks, mark)
+	}
+	if program := path.Base(name); strings.HasSuffix(path.Dir(name), "bin") && assemblers[program] != "" && !slices.Contains(i.programs, program) {
+		i.programs = append(i.programs, program)
 	}
 	switch module := moduleName(name); {
 	case module != "" && len(i.modules) < maxModules:

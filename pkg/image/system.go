@@ -47,6 +47,9 @@ type System struct {
 // its initramfs has this module, nor another for the device with that modalias, which may be empty.
 func (i *Image) LacksDriver(module, modalias string) bool { return i.drivers.Lacks(module, modalias) }
 
+// MissingPackage names the one to install if that has shown that the initramfs lacks "lvm" or "mdadm".
+func (i *Image) MissingPackage(program string) string { return i.drivers.MissingPackage(program) }
+
 // DriverRemedy tells the image's author how to add modules to the initramfs.
 func (i *Image) DriverRemedy(modules ...string) string { return i.drivers.Remedy(modules...) }
 

@@ -91,6 +91,20 @@ func (f Firmware) CheckUnder(shim, p *Program) error {
 	return f.checkLevels(shim, p)
 }
 
+// CheckListed is CheckUnder for the shim that has started the machine, where its file is not
+// at hand. It relies on shim adding its own keys to the owner's, so read the firmware with no shim.
+func (f Firmware) CheckListed(p *Program) error {
+	switch {
+	case f.lenient:
+		return nil
+	case f.dbx.covers(p), f.mokx.covers(p):
+		return errors.New("the firmware's dbx or shim's own list revokes it")
+	case !f.db.covers(p) && !f.mok.covers(p):
+		return fmt.Errorf("neither shim nor the firmware has the certificate for it (%s)", describeIssuers(p))
+	}
+	return nil
+}
+
 func (f Firmware) checkLevels(shim, p *Program) error {
 	if err := p.meets(f.level); err != nil {
 		return fmt.Errorf("the firmware's SBAT level %w", err)

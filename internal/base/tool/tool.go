@@ -25,6 +25,8 @@ var (
 	E2fsck      = Tool{[]string{"e2fsck"}, "e2fsprogs"}
 	MkfsBtrfs   = Tool{[]string{"mkfs.btrfs"}, "btrfs-progs"}
 	Journalctl  = Tool{[]string{"journalctl"}, "systemd"}
+	Reboot      = Tool{[]string{"reboot"}, "systemd-sysv"}
+	Chroot      = Tool{[]string{"chroot"}, "coreutils"}
 	GrubMkimage = Tool{[]string{"grub-mkimage", "grub2-mkimage"}, "grub-common (grub2-tools on Fedora, grub2 on SUSE)"}
 )
 

@@ -1,0 +1,113 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+// Reach notes how people get to this machine.
+func (n Network) Reach(ctx context.Context) state.Reach {
+	r := n.addressesAndRoutes()
+	for _, listener := range sshListeners() {
+		if greet(ctx, listener) == nil && !slices.Contains(r.SSH, listener.String()) {
+			r.SSH = append(r.SSH, listener.String())
+		}
+	}
+	return r
+}
+
+func (n Network) addressesAndRoutes() (r state.Reach) {
+	for _, l := range n.Links {
+		for _, a := range l.Addresses {
+			r.Addresses = append(r.Addresses, a.Addr().String())
+		}
+		for _, route := range l.Routes {
+			if route.Gateway.IsValid() && !slices.Contains(r.Routes, route.String()) {
+				r.Routes = append(r.Routes, route.String())
+			}
+		}
+	}
+	return r
+}
+
+// Check fails unless the machine can be reached as it was.
+func Check(ctx context.Context, before state.Reach) error {
+	n, err := Read()
+	if err != nil {
+		return err
+	}
+	now := n.addressesAndRoutes()
+	missing := slices.DeleteFunc(slices.Concat(before.Addresses, before.Routes), func(item string) bool {
+		return slices.Contains(now.Addresses, item) || slices.Contains(now.Routes, item)
+	})
+	if len(missing) > 0 {
+		return fmt.Errorf("the old system had these addresses and routes, and they are not back: %s", strings.Join(missing, ", "))
+	}
+	for _, text := range before.SSH {
+		listener, err := netip.ParseAddrPort(text)
+		if err == nil {
+			err = greet(ctx, listener)
+		}
+		if err != nil {
+			return fmt.Errorf("the old system took SSH logins on %s, and this one does not: %w", text, err)
+		}
+	}
+	return nil
+}
+
+// sshListeners lists the sockets that may be an SSH server's. One that systemd holds counts on port 22.
+func sshListeners() (listeners []netip.AddrPort) {
+	const listening, sshPort = 10, 22
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil
+	}
+	// A process may end meanwhile, and a kernel may lack IPv6.
+	var held []string
+	all, _ := proc.AllProcs()
+	for _, p := range all {
+		if name, _ := p.Comm(); name == "sshd" || name == "dropbear" {
+			targets, _ := p.FileDescriptorTargets()
+			held = append(held, targets...)
+		}
+	}
+	four, _ := proc.NetTCP()
+	six, _ := proc.NetTCP6()
+	for _, socket := range append(four, six...) {
+		ip, _ := netip.AddrFromSlice(socket.LocalAddr)
+		if socket.St == listening && (socket.LocalPort == sshPort || slices.Contains(held, fmt.Sprintf("socket:[%d]", socket.Inode))) {
+			listeners = append(listeners, netip.AddrPortFrom(ip.Unmap(), uint16(socket.LocalPort)))
+		}
+	}
+	return listeners
+}
+
+// greet fails unless an SSH server answers on this machine. The kernel takes the address
+// that stands for all to mean loopback.
+func greet(ctx context.Context, listener netip.AddrPort) error {
+	const patience, greeting = 15 * time.Second, "SSH-"
+	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", listener.String())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+		return err
+	}
+	said := make([]byte, len(greeting))
+	if _, err := io.ReadFull(conn, said); err != nil || string(said) != greeting {
+		return errors.Join(errors.New("what listens there is no SSH server"), err)
+	}
+	return nil
+}
