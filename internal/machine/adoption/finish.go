@@ -1,0 +1,175 @@
+package adoption
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// farewellFile outlives the package database that it was made from, until all in it is deleted.
+const farewellFile = Ours + "/finish.json"
+
+// Farewell lists the old system's own files, by absolute paths with no links in them.
+type Farewell struct {
+	Format int      `json:"format"`
+	Files  []string `json:"files"`
+	// Dirs go only if they end up empty.
+	Dirs []string `json:"dirs"`
+}
+
+var (
+	// generated are patterns for what a system makes from its packages.
+	generated = []string{
+		"boot/initrd.img-*", "boot/initrd-*", "boot/initramfs-*.img", "usr/lib/modules/*/modules.*", "lib/modules/*/modules.*",
+		"var/cache/apt/*.bin", "var/cache/apt/archives/*.deb", "var/lib/apt/lists/*_*",
+	}
+	// spared has people's settings, what GRUB reads, and what an initramfs looks for in a root.
+	spared = []string{"/etc", "/boot/grub", "/boot/grub2", "/boot/efi", "/efi", "/boot/" + Ours, "/" + Ours, "/usr/lib/os-release", "/dev", "/proc", "/sys", "/run"}
+)
+
+// PlanFarewell finds the files that are as the old system's packages brought them. It
+// gives the list of an earlier Finish if that was cut short.
+func (m *Machine) PlanFarewell(ctx context.Context) (Farewell, error) {
+	if m.Finished {
+		f, err := record.Load[Farewell](filepath.Join(m.RootDir, farewellFile))
+		if errors.Is(err, fs.ErrNotExist) {
+			err = nil
+		}
+		return f, err
+	}
+	owned, err := readPackages(ctx, m.RootDir)
+	if err != nil {
+		return Farewell{}, err
+	}
+	keep, files, dirs := slices.Concat(spared, m.Shares, m.inUse()), map[string]bool{}, map[string]bool{}
+	consider := func(name string, unchanged func(file string) bool) {
+		dir, err := deployment.Resolve(m.RootDir, path.Dir(name))
+		name = path.Join(dir, path.Base(name))
+		// What is directly in the root is a mount point, or a link that leads to other files.
+		if info, statErr := os.Lstat(filepath.Join(m.RootDir, name)); err != nil || statErr != nil || dir == "/" || below(name, keep...) {
+			return
+		} else if info.IsDir() {
+			dirs[name] = true
+		} else if info.Mode().Type() == fs.ModeSymlink || info.Mode().IsRegular() && unchanged(filepath.Join(m.RootDir, name)) {
+			files[name] = true
+		}
+	}
+	for name, sum := range owned {
+		if ctx.Err() != nil {
+			return Farewell{}, context.Cause(ctx)
+		}
+		consider(name, func(file string) bool { return hasHash(file, sum) })
+	}
+	for i := 0; i < len(generated) && len(owned) > 0; i++ {
+		found, _ := fs.Glob(os.DirFS(m.RootDir), generated[i])
+		for _, name := range found {
+			consider("/"+name, func(string) bool { return true })
+		}
+	}
+	return Farewell{record.Format, slices.Sorted(maps.Keys(files)), slices.Sorted(maps.Keys(dirs))}, nil
+}
+
+// inUse lists the old system's directories that are mounted elsewhere on this node.
+func (m *Machine) inUse() (dirs []string) {
+	mounts, _ := mountinfo.GetMounts(nil) // the record has the shares too
+	for _, own := range mounts {
+		at, ok := strings.CutPrefix(own.Mountpoint+"/", m.RootDir+"/")
+		for _, other := range mounts {
+			rest, inside := strings.CutPrefix(other.Root+"/", strings.TrimSuffix(own.Root, "/")+"/")
+			if ok && inside && rest != "" && other.Major == own.Major && other.Minor == own.Minor {
+				dirs = append(dirs, path.Join("/", at, rest))
+			}
+		}
+	}
+	return dirs
+}
+
+// Describe says what Finish would delete and what it would leave, by directory.
+func (m *Machine) Describe(f Farewell) api.Plan {
+	deletes, keeps := tally{}, tally{}
+	tops, _ := os.ReadDir(m.RootDir) // then there is nothing to say
+	for _, top := range tops {
+		if top.Name() == Ours || !top.IsDir() {
+			continue
+		}
+		// A share may be huge, and is listed as one.
+		_ = fs.WalkDir(os.DirFS(m.RootDir), top.Name(), func(name string, entry fs.DirEntry, err error) error {
+			if name = "/" + name; err != nil || slices.Contains(m.Shares, name) || name == "/boot/"+Ours {
+				return fs.SkipDir
+			}
+			info, err := entry.Info()
+			if err != nil || entry.IsDir() {
+				return nil
+			}
+			if _, doomed := slices.BinarySearch(f.Files, name); doomed {
+				deletes.add(firstParts(name, 2), info)
+			} else if below(name, "/var/lib") {
+				keeps.add(firstParts(name, 3), info)
+			} else if below(name, "/etc") {
+				keeps.add("/etc", info)
+			} else {
+				keeps.add(firstParts(name, 2), info)
+			}
+			return nil
+		})
+	}
+	return api.Plan{OldSystem: m.OldName, Shared: m.Shares, Deletes: deletes.list(), Keeps: keeps.list(), Files: f.Files}
+}
+
+// firstParts gives at most n parts of a file's directory.
+func firstParts(file string, n int) string {
+	parts := strings.Split(path.Dir(file), "/")
+	return strings.Join(parts[:min(len(parts), n+1)], "/")
+}
+
+// GiveUpOld ends the old system's time as a fallback. Its files are still whole.
+func (m *Machine) GiveUpOld(f Farewell) error {
+	if m.Finished {
+		return nil
+	}
+	if err := record.Save(filepath.Join(m.RootDir, farewellFile), f); err != nil {
+		return err
+	}
+	m.Finished = true
+	return m.save()
+}
+
+// Finish deletes the files, once GRUB has no way left to start them.
+func (m *Machine) Finish(ctx context.Context, f Farewell) error {
+	if err := errors.Join(os.RemoveAll(filepath.Join(m.entries(), strconv.Itoa(store.OldID))), m.menu().DropOwnEntries()); err != nil {
+		return err
+	}
+	if err := record.Checkpoint(m.BootDir); err != nil {
+		return err
+	}
+	slices.Reverse(f.Dirs)
+	for _, name := range slices.Concat(f.Files, f.Dirs) {
+		err := os.Remove(filepath.Join(m.RootDir, name))
+		if errno, _ := errors.AsType[syscall.Errno](err); err != nil && !slices.Contains(staysQuietly, errno) {
+			return err
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+	syscall.Sync()
+	return errors.Join(os.RemoveAll(filepath.Join(m.RootDir, farewellFile)), record.Checkpoint(m.BootDir), record.SyncFS(m.RootDir))
+}
+
+// staysQuietly has the errors for what is gone, holds other files, is a mount point, or is locked.
+var staysQuietly = []syscall.Errno{syscall.ENOENT, syscall.ENOTEMPTY, syscall.EEXIST, syscall.EBUSY, syscall.EPERM}

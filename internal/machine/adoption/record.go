@@ -1,0 +1,87 @@
+// Package adoption makes a node of a machine that something else installed, and takes that back.
+//
+// Of the old system's files only GRUB's custom.cfg is ever changed, until Finish.
+package adoption
+
+import (
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/store"
+)
+
+// Ours is osupgrade's directory: in the machine's root, in its /boot, and if need be on its ESP.
+const Ours = "osupgrade"
+
+// recordFile is written first and removed last.
+const recordFile = Ours + "/adoption.json"
+
+// Record says where an adopted machine has what.
+type Record struct {
+	Format int `json:"format"`
+	// OldName is what the old system calls itself.
+	OldName string `json:"oldName"`
+
+	Root volume.Volume `json:"root"`
+	// RootOptions are those that the old system mounts it with, and RootArgs make it a kernel's root.
+	RootOptions []string `json:"rootOptions,omitempty"`
+	RootArgs    []string `json:"rootArgs"`
+	// Boot is set if /boot is a filesystem of its own, and ESP if that is where GRUB counts tries.
+	Boot *volume.Volume `json:"boot,omitempty"`
+	ESP  *volume.Volume `json:"esp,omitempty"`
+	// Menu is the machine's grub.cfg, below /boot. HadCustom says that a custom.cfg was beside it.
+	Menu      string `json:"menu"`
+	HadCustom bool   `json:"hadCustom,omitzero"`
+
+	// Shares lists the old system's directories that a node has used in place.
+	Shares []string `json:"shares,omitempty"`
+
+	// Undone is set once the hook is gone for good, and Finished once the old system is no fallback.
+	Undone   bool           `json:"undone,omitzero"`
+	Finished bool           `json:"finished,omitzero"`
+	Rest     record.Unknown `json:",embed"`
+}
+
+// Load reads the record below a machine's root. It fails with fs.ErrNotExist if that is not adopted.
+func Load(root string) (Record, error) { return record.Load[Record](filepath.Join(root, recordFile)) }
+
+// bootPaths gives the volume that holds /boot, and the directory in it as GRUB may name it: from
+// the top of a btrfs, or with btrfs_relative_path from the subvolume.
+func (r Record) bootPaths() (v volume.Volume, fromTop, fromSubvolume string) {
+	v, dir := r.Root, "/boot"
+	if r.Boot != nil {
+		v, dir = *r.Boot, ""
+	}
+	return v, strings.TrimSuffix(path.Join("/", v.Subvolume), "/") + dir, dir
+}
+
+// hook is the block for custom.cfg. A survey has made sure that no path in it needs quoting.
+func (r Record) hook() string {
+	boot, fromTop, fromSubvolume := r.bootPaths()
+	lines := []string{
+		"search --no-floppy --fs-uuid --set=osupgrade_device " + boot.UUID,
+		fmt.Sprintf(`set osupgrade_boot="($osupgrade_device)%s"`, fromTop),
+	}
+	if fromTop != fromSubvolume {
+		lines = append(lines, fmt.Sprintf(`if [ ! -d "$osupgrade_boot/%s" ]; then set osupgrade_boot="($osupgrade_device)%s"; fi`, Ours, fromSubvolume))
+	}
+	if r.Boot == nil {
+		lines = append(lines, fmt.Sprintf(`set osupgrade_trees="$osupgrade_boot/../%s"`, store.Trees))
+	}
+	counter := "$osupgrade_boot/" + Ours + "/grub"
+	if r.ESP != nil {
+		lines = append(lines, "insmod part_gpt", "insmod part_msdos", "insmod fat", "search --no-floppy --fs-uuid --set=osupgrade_esp "+r.ESP.UUID)
+		counter = "($osupgrade_esp)/" + Ours + "/grub"
+	}
+	lines = append(lines,
+		fmt.Sprintf(`set osupgrade_menu="$osupgrade_boot/%s"`, r.Menu),
+		fmt.Sprintf(`set osupgrade_entries="$osupgrade_boot/%s/entries"`, Ours),
+		fmt.Sprintf(`set osupgrade_env="%s/grubenv"`, counter),
+		fmt.Sprintf(`if [ -f "%s/grub.cfg" ]; then source "%[1]s/grub.cfg"; fi`, counter),
+	)
+	return `if [ -z "$osupgrade_skip" ]; then` + "\n\t" + strings.Join(lines, "\n\t") + "\nfi\n"
+}

@@ -1,0 +1,254 @@
+package adoption
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/cmdline"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/machine/network"
+	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Forbid names a variable of the environment. While it is set, the running system is left alone.
+const Forbid = "OSUPGRADE_NO_ADOPT"
+
+// Survey is what a look at the running system has found. Making one changes nothing.
+type Survey struct {
+	Machine
+	// Plan grows as more becomes known.
+	Plan api.Plan
+	// Stack is what the root lies on.
+	Stack volume.Stack
+	// KernelArgs and Persist are what the node's configuration needs.
+	KernelArgs, Persist []string
+	Reach               state.Reach
+
+	old        judge.Files
+	orphanFile bool
+	network    network.Network
+	setup      network.Setup
+	people     accounts
+	fstab      []mount
+	// carried has absolute paths.
+	carried []string
+}
+
+// Wishes are paths that the administrator wants the node to have.
+type Wishes struct{ Share, Carry []string }
+
+// CheckHost fails unless this process may act on the whole machine that it runs on.
+func CheckHost() error {
+	if os.Getenv(Forbid) != "" {
+		return fault.Usage.Errorf("forbidden", "%s is set, so this machine is left alone", Forbid)
+	}
+	if os.Geteuid() != 0 {
+		return fault.Usage.Errorf("needs-root", "this needs root: run it with sudo")
+	}
+	// The kernel's first PID namespace always has this number.
+	pids, _ := os.Readlink("/proc/self/ns/pid")
+	own, _ := os.Stat("/")
+	inits, err := os.Stat("/proc/1/root/.")
+	if pids != "pid:[4026531836]" || err != nil || !os.SameFile(own, inits) {
+		return fault.Usage.Errorf("container", "this is a container or a chroot, and adopt takes over a whole machine: run it on the machine itself")
+	}
+	return nil
+}
+
+// Look surveys the running system. What stands in the way is in the plan. With the
+// error set too, no more could be found out.
+func Look(ctx context.Context, wishes Wishes) (*Survey, error) {
+	s := &Survey{Machine: Machine{RootDir: "/", BootDir: "/boot", EFI: runningEFI}, old: judge.FilesOf(os.DirFS("/"))}
+	line, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return nil, err
+	}
+	args, release := cmdline.Split(string(line)), s.old.Release()
+	s.OldName = cmp.Or(release["PRETTY_NAME"], release["NAME"], "Linux")
+	if err := cmp.Or(checkInstaller(args), s.lookAtRoot(args), s.lookAtBoot(args), s.resume()); err != nil {
+		return nil, err
+	}
+	s.takeKernelArgs(args)
+	if s.network, err = network.Read(); err != nil {
+		return nil, err
+	}
+	s.Reach = s.network.Reach(ctx)
+	if err := cmp.Or(s.lookAtAccounts(), s.takeShares(wishes.Share), s.takeCarries(wishes.Carry)); err != nil {
+		return nil, err
+	}
+	s.takeMounts()
+	s.describe()
+	return s, nil
+}
+
+// Refuse notes a reason why the image would not come up here. It takes nil for none.
+func (s *Survey) Refuse(err error) {
+	if err != nil {
+		_, reason := fault.Of(err)
+		s.Plan.Obstacles = append(s.Plan.Obstacles, api.Obstacle{Reason: reason, Message: err.Error()})
+	}
+}
+
+func (s *Survey) warn(format string, args ...any) {
+	s.Plan.Warnings = append(s.Plan.Warnings, fmt.Sprintf(format, args...))
+}
+
+// checkInstaller refuses the machines whose own updater owns GRUB and the root.
+func checkInstaller(args []string) error {
+	for _, other := range []struct{ name, mark, arg string }{
+		{"ostree or bootc", "/run/ostree-booted", "ostree"},
+		{"Elemental", "/run/elemental", "elemental.mode"},
+		{"Kairos or Elemental", "/run/cos", "cos-img/filename"},
+	} {
+		if _, err := os.Lstat(other.mark); err == nil || cmdline.Value(args, other.arg) != "" {
+			return fault.Failed.Errorf("other-updater", "%s installed this machine, and its own updates would undo the hook in GRUB: install it anew, with osupgrade install", other.name)
+		}
+	}
+	return nil
+}
+
+func (s *Survey) lookAtRoot(args []string) error {
+	root, err := volume.At("/")
+	if err == nil && root.Type == "vfat" {
+		err = errors.New("/ is of type vfat")
+	}
+	if err != nil {
+		return fault.Failed.Errorf("unsupported-root", "%w: adopt needs a root on ext4, XFS or btrfs", err)
+	}
+	if root.Unsupported != "" {
+		s.Refuse(fault.Failed.Errorf("unsupported-root", "the root is on %s, which an image's initramfs cannot be told to assemble: adopt needs a partition, plain LVM or mdraid", root.Unsupported))
+	}
+	s.Root, s.Stack, s.orphanFile = root.Volume, root.Stack, root.OrphanFile
+	s.RootOptions = slices.DeleteFunc(slices.Clone(root.Options), func(option string) bool {
+		return slices.Contains([]string{"rw", "ro", "seclabel", "subvol", "subvolid"}, cmdline.Name(option))
+	})
+	s.RootArgs = rootArgs(root, cmdline.Value(args, "rootflags"))
+	return nil
+}
+
+// plainPath needs no quoting in GRUB's script, nor on the kernel's command line.
+var plainPath = regexp.MustCompile(`^[\w@./+-]*$`)
+
+func (s *Survey) lookAtBoot(args []string) error {
+	boot, err := volume.At("/boot")
+	if err == nil && boot.Type == "vfat" {
+		err = errors.New("/boot is of type vfat, which has no journal and no owners")
+	}
+	if err == nil && boot.Point != "/" && boot.Point != "/boot" {
+		err = fmt.Errorf("/boot is a link into %s", boot.Point)
+	}
+	if err == nil && !plainPath.MatchString(boot.Subvolume+s.Root.Subvolume) {
+		err = errors.New("the name of a subvolume has characters that GRUB's script cannot take")
+	}
+	if err != nil {
+		return fault.Failed.Errorf("unsupported-boot", "%w: adopt needs /boot on ext4, XFS or btrfs", err)
+	}
+	if boot.Point == "/boot" {
+		s.Boot, s.RootArgs = &boot.Volume, appendNew(s.RootArgs, assemblyArgs(boot)...)
+		if boot.Unsupported != "" {
+			s.Refuse(fault.Failed.Errorf("unsupported-boot", "/boot is on %s, which a node could not open", boot.Unsupported))
+		}
+	}
+	s.Refuse(s.findMenu(args))
+	s.Refuse(s.findCounter(boot))
+	return nil
+}
+
+func (s *Survey) findMenu(args []string) error {
+	const remedy = "adopt needs a machine that GRUB 2 starts, from a grub.cfg that grub-mkconfig wrote in /boot"
+	if cmdline.Value(args, "BOOT_IMAGE") == "" {
+		return fault.Failed.Errorf("no-grub", "GRUB did not start this kernel: %s", remedy)
+	}
+	err := errors.New("there is no grub.cfg in /boot/grub or /boot/grub2")
+	for _, name := range []string{"grub2/grub.cfg", "grub/grub.cfg"} {
+		if info, statErr := os.Lstat(filepath.Join(s.BootDir, name)); statErr != nil || err == nil {
+			continue
+		} else if at, _ := volume.At(filepath.Join(s.BootDir, name)); !info.Mode().IsRegular() || at.Point != "/" && at.Point != "/boot" {
+			err = fmt.Errorf("/boot/%s is on another filesystem, or a link", name)
+			continue
+		}
+		s.Menu = name
+		s.HadCustom, err = s.menu().HasCustom(), s.menu().CheckHookable()
+	}
+	if err != nil {
+		return fault.Failed.Errorf("no-grub", "%w: %s", err, remedy)
+	}
+	return nil
+}
+
+// findCounter looks for a place where GRUB can write a sector, and Linux writes that same sector.
+func (s *Survey) findCounter(boot volume.Mounted) error {
+	writable := func(m volume.Mounted) bool {
+		return m.Kind == volume.Partition && m.Type != "btrfs" && m.Unsupported == "" && !slices.Contains(m.Options, "data=journal")
+	}
+	if writable(boot) {
+		return nil
+	}
+	for _, dir := range espPoints {
+		if esp, err := volume.At("/" + dir); err == nil && esp.Point == "/"+dir && esp.Type == "vfat" && writable(esp) {
+			s.ESP, s.ESPDir = &esp.Volume, esp.Point
+			return nil
+		}
+	}
+	return fault.Failed.Errorf("no-counter", "GRUB has nowhere to count a try, so a failed image would be tried for ever: it cannot write /boot (%s), "+
+		"and no ESP on a plain partition is mounted; give the machine a /boot or an ESP on a plain partition", describeVolume(boot.Volume))
+}
+
+func describeVolume(v volume.Volume) string {
+	if v.Kind == volume.Partition {
+		return v.Type + " on a partition"
+	}
+	return v.Type + " on " + string(v.Kind)
+}
+
+// resume takes over what an earlier adoption has recorded.
+func (s *Survey) resume() error {
+	earlier, err := Load(s.RootDir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return s.checkNothingInTheWay()
+	case err != nil:
+		return err
+	case earlier.Finished:
+		return ErrFinished
+	case earlier.Undone:
+		return fault.Failed.Errorf("undo-unfinished", "an earlier adoption is not all removed: run osupgrade adopt --undo first")
+	case (earlier.ESP == nil) != (s.ESP == nil) || earlier.hook() != s.hook():
+		return fault.Failed.Errorf("machine-changed", "/boot or the ESP has changed since this machine was adopted: run osupgrade adopt --undo first")
+	}
+	s.HadCustom, s.Shares, s.Rest = earlier.HadCustom, earlier.Shares, earlier.Rest
+	return nil
+}
+
+func (s *Survey) checkNothingInTheWay() error {
+	for _, dir := range []string{path.Join(s.RootDir, Ours), string(s.Records()), s.Counter()} {
+		entries, err := os.ReadDir(dir)
+		// A run that was cut short may have left the start of its record.
+		entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), path.Base(recordFile)) })
+		if len(entries) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fault.Failed.Errorf("in-the-way", "%s exists, and osupgrade needs that name: move it away", dir)
+		}
+	}
+	return nil
+}
+
+func appendNew(list []string, more ...string) []string {
+	for _, item := range more {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}

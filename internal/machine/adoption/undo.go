@@ -1,0 +1,83 @@
+package adoption
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// ErrFinished is the answer to all that needs the old system, once that is given up.
+var ErrFinished = fault.Failed.Errorf("finished", "the old system was given up with osupgrade adopt --finish, and cannot be had back")
+
+// Spool keeps an image's download, below the old system's root, from the plan to the staging.
+const Spool = "var/cache/osupgrade-adopt"
+
+// UndoPlan says what Unhook and Remove would delete.
+func (m *Machine) UndoPlan() api.Plan {
+	p := api.Plan{OldSystem: m.OldName, Shared: m.Shares}
+	dirs := map[string]string{"/" + store.Trees: filepath.Join(m.RootDir, store.Trees), "/boot/" + Ours: string(m.Records()), "the node's /etc": filepath.Join(string(m.Data()), "deployments")}
+	shared, _ := os.ReadDir(m.Data().State("")) // there is none before the first boot
+	for _, dir := range shared {
+		dirs["the node's own /"+dir.Name()] = m.Data().State(dir.Name())
+	}
+	sizes := tally{}
+	for name, dir := range dirs {
+		eachFile(dir, func(_ string, info fs.FileInfo) { sizes.add(name, info) })
+	}
+	p.Deletes = sizes.list()
+	return p
+}
+
+// Unhook gives GRUB back to the old system.
+func (m *Machine) Unhook() error {
+	if err := m.menu().Unhook(m.HadCustom); err != nil {
+		return err
+	}
+	m.Undone = true
+	return m.save()
+}
+
+// Remove deletes all that is osupgrade's from a machine that is unhooked. The record goes last,
+// so that a run that is cut short can be made again.
+func (m *Machine) Remove() error {
+	top := filepath.Join(m.RootDir, Ours)
+	if below, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(top)); len(below) > 0 {
+		return fault.Failed.Errorf("disk-in-use", "something is mounted at %s, and would be deleted with it: unmount that, and run this again", below[0].Mountpoint)
+	}
+	doomed := []string{m.Counter(), string(m.Records()), filepath.Join(m.RootDir, Spool)}
+	entries, err := os.ReadDir(top)
+	for _, e := range entries {
+		if Ours+"/"+e.Name() != recordFile {
+			doomed = append(doomed, filepath.Join(top, e.Name()))
+		}
+	}
+	for _, dir := range append(doomed, top) {
+		if _, absent := os.Lstat(dir); err == nil && absent == nil {
+			err = errors.Join(merge.RemoveAll(dir), record.SyncFS(filepath.Dir(dir)+"/."))
+		}
+	}
+	return err
+}
+
+// RemoveStump deletes what a power cut leaves of osupgrade's directory with no record in it.
+func RemoveStump(root string) error {
+	if err := os.RemoveAll(filepath.Join(root, Spool)); err != nil {
+		return err
+	}
+	for _, name := range []string{recordFile + ".new", Ours} {
+		if err := os.Remove(filepath.Join(root, name)); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTEMPTY) && !errors.Is(err, syscall.ENOTDIR) {
+			return err
+		}
+	}
+	return nil
+}

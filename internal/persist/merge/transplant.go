@@ -1,0 +1,31 @@
+package merge
+
+import (
+	"path/filepath"
+	"strings"
+)
+
+// Transplant copies one path of a tree, with all below it, over the same path of another.
+// Directories on the way that the other has already keep their attributes.
+func Transplant(to, from, name string) (err error) {
+	top := &entry{children: map[string]*entry{}}
+	at, parts := top, strings.Split(name, "/")
+	for i, part := range parts {
+		source := filepath.Join(from, filepath.Join(parts[:i+1]...))
+		if i < len(parts)-1 {
+			at.children[part], err = loadOne(source + "/.")
+		} else {
+			at.children[part], err = loadTree(source)
+		}
+		if at = at.children[part]; err != nil {
+			return err
+		}
+	}
+	copied := filepath.Join(to, name)
+	return top.overlay(to, func(e *entry, dir string) error {
+		if within(dir, copied) {
+			return e.setAttributes(dir)
+		}
+		return nil
+	})
+}
