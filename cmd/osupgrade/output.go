@@ -40,20 +40,25 @@ func (a *app) report(r api.Result, err error) error {
 
 // fail is the one place where an error is printed. It returns the exit code.
 func (a *app) fail(err error) int {
-	kind, reason := fault.Of(err)
 	logrus.Error(err)
 	if a.json && !a.answered {
-		outcome := api.Outcome("error")
-		switch kind {
-		case fault.Refused, fault.FailedBefore:
-			outcome = "refused"
-		case fault.Later, fault.RebootPending:
-			outcome = "waiting"
-		}
 		// With stdout gone too, the exit code is all that is left.
-		_ = answer(a, api.Result{Outcome: outcome, Reason: reason, Message: err.Error()}, "")
+		_ = answer(a, failed(api.Result{}, err), "")
 	}
+	kind, _ := fault.Of(err)
 	return int(kind)
+}
+
+// failed makes a result the answer for an error.
+func failed(r api.Result, err error) api.Result {
+	kind, reason := fault.Of(err)
+	switch r.Outcome, r.Reason, r.Message = "error", reason, err.Error(); kind {
+	case fault.Refused, fault.FailedBefore:
+		r.Outcome = "refused"
+	case fault.Later, fault.RebootPending:
+		r.Outcome = "waiting"
+	}
+	return r
 }
 
 func wantsJSON(args []string) bool {

@@ -91,7 +91,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 	flags.StringVar(&a.policy, "policy", "", "use this containers-policy.json `FILE`")
 	flags.StringVar(&a.authFile, "authfile", "", "take registry credentials from this `FILE`")
 	root.AddCommand(
-		a.inspectCommand(), a.extractCommand(), a.exportCommand(), a.installCommand(),
+		a.inspectCommand(), a.extractCommand(), a.exportCommand(), a.installCommand(), a.adoptCommand(),
 		a.upgradeCommand(), a.confirmCommand(), a.rollbackCommand(), a.pruneCommand(),
 		a.statusCommand(), a.historyCommand(), a.versionCommand(),
 		a.diffCommand(), a.restoreCommand(), a.verifyCommand(), a.doctorCommand(), a.repairCommand(),

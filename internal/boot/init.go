@@ -19,6 +19,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
@@ -29,11 +30,20 @@ const self = "/" + deployment.Binary
 
 var node = flow.Booted(config.Overrides{}.Load)
 
-// Dispatch does not return if this process is a node's init or a trial's guard.
+// Dispatch does not return if this process is a node's init, a trial's guard, or the end of an undo.
 func Dispatch() {
-	switch {
-	case os.Getpid() == 1 && os.Args[0] == self:
+	switch tree := inTree.FindStringSubmatch(os.Args[0]); {
+	case os.Getpid() == 1 && os.Args[0] == adoption.ShutdownProgram && len(os.Args) > 1:
 		logToConsole()
+		finishUndo(os.Args[1])
+	case os.Getpid() == 1 && (os.Args[0] == self || tree != nil):
+		logToConsole()
+		if tree != nil {
+			if err := enterTree(tree[1]); err != nil {
+				// The kernel panics, which on a trial is the fallback.
+				logrus.Fatalf("make %s the root: %v", tree[1], err)
+			}
+		}
 		b := &boot{data: live.Data}
 		b.prepare(context.Background())
 		b.execSystemd()

@@ -14,6 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 	"github.com/osupgrade/osupgrade/pkg/snapshot"
@@ -93,6 +94,9 @@ func (b *boot) finishLabels(ctx context.Context) error {
 	if b.facts.Degraded == "" {
 		err = errors.Join(err, b.data.Label(ctx, l, policy))
 	}
+	if live.Adopted() && b.labels.last == 0 {
+		warn("the labels of what is shared with the old system", labelShares(ctx, policy))
+	}
 	if live.Mounted(live.Boot) {
 		warn("the labels of the boot partition", policy.Fill(ctx, selinux.Place{Path: live.Boot, At: "/boot"}, nil))
 	}
@@ -131,6 +135,9 @@ func (b *boot) labelRoot(ctx context.Context, ofNode *selinux.Policy) (err error
 	policy := ofNode
 	if ofImage, err := b.labels.image.Parse(); err == nil && b.labels.image.Contexts != nil {
 		policy = ofImage
+	}
+	if live.Adopted() {
+		return deployment.Label(ctx, fmt.Sprintf("%s/%s/%d", live.MachineRoot, store.Trees, b.ID), policy)
 	}
 	// This mount shows the image's own /etc and /var, and only it becomes writable.
 	const root = live.Dir + "/root"

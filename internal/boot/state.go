@@ -17,7 +17,11 @@ import (
 
 // mountState gives the system its /etc and its shared directories.
 func (b *boot) mountState(ctx context.Context) error {
-	if err := mountDisk(ctx); err != nil {
+	mount := mountDisk
+	if live.Adopted() {
+		mount = mountMachine
+	}
+	if err := mount(ctx); err != nil {
 		return err
 	}
 	return b.bindState(ctx)

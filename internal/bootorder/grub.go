@@ -34,7 +34,11 @@ func (grub) Seal(root string, entry bootloader.Entry) error { return bootloader.
 func (grub) Entry(root string) (bootloader.Entry, error)    { return bootloader.ReadEntry(root) }
 
 func (grub) Check(root string) (state.Condition, error) {
-	switch err := bootloader.CheckEntry(root); {
+	return conditionOf(bootloader.CheckEntry(root))
+}
+
+func conditionOf(err error) (state.Condition, error) {
+	switch {
 	case err == nil:
 		return state.Whole, nil
 	case errors.Is(err, bootloader.ErrChecksum):

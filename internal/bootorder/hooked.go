@@ -113,7 +113,7 @@ func (h Hooked) CheckImage(tree fs.FS, kernel string, _, _ []string) error {
 	if refusal == nil || fault.IsIO(refusal) {
 		return refusal
 	}
-	old, _ := filepath.Glob(h.Entries + "/../../vmlinuz*")
+	old, _ := filepath.Glob(filepath.Join(h.Entries, "../../vmlinuz*"))
 	ours, _ := filepath.Glob(h.Entries + "/*/.osupgrade/vmlinuz")
 	for _, installed := range append(old, ours...) {
 		if check(os.ReadFile(installed)) == nil {

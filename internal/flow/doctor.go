@@ -113,7 +113,7 @@ func checkState(d *state.Deployment) (findings []api.Finding) {
 			"osupgrade diff --local lists them, and osupgrade restore settles them"))
 	}
 	missing := slices.DeleteFunc(slices.Clone(deployment.UsualPaths), func(name string) bool { return slices.Contains(d.Info.Persist, name) })
-	if d.Info.Defaults == 0 && len(missing) > 0 {
+	if d.Info.Defaults == 0 && !d.Old() && len(missing) > 0 {
 		findings = append(findings, finding.Warning("persist", "kubelet, k3s, RKE2 and installers cannot write to "+strings.Join(missing, ", "),
 			"if this node needs them, add them to persist and run osupgrade upgrade"))
 	}
@@ -132,7 +132,7 @@ func checkConfig(s *session) []api.Finding {
 		}
 	}
 	trust := finding.Of("trust", persist.TrustLocked(c), "the current system's signature was verified", "restore the trust settings")
-	if trust.Level == api.OK && len(s.Current().Info.Signers) == 0 {
+	if trust.Level == api.OK && !s.Current().Old() && len(s.Current().Info.Signers) == 0 {
 		trust = finding.Warning("trust", "the current system's image was not verified", "sign the images, and set trust.keys")
 	}
 	return []api.Finding{finding.Of("config", missing, "the configuration is valid", "restore the file, or change the configuration"), trust}

@@ -11,6 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
@@ -36,6 +37,12 @@ func (p *pull) preflight(ctx context.Context) (err error) {
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return err
 	}
+	if fetch := p.image.BytesToFetch(p.options()); p.store.SharesSpace() && p.spool != "" && fetch > 0 {
+		// The download lies beside the node's data too.
+		if err := p.space.Fit(footprint.Files{{Path: "download", Type: fileindex.File, Size: fetch}}, state.Places(p.Deployments)); err != nil {
+			return err
+		}
+	}
 	return fault.Failed.Wrap("data-full", p.data.Room())
 }
 
@@ -56,14 +63,10 @@ func (p *pull) examine(ctx context.Context) error {
 // checkTree refuses a system that could boot, but not on this node. It is the
 // one judge of a tree, whether that was scanned or written.
 func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) error {
-	p.info.OS, p.info.Version, p.info.VersionFromTag = system.ID, system.Version, system.VersionFromTag
-	p.info.Kernel, p.info.Init = system.Kernel.Version, system.Init
-	var err error
-	if p.policy, err = takeSystem(&p.info, system, tree); err != nil {
+	if err := p.takeTree(system, tree); err != nil {
 		return err
 	}
-	p.shared, _ = p.info.PersistentIn(tree) // takeSystem has failed if this does
-	if err := p.checkSuits(system, tree); err != nil || p.data == "" {
+	if err := inOrder(p.suitChecks(system, tree)...); err != nil || p.data == "" {
 		return err
 	}
 	retired := slices.Clone(p.Retired)
@@ -79,15 +82,25 @@ func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) 
 	return p.data.RoomFor(etc, shared, p.inUse, retired)
 }
 
-// checkFit counts our own files too.
-func (p *pull) checkFit(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files) error {
+// takeTree completes the deployment's description.
+func (p *pull) takeTree(system *image.System, tree fs.FS) (err error) {
+	p.info.OS, p.info.Version, p.info.VersionFromTag = system.ID, system.Version, system.VersionFromTag
+	p.info.Kernel, p.info.Init = system.Kernel.Version, system.Init
+	if p.policy, err = takeSystem(&p.info, system, tree); err == nil {
+		p.shared, err = p.info.PersistentIn(tree)
+	}
+	return err
+}
+
+// withOurs adds our own files to the image's, with the copy of osupgrade last.
+func (p *pull) withOurs(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files) (footprint.Files, error) {
 	ours, err := p.info.Additions(tree, deployment.Parts{Manifest: p.image.Manifest(), Config: p.image.Config(), Initramfs: system.Kernel.Initramfs})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	binary, err := deployment.OwnBinary(ctx, cmp.Or(p.binary, os.DevNull))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if files = slices.Concat(files, ours, footprint.Files{binary}); p.Reinstall {
 		files = files.Unshared()
@@ -95,13 +108,21 @@ func (p *pull) checkFit(ctx context.Context, system *image.System, tree fs.FS, f
 	if p.info.Labelled {
 		files = files.Labelled()
 	}
+	return files, nil
+}
+
+func (p *pull) checkFit(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files) (err error) {
+	if p.files, err = p.withOurs(ctx, system, tree, files); err != nil {
+		return err
+	}
 	staying := state.Places(p.Indispensable())
-	if err = p.space.Fit(files, staying); err == nil {
+	if err = p.space.Fit(p.files, staying); err == nil {
 		return nil
 	}
 	// This may read a layer again, so it is asked only when it matters.
 	if has, readErr := p.info.HasBinary(tree); readErr != nil || !has {
 		return cmp.Or(readErr, err)
 	}
-	return p.space.Fit(files[:len(files)-1], staying)
+	p.files = p.files[:len(p.files)-1]
+	return p.space.Fit(p.files, staying)
 }

@@ -87,6 +87,9 @@ type local struct {
 
 func openLocal(s *session) (l local, err error) {
 	d := s.InUse()
+	if d.Old() {
+		return l, errNoImage(d)
+	}
 	data, err := s.disk.Data()
 	if err != nil {
 		return l, err

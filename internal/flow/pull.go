@@ -19,6 +19,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -52,6 +53,8 @@ type pull struct {
 	// spool, if set, keeps the downloads.
 	spool    string
 	examined bool
+	// files is what the deployment will hold, once the image is examined.
+	files footprint.Files
 	bytes    *api.Bytes
 }
 
@@ -82,7 +85,7 @@ func resolve(ctx context.Context, s *session, request Request) (*pull, error) {
 		return nil, err
 	}
 	p.space, p.data, p.info.Parent, p.inUse = s.store, data, s.Current().Info.ID, inUse.ID
-	p.info.Defaults = inUse.Defaults
+	p.info.Defaults, p.info.Adopted = inUse.Defaults, s.adoption != nil
 	// A disk for another architecture keeps the osupgrade that it has.
 	if root := p.rootInUse(); p.binary == "" && root != "" {
 		p.binary = filepath.Join(root, deployment.Binary)
@@ -170,7 +173,7 @@ func (p *pull) options() image.ExtractOptions {
 	o := ExtractOptions(p.config, p.node.Progress)
 	o.Gentle, o.Skip, o.Portable, o.Spool = p.Gentle, deployment.Skip, true, p.spool
 	for _, d := range p.Deployments {
-		if root, err := p.store.Root(d.Place); err == nil && !slices.Contains(p.displaced, d) {
+		if root, err := p.store.Root(d.Place); err == nil && !d.Old() && !slices.Contains(p.displaced, d) {
 			at := len(o.Local)
 			if d.Info.ID == p.info.Parent {
 				at = 0

@@ -115,6 +115,9 @@ func (r *repair) chooseBoot(ctx context.Context) error {
 // mendEtc gives the deployment in use an /etc, or the one that was asked for.
 func (r *repair) mendEtc(context.Context) error {
 	d := r.InUse()
+	if d.Old() {
+		return nil
+	}
 	data, err := r.disk.Data()
 	if err == nil {
 		err = data.Sweep(&r.State)

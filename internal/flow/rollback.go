@@ -46,7 +46,7 @@ func bootsNext(s *session) string { return s.Next().String() + " boots next" }
 // handOverEtc lets the changes of a good, running system go back with the node.
 // Any other way back is a rescue, and an edit may be what it is a rescue from.
 func handOverEtc(s *session, target *state.Deployment) {
-	if data, running := s.node.Machine.DataInUse(); running && target != s.Current() && s.Phase(s.Current()) == state.Good {
+	if data, running := s.node.Machine.DataInUse(); running && target != s.Current() && !target.Old() && s.Phase(s.Current()) == state.Good {
 		warn(target.String()+" gets its own /etc, without the later changes", data.HandOver(s.Current().Info.ID, target.Info.ID))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -22,6 +23,8 @@ type session struct {
 	store     store.Store
 	bootOrder bootorder.Order
 	boot      persist.Boot
+	// adoption is nil unless the machine is adopted.
+	adoption *adoption.Machine
 
 	// faults is the damage that was found on the boot partition, and repairs
 	// what opening it has mended.
@@ -54,7 +57,7 @@ func do(ctx context.Context, n *Node, access machine.Access, f func(*session) er
 }
 
 func newSession(n *Node, p *machine.Parts) *session {
-	s := &session{node: n, disk: p.Disk, store: p.Store, bootOrder: p.Order, boot: p.Boot, repairs: p.Repairs}
+	s := &session{node: n, disk: p.Disk, store: p.Store, bootOrder: p.Order, boot: p.Boot, adoption: p.Adoption, repairs: p.Repairs}
 	s.Booted, s.BootID, s.Now = p.Booted, p.BootID, now()
 	if p.BootFault != nil {
 		s.faults = []error{p.BootFault}
@@ -80,9 +83,9 @@ func (s *session) backUp() {
 	}
 }
 
-// rootOf is "" for a deployment that is damaged or gone.
+// rootOf is "" for a deployment that is damaged or gone, and for an old system.
 func (s *session) rootOf(d *state.Deployment) string {
-	if d != nil && d.Condition == state.Whole && s.store != nil {
+	if d != nil && !d.Old() && d.Condition == state.Whole && s.store != nil {
 		if root, err := s.store.Root(d.Place); err == nil {
 			return root
 		}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
@@ -22,6 +23,9 @@ func (p *pull) stage(ctx context.Context) (*state.Deployment, error) {
 		return nil, err
 	}
 	if err := p.makeRoom(ctx, p.displaced); err != nil {
+		return nil, err
+	}
+	if err := p.keepReserve(ctx); err != nil {
 		return nil, err
 	}
 	d, err := p.write(ctx)
@@ -54,6 +58,27 @@ func (p *pull) makeRoom(ctx context.Context, deployments []*state.Deployment) er
 		}
 	}
 	return remove(ctx, p.session, deployments...)
+}
+
+// keepReserve measures first where the node's data shares the store's space, so that no write finds it full.
+func (p *pull) keepReserve(ctx context.Context) error {
+	if !p.store.SharesSpace() {
+		return nil
+	}
+	if !p.examined {
+		if err := p.examine(ctx); err != nil {
+			return err
+		}
+	}
+	for {
+		err := p.space.Fit(p.files, state.Places(p.Deployments))
+		if err == nil || len(p.Expendable()) == 0 {
+			return err
+		}
+		if err := remove(ctx, p.session, p.Expendable()[0]); err != nil {
+			return err
+		}
+	}
 }
 
 // write makes a complete, verified deployment, or leaves nothing.
@@ -121,7 +146,7 @@ func (p *pull) fill(ctx context.Context, draft store.Draft) error {
 }
 
 func (p *pull) explainFull(err error) error {
-	if !errors.Is(err, syscall.ENOSPC) {
+	if _, reason := fault.Of(err); !errors.Is(err, syscall.ENOSPC) || reason == "no-space" {
 		return err
 	}
 	return p.space.Full(fmt.Errorf("it filled up, with nothing armed (%w)", syscall.ENOSPC))

@@ -85,7 +85,7 @@ func describe(s *state.State, d *state.Deployment) api.Deployment {
 	report := api.Deployment{
 		ID: i.ID, State: s.Phase(d), Version: i.Version, Image: i.Image, Digest: i.Digest, Resolved: i.Resolved, ConfigDigest: i.ConfigDigest,
 		Parent: i.Parent, Place: d.Place, OS: i.OS, Kernel: i.Kernel, KernelArgs: notNil(i.KernelArgs),
-		ImageKernelArgs: i.ImageArgs, Family: i.Family, Variant: i.Variant,
+		ImageKernelArgs: i.ImageArgs, Family: i.Family, Old: d.Old(), Variant: i.Variant,
 		Signed: len(i.Signers) > 0, Signers: notNil(i.Signers), Created: i.Created,
 		Damage: d.Damage, HeldBack: d.HeldBack, Conflicts: d.Conflicts,
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -25,10 +24,12 @@ func takeSystem(info *deployment.Info, system *image.System, tree fs.FS) (*selin
 	return policy, inOrder(info.CheckImageArgs, func() error { return info.Check(tree) })
 }
 
-// checkSuits refuses what could boot on another node.
-func (p *pull) checkSuits(system *image.System, tree fs.FS) error {
-	return inOrder(
-		func() error { return p.checkDrivers(system) },
+// suitChecks refuse what could boot on another node.
+func (p *pull) suitChecks(system *image.System, tree fs.FS) []func() error {
+	return []func() error{
+		p.checkDrivers,
+		p.checkAssembly,
+		func() error { return p.checkFilesystems(system, tree) },
 		func() error { return p.checkVersion(system, tree) },
 		func() error { return p.checkBinary(tree) },
 		func() error {
@@ -37,14 +38,33 @@ func (p *pull) checkSuits(system *image.System, tree fs.FS) error {
 			}
 			return p.bootOrder.CheckImage(tree, system.Kernel.Path, p.info.Args(), p.keptRoots())
 		},
-	)
+	}
 }
 
-func (p *pull) checkDrivers(system *image.System) error {
-	if filesystem := p.space.Filesystem(); slices.Contains(system.CannotMount, filesystem) {
-		return fault.Refused.Errorf("no-filesystem-driver", "%s has no driver for %s in its kernel or initramfs, and this layout needs one: %s",
-			p.info.Image, filesystem, p.image.DriverRemedy(filesystem))
+func (p *pull) checkAssembly() error {
+	for _, program := range p.hardware.Programs {
+		if missing := p.image.MissingPackage(program); missing != "" {
+			return fault.Refused.Errorf("no-root-assembly", "%s could not assemble this machine's root, since its initramfs has no %s: install %s in the image, and build the initramfs after that",
+				p.info.Image, program, missing)
+		}
 	}
+	return nil
+}
+
+func (p *pull) checkFilesystems(system *image.System, tree fs.FS) error {
+	if name := p.space.Filesystem(); p.image.LacksDriver(name, "") {
+		return fault.Refused.Errorf("no-filesystem-driver", "%s has no driver for %s in its kernel or initramfs, and this layout needs one: %s",
+			p.info.Image, name, p.image.DriverRemedy(name))
+	}
+	for _, name := range p.hardware.Filesystems {
+		if judge.FilesOf(tree).LacksModule(system.Kernel.Version, name, "") {
+			return fault.Refused.Errorf("no-filesystem-driver", "%s has no module %s, and this machine keeps its boot order on such a filesystem: use a kernel that has it", p.info.Image, name)
+		}
+	}
+	return nil
+}
+
+func (p *pull) checkDrivers() error {
 	var lacking []string
 	for _, d := range p.hardware.Drivers {
 		if p.image.LacksDriver(d.Module, d.Modalias) {

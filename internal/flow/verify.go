@@ -23,7 +23,11 @@ func (n *Node) Verify(ctx context.Context, id int) ([]api.Verdict, error) {
 			deployments = []*state.Deployment{d}
 		}
 		for _, d := range deployments {
-			verdicts = append(verdicts, verify(ctx, s, d))
+			if !d.Old() {
+				verdicts = append(verdicts, verify(ctx, s, d))
+			} else if id != 0 {
+				return nil, errNoImage(d)
+			}
 		}
 		return verdicts, context.Cause(ctx)
 	})

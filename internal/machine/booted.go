@@ -18,7 +18,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// Booted is the running system. It opens only if osupgrade booted it.
+// Booted is the running system. It opens only if osupgrade booted it, or has adopted the machine.
 type Booted struct{}
 
 // BootedRecords is where the agent and the job keep small files of their own.
@@ -32,13 +32,17 @@ func (Booted) Open(ctx context.Context, access Access) (_ *Parts, err error) {
 	defer b.closeOnError(&err)
 	boot, err := deployment.Booted()
 	if err != nil {
-		return nil, err
+		return b.openOldSystem(ctx, err)
 	}
 	p := &Parts{Booted: boot.ID, Boot: live.Boot, Disk: b}
 	if p.BootID, err = live.BootID(); err != nil {
 		return nil, err
 	}
-	if access > ReadUnlessBusy || access == ReadUnlessBusy && os.Geteuid() == 0 {
+	privileged := access > ReadUnlessBusy || access == ReadUnlessBusy && os.Geteuid() == 0
+	if live.Adopted() {
+		return p, b.openAdoptedNode(ctx, p, privileged)
+	}
+	if privileged {
 		if err := b.openOwn(ctx); err != nil {
 			return nil, err
 		}
@@ -51,21 +55,14 @@ func (Booted) Open(ctx context.Context, access Access) (_ *Parts, err error) {
 }
 
 func (b *bootedDisk) openOwn(ctx context.Context) error {
-	if os.Geteuid() != 0 {
-		return errNeedsRoot
+	if err := b.lockRunning(ctx); err != nil {
+		return err
 	}
 	path, err := partition.Booted()
 	if err != nil {
 		return err
 	}
-	if err := lock.Create(live.Lock); err != nil {
-		return err
-	}
-	var patience time.Duration
-	if b.access == WriteVerdict {
-		patience = 20 * time.Second
-	}
-	if err := lock.RetryWhileBusy(ctx, patience, func() error { return b.open(ctx, path, live.Lock, partition.Online) }); err != nil {
+	if err := b.open(path, partition.Online); err != nil {
 		return err
 	}
 	if b.access.Writes() {
@@ -74,6 +71,20 @@ func (b *bootedDisk) openOwn(ctx context.Context) error {
 		}
 	}
 	return b.disk.Installed()
+}
+
+func (b *bootedDisk) lockRunning(ctx context.Context) error {
+	if os.Geteuid() != 0 {
+		return errNeedsRoot
+	}
+	if err := lock.Create(live.Lock); err != nil {
+		return err
+	}
+	var patience time.Duration
+	if b.access == WriteVerdict {
+		patience = 20 * time.Second
+	}
+	return lock.RetryWhileBusy(ctx, patience, func() error { return b.lock(ctx, live.Lock) })
 }
 
 // CheckClones fails while a copy of the disk is attached.

@@ -34,16 +34,20 @@ type openDisk struct {
 	closers []func() error
 }
 
-func (o *openDisk) open(ctx context.Context, path, lockFile string, mode partition.Access) (err error) {
+func (o *openDisk) lock(ctx context.Context, file string) error {
 	take := lock.Shared
 	if o.access.Writes() {
 		take = lock.Exclusive
 	}
-	if held, err := take(ctx, lockFile); err == nil {
+	if held, err := take(ctx, file); err == nil {
 		o.locked, o.closers = true, append(o.closers, held.Release)
 	} else if o.access > ReadUnlessBusy || !errors.Is(err, fault.Later) {
 		return err
 	}
+	return nil
+}
+
+func (o *openDisk) open(path string, mode partition.Access) (err error) {
 	if o.disk, err = partition.Open(path, mode); err == nil {
 		o.closers = append(o.closers, o.disk.Close)
 	}

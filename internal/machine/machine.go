@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/bootorder"
+	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -60,6 +61,8 @@ const (
 	Repair
 	// WriteStore changes the deployments too.
 	WriteStore
+	// Undo takes an adoption back. It gives no Order if there is none.
+	Undo
 )
 
 // Writes reports whether anything may be changed.
@@ -77,6 +80,8 @@ type Parts struct {
 	// BootFault says why Boot is empty, and Repairs what opening has mended.
 	BootFault error
 	Repairs   []string
+	// Adoption is nil unless the machine is adopted.
+	Adoption *adoption.Machine
 	Disk
 }
 
@@ -102,4 +107,6 @@ type Hardware struct {
 	Arch, MaxVariant string
 	// Drivers lead to the disk.
 	Drivers []partition.Driver
+	// Programs assemble an adopted machine's root, and Filesystems hold its boot order.
+	Programs, Filesystems []string
 }

@@ -2,7 +2,10 @@ package machine
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -19,7 +22,23 @@ type Offline string
 type offlineDisk struct{ openDisk }
 
 // Open implements Machine.
-func (path Offline) Open(ctx context.Context, access Access) (_ *Parts, err error) {
+func (path Offline) Open(ctx context.Context, access Access) (*Parts, error) {
+	p, err := path.openInstalled(ctx, access)
+	// An adopted machine's root may be a partition, or on a disk that its active LVM holds.
+	if _, reason := fault.Of(err); slices.Contains([]string{"not-installed", "not-a-disk", "unsupported-disk", "disk-in-use"}, reason) && isDisk(string(path)) {
+		if p, adoptedErr := path.openAdopted(ctx, access); !errors.Is(adoptedErr, fs.ErrNotExist) {
+			return p, adoptedErr
+		}
+	}
+	return p, err
+}
+
+func isDisk(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && (info.Mode().IsRegular() || info.Mode().Type() == os.ModeDevice)
+}
+
+func (path Offline) openInstalled(ctx context.Context, access Access) (_ *Parts, err error) {
 	o := &offlineDisk{openDisk{access: access}}
 	defer o.closeOnError(&err)
 	if err := o.openPath(ctx, string(path)); err != nil {
@@ -36,25 +55,29 @@ func (o *offlineDisk) openPath(ctx context.Context, path string) error {
 	if os.Geteuid() != 0 {
 		return errNeedsRoot
 	}
-	info, err := os.Stat(path)
-	if err != nil {
+	if _, err := os.Stat(path); err != nil {
 		return fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
 	}
-	if kind := info.Mode().Type(); kind != 0 && kind != os.ModeDevice {
+	if !isDisk(path) {
 		return fault.Usage.Errorf("not-a-disk", "%s is neither a block device nor an image file", path)
 	}
 	// Two runs that name different paths to one disk must meet at one lock.
 	path = partition.Resolve(path)
-	if o.access.Writes() {
-		return o.open(ctx, path, path, partition.Offline)
+	if err := o.lock(ctx, path); err != nil {
+		return err
 	}
-	return o.open(ctx, path, path, partition.Look)
+	if o.access.Writes() {
+		return o.open(path, partition.Offline)
+	}
+	return o.open(path, partition.Look)
 }
 
 // Etc is the disk's own: a rescue shell must not get an image past the node's
 // trust settings by having none.
-func (o *offlineDisk) Etc(id int) (string, error) {
-	data, err := o.Data()
+func (o *offlineDisk) Etc(id int) (string, error) { return etcOn(o, id) }
+
+func etcOn(disk Disk, id int) (string, error) {
+	data, err := disk.Data()
 	if err == nil && !data.Has(id) {
 		err = fault.Failed.Errorf("data-unusable", "deployment %d has no /etc on the data partition: run osupgrade repair", id)
 	}

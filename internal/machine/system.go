@@ -13,6 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -89,6 +90,9 @@ func (Booted) CompleteEvent(ctx context.Context, e *api.Event) {
 
 // Findings are only warnings, since the next image may be what mends them.
 func (Booted) Findings(ctx context.Context, installed time.Time) []api.Finding {
+	if _, err := deployment.Booted(); err != nil {
+		return nil // an adopted machine's old system has no trials
+	}
 	clock := finding.OK("clock", "the clock is plausible")
 	if now := time.Now().UTC(); now.Before(installed.Add(-24 * time.Hour)) {
 		clock = finding.Warning("clock", "the clock says "+now.Format(time.DateOnly)+", before this system was installed", "set it, or certificates will be refused")

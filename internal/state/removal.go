@@ -61,7 +61,7 @@ func (s *State) Surplus(keep int) []*Deployment {
 		stay[newest] = true
 	}
 	for _, id := range s.Order.Good {
-		if d := s.Find(id); len(stay) < keep && d.Condition == Whole {
+		if d := s.Find(id); len(stay) < keep && d.Condition == Whole && !d.Old() {
 			stay[d] = true
 		}
 	}

@@ -1,11 +1,8 @@
 package bootloader
 
 import (
-	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 
@@ -74,21 +71,14 @@ func (s *signedLoader) checkStart(f secureboot.Firmware) error {
 }
 
 func (s *signedLoader) checkKernel(f secureboot.Firmware, kernel []byte) error {
-	p, err := secureboot.Parse(kernel)
+	p, err := secureboot.ParseKernel(kernel)
 	if err != nil || s == nil {
 		return errors.New("it is no signed EFI program")
 	}
 	return f.CheckUnder(s.shim, p)
 }
 
-// readKernel gives the kernel as GRUB hands it to shim, or nil.
-func readKernel(tree fs.FS, name string) []byte {
-	data := readWithin(tree, name, maxKernel)
-	if z, err := gzip.NewReader(bytes.NewReader(data)); err == nil {
-		data, _ = io.ReadAll(io.LimitReader(z, maxKernel))
-	}
-	return data
-}
+func readKernel(tree fs.FS, name string) []byte { return readWithin(tree, name, maxKernel) }
 
 // CheckKernel refuses an image's kernel that Secure Boot would refuse. It does so only if it
 // can tell why the kernel in use starts, since a machine may trust keys that it does not show.

@@ -216,5 +216,5 @@ func (d *Disk) Installed() error {
 		return d.tablesLost()
 	}
 	return fault.Failed.Errorf("not-installed",
-		"osupgrade did not install %s, and taking over another system's disk is not supported: check the name, or use osupgrade install", d.path)
+		"osupgrade did not install %s: check the name, or use osupgrade install; osupgrade adopt takes a machine over as it runs", d.path)
 }

@@ -3,12 +3,14 @@ package secureboot
 
 import (
 	"bytes"
+	"compress/gzip"
 	"crypto"
 	"crypto/x509"
 	"debug/pe"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/foxboron/go-uefi/authenticode"
@@ -58,6 +60,15 @@ func Parse(data []byte) (p *Program, err error) {
 		table = table[min((length+7)&^7, len(table)):]
 	}
 	return p, nil
+}
+
+// ParseKernel is Parse for a kernel as GRUB hands it to shim, which is unpacked if it is a gzip file.
+func ParseKernel(data []byte) (*Program, error) {
+	const maxSize = 128 << 20
+	if z, err := gzip.NewReader(bytes.NewReader(data)); err == nil {
+		data, _ = io.ReadAll(io.LimitReader(z, maxSize)) // Parse refuses a part of one
+	}
+	return Parse(data)
 }
 
 // verify gives the signer and its issuers, or nil. Like firmware, it ignores their dates.

@@ -29,7 +29,7 @@ var usualCarries = []string{
 func (s *Survey) takeCarries(wished []string) error {
 	s.carryMatches(usualCarries)
 	for _, name := range wished {
-		name, _, err := s.checkWish("carry", name)
+		name, err := s.checkWish("carry", name)
 		if err != nil {
 			return err
 		}

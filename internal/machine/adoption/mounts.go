@@ -1,6 +1,7 @@
 package adoption
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -64,30 +65,30 @@ var (
 )
 
 // checkWish gives a path that an administrator has named, cleaned.
-func (s *Survey) checkWish(flag, name string) (string, os.FileInfo, error) {
+func (s *Survey) checkWish(flag, name string) (string, error) {
 	clean := path.Clean(name)
 	info, err := os.Stat(filepath.Join(s.RootDir, clean))
 	switch {
 	case !path.IsAbs(name):
 		err = fmt.Errorf("%q is not an absolute path", name)
 	case err != nil:
-		err = fmt.Errorf("%s cannot be read: %w", name, err.(*os.PathError).Err) //nolint:errorlint // os.Stat gives no other
+		err = fmt.Errorf("%s cannot be read: %w", name, errors.Unwrap(err))
 	case clean == "/" || slices.Contains(systemDirs, clean) || below(clean, nodeMounts...) || below(clean, "/tmp"):
 		err = fmt.Errorf("%s belongs to the system itself: name what is below it", clean)
 	case !info.IsDir() && (flag == "share" || !below(clean, writableDirs...)):
 		err = fmt.Errorf("%s is no directory: name the one that holds it", clean)
 	}
 	if err != nil {
-		return "", nil, fault.Usage.Errorf("usage", "--%s: %w", flag, err)
+		return "", fault.Usage.Errorf("usage", "--%s: %w", flag, err)
 	}
 	s.noteOwner(info)
-	return clean, info, nil
+	return clean, nil
 }
 
 func (s *Survey) takeShares(wished []string) error {
 	shares := slices.DeleteFunc(slices.Clone(usualShares), func(dir string) bool { return !s.old.Has(dir) })
 	for _, name := range wished {
-		dir, _, err := s.checkWish("share", name)
+		dir, err := s.checkWish("share", name)
 		if err != nil {
 			return err
 		}

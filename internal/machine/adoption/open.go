@@ -98,21 +98,26 @@ func OnDisk(path string, access volume.Access) (_ *Open, err error) {
 		return nil, err
 	}
 	o := &Open{Machine: Machine{Record: r}, closers: []func() error{disk.Close}}
-	root, err := disk.Own.Find(r.Root)
-	if err == nil {
-		o.RootDir, err = o.mount(root, access)
-	}
-	if err == nil {
-		// Only now has the journal been replayed.
-		o.Record, err = Load(o.RootDir)
-	}
-	if err == nil {
-		err = o.mountRest(func() volume.Devices { return o.candidates(disk) }, access)
-	}
-	if err != nil {
+	if err := o.mountAll(disk.Own, func() volume.Devices { return o.candidates(disk) }, access); err != nil {
 		return nil, errors.Join(err, o.Close())
 	}
 	return o, nil
+}
+
+// mountAll is for a machine that does not run. It finds the root among the first devices.
+func (o *Open) mountAll(devices volume.Devices, forRest func() volume.Devices, access volume.Access) error {
+	root, err := devices.Find(o.Root)
+	if err != nil {
+		return err
+	}
+	if o.RootDir, err = o.mount(root, access); err != nil {
+		return err
+	}
+	// Only now has the journal been replayed.
+	if o.Record, err = Load(o.RootDir); err != nil {
+		return err
+	}
+	return o.mountRest(forRest, access)
 }
 
 // candidates has the disk's own devices, or all if the machine has more disks than that one.

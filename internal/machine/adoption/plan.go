@@ -107,22 +107,6 @@ func (s *Survey) checkModules(img judge.Files, kernel string) {
 			s.Refuse(fault.Refused.Errorf("no-network-driver", "the image's kernel has no module %s, which %s needs: use a kernel that has it", d.Module, d.Link))
 		}
 	}
-	s.Refuse(s.CheckFilesystems(img, kernel))
-}
-
-// CheckFilesystems refuses an image whose kernel could not reach the boot order.
-func (r Record) CheckFilesystems(img judge.Files, kernel string) error {
-	boot, _, _ := r.bootPaths()
-	types := []string{boot.Type}
-	if r.ESP != nil {
-		types = append(types, r.ESP.Type)
-	}
-	for _, name := range types {
-		if img.LacksModule(kernel, name, "") {
-			return fault.Refused.Errorf("no-filesystem-driver", "the image's kernel has no module %s, and this machine keeps its boot order on such a filesystem: use a kernel that has it", name)
-		}
-	}
-	return nil
 }
 
 func (s *Survey) checkLogins(img judge.Files) {

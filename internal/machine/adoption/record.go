@@ -5,7 +5,6 @@ package adoption
 
 import (
 	"fmt"
-	"path"
 	"path/filepath"
 	"strings"
 
@@ -25,6 +24,8 @@ type Record struct {
 	Format int `json:"format"`
 	// OldName is what the old system calls itself.
 	OldName string `json:"oldName"`
+	// Arch is the processor, as Go names it.
+	Arch string `json:"arch"`
 
 	Root volume.Volume `json:"root"`
 	// RootOptions are those that the old system mounts it with, and RootArgs make it a kernel's root.
@@ -49,28 +50,34 @@ type Record struct {
 // Load reads the record below a machine's root. It fails with fs.ErrNotExist if that is not adopted.
 func Load(root string) (Record, error) { return record.Load[Record](filepath.Join(root, recordFile)) }
 
-// bootPaths gives the volume that holds /boot, and the directory in it as GRUB may name it: from
-// the top of a btrfs, or with btrfs_relative_path from the subvolume.
-func (r Record) bootPaths() (v volume.Volume, fromTop, fromSubvolume string) {
-	v, dir := r.Root, "/boot"
+// bootVolume gives the volume that holds /boot, and its directory there.
+func (r Record) bootVolume() (v volume.Volume, dir string) {
 	if r.Boot != nil {
-		v, dir = *r.Boot, ""
+		return *r.Boot, ""
 	}
-	return v, strings.TrimSuffix(path.Join("/", v.Subvolume), "/") + dir, dir
+	return r.Root, "/boot"
+}
+
+// Filesystems lists the types that a node has to mount, to reach its boot order.
+func (r Record) Filesystems() []string {
+	boot, _ := r.bootVolume()
+	if r.ESP != nil {
+		return []string{boot.Type, r.ESP.Type}
+	}
+	return []string{boot.Type}
 }
 
 // hook is the block for custom.cfg. A survey has made sure that no path in it needs quoting.
 func (r Record) hook() string {
-	boot, fromTop, fromSubvolume := r.bootPaths()
-	lines := []string{
-		"search --no-floppy --fs-uuid --set=osupgrade_device " + boot.UUID,
-		fmt.Sprintf(`set osupgrade_boot="($osupgrade_device)%s"`, fromTop),
+	boot, dir := r.bootVolume()
+	lines := []string{"search --no-floppy --fs-uuid --set=osupgrade_device " + boot.UUID, `set osupgrade_top="($osupgrade_device)"`}
+	if boot.Subvolume != "" {
+		// With SUSE's btrfs_relative_path, GRUB starts paths at the subvolume by itself.
+		lines = append(lines, fmt.Sprintf(`if [ -d "$osupgrade_top/%s%s/%s" ]; then set osupgrade_top="$osupgrade_top/%[1]s"; fi`, boot.Subvolume, dir, Ours))
 	}
-	if fromTop != fromSubvolume {
-		lines = append(lines, fmt.Sprintf(`if [ ! -d "$osupgrade_boot/%s" ]; then set osupgrade_boot="($osupgrade_device)%s"; fi`, Ours, fromSubvolume))
-	}
+	lines = append(lines, fmt.Sprintf(`set osupgrade_boot="$osupgrade_top%s"`, dir))
 	if r.Boot == nil {
-		lines = append(lines, fmt.Sprintf(`set osupgrade_trees="$osupgrade_boot/../%s"`, store.Trees))
+		lines = append(lines, fmt.Sprintf(`set osupgrade_trees="$osupgrade_top/%s"`, store.Trees))
 	}
 	counter := "$osupgrade_boot/" + Ours + "/grub"
 	if r.ESP != nil {

@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -30,8 +31,6 @@ type Survey struct {
 	Machine
 	// Plan grows as more becomes known.
 	Plan api.Plan
-	// Stack is what the root lies on.
-	Stack volume.Stack
 	// KernelArgs and Persist are what the node's configuration needs.
 	KernelArgs, Persist []string
 	Reach               state.Reach
@@ -43,7 +42,8 @@ type Survey struct {
 	people     accounts
 	fstab      []mount
 	// carried has absolute paths.
-	carried []string
+	carried  []string
+	refusals []error
 }
 
 // Wishes are paths that the administrator wants the node to have.
@@ -67,8 +67,8 @@ func CheckHost() error {
 	return nil
 }
 
-// Look surveys the running system. What stands in the way is in the plan. With the
-// error set too, no more could be found out.
+// Look surveys the running system. What stands in the way is in the plan, unless it keeps
+// the rest from being found out.
 func Look(ctx context.Context, wishes Wishes) (*Survey, error) {
 	s := &Survey{Machine: Machine{RootDir: "/", BootDir: "/boot", EFI: runningEFI}, old: judge.FilesOf(os.DirFS("/"))}
 	line, err := os.ReadFile("/proc/cmdline")
@@ -76,8 +76,13 @@ func Look(ctx context.Context, wishes Wishes) (*Survey, error) {
 		return nil, err
 	}
 	args, release := cmdline.Split(string(line)), s.old.Release()
-	s.OldName = cmp.Or(release["PRETTY_NAME"], release["NAME"], "Linux")
-	if err := cmp.Or(checkInstaller(args), s.lookAtRoot(args), s.lookAtBoot(args), s.resume()); err != nil {
+	s.Arch, s.OldName = runtime.GOARCH, cmp.Or(release["PRETTY_NAME"], release["NAME"], "Linux")
+	for _, look := range []func([]string) error{checkInstaller, s.lookAtRoot, s.lookAtBoot} {
+		if err := look(args); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.resume(); err != nil {
 		return nil, err
 	}
 	s.takeKernelArgs(args)
@@ -97,8 +102,14 @@ func Look(ctx context.Context, wishes Wishes) (*Survey, error) {
 func (s *Survey) Refuse(err error) {
 	if err != nil {
 		_, reason := fault.Of(err)
-		s.Plan.Obstacles = append(s.Plan.Obstacles, api.Obstacle{Reason: reason, Message: err.Error()})
+		s.Plan.Obstacles, s.refusals = append(s.Plan.Obstacles, api.Obstacle{Reason: reason, Message: err.Error()}), append(s.refusals, err)
 	}
+}
+
+// Refusal has all the obstacles, and the class and the reason of the first.
+func (s *Survey) Refusal() error {
+	kind, reason := fault.Of(s.refusals[0])
+	return kind.Errorf(reason, "this machine cannot be adopted with this image, and nothing was changed:\n%s", errors.Join(s.refusals...).Error())
 }
 
 func (s *Survey) warn(format string, args ...any) {
@@ -130,7 +141,7 @@ func (s *Survey) lookAtRoot(args []string) error {
 	if root.Unsupported != "" {
 		s.Refuse(fault.Failed.Errorf("unsupported-root", "the root is on %s, which an image's initramfs cannot be told to assemble: adopt needs a partition, plain LVM or mdraid", root.Unsupported))
 	}
-	s.Root, s.Stack, s.orphanFile = root.Volume, root.Stack, root.OrphanFile
+	s.Root, s.orphanFile = root.Volume, root.OrphanFile
 	s.RootOptions = slices.DeleteFunc(slices.Clone(root.Options), func(option string) bool {
 		return slices.Contains([]string{"rw", "ro", "seclabel", "subvol", "subvolid"}, cmdline.Name(option))
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/machine/network"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
@@ -57,6 +58,9 @@ func standardChecks(image string, before state.Arming, observe bool) []Check {
 	}
 	if before.Route {
 		checks = append(checks, Check{"default-route", defaultRoute})
+	}
+	if before.Reach != nil {
+		checks = append(checks, Check{"network", func(ctx context.Context) error { return network.Check(ctx, *before.Reach) }})
 	}
 	checks = append(checks,
 		Check{"services", func(ctx context.Context) error { return services(ctx, before.Services) }},

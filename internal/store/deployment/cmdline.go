@@ -26,6 +26,10 @@ var trialArgs = []string{trialArg, "panic=5", "rd.timeout=180", "rd.shell=0", "r
 func (i Info) Entry(rootArgs []string) bootloader.Entry {
 	// "gpt" lets the kernel use the backup table, should power fail as data grows.
 	ours := []string{"ro", "gpt", "systemd.gpt_auto=no", "init=/" + Binary, idArg + strconv.Itoa(i.ID)}
+	if i.Adopted {
+		// Its disk may have a DOS table, and the leftovers of a GPT. rootArgs name its init.
+		ours = []string{"ro", "systemd.gpt_auto=no", idArg + strconv.Itoa(i.ID)}
+	}
 	return bootloader.Entry{ID: i.ID, Version: i.Version, Args: slices.Concat(rootArgs, ours, i.Args()), TrialArgs: trialArgs}
 }
 
@@ -93,7 +97,7 @@ func Booted() (Boot, error) {
 	}
 	if _, err := os.Stat("/" + Binary); err != nil || boot.ID <= 0 {
 		return Boot{}, fault.Usage.Errorf("not-a-node",
-			"osupgrade did not boot this machine, and taking one over is not supported: name a disk or image file with --disk")
+			"osupgrade did not boot this machine: name a disk or image file with --disk, or see osupgrade adopt --help")
 	}
 	return boot, nil
 }

@@ -8,6 +8,14 @@ import (
 	"testing"
 )
 
+// No test, and no program that one starts, may adopt the machine that runs it. A guest has an
+// environment of its own.
+func init() {
+	if err := os.Setenv("OSUPGRADE_NO_ADOPT", "1"); err != nil {
+		panic(err)
+	}
+}
+
 // Missing skips the test aloud, or fails it when CI is set.
 func Missing(tb testing.TB, what string) {
 	tb.Helper()

@@ -20,6 +20,8 @@ const (
 	Rebooting  Outcome = "rebooting"
 	Cancelled  Outcome = "cancelled"
 	Released   Outcome = "released"
+	Undone     Outcome = "undone"
+	Finished   Outcome = "finished"
 )
 
 // Result is the answer of a command that changes something.
@@ -36,6 +38,8 @@ type Result struct {
 
 	Bytes   *Bytes   `json:"bytes,omitempty"`
 	Preview *Preview `json:"preview,omitempty"`
+	// Plan is that of an adoption that was not carried out.
+	Plan *Plan `json:"plan,omitempty"`
 	// Actions lists what a repair, a prune or a restore did.
 	Actions []string `json:"actions,omitempty"`
 }

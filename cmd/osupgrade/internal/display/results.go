@@ -12,6 +12,9 @@ import (
 // Result shows what a command did.
 func Result(r api.Result) string {
 	var p page
+	if r.Plan != nil {
+		p.WriteString(Plan(*r.Plan) + "\n")
+	}
 	for _, action := range r.Actions {
 		p.line("- ", action)
 	}

@@ -14,12 +14,16 @@ func Status(s api.Status) string {
 	var p page
 	name := func(id int) string {
 		d := s.Find(id)
+		if d.Old {
+			return "the old system, " + text.Line(d.Version)
+		}
 		return fmt.Sprintf("%s (deployment %d, %s)", cmp.Or(text.Line(d.Version), "no version"), id, d.State)
 	}
 	if s.Booted != nil {
 		p.field("Booted", name(*s.Booted))
 	}
 	p.field("Next boot", name(s.Next))
+	p.field("Trial", lastTrial(s))
 	p.field("Layout", string(s.Layout))
 	p.field("Tracking", s.Tracking.Image)
 	if s.Tracking.Paused {
@@ -50,7 +54,31 @@ func Status(s api.Status) string {
 	return p.String()
 }
 
+// lastTrial says on an adopted machine's old system what became of the newest image.
+func lastTrial(s api.Status) string {
+	if s.Booted == nil || !s.Find(*s.Booted).Old {
+		return ""
+	}
+	switch d := s.Deployments[0]; {
+	case d.Old:
+		return "there is no image yet: run osupgrade adopt"
+	case d.State == api.StateFailed:
+		return fmt.Sprintf("%s failed: %s. See osupgrade history", text.Line(d.Version), d.Message)
+	case d.State == api.StateGood:
+		return text.Line(d.Version) + " was confirmed"
+	case d.State == api.StateTrial:
+		return text.Line(d.Version) + " is tried at the next boot"
+	default:
+		return text.Line(d.Version) + " was not armed: run osupgrade adopt again"
+	}
+}
+
 func (p *page) deployment(d api.Deployment) {
+	if d.Old {
+		p.line("", fmt.Sprintf("\nDeployment %d: the old system, %s, the last fallback", d.ID, text.Line(d.Version)))
+		p.field("  DAMAGED", d.Damage)
+		return
+	}
 	phase := string(d.State)
 	if d.TriesLeft != nil {
 		phase += fmt.Sprintf(", tries left: %d", *d.TriesLeft)

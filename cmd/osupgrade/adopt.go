@@ -1,0 +1,99 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/pkg/node"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+func (a *app) adoptCommand() *cobra.Command {
+	var (
+		o                 node.AdoptOptions
+		undo, finish, yes bool
+	)
+	cmd := &cobra.Command{
+		Use:   "adopt IMAGE | --undo | --finish",
+		Short: "Make a node of this running machine, with its old system as the fallback",
+		Long: `Make a node of this running machine, with its old system as the fallback.
+
+Nothing is repartitioned. If the image does not come up, with the same addresses,
+routes and SSH, the machine returns to its old system by itself.
+
+Without --yes it shows the plan and asks.`,
+		Example: `  osupgrade adopt registry.example/os/node:1.5 --dry-run
+  osupgrade adopt registry.example/os/node:1.5 --share /var/lib/postgresql --reboot`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if (undo || finish) == (len(args) == 1) {
+				return fault.Usage.Errorf("usage", "name an image, or give --undo or --finish")
+			}
+			if !yes {
+				o.Approve = func(plan api.Plan) error { return a.askAbout(cmd.Context(), plan) }
+			}
+			switch {
+			case undo:
+				return a.report(a.node().UndoAdoption(cmd.Context(), o.PlanOptions))
+			case finish:
+				return a.report(a.node().FinishAdoption(cmd.Context(), o.PlanOptions))
+			}
+			r, err := a.node().Adopt(cmd.Context(), args[0], o)
+			if err != nil && r.Plan != nil {
+				return errors.Join(err, answer(a, failed(r, err), display.Plan(*r.Plan)))
+			}
+			return a.report(r, err)
+		},
+	}
+	flags := a.pulling(cmd).Flags()
+	flags.StringArrayVar(&o.Share, "share", nil, "let the node use this `DIR` of the old system in place, as it does /home, /root and /srv (repeatable)")
+	flags.StringArrayVar(&o.Carry, "carry", nil, "give the node a copy of this `FILE` or directory (repeatable)")
+	flags.BoolVar(&o.DryRun, "dry-run", false, "show the plan, and change nothing")
+	flags.BoolVar(&o.Reboot, "reboot", false, "reboot at once")
+	flags.BoolVar(&o.Retry, "retry", false, "give an image that failed here another trial")
+	flags.BoolVar(&yes, "yes", false, "do not ask")
+	flags.BoolVar(&undo, "undo", false, "give the machine back to its old system, and delete the node")
+	flags.BoolVar(&finish, "finish", false, "give the old system up, and delete the files of its packages")
+	flags.StringVar(&a.disk, "disk", "", "with --undo: act on this block device or image `FILE`, from a rescue system")
+	for _, pair := range [][]string{{"undo", "finish"}, {"dry-run", "reboot"}, {"disk", "reboot"}, {"disk", "finish"}} {
+		cmd.MarkFlagsMutuallyExclusive(pair...)
+	}
+	for _, forImage := range []string{"share", "carry", "retry"} {
+		cmd.MarkFlagsMutuallyExclusive(forImage, "undo", "finish")
+	}
+	return cmd
+}
+
+// askAbout shows a plan, and fails unless a person agrees to it.
+func (a *app) askAbout(ctx context.Context, plan api.Plan) error {
+	a.progress.Stop()
+	fmt.Fprint(os.Stderr, display.Plan(plan))
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		return fault.Usage.Errorf("not-approved", "there is no terminal to ask at, so nothing was changed: add --yes to carry this plan out")
+	}
+	fmt.Fprint(os.Stderr, "\nGo ahead? [y/N] ")
+	typed := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		typed <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case reply := <-typed:
+		if !slices.Contains([]string{"y", "yes"}, reply) {
+			return fault.Failed.Errorf("not-approved", "nothing was changed")
+		}
+		return nil
+	}
+}

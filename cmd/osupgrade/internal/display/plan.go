@@ -1,0 +1,52 @@
+package display
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Plan shows what adopt would do.
+func Plan(plan api.Plan) string {
+	var p page
+	list := func(label string, items []string) { p.field(label, text.Line(strings.Join(items, ", "))) }
+	each := func(label string, items []string) {
+		for _, item := range items {
+			p.field(label, text.Line(item))
+		}
+	}
+	portions := func(label string, items []api.Portion) {
+		for _, item := range items {
+			p.field(label, text.Line(fmt.Sprintf("%s: %d files, %s", item.Path, item.Files, text.Bytes(item.Bytes))))
+		}
+	}
+	p.field("Old", text.Line(plan.OldSystem))
+	p.field("Root", plan.Root)
+	if plan.Hook != "" {
+		p.field("GRUB", fmt.Sprintf("a block is added to %s, and tries are counted in %s. No other file of the old system changes.", plan.Hook, plan.Counter))
+	}
+	p.field("Arguments", text.Line(strings.Join(plan.KernelArgs, " ")))
+	list("Accounts", plan.Accounts)
+	list("Carried", plan.Carried)
+	list("Shared", plan.Shared)
+	each("Mounted", plan.Mounts)
+	list("Left", plan.Left)
+	p.field("Network", plan.Network)
+	list("Awaits", plan.Awaits)
+	for _, s := range plan.Space {
+		line := fmt.Sprintf("%s needs %s, and has %s", s.Path, text.Bytes(s.Need), text.Bytes(s.Free))
+		if s.Reserve > 0 {
+			line += " beside a reserve of " + text.Bytes(s.Reserve)
+		}
+		p.field("Space", line)
+	}
+	portions("Keeps", plan.Keeps)
+	portions("DELETES", plan.Deletes)
+	each("Warning", plan.Warnings)
+	for _, o := range plan.Obstacles {
+		p.field("OBSTACLE", o.Message)
+	}
+	return p.String()
+}

@@ -1,0 +1,134 @@
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/base/tool"
+	"github.com/osupgrade/osupgrade/internal/machine/adoption"
+	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
+)
+
+// On an adopted machine the kernel starts this program inside a tree on the machine's own root.
+var inTree = regexp.MustCompile(`^(/` + store.Trees + `/\d+)` + regexp.QuoteMeta(self) + `$`)
+
+// enterTree makes the tree a read-only root, and moves the machine's own to live.MachineRoot.
+func enterTree(tree string) error {
+	if err := errors.Join(mountKernelFilesystems(), mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil {
+		return err
+	}
+	// Without the record, or a root that takes writes, the node runs degraded.
+	r, _ := adoption.Load("/")
+	if mount("", "/", "", unix.MS_REMOUNT, strings.Join(r.RootOptions, ",")) != nil {
+		warn("the root filesystem", mount("", "/", "", unix.MS_REMOUNT, ""))
+	}
+	if err := errors.Join(mount(tree, tree, "", unix.MS_BIND, ""), mount("", tree, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")); err != nil {
+		return err
+	}
+	if err := errors.Join(os.MkdirAll(live.Dir, 0o755), os.MkdirAll(live.MachineRoot, 0o700)); err != nil {
+		return err
+	}
+	for _, dir := range []string{"/dev", "/proc", "/sys", "/run"} {
+		if err := mount(dir, tree+dir, "", unix.MS_MOVE, ""); err != nil {
+			return err
+		}
+	}
+	if err := unix.PivotRoot(tree, tree+live.MachineRoot); err != nil {
+		return os.NewSyscallError("pivot_root", err)
+	}
+	return os.Chdir("/")
+}
+
+// mountMachine is mountDisk for an adopted machine.
+func mountMachine(ctx context.Context) error {
+	r, err := adoption.Load(live.MachineRoot)
+	if err != nil {
+		return err
+	}
+	m := adoption.Machine{Record: r, RootDir: live.MachineRoot, BootDir: live.MachineRoot + "/boot", ESPDir: filepath.Join(live.MachineRoot, adoption.NodeESP)}
+	warn("the machine's /boot", mountBoot(ctx, m))
+	// If systemd unmounted this one, nothing would leave the filesystem clean at shutdown.
+	warn("the units", writeUnit("run-osupgrade-machine-root.mount.d/osupgrade.conf", "[Unit]\nDefaultDependencies=no\n"))
+	if err := os.MkdirAll(string(m.Data()), 0o700); err != nil {
+		return err
+	}
+	if err := live.Writable(string(m.Data())); err != nil {
+		return fmt.Errorf("the root filesystem takes no writes: %w", err)
+	}
+	return bind(string(m.Data()), live.Data)
+}
+
+func mountBoot(ctx context.Context, m adoption.Machine) error {
+	if err := errors.Join(attachVolume(ctx, m.Boot, m.BootDir), attachVolume(ctx, m.ESP, m.ESPDir)); err != nil {
+		return err
+	}
+	if err := errors.Join(os.MkdirAll(string(m.Records()), 0o755), bind(string(m.Records()), live.Boot)); err != nil || m.ESP == nil {
+		return err
+	}
+	return bindDir(m.Counter()+"/grub", live.Boot+"/grub")
+}
+
+// attachVolume waits for a device that the kernel finds later than the root's.
+func attachVolume(ctx context.Context, v *volume.Volume, dir string) error {
+	if v == nil {
+		return nil
+	}
+	device, err := volume.Attached().Find(*v)
+	for start := time.Now(); errors.Is(err, volume.ErrMissing) && time.Since(start) < 30*time.Second; time.Sleep(250 * time.Millisecond) {
+		device, err = volume.Attached().Find(*v)
+	}
+	if err != nil {
+		return err
+	}
+	if v.Type == "ext4" {
+		// Below 4, all that was wrong has been corrected.
+		_, err := tool.E2fsck.Run(ctx, "-p", device.Path)
+		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() >= 4 {
+			warn(dir, err)
+		}
+	}
+	handle, err := device.Mount(volume.Write)
+	if err != nil {
+		return err
+	}
+	defer handle.Close()
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return os.NewSyscallError("move_mount", unix.MoveMount(int(handle.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
+}
+
+// labelShares labels what an old system with no SELinux has left in the directories that the node uses.
+func labelShares(ctx context.Context, policy *selinux.Policy) error {
+	r, err := adoption.Load(live.MachineRoot)
+	for _, dir := range r.Shares {
+		if info, statErr := os.Lstat(live.MachineRoot + dir); statErr == nil && info.IsDir() {
+			err = errors.Join(err, policy.Fill(ctx, selinux.Place{Path: live.MachineRoot + dir, At: dir}, nil))
+		}
+	}
+	return err
+}
+
+// finishUndo is the last program of a node whose adoption is undone. It ends as systemd would have.
+func finishUndo(verb string) {
+	logrus.Warn("removing what is osupgrade's from this machine")
+	warn("osupgrade adopt --undo has to be run again on the old system", adoption.RemoveNow())
+	unix.Sync()
+	if command, ok := map[string]int{"poweroff": unix.LINUX_REBOOT_CMD_POWER_OFF, "halt": unix.LINUX_REBOOT_CMD_HALT}[verb]; ok {
+		warn(verb, unix.Reboot(command))
+	}
+	forceReboot()
+}

@@ -1,0 +1,200 @@
+package flow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/machine/adoption"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack"
+	"github.com/osupgrade/osupgrade/pkg/image"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Consent says whether a plan may be carried out.
+type Consent struct {
+	DryRun bool
+	// Approve, if set, sees the plan first, and stops the command with its error.
+	Approve func(api.Plan) error
+}
+
+// ask gives the answer of a dry run, or nil if the work is to be done.
+func (c Consent) ask(plan api.Plan, reason, would string) (*api.Result, error) {
+	if c.DryRun {
+		return &api.Result{Outcome: api.DryRun, Reason: reason, Message: would + "; nothing was changed", Plan: &plan}, nil
+	}
+	if c.Approve != nil {
+		if err := c.Approve(plan); err != nil {
+			return &api.Result{}, err
+		}
+	}
+	return nil, nil
+}
+
+// Adoption describes how the running system is to become a node.
+type Adoption struct {
+	Image  string
+	Config config.Config
+	adoption.Wishes
+	Consent
+	Retry bool
+}
+
+// adopter is a pull onto the old system.
+type adopter struct {
+	*pull
+	survey *adoption.Survey
+	seeds  seeds
+	// again is set if an earlier adoption has begun.
+	again bool
+}
+
+// Adopt stages an image beside the running system, and arms it with that as the fallback.
+// If anything stands in the way, the result has the plan beside the error.
+func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err error) {
+	if _, err := deployment.Booted(); err == nil {
+		return api.Result{}, fault.Usage.Errorf("already-a-node", "osupgrade booted this machine, so it is a node already: use osupgrade upgrade")
+	}
+	if err := adoption.CheckHost(); err != nil {
+		return api.Result{}, err
+	}
+	a, err := n.survey(ctx, request)
+	if err != nil {
+		return api.Result{}, err
+	}
+	defer func() { err = errors.Join(err, a.image.Close(), os.RemoveAll(a.spool)) }()
+	if err := a.judge(ctx); err != nil {
+		return api.Result{}, err
+	}
+	if plan := a.survey.Plan; len(plan.Obstacles) > 0 {
+		return api.Result{Plan: &plan, Image: a.info.Image, Digest: a.info.Digest, Version: a.info.Version}, a.survey.Refusal()
+	}
+	if r, err := request.ask(a.survey.Plan, "would-adopt", fmt.Sprintf("would try %s on this machine, with %s to fall back to", a.info.Version, a.survey.OldName)); r != nil {
+		r.Image, r.Digest, r.Version = a.info.Image, a.info.Digest, a.info.Version
+		return *r, err
+	}
+	return a.adopt(ctx)
+}
+
+// survey looks at the machine and opens the image.
+func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err error) {
+	if a.survey, err = adoption.Look(ctx, request.Wishes); err != nil {
+		return a, err
+	}
+	c := request.Config
+	c.KernelArgs, c.Persist = slices.Concat(a.survey.KernelArgs, c.KernelArgs), slices.Concat(a.survey.Persist, c.Persist)
+	if a.seeds, err = (Installation{Image: request.Image, Config: c}).seeds(); err != nil {
+		return a, err
+	}
+	s := &session{node: n, store: a.survey.Store(), bootOrder: a.survey.Order()}
+	if _, err := adoption.Load(a.survey.RootDir); err == nil {
+		// One that was cut short at once has no state yet, and Begin completes it.
+		s.State, _ = with(ctx, n, machine.Read, func(s *session) (state.State, error) { return s.State, nil })
+		a.again = true
+	}
+	if a.pull, err = openImage(ctx, s, Request{Image: request.Image, Retry: request.Retry}, c, "", machine.HardwareOf(&a.survey.Machine), ""); err != nil {
+		return a, err
+	}
+	a.space, a.inUse, a.spool = s.store, store.OldID, filepath.Join(a.survey.RootDir, adoption.Spool)
+	a.info.Parent, a.info.Adopted, a.info.Defaults = store.OldID, true, deployment.LatestDefaults
+	return a, nil
+}
+
+// judge reads the image through, and notes every reason why it would not come up here.
+func (a adopter) judge(ctx context.Context) error {
+	a.survey.Refuse(a.checkRecords())
+	room, reserve, err := store.Room(a.survey.RootDir)
+	if fetch := a.image.BytesToFetch(a.options()); err == nil && fetch > room.Bytes {
+		a.survey.Refuse(a.space.Full(fmt.Errorf("its download alone has %s, and there are %s beside a reserve of %s", text.Bytes(fetch), text.Bytes(room.Bytes), text.Bytes(reserve.Bytes))))
+		return nil
+	} else if err != nil {
+		return err
+	}
+	a.examined = true
+	err = a.image.Scan(ctx, a.options(), func(system *image.System, tree fs.FS) (err error) {
+		a.survey.Refuse(a.takeTree(system, tree))
+		for _, check := range a.suitChecks(system, tree) {
+			a.survey.Refuse(check())
+		}
+		files := tree.(*unpack.Scanned).Files(deployment.Index)
+		if a.files, err = a.withOurs(ctx, system, tree, files); err != nil {
+			a.survey.Refuse(err)
+		}
+		// /etc is kept twice more, and a first boot copies what the image has in the shared directories.
+		need := a.files.OnExt4().Plus(files.CopyOf("etc").OnExt4()).Plus(files.CopyOf("etc").OnExt4())
+		for _, dir := range a.shared {
+			need = need.Plus(files.CopyOf(dir.At[1:]).OnExt4())
+		}
+		a.survey.Plan.KernelArgs = a.info.Entry(a.survey.RootArgs).Args
+		a.survey.Suit(system, tree, need)
+		return context.Cause(ctx)
+	})
+	if errors.Is(err, fault.Refused) {
+		a.survey.Refuse(err)
+		return nil
+	}
+	return err
+}
+
+// adopt leaves nothing behind if a first adoption fails.
+func (a adopter) adopt(ctx context.Context) (api.Result, error) {
+	n := *a.node
+	n.Machine = machine.OldSystem{Survey: a.survey}
+	r, err := with(ctx, &n, machine.WriteStore, func(s *session) (api.Result, error) {
+		a.session = s
+		return a.stageAndArm(ctx)
+	})
+	if _, reason := fault.Of(err); err != nil && !a.again && reason != "busy" {
+		_, undoErr := a.node.undoAs(context.WithoutCancel(ctx), machine.Booted{}, Consent{})
+		warn("osupgrade adopt --undo has to remove what was written", undoErr)
+	}
+	return r, err
+}
+
+func (a adopter) stageAndArm(ctx context.Context) (r api.Result, err error) {
+	if a.data, err = a.disk.Data(); err != nil {
+		return r, err
+	}
+	// The image's accounts get the numbers that own the machine's files.
+	if err := a.data.RememberIDs(store.OldID, a.survey.RootDir); err != nil {
+		return r, err
+	}
+	for _, d := range slices.Clone(a.Deployments) {
+		if phase := a.Phase(d); phase != state.Good {
+			if err := remove(ctx, a.session, d); err != nil {
+				return r, err
+			}
+		}
+	}
+	d, err := a.stage(ctx)
+	if err != nil {
+		return r, err
+	}
+	root, err := a.store.Root(d.Place)
+	if err != nil {
+		return r, err
+	}
+	err = a.data.Start(d.Info.ID, root+"/etc", func(etc string) error {
+		return inOrder(func() error { return a.survey.Carry(etc, root, a.WasNode()) }, func() error { return a.seeds.write(etc) })
+	})
+	if err != nil {
+		return r, err
+	}
+	a.Unblock(a.info)
+	a.Paused = nil
+	pruneQuietly(ctx, a.session, a.config.Keep)
+	r, err = arm(ctx, a.session, d)
+	r.Bytes = a.bytes
+	return r, err
+}

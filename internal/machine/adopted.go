@@ -1,0 +1,179 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/bootorder"
+	"github.com/osupgrade/osupgrade/internal/machine/adoption"
+	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// adoptedDisk is the filesystems of an adopted machine.
+type adoptedDisk struct {
+	*openDisk
+	machine *adoption.Machine
+	// node is set if a deployment runs.
+	node *bootedDisk
+}
+
+// fillAdopted completes the parts, and closes the machine with them.
+func (o *openDisk) fillAdopted(p *Parts, open *adoption.Open, node *bootedDisk) (err error) {
+	m := &open.Machine
+	o.closers = append(o.closers, open.Close)
+	p.Disk, p.Boot, p.Order, p.Adoption = &adoptedDisk{o, m, node}, m.Records(), m.Order(), m
+	if o.locked {
+		p.Store = m.Store()
+	}
+	switch {
+	case m.Undone && o.access.Writes() && o.access != Undo:
+		return fault.Later.Errorf("reboot-first", "the adoption is undone: reboot into the old system, and if /%s is still there, run osupgrade adopt --undo", adoption.Ours)
+	case o.access == Repair:
+		p.Repairs, err = m.MendEntries()
+	}
+	return err
+}
+
+func (a *adoptedDisk) Data() (persist.Dir, error) {
+	if a.node != nil {
+		return a.node.Data()
+	}
+	if a.access.Writes() {
+		return a.machine.Data(), os.MkdirAll(string(a.machine.Data()), 0o700)
+	}
+	return a.machine.Data(), nil
+}
+
+func (a *adoptedDisk) Etc(id int) (string, error) {
+	switch {
+	case a.machine.EFI != "":
+		return "", nil
+	case id == store.OldID:
+		return filepath.Join(a.machine.RootDir, "etc"), nil
+	}
+	return etcOn(a, id)
+}
+
+func (*adoptedDisk) MendData(context.Context, bool) error {
+	return fault.Usage.Errorf("adopted", "an adopted machine keeps its data on its own root filesystem: check that with fsck, from a rescue system")
+}
+
+func (a *adoptedDisk) Hardware() Hardware { return HardwareOf(a.machine) }
+
+// HardwareOf is what an image has to suit on an adopted machine.
+func HardwareOf(m *adoption.Machine) Hardware {
+	h := Hardware{Arch: m.Arch, Filesystems: m.Filesystems()}
+	if root, err := volume.At(m.RootDir); err == nil && m.EFI != "" {
+		h.MaxVariant, h.Drivers, h.Programs = platform.Host().Variant, root.Drivers(), root.Programs
+	}
+	return h
+}
+
+func (*adoptedDisk) Findings() []api.Finding { return nil }
+
+// openAdoptedNode is Booted.Open where early boot has found an adopted machine.
+func (b *bootedDisk) openAdoptedNode(ctx context.Context, p *Parts, privileged bool) error {
+	if !privileged {
+		p.Order = bootorder.Hook(bootorder.Machine{Counter: live.Boot})
+		return nil
+	}
+	if err := b.lockRunning(ctx); err != nil {
+		return err
+	}
+	open, err := adoption.Running(live.MachineRoot)
+	if err != nil {
+		return fault.Failed.Errorf("boot-unusable", "this machine's own filesystems cannot be opened: %w", err)
+	}
+	return b.fillAdopted(p, open, b)
+}
+
+// openOldSystem is Booted.Open where osupgrade did not boot the machine. It fails with notBooted
+// unless that is adopted. Only an undo may write.
+func (b *bootedDisk) openOldSystem(ctx context.Context, notBooted error) (*Parts, error) {
+	if b.access == Undo {
+		if err := adoption.CheckHost(); err != nil {
+			return nil, err
+		}
+	}
+	switch r, err := adoption.Load("/"); {
+	case errors.Is(err, fs.ErrNotExist) && b.access == Undo:
+		return &Parts{Disk: b}, adoption.RemoveStump("/")
+	case errors.Is(err, fs.ErrNotExist), err == nil && r.Finished:
+		return nil, notBooted
+	case err != nil:
+		return nil, err
+	case b.access != Undo && r.Undone:
+		return nil, fault.Usage.Errorf("not-a-node", "the adoption of this machine is undone, but not all removed: run osupgrade adopt --undo")
+	case b.access != Undo && b.access.Writes():
+		return nil, fault.Usage.Errorf("not-a-node", "this is the machine's old system, on which only status, history, doctor, verify and adopt work")
+	}
+	if err := b.lockRunning(ctx); err != nil {
+		return nil, err
+	}
+	open, err := adoption.Running("/")
+	if err != nil {
+		return nil, err
+	}
+	return b.partsOfOldSystem(open)
+}
+
+func (b *bootedDisk) partsOfOldSystem(open *adoption.Open) (p *Parts, err error) {
+	p = &Parts{Booted: store.OldID}
+	p.BootID, err = live.BootID()
+	return p, errors.Join(err, b.fillAdopted(p, open, nil))
+}
+
+// OldSystem is the running system while it is being adopted. To open it is to begin that.
+type OldSystem struct {
+	Offline
+	Survey *adoption.Survey
+}
+
+// Open implements Machine.
+func (o OldSystem) Open(ctx context.Context, access Access) (_ *Parts, err error) {
+	b := &bootedDisk{openDisk{access: access}}
+	defer b.closeOnError(&err)
+	if err := b.lockRunning(ctx); err != nil {
+		return nil, err
+	}
+	if err := o.Survey.Begin(time.Now().UTC().Truncate(time.Second)); err != nil {
+		return nil, err
+	}
+	return b.partsOfOldSystem(&adoption.Open{Machine: o.Survey.Machine})
+}
+
+// Working implements System.
+func (o OldSystem) Working(ctx context.Context) (state.Arming, error) {
+	working, err := health.Working(ctx)
+	working.Reach = &o.Survey.Reach
+	return working, err
+}
+
+// openAdopted is Offline.Open for a disk that osupgrade did not make. It fails with fs.ErrNotExist if that is not adopted either.
+func (path Offline) openAdopted(ctx context.Context, access Access) (_ *Parts, err error) {
+	o, mode, p := &openDisk{access: access}, volume.Look, &Parts{}
+	defer o.closeOnError(&err)
+	if access.Writes() {
+		mode = volume.Write
+	}
+	if err := o.lock(ctx, string(path)); err != nil {
+		return nil, err
+	}
+	open, err := adoption.OnDisk(string(path), mode)
+	if err != nil {
+		return nil, err
+	}
+	return p, o.fillAdopted(p, open, nil)
+}
