@@ -55,7 +55,7 @@ type pull struct {
 	examined bool
 	// files is what the deployment will hold, once the image is examined.
 	files footprint.Files
-	bytes    *api.Bytes
+	bytes *api.Bytes
 }
 
 // resolve looks the tag up, once, and verifies the signature.

@@ -23,7 +23,9 @@ type PlanOptions struct {
 	Reboot bool
 }
 
-func (o PlanOptions) consent() flow.Consent { return flow.Consent{DryRun: o.DryRun, Approve: o.Approve} }
+func (o PlanOptions) consent() flow.Consent {
+	return flow.Consent{DryRun: o.DryRun, Approve: o.Approve}
+}
 
 // AdoptOptions change what Adopt does.
 type AdoptOptions struct {

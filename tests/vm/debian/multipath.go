@@ -22,16 +22,8 @@ var Multipath = Recipe{"multipath", "bookworm", slices.Concat(
 		strings.Replace(smallInitramfs, modules, multipathModules, 1),
 		`--essential-hook=printf 'defaults {\n\tfind_multipaths greedy\n}\n' > "$1"/etc/multipath.conf`,
 	},
-	leanWithSCSI(),
+	leanKeeping("drivers/scsi ", "drivers/md "),
 	[]string{`--customize-hook=chroot "$1" dracut --no-hostonly --compress "zstd -3" --add multipath --omit "kernel-modules kernel-modules-extra"` +
 		` --install "$(cd "$1" && printf '/%s ' ` + missedByDracut + `)"` +
 		` --add-drivers "` + multipathModules + `" /` + DracutInitramfs + ` "$(ls "$1"/lib/modules)"`},
 )}
-
-func leanWithSCSI() []string {
-	args := slices.Clone(lean)
-	for i := range args {
-		args[i] = strings.NewReplacer("drivers/scsi ", "", "drivers/md ", "").Replace(args[i])
-	}
-	return args
-}

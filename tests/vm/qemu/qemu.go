@@ -41,12 +41,13 @@ type Config struct {
 	SectorSize int
 	// Paths, if set, puts the first disk on so many SCSI controllers, as a SAN does.
 	Paths    int
-	Forwards map[int]string // from a port of Host to a loopback address
-	MemoryMB int            // 1024 by default
-	CPUs     int            // 2 by default
-	WriteLog string         // a file that records the first disk's writes and flushes
-	Discard  bool           // drop the guest's writes at power-off
-	Args     []string       // more for QEMU
+	Forwards map[int]string    // from a port of Host to a loopback address
+	Incoming map[string]string // from a loopback address to one in the guest
+	MemoryMB int               // 1024 by default
+	CPUs     int               // 2 by default
+	WriteLog string            // a file that records the first disk's writes and flushes
+	Discard  bool              // drop the guest's writes at power-off
+	Args     []string          // more for QEMU
 }
 
 // Machine is a running guest. It is powered off when its test ends, and a test
@@ -177,11 +178,18 @@ func escapeOption(value string) string { return strings.ReplaceAll(value, ",", "
 func (c Config) networkArgs(tb testing.TB) []string {
 	tb.Helper()
 	network := "user,id=net,restrict=on"
-	for port, address := range c.Forwards {
+	wantLoopback := func(address string) {
 		host, _, err := net.SplitHostPort(address)
 		if err != nil || !net.ParseIP(host).IsLoopback() {
-			tb.Fatalf("a guest may reach only loopback addresses, not %q", address)
+			tb.Fatalf("a guest may meet only loopback addresses, not %q", address)
 		}
+	}
+	for address, inGuest := range c.Incoming {
+		wantLoopback(address)
+		network += fmt.Sprintf(",hostfwd=tcp:%s-%s", address, inGuest)
+	}
+	for port, address := range c.Forwards {
+		wantLoopback(address)
 		network += fmt.Sprintf(",guestfwd=tcp:%s:%d-cmd:socat -lf/dev/null -b65536 STDIO TCP:%s", Host, port, address)
 	}
 	return []string{"-netdev", network, "-device", "virtio-net-pci,netdev=net,romfile="}

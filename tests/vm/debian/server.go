@@ -1,0 +1,27 @@
+package debian
+
+import (
+	"slices"
+	"strings"
+)
+
+// Server has what an installer leaves on one: GRUB for BIOS and UEFI, LVM, mdraid, sudo and ifupdown.
+var Server = Recipe{"server", "bookworm", slices.Concat(
+	[]string{
+		system, "--include=initramfs-tools,grub2-common,grub-pc-bin,grub-efi-amd64-bin,grub-efi-amd64-signed,shim-signed",
+		"--include=lvm2,mdadm,sudo,ifupdown,fdisk,dosfstools,btrfs-progs,xfsprogs",
+		strings.Replace(smallInitramfs, modules, modules+" xfs dm_mod raid1", 1),
+	},
+	leanKeeping("drivers/md ", "fs/xfs ", " fs/nls", "net/bridge "),
+)}
+
+// leanKeeping is lean, but for some directories of modules.
+func leanKeeping(dirs ...string) []string {
+	args := slices.Clone(lean)
+	for i := range args {
+		for _, dir := range dirs {
+			args[i] = strings.Replace(args[i], dir, "", 1)
+		}
+	}
+	return args
+}
