@@ -12,10 +12,10 @@ import (
 // keptRoots lists the deployments that must go on booting, the one in use first. It is
 // empty if that one cannot be read.
 func (s *session) keptRoots() []string {
-	roots := []string{s.rootOf(s.InUse())}
-	if roots[0] == "" {
+	if len(s.Deployments) == 0 || s.rootOf(s.InUse()) == "" {
 		return nil
 	}
+	roots := []string{s.rootOf(s.InUse())}
 	for _, d := range s.Deployments {
 		if root := s.rootOf(d); root != "" && d != s.InUse() && s.Phase(d) != state.Failed {
 			roots = append(roots, root)
