@@ -23,7 +23,10 @@ type kind struct {
 var kinds = []kind{
 	{name: "slots", create: onDisk(partition.Plan{}), readOnly: true},
 	{name: "pool", create: onDisk(partition.Plan{Pool: true}), readOnly: true},
-	{name: "directory", create: inDirectory},
+	{name: "directory on ext4", create: inDirectory("ext4")},
+	{name: "directory on xfs", create: inDirectory("xfs")},
+	{name: "directory on btrfs", create: inDirectory("btrfs")},
+	{name: "stand-in", create: standIn},
 }
 
 func onDisk(plan partition.Plan) func(*testing.T) func() store.Store {
@@ -44,7 +47,16 @@ func onDisk(plan partition.Plan) func(*testing.T) func() store.Store {
 	}
 }
 
-func inDirectory(t *testing.T) func() store.Store {
+func inDirectory(filesystem string) func(*testing.T) func() store.Store {
+	return func(t *testing.T) func() store.Store {
+		root := testenv.Filesystem(t, filesystem, 1<<30)
+		return func() store.Store {
+			return store.InDirectory(store.Machine{Root: root, Type: filesystem, Entries: root + "/boot/entries", RootArgs: []string{"root=UUID=1"}})
+		}
+	}
+}
+
+func standIn(t *testing.T) func() store.Store {
 	dir := t.TempDir()
 	return func() store.Store { return testmachine.Store(dir) }
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
+	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 
 // forServers publishes a release that has no network of its own, and a user with the id of the server's admin.
@@ -33,7 +34,7 @@ func wantOldSystemAsItWas(s *vm.Server) {
 	s.WantOutput("("+listOldSystem+") | diff /home/before - | head -20", "")
 }
 
-const identity = "hostname; cat /etc/machine-id; id; sudo id -u; cat /var/lib/db/table; stat -c %U /var/lib/db/table; grep nameserver /etc/resolv.conf"
+const identity = "hostname; cat /etc/machine-id; id; sudo id -u; cat /var/lib/db/table; stat -c %U /var/lib/db/table; grep ^nameserver /etc/resolv.conf"
 
 func adoptCommand(r vm.Release) string {
 	return "osupgrade adopt --yes --reboot --share /var/lib/db " + r.Name
@@ -124,18 +125,59 @@ func TestAnAdoptedServerIsANodeLikeAnyOther(t *testing.T) {
 	})
 }
 
-func TestOtherDisksAreAdoptedAndGivenBack(t *testing.T) {
-	eachServer(t, []vm.Shape{vm.BootAndLVM, vm.Btrfs, vm.XFSOnRAID}, func(t *testing.T, lab *vm.Lab, s *vm.Server) {
+// stackLinks puts a bridge on a bond on the card, and a VLAN beside it. The bridge seems to have a lease.
+const stackLinks = `ip address flush eth0 && ip link set eth0 down && ip link add bond0 type bond mode active-backup miimon 100 && ip link add br0 type bridge &&
+	ip link set eth0 master bond0 && ip link set bond0 master br0 && ip link add link br0 name tag7 type vlan id 7 &&
+	for link in eth0 bond0 br0 tag7; do ip link set $link up; done &&
+	ip address add 10.0.2.20/24 dev br0 && ip address add 10.0.2.15/24 dev br0 valid_lft 9999 preferred_lft 9999 &&
+	ip address add 172.16.7.2/32 dev tag7 && ip route add 198.51.100.0/24 via 172.16.0.1 dev tag7 onlink`
+
+func TestOtherDisksAndNetworksAreAdoptedAndGivenBack(t *testing.T) {
+	for _, c := range []struct {
+		shape          vm.Shape
+		image          debian.Recipe
+		files          []vm.File
+		prepare, check string
+	}{
+		{vm.BootAndLVM, debian.ServerWithNM, []vm.File{vm.Mask("systemd-networkd.service")}, stackLinks, "nmcli -t -f NAME connection show --active | grep -x osupgrade-tag7"},
+		{vm.Btrfs, debian.Server, []vm.File{vm.Mask("systemd-networkd.service")}, "true", "grep 192.168.77.0 /etc/network/interfaces && test -f /run/osupgrade/machine/esp/osupgrade/grub/grubenv"},
+		{vm.XFSOnRAID, debian.Server, nil, stackLinks, "grep DHCP=ipv4 /etc/systemd/network/*br0.network && ip -d link show bond0 | grep active-backup && mountpoint /data"},
+	} {
+		eachServer(t, []vm.Shape{c.shape}, func(t *testing.T, lab *vm.Lab, s *vm.Server) {
+			noteOldSystem(s)
+			s.Run(c.prepare)
+			lab.UseRoot(c.image)
+			before, good := s.SSH(identity), forServers(lab, "1.0.0", c.files...)
+			s.RebootWith(adoptCommand(good), 2)
+			s.WantVersion(good)
+			if after := s.SSH(identity); after != before {
+				t.Fatalf("the machine was:\n%s\nand is:\n%s", before, after)
+			}
+			s.Run(c.check + " && osupgrade doctor")
+			s.RebootWith("osupgrade adopt --undo --yes --reboot", vm.OldSystem)
+			wantOldSystemAsItWas(s)
+		})
+	}
+}
+
+func TestARescueSystemMendsAndUndoesAnAdoption(t *testing.T) {
+	eachServer(t, []vm.Shape{vm.BootAndLVM}, func(t *testing.T, lab *vm.Lab, s *vm.Server) {
 		noteOldSystem(s)
-		const mounts = "findmnt -no FSTYPE /data || true"
-		before, good := s.SSH(identity+";"+mounts), forServers(lab, "1.0.0")
-		s.RebootWith(adoptCommand(good), 2)
-		s.WantVersion(good)
-		if after := s.SSH(identity + ";" + mounts); after != before {
-			t.Fatalf("the machine was:\n%s\nand is:\n%s", before, after)
-		}
-		s.Run("osupgrade doctor")
-		s.RebootWith("osupgrade adopt --undo --yes --reboot", vm.OldSystem)
+		good := forServers(lab, "1.0.0")
+		s.Run("osupgrade adopt --yes " + good.Name + " && rm /boot/osupgrade/entries/2/.osupgrade/initrd && sync")
+		s.PowerCut()
+
+		rescue := lab.Install(lab.Release("rescue"), vm.Options{Machine: qemu.Config{Disks: []string{s.Disk}}})
+		rescue.Boot()
+		rescue.Run("vgchange -ay")
+		wantIn(t, rescue.WantExit(1, "osupgrade doctor --disk /dev/vdb").Stdout, "initrd")
+		wantIn(t, rescue.Run("osupgrade repair --disk /dev/vdb && osupgrade status --disk /dev/vdb"), "boot entry of deployment 2 anew", "Next boot: 1.0.0")
+		rescue.Run("osupgrade adopt --undo --yes --disk /dev/vdb")
+		rescue.PowerCut()
+
+		s.PowerOn()
+		s.WantBoots(vm.OldSystem)
+		s.WaitUp()
 		wantOldSystemAsItWas(s)
 	})
 }

@@ -22,6 +22,8 @@ type recording struct {
 	trees     map[int]tree
 	machineID string
 	choices   map[string]choice // by what the disk holds outside data
+	// judge says what a cut has lost of the disk that it left.
+	judge func(t *testing.T, disk string, c cut) error
 }
 
 // step is something that the node did, and what it has promised by finishing it.
@@ -37,6 +39,7 @@ type step struct {
 // rolls the last one back.
 func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
 	rec := &recording{lab: lab, layout: layout, releases: map[int]vm.Release{}, trees: map[int]tree{}, choices: map[string]choice{}}
+	rec.judge = rec.checkState
 	for id := 1; id <= releases; id++ {
 		version := fmt.Sprintf("%d.0.0", id)
 		rec.releases[id] = lab.Release(version, vm.File{Path: "etc/release", Data: version}, vm.File{Path: "var/lib/app/" + version, Data: version},

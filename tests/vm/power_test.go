@@ -169,7 +169,7 @@ func (rec *recording) check(t *testing.T, cuts []cut, workers int) (lost []error
 		name := fmt.Sprintf("flush-%d+%d", c.epoch, len(c.writes))
 		checks.Go(func() error {
 			t.Run(name, func(t *testing.T) {
-				if err := rec.checkState(t, disk, c); err != nil {
+				if err := rec.judge(t, disk, c); err != nil {
 					mu.Lock()
 					defer mu.Unlock()
 					lost = append(lost, fmt.Errorf("%s, during %s: %w", name, rec.promise(c).during, err))

@@ -90,12 +90,19 @@ func Look(ctx context.Context, wishes Wishes) (*Survey, error) {
 		return nil, err
 	}
 	s.Reach = s.network.Reach(ctx)
-	if err := cmp.Or(s.lookAtAccounts(), s.takeShares(wishes.Share), s.takeCarries(wishes.Carry)); err != nil {
-		return nil, err
+	return s, s.lookAtFiles(wishes)
+}
+
+func (s *Survey) lookAtFiles(wishes Wishes) error {
+	if err := s.lookAtAccounts(); err != nil {
+		return err
+	}
+	if err := errors.Join(s.takeShares(wishes.Share), s.takeCarries(wishes.Carry)); err != nil {
+		return err
 	}
 	s.takeMounts()
 	s.describe()
-	return s, nil
+	return nil
 }
 
 // Refuse notes a reason why the image would not come up here. It takes nil for none.

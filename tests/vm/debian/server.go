@@ -15,6 +15,9 @@ var Server = Recipe{"server", "bookworm", slices.Concat(
 	leanKeeping("drivers/md ", "fs/xfs ", " fs/nls", "net/bridge "),
 )}
 
+// ServerWithNM has NetworkManager too, as the Fedora family does.
+var ServerWithNM = Recipe{"server-nm", "bookworm", append(slices.Clip(Server.args), "--include=network-manager")}
+
 // leanKeeping is lean, but for some directories of modules.
 func leanKeeping(dirs ...string) []string {
 	args := slices.Clone(lean)
