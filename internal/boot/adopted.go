@@ -27,7 +27,9 @@ var inTree = regexp.MustCompile(`^(/` + store.Trees + `/\d+)` + regexp.QuoteMeta
 
 // enterTree makes the tree a read-only root, and moves the machine's own to live.MachineRoot.
 func enterTree(tree string) error {
-	if err := errors.Join(mountKernelFilesystems(), mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil {
+	warn("the kernel's filesystems", mountKernelFilesystems())
+	// The kernel moves no mount whose parent is shared.
+	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
 	// Without the record, or a root that takes writes, the node runs degraded.
@@ -35,10 +37,16 @@ func enterTree(tree string) error {
 	if mount("", "/", "", unix.MS_REMOUNT, strings.Join(r.RootOptions, ",")) != nil {
 		warn("the root filesystem", mount("", "/", "", unix.MS_REMOUNT, ""))
 	}
-	if err := errors.Join(mount(tree, tree, "", unix.MS_BIND, ""), mount("", tree, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")); err != nil {
+	if err := mount(tree, tree, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(live.Dir, 0o755), os.MkdirAll(live.MachineRoot, 0o700)); err != nil {
+	if err := mount("", tree, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(live.Dir, 0o755); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(live.MachineRoot, 0o700); err != nil {
 		return err
 	}
 	for _, dir := range []string{"/dev", "/proc", "/sys", "/run"} {
@@ -75,7 +83,11 @@ func mountBoot(ctx context.Context, m adoption.Machine) error {
 	if err := errors.Join(attachVolume(ctx, m.Boot, m.BootDir), attachVolume(ctx, m.ESP, m.ESPDir)); err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(string(m.Records()), 0o755), bind(string(m.Records()), live.Boot)); err != nil || m.ESP == nil {
+	// A repair fills it again if it is lost.
+	if err := os.MkdirAll(string(m.Records()), 0o755); err != nil {
+		return err
+	}
+	if err := bind(string(m.Records()), live.Boot); err != nil || m.ESP == nil {
 		return err
 	}
 	return bindDir(m.Counter()+"/grub", live.Boot+"/grub")

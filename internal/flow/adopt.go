@@ -171,7 +171,7 @@ func (a adopter) stageAndArm(ctx context.Context) (r api.Result, err error) {
 		return r, err
 	}
 	for _, d := range slices.Clone(a.Deployments) {
-		if phase := a.Phase(d); phase != state.Good {
+		if a.Phase(d) != state.Good {
 			if err := remove(ctx, a.session, d); err != nil {
 				return r, err
 			}

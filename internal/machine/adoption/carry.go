@@ -3,6 +3,7 @@ package adoption
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -12,7 +13,6 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/judge"
-	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
 
@@ -85,56 +85,75 @@ func (s *Survey) adjust(dir string, image judge.Files) error {
 		return err
 	}
 	defer etc.Close()
-	errs := []error{s.appendFstab(etc)}
-	write := func(name, content string, mode fs.FileMode) {
-		// What is there may be a link out of /etc.
-		errs = append(errs, etc.RemoveAll(name), persist.WriteFile(dir, name, []byte(content)), etc.Chmod(name, mode))
-	}
-	for name, content := range s.setup.Files {
-		if strings.HasSuffix(name, ".nmconnection") {
-			write(name, content, 0o600)
-		} else {
-			write(name, content, 0o644)
+	for name, content := range s.writtenFiles(etc, image) {
+		mode := fs.FileMode(0o644)
+		if strings.HasSuffix(name, ".nmconnection") || name == sshdConfig {
+			mode = 0o600
+		}
+		if err := replaceIn(etc, name, func() error { return etc.WriteFile(name, []byte(content), mode) }); err != nil {
+			return err
 		}
 	}
-	if name, err := os.Hostname(); err == nil && len(s.old.Lines("etc/hostname")) == 0 {
-		write("hostname", name+"\n", 0o644)
-	}
-	// It would take the machine for a new one, and replace its keys.
-	if image.HasProgram("cloud-init") && !s.old.Has("var/lib/cloud/instance") {
-		write("cloud/cloud-init.disabled", "", 0o644)
-	}
-	if config, err := etc.ReadFile("ssh/sshd_config"); err == nil && s.old.Has("etc/ssh/sshd_config") {
-		errs = append(errs, etc.WriteFile("ssh/sshd_config", sftpProgram.ReplaceAll(config, []byte("${1}internal-sftp")), 0o600))
+	for _, unit := range slices.DeleteFunc([]string{s.setup.Enable, s.sshUnitToEnable(image)}, func(unit string) bool { return unit == "" }) {
+		link := "systemd/system/multi-user.target.wants/" + unit
+		if err := replaceIn(etc, link, func() error { return etc.Symlink(image.Unit(unit), link) }); err != nil {
+			return err
+		}
 	}
 	// Fedora lets a group read them, which any other sshd refuses.
 	keys, _ := fs.Glob(etc.FS(), "ssh/ssh_host_*_key")
 	for _, key := range keys {
-		if info, err := etc.Lstat(key); err == nil && info.Mode().IsRegular() {
-			errs = append(errs, etc.Chmod(key, 0o600))
+		if info, statErr := etc.Lstat(key); statErr == nil && info.Mode().IsRegular() {
+			err = errors.Join(err, etc.Chmod(key, 0o600))
 		}
 	}
-	for _, unit := range []string{s.setup.Enable, s.sshUnitToEnable(image)} {
-		if link := "systemd/system/multi-user.target.wants/" + unit; unit != "" {
-			errs = append(errs, etc.MkdirAll(path.Dir(link), 0o755), etc.RemoveAll(link), etc.Symlink(image.Unit(unit), link))
-		}
-	}
-	return errors.Join(errs...)
+	return err
 }
 
-func (s *Survey) appendFstab(etc *os.Root) error {
-	text, _ := etc.ReadFile("fstab") // an image need not have one
+// replaceIn removes first, since what is there may be a link out of /etc.
+func replaceIn(etc *os.Root, name string, create func() error) error {
+	if err := etc.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	if err := etc.RemoveAll(name); err != nil {
+		return err
+	}
+	return create()
+}
+
+const sshdConfig = "ssh/sshd_config"
+
+// writtenFiles gives their contents, by their paths below /etc.
+func (s *Survey) writtenFiles(etc *os.Root, image judge.Files) map[string]string {
+	imageFstab, _ := etc.ReadFile("fstab") // an image need not have one
+	files := map[string]string{"fstab": s.fstabAfter(string(imageFstab))}
+	maps.Copy(files, s.setup.Files)
+	if name, err := os.Hostname(); err == nil && len(s.old.Lines("etc/hostname")) == 0 {
+		files["hostname"] = name + "\n"
+	}
+	// It would take the machine for a new one, and replace its keys.
+	if image.HasProgram("cloud-init") && len(s.old.List("var/lib/cloud/instances")) == 0 {
+		files["cloud/cloud-init.disabled"] = ""
+	}
+	if config, err := etc.ReadFile(sshdConfig); err == nil && s.old.Has("etc/"+sshdConfig) {
+		files[sshdConfig] = sftpProgram.ReplaceAllString(string(config), "${1}internal-sftp")
+	}
+	return files
+}
+
+// fstabAfter gives the node's, which is the image's and then the machine's lines.
+func (s *Survey) fstabAfter(image string) string {
 	points := map[string]bool{}
 	lines := []string{"# From the old system, by osupgrade adopt."}
 	for _, m := range s.fstab {
 		lines, points[m.point] = append(lines, m.String()), true
 	}
 	// systemd takes the first of two lines for one place.
-	image := slices.DeleteFunc(strings.Split(strings.TrimSpace(string(text)), "\n"), func(line string) bool {
+	kept := slices.DeleteFunc(strings.Split(strings.TrimSpace(image), "\n"), func(line string) bool {
 		found := parseFstab([]string{line})
 		return line == "" || len(found) == 1 && points[found[0].point]
 	})
-	return errors.Join(etc.RemoveAll("fstab"), etc.WriteFile("fstab", []byte(strings.Join(append(image, lines...), "\n")+"\n"), 0o644))
+	return strings.Join(append(kept, lines...), "\n") + "\n"
 }
 
 var sshUnits = []string{"ssh.service", "sshd.service", "ssh.socket", "sshd.socket"}

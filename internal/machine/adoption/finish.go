@@ -151,7 +151,10 @@ func (m *Machine) GiveUpOld(f Farewell) error {
 
 // Finish deletes the files, once GRUB has no way left to start them.
 func (m *Machine) Finish(ctx context.Context, f Farewell) error {
-	if err := errors.Join(os.RemoveAll(filepath.Join(m.entries(), strconv.Itoa(store.OldID))), m.menu().DropOwnEntries()); err != nil {
+	if err := m.menu().DropOwnEntries(); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(filepath.Join(m.entries(), strconv.Itoa(store.OldID))); err != nil {
 		return err
 	}
 	if err := record.Checkpoint(m.BootDir); err != nil {
@@ -167,8 +170,12 @@ func (m *Machine) Finish(ctx context.Context, f Farewell) error {
 			return context.Cause(ctx)
 		}
 	}
+	// The old system may have several filesystems.
 	syscall.Sync()
-	return errors.Join(os.RemoveAll(filepath.Join(m.RootDir, farewellFile)), record.Checkpoint(m.BootDir), record.SyncFS(m.RootDir))
+	if err := os.Remove(filepath.Join(m.RootDir, farewellFile)); err != nil {
+		return err
+	}
+	return record.SyncFS(m.RootDir)
 }
 
 // staysQuietly has the errors for what is gone, holds other files, is a mount point, or is locked.

@@ -15,6 +15,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -129,13 +130,15 @@ func (s *Survey) checkLogins(img judge.Files) {
 
 func (s *Survey) checkSpace(system *image.System, tree fs.FS, need footprint.Usage) error {
 	for _, name := range s.carried {
-		files, err := footprint.Read(filepath.Join(s.RootDir, name))
-		if info, statErr := os.Lstat(filepath.Join(s.RootDir, name)); statErr == nil && !info.IsDir() {
-			files, err = footprint.Files{{Path: name, Size: info.Size()}}, nil
-			need.Bytes += info.Size()
-		}
+		info, err := os.Lstat(filepath.Join(s.RootDir, name))
 		if err != nil {
 			return err
+		}
+		files := footprint.Files{{Path: name[1:], Type: fileindex.File, Size: info.Size()}}
+		if info.IsDir() {
+			if files, err = footprint.Read(filepath.Join(s.RootDir, name)); err != nil {
+				return err
+			}
 		}
 		need = need.Plus(files.CopyOf(".").OnExt4())
 	}

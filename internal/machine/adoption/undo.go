@@ -62,8 +62,11 @@ func (m *Machine) Remove() error {
 		}
 	}
 	for _, dir := range append(doomed, top) {
-		if _, absent := os.Lstat(dir); err == nil && absent == nil {
-			err = errors.Join(merge.RemoveAll(dir), record.SyncFS(filepath.Dir(dir)+"/."))
+		if _, absent := os.Lstat(dir); err != nil || absent != nil {
+			continue
+		}
+		if err = merge.RemoveAll(dir); err == nil {
+			err = record.SyncFS(filepath.Dir(dir))
 		}
 	}
 	return err
