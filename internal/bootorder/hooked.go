@@ -47,7 +47,7 @@ func (h Hooked) Read() (bootloader.Order, bool, []error) {
 	if h.Menu == "" {
 		return order, lost, faults
 	}
-	if now, wanted, err := h.Menu.withHook(h.Machine.Hook); err != nil {
+	if now, wanted, err := h.Menu.withHook(h.Hook); err != nil {
 		faults = append(faults, fmt.Errorf("custom.cfg is unreadable: %w", errors.Unwrap(err)))
 	} else if !bytes.Equal(now, wanted) {
 		faults = append(faults, errors.New("osupgrade's block in custom.cfg is missing or was edited, so GRUB may pass the deployments by"))
@@ -60,7 +60,7 @@ func (h Hooked) Restore() error {
 	if err := h.grub.Restore(); err != nil || h.Menu == "" {
 		return err
 	}
-	return h.Menu.hook(h.Machine.Hook)
+	return h.Menu.hook(h.Hook)
 }
 
 // Findings implements Order.

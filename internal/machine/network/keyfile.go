@@ -59,7 +59,7 @@ func (n Network) addFamily(f *ini, l *Link, inFamily func(netip.Addr) bool, auto
 	for _, a := range l.Addresses {
 		if inFamily(a.Addr()) && !a.Automatic {
 			method, addresses = "manual", addresses+1
-			if f.set(fmt.Sprint("address", addresses), a.Prefix.String()); a.Peer.IsValid() {
+			if f.set(fmt.Sprint("address", addresses), a.String()); a.Peer.IsValid() {
 				addRoute(a.Peer.Masked(), netip.Addr{}, 0)
 			}
 		}

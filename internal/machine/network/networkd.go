@@ -66,7 +66,7 @@ func (l *Link) addStatic(f *ini) {
 		if a.Automatic {
 			continue
 		}
-		if f.section("Address").set("Address", a.Prefix.String()); a.Peer.IsValid() {
+		if f.section("Address").set("Address", a.String()); a.Peer.IsValid() {
 			f.set("Peer", a.Peer.String())
 		}
 	}

@@ -82,8 +82,8 @@ func sshListeners() (listeners []netip.AddrPort) {
 			held = append(held, targets...)
 		}
 	}
-	four, _ := proc.NetTCP()
-	six, _ := proc.NetTCP6()
+	four, _ := proc.NetTCP() //nolint:staticcheck // its successor needs a kernel module that a machine may lack
+	six, _ := proc.NetTCP6() //nolint:staticcheck // the same
 	for _, socket := range append(four, six...) {
 		ip, _ := netip.AddrFromSlice(socket.LocalAddr)
 		if socket.St == listening && (socket.LocalPort == sshPort || slices.Contains(held, fmt.Sprintf("socket:[%d]", socket.Inode))) {
