@@ -90,7 +90,7 @@ func (m *Machine) inUse() (dirs []string) {
 	for _, own := range mounts {
 		at, ok := strings.CutPrefix(own.Mountpoint+"/", m.RootDir+"/")
 		for _, other := range mounts {
-			rest, inside := strings.CutPrefix(other.Root+"/", strings.TrimSuffix(own.Root, "/")+"/")
+			rest, inside := strings.CutPrefix(other.Root, strings.TrimSuffix(own.Root, "/")+"/")
 			if ok && inside && rest != "" && other.Major == own.Major && other.Minor == own.Minor {
 				dirs = append(dirs, path.Join("/", at, rest))
 			}

@@ -118,6 +118,16 @@ func TestAFinishDeletesOnlyWhatPackagesBrought(t *testing.T) {
 	}
 }
 
+func TestAFinishSparesWhatIsMountedElsewhere(t *testing.T) {
+	m, elsewhere := Machine{RootDir: t.TempDir()}, t.TempDir()
+	boot := testenv.Filesystem(t, "ext4", 8<<20)
+	testenv.Run(t, "sh", "-ec", `mkdir "$1/boot" "$2/site"; mount --bind "$2" "$1/boot"; mount --bind "$2/site" "$3"`, "-", m.RootDir, boot, elsewhere)
+	defer testenv.Run(t, "umount", m.RootDir+"/boot", elsewhere)
+	if diff := cmp.Diff([]string{"/boot/site"}, m.inUse()); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestAFinishWithNoKnownDatabaseDeletesNothing(t *testing.T) {
 	old := files{"boot/grub/grub.cfg": strings.Replace(menu, ownEntries, "", 1), "usr/bin/sh": "-", "boot/initrd.img-1": "-"}
 	if diff := cmp.Diff(old, finish(t, begun(t, old))); diff != "" {
