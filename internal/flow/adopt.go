@@ -136,7 +136,7 @@ func (a adopter) judge(ctx context.Context) error {
 		for _, dir := range a.shared {
 			need = need.Plus(files.CopyOf(dir.At[1:]).OnExt4())
 		}
-		a.survey.Plan.KernelArgs = a.info.Entry(a.survey.RootArgs).Args
+		a.survey.Plan.KernelArgs = slices.Concat(a.survey.RootArgs, a.info.Args())
 		a.survey.Suit(system, tree, need)
 		return context.Cause(ctx)
 	})

@@ -200,7 +200,7 @@ func TestAdoptNamesEveryObstacleAndWritesNothing(t *testing.T) {
 		for _, o := range r.Plan.Obstacles {
 			reasons = append(reasons, o.Reason)
 		}
-		if want := []string{"no-counter", "no-disk-driver", "no-root-assembly", "no-sudo", "no-space"}; !slices.Equal(reasons, want) {
+		if want := []string{"no-counter", "no-root-assembly", "no-sudo", "no-space"}; !slices.Equal(reasons, want) {
 			t.Fatalf("the obstacles are %v, want %v", reasons, want)
 		}
 		wantOldSystemAsItWas(s)
@@ -213,7 +213,7 @@ func TestAdoptShowsItsPlanAndAsks(t *testing.T) {
 		good := forServers(lab, "1.0.0")
 		plan := s.Run("osupgrade adopt --dry-run --share /var/lib/db " + good.Name)
 		t.Log("\n" + plan)
-		wantIn(t, strings.Join(strings.Fields(plan), " "), "ext4 on LVM", "Accounts: root, admin", "Shared: /home, /root, /srv, /var/lib/db",
+		wantIn(t, strings.Join(strings.Fields(plan), " "), "ext4 on LVM", "rd.lvm.lv=old-vg/root console=ttyS0", "Accounts: root, admin", "Shared: /home, /root, /srv, /var/lib/db",
 			"/var/lib/forgotten", "192.168.77.0/24 via 10.0.2.4", "SSH on 0.0.0.0:22", "/boot needs", "nothing was changed")
 
 		kernel := lab.RootFile("boot/vmlinuz-*")
