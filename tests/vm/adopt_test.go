@@ -34,7 +34,7 @@ func wantOldSystemAsItWas(s *vm.Server) {
 	s.WantOutput("("+listOldSystem+") | diff /home/before - | head -20", "")
 }
 
-const identity = "hostname; cat /etc/machine-id; id; sudo id -u; cat /var/lib/db/table; stat -c %U /var/lib/db/table; grep ^nameserver /etc/resolv.conf"
+const identity = "hostname; cat /etc/machine-id; id | cut -d' ' -f1-3; sudo id -u; cat /var/lib/db/table; stat -c %U /var/lib/db/table; grep ^nameserver /etc/resolv.conf"
 
 func adoptCommand(r vm.Release) string {
 	return "osupgrade adopt --yes --reboot --share /var/lib/db " + r.Name
@@ -95,6 +95,17 @@ func TestAnAdoptionThatFailsEndsOnTheOldSystem(t *testing.T) {
 	})
 }
 
+const agentConfig = "/etc/osupgrade/config.d/50-fleet.yaml"
+
+// upgradeBy has the agent upgrade the server with a BIOS, and the job the other.
+func upgradeBy(s *vm.Server, r vm.Release) string {
+	if s.Config.Firmware == qemu.BIOS {
+		return fmt.Sprintf(`printf 'image: %s\ninterval: 10s\nreboot: {coordinator: none}\n' >%s && systemctl restart osupgrade`, r.Name, agentConfig)
+	}
+	// The reboot ends the job with a signal.
+	return "(osupgrade job --host-root / " + r.Name + " || true)"
+}
+
 func TestAnAdoptedServerIsANodeLikeAnyOther(t *testing.T) {
 	eachServer(t, usualServers, func(t *testing.T, lab *vm.Lab, s *vm.Server) {
 		before, first, second := s.SSH(identity), forServers(lab, "1.0.0"), forServers(lab, "2.0.0")
@@ -103,8 +114,9 @@ func TestAnAdoptedServerIsANodeLikeAnyOther(t *testing.T) {
 		s.WantVersion(first)
 		wantIn(t, s.WantExit(1, "osupgrade adopt --finish --yes").Stderr, "only fallback")
 
-		s.RebootWith("osupgrade upgrade --reboot "+second.Name, 3)
+		s.RebootWith(upgradeBy(s, second), 3)
 		s.WantVersion(second)
+		s.Run("rm -f " + agentConfig + " && systemctl restart osupgrade")
 		const root = "/run/osupgrade/machine/root"
 		s.WantOutput("stat -c %h "+root+"/osupgrade/deployments/3/usr/bin/bash", "2")
 		s.Run("osupgrade verify 3 && osupgrade doctor")
@@ -141,6 +153,7 @@ func TestOtherDisksAndNetworksAreAdoptedAndGivenBack(t *testing.T) {
 	}{
 		{vm.BootAndLVM, debian.ServerWithNM, []vm.File{vm.Mask("systemd-networkd.service")}, stackLinks, "nmcli -t -f NAME connection show --active | grep -x osupgrade-tag7"},
 		{vm.Btrfs, debian.Server, []vm.File{vm.Mask("systemd-networkd.service")}, "true", "grep 192.168.77.0 /etc/network/interfaces && test -f /run/osupgrade/machine/esp/osupgrade/grub/grubenv"},
+		{vm.OnePartition, debian.ServerWithSELinux, []vm.File{enforcing}, "true", "getenforce | grep Enforcing && stat -c %C /home/admin/.ssh | grep ssh_home_t"},
 		{vm.XFSOnRAID, debian.Server, nil, stackLinks, "grep DHCP=ipv4 /etc/systemd/network/*br0.network && ip -d link show bond0 | grep active-backup && mountpoint /data"},
 	} {
 		eachServer(t, []vm.Shape{c.shape}, func(t *testing.T, lab *vm.Lab, s *vm.Server) {

@@ -18,6 +18,9 @@ var Server = Recipe{"server", "bookworm", slices.Concat(
 // ServerWithNM has NetworkManager too, as the Fedora family does.
 var ServerWithNM = Recipe{"server-nm", "bookworm", append(slices.Clip(Server.args), "--include=network-manager")}
 
+// ServerWithSELinux has Debian's policy, which is permissive until a release says otherwise.
+var ServerWithSELinux = Recipe{"server-selinux", "bookworm", append(slices.Clip(Server.args), "--include=selinux-policy-default")}
+
 // leanKeeping is lean, but for some directories of modules.
 func leanKeeping(dirs ...string) []string {
 	args := slices.Clone(lean)
