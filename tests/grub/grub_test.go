@@ -68,13 +68,13 @@ type bootState struct {
 	// boots is what each power-on starts, and then what status says afterwards.
 	boots []int
 	then  string
-	// onAll is for a state in which firmware or layout may matter.
-	onAll bool
+	// onBoth is for a state in which firmware or layout may matter: the short run has it on both of each.
+	onBoth bool
 }
 
 var bootStates = []bootState{
 	{name: "good", boots: []int{2}, then: "*2:good 1:good"},
-	{name: "a trial runs out of tries", armed: true, boots: []int{2, 2, 1}, then: "2:failed:no-boot *1:good", onAll: true},
+	{name: "a trial runs out of tries", armed: true, boots: []int{2, 2, 1}, then: "2:failed:no-boot *1:good", onBoth: true},
 	{name: "staged", armed: true, damage: func(d *rig.Disk) { d.SetEnv("trial=") }, boots: []int{1}, then: "2:staged *1:good"},
 	{name: "rolled back", damage: func(d *rig.Disk) { d.Want(0, "rollback") }, boots: []int{1}, then: "2:failed:rolled-back *1:good"},
 	{name: "a trial that is not there", damage: func(d *rig.Disk) { d.SetEnv("trial=7", "tries=2") }, boots: []int{2}, then: "*2:good 1:good"},
@@ -83,7 +83,7 @@ var bootStates = []bootState{
 	{name: "empty grubenv", armed: true, damage: write("grubenv", ""), boots: []int{1}, then: "2:staged *1:good"},
 	{name: "cut grubenv", armed: true, damage: write("grubenv", "# GRUB Environment Block\ngood=2\ntrial=2\ntries=2\n"), boots: []int{1}, then: "2:staged *1:good"},
 	{name: "random grubenv", damage: write("grubenv", testimage.Noise(1, 1024)), boots: []int{2}, then: "*2:good 1:good"},
-	{name: "no grubenv and no spare", armed: true, damage: remove("grub/grubenv", "grub/grubenv.spare"), boots: []int{1}, then: "2:staged *1:good", onAll: true},
+	{name: "no grubenv and no spare", armed: true, damage: remove("grub/grubenv", "grub/grubenv.spare"), boots: []int{1}, then: "2:staged *1:good", onBoth: true},
 	{name: "random grub.cfg", armed: true, damage: write("grub.cfg", testimage.Noise(2, 4096)), boots: []int{2}, then: "*2:trial 1:good"},
 	{name: "empty grub.cfg", damage: write("grub.cfg", ""), boots: []int{2}, then: "*2:good 1:good"},
 	{name: "no boot partition", damage: func(d *rig.Disk) { d.Overwrite(partition.Boot, strings.Repeat("\x00", 1<<20)) }, boots: []int{1}},
@@ -91,7 +91,7 @@ var bootStates = []bootState{
 	{name: "a trial with no kernel", armed: true, damage: lose(2, "vmlinuz"), boots: []int{1}},
 	{name: "a trial with no init", armed: true, damage: lose(2, "osupgrade"), boots: []int{1}},
 	{name: "a trial with no entry", armed: true, damage: lose(2, "entry"), boots: []int{1}},
-	{name: "a trial with a damaged kernel", armed: true, damage: rot("vmlinuz", 2), boots: []int{1}, onAll: true},
+	{name: "a trial with a damaged kernel", armed: true, damage: rot("vmlinuz", 2), boots: []int{1}, onBoth: true},
 	{name: "the default with a damaged initramfs", damage: rot("initrd", 2), boots: []int{1}},
 	{name: "the default with no checksums", damage: lose(2, "checksums"), boots: []int{2}},
 	{name: "all damaged, so the oldest is worth a try", damage: rot("initrd", 1, 2), boots: []int{1}},
@@ -102,7 +102,8 @@ func TestBootStates(t *testing.T) {
 		from := prepare(t, layout)
 		for _, firmware := range []qemu.Firmware{qemu.BIOS, qemu.UEFI} {
 			for _, s := range bootStates {
-				if !s.onAll && (layout != api.AB || firmware != qemu.BIOS) && !vm.All() {
+				usual, opposite := layout == api.AB && firmware == qemu.BIOS, layout != api.AB && firmware != qemu.BIOS
+				if wanted := vm.All() || usual || opposite && s.onBoth; !wanted {
 					continue
 				}
 				t.Run(string(layout)+"/"+string(firmware)+"/"+s.name, func(t *testing.T) { s.check(t, from, firmware) })
@@ -141,6 +142,7 @@ func TestSecureBootTriesATrialAndPassesOverADamagedKernel(t *testing.T) {
 
 // A signed GRUB is taken if it has these modules. SUSE's has neither regexp nor probe.
 func TestAGRUBWithTheFewestModules(t *testing.T) {
+	vm.Long(t)
 	program := t.TempDir() + "/grub.efi"
 	testenv.Run(t, "grub-mkimage", "--format=x86_64-efi", "--prefix=(,gpt2)/EFI/BOOT", "--output", program,
 		"part_gpt", "fat", "ext2", "btrfs", "normal", "configfile", "loadenv", "test", "echo", "linux")
