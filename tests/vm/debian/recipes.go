@@ -72,4 +72,4 @@ var Loader13 = Recipe{"loader13", "trixie", []string{"--variant=extract", "--inc
 var cloud = []string{system, "--include=initramfs-tools,cloud-init,ca-certificates,sqlite3,sudo,nano,vim-tiny,cron", smallInitramfs}
 
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, SELinux, Node, Cloud12, Cloud13, Loader13, ARM64, Multipath, Server, ServerWithNM}
+var Recipes = []Recipe{Small, Dracut, SELinux, Node, Cloud12, Cloud13, Loader13, ARM64, Multipath, Server, ServerWithNM, ServerWithSELinux}
