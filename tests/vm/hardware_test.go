@@ -42,7 +42,9 @@ func TestADiskWithTwoPaths(t *testing.T) {
 	lab := vm.NewLab(t, debian.Multipath)
 	withDracut := vm.File{Path: lab.RootFile("boot/initrd.img-*").Path, Data: lab.RootFile(debian.DracutInitramfs).Data}
 	v1, v2 := lab.Release("1.0.0"), lab.Release("2.0.0", withDracut)
-	n := lab.Install(v1, vm.Options{Machine: qemu.Config{Paths: 2}})
+	// In Debian 12's dracut this socket starts multipathd again, which cancels the switch to the root.
+	noSocket := []string{"--kernel-arg", "rd.systemd.mask=multipathd.socket"}
+	n := lab.Install(v1, vm.Options{InstallArgs: noSocket, Machine: qemu.Config{Paths: 2}})
 	testenv.Check(t, os.Truncate(n.Disk, 12<<30))
 	n.Boot()
 	const onTheMap = `lsblk && test "$(lsblk -no MOUNTPOINTS /dev/mapper/*-part? | grep -cxE '/|/var')" = 2`
