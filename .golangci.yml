@@ -1,7 +1,7 @@
 version: "2"
 run:
   build-tags: [containers_image_openpgp]
-  timeout: 15m
+  timeout: 40m # in CI it runs beside the tests, at a low priority
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, errorlint, misspell, nolintlint, unconvert]
