@@ -25,9 +25,10 @@ test: deps-test ## all but the long stories
 	@$(MAKE) --no-print-directory -j2 --keep-going test-on-host test-in-guests
 	@scripts/deps report
 
-# The server's root is built here, while the other job boots GRUB.
+# The server's root is built here, while the other job boots GRUB. If that
+# fails, the test that needs the root tries again, and fails or says what it lacks.
 test-on-host:
-	$(ISOLATE) go run ./tests/vm/cmd/debian-root server
+	-$(ISOLATE) go run ./tests/vm/cmd/debian-root server
 	$(ISOLATE) go test -p 1 $$(go list ./... | grep -v /tests/)
 	$(VM_TEST) -timeout 60m $$(go list ./tests/... | grep -Ev '/tests/(grub|vm)')
 
