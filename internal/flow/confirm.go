@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,7 @@ func (n *Node) checkHealth(ctx context.Context, trial *state.Deployment, wait bo
 		return fault.Failed.Errorf("checks", "%s is not confirmed: %w", trial, err)
 	}
 	failed, failErr := n.FailTrial(ctx, state.Failure{
-		Reason: state.Checks, Check: failure.Name, Output: failure.Output,
+		Reason: cmp.Or(failure.Reason, state.Checks), Check: failure.Name, Output: failure.Output,
 		Message: fmt.Sprintf("the check %s still failed at health.timeout", failure.Name),
 	}, failure.Units...)
 	if !failed {

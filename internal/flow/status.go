@@ -90,7 +90,7 @@ func describe(s *state.State, d *state.Deployment) api.Deployment {
 		Damage: d.Damage, HeldBack: d.HeldBack, Conflicts: d.Conflicts,
 	}
 	if d.Failure != nil {
-		report.Reason, report.Message = d.Failure.Reason, d.Failure.Message
+		report.Reason, report.Message, report.Check = d.Failure.Reason, d.Failure.Message, d.Failure.Check
 	} else if report.State == state.Trial {
 		report.TriesLeft = new(s.Order.Tries)
 	}

@@ -30,6 +30,8 @@ type System interface {
 	// CheckHealth runs a trial's checks, with the extra ones last: once, or with
 	// wait up to the trial's deadline. One that fails gives a *health.Failure.
 	CheckHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error
+	// Observe runs the checks once on a good system, and gives the first that fails.
+	Observe(ctx context.Context, before state.Arming) *health.Failure
 	// DataInUse gives the data partition if the system runs on it.
 	DataInUse() (persist.Dir, bool)
 	// EndTrial lets a confirmed system stay up whatever its health.

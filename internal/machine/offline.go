@@ -90,9 +90,10 @@ func (Offline) Working(context.Context) (state.Arming, error) { return state.Arm
 func (Offline) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
 	return nil
 }
-func (Offline) DataInUse() (persist.Dir, bool)                     { return "", false }
-func (Offline) EndTrial()                                          {}
-func (Offline) FailedUnits(context.Context, []string) []state.Unit { return nil }
-func (Offline) CompleteStatus(*api.Status)                         {}
-func (Offline) CompleteEvent(context.Context, *api.Event)          {}
-func (Offline) Findings(context.Context, time.Time) []api.Finding  { return nil }
+func (Offline) Observe(context.Context, state.Arming) *health.Failure { return nil }
+func (Offline) DataInUse() (persist.Dir, bool)                        { return "", false }
+func (Offline) EndTrial()                                             {}
+func (Offline) FailedUnits(context.Context, []string) []state.Unit    { return nil }
+func (Offline) CompleteStatus(*api.Status)                            {}
+func (Offline) CompleteEvent(context.Context, *api.Event)             {}
+func (Offline) Findings(context.Context, time.Time) []api.Finding     { return nil }

@@ -47,6 +47,11 @@ func (Booted) CheckHealth(ctx context.Context, trial *state.Deployment, wait boo
 	})
 }
 
+// Observe implements System.
+func (Booted) Observe(ctx context.Context, before state.Arming) *health.Failure {
+	return health.Observe(ctx, before)
+}
+
 // EndTrial takes the guard and the watchdog away.
 func (Booted) EndTrial() {
 	if err := live.StopGuard(); err != nil {
@@ -89,7 +94,7 @@ func (Booted) CompleteEvent(ctx context.Context, e *api.Event) {
 }
 
 // Findings are only warnings, since the next image may be what mends them.
-func (Booted) Findings(ctx context.Context, installed time.Time) []api.Finding {
+func (b Booted) Findings(ctx context.Context, installed time.Time) []api.Finding {
 	if _, err := deployment.Booted(); err != nil {
 		return nil // an adopted machine's old system has no trials
 	}
@@ -103,8 +108,8 @@ func (Booted) Findings(ctx context.Context, installed time.Time) []api.Finding {
 		watchdog = finding.Warning("watchdog", "there is no watchdog, so a trial whose kernel hangs needs a power cycle", "enable one in the firmware, and put its driver in the image")
 	}
 	checks := finding.OK("health", "the health checks pass")
-	if err := health.Wait(ctx, health.Observing(), time.Now(), nil); err != nil {
-		checks = finding.Warning("health", err.Error(), "mend it, or the next trial fails on it too")
+	if failure := b.Observe(ctx, state.Arming{}); failure != nil {
+		checks = finding.Warning("health", failure.Error(), "mend it, or the next trial fails on it too")
 	}
 	return []api.Finding{clock, watchdog, checks}
 }

@@ -10,6 +10,9 @@ import (
 )
 
 func (b Block) covers(info deployment.Info) bool {
+	if b.Reason == NoVerdict {
+		return false
+	}
 	if b.Quarantine {
 		return b.Info.SameImage(info)
 	}
@@ -32,6 +35,27 @@ func (s *State) Blocked(info deployment.Info, automatic bool) error {
 func (s *State) Unblock(info deployment.Info) {
 	s.Blocks = slices.DeleteFunc(s.Blocks, func(b Block) bool { return b.covers(info) })
 	s.Refusals = slices.DeleteFunc(s.Refusals, func(r Refusal) bool { return r.Info.Digest == info.Digest })
+}
+
+// maxNoVerdicts is how many trials of an image may end with no verdict. If the
+// API server is out of reach in one more, the image is taken to be the cause.
+const maxNoVerdicts = 2
+
+func (b Block) isNoVerdictOn(info deployment.Info) bool {
+	return b.Reason == NoVerdict && b.Info.SameImage(info)
+}
+
+func (s *State) noVerdicts(info deployment.Info) (count int) {
+	for _, b := range s.Blocks {
+		if b.isNoVerdictOn(info) {
+			count++
+		}
+	}
+	return count
+}
+
+func (s *State) forgetNoVerdicts(info deployment.Info) {
+	s.Blocks = slices.DeleteFunc(s.Blocks, func(b Block) bool { return b.isNoVerdictOn(info) })
 }
 
 // Refuse notes why an image was refused.

@@ -105,7 +105,8 @@ type Block struct {
 	Info   deployment.Info `json:"info"`
 	Reason Reason          `json:"reason"`
 	// Quarantine stops every upgrade to the image. Without it, only automatic
-	// retries of the same image with the same settings are stopped.
+	// retries of the same image with the same settings are stopped. One with
+	// the reason NoVerdict stops nothing, and is only counted.
 	Quarantine bool           `json:"quarantine"`
 	Time       time.Time      `json:"time"`
 	Rest       record.Unknown `json:",embed"`

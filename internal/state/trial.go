@@ -1,6 +1,7 @@
 package state
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -43,6 +44,7 @@ type Reason = api.Failure
 const (
 	NoBoot, Checks, RolledBack = api.FailureNoBoot, api.FailureChecks, api.FailureRolledBack
 	NotAttempted, NodeFault    = api.FailureNotAttempted, api.FailureNodeFault
+	NoVerdict                  = api.FailureNoVerdict
 )
 
 // Failure is the end of a deployment.
@@ -91,6 +93,7 @@ func (s *State) Disarm() {
 func (s *State) Confirm(d *Deployment, message string) {
 	s.Prefer(d.Info.ID)
 	s.Unblock(d.Info)
+	s.forgetNoVerdicts(d.Info)
 	s.noteGood(d, message)
 }
 
@@ -101,6 +104,10 @@ func (s *State) noteGood(d *Deployment, message string) {
 
 // Fail ends a deployment, and keeps its image from coming back.
 func (s *State) Fail(d *Deployment, failure Failure) {
+	if failure.Reason == NoVerdict && s.noVerdicts(d.Info) >= maxNoVerdicts {
+		s.forgetNoVerdicts(d.Info)
+		failure.Reason, failure.Message = Checks, fmt.Sprintf("%s, in %d trials in a row", failure.Message, maxNoVerdicts+1)
+	}
 	failure.Message, failure.Output = text.Clip(failure.Message, maxText), text.Clip(failure.Output, maxText)
 	event := Event{Event: "failed", Reason: string(failure.Reason), Message: failure.Message, Check: failure.Check, Output: failure.Output}
 	if d.Info.ID == s.Booted {
@@ -114,8 +121,7 @@ func (s *State) Fail(d *Deployment, failure Failure) {
 	proven := slices.ContainsFunc(s.Deployments, func(other *Deployment) bool {
 		return s.Phase(other) == Good && other.Info.SameImage(d.Info)
 	})
-	blamed := failure.Reason != NotAttempted && failure.Reason != NodeFault
-	block := Block{Info: d.Info, Reason: failure.Reason, Quarantine: blamed && !proven, Time: s.Now}
+	block := Block{Info: d.Info, Reason: failure.Reason, Quarantine: failure.Reason.BlamesImage() && !proven, Time: s.Now}
 	s.Blocks = last(append(s.Blocks, block), maxBlocks)
 	s.Log(d.Info, event)
 }

@@ -46,7 +46,7 @@ func (r *run) knownAnswer() (Answer, bool) {
 // failed finds the request's deployment if it has failed, even if it was removed since.
 func (r *run) failed() (api.Deployment, bool) {
 	if d := r.status.Find(r.entry.Deployment); d != nil {
-		return *d, d.State == state.Failed
+		return *d, d.State == state.Failed && (d.Reason != state.NoVerdict || d.ID == r.booted.ID)
 	}
 	for _, q := range r.status.Quarantine {
 		if r.entry.Deployment != 0 && q.Digest == r.entry.Digest {

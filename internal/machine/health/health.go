@@ -37,6 +37,8 @@ type Failure struct {
 	Name   string
 	Output string
 	Units  []string // those to blame, where the check knows
+	// Reason is set if the failure is not the image's fault.
+	Reason state.Reason
 }
 
 func (f *Failure) Error() string { return fmt.Sprintf("health check %s failed: %s", f.Name, f.Output) }
@@ -46,15 +48,18 @@ func ForTrial(d *state.Deployment) []Check {
 	return standardChecks(d.Info.Image, *cmp.Or(d.Armed, &state.Arming{}), false)
 }
 
-// Observing returns the checks of any running system. They start no unit.
-func Observing() []Check { return standardChecks("", state.Arming{}, true) }
+// Observe runs the checks once on any running system, and gives the first that
+// fails. It starts no unit.
+func Observe(ctx context.Context, before state.Arming) *Failure {
+	return round(ctx, standardChecks("", before, true), lastRound)
+}
 
 // standardChecks puts boot-complete.target late, since its units are started only once.
 func standardChecks(image string, before state.Arming, observe bool) []Check {
 	checks := []Check{
 		{"config", func(context.Context) error { return settingsReadable(config.Source{}, image) }},
 		{"default-target", defaultTarget},
-		{"data", func(context.Context) error { return dataMounted(live.Data) }},
+		{"data", func(context.Context) error { return nodeFault(dataMounted(live.Data)) }},
 	}
 	if before.Route {
 		checks = append(checks, Check{"default-route", defaultRoute})
@@ -67,6 +72,13 @@ func standardChecks(image string, before state.Arming, observe bool) []Check {
 		Check{"boot-complete", func(ctx context.Context) error { return bootComplete(ctx, observe) }},
 	)
 	return append(checks, executables("/usr/lib/osupgrade/health.d", "/etc/osupgrade/health.d")...)
+}
+
+func nodeFault(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Failure{Output: err.Error(), Reason: state.NodeFault}
 }
 
 // Wait runs the checks in order until all pass in one round, and calls waiting,
@@ -103,7 +115,7 @@ func round(ctx context.Context, checks []Check, timeout time.Duration) *Failure 
 			if !ok {
 				f = &Failure{Output: err.Error()}
 			}
-			return &Failure{Name: check.Name, Output: lastBytes(f.Output), Units: f.Units}
+			return &Failure{Name: check.Name, Output: lastBytes(f.Output), Units: f.Units, Reason: f.Reason}
 		}
 	}
 	return nil

@@ -49,6 +49,8 @@ type Deployment struct {
 	Reason    Failure `json:"reason,omitempty"`
 	Message   string  `json:"message,omitempty"`
 	Damage    string  `json:"damage,omitempty"`
+	// Check is the health check that ended its trial, if one did.
+	Check string `json:"check,omitempty"`
 	// HeldBack counts the paths at which the node's version stays although the
 	// image's has changed. Conflicts names up to 100 of them in /etc.
 	HeldBack  int      `json:"heldBack,omitempty"`
@@ -121,7 +123,14 @@ const (
 	FailureRolledBack   Failure = "rolled-back"
 	FailureNotAttempted Failure = "not-attempted"
 	FailureNodeFault    Failure = "node-fault"
+	// FailureNoVerdict is a trial whose health could not be told. It is tried again.
+	FailureNoVerdict Failure = "no-verdict"
 )
+
+// BlamesImage reports whether the failure is the image's fault.
+func (f Failure) BlamesImage() bool {
+	return f != FailureNotAttempted && f != FailureNodeFault && f != FailureNoVerdict
+}
 
 // Aside is an /etc that was the node's once, and that no deployment claims.
 type Aside struct {
