@@ -11,10 +11,10 @@ groups:
           summary: "{{ $labels.instance }} gave up its new system and runs the old one"
           description: Run `osupgrade history` on the node to see why.
 
-      # A window, a queue and an earlier group are meant to take long.
+      # These waits are meant to take long.
       - alert: OSUpgradeStuck
         expr: |
-          (time() - osupgrade_waiting_since_timestamp_seconds{reason!~"window|lock|group"} > 3600)
+          (time() - osupgrade_waiting_since_timestamp_seconds{reason!~"age|window|lock|group|canary|soak|paused"} > 3600)
             * ignoring (detail) group_left (detail) osupgrade_waiting_info
         labels:
           severity: warning

@@ -3,14 +3,17 @@ package main
 import (
 	"fmt"
 	"strings"
+	"time"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/fleet/daemonset"
 	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
-	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // cluster holds the flags that find a fleet.
@@ -30,7 +33,7 @@ func (a *app) fleetCommand() *cobra.Command {
 		Short: "See and steer a Kubernetes cluster's rollout, from a workstation",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return fault.Usage.Errorf("usage", "say what to do: osupgrade fleet status, or osupgrade fleet resume")
+			return fault.Usage.Errorf("usage", "say what to do: osupgrade fleet status, pause or resume")
 		},
 	}
 	var c cluster
@@ -38,25 +41,48 @@ func (a *app) fleetCommand() *cobra.Command {
 	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "use this kubeconfig `FILE` (default: as kubectl does)")
 	flags.StringVar(&c.context, "context", "", "use this context of the kubeconfig")
 	flags.StringVarP(&c.namespace, "namespace", "n", config.Default().Reboot.Kubernetes.Namespace, "the namespace of the Leases")
-	cmd.AddCommand(a.fleetStatusCommand(&c), a.fleetResumeCommand(&c))
+	cmd.AddCommand(a.fleetStatusCommand(&c), a.fleetPauseCommand(&c), a.fleetResumeCommand(&c), fleetHandoverCommand())
 	return cmd
 }
 
 func (a *app) fleetStatusCommand(c *cluster) *cobra.Command {
-	return &cobra.Command{
+	var watch bool
+	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show the rollout, and why it waits",
+		Short: "Show how far the rollout is, how long it will take, and what is in the way",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			client, err := c.connect()
 			if err != nil {
 				return err
 			}
-			status, err := rollout.ReadStatus(cmd.Context(), client, c.namespace)
+			if watch {
+				return rollout.Watch(cmd.Context(), client, c.namespace, func(s rollout.Status) error {
+					return answer(a, s, fmt.Sprintf("--- %s\n%s", time.Now().Format(time.TimeOnly), s))
+				})
+			}
+			status, err := rollout.ReadStatus(cmd.Context(), client, c.namespace, time.Now())
 			if err != nil {
 				return err
 			}
 			return answer(a, status, status.String())
+		},
+	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show it again at each change, until interrupted")
+	return cmd
+}
+
+func (a *app) fleetPauseCommand(c *cluster) *cobra.Command {
+	return &cobra.Command{
+		Use:   "pause",
+		Short: "Let no node start a turn, until fleet resume",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			client, err := c.connect()
+			if err != nil {
+				return err
+			}
+			return a.report(rollout.Pause(cmd.Context(), client.LeasesIn(c.namespace)))
 		},
 	}
 }
@@ -64,20 +90,39 @@ func (a *app) fleetStatusCommand(c *cluster) *cobra.Command {
 func (a *app) fleetResumeCommand(c *cluster) *cobra.Command {
 	return &cobra.Command{
 		Use:   "resume [VERSION|DIGEST]",
-		Short: "Lift the halt on an image that failed on a node, or on all",
-		Args:  cobra.MaximumNArgs(1),
+		Short: "End a pause, or lift the halt on an image that failed on a node",
+		Long: `End a pause, or lift the halt on an image that failed on a node.
+
+With no argument it ends the pause if there is one, and else lifts all halts.`,
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := c.connect()
 			if err != nil {
 				return err
 			}
-			lifted, err := rollout.Resume(cmd.Context(), client.LeasesIn(c.namespace), strings.Join(args, ""))
-			r := api.Result{Outcome: api.Unchanged, Reason: "no-halt", Message: "no image is halted"}
-			for _, h := range lifted {
-				r.Outcome, r.Reason, r.Message = "resumed", "resumed", "the rollout goes on; a node keeps refusing an image that failed on it"
-				r.Actions = append(r.Actions, fmt.Sprintf("lifted the halt on %s, which failed on %s", h.Version, h.Node))
+			return a.report(rollout.Resume(cmd.Context(), client.LeasesIn(c.namespace), strings.Join(args, "")))
+		},
+	}
+}
+
+// fleetHandoverCommand is what the DaemonSet of deploy/agent runs.
+func fleetHandoverCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "handover",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !deployment.OnNode() {
+				// To end would be to start again, and to hold the DaemonSet's updates up.
+				logrus.Info("osupgrade did not boot this node, so it gets no token")
+				<-cmd.Context().Done()
+				return nil
 			}
-			return a.report(r, err)
+			pod, err := daemonset.ThisPod()
+			if err == nil {
+				pod.Run(cmd.Context())
+			}
+			return err
 		},
 	}
 }

@@ -26,8 +26,9 @@ import (
 
 func (a *app) jobCommand() *cobra.Command {
 	var (
-		request                         job.Request
-		hostRoot, after, terminationLog string
+		request        job.Request
+		place          jobPlace
+		terminationLog string
 	)
 	cmd := &cobra.Command{
 		Use:   "job [IMAGE]",
@@ -47,7 +48,7 @@ exits 0, or exits 5 if the node fell back. A refused image is exit 3.`,
 				request.Image = args[0]
 			}
 			request.Flags = settingFlags(cmd.Flags())
-			reply := askHost(cmd.Context(), request, hostRoot, after)
+			reply := askHost(cmd.Context(), request, place)
 			if err := reply.Terminate(terminationLog); err != nil {
 				logrus.Warnf("the pod gets no termination message: %v", err)
 			}
@@ -58,9 +59,12 @@ exits 0, or exits 5 if the node fell back. A refused image is exit 3.`,
 		},
 	}
 	flags := a.pulling(cmd).Flags()
-	flags.StringVar(&hostRoot, "host-root", "/host", "the `DIR` at which the host's / is mounted")
+	flags.StringVar(&place.hostRoot, "host-root", "/host", "the `DIR` at which the host's / is mounted")
 	flags.BoolVar(&request.StageOnly, "stage-only", false, "exit 0 once the image is written and verified: for a Plan's prepare step")
-	flags.StringVar(&after, "after", "", "first wait until this `PLAN` has completed the same version")
+	flags.StringVar(&place.after, "after", "", "first wait until this `PLAN` has completed the same version")
+	flags.BoolVar(&place.drain, "drain", false, "drain the node if it has to reboot, and uncordon it once the image is confirmed")
+	flags.BoolVar(&place.drainOptions.Force, "drain-force", false, "with --drain, also evict pods that no controller will replace")
+	flags.StringVar(&place.drainOptions.PodSelector, "drain-selector", "", "with --drain, evict only the pods that match this label `SELECTOR`")
 	flags.StringVar(&request.ID, "request", "", "resolve the tag once for this `NAME` (default: the Plan and its hash, else $OSUPGRADE_JOB_UID)")
 	flags.BoolVar(&request.AllowDowngrade, "allow-downgrade", false, "accept an older version")
 	flags.BoolVar(&request.AllowIDChange, "allow-id-change", false, allowIDChangeHelp)
@@ -69,20 +73,35 @@ exits 0, or exits 5 if the node fell back. A refused image is exit 3.`,
 	return cmd
 }
 
-func askHost(ctx context.Context, request job.Request, hostRoot, after string) job.Answer {
+// jobPlace holds the flags that concern the pod, and not the host.
+type jobPlace struct {
+	hostRoot, after string
+	drain           bool
+	drainOptions    reboot.DrainOptions
+}
+
+func askHost(ctx context.Context, request job.Request, place jobPlace) job.Answer {
 	env := job.ReadEnvironment(os.Getenv)
 	request, err := env.Complete(request)
 	if err != nil {
 		return job.Failure(err)
 	}
-	host, err := job.FindHost(hostRoot)
-	if err == nil && after != "" {
-		err = awaitPlan(ctx, env, after)
+	host, err := job.FindHost(place.hostRoot)
+	if err == nil && place.after != "" {
+		err = awaitPlan(ctx, env, place.after)
 	}
 	if err != nil {
 		return job.Failure(err)
 	}
-	return host.Ask(ctx, request, os.Stderr)
+	ask := func(r job.Request) job.Answer { return host.Ask(ctx, r, os.Stderr) }
+	if !place.drain || request.StageOnly {
+		return ask(request)
+	}
+	drain, err := job.DrainOfPod(env.Node, place.drainOptions)
+	if err != nil {
+		return job.Failure(err)
+	}
+	return drain.Around(ctx, request, ask)
 }
 
 func awaitPlan(ctx context.Context, env job.Environment, name string) error {

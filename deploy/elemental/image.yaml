@@ -12,11 +12,15 @@ spec:
     matchLabels:
       osupgrade: enabled
   concurrency: 1
+  # The job drains, and only if the node has to reboot. The operator's drain, which
+  # is on unless it is null, would come again with each new run of its Plan.
+  drain: null
+  cordon: false
   prepare:
     image: registry.example/osupgrade:latest
     args: [job, registry.example/os/node, --stage-only]
   upgradeContainer:
     image: registry.example/osupgrade:latest
     # Without a command the operator would put its own script here.
-    command: [/usr/bin/osupgrade]
+    command: [/usr/bin/osupgrade, --drain=true, --drain-force=true]
     args: [job, registry.example/os/node]

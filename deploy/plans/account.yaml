@@ -3,7 +3,7 @@ kind: ServiceAccount
 metadata:
   name: osupgrade-job
 ---
-# For the kubectl drain that the controller puts into the pod.
+# For --drain.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -13,12 +13,11 @@ spec:
   tolerations:
     - operator: Exists
   serviceAccountName: osupgrade-job
-  jobActiveDeadlineSecs: 0
+  jobActiveDeadlineSecs: 2592000
   prepare:
     image: registry.example/osupgrade:latest
     args: [job, --stage-only, --after, osupgrade-control-plane]
-  drain:
-    skipWaitForDeleteTimeout: 60
   upgrade:
     image: registry.example/osupgrade:latest
+    command: [/usr/bin/osupgrade, --drain=true]
     args: [job]

@@ -3,8 +3,8 @@ kind: Namespace
 metadata:
   name: osupgrade
 ---
-# Nodes sign in with a token of this account, or with client certificates of
-# the group osupgrade:agents.
+# Nodes that have a kubeconfig sign in with a token of this account, or with
+# client certificates of the group osupgrade:agents.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -17,7 +17,7 @@ kind: ClusterRole
 metadata:
   name: osupgrade-agent
 rules:
-  # Label and cordon its own Node; see who holds a slot, and who goes first.
+  # Label and cordon its own Node; see who holds a slot, who is down, and who goes first.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
@@ -28,6 +28,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # For reboot.drain.namespaceSelector.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
@@ -51,7 +55,7 @@ subjects:
     kind: Group
     name: osupgrade:agents
 ---
-# Slots and halts. Lifting a halt deletes its Lease, and is left to people.
+# Slots, canaries and halts. Lifting a halt deletes its Lease, and is left to people.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -16,6 +16,7 @@ type Config struct {
 	Image     string
 	Channel   Channel
 	Interval  time.Duration
+	MinAge    time.Duration
 	Trust     Trust
 	TLSVerify bool
 	AuthFile  string
@@ -101,13 +102,19 @@ type Kubernetes struct {
 	Group          string
 	MaxUnavailable int
 	After          []string
+	Soak           time.Duration
+	// Handover is the directory in which the cluster has left a token, or "".
+	Handover string
 }
 
 // Drain says how pods leave the node.
 type Drain struct {
-	Timeout            time.Duration
-	Force              bool
-	DeleteEmptyDirData bool
+	Enabled                        bool
+	Timeout                        time.Duration
+	Force                          bool
+	DeleteEmptyDirData             bool
+	Taint                          bool
+	PodSelector, NamespaceSelector string
 }
 
 // Flatcar selects the update operator.
@@ -136,7 +143,7 @@ func Default() Config {
 			Coordinator: CoordinatorNone,
 			Schedule:    reboot.Schedule{Zone: time.UTC},
 			Kubernetes:  Kubernetes{Kubeconfig: "/etc/osupgrade/kubeconfig", Namespace: "osupgrade", Group: "default", MaxUnavailable: 1},
-			Drain:       Drain{Timeout: 10 * time.Minute, DeleteEmptyDirData: true},
+			Drain:       Drain{Enabled: true, Timeout: 10 * time.Minute, DeleteEmptyDirData: true},
 			Flatcar:     Flatcar{Prefix: "flatcar-linux-update.v1.flatcar-linux.net/"},
 			FleetLock:   FleetLock{Group: "default"},
 			Kured:       Kured{Sentinel: "/run/reboot-required"},

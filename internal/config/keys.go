@@ -15,6 +15,8 @@ import (
 
 	// An image need not ship a zone database.
 	_ "time/tzdata"
+
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // key ties a dotted name to a field of one Config.
@@ -34,6 +36,7 @@ func (c *Config) keys(file parser[string]) []key {
 		{"channel.name", optional(&c.Channel.Name, pattern)},
 		{"channel.version", optional(&c.Channel.Version, pattern)},
 		{"interval", duration(&c.Interval, true)},
+		{"minAge", duration(&c.MinAge, true)},
 		{"trust.keys", texts(&c.Trust.Keys, file)},
 		{"trust.policy", optional(&c.Trust.Policy, file)},
 		{"trust.keyless", identities(&c.Trust.Keyless, file)},
@@ -58,9 +61,14 @@ func (c *Config) keys(file parser[string]) []key {
 		{"reboot.kubernetes.group", required(&k.Group, groupName)},
 		{"reboot.kubernetes.maxUnavailable", number(&k.MaxUnavailable, 1, 1000)},
 		{"reboot.kubernetes.after", texts(&k.After, groupName)},
+		{"reboot.kubernetes.soak", duration(&k.Soak, true)},
+		{"reboot.drain.enabled", boolean(&r.Drain.Enabled)},
 		{"reboot.drain.timeout", duration(&r.Drain.Timeout, false)},
 		{"reboot.drain.force", boolean(&r.Drain.Force)},
 		{"reboot.drain.deleteEmptyDirData", boolean(&r.Drain.DeleteEmptyDirData)},
+		{"reboot.drain.podSelector", optional(&r.Drain.PodSelector, selector)},
+		{"reboot.drain.namespaceSelector", optional(&r.Drain.NamespaceSelector, selector)},
+		{"reboot.drain.taint", boolean(&r.Drain.Taint)},
 		{"reboot.flatcar.prefix", required(&r.Flatcar.Prefix, keyPrefix)},
 		{"reboot.fleetlock.url", address(&r.FleetLock.URL, webURL)},
 		{"reboot.fleetlock.group", required(&r.FleetLock.Group, fleetLockGroup)},
@@ -128,6 +136,13 @@ var (
 func keyPrefix(s string) (string, error) {
 	s, err := matching(dnsName, "a prefix such as container-linux-update.v1.coreos.com/")(strings.TrimSuffix(s, "/"))
 	return s + "/", err
+}
+
+func selector(s string) (string, error) {
+	if _, err := labels.Parse(s); err != nil {
+		return "", fmt.Errorf("%q is not a label selector such as \"app!=storage\": %w", s, err)
+	}
+	return s, nil
 }
 
 func pattern(s string) (string, error) {

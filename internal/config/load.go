@@ -24,6 +24,8 @@ type Source struct {
 	// Etc, if set, stands for /etc: for the default files, and for files that
 	// values name.
 	Etc string
+	// Handover, if set, is where a cluster may have left its settings.
+	Handover string
 }
 
 type place struct {
@@ -31,7 +33,12 @@ type place struct {
 	line int
 }
 
-func (p place) String() string { return fmt.Sprintf("%s:%d", p.file, p.line) }
+func (p place) String() string {
+	if p.line == 0 {
+		return p.file
+	}
+	return fmt.Sprintf("%s:%d", p.file, p.line)
+}
 
 // Load reads the configuration. A later file replaces a key of an earlier one,
 // and a list as a whole.
@@ -59,11 +66,20 @@ func load(o Source) (Config, error) {
 			return c, err
 		}
 	}
-	if name, err := c.check(); err != nil {
-		places := c.origins[name]
-		return c, fmt.Errorf("%s: %s: %w", places[len(places)-1], name, err)
+	if err := c.join(o.Handover); err != nil {
+		return c, err
 	}
-	return c, nil
+	return c, c.checkAndLocate()
+}
+
+// checkAndLocate names the place of the key that check blames.
+func (c *Config) checkAndLocate() error {
+	name, err := c.check()
+	if err == nil {
+		return nil
+	}
+	places := c.origins[name]
+	return fmt.Errorf("%s: %s: %w", places[len(places)-1], name, err)
 }
 
 func (o Source) files() ([]string, error) {

@@ -1,6 +1,10 @@
 package config
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/osupgrade/osupgrade/internal/base/handover"
+)
 
 // Overrides are settings that win over the files, as flags do. What is nil or
 // empty overrides nothing.
@@ -19,10 +23,13 @@ type Overrides struct {
 
 // Load reads the files, given what stands for /etc, and applies the overrides.
 func (o Overrides) Load(etc string) (Config, error) {
-	if o.ConfigFile != "" {
-		etc = ""
+	source := Source{File: o.ConfigFile}
+	if o.ConfigFile == "" {
+		if source.Etc = etc; etc == "" {
+			source.Handover = handover.Dir
+		}
 	}
-	c, err := Load(Source{File: o.ConfigFile, Etc: etc})
+	c, err := Load(source)
 	if len(o.Keys) > 0 {
 		c.Trust.Keys, c.Trust.Keyless = o.Keys, nil
 	}

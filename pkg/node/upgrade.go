@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -55,7 +56,7 @@ type ConfirmOptions struct {
 // Confirm runs the health checks, and marks the booted trial good. A trial does
 // this by itself. On a disk no check can run, and it marks the armed trial good.
 func (n *Node) Confirm(ctx context.Context, o ConfirmOptions) (api.Result, error) {
-	r, err := n.flow.Confirm(ctx, o.Wait, agent.NodeReady(n.settings.Load))
+	r, err := n.flow.Confirm(ctx, o.Wait, agent.NodeReady(n.settings.Load, live.BootID))
 	if errors.Is(err, flow.ErrFellBack) {
 		// If this is refused, the trial's guard reboots.
 		err = errors.Join(err, reboot.Now(ctx))

@@ -32,6 +32,9 @@ type Target struct {
 	ConfigDigest string
 	// Found is when the node learnt of it.
 	Found time.Time
+	// Fault is for Release: why the target fell back, or after Succeeded, what is
+	// wrong with the node now.
+	Fault string
 }
 
 // Outcome is how a turn ended.
@@ -42,6 +45,12 @@ const (
 	Succeeded Outcome = "succeeded"
 	// FellBack means that the target failed, and the node runs an older system.
 	FellBack Outcome = "fell-back"
+	// NodeFault means that the node runs an older system through no fault of the
+	// target, which another node may try.
+	NodeFault Outcome = "node-fault"
+	// NoVerdict means that the node runs an older system because the target's
+	// health could not be told, and that it will ask to try the target again.
+	NoVerdict Outcome = "no-verdict"
 	// Cancelled gives the turn up with no verdict on the target. It also frees
 	// a turn that was kept after FellBack.
 	Cancelled Outcome = "cancelled"
@@ -80,8 +89,18 @@ type Status struct {
 	Checked time.Time
 }
 
-// DrainOptions say which pods a drain may evict beyond the plainly safe ones.
+// DrainOptions say which pods a drain evicts. The zero value evicts all that
+// plainly can go.
 type DrainOptions struct {
+	// Skip leaves the node in service until it reboots.
+	Skip bool
+	// Taint keeps new pods off with a taint in place of a cordon.
+	Taint bool
+	// PodSelector and NamespaceSelector are label selectors. Only a pod that
+	// matches both is evicted.
+	PodSelector, NamespaceSelector string
+	// Patience, if set, is how long a pod is waited for beyond its grace period.
+	Patience time.Duration
 	// Force evicts pods that no controller will replace.
 	Force bool
 	// DeleteEmptyDirData evicts pods that have emptyDir volumes.

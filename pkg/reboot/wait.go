@@ -16,6 +16,10 @@ const (
 	ReasonLock      Reason = "lock"      // other nodes have the turn
 	ReasonGroup     Reason = "group"     // another group goes first
 	ReasonHalted    Reason = "halted"    // the image failed on another node
+	ReasonCanary    Reason = "canary"    // one other node tries the image first
+	ReasonSoak      Reason = "soak"      // this node is the canary, and has to stay healthy
+	ReasonBudget    Reason = "budget"    // too many nodes are down
+	ReasonPaused    Reason = "paused"    // somebody has paused the fleet, or holds this node back
 	ReasonOperator  Reason = "operator"  // an outside program has the next move
 	ReasonDrain     Reason = "drain"     // the node has the turn, and pods are left on it
 	ReasonInhibitor Reason = "inhibitor" // logind will not reboot yet

@@ -10,7 +10,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
-	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
+	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
@@ -21,10 +21,17 @@ type member struct {
 	*testmachine.Machine
 	l    lab
 	name string
+	// checks are added to a trial's.
+	checks []health.Check
 }
 
-func (l lab) member(tag string) member {
-	m := member{testmachine.New(testmachine.NewWorld(l.T, tag+"-"+l.prefix+"0")), l, l.prefix + "node"}
+func (l lab) member(tag string) *member {
+	return l.memberOf(testmachine.NewWorld(l.T, tag+"-"+l.prefix+"0"), "node")
+}
+
+// memberOf signs in with a kubeconfig, as a node of the first release does.
+func (l lab) memberOf(world *testmachine.World, name string) *member {
+	m := &member{Machine: testmachine.New(world), l: l, name: l.prefix + name}
 	l.AddNode(l, m.name)
 	m.Config.Reboot.Coordinator = config.CoordinatorKubernetes
 	k := &m.Config.Reboot.Kubernetes
@@ -33,7 +40,7 @@ func (l lab) member(tag string) member {
 }
 
 // runUntil returns the first report in that state, with that reason.
-func (m member) runUntil(state reboot.State, reason reboot.Reason) (r agent.Report) {
+func (m *member) runUntil(state reboot.State, reason reboot.Reason) (r agent.Report) {
 	m.l.Helper()
 	for range 500 {
 		if r, _ = m.Step(m.l.Context()); r.State == state && r.Reason == reason {
@@ -42,7 +49,7 @@ func (m member) runUntil(state reboot.State, reason reboot.Reason) (r agent.Repo
 		if m.GoingDown {
 			m.Boot()
 		} else if m.OnTrial() {
-			m.Confirm()
+			m.Confirm(m.checks...)
 		}
 		m.World.Now = m.World.Now.Add(max(r.Next, 30*time.Second))
 	}
@@ -50,12 +57,10 @@ func (m member) runUntil(state reboot.State, reason reboot.Reason) (r agent.Repo
 	return r
 }
 
-func (m member) wantInService() {
+func (m *member) wantInService() {
 	m.l.Helper()
 	m.l.wantCordon(m.name, false)
-	status, err := rollout.ReadStatus(m.l.Context(), m.l.Client, "osupgrade")
-	m.l.ok(err)
-	for _, slot := range status.Slots {
+	for _, slot := range m.l.status().Slots {
 		if slot.Claim.Node == m.name {
 			m.l.Fatalf("it still holds %s", slot.Name)
 		}
@@ -63,7 +68,7 @@ func (m member) wantInService() {
 }
 
 // guardedPod adds a pod with a budget that allows nothing, and returns their name.
-func (m member) guardedPod() string {
+func (m *member) guardedPod() string {
 	l, name := m.l, m.l.prefix+"db"
 	l.AddPod(l, m.name, name)
 	l.Kubectl(l, "create", "poddisruptionbudget", name, "--selector=app="+name, "--min-available=1")
@@ -116,7 +121,7 @@ func eventsTellTheStory(l lab) {
 	m := l.member("bad")
 	m.runUntil(reboot.RolledBack, "")
 	m.wantInService()
-	m.World.Tag = "2"
+	m.World.Tag = "good-" + l.prefix + "0"
 	m.runUntil(reboot.Idle, "")
 
 	events := l.Kubectl(l, "get", "events", "--field-selector=involvedObject.name="+m.name,
@@ -126,7 +131,7 @@ func eventsTellTheStory(l lab) {
 	if diff := cmp.Diff(want, events); diff != "" {
 		l.Error(diff)
 	}
-	if row := strings.Fields(l.Kubectl(l, "get", "node", m.name, "--no-headers", "-L", "osupgrade/version,osupgrade/state")); !cmp.Equal(row[len(row)-2:], []string{"2", "idle"}) {
+	if row := strings.Fields(l.Kubectl(l, "get", "node", m.name, "--no-headers", "-L", "osupgrade/version,osupgrade/state")); !cmp.Equal(row[len(row)-2:], []string{m.World.Tag, "idle"}) {
 		l.Errorf("kubectl shows %v", row)
 	}
 }

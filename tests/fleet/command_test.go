@@ -1,11 +1,18 @@
 package fleet
 
 import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
@@ -24,6 +31,11 @@ func fleetCommands(l lab) {
 		return slices.ContainsFunc(status.Halts, func(h kube.Halt) bool { return h.Version == bad && h.Node == first.name })
 	}
 	fleet(testkube.Admin, "status").Want(l, 0, "Halted: "+bad, first.name+": "+bad+" failed (no-boot)")
+
+	fleet(testkube.Admin, "pause").Want(l, 0, "no node starts a turn")
+	fleet(testkube.Admin, "pause", "--json").Want(l, 0, `"already-paused"`)
+	fleet(testkube.Admin, "status").Want(l, 0, "Paused: since")
+	fleet(testkube.Admin, "resume").Want(l, 0, "the pause is over, but the halts on", bad)
 
 	fleet(testkube.Admin, "resume", "9.9").Want(l, 2, "is not halted")
 	fleet(testkube.Agent, "resume", bad).Want(l, 1, "forbidden")
@@ -47,4 +59,44 @@ func serviceAccountHasTheRights(l lab) {
 	l.wantCordon(name, true)
 	l.ok(c.Release(l.Context(), l.target("2"), reboot.Succeeded))
 	l.wantCordon(name, false)
+}
+
+// During an upgrade from the first release, both share the Leases.
+func releasedClaims(l lab) {
+	ctx, v2, at := l.Context(), l.proven("2"), new(clock)
+	old, next := l.peer("old", kubernetes.Options{}), l.peer("next", kubernetes.Options{Clock: at.now})
+	slot := kube.NewSlot(next.options.Group, 0).Name
+	// The first release keeps the annotations that it does not know, here those of an earlier holder.
+	l.ok(l.Client.Core.RESTClient().Post().AbsPath(leasesPath).SetHeader("Content-Type", "application/json").Body(fmt.Appendf(nil,
+		`{"metadata":{"name":%q,"labels":{"osupgrade/lease":"slot","osupgrade/group":%q},
+		"annotations":{"osupgrade/format":"1","osupgrade/queue":"3","osupgrade/stage":"earlier/trying","osupgrade/digest":%q}},
+		"spec":{"holderIdentity":%q,"acquireTime":"2026-01-02T12:00:00.000000Z"}}`, slot, next.options.Group, v2.Digest, old.name)).Do(ctx).Error())
+	l.wantWait(next.Acquire(ctx, v2), reboot.ReasonLock, "held by "+old.name)
+	l.DeleteNode(l, old.name)
+	l.wantWaitSoon(next, v2, reboot.ReasonLock, "deleted node")
+	l.ok(next.Acquire(ctx, v2))
+
+	bad := l.target(l.prefix + "bad")
+	l.ok(l.peer("failed", kubernetes.Options{}).Release(ctx, bad, reboot.FellBack))
+	rig.Capture(l, exec.Command(testenv.ReleasedBinary(l), "fleet", "status", "--kubeconfig", l.Kubeconfig(l, testkube.Agent))).
+		Want(l, 0, next.name+" holds "+slot, "Halted: "+bad.Version)
+}
+
+func watchShowsEachChange(l lab) {
+	p := l.peer("a", kubernetes.Options{})
+	watch := rig.Command(l, "fleet", "status", "--watch", "--json", "--kubeconfig", l.Kubeconfig(l, testkube.Admin))
+	out, err := watch.StdoutPipe()
+	l.ok(errors.Join(err, watch.Start()))
+	statuses := json.NewDecoder(out)
+	for _, want := range []reboot.State{reboot.Idle, reboot.Staging} {
+		var status rollout.Status
+		l.ok(statuses.Decode(&status))
+		if !slices.ContainsFunc(status.Nodes, func(n rollout.Node) bool { return n.Name == p.name && n.State == want }) {
+			l.Errorf("%s is not %s in %+v", p.name, want, status.Nodes)
+		}
+		l.ok(p.Report(l.Context(), reboot.Status{State: reboot.Staging}))
+	}
+	l.ok(watch.Process.Signal(os.Interrupt))
+	_, err = io.Copy(io.Discard, out)
+	l.ok(errors.Join(err, watch.Wait()))
 }

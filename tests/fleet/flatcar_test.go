@@ -22,7 +22,7 @@ func (l lab) flatcarPeer(name, prefix string) flatcarPeer {
 	l.AddNode(l, l.prefix+name)
 	c, err := flatcar.New(l.Config(testkube.Agent), flatcar.Options{Node: l.prefix + name, Prefix: prefix})
 	l.ok(err)
-	return flatcarPeer{peer{c, l.prefix + name}, l, prefix}
+	return flatcarPeer{peer{Coordinator: c, name: l.prefix + name}, l, prefix}
 }
 
 func (p flatcarPeer) set(kind, key, value string) {
@@ -87,4 +87,16 @@ func flatcarFallback(l lab) {
 	p.want("true", "true", true)
 	l.ok(p.Release(ctx, bad, reboot.Cancelled))
 	p.want("false", "false", false)
+}
+
+func flatcarNoVerdict(l lab) {
+	ctx, v2, p := l.Context(), l.target("2"), l.flatcarPeer("a", flatcarPrefix)
+	l.wantWait(p.Acquire(ctx, v2), reboot.ReasonLock, "")
+	p.set("annotations", p.keys+"reboot-ok", "true")
+	l.ok(p.Acquire(ctx, v2))
+	l.ok(p.Release(ctx, v2, reboot.NoVerdict))
+	p.want("true", "true", false)
+	l.ok(p.Acquire(ctx, v2))
+	l.wantWait(p.Release(ctx, v2, reboot.NodeFault), reboot.ReasonOperator, "reboot-ok=false")
+	p.want("false", "false", true)
 }

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -21,7 +19,7 @@ import (
 )
 
 func admitsMaxUnavailable(l lab) {
-	ctx, v2 := l.Context(), l.target("2")
+	ctx, v2 := l.Context(), l.proven("2")
 	var peers []peer
 	for i := range 12 {
 		peers = append(peers, l.peer(fmt.Sprint(i), kubernetes.Options{MaxUnavailable: 3}))
@@ -59,7 +57,8 @@ func admitsMaxUnavailable(l lab) {
 }
 
 func deletedAndDeadHolders(l lab) {
-	ctx, v2 := l.Context(), l.target("2")
+	// A reboot that tries nothing has no image to halt.
+	ctx, v2 := l.Context(), reboot.Target{}
 	nextYear := kubernetes.Options{Clock: func() time.Time { return time.Now().AddDate(1, 0, 0) }}
 	a, b, c := l.peer("a", kubernetes.Options{}), l.peer("b", nextYear), l.peer("c", kubernetes.Options{})
 	l.ok(a.Acquire(ctx, v2))
@@ -67,22 +66,23 @@ func deletedAndDeadHolders(l lab) {
 	l.wantWait(b.Acquire(ctx, v2), reboot.ReasonLock, "held by "+a.name)
 
 	l.DeleteNode(l, a.name)
-	l.wantWait(b.Acquire(ctx, v2), reboot.ReasonLock, "deleted node "+a.name)
+	l.wantWaitSoon(b, v2, reboot.ReasonLock, "deleted node "+a.name)
 	l.ok(b.Acquire(ctx, v2))
 
 	// A Node that registers again keeps its slot only if it still wants it.
 	l.DeleteNode(l, b.name)
 	l.AddNode(l, b.name)
+	b = l.restart(b)
 	l.ok(b.Acquire(ctx, v2))
 	l.wantWait(c.Acquire(ctx, v2), reboot.ReasonLock, "held by "+b.name)
 	l.DeleteNode(l, b.name)
 	l.AddNode(l, b.name)
-	l.wantWait(c.Acquire(ctx, v2), reboot.ReasonLock, "deleted node "+b.name)
+	l.wantWaitSoon(c, v2, reboot.ReasonLock, "deleted node "+b.name)
 	l.ok(c.Acquire(ctx, v2))
 }
 
 func keepsSlotUntilReady(l lab) {
-	ctx, v2 := l.Context(), l.target("2")
+	ctx, v2 := l.Context(), l.proven("2")
 	a, b := l.peer("a", kubernetes.Options{BootID: "second"}), l.peer("b", kubernetes.Options{})
 	l.ok(a.Acquire(ctx, v2))
 	l.ReportNode(l, a.name, "first", corev1.ConditionTrue)
@@ -99,7 +99,7 @@ func keepsSlotUntilReady(l lab) {
 }
 
 func fallbackHalts(l lab) {
-	ctx, bad := l.Context(), l.target("bad")
+	ctx, bad := l.Context(), l.proven("bad")
 	a, b, elsewhere := l.peer("a", kubernetes.Options{}), l.peer("b", kubernetes.Options{}), l.peer("c", kubernetes.Options{Group: "2"})
 	l.ok(a.Acquire(ctx, bad))
 	l.ok(elsewhere.Acquire(ctx, bad))
@@ -116,28 +116,20 @@ func fallbackHalts(l lab) {
 	l.ok(a.Release(ctx, l.target("fixed"), reboot.Succeeded))
 
 	l.ok(b.Report(ctx, reboot.Status{State: reboot.Waiting, Reason: reboot.ReasonHalted, Message: "waiting for \x1b[2J", Version: "1"}))
-	status, err := rollout.ReadStatus(ctx, l.Client, "osupgrade")
-	l.ok(err)
-	for _, want := range []string{"Halted: bad (" + bad.Digest + ") failed on " + a.name, b.name + `: waiting for \x1b[2J`} {
-		if !strings.Contains(status.String(), want) {
-			l.Errorf("%q is not in:\n%s", want, status)
-		}
-	}
+	l.wantStatus("Halted: bad ("+bad.Digest+") failed on "+a.name, b.name+`: waiting for \x1b[2J`)
 
-	leases := l.Client.LeasesIn("osupgrade")
-	if _, err := rollout.Resume(ctx, leases, "fixed"); !errors.Is(err, fault.Usage) {
+	if _, err := rollout.Resume(ctx, l.Client.LeasesIn("osupgrade"), "fixed"); !errors.Is(err, fault.Usage) {
 		l.Fatalf("resuming what is not halted: %v", err)
 	}
-	if lifted, err := rollout.Resume(ctx, leases, "bad"); err != nil || len(lifted) != 1 {
-		l.Fatalf("lifted %v, %v", lifted, err)
-	}
+	l.resume("bad")
 	l.ok(b.Acquire(ctx, bad))
 }
 
 func groupWaits(l lab) {
 	ctx, v2 := l.Context(), l.target("2")
-	first, worker := l.peer("first", kubernetes.Options{Group: "1"}), l.peer("worker", kubernetes.Options{After: []string{l.prefix + "group1"}})
+	worker := l.peer("worker", kubernetes.Options{After: []string{l.prefix + "group1"}})
 	l.wantWait(worker.Acquire(ctx, v2), reboot.ReasonGroup, "no Node has the label")
+	first := l.peer("first", kubernetes.Options{Group: "1"})
 	before, after := v2.Found.Add(-time.Minute), v2.Found.Add(time.Minute)
 	for _, c := range []struct {
 		status reboot.Status
@@ -158,54 +150,9 @@ func groupWaits(l lab) {
 		l.ok(worker.Acquire(ctx, v2))
 		l.ok(worker.Release(ctx, v2, reboot.Cancelled))
 	}
-}
-
-func undoesOwnCordon(l lab) {
-	ctx, v2, a := l.Context(), l.target("2"), l.peer("a", kubernetes.Options{})
-	const cordon, uncordon = `{"spec":{"unschedulable":true}}`, `{"spec":{"unschedulable":null}}`
-	l.PatchNode(l, a.name, cordon)
-	l.ok(a.Acquire(ctx, v2))
-	l.ok(a.Release(ctx, v2, reboot.Succeeded))
-	l.wantCordon(a.name, true)
-
-	l.PatchNode(l, a.name, uncordon)
-	l.ok(a.Acquire(ctx, v2))
-	l.ok(a.Report(ctx, reboot.Status{State: reboot.Rebooting}))
-	l.wantCordon(a.name, true)
-	l.PatchNode(l, a.name, uncordon)
-	l.PatchNode(l, a.name, cordon)
-	l.ok(a.Report(ctx, reboot.Status{State: reboot.Confirming}))
-	l.ok(a.Release(ctx, v2, reboot.Succeeded))
-	l.wantCordon(a.name, true)
-}
-
-func drainSparesAndNames(l lab) {
-	ctx, v2, a := l.Context(), l.target("2"), l.peer("a", kubernetes.Options{})
-	tolerant := func(p *corev1.Pod) { p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}} }
-	l.ok(l.Client.Core.RESTClient().Post().AbsPath("/apis/apps/v1/namespaces/default/daemonsets").SetHeader("Content-Type", "application/json").Body([]byte(
-		`{"metadata":{"name":"daemon"},"spec":{"selector":{"matchLabels":{"a":"b"}},
-		"template":{"metadata":{"labels":{"a":"b"}},"spec":{"containers":[{"name":"a","image":"registry.example/a"}]}}}}`)).Do(ctx).Error())
-	l.AddPod(l, a.name, "daemon", func(p *corev1.Pod) { p.OwnerReferences[0].Kind = "DaemonSet" })
-	l.AddPod(l, a.name, "bare", func(p *corev1.Pod) { p.OwnerReferences = nil })
-	l.AddPod(l, a.name, "slow", func(p *corev1.Pod) { p.Spec.TerminationGracePeriodSeconds = new(int64(600)) })
-	l.AddPod(l, a.name, "operator", tolerant)
-	remove := func(pod string) {
-		l.ok(l.Client.Core.Pods("default").Delete(ctx, pod, *metav1.NewDeleteOptions(0)))
-	}
-
-	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonDrain, "(set reboot.drain.force to override): default/bare")
-	if pods := l.Pods(l, a.name); len(pods) != 4 {
-		l.Fatalf("a drain that cannot finish has evicted pods, and left %v", pods)
-	}
-	remove("bare")
-	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonDrain, "pod default/operator to stop")
-	l.AddPod(l, a.name, "operator-again", tolerant)
-	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonDrain, "pod default/slow to stop")
-	remove("slow")
-	l.ok(a.Acquire(ctx, v2))
-	if diff := cmp.Diff([]string{"daemon", "operator-again"}, l.Pods(l, a.name)); diff != "" {
-		l.Error(diff)
-	}
+	l.ok(first.Report(ctx, reboot.Status{State: reboot.Waiting}))
+	l.Kubectl(l, "label", "node", first.name, kube.LabelHold+"=")
+	l.ok(worker.Acquire(ctx, v2))
 }
 
 func noResidue(l lab) {

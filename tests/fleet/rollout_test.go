@@ -34,16 +34,17 @@ func TestFleet(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	cluster := testkube.Start(t, testkube.Options{})
-	tenth := rollOut(newSimulation(lab{t, cluster, "small-"}, size/10, 5, seed))
-	whole := rollOut(newSimulation(lab{t, cluster, "large-"}, size, 5, seed))
-	if whole > 1.25*tenth {
-		t.Errorf("ten times the nodes take %.1f requests each, up from %.1f: the load is not linear", whole, tenth)
+	requests := rollOut(newSimulation(lab{t, testkube.Start(t, testkube.Options{}), "sim-"}, size, max(size/100, 2), seed))
+	if requests > mostRequests {
+		t.Errorf("each node made %.1f requests, and may make %d", requests, mostRequests)
 	}
 }
 
+// mostRequests is what a good image may cost for each node, in a fleet of any size.
+const mostRequests = 47
+
 func smallRollout(l lab) {
-	s := newSimulation(l, 20, 2, 1)
+	s := newSimulation(l, 20, 3, 1)
 	s.killOneIn = 25
 	rollOut(s)
 }
@@ -52,7 +53,9 @@ func smallRollout(l lab) {
 // the good one took for each node.
 func rollOut(s *simulation) float64 {
 	started, mostCordoned := time.Now(), s.watchCordons()
-	bad := "bad-" + s.prefix + "0"
+	bad, good := "bad-"+s.prefix+"0", "good-"+s.prefix+"0"
+	s.soak = 5 * time.Minute
+	s.dealFates()
 	s.publish(bad)
 	s.runUntil(func(n *simNode) bool {
 		return n.state == reboot.RolledBack && n.reason == "" || n.reason == reboot.ReasonHalted
@@ -61,20 +64,28 @@ func rollOut(s *simulation) float64 {
 	for _, n := range s.nodes {
 		casualties += len(n.Tried)
 	}
-	if casualties == 0 || casualties > s.maxUnavailable {
+	if casualties != 1 {
 		s.Errorf("the bad image was tried %d times", casualties)
 	}
 
-	began := s.world.Now
-	s.lose = 1 + len(s.nodes)/100
-	s.publish("2")
-	s.runUntil(func(n *simNode) bool { return n.state == reboot.Idle && n.Version() == "2" })
-	requests, total, kills := map[string]int{}, 0, 0
+	began, lost, resumed := s.world.Now, 1+len(s.nodes)/2500, 0
+	s.lose, s.operator = lost, func() { resumed += s.resumeAfterLoss(good) }
+	s.publish(good)
+	s.runUntil(func(n *simNode) bool {
+		return n.state == reboot.Idle && n.Version() == good || n.atFault() && n.state == reboot.RolledBack && n.reason == "" && n.Reboots > 0
+	})
+	if s.operator(); resumed > lost-s.lose {
+		s.Errorf("%d halts for %d lost nodes", resumed, lost-s.lose)
+	}
+	requests, total, kills, atFault, noVerdicts := map[string]int{}, 0, 0, 0, 0
 	for _, n := range s.nodes {
-		if !n.gone && (n.Reboots > len(n.Tried) || !slices.Equal(n.Tried, []string{"2"}) && !slices.Equal(n.Tried, []string{bad, "2"})) {
+		tried := slices.DeleteFunc(slices.Clone(n.Tried), func(version string) bool { return version == bad })
+		if n.atFault() {
+			atFault++
+		} else if !n.gone && n.fate != dead && (n.Reboots > len(n.Tried) || len(tried) != 1+n.noVerdicts) {
 			s.Errorf("%s rebooted %d times, and tried %v", n.name, n.Reboots, n.Tried)
 		}
-		kills += n.kills
+		kills, noVerdicts = kills+n.kills, noVerdicts+n.noVerdicts
 		for kind, count := range n.requests {
 			requests[kind] += count
 			total += count
@@ -94,11 +105,30 @@ func rollOut(s *simulation) float64 {
 	for _, kind := range slices.Sorted(maps.Keys(requests)) {
 		kinds = append(kinds, fmt.Sprintf("%s %.1f", kind, float64(requests[kind])/size))
 	}
-	s.Logf("%d nodes, maxUnavailable %d: %d kills (%d power cuts), %d outages, %d nodes deleted", len(s.nodes), s.maxUnavailable, kills, s.powerCuts, s.outages, s.deleted)
+	s.Logf("%d nodes, maxUnavailable %d: %d kills (%d power cuts), %d outages (%d trials with no verdict)", len(s.nodes), s.maxUnavailable, kills, s.powerCuts, s.outages, noVerdicts)
+	s.Logf("  %d breakdowns, %d nodes at fault, %d deleted (%d in their trial, for %d halts)", s.breakdowns, atFault, s.deleted, lost-s.lose, resumed)
 	s.Logf("  at most %d down and %d cordoned; the bad image was tried by %d", s.mostDown, cordoned, casualties)
 	s.Logf("  the good image took %s of simulated time; all took %s", s.world.Now.Sub(began), time.Since(started).Round(time.Second))
 	s.Logf("  %.1f requests per node: %s", float64(total)/size, strings.Join(kinds, ", "))
 	return float64(total) / size
+}
+
+// resumeAfterLoss lifts a halt on the good image, for which a node that was lost
+// in its trial is the only excuse. It returns how many it lifted.
+func (s *simulation) resumeAfterLoss(good string) (lifted int) {
+	board, err := s.Client.LeasesIn("osupgrade").Read(s.Context())
+	s.ok(err)
+	for _, halt := range board.Halts {
+		if halt.Version != good {
+			continue
+		}
+		if !slices.ContainsFunc(s.nodes, func(n *simNode) bool { return n.name == halt.Node && n.gone && !n.deleteAt.IsZero() }) {
+			s.Fatalf("the good image is halted: %+v", halt)
+		}
+		s.resume(good)
+		lifted++
+	}
+	return lifted
 }
 
 func (s *simulation) wantAllInService() {

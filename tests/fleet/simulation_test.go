@@ -1,10 +1,7 @@
 package fleet
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -15,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
@@ -44,10 +42,15 @@ type simulation struct {
 	// killOneIn is the chance that an agent dies at any one request or action.
 	killOneIn int
 	outageEnd time.Time
+	soak      time.Duration
 	// lose is how many more nodes are to be lost while they reboot.
 	lose int
+	// operator is called every few minutes.
+	operator func()
+	// broken are the nodes that are out of service through no upgrade, each since when.
+	broken map[*simNode]time.Time
 
-	mostDown, outages, deleted, powerCuts int
+	mostDown, outages, deleted, powerCuts, breakdowns int
 }
 
 type simNode struct {
@@ -57,15 +60,19 @@ type simNode struct {
 	random *rand.Rand
 	// wake is the next step, boot or confirm.
 	wake, confirm, deleteAt time.Time
-	state                   reboot.State
-	reason                  reboot.Reason
-	killed, gone            bool
-	kills                   int
-	requests                map[string]int
+	cluster                 *rest.Config
+	fate                    fate
+	// wasOut is whether the node was out for an upgrade at the last tick.
+	wasOut            bool
+	state             reboot.State
+	reason            reboot.Reason
+	killed, gone      bool
+	kills, noVerdicts int
+	requests          map[string]int
 }
 
 func newSimulation(l lab, size, maxUnavailable int, seed uint64) *simulation {
-	s := &simulation{lab: l, random: rand.New(rand.NewPCG(seed, 0)), maxUnavailable: maxUnavailable, killOneIn: 400}
+	s := &simulation{lab: l, random: rand.New(rand.NewPCG(seed, 0)), maxUnavailable: maxUnavailable, killOneIn: 400, broken: map[*simNode]time.Time{}}
 	s.world = testmachine.NewWorld(l.T, "1")
 	for i := range size {
 		n := &simNode{
@@ -75,61 +82,19 @@ func newSimulation(l lab, size, maxUnavailable int, seed uint64) *simulation {
 		n.Config.Interval, n.Config.Reboot.Coordinator = 24*time.Hour, config.CoordinatorKubernetes
 		n.Hook, n.Connect = n.mayDie, n.connect
 		l.AddNode(l, n.name)
+		n.cluster = l.NodeConfig(l, n.name)
 		s.nodes = append(s.nodes, n)
 	}
 	return s
 }
 
 func (n *simNode) connect(_ config.Reboot, bootID string) (reboot.Coordinator, error) {
-	cluster := n.sim.Config(testkube.Agent)
+	cluster := rest.CopyConfig(n.cluster)
 	cluster.Wrap(func(next http.RoundTripper) http.RoundTripper { return faultyLink{n, next} })
 	return kubernetes.New(cluster, kubernetes.Options{
-		Node: n.name, BootID: bootID, Group: n.sim.prefix + "group", MaxUnavailable: n.sim.maxUnavailable,
+		Node: n.name, BootID: bootID, Group: n.sim.prefix + "group", MaxUnavailable: n.sim.maxUnavailable, Soak: n.sim.soak,
 		Clock: func() time.Time { return n.World.Now },
 	})
-}
-
-func (n *simNode) mayDie() {
-	if !n.killed && n.random.IntN(n.sim.killOneIn) == 0 {
-		n.killed = true
-		n.kills++
-		testmachine.Kill()
-	}
-}
-
-// faultyLink counts requests. In an outage it loses them, or only their answers.
-type faultyLink struct {
-	node *simNode
-	next http.RoundTripper
-}
-
-// WrappedRoundTripper lets client-go cancel the request of a killed agent.
-func (f faultyLink) WrappedRoundTripper() http.RoundTripper { return f.next }
-
-func (f faultyLink) RoundTrip(r *http.Request) (*http.Response, error) {
-	n, errOutage := f.node, errors.New("the API server is away")
-	n.mayDie()
-	outage := n.World.Now.Before(n.sim.outageEnd)
-	if outage && n.random.IntN(4) > 0 {
-		return nil, errOutage
-	}
-	for _, resource := range []string{"leases", "events", "pods", "nodes"} {
-		if strings.Contains(r.URL.Path, "/"+resource) {
-			n.requests[r.Method+" "+resource]++
-			break
-		}
-	}
-	response, err := f.next.RoundTrip(r)
-	if err != nil {
-		return nil, err
-	}
-	body, err := io.ReadAll(response.Body)
-	if err := errors.Join(err, response.Body.Close()); err != nil || outage {
-		return nil, errors.Join(errOutage, err)
-	}
-	n.mayDie()
-	response.Body = io.NopCloser(bytes.NewReader(body))
-	return response, nil
 }
 
 // publish moves the tag, and has every agent look within the minute, as all do
@@ -147,16 +112,19 @@ func (s *simulation) publish(version string) {
 func (s *simulation) runUntil(done func(*simNode) bool) {
 	limit := s.world.Now.Add(12*time.Hour + time.Duration(len(s.nodes))*5*time.Minute)
 	for {
-		i := slices.IndexFunc(s.nodes, func(n *simNode) bool { return !n.gone && !done(n) })
-		if i < 0 {
+		i := slices.IndexFunc(s.nodes, func(n *simNode) bool { return !n.gone && !n.isBroken() && !done(n) })
+		if i < 0 && !slices.ContainsFunc(s.nodes, (*simNode).willReturn) {
 			return
 		}
 		if s.world.Now = s.world.Now.Add(tick); s.world.Now.After(limit) {
-			s.Fatalf("the rollout is stuck: %s is %s (%s)", s.nodes[i].name, s.nodes[i].state, s.nodes[i].reason)
+			s.Fatalf("the rollout is stuck at %s:\n%s", s.nodes[max(i, 0)].name, s.status())
 		}
 		if s.random.IntN(int(20*time.Minute/tick)) == 0 {
 			s.outages++
 			s.outageEnd = s.world.Now.Add(time.Duration(s.random.Int64N(int64(90 * time.Second))))
+		}
+		if s.operator != nil && s.world.Now.Unix()%300 == 0 {
+			s.operator()
 		}
 		s.stepAll()
 		s.countDown()
@@ -183,43 +151,24 @@ func (s *simulation) stepAll() {
 	steps.Wait()
 }
 
-// hardware does what happens to a machine that is due, and reports whether its
-// agent runs.
-func (s *simulation) hardware(n *simNode) bool {
-	now, killed := s.world.Now, n.killed
-	n.killed = false
-	switch {
-	case !n.deleteAt.IsZero():
-		s.DeleteNode(s, n.name)
-		n.gone = true
-		s.deleted++
-		return false
-	case n.GoingDown && s.lose > 0 && s.random.IntN(len(s.nodes)/(2*s.lose)+1) == 0:
-		s.lose--
-		n.deleteAt = now.Add(10 * time.Minute)
-		n.wake = n.deleteAt
-		return false
-	case n.GoingDown:
-		n.Boot()
-		n.confirm = now.Add(checksTake)
-	case n.OnTrial() && !now.Before(n.confirm):
-		n.Confirm()
-	case killed && !n.OnTrial() && s.random.IntN(4) == 0:
-		s.powerCuts++
-		n.Boot()
-	}
-	return true
-}
-
+// countDown holds the fleet to its budget whenever a node goes out. A breakdown counts
+// once the rollout could have known of it when it gave out the turns.
 func (s *simulation) countDown() {
-	down := 0
+	const known = 5 * time.Minute
+	down, more := 0, false
 	for _, n := range s.nodes {
-		if !n.gone && (n.GoingDown || n.OnTrial()) {
+		out := !n.gone && (n.GoingDown || n.OnTrial())
+		since, broken := s.broken[n]
+		if out || broken && s.world.Now.Sub(since) > known {
 			down++
 		}
+		more, n.wasOut = more || out && !n.wasOut && !broken, out
+	}
+	if !more {
+		return
 	}
 	if s.mostDown = max(s.mostDown, down); down > s.maxUnavailable {
-		s.Fatalf("%d nodes are down at %s", down, s.world.Now)
+		s.Fatalf("%d nodes are down at %s:\n%s", down, s.world.Now, s.status())
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -76,10 +77,29 @@ func NewClient(config *rest.Config) (*Client, error) {
 	return &c, errors.Join(errs[:]...)
 }
 
+// PageSize is how many Nodes one request lists.
+const PageSize = 500
+
+// EachNode visits the Nodes that match a label selector, and holds one page of them at a time.
+func (c *Client) EachNode(ctx context.Context, selector string, visit func(*corev1.Node)) error {
+	for options := (metav1.ListOptions{LabelSelector: selector, Limit: PageSize}); ; {
+		page, err := c.Core.Nodes().List(ctx, options)
+		if err != nil {
+			return fmt.Errorf("listing Nodes: %w", err)
+		}
+		for i := range page.Items {
+			visit(&page.Items[i])
+		}
+		if options.Continue = page.Continue; page.Continue == "" {
+			return nil
+		}
+	}
+}
+
 // Nodes lists the metadata of the Nodes that match a label selector.
 func (c *Client) Nodes(ctx context.Context, selector string) ([]metav1.ObjectMeta, error) {
 	var nodes []metav1.ObjectMeta
-	for options := (metav1.ListOptions{LabelSelector: selector, Limit: 500}); ; {
+	for options := (metav1.ListOptions{LabelSelector: selector, Limit: PageSize}); ; {
 		page, err := c.meta.Resource(schema.GroupVersionResource{Version: "v1", Resource: "nodes"}).List(ctx, options)
 		if err != nil {
 			return nil, fmt.Errorf("listing Nodes: %w", err)

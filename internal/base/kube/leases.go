@@ -2,9 +2,9 @@ package kube
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	leasev1 "k8s.io/api/coordination/v1"
@@ -18,146 +18,168 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
+// The admission policy in deploy/agent knows these names too.
 const (
 	labelKind = "osupgrade/lease"
 	kindSlot  = "slot"
 	kindHalt  = "halt"
+	kindPause = "pause"
+	// A canary's kind ends in a hash of its image, so that a list can leave out
+	// those of all other images.
+	kindCanary = "canary."
 
 	annotationFormat       = "osupgrade/format"
 	annotationVersion      = "osupgrade/version"
 	annotationConfigDigest = "osupgrade/config-digest"
 	annotationHolderUID    = "osupgrade/holder-uid"
-	annotationQueue        = "osupgrade/queue"
-	annotationCounted      = "osupgrade/counted"
+	annotationStage        = "osupgrade/stage"
 )
 
-// Leases holds the slots that admit nodes to a reboot, and the halts that stop
-// an image. They share a namespace, so that one consistent list shows them all.
+// Leases holds what the nodes of a fleet agree on. They share a namespace, so
+// that one consistent list shows them all.
 type Leases struct{ api leaseclient.LeaseInterface }
 
 // LeasesIn makes no request.
 func (c *Client) LeasesIn(namespace string) Leases { return Leases{c.leases.Leases(namespace)} }
 
-// Slot admits one node of a group. It never expires: a node that is dead may
-// have died of the image, and the next must not try it.
-type Slot struct {
-	Name  string `json:"name"`
-	Group string `json:"group"`
-	Claim Claim  `json:"claim"`
-	Queue Queue  `json:"-"`
-	lease *leasev1.Lease
+// Board is the Leases as of one instant.
+type Board struct {
+	Slots    []Slot
+	Halts    []Halt
+	Canaries []Canary
+	// Paused is since when no new turn may start, or zero.
+	Paused time.Time
 }
 
-// Claim says who holds a slot. It is empty for a free one.
+// Image is what a node tries.
+type Image struct {
+	Version      string `json:"version"`
+	Digest       string `json:"digest"`
+	ConfigDigest string `json:"configDigest"`
+}
+
+// Same matches as a node's quarantine does, so another compression is the same image.
+func (i Image) Same(other Image) bool {
+	return i.Digest != "" && i.Digest == other.Digest || i.ConfigDigest != "" && i.ConfigDigest == other.ConfigDigest
+}
+
+// Claim says who holds a slot, or is a canary. It is empty for a free one.
 type Claim struct {
-	Node    string    `json:"node"`
-	UID     types.UID `json:"-"`
-	Version string    `json:"version"`
-	Since   time.Time `json:"since"`
+	Node string    `json:"node"`
+	UID  types.UID `json:"-"`
+	Image
+	Since time.Time `json:"since"`
+	// Stage is empty in a claim of the first release.
+	Stage Stage `json:"stage"`
 }
 
-// Queue is how many nodes of the group were waiting, and when.
-type Queue struct {
-	Length  int
-	Counted time.Time
+// Stage is how far a node has come with the image that it claims.
+type Stage string
+
+const (
+	// Chosen has not armed the image.
+	Chosen Stage = "chosen"
+	// Trying may have booted it.
+	Trying Stage = "trying"
+	// Soaking has confirmed it, and has to stay healthy.
+	Soaking Stage = "soaking"
+)
+
+// Read gives all that there is.
+func (l Leases) Read(ctx context.Context) (Board, error) { return l.read(ctx, labelKind) }
+
+// ReadFor leaves out the canaries of other images, which pile up over the years.
+func (l Leases) ReadFor(ctx context.Context, image Image) (Board, error) {
+	return l.read(ctx, fmt.Sprintf("%s in (%s,%s,%s,%s)", labelKind, kindSlot, kindHalt, kindPause, canaryName(image)))
 }
 
-// Halt keeps every node from an image that failed on one.
-type Halt struct {
-	Version      string    `json:"version"`
-	Digest       string    `json:"digest"`
-	ConfigDigest string    `json:"configDigest"`
-	Node         string    `json:"node"`
-	Since        time.Time `json:"since"`
-	name         string
-}
-
-// Read returns all slots and halts as of one instant.
-func (l Leases) Read(ctx context.Context) (slots []Slot, halts []Halt, err error) {
-	list, err := l.api.List(ctx, metav1.ListOptions{LabelSelector: labelKind})
+func (l Leases) read(ctx context.Context, selector string) (b Board, err error) {
+	list, err := l.api.List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
-		return nil, nil, fmt.Errorf("listing Leases: %w", err)
+		return b, fmt.Errorf("listing Leases: %w", err)
 	}
 	for _, lease := range list.Items {
-		a := lease.Annotations
-		if format, _ := strconv.Atoi(a[annotationFormat]); format > record.Format {
-			return nil, nil, fmt.Errorf("the Lease %s has format %d, and was %w", lease.Name, format, record.ErrNewer)
+		if format, _ := strconv.Atoi(lease.Annotations[annotationFormat]); format > record.Format {
+			return b, fmt.Errorf("the Lease %s has format %d, and was %w", lease.Name, format, record.ErrNewer)
 		}
-		claim := Claim{Node: ptr.Deref(lease.Spec.HolderIdentity, ""), UID: types.UID(a[annotationHolderUID]), Version: a[annotationVersion]}
-		if lease.Spec.AcquireTime != nil {
-			claim.Since = lease.Spec.AcquireTime.UTC()
-		}
-		switch lease.Labels[labelKind] {
-		case kindSlot:
-			length, _ := strconv.Atoi(a[annotationQueue])
-			slots = append(slots, Slot{lease.Name, lease.Labels[LabelGroup], claim, Queue{length, ParseTimestamp(a[annotationCounted])}, &lease})
-		case kindHalt:
-			halts = append(halts, Halt{claim.Version, a[AnnotationDigest], a[annotationConfigDigest], claim.Node, claim.Since, lease.Name})
+		switch kind := lease.Labels[labelKind]; {
+		case kind == kindSlot:
+			b.Slots = append(b.Slots, slotOf(&lease))
+		case kind == kindHalt:
+			b.Halts = append(b.Halts, haltOf(&lease))
+		case kind == kindPause:
+			b.Paused = lease.CreationTimestamp.UTC()
+		case strings.HasPrefix(kind, kindCanary):
+			b.Canaries = append(b.Canaries, canaryOf(&lease))
 		}
 	}
-	return slots, halts, nil
+	return b, nil
 }
 
-// NewSlot is a slot that has no Lease yet.
-func NewSlot(group string, index int) Slot {
-	return Slot{Name: fmt.Sprintf("slot.%s.%d", group, index), Group: group}
-}
-
-// Write stores the slot's Claim and Queue, unless the slot has changed since it
-// was read. That comparison is all that keeps two nodes apart. A free slot
-// keeps its Lease, so that it cannot be taken and freed again unnoticed.
-func (l Leases) Write(ctx context.Context, s Slot) (written bool, err error) {
-	lease := newLease(s.Name, kindSlot)
-	if s.lease != nil {
-		lease = s.lease.DeepCopy()
+// edit gives a copy of a Lease that was read, or else a new one.
+func edit(read *leasev1.Lease, name, kind string) *leasev1.Lease {
+	lease := &leasev1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{labelKind: kind}}}
+	if read != nil {
+		lease = read.DeepCopy()
 	}
-	lease.Labels[LabelGroup] = s.Group
-	setClaim(lease, s.Claim)
-	Set(lease.Annotations, annotationQueue, strconv.Itoa(s.Queue.Length))
-	Set(lease.Annotations, annotationCounted, Timestamp(s.Queue.Counted))
-	if s.lease == nil {
-		_, err = l.api.Create(ctx, lease, metav1.CreateOptions{FieldManager: Manager})
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, annotationFormat, strconv.Itoa(record.Format))
+	return lease
+}
+
+// write gives nil if the Lease has changed since it was read, or has been made
+// since. That comparison is all that keeps two nodes apart.
+func (l Leases) write(ctx context.Context, lease *leasev1.Lease) (written *leasev1.Lease, err error) {
+	if lease.ResourceVersion == "" {
+		written, err = l.api.Create(ctx, lease, metav1.CreateOptions{FieldManager: Manager})
 	} else {
-		_, err = l.api.Update(ctx, lease, metav1.UpdateOptions{FieldManager: Manager})
+		written, err = l.api.Update(ctx, lease, metav1.UpdateOptions{FieldManager: Manager})
 	}
 	switch {
 	case err == nil:
-		return true, nil
+		return written, nil
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
-		return false, nil
+		return nil, nil
 	}
-	return false, fmt.Errorf("writing Lease %s: %w", s.Name, err)
+	return nil, fmt.Errorf("writing Lease %s: %w", lease.Name, err)
 }
 
-// Halt stops an image for all groups.
-func (l Leases) Halt(ctx context.Context, h Halt) error {
-	sum := sha256.Sum256([]byte(h.Digest))
-	lease := newLease(fmt.Sprintf("halt.%x", sum[:8]), kindHalt)
-	setClaim(lease, Claim{Node: h.Node, Version: h.Version, Since: h.Since})
-	Set(lease.Annotations, AnnotationDigest, h.Digest)
-	Set(lease.Annotations, annotationConfigDigest, h.ConfigDigest)
-	if _, err := l.api.Create(ctx, lease, metav1.CreateOptions{FieldManager: Manager}); err != nil && !apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("halting the image for the fleet: %w", err)
+func (l Leases) delete(ctx context.Context, name string) error {
+	if err := l.api.Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("deleting Lease %s: %w", name, err)
 	}
 	return nil
 }
 
-// Lift removes a halt that Read returned.
-func (l Leases) Lift(ctx context.Context, h Halt) error {
-	if err := l.api.Delete(ctx, h.name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("deleting Lease %s: %w", h.name, err)
-	}
-	return nil
+func imageOf(lease *leasev1.Lease) Image {
+	a := lease.Annotations
+	return Image{Version: a[annotationVersion], Digest: a[AnnotationDigest], ConfigDigest: a[annotationConfigDigest]}
 }
 
-func newLease(name, kind string) *leasev1.Lease {
-	return &leasev1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{labelKind: kind}}}
+func setImage(lease *leasev1.Lease, i Image) {
+	Set(lease.Annotations, annotationVersion, text.Clip(i.Version, 200))
+	Set(lease.Annotations, AnnotationDigest, i.Digest)
+	Set(lease.Annotations, annotationConfigDigest, i.ConfigDigest)
+}
+
+func claimOf(lease *leasev1.Lease) Claim {
+	c := Claim{Node: ptr.Deref(lease.Spec.HolderIdentity, ""), UID: types.UID(lease.Annotations[annotationHolderUID]), Image: imageOf(lease)}
+	if lease.Spec.AcquireTime != nil {
+		c.Since = lease.Spec.AcquireTime.UTC()
+	}
+	// The first release leaves this annotation as it finds it, so it names its holder.
+	if stage, ok := strings.CutPrefix(lease.Annotations[annotationStage], c.Node+"/"); ok {
+		c.Stage = Stage(stage)
+	}
+	return c
 }
 
 func setClaim(lease *leasev1.Lease, c Claim) {
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, annotationFormat, strconv.Itoa(record.Format))
+	setImage(lease, c.Image)
 	Set(lease.Annotations, annotationHolderUID, string(c.UID))
-	Set(lease.Annotations, annotationVersion, text.Clip(c.Version, 200))
+	delete(lease.Annotations, annotationStage)
+	if c.Stage != "" {
+		lease.Annotations[annotationStage] = c.Node + "/" + string(c.Stage)
+	}
 	lease.Spec.HolderIdentity, lease.Spec.AcquireTime = nil, nil
 	if c.Node != "" {
 		lease.Spec.HolderIdentity, lease.Spec.AcquireTime = &c.Node, &metav1.MicroTime{Time: c.Since}

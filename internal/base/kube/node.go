@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
@@ -18,6 +17,11 @@ const (
 	LabelGroup   = "osupgrade/group"
 	LabelState   = "osupgrade/state"
 	LabelVersion = "osupgrade/version"
+	// LabelClaim marks a Node whose slot or place as a canary is in use. While a
+	// Node has it, the admission policy lets no other free them.
+	LabelClaim = "osupgrade/claim"
+	// LabelHold is an administrator's. With any value but "false" the node takes no turn.
+	LabelHold = "osupgrade/hold"
 
 	AnnotationDigest      = "osupgrade/digest"
 	AnnotationNextVersion = "osupgrade/next-version"
@@ -26,6 +30,9 @@ const (
 	AnnotationSince       = "osupgrade/since"
 	AnnotationChecked     = "osupgrade/checked"
 )
+
+// TaintDraining is the key of the taint that may stand in for a cordon.
+const TaintDraining = "osupgrade/draining"
 
 // Node is the Node of this machine.
 type Node struct {
@@ -50,29 +57,40 @@ func (n *Node) NotReady(node *corev1.Node) string {
 	if reported := node.Status.NodeInfo.BootID; reported != "" && n.BootID != "" && reported != n.BootID {
 		return fmt.Sprintf("the kubelet of Node %s to report since the boot", n.Name)
 	}
-	why := "the kubelet has not reported"
-	for _, condition := range node.Status.Conditions {
-		if condition.Type != corev1.NodeReady {
-			continue
-		}
-		if condition.Status == corev1.ConditionTrue {
-			return ""
-		}
-		why = strings.Trim(condition.Reason+": "+condition.Message, ": ")
+	ready := Readiness(node)
+	if ready.Status == corev1.ConditionTrue {
+		return ""
 	}
+	why := strings.Trim(ready.Reason+": "+ready.Message, ": ")
 	return fmt.Sprintf("Node %s to be Ready (%s)", n.Name, text.Line(text.Clip(why, 200)))
 }
 
-// CheckReady is the health check that the Node is Ready.
-func (n *Node) CheckReady(ctx context.Context) error {
-	node, err := n.GetNode(ctx, n.Name)
-	if err != nil {
-		return err
+// Readiness is the Node's Ready condition.
+func Readiness(node *corev1.Node) corev1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition
+		}
 	}
-	if what := n.NotReady(node); what != "" {
-		return fault.Later.Errorf("node", "waiting for %s", what)
+	return corev1.NodeCondition{Status: corev1.ConditionUnknown, Message: "the kubelet has not reported"}
+}
+
+// Down says why the Node is out of service, or is "". A cordon for its own turn
+// does not count.
+func Down(node *corev1.Node) string {
+	switch {
+	case Readiness(node).Status != corev1.ConditionTrue:
+		return "NotReady"
+	case node.Spec.Unschedulable && node.Labels[LabelClaim] == "":
+		return "cordoned"
 	}
-	return nil
+	return ""
+}
+
+// Held reports whether the labels hold a Node back.
+func Held(labels map[string]string) bool {
+	value, set := labels[LabelHold]
+	return set && !strings.EqualFold(value, "false")
 }
 
 // Set removes the key for an empty value.
@@ -80,6 +98,16 @@ func Set(values map[string]string, key, value string) {
 	if values[key] = value; value == "" {
 		delete(values, key)
 	}
+}
+
+// LabelValue makes any text legal as a label's value: "12 (bookworm)" becomes
+// "12_bookworm".
+func LabelValue(s string) string {
+	words := strings.FieldsFunc(s, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '-'
+	})
+	s = strings.TrimLeft(strings.Join(words, "_"), "._-")
+	return strings.TrimRight(s[:min(len(s), 63)], "._-")
 }
 
 // Timestamp is RFC 3339 in UTC, or "" for the zero time.

@@ -135,7 +135,7 @@ func (s *step) move(ctx context.Context) error {
 	case asking, draining:
 		return s.acquire(ctx)
 	case arming:
-		return s.armAndReboot(ctx)
+		return s.useTurn(ctx)
 	case rebooting:
 		return s.awaitReboot(ctx)
 	case releasing:

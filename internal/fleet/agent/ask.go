@@ -74,6 +74,11 @@ func (s *step) ask(call func(reboot.Coordinator) error) error {
 		s.asked = answer{}
 		return nil
 	}
+	return s.putOff(err)
+}
+
+// putOff makes err the answer until it is time to ask again.
+func (s *step) putOff(err error) error {
 	now := s.Clock()
 	if s.asked.question != s.Turn.question() {
 		s.asked = answer{question: s.Turn.question(), since: now}

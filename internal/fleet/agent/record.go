@@ -11,6 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
@@ -21,7 +22,16 @@ type file struct {
 	Turn   *turn `json:"turn,omitempty"`
 	// Requested is a reboot that somebody asked for, until Turn is out of its way.
 	Requested *turn          `json:"requested,omitempty"`
+	Seen      *sighting      `json:"seen,omitempty"`
 	Rest      record.Unknown `json:",embed"`
+}
+
+// sighting is when the node first saw its tag point at a digest.
+type sighting struct {
+	Image    string         `json:"image"`
+	Resolved string         `json:"resolved"`
+	Since    time.Time      `json:"since"`
+	Rest     record.Unknown `json:",embed"`
 }
 
 // phase is recorded before the agent acts on it, so that after a kill it says
@@ -56,7 +66,10 @@ type turn struct {
 	Coordinator config.Coordinator `json:"coordinator,omitempty"`
 	Granted     time.Time          `json:"granted,omitzero"`
 	// Armed is set if the agent armed the deployment, and so may disarm it.
-	Armed   bool           `json:"armed,omitzero"`
+	Armed bool `json:"armed,omitzero"`
+	// Working is what worked just before the arming, and Failing the health check that did not.
+	Working state.Arming   `json:"working,omitzero"`
+	Failing string         `json:"failing,omitempty"`
 	Outcome reboot.Outcome `json:"outcome,omitempty"`
 	// Again puts the turn back in the queue once it is released.
 	Again   bool           `json:"again,omitzero"`
@@ -64,12 +77,14 @@ type turn struct {
 	Rest    record.Unknown `json:",embed"`
 }
 
-// setback is a drain that timed out.
+// setback is a turn that was given back unused.
 type setback struct {
-	Count int            `json:"count"`
-	Until time.Time      `json:"until"`
-	Why   string         `json:"why"`
-	Rest  record.Unknown `json:",embed"`
+	Count int       `json:"count"`
+	Until time.Time `json:"until"`
+	Why   string    `json:"why"`
+	// Reason is empty in a record of the first release, where it is always the drain.
+	Reason reboot.Reason  `json:"reason,omitempty"`
+	Rest   record.Unknown `json:",embed"`
 }
 
 func (s *step) newTurn(d *api.Deployment) *turn {
@@ -78,6 +93,11 @@ func (s *step) newTurn(d *api.Deployment) *turn {
 		t.Deployment, t.Version, t.Digest, t.ConfigDigest = d.ID, d.Version, d.Digest, d.ConfigDigest
 	}
 	return t
+}
+
+// keepsOthersWaiting is false where the agent takes no lock.
+func (t *turn) keepsOthersWaiting() bool {
+	return t.Coordinator != config.CoordinatorNone && t.Coordinator != config.CoordinatorKured
 }
 
 func (t *turn) target() reboot.Target {

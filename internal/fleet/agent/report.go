@@ -18,6 +18,7 @@ import (
 // What the agent waits for, beside the coordinators' reasons.
 const (
 	ReasonWindow reboot.Reason = "window"
+	ReasonAge    reboot.Reason = "age"
 	ReasonCheck  reboot.Reason = "check"
 	ReasonReboot reboot.Reason = "reboot"
 	ReasonImage  reboot.Reason = "image"
@@ -107,6 +108,9 @@ func (s *step) describeRest(r *Report) {
 	t, newest := s.tracking, s.status.Deployments[0]
 	err := cmp.Or(t.findErr, t.err)
 	switch {
+	case s.polls() && s.Clock().Before(s.oldEnough()):
+		r.State = reboot.Waiting
+		r.wait(ReasonAge, fmt.Sprintf("%s (%s) to reach minAge, at %s", s.Seen.Image, s.Seen.Resolved, s.oldEnough().Format(time.RFC3339)))
 	case newest.State == state.Failed && (!t.current || s.status.Tracking.Paused):
 		r.State, r.Message = reboot.RolledBack, fmt.Sprintf("%s failed (%s): %s", newest.Version, newest.Reason, newest.Message)
 		if s.status.Tracking.Paused {
@@ -152,7 +156,8 @@ func (s *step) describeWait(r *Report, err error) {
 		r.State = reboot.Confirming
 	case t == nil:
 		r.State = reboot.Failing
-	case t.Outcome == reboot.FellBack, s.booted.State == state.Failed && t.Deployment == s.booted.ID:
+	case t.Outcome == reboot.FellBack, t.Outcome == reboot.NodeFault, t.Outcome == reboot.NoVerdict,
+		s.booted.State == state.Failed && t.Deployment == s.booted.ID:
 		r.State = reboot.RolledBack
 	case t.Outcome == reboot.Succeeded:
 		r.State = reboot.Confirming

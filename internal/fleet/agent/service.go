@@ -27,8 +27,11 @@ type Service struct {
 	Reload <-chan os.Signal
 	// Watch lists patterns of files whose change is worth a step.
 	Watch []string
+	// Handover is a file whose change is worth reading the configuration again.
+	Handover string
 
 	configured bool
+	handedOver string // Handover's stamp when it was last read
 	configErr  error
 	exporter   metrics.Exporter
 	watchdog   watchdog
@@ -60,7 +63,7 @@ func (s *Service) Run(ctx context.Context) (err error) {
 	err = s.configure()
 	for err == nil && ctx.Err() == nil {
 		// Taken first, so that a change during the step is not missed.
-		seen := s.stamp()
+		seen := stamp(s.Watch...)
 		err = s.idle(ctx, s.step(ctx).Next, seen)
 	}
 	notify("STOPPING=1")
@@ -74,6 +77,7 @@ func (s *Service) Run(ctx context.Context) (err error) {
 // says so, and does nothing: the defaults would reboot with no lock.
 func (s *Service) configure() error {
 	defer notify("READY=1")
+	s.handedOver = stamp(s.Handover)
 	c, err := s.Load()
 	s.configErr = err
 	switch {
@@ -164,15 +168,18 @@ func (s *Service) idle(ctx context.Context, d time.Duration, seen string) error 
 			return s.configure()
 		case <-time.After(max(min(time.Until(end), time.Second), 50*time.Millisecond)):
 		}
-		if now := time.Now(); now.After(end) || now.Round(0).After(end) || s.stamp() != seen {
+		if stamp(s.Handover) != s.handedOver {
+			return s.configure()
+		}
+		if now := time.Now(); now.After(end) || now.Round(0).After(end) || stamp(s.Watch...) != seen {
 			return nil
 		}
 	}
 }
 
-func (s *Service) stamp() string {
+func stamp(patterns ...string) string {
 	var stamp strings.Builder
-	for _, pattern := range s.Watch {
+	for _, pattern := range patterns {
 		names, _ := filepath.Glob(pattern)
 		for _, name := range names {
 			if info, err := os.Stat(name); err == nil {

@@ -121,6 +121,9 @@ func (s *step) track(ctx context.Context) error {
 	if !ok {
 		return errRest
 	}
+	if err := s.letAge(release); err != nil {
+		return err
+	}
 	if t.tried != s.attempt(release) {
 		t.failures = 0
 	} else if t.current || t.err != nil && (t.retry.IsZero() || s.Clock().Before(t.retry)) {
@@ -144,6 +147,42 @@ func (s *step) track(ctx context.Context) error {
 	}
 	s.Turn.Tracked = release.Resolved
 	return s.save()
+}
+
+// letAge returns nil once the tag has pointed at the release for minAge. The
+// image's own date is no use: a reproducible build has a made-up one. Nothing is
+// staged meanwhile, since on A/B that gives up the system to roll back to.
+func (s *step) letAge(r Release) error {
+	now := s.Clock().UTC()
+	if s.config.MinAge == 0 || r.Resolved == s.booted.Resolved {
+		if s.Seen == nil {
+			return nil
+		}
+		s.Seen = nil
+		return s.save()
+	}
+	if s.Seen == nil || s.Seen.Resolved != r.Resolved || s.Seen.Since.After(now) {
+		s.Seen = &sighting{Image: r.Image, Resolved: r.Resolved, Since: now}
+		if err := s.save(); err != nil {
+			return err
+		}
+	}
+	end := s.oldEnough()
+	if !now.Before(end) {
+		return nil
+	}
+	if end.Before(s.tracking.due) {
+		s.tracking.due = end
+	}
+	return errRest
+}
+
+// oldEnough is zero if no release is ageing.
+func (s *step) oldEnough() time.Time {
+	if s.Seen == nil {
+		return time.Time{}
+	}
+	return s.Seen.Since.Add(s.config.MinAge)
 }
 
 func (s *step) attempt(r Release) string {

@@ -30,7 +30,7 @@ func (s *step) begin(ctx context.Context) error {
 func (s *step) awaitWindow() error {
 	now, settings := s.Clock(), s.settings()
 	if b := s.Turn.Setback; b != nil && now.Before(b.Until) && b.Until.Sub(now) <= longestSetback {
-		return until(now, b.Until, reboot.ReasonDrain, "another try at %s: %s", b.Until.Format(time.RFC3339), b.Why)
+		return until(now, b.Until, cmp.Or(b.Reason, reboot.ReasonDrain), "another try at %s: %s", b.Until.Format(time.RFC3339), b.Why)
 	}
 	if opens := settings.Schedule.Next(now); opens.After(now) {
 		return until(now, opens, ReasonWindow, "the next window, at %s (%s)", opens.Format("Mon 2006-01-02 15:04"), opens.Location())
@@ -54,6 +54,7 @@ func (s *step) acquire(ctx context.Context) error {
 	timeout := s.settings().Drain.Timeout
 	switch {
 	case err == nil:
+		t.Granted = s.Clock().UTC()
 		return s.enter(arming)
 	case t.Phase == asking:
 		t.Phase = draining
@@ -62,26 +63,53 @@ func (s *step) acquire(ctx context.Context) error {
 		// The turn was taken away, so the node goes back into service.
 		return s.putBack()
 	case s.Clock().Sub(t.Granted) >= timeout:
-		return s.giveUpDrain(timeout, err)
+		return s.giveUp(reboot.ReasonDrain, fmt.Sprintf("the drain timed out after %s, %v", timeout, err))
 	}
 	return err
 }
 
 const longestSetback = 6 * time.Hour
 
-// giveUpDrain leaves longer each time, since each try evicts pods for nothing.
-func (s *step) giveUpDrain(timeout time.Duration, cause error) error {
-	b := &setback{Count: 1, Why: fmt.Sprintf("the drain timed out after %s, %v", timeout, cause)}
+// giveUp leaves longer each time, since each try evicts pods for nothing.
+func (s *step) giveUp(reason reboot.Reason, why string) error {
+	b := &setback{Count: 1, Reason: reason, Why: why}
 	if s.Turn.Setback != nil {
 		b.Count += s.Turn.Setback.Count
 	}
-	b.Until = s.Clock().UTC().Add(backOff(max(timeout, time.Minute), b.Count, longestSetback))
+	b.Until = s.Clock().UTC().Add(backOff(max(s.settings().Drain.Timeout, time.Minute), b.Count, longestSetback))
 	s.Turn.Setback = b
 	return s.putBack()
 }
 
+// useTurn gives the turn back if the reboot is put off for as long as a drain may take.
+func (s *step) useTurn(ctx context.Context) error {
+	err := s.armAndReboot(ctx)
+	if err == nil || ctx.Err() != nil || s.Turn.Phase != arming {
+		return err
+	}
+	reason := ReasonError
+	if wait, ok := errors.AsType[*reboot.Wait](err); ok {
+		reason = wait.Reason
+	}
+	settings := s.settings()
+	if !s.Turn.keepsOthersWaiting() || s.Clock().Sub(s.Turn.Granted) < settings.Drain.Timeout {
+		return err
+	}
+	return s.giveUp(reason, fmt.Sprintf("the turn was given back after %s, %v", settings.Drain.Timeout, err))
+}
+
 func (s *step) armAndReboot(ctx context.Context) error {
 	t := s.Turn
+	if s.standing() {
+		return s.asked.err
+	}
+	if s.wasPutOff() {
+		// The image may have been halted meanwhile, or the node held back.
+		err := s.use(func(c reboot.Coordinator) error { return c.Acquire(ctx, t.target()) })
+		if wait, ok := errors.AsType[*reboot.Wait](err); ok && wait.Reason != reboot.ReasonDrain {
+			return s.putBack()
+		}
+	}
 	if d := s.status.Find(t.Deployment); d != nil && d.State == state.Staged {
 		// Returning lets review look at the window once more.
 		return s.arm(ctx)
@@ -97,6 +125,11 @@ func (s *step) armAndReboot(ctx context.Context) error {
 	return s.enter(rebooting)
 }
 
+// wasPutOff reports whether the node has had to wait since it last heard that it has the turn.
+func (s *step) wasPutOff() bool {
+	return s.Turn.Coordinator.UsesKubernetes() && s.asked.question == s.Turn.question()
+}
+
 func (s *step) arm(ctx context.Context) error {
 	t, trigger := s.Turn, flow.Explicit
 	if t.Tracked != "" {
@@ -104,6 +137,7 @@ func (s *step) arm(ctx context.Context) error {
 	}
 	if !t.Armed {
 		t.Armed = true
+		s.noteHealth(ctx)
 		if err := s.save(); err != nil {
 			return err
 		}
@@ -113,10 +147,24 @@ func (s *step) arm(ctx context.Context) error {
 	case err == nil:
 		return s.look(ctx)
 	case errors.Is(err, fault.Later), ctx.Err() != nil:
-		return err
+		return s.putOff(err)
 	}
 	s.tracking.fail(s.Clock(), s.config.Interval, err)
 	return s.end(reboot.Cancelled)
+}
+
+// noteHealth lets the fleet be told later what the image has broken, and what it has not.
+func (s *step) noteHealth(ctx context.Context) {
+	t := s.Turn
+	if !t.keepsOthersWaiting() {
+		return
+	}
+	// If this fails, so does the arming.
+	t.Working, _ = s.Node.Machine.Working(ctx)
+	t.Failing = ""
+	if failure := s.Node.Machine.Observe(ctx, state.Arming{}); failure != nil && ctx.Err() == nil {
+		t.Failing = failure.Name
+	}
 }
 
 // awaitReboot asks again if a shutdown that was agreed does not come.
@@ -153,6 +201,10 @@ func (s *step) release(ctx context.Context) error {
 		}
 		return s.look(ctx)
 	}
+	if d := s.status.Find(t.Deployment); t.Outcome == reboot.Succeeded && d != nil && d.State == state.Failed {
+		// Somebody has rolled the canary back during its soak.
+		return s.end(t.blame(*d))
+	}
 	if t.Again && t.BootID != s.BootID {
 		// The power failed before the disarming, and the trial has run.
 		if err := s.awaitVerdict(); err != nil {
@@ -162,7 +214,12 @@ func (s *step) release(ctx context.Context) error {
 			return s.end(outcome)
 		}
 	}
-	if err := s.ask(func(c reboot.Coordinator) error { return c.Release(ctx, t.target(), t.Outcome) }); err != nil {
+	release := func(c reboot.Coordinator) error {
+		target := t.target()
+		target.Fault = s.fault(ctx)
+		return c.Release(ctx, target, t.Outcome)
+	}
+	if err := s.ask(release); err != nil {
 		if errors.Is(err, fault.Later) || ctx.Err() != nil || t.Coordinator == s.settings().Coordinator || s.status.Degraded != "" {
 			return err
 		}

@@ -11,8 +11,8 @@ import (
 
 // Environment is what a controller tells the pod.
 type Environment struct {
-	// Plan and Version are system-upgrade-controller's.
-	Plan, Version string
+	// Plan, Version and Node are system-upgrade-controller's.
+	Plan, Version, Node string
 
 	planHash, jobUID, image string
 }
@@ -21,7 +21,7 @@ type Environment struct {
 func ReadEnvironment(getenv func(string) string) Environment {
 	get := func(name string) string { return strings.TrimSpace(getenv(name)) }
 	return Environment{
-		Plan: get("SYSTEM_UPGRADE_PLAN_NAME"), Version: get("SYSTEM_UPGRADE_PLAN_LATEST_VERSION"),
+		Plan: get("SYSTEM_UPGRADE_PLAN_NAME"), Version: get("SYSTEM_UPGRADE_PLAN_LATEST_VERSION"), Node: get("SYSTEM_UPGRADE_NODE_NAME"),
 		planHash: get("SYSTEM_UPGRADE_PLAN_LATEST_HASH"), jobUID: get("OSUPGRADE_JOB_UID"),
 		// Elemental's ISO versions have a uri instead. Taking it lets the host say why an ISO is refused.
 		image: cmp.Or(get("METADATA_UPGRADEIMAGE"), get("METADATA_URI")),

@@ -9,6 +9,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -16,8 +17,14 @@ import (
 func (s Status) String() string {
 	var out strings.Builder
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	for _, p := range s.Progress {
+		fmt.Fprintln(&out, text.Line(p.String()))
+	}
+	if len(s.Progress) > 0 {
+		fmt.Fprintln(&out)
+	}
 	if len(s.Nodes) == 0 {
-		fmt.Fprintln(&out, "No Node reports to this cluster: set reboot.coordinator to kubernetes on each.")
+		fmt.Fprintln(&out, "No Node reports to this cluster: apply deploy/agent, or set reboot.coordinator to kubernetes on each.")
 	} else {
 		fmt.Fprintln(table, "GROUP\tVERSION\tNEXT\tSTATE\tCOUNT\tNODES")
 	}
@@ -35,15 +42,63 @@ func (s Status) String() string {
 	return out.String()
 }
 
-func (s Status) explain() (lines []string) {
-	for _, h := range s.Halts {
-		lines = append(lines, fmt.Sprintf("Halted: %s (%s) failed on %s at %s. Publish a fixed image, or run `osupgrade fleet resume`.",
-			h.Version, h.Digest, h.Node, kube.Timestamp(h.Since)))
+// mostTurns keeps a wide rollout on one screen.
+const mostTurns = 5
+
+func (s Status) explain() (lines []string) { return slices.Concat(s.obstacles(), s.turns(), s.waits()) }
+
+// obstacles are what only a person can clear.
+func (s Status) obstacles() (lines []string) {
+	if !s.Paused.IsZero() {
+		lines = append(lines, fmt.Sprintf("Paused: since %s. Run `osupgrade fleet resume`.", kube.Timestamp(s.Paused)))
 	}
-	for _, slot := range s.Slots {
+	for _, h := range s.Halts {
+		lines = append(lines, fmt.Sprintf("Halted: %s (%s) failed on %s at %s%s. Publish a fixed image, or run `osupgrade fleet resume`.",
+			h.Version, h.Digest, h.Node, kube.Timestamp(h.Since), h.Why()))
+	}
+	if s.BadSettings != "" {
+		lines = append(lines, "Refused: "+s.BadSettings)
+	}
+	down := s.where(func(n Node) bool {
+		return n.Down != "" && !slices.ContainsFunc(s.Slots, func(slot kube.Slot) bool { return slot.Claim.Node == n.Name })
+	})
+	for _, alike := range groupBy(down, func(n Node) string { return fmt.Sprintln(n.Group, n.Down) }) {
+		lines = append(lines, fmt.Sprintf("Down: %s: %s, and counted against maxUnavailable of group %s.", allNames(alike), alike[0].Down, alike[0].Group))
+	}
+	if held := s.where(func(n Node) bool { return n.Held }); len(held) > 0 {
+		lines = append(lines, fmt.Sprintf("Held: %s, by the label %s.", allNames(held), kube.LabelHold))
+	}
+	return lines
+}
+
+func (s Status) turns() (lines []string) {
+	for _, c := range s.Canaries {
+		line := fmt.Sprintf("Canary: %s has %s to itself since %s", c.Claim.Node, c.Claim.Version, kube.Timestamp(c.Claim.Since))
+		if c.Claim.Stage == kube.Soaking {
+			line = fmt.Sprintf("Canary: %s has to stay healthy on %s until %s", c.Claim.Node, c.Claim.Version, kube.Timestamp(c.Until))
+		}
+		if c.Warning != "" {
+			line += ", after one fault: " + c.Warning
+		}
+		lines = append(lines, fmt.Sprintf("%s (Lease %s).", line, c.Name))
+	}
+	// The longest holders are those that somebody may have to look at.
+	slots := slices.SortedStableFunc(slices.Values(s.Slots), func(a, b kube.Slot) int { return a.Claim.Since.Compare(b.Claim.Since) })
+	for i, slot := range slots {
+		if i == mostTurns {
+			return append(lines, fmt.Sprintf("Turn: %d more nodes have had theirs for less time.", len(slots)-i))
+		}
 		lines = append(lines, fmt.Sprintf("Turn: %s holds %s since %s.", slot.Claim.Node, slot.Name, kube.Timestamp(slot.Claim.Since)))
 	}
-	busy := slices.DeleteFunc(slices.Clone(s.Nodes), func(n Node) bool { return n.State == reboot.Idle || n.Message == "" })
+	return lines
+}
+
+func (s Status) where(keep func(Node) bool) []Node {
+	return slices.DeleteFunc(slices.Clone(s.Nodes), func(n Node) bool { return !keep(n) })
+}
+
+func (s Status) waits() (lines []string) {
+	busy := s.where(func(n Node) bool { return n.State != reboot.Idle && n.Message != "" })
 	for _, alike := range groupBy(busy, cause) {
 		first := slices.MinFunc(alike, func(a, b Node) int { return a.Since.Compare(b.Since) })
 		message := first.Message
@@ -58,8 +113,10 @@ func (s Status) explain() (lines []string) {
 
 // cause is equal for nodes that are held up by the same thing.
 func cause(n Node) string {
-	if n.Waiting == reboot.ReasonLock || n.Waiting == reboot.ReasonGroup {
-		return fmt.Sprintln(n.Group, n.Waiting)
+	switch n.Waiting {
+	case reboot.ReasonLock, reboot.ReasonGroup, reboot.ReasonCanary, reboot.ReasonBudget, agent.ReasonAge:
+		// Each words it as it was when it last looked.
+		return fmt.Sprintln(n.Group, n.Waiting, n.NextVersion)
 	}
 	return n.Message
 }
@@ -77,12 +134,24 @@ func groupBy(nodes []Node, key func(Node) string) (groups [][]Node) {
 	return groups
 }
 
-func names(nodes []Node) string {
+func names(nodes []Node) string { return text.Some(namesOf(nodes)) }
+
+// allNames is for nodes that somebody has to see to. --json has those beyond its limit.
+func allNames(nodes []Node) string {
+	const most = 50
+	all := strings.Join(namesOf(nodes[:min(len(nodes), most)]), ", ")
+	if len(nodes) > most {
+		all += fmt.Sprintf(" and %d more", len(nodes)-most)
+	}
+	return all
+}
+
+func namesOf(nodes []Node) []string {
 	all := make([]string, len(nodes))
 	for i, n := range nodes {
 		all[i] = n.Name
 	}
-	return text.Some(all)
+	return all
 }
 
 func cell(s string) string { return cmp.Or(text.Line(text.Clip(s, 30)), "-") }

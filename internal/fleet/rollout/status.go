@@ -1,16 +1,21 @@
-// Package rollout is `osupgrade fleet`: it shows a cluster's rollout, and lifts halts.
+// Package rollout is `osupgrade fleet`: it shows a cluster's rollout, and stops and starts it.
 package rollout
 
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/fleet/daemonset"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -21,6 +26,12 @@ type Status struct {
 	// Slots lists those that are held.
 	Slots []kube.Slot `json:"slots"`
 	Halts []kube.Halt `json:"halts"`
+	// Canaries lists those that have yet to prove their image.
+	Canaries []kube.Canary `json:"canaries"`
+	Progress []Progress    `json:"progress"`
+	Paused   time.Time     `json:"paused,omitzero"`
+	// BadSettings says why nodes refuse the ConfigMap.
+	BadSettings string `json:"badSettings,omitempty"`
 }
 
 // Node is what one agent last reported.
@@ -34,51 +45,78 @@ type Node struct {
 	Waiting     reboot.Reason `json:"waiting"`
 	Message     string        `json:"message"`
 	Since       time.Time     `json:"since"`
+	// Down is "NotReady" or "cordoned" for a Node that is out of service.
+	Down string `json:"down,omitempty"`
+	Held bool   `json:"held,omitempty"`
 }
 
 // ReadStatus lists the nodes by group and name.
-func ReadStatus(ctx context.Context, client *kube.Client, namespace string) (Status, error) {
-	s := Status{Format: record.Format, Nodes: []Node{}, Slots: []kube.Slot{}, Halts: []kube.Halt{}}
-	slots, halts, err := client.LeasesIn(namespace).Read(ctx)
+func ReadStatus(ctx context.Context, client *kube.Client, namespace string, now time.Time) (Status, error) {
+	board, err := client.LeasesIn(namespace).Read(ctx)
 	if err != nil {
-		return s, err
+		return Status{}, err
 	}
-	s.Halts = append(s.Halts, halts...)
-	s.Slots = append(s.Slots, slices.DeleteFunc(slots, func(s kube.Slot) bool { return s.Claim.Node == "" })...)
-	nodes, err := client.Nodes(ctx, kube.LabelState)
-	for _, n := range nodes {
-		l, a := n.Labels, n.Annotations
-		s.Nodes = append(s.Nodes, Node{
-			Name: n.Name, Group: l[kube.LabelGroup], Version: l[kube.LabelVersion], State: reboot.State(l[kube.LabelState]),
-			Digest: a[kube.AnnotationDigest], NextVersion: a[kube.AnnotationNextVersion], Message: a[kube.AnnotationMessage],
-			Waiting: reboot.Reason(a[kube.AnnotationWaiting]), Since: kube.ParseTimestamp(a[kube.AnnotationSince]),
-		})
+	s := Status{
+		Format: record.Format, Nodes: []Node{}, Paused: board.Paused, Halts: append([]kube.Halt{}, board.Halts...),
+		Slots:    append([]kube.Slot{}, slices.DeleteFunc(board.Slots, func(s kube.Slot) bool { return s.Claim.Node == "" })...),
+		Canaries: append([]kube.Canary{}, slices.DeleteFunc(board.Canaries, func(c kube.Canary) bool { return c.Claim.Node == "" })...),
+	}
+	if err := client.EachNode(ctx, kube.LabelState, func(n *corev1.Node) { s.Nodes = append(s.Nodes, nodeOf(n)) }); err != nil {
+		return Status{}, err
 	}
 	slices.SortFunc(s.Nodes, func(a, b Node) int { return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Name, b.Name)) })
+	s.Progress = s.progress(now)
+	s.BadSettings, err = badSettings(ctx, client, namespace)
 	return s, err
 }
 
-// Resume lifts the halts on the image with that version or digest, or all of
-// them if which is "". It returns those that it lifted.
-func Resume(ctx context.Context, leases kube.Leases, which string) ([]kube.Halt, error) {
-	_, halts, err := leases.Read(ctx)
-	if err != nil {
-		return nil, err
+func nodeOf(n *corev1.Node) Node {
+	l, a := n.Labels, n.Annotations
+	return Node{
+		Name: n.Name, Group: l[kube.LabelGroup], Version: l[kube.LabelVersion], State: reboot.State(l[kube.LabelState]),
+		Digest: a[kube.AnnotationDigest], NextVersion: a[kube.AnnotationNextVersion], Message: a[kube.AnnotationMessage],
+		Waiting: reboot.Reason(a[kube.AnnotationWaiting]), Since: kube.ParseTimestamp(a[kube.AnnotationSince]),
+		Down: kube.Down(n), Held: kube.Held(l),
 	}
-	lifted := []kube.Halt{}
-	var others []string
-	for _, h := range halts {
-		if which != "" && which != h.Version && which != h.Digest {
-			others = append(others, h.Version)
-			continue
+}
+
+// badSettings has nothing to say in a cluster with no ConfigMap, or to a user who may not read it.
+func badSettings(ctx context.Context, client *kube.Client, namespace string) (string, error) {
+	settings, err := client.Core.ConfigMaps(namespace).Get(ctx, daemonset.ConfigMap, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return "", nil
+	} else if err != nil {
+		return "", fmt.Errorf("reading the ConfigMap: %w", err)
+	}
+	if err := daemonset.Check(settings.Data); err != nil {
+		return err.Error(), nil
+	}
+	return "", nil
+}
+
+// Watch shows the status, and then each change of it until ctx ends. Only its
+// first read must succeed, since the rollout may reboot the API server.
+func Watch(ctx context.Context, client *kube.Client, namespace string, show func(Status) error) error {
+	var shown Status
+	for first := true; ; first = false {
+		s, err := ReadStatus(ctx, client, namespace, time.Now())
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil && first:
+			return err
+		case err != nil:
+			logrus.Warnf("trying again: %v", err)
+		case first || !record.Same(s, shown):
+			shown = s
+			if err := show(s); err != nil {
+				return err
+			}
 		}
-		if err := leases.Lift(ctx, h); err != nil {
-			return lifted, err
+		select {
+		case <-ctx.Done():
+		// Each read lists all Nodes, so a large fleet is read less often.
+		case <-time.After(2*time.Second + time.Duration(len(shown.Nodes))*4*time.Millisecond):
 		}
-		lifted = append(lifted, h)
 	}
-	if len(lifted) == 0 && len(others) > 0 {
-		return nil, fault.Usage.Errorf("no-such-halt", "%q is not halted: the halts are on %s", which, strings.Join(others, ", "))
-	}
-	return lifted, nil
 }

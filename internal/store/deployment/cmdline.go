@@ -84,17 +84,24 @@ type Boot struct {
 	Trial bool
 }
 
-// Booted fails on a machine that osupgrade did not boot, and in a container on
-// one that it did.
-func Booted() (Boot, error) {
+// OnNode reports whether osupgrade booted the machine, also from a container on it.
+func OnNode() bool { return thisBoot().ID > 0 }
+
+func thisBoot() (boot Boot) {
 	line, _ := os.ReadFile("/proc/cmdline")
-	var boot Boot
 	for _, arg := range cmdline.Split(string(line)) {
 		if value, ok := strings.CutPrefix(arg, idArg); ok {
 			boot.ID, _ = strconv.Atoi(value)
 		}
 		boot.Trial = boot.Trial || arg == trialArg
 	}
+	return boot
+}
+
+// Booted fails on a machine that osupgrade did not boot, and in a container on
+// one that it did.
+func Booted() (Boot, error) {
+	boot := thisBoot()
 	if _, err := os.Stat("/" + Binary); err != nil || boot.ID <= 0 {
 		return Boot{}, fault.Usage.Errorf("not-a-node",
 			"osupgrade did not boot this machine: name a disk or image file with --disk, or see osupgrade adopt --help")

@@ -1,5 +1,5 @@
-// Package testkube starts a real Kubernetes control plane on loopback, with the
-// RBAC rules of deploy/ applied.
+// Package testkube starts a real Kubernetes control plane on loopback, with
+// deploy/agent applied.
 package testkube
 
 import (
@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -32,7 +31,7 @@ type User string
 const (
 	// Admin may do anything.
 	Admin User = "admin"
-	// Agent has the rights that deploy/ gives, and no more.
+	// Agent has the rights that deploy/rbac gives a kubeconfig, and no more.
 	Agent User = "agent"
 )
 
@@ -40,6 +39,8 @@ const (
 type Options struct {
 	// Controllers are run by kube-controller-manager. Eviction needs "disruption".
 	Controllers []string
+	// Pods adds what it takes for a kubelet to run a DaemonSet's pod, with its service account.
+	Pods bool
 	// IPs go into the server's certificate beside 127.0.0.1, for a guest that
 	// reaches it through a relay.
 	IPs []net.IP
@@ -59,7 +60,7 @@ type Cluster struct {
 	tokens map[User]string
 }
 
-// Start returns once the Agent's rights are in force.
+// Start returns once the rights and the admission policies are in force.
 func Start(tb testing.TB, o Options) *Cluster {
 	tb.Helper()
 	testenv.Need(tb, "etcd", "kube-apiserver", "kubectl")
@@ -70,6 +71,11 @@ func Start(tb testing.TB, o Options) *Cluster {
 	c.run(tb, "etcd", "--data-dir", c.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
+	if o.Pods {
+		o.Controllers = append(o.Controllers, "daemonset", "serviceaccount", "root-ca-certificate-publisher-controller")
+	} else {
+		o.Flags = append(o.Flags, "--disable-admission-plugins=ServiceAccount")
+	}
 	_, port, _ := net.SplitHostPort(c.Address)
 	c.run(tb, "kube-apiserver", append([]string{
 		"--etcd-servers", etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port", port,
@@ -77,7 +83,7 @@ func Start(tb testing.TB, o Options) *Cluster {
 		"--token-auth-file", c.path("tokens.csv"), "--authorization-mode=RBAC", "--endpoint-reconciler-type=none",
 		"--service-account-key-file", c.path("accounts.key"), "--service-account-signing-key-file", c.path("accounts.key"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/24",
-		"--disable-admission-plugins=ServiceAccount", "--allow-privileged",
+		"--allow-privileged",
 	}, o.Flags...)...)
 
 	var err error
@@ -86,9 +92,12 @@ func Start(tb testing.TB, o Options) *Cluster {
 	Eventually(tb, func() error { return c.Client.Core.RESTClient().Get().AbsPath("/readyz").Do(tb.Context()).Error() })
 	if len(o.Controllers) > 0 {
 		c.run(tb, "kube-controller-manager", "--kubeconfig", c.Kubeconfig(tb, Admin), "--secure-port=0",
-			"--leader-elect=false", "--controllers", strings.Join(o.Controllers, ","))
+			"--leader-elect=false", "--root-ca-file", c.path("server.crt"), "--controllers", strings.Join(o.Controllers, ","))
 	}
-	c.applyRBAC(tb)
+	if o.Pods {
+		c.run(tb, "kube-scheduler", "--kubeconfig", c.Kubeconfig(tb, Admin), "--secure-port=0", "--leader-elect=false")
+	}
+	c.deploy(tb)
 	return c
 }
 
@@ -104,19 +113,6 @@ func (c *Cluster) writeCredentials(tb testing.TB, ips []net.IP) {
 	for name, content := range map[string][]byte{"server.crt": chain, "server.key": key, "accounts.key": accounts, "tokens.csv": tokens} {
 		testenv.Check(tb, os.WriteFile(c.path(name), content, 0o600))
 	}
-}
-
-func (c *Cluster) applyRBAC(tb testing.TB) {
-	_, source, _, _ := runtime.Caller(0)
-	c.Kubectl(tb, "apply", "--server-side", "--validate=false", "-k", filepath.Join(filepath.Dir(source), "../../../deploy/rbac"))
-	agent, err := kube.NewClient(c.Config(Agent))
-	testenv.Check(tb, err)
-	Eventually(tb, func() error {
-		if _, err := agent.Nodes(tb.Context(), ""); err != nil {
-			return err
-		}
-		return agent.Core.RESTClient().Get().AbsPath("/apis/coordination.k8s.io/v1/namespaces/osupgrade/leases").Do(tb.Context()).Error()
-	})
 }
 
 // Config lets a client in as the user, at any rate.

@@ -1,6 +1,7 @@
 package testkube
 
 import (
+	"cmp"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -41,7 +42,7 @@ func (c *Cluster) ReportNode(tb testing.TB, name, bootID string, ready corev1.Co
 	tb.Helper()
 	status := applycore.NodeStatus().
 		WithNodeInfo(applycore.NodeSystemInfo().WithBootID(bootID)).
-		WithConditions(applycore.NodeCondition().WithType(corev1.NodeReady).WithStatus(ready))
+		WithConditions(applycore.NodeCondition().WithType(corev1.NodeReady).WithStatus(ready).WithLastTransitionTime(metav1.Now()))
 	_, err := c.Client.Core.Nodes().ApplyStatus(tb.Context(), applycore.Node(name).WithStatus(status), metav1.ApplyOptions{FieldManager: "kubelet", Force: true})
 	testenv.Check(tb, err)
 }
@@ -67,7 +68,7 @@ func (c *Cluster) AddPod(tb testing.TB, node, name string, changes ...func(*core
 	for _, change := range changes {
 		change(pod)
 	}
-	pods := c.Client.Core.Pods(metav1.NamespaceDefault)
+	pods := c.Client.Core.Pods(cmp.Or(pod.Namespace, metav1.NamespaceDefault))
 	pod, err := pods.Create(tb.Context(), pod, metav1.CreateOptions{})
 	testenv.Check(tb, err)
 	pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}

@@ -13,7 +13,7 @@ import (
 // Command is an agent as a command has it: new, and polling nothing.
 func (m *Machine) Command() *agent.Agent {
 	a := &agent.Agent{
-		Node: m.newNode(hookedHost{host{m: m}}), BootID: m.bootID(), Records: m.Records(), Run: m.Run(), Connect: m.connect,
+		Node: m.newNode(hookedHost{host{m: m}}), BootID: m.BootID(), Records: m.Records(), Run: m.Run(), Connect: m.connect,
 		Clock: func() time.Time { return m.World.Now }, Show: func(agent.Report) {},
 	}
 	a.Configure(m.Config)
@@ -52,7 +52,7 @@ func (m *Machine) connect(settings config.Reboot) (reboot.Coordinator, error) {
 	if connect == nil {
 		connect = agent.Connect
 	}
-	c, err := connect(settings, m.bootID())
+	c, err := connect(settings, m.BootID())
 	return hookedCoordinator{c, m}, err
 }
 

@@ -46,7 +46,8 @@ func (m *Machine) powerOn(choose func() string) (string, deployment.Info) {
 	return root, info
 }
 
-func (m *Machine) bootID() string { return fmt.Sprint("boot-", m.boots) }
+// BootID is the running kernel's.
+func (m *Machine) BootID() string { return fmt.Sprint("boot-", m.boots) }
 
 // choose does what grub.cfg does, until a system stays up.
 func (m *Machine) choose() (root string) {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
@@ -55,7 +56,7 @@ func (h host) Open(ctx context.Context, access machine.Access) (*machine.Parts, 
 		}
 		return held.Release()
 	}})
-	if p.Booted, p.BootID = m.booted, m.bootID(); held != nil {
+	if p.Booted, p.BootID = m.booted, m.BootID(); held != nil {
 		p.Store = m.store()
 	}
 	return p, nil
@@ -76,8 +77,16 @@ func (h host) lock(ctx context.Context, access machine.Access) (*lock.Lock, erro
 	return held, err
 }
 
-func (h host) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
-	if strings.HasPrefix(h.m.version, "sick") {
+// CheckHealth gives up after one round.
+func (h host) CheckHealth(ctx context.Context, _ *state.Deployment, _ bool, extra []health.Check) error {
+	if failure := h.Observe(ctx, state.Arming{}); failure != nil {
+		return failure
+	}
+	return health.Wait(ctx, extra, time.Now(), nil)
+}
+
+func (h host) Observe(context.Context, state.Arming) *health.Failure {
+	if h.m.Sick || strings.HasPrefix(h.m.version, "sick") {
 		return &health.Failure{Name: "database", Output: "it does not answer"}
 	}
 	return nil

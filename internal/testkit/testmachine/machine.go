@@ -13,6 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
@@ -31,6 +32,8 @@ type Machine struct {
 	Hook func()
 
 	Inhibited bool
+	// Sick fails a health check, whatever the version.
+	Sick bool
 	// GoingDown is set from a reboot's start until Boot.
 	GoingDown bool
 	// Tried lists the version of each Boot that began with a trial.
@@ -104,9 +107,9 @@ func (m *Machine) Status() api.Status {
 }
 
 // Confirm is the unit that judges a trial, and reboots out of one that fails.
-func (m *Machine) Confirm() {
+func (m *Machine) Confirm(extra ...health.Check) {
 	m.World.tb.Helper()
-	if _, err := m.Node.Confirm(m.World.tb.Context(), true); errors.Is(err, flow.ErrFellBack) {
+	if _, err := m.Node.Confirm(m.World.tb.Context(), true, extra...); errors.Is(err, flow.ErrFellBack) {
 		m.GoingDown = true
 	} else {
 		m.World.check(err)

@@ -85,7 +85,7 @@ func (c *coordinator) Acquire(ctx context.Context, _ reboot.Target) error {
 			wait = c.waitForClose(node)
 		default:
 			c.setRequest(f, true, true)
-			f.CordonUnlessCordoned(node)
+			f.KeepPodsOff(node, c.Drain)
 			f.Annotations[c.Prefix+madeUnschedulable] = strconv.FormatBool(f.Cordon)
 			wait = nil
 		}
@@ -110,24 +110,29 @@ func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome
 }
 
 func (c *coordinator) finish(node *corev1.Node, f *kubenode.Fields, outcome reboot.Outcome) error {
-	rebooted := outcome == reboot.Succeeded
+	rebooted := outcome != reboot.Cancelled
 	if err := c.node.Ready(node); rebooted && err != nil {
 		return err
+	}
+	if outcome == reboot.NoVerdict {
+		// The request stands, so that the operator lets no other node try meanwhile.
+		f.LetPodsOn()
+		return nil
 	}
 	c.setRequest(f, false, false)
 	if rebooted && c.isTrue(node.Annotations, rebootOK) {
 		return c.waitForClose(node)
 	}
-	f.Cordon = false
+	f.LetPodsOn()
 	f.Annotations[c.Prefix+madeUnschedulable] = "false"
 	return nil
 }
 
 func (c *coordinator) Report(ctx context.Context, s reboot.Status) error {
 	return c.node.Report(ctx, s, func(node *corev1.Node, f *kubenode.Fields) {
-		kube.Set(f.Labels, c.Prefix+"id", kubenode.LabelValue(s.OS))
-		kube.Set(f.Labels, c.Prefix+"version", kubenode.LabelValue(s.Version))
-		kube.Set(f.Labels, c.Prefix+"group", kubenode.LabelValue(c.Group))
+		kube.Set(f.Labels, c.Prefix+"id", kube.LabelValue(s.OS))
+		kube.Set(f.Labels, c.Prefix+"version", kube.LabelValue(s.Version))
+		kube.Set(f.Labels, c.Prefix+"group", kube.LabelValue(c.Group))
 		kube.Set(f.Annotations, c.Prefix+"new-version", f.Annotations[kube.AnnotationNextVersion])
 		f.Annotations[c.Prefix+"status"] = "UPDATE_STATUS_" + updateStatus(s)
 		if !s.Checked.IsZero() {

@@ -47,6 +47,9 @@ func (c *coordinator) checkOrder(ctx context.Context, target reboot.Target) erro
 func whyBehind(node metav1.ObjectMeta, target reboot.Target) string {
 	state := reboot.State(node.Labels[kube.LabelState])
 	switch {
+	case kube.Held(node.Labels):
+		// The label holds that one node back, and no other.
+		return ""
 	case node.Annotations[kube.AnnotationDigest] == target.Digest && (state == reboot.Idle || state == reboot.Paused):
 		return ""
 	case state != reboot.Idle:

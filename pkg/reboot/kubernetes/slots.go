@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/osupgrade/osupgrade/internal/base/kube"
@@ -14,110 +15,140 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-const (
-	// Each slot is polled about this often by all waiting nodes together: the
-	// longer the queue, the less often each asks. So load does not grow with it.
-	pollEvery   = 15 * time.Second
-	haltedRetry = 5 * time.Minute
-	// The Node of a younger claim is assumed to exist, which saves a request per poll.
-	suspectAfter = 2 * time.Minute
-)
+// The Node of a younger claim is assumed to exist, which saves a request per poll.
+const suspectAfter = 2 * time.Minute
 
-func (c *coordinator) holds(s kube.Slot) bool { return s.Claim.Node == c.Node }
+func (t *turn) slots() []kube.Slot {
+	return slices.DeleteFunc(slices.Clone(t.board.Slots), func(s kube.Slot) bool { return s.Group != t.Group })
+}
 
-func (c *coordinator) takeSlot(ctx context.Context, all []kube.Slot, target reboot.Target) error {
-	slots := slices.DeleteFunc(all, func(s kube.Slot) bool { return s.Group != c.Group })
-	if err := c.reclaim(ctx, slots); err != nil {
-		return err
+// takeSlot asks the cheapest questions first, since most nodes get no further.
+func (t *turn) takeSlot(ctx context.Context) (*corev1.Node, error) {
+	if err := t.reclaim(ctx); err != nil {
+		return nil, err
 	}
-	queue := latestQueue(slots)
-	slot, ok := c.pickFreeSlot(slots)
-	if !ok {
-		return c.waitForSlot(slots, queue)
+	known := t.lastCensus()
+	if !t.isFresh(known) {
+		known = kube.Census{}
 	}
-	if err := c.checkOrder(ctx, target); err != nil {
-		return err
+	if len(freeSlots(t.slots(), t.Group, t.MaxUnavailable-known.Down)) == 0 {
+		return nil, t.waitForSlot(known)
 	}
-	node, err := c.node.GetNode(ctx, c.Node)
+	if err := t.checkOrder(ctx, t.target); err != nil {
+		return nil, err
+	}
+	node, err := t.readUnlessHeld(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if c.Clock().Sub(queue.Counted).Abs() > c.retry(queue)/4 {
-		if queue, err = c.countQueue(ctx); err != nil {
-			return err
-		}
+	if what := t.node.NotReady(node); what != "" && t.image.Digest != "" {
+		// Its trial would fail, and the image would get the blame.
+		return nil, &reboot.Wait{Reason: reboot.ReasonNode, Retry: time.Minute, For: what + " before it tries an image"}
 	}
-	slot.Claim, slot.Queue = kube.Claim{Node: c.Node, UID: node.UID, Version: target.Version, Since: c.Clock()}, queue
-	return c.claim(ctx, slot)
+	if err := t.becomeCanary(ctx, node); err != nil {
+		return nil, err
+	}
+	census, err := t.census(ctx)
+	if err != nil {
+		return nil, err
+	}
+	budget := t.MaxUnavailable
+	if kube.Down(node) == "" {
+		// One that is out of service already takes nothing more away.
+		budget -= census.Down
+	}
+	free := freeSlots(t.slots(), t.Group, budget)
+	if len(free) == 0 {
+		return nil, t.shareAndWait(ctx, census)
+	}
+	// Nodes that ask together seldom pick the same.
+	slot := free[rand.N(len(free))]
+	slot.Claim, slot.Census = t.claim(kube.Claim{}, node, kube.Chosen), census
+	if err := t.writeSlot(ctx, &slot); err != nil {
+		return nil, err
+	}
+	t.slot = &slot
+	return node, nil
 }
 
-// keepSlot puts this Node's UID in a claim that an earlier Node of the same name
-// made. Otherwise the other nodes would free it, as that of a deleted Node.
-func (c *coordinator) keepSlot(ctx context.Context, slot kube.Slot) error {
-	node, err := c.node.GetNode(ctx, c.Node)
-	if err != nil || node.UID == slot.Claim.UID {
+func (t *turn) writeSlot(ctx context.Context, slot *kube.Slot) error {
+	if written, err := t.leases.WriteSlot(ctx, slot); err != nil || written {
 		return err
 	}
-	slot.Claim.UID = node.UID
-	return c.claim(ctx, slot)
+	return &reboot.Wait{Reason: reboot.ReasonLock, For: fmt.Sprintf("a turn in group %s: another node has just taken it", t.Group), Retry: t.pace()}
 }
 
-func (c *coordinator) claim(ctx context.Context, slot kube.Slot) error {
-	if taken, err := c.leases.Write(ctx, slot); err != nil || taken {
-		return err
-	}
-	return &reboot.Wait{Reason: reboot.ReasonLock, For: fmt.Sprintf("a turn in group %s: another node has just taken it", c.Group), Retry: c.retry(slot.Queue)}
-}
-
-// pickFreeSlot picks at random, so that nodes which ask together seldom collide.
-// Slots beyond MaxUnavailable, left from a higher setting, count while held.
-func (c *coordinator) pickFreeSlot(slots []kube.Slot) (kube.Slot, bool) {
-	byName, held := map[string]kube.Slot{}, 0
+// freeSlots gives the lowest free slots, as many as the budget has left. Nodes
+// that ask at the same moment get the same ones, so together they cannot pass it,
+// even while slots are held that a higher budget had given out.
+func freeSlots(slots []kube.Slot, group string, budget int) (free []kube.Slot) {
+	byName := map[string]kube.Slot{}
 	for _, slot := range slots {
 		if byName[slot.Name] = slot; slot.Claim.Node != "" {
-			held++
+			budget--
 		}
 	}
-	if held < c.MaxUnavailable {
-		for _, index := range rand.Perm(c.MaxUnavailable) {
-			slot := kube.NewSlot(c.Group, index)
-			if existing, ok := byName[slot.Name]; ok {
-				slot = existing
-			}
-			if slot.Claim.Node == "" {
-				return slot, true
-			}
+	for index := 0; len(free) < budget; index++ {
+		slot := kube.NewSlot(group, index)
+		if existing, ok := byName[slot.Name]; ok {
+			slot = existing
+		}
+		if slot.Claim.Node == "" {
+			free = append(free, slot)
 		}
 	}
-	return kube.Slot{}, false
+	return free
 }
 
-// reclaim looks at one holder, and treats its slot as free if the Node was
-// deleted, or is another of the same name. A Node that is merely dead keeps it.
-func (c *coordinator) reclaim(ctx context.Context, slots []kube.Slot) error {
+// reclaim looks at one holder, and frees its slot if its Node has gone. A Node
+// that is merely dead keeps it.
+func (t *turn) reclaim(ctx context.Context) error {
+	slots := t.slots()
 	for _, i := range rand.Perm(len(slots)) {
-		claim := slots[i].Claim
-		if claim.Node == "" || c.Clock().Sub(claim.Since).Abs() < suspectAfter {
+		slot, claim := slots[i], slots[i].Claim
+		if claim.Node == "" || t.Clock().Sub(claim.Since).Abs() < suspectAfter {
 			continue
 		}
-		node, err := c.node.GetNode(ctx, claim.Node)
-		if err != nil && !apierrors.IsNotFound(err) {
+		if node, err := t.holder(ctx, claim); err != nil || node != nil {
 			return err
 		}
-		if err == nil && (claim.UID == "" || node.UID == claim.UID) {
-			return nil
-		}
-		freed := slots[i]
-		freed.Claim = kube.Claim{}
-		if written, err := c.leases.Write(ctx, freed); err != nil || !written {
+		slot.Claim = kube.Claim{}
+		if err := t.writeSlot(ctx, &slot); err != nil {
 			return err
 		}
-		return reboot.Waitf(reboot.ReasonLock, "a turn in group %s: the slot of the deleted node %s has just been freed", c.Group, claim.Node)
+		return reboot.Waitf(reboot.ReasonLock, "a turn in group %s: the slot of the deleted node %s has just been freed", t.Group, claim.Node)
 	}
 	return nil
 }
 
-func (c *coordinator) waitForSlot(slots []kube.Slot, queue kube.Queue) error {
+// holder gives the Node of another's claim. It gives nil if that was deleted, or
+// is another of the same name, and then halts the image if it may have been the cause.
+func (t *turn) holder(ctx context.Context, claim kube.Claim) (*corev1.Node, error) {
+	node, err := t.node.GetNode(ctx, claim.Node)
+	switch {
+	case err == nil && (claim.UID == "" || node.UID == claim.UID):
+		return node, nil
+	case err != nil && !apierrors.IsNotFound(err):
+		return nil, err
+	case claim.Digest != "" && claim.Stage == kube.Trying:
+		return nil, t.halt(ctx, claim.Image, claim.Node, "its Node was deleted during the trial")
+	case claim.Stage == kube.Soaking:
+		return nil, t.halt(ctx, claim.Image, claim.Node, "its Node was deleted during the soak")
+	}
+	return nil, nil
+}
+
+func (c *coordinator) halt(ctx context.Context, image kube.Image, node, reason string) error {
+	return c.leases.Halt(ctx, kube.Halt{Image: image, Node: node, Since: c.Clock(), Reason: reason, Reporter: c.Node})
+}
+
+// waitForSlot names the nodes that are down only if they are all that is in the way.
+func (t *turn) waitForSlot(census kube.Census) error {
+	if census.Down >= t.MaxUnavailable {
+		return &reboot.Wait{Reason: reboot.ReasonBudget, Retry: t.pace(),
+			For: fmt.Sprintf("nodes of group %s to come back, since maxUnavailable is %d: %s", t.Group, t.MaxUnavailable, census.DownNames)}
+	}
+	slots := t.slots()
 	// The longest holder is the one that somebody may have to look at.
 	slices.SortFunc(slots, func(a, b kube.Slot) int { return a.Claim.Since.Compare(b.Claim.Since) })
 	var holders []string
@@ -126,52 +157,5 @@ func (c *coordinator) waitForSlot(slots []kube.Slot, queue kube.Queue) error {
 			holders = append(holders, fmt.Sprintf("%s since %s", slot.Claim.Node, kube.Timestamp(slot.Claim.Since)))
 		}
 	}
-	return &reboot.Wait{Reason: reboot.ReasonLock, For: fmt.Sprintf("a turn in group %s, held by %s", c.Group, text.Some(holders)), Retry: c.retry(queue)}
-}
-
-func (c *coordinator) retry(queue kube.Queue) time.Duration {
-	// The upper bound guards against a count that was edited by hand.
-	return max(pollEvery, pollEvery*time.Duration(min(queue.Length, 10000))/time.Duration(c.MaxUnavailable))
-}
-
-func latestQueue(slots []kube.Slot) (latest kube.Queue) {
-	for _, slot := range slots {
-		if slot.Queue.Counted.After(latest.Counted) {
-			latest = slot.Queue
-		}
-	}
-	return latest
-}
-
-// countQueue counts the nodes that poll the slots. Only the node that takes a
-// slot counts them, and stores the number in its Lease for the others.
-func (c *coordinator) countQueue(ctx context.Context) (kube.Queue, error) {
-	nodes, err := c.node.Nodes(ctx, fmt.Sprintf("%s=%s,%s=%s", kube.LabelGroup, c.Group, kube.LabelState, reboot.Waiting))
-	queue := kube.Queue{Counted: c.Clock()}
-	for _, node := range nodes {
-		if reason := reboot.Reason(node.Annotations[kube.AnnotationWaiting]); reason == reboot.ReasonLock || reason == reboot.ReasonGroup {
-			queue.Length++
-		}
-	}
-	return queue, err
-}
-
-// releaseSlots frees this node's slot in any group, since its group may have
-// changed with the upgrade.
-func (c *coordinator) releaseSlots(ctx context.Context) error {
-	for {
-		slots, _, err := c.leases.Read(ctx)
-		if err != nil {
-			return err
-		}
-		i := slices.IndexFunc(slots, c.holds)
-		if i < 0 {
-			return nil
-		}
-		slots[i].Claim = kube.Claim{}
-		freed, err := c.leases.Write(ctx, slots[i])
-		if err != nil || freed && !slices.ContainsFunc(slots, c.holds) {
-			return err
-		}
-	}
+	return &reboot.Wait{Reason: reboot.ReasonLock, For: fmt.Sprintf("a turn in group %s, held by %s", t.Group, text.Some(holders)), Retry: t.pace()}
 }

@@ -11,11 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/kubectl/pkg/drain"
 
 	"github.com/osupgrade/osupgrade/internal/base/kube"
@@ -23,24 +23,28 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// drainClient is the part of a clientset that listing and evicting pods use.
+// drainClient is the part of a clientset that listing pods uses.
 // A whole one would link every API group into the binary.
 type drainClient struct {
 	kubernetes.Interface
 	client *kube.Client
+	core   coreclient.CoreV1Interface
 }
 
-func (c drainClient) CoreV1() coreclient.CoreV1Interface       { return c.client.Core }
-func (c drainClient) AppsV1() appsclient.AppsV1Interface       { return c.client.Apps }
-func (c drainClient) PolicyV1() policyclient.PolicyV1Interface { return c.client.Policy }
+func (c drainClient) CoreV1() coreclient.CoreV1Interface { return c.core }
+func (c drainClient) AppsV1() appsclient.AppsV1Interface { return c.client.Apps }
 
 // Drain makes one round of evictions on the cordoned Node. While pods are left
 // it returns a *reboot.Wait that names them and what holds them. kubectl's own
 // loop would block, and tell only a terminal what it waits for.
 func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
+	if o.Skip {
+		return nil
+	}
 	helper := &drain.Helper{
-		Ctx: ctx, Client: drainClient{client: n.Client}, Out: io.Discard, ErrOut: io.Discard,
-		Force: o.Force, DeleteEmptyDirData: o.DeleteEmptyDirData, IgnoreAllDaemonSets: true, GracePeriodSeconds: -1,
+		Ctx: ctx, Client: drainClient{client: n.Client, core: inNamespaces(n.Core, o.NamespaceSelector)}, Out: io.Discard, ErrOut: io.Discard,
+		PodSelector: o.PodSelector, SkipWaitForDeleteTimeoutSeconds: int(o.Patience.Seconds()),
+		Force: o.Force, DeleteEmptyDirData: o.DeleteEmptyDirData, IgnoreAllDaemonSets: true,
 	}
 	list, errs := helper.GetPodsForDeletion(n.Name)
 	if list == nil {
@@ -55,7 +59,7 @@ func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
 		name := "pod " + pod.Namespace + "/" + pod.Name
 		var err error
 		if pod.DeletionTimestamp == nil {
-			err = helper.EvictPod(pod, policyv1.SchemeGroupVersion)
+			err = n.evict(ctx, pod)
 		}
 		if err != nil && !apierrors.IsNotFound(err) {
 			blocked = append(blocked, fmt.Sprintf("%s (%s)", name, whyNotEvicted(err)))
@@ -67,6 +71,13 @@ func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
 		return reboot.Waitf(reboot.ReasonDrain, "%s", text.Some(left))
 	}
 	return nil
+}
+
+// evict labels the Eviction, since the admission policy checks the pod only of one that is.
+func (n *Node) evict(ctx context.Context, pod corev1.Pod) error {
+	return n.Policy.Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
+		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace, Labels: map[string]string{"osupgrade/eviction": "true"}},
+	})
 }
 
 // EndDrain forgets the drain, so that the next one starts afresh.
@@ -87,7 +98,7 @@ func (n *Node) withoutReplacements(pods []corev1.Pod) []corev1.Pod {
 }
 
 func toleratesCordon(t corev1.Toleration) bool {
-	return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) && (t.Key == "" || t.Key == corev1.TaintNodeUnschedulable)
+	return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) && (t.Key == "" || t.Key == corev1.TaintNodeUnschedulable || t.Key == kube.TaintDraining)
 }
 
 func whyNotEvicted(err error) string {

@@ -4,9 +4,11 @@ package kubenode
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,8 +28,12 @@ import (
 // Node is the Node of this machine.
 type Node struct {
 	kube.Node
+	Clock func() time.Time
 	// podsAtStart is nil while no drain is under way.
 	podsAtStart map[types.UID]bool
+	// last is what the latest request gave, at the time seen.
+	last *corev1.Node
+	seen time.Time
 }
 
 // New makes no request.
@@ -36,7 +42,19 @@ func New(config *rest.Config, name, bootID string) (*Node, error) {
 		return nil, errors.New("the Node's name is missing")
 	}
 	client, err := kube.NewClient(config)
-	return &Node{Node: kube.Node{Client: client, Name: name, BootID: bootID}}, err
+	return &Node{Node: kube.Node{Client: client, Name: name, BootID: bootID}, Clock: time.Now}, err
+}
+
+// Read gives the Node as it is now.
+func (n *Node) Read(ctx context.Context) (*corev1.Node, error) {
+	return n.remember(n.GetNode(ctx, n.Name))
+}
+
+func (n *Node) remember(node *corev1.Node, err error) (*corev1.Node, error) {
+	if n.last, n.seen = node, n.Clock(); err != nil {
+		n.last = nil
+	}
+	return n.last, err
 }
 
 // Fields is all that osupgrade owns on a Node. An apply removes what it leaves
@@ -46,45 +64,97 @@ type Fields struct {
 	// Cordon is true while the cordon is ours. Dropping it leaves a cordon that
 	// somebody else owns too.
 	Cordon bool
+	Taint  bool
 }
 
-// CordonUnlessCordoned does not adopt a cordon that somebody else has set.
-func (f *Fields) CordonUnlessCordoned(node *corev1.Node) {
-	f.Cordon = f.Cordon || !node.Spec.Unschedulable
+// KeepPodsOff does not adopt a cordon that somebody else has set.
+func (f *Fields) KeepPodsOff(node *corev1.Node, o reboot.DrainOptions) {
+	f.Taint = f.Taint || !o.Skip && o.Taint
+	f.Cordon = f.Cordon || !o.Skip && !o.Taint && !node.Spec.Unschedulable
 }
+
+// LetPodsOn undoes KeepPodsOff.
+func (f *Fields) LetPodsOn() { f.Cordon, f.Taint = false, false }
 
 var conflictBackoff = wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.6, Jitter: 1}
 
-// Edit changes our fields by server-side apply, if change leaves them any
-// different. If the Node has changed since change saw it, Edit starts again.
-// It returns the Node as it was before the change.
-func (n *Node) Edit(ctx context.Context, change func(*corev1.Node, *Fields)) (seen *corev1.Node, err error) {
+// A kubelet writes its Node every five minutes, so a copy this young is mostly current.
+const likelyCurrent = 30 * time.Second
+
+// Edit changes our fields, if change leaves them any different. If the Node has
+// changed since change saw it, Edit starts again. It returns the Node as it was
+// before the change.
+func (n *Node) Edit(ctx context.Context, change func(*corev1.Node, *Fields)) (before *corev1.Node, err error) {
+	if before = n.last; before != nil && n.Clock().Sub(n.seen).Abs() < likelyCurrent {
+		// Only a write proves that the copy was current.
+		if written, err := n.edit(ctx, before, change); written || err != nil && !apierrors.IsConflict(err) {
+			return before, err
+		}
+	}
 	err = retry.RetryOnConflict(conflictBackoff, func() error {
-		if seen, err = n.GetNode(ctx, n.Name); err != nil {
-			return err
+		if before, err = n.Read(ctx); err == nil {
+			_, err = n.edit(ctx, before, change)
 		}
-		had, err := owned(seen)
-		if err != nil {
-			return err
-		}
-		want := Fields{maps.Clone(had.Labels), maps.Clone(had.Annotations), had.Cordon}
-		change(seen, &want)
-		if had.Cordon == want.Cordon && maps.Equal(had.Labels, want.Labels) && maps.Equal(had.Annotations, want.Annotations) {
-			return nil
-		}
-		apply := applycore.Node(n.Name).WithResourceVersion(seen.ResourceVersion).WithLabels(want.Labels).WithAnnotations(want.Annotations)
-		if want.Cordon {
-			apply.WithSpec(applycore.NodeSpec().WithUnschedulable(true))
-		}
-		if _, err := n.Core.Nodes().Apply(ctx, apply, metav1.ApplyOptions{FieldManager: kube.Manager, Force: true}); err != nil {
-			return fmt.Errorf("updating Node %s: %w", n.Name, err)
-		}
-		return nil
+		return err
 	})
 	if apierrors.IsConflict(err) {
 		return nil, reboot.Waitf(reboot.ReasonNode, "a pause in other writes to Node %s", n.Name)
 	}
-	return seen, err
+	return before, err
+}
+
+func (n *Node) edit(ctx context.Context, node *corev1.Node, change func(*corev1.Node, *Fields)) (written bool, err error) {
+	had, err := owned(node)
+	if err != nil {
+		return false, err
+	}
+	want := had
+	want.Labels, want.Annotations = maps.Clone(had.Labels), maps.Clone(had.Annotations)
+	change(node, &want)
+	if had.Taint != want.Taint {
+		node, err = n.remember(n.setTaint(ctx, node, want.Taint))
+		written = true
+	}
+	if err == nil && (had.Cordon != want.Cordon || !maps.Equal(had.Labels, want.Labels) || !maps.Equal(had.Annotations, want.Annotations)) {
+		_, err = n.remember(n.apply(ctx, node, want))
+		written = true
+	}
+	if err != nil {
+		return false, fmt.Errorf("updating Node %s: %w", n.Name, err)
+	}
+	return written, nil
+}
+
+func (n *Node) apply(ctx context.Context, node *corev1.Node, want Fields) (*corev1.Node, error) {
+	apply := applycore.Node(n.Name).WithResourceVersion(node.ResourceVersion).WithLabels(want.Labels).WithAnnotations(want.Annotations)
+	// Without a spec, the apply that drops the cordon would drop all that has no owner too, such as a taint.
+	if apply.WithSpec(applycore.NodeSpec()); want.Cordon {
+		apply.Spec.WithUnschedulable(true)
+	}
+	return n.Core.Nodes().Apply(ctx, apply, metav1.ApplyOptions{FieldManager: kube.Manager, Force: true})
+}
+
+func isOurTaint(t corev1.Taint) bool { return t.Key == kube.TaintDraining }
+
+// setTaint is no apply, which would own the whole list and later remove all of it.
+func (n *Node) setTaint(ctx context.Context, node *corev1.Node, on bool) (*corev1.Node, error) {
+	var patch struct {
+		Metadata struct {
+			ResourceVersion string `json:"resourceVersion"`
+		} `json:"metadata"`
+		Spec struct {
+			Taints []corev1.Taint `json:"taints"`
+		} `json:"spec"`
+	}
+	patch.Metadata.ResourceVersion, patch.Spec.Taints = node.ResourceVersion, slices.DeleteFunc(slices.Clone(node.Spec.Taints), isOurTaint)
+	if on {
+		patch.Spec.Taints = append(patch.Spec.Taints, corev1.Taint{Key: kube.TaintDraining, Effect: corev1.TaintEffectNoSchedule})
+	}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	return n.Core.Nodes().Patch(ctx, n.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: kube.Manager})
 }
 
 // owned reads our fields off the Node. client-go's ExtractNode would do, but it
@@ -108,7 +178,7 @@ func owned(node *corev1.Node) (Fields, error) {
 		return picked
 	}
 	cordon := node.Spec.Unschedulable && ours.Has(fieldpath.MakePathOrDie("spec", "unschedulable"))
-	return Fields{pick("labels", node.Labels), pick("annotations", node.Annotations), cordon}, nil
+	return Fields{pick("labels", node.Labels), pick("annotations", node.Annotations), cordon, slices.ContainsFunc(node.Spec.Taints, isOurTaint)}, nil
 }
 
 // Ready returns a *reboot.Wait unless the kubelet of this boot says Ready.

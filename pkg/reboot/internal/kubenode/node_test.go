@@ -22,7 +22,7 @@ func TestUnreadableFieldsAreNotTakenForNone(t *testing.T) {
 		}
 	}
 	got, err := owned(node(`{"f:metadata":{"f:labels":{"f:a.b/ours":{}}},"f:spec":{"f:unschedulable":{}}}`))
-	if diff := cmp.Diff(Fields{map[string]string{"a.b/ours": "1"}, map[string]string{}, true}, got); err != nil || diff != "" {
+	if diff := cmp.Diff(Fields{map[string]string{"a.b/ours": "1"}, map[string]string{}, true, false}, got); err != nil || diff != "" {
 		t.Error(err, diff)
 	}
 	if got, err := owned(node(`{"f:spec":`)); err == nil {

@@ -20,7 +20,7 @@ func (n *Node) Report(ctx context.Context, s reboot.Status, more func(*corev1.No
 	message := text.Clip(s.Message, 1000)
 	before, err := n.Edit(ctx, func(node *corev1.Node, f *Fields) {
 		kube.Set(f.Labels, kube.LabelState, string(s.State))
-		kube.Set(f.Labels, kube.LabelVersion, LabelValue(s.Version))
+		kube.Set(f.Labels, kube.LabelVersion, kube.LabelValue(s.Version))
 		kube.Set(f.Annotations, kube.AnnotationDigest, s.Digest)
 		kube.Set(f.Annotations, kube.AnnotationNextVersion, text.Clip(s.NextVersion, 200))
 		kube.Set(f.Annotations, kube.AnnotationMessage, message)
@@ -61,14 +61,4 @@ func (n *Node) event(ctx context.Context, node *corev1.Node, state reboot.State,
 	if err != nil {
 		logrus.Warnf("an Event was not recorded: %v", err)
 	}
-}
-
-// LabelValue makes any text legal as a label's value: "12 (bookworm)" becomes
-// "12_bookworm".
-func LabelValue(s string) string {
-	words := strings.FieldsFunc(s, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '-'
-	})
-	s = strings.TrimLeft(strings.Join(words, "_"), "._-")
-	return strings.TrimRight(s[:min(len(s), 63)], "._-")
 }

@@ -1,0 +1,16 @@
+# docs/fleet.md lists the keys that may be set here. Trust settings never are.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: osupgrade, namespace: osupgrade}
+data:
+  # For every node. With no image here, each follows the one in its own files.
+  config.yaml: |
+    interval: 1h
+  # ROLE.yaml is read next, on Nodes with the label node-role.kubernetes.io/ROLE.
+  # However wide the rollout, these go one at a time, so that etcd keeps its quorum.
+  control-plane.yaml: |
+    reboot:
+      kubernetes:
+        group: control-plane
+        maxUnavailable: 1
+        after: []

@@ -1,0 +1,68 @@
+package kube
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	leasev1 "k8s.io/api/coordination/v1"
+
+	"github.com/osupgrade/osupgrade/internal/base/text"
+)
+
+const (
+	annotationReason   = "osupgrade/reason"
+	annotationReporter = "osupgrade/reporter"
+
+	maxReason = 500
+)
+
+// Halt keeps every node from an image that failed on one.
+type Halt struct {
+	Image
+	Node   string    `json:"node"`
+	Since  time.Time `json:"since"`
+	Reason string    `json:"reason"`
+	// Reporter wrote the halt. It is not Node if that has gone.
+	Reporter string `json:"reporter"`
+	name     string
+}
+
+// Why is the Reason in brackets, after a space, or "" if there is none.
+func (h Halt) Why() string {
+	if h.Reason == "" {
+		return ""
+	}
+	return " (" + h.Reason + ")"
+}
+
+func haltOf(lease *leasev1.Lease) Halt {
+	c, a := claimOf(lease), lease.Annotations
+	return Halt{Image: c.Image, Node: c.Node, Since: c.Since, Reason: a[annotationReason], Reporter: a[annotationReporter], name: lease.Name}
+}
+
+// Halt stops an image for all groups. An earlier halt of it stands.
+func (l Leases) Halt(ctx context.Context, h Halt) error {
+	sum := sha256.Sum256([]byte(h.Digest))
+	lease := edit(nil, fmt.Sprintf("halt.%x", sum[:8]), kindHalt)
+	setClaim(lease, Claim{Node: h.Node, Image: h.Image, Since: h.Since})
+	Set(lease.Annotations, annotationReason, text.Clip(h.Reason, maxReason))
+	Set(lease.Annotations, annotationReporter, h.Reporter)
+	if _, err := l.write(ctx, lease); err != nil {
+		return fmt.Errorf("halting the image for the fleet: %w", err)
+	}
+	return nil
+}
+
+// Lift removes a halt that was read.
+func (l Leases) Lift(ctx context.Context, h Halt) error { return l.delete(ctx, h.name) }
+
+// Pause stops new turns, and reports whether they were not stopped already.
+func (l Leases) Pause(ctx context.Context) (bool, error) {
+	lease, err := l.write(ctx, edit(nil, kindPause, kindPause))
+	return lease != nil, err
+}
+
+// Unpause undoes Pause.
+func (l Leases) Unpause(ctx context.Context) error { return l.delete(ctx, kindPause) }

@@ -1,0 +1,80 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	leasev1 "k8s.io/api/coordination/v1"
+
+	"github.com/osupgrade/osupgrade/internal/base/text"
+)
+
+const (
+	annotationQueue     = "osupgrade/queue"
+	annotationCounted   = "osupgrade/counted"
+	annotationCounting  = "osupgrade/counting"
+	annotationSize      = "osupgrade/size"
+	annotationDown      = "osupgrade/down"
+	annotationDownNames = "osupgrade/down-names"
+)
+
+// Slot admits one node of a group. It never expires: a node that is dead may
+// have died of the image, and the next must not try it.
+type Slot struct {
+	Name   string `json:"name"`
+	Group  string `json:"group"`
+	Claim  Claim  `json:"claim"`
+	Census Census `json:"-"`
+	lease  *leasev1.Lease
+}
+
+// Census is a count of a group's Nodes. One node takes it, and leaves it in a
+// slot for the others.
+type Census struct {
+	Size int
+	// Waiting nodes poll the slots.
+	Waiting int
+	// Down nodes are out of service and hold no slot. DownNames has the first few.
+	Down      int
+	DownNames string
+	Counted   time.Time
+	// Counting is when a node began the next count.
+	Counting time.Time
+}
+
+// NewSlot is a slot that has no Lease yet.
+func NewSlot(group string, index int) Slot {
+	return Slot{Name: fmt.Sprintf("slot.%s.%d", group, index), Group: group}
+}
+
+func slotOf(lease *leasev1.Lease) Slot {
+	a := lease.Annotations
+	count := func(key string) int {
+		n, _ := strconv.Atoi(a[key])
+		return max(n, 0)
+	}
+	census := Census{
+		Size: count(annotationSize), Waiting: count(annotationQueue), Down: count(annotationDown), DownNames: text.Clip(a[annotationDownNames], 900),
+		Counted: ParseTimestamp(a[annotationCounted]), Counting: ParseTimestamp(a[annotationCounting]),
+	}
+	return Slot{Name: lease.Name, Group: lease.Labels[LabelGroup], Claim: claimOf(lease), Census: census, lease: lease}
+}
+
+// WriteSlot stores the slot, unless it has changed since it was read or written.
+// A free slot keeps its Lease, so that it cannot be taken and freed again unnoticed.
+func (l Leases) WriteSlot(ctx context.Context, s *Slot) (written bool, err error) {
+	lease := edit(s.lease, s.Name, kindSlot)
+	lease.Labels[LabelGroup] = s.Group
+	setClaim(lease, s.Claim)
+	a, c := lease.Annotations, s.Census
+	a[annotationSize], a[annotationQueue], a[annotationDown] = strconv.Itoa(c.Size), strconv.Itoa(c.Waiting), strconv.Itoa(c.Down)
+	Set(a, annotationDownNames, c.DownNames)
+	Set(a, annotationCounted, Timestamp(c.Counted))
+	Set(a, annotationCounting, Timestamp(c.Counting))
+	if lease, err = l.write(ctx, lease); lease != nil {
+		s.lease = lease
+	}
+	return lease != nil, err
+}

@@ -1,0 +1,86 @@
+package job
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
+)
+
+// Drain drains a node only if it has to reboot. A controller's own drain comes
+// before each run, also of a node that is done.
+type Drain struct {
+	drainer reboot.Coordinator
+	// Interval is the time between rounds of evictions.
+	Interval time.Duration
+}
+
+// DrainOfPod acts as the pod's service account.
+func DrainOfPod(node string, o reboot.DrainOptions) (Drain, error) {
+	cluster, err := rest.InClusterConfig()
+	if err != nil {
+		return Drain{}, fault.Usage.Errorf("no-cluster", "--drain needs a pod with a service account: %w", err)
+	}
+	return NewDrain(cluster, node, o)
+}
+
+// NewDrain makes no request. It spares the controller's pods, of which the job's is one.
+func NewDrain(cluster *rest.Config, node string, o reboot.DrainOptions) (Drain, error) {
+	if node == "" {
+		return Drain{}, fault.Usage.Errorf("usage", "--drain needs the Node's name in SYSTEM_UPGRADE_NODE_NAME")
+	}
+	if _, err := labels.Parse(o.PodSelector); err != nil {
+		return Drain{}, fault.Usage.Errorf("usage", "--drain-selector: %w", err)
+	}
+	o.PodSelector = strings.TrimSuffix("!upgrade.cattle.io/controller,"+strings.TrimSpace(o.PodSelector), ",")
+	o.DeleteEmptyDirData, o.Patience = true, time.Minute
+	drainer, err := kubernetes.NewDrainer(cluster, node, o)
+	return Drain{drainer, 5 * time.Second}, err
+}
+
+// Around has the host stage the image, drains if a reboot is to come, and only
+// then lets the host go on. A node that fell back stays cordoned, for people to look at.
+func (d Drain) Around(ctx context.Context, request Request, ask func(Request) Answer) Answer {
+	staging := request
+	staging.StageOnly = true
+	answer := ask(staging)
+	if answer.Exit == 0 && answer.Result.Outcome != api.Confirmed && answer.Result.Outcome != api.Unchanged {
+		if err := d.retry(ctx, func() error { return d.drainer.Acquire(ctx, reboot.Target{}) }); err != nil {
+			return Failure(err)
+		}
+		answer = ask(request)
+	}
+	if answer.Exit != 0 {
+		return answer
+	}
+	if err := d.retry(ctx, func() error { return d.drainer.Release(ctx, reboot.Target{}, reboot.Succeeded) }); err != nil {
+		return Failure(err)
+	}
+	return answer
+}
+
+// retry keeps trying while the API server is down, since another Plan may be rebooting it.
+func (d Drain) retry(ctx context.Context, try func() error) error {
+	err := poll(ctx, d.Interval, func() (string, error) {
+		switch err := try(); {
+		case err == nil:
+			return "", nil
+		case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+			return "", fault.Usage.Errorf("no-cluster", "--drain: the Node must exist, and the pod's service account must be allowed to get and patch it: %w", err)
+		default:
+			return "drain: " + err.Error(), nil
+		}
+	})
+	if err != nil && ctx.Err() != nil {
+		return fault.Later.Errorf("drain", "the pod was stopped during the drain: the next run goes on from there")
+	}
+	return err
+}

@@ -1,0 +1,72 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/kube"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+const paused, resumed api.Outcome = "paused", "resumed"
+
+// Pause stops new turns. Those that have begun go on.
+func Pause(ctx context.Context, leases kube.Leases) (api.Result, error) {
+	changed, err := leases.Pause(ctx)
+	if err != nil || !changed {
+		return api.Result{Outcome: api.Unchanged, Reason: "already-paused", Message: "the fleet is paused already"}, err
+	}
+	return api.Result{Outcome: paused, Reason: "paused", Message: "no node starts a turn until osupgrade fleet resume; those that have one finish it"}, nil
+}
+
+// Resume lifts the halts on the image with that version or digest. If which is
+// "", it ends a pause, or else lifts all halts: an image may have failed during
+// the pause, unknown to whoever ends it.
+func Resume(ctx context.Context, leases kube.Leases, which string) (api.Result, error) {
+	board, err := leases.Read(ctx)
+	if err != nil {
+		return api.Result{}, err
+	}
+	if which == "" && !board.Paused.IsZero() {
+		r := api.Result{Outcome: resumed, Reason: "resumed", Message: "the pause is over"}
+		if len(board.Halts) > 0 {
+			r.Message += fmt.Sprintf(", but the halts on %s stay: osupgrade fleet status says why, and another resume lifts them", versions(board.Halts))
+		}
+		return r, leases.Unpause(ctx)
+	}
+	halts := slices.DeleteFunc(slices.Clone(board.Halts), func(h kube.Halt) bool { return which != "" && which != h.Version && which != h.Digest })
+	switch {
+	case len(board.Halts) == 0:
+		return api.Result{Outcome: api.Unchanged, Reason: "no-halt", Message: "no image is halted"}, nil
+	case len(halts) == 0:
+		return api.Result{}, fault.Usage.Errorf("no-such-halt", "%q is not halted: the halts are on %s", which, versions(board.Halts))
+	}
+	r := api.Result{Outcome: resumed, Reason: "resumed", Message: "the rollout goes on; a node keeps refusing an image that failed on it"}
+	if !board.Paused.IsZero() {
+		r.Message = "the fleet stays paused: osupgrade fleet resume, with no argument, ends that"
+	}
+	for _, h := range halts {
+		// A canary that is down would halt the image again.
+		if canary := board.Canary(h.Image); canary.Passed == "" && (canary.Claim.Node == "" || canary.Claim.Node == h.Node) {
+			if err := leases.Forget(ctx, canary); err != nil {
+				return r, err
+			}
+		}
+		if err := leases.Lift(ctx, h); err != nil {
+			return r, err
+		}
+		r.Actions = append(r.Actions, fmt.Sprintf("lifted the halt on %s, which failed on %s", h.Version, h.Node))
+	}
+	return r, nil
+}
+
+func versions(halts []kube.Halt) string {
+	var all []string
+	for _, h := range halts {
+		all = append(all, h.Version)
+	}
+	return strings.Join(all, ", ")
+}

@@ -1,0 +1,40 @@
+package kubernetes
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/pkg/reboot/internal/kubenode"
+)
+
+type drainer struct {
+	reboot.None
+	node    *kubenode.Node
+	options reboot.DrainOptions
+}
+
+// NewDrainer is the coordinator of a node whose turn something else has chosen.
+// It takes no lock, and only drains the Node and lets pods on again. It makes no request.
+func NewDrainer(config *rest.Config, node string, o reboot.DrainOptions) (reboot.Coordinator, error) {
+	n, err := kubenode.New(config, node, "")
+	if err != nil {
+		return nil, err
+	}
+	return drainer{node: n, options: o}, nil
+}
+
+func (d drainer) Acquire(ctx context.Context, _ reboot.Target) error {
+	if _, err := d.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) { f.KeepPodsOff(node, d.options) }); err != nil {
+		return err
+	}
+	return d.node.Drain(ctx, d.options)
+}
+
+func (d drainer) Release(ctx context.Context, _ reboot.Target, _ reboot.Outcome) error {
+	d.node.EndDrain()
+	_, err := d.node.Edit(ctx, func(_ *corev1.Node, f *kubenode.Fields) { f.LetPodsOn() })
+	return err
+}
