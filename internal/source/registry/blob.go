@@ -13,11 +13,14 @@ import (
 )
 
 // Blob's readers resume from their byte when a connection fails.
-func (r *Repository) Blob(desc v1.Descriptor) unpack.RangeBlob { return blob{r, desc} }
+func (r *Repository) Blob(desc v1.Descriptor) unpack.RangeBlob {
+	return blob{r, desc, r.route(desc.Digest)}
+}
 
 type blob struct {
-	repo *Repository
-	desc v1.Descriptor
+	repo  *Repository
+	desc  v1.Descriptor
+	route *route
 }
 
 func (b blob) Open(ctx context.Context, offset int64) (io.ReadCloser, error) {
@@ -49,7 +52,7 @@ func (b blob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser
 func (b blob) download(ctx context.Context, spans ...unpack.Span) (*download, error) {
 	d := &download{
 		blob: b, ctx: ctx,
-		endpoints: b.repo.endpoints[max(slices.Index(b.repo.endpoints, b.repo.chosen.Load()), 0):],
+		endpoints: b.route.order(b.repo.fromChosen()),
 		retry:     backoff{patience: b.repo.patience, tries: blobTries},
 	}
 	for _, s := range spans {
@@ -80,13 +83,11 @@ type download struct {
 
 func (d *download) connect() error {
 	for len(d.spans) > 0 && d.response == nil {
-		e, err := firstToAnswer(d.ctx, d.endpoints, func(e *endpoint) (err error) {
-			d.response, err = d.request(e)
-			if errors.Is(err, unpack.ErrNoRanges) {
-				return nil // this endpoint has answered, so the next is not asked
-			}
-			return err
-		})
+		// A store may be gone for good, and the registry know of another.
+		if d.retry.failures%storeTries == storeTries-1 {
+			d.route.forgetRedirects()
+		}
+		e, err := d.requestAny()
 		switch {
 		case err != nil:
 			if err := d.retry.wait(d.ctx, fmt.Errorf("blob %.19s: %w", d.desc.Digest, err)); err != nil {
@@ -101,10 +102,30 @@ func (d *download) connect() error {
 	return nil
 }
 
-// use moves an endpoint to the front.
+// requestAny fails for good only if every endpoint does: a mirror that lacks the
+// blob must not end the wait for a registry that is busy.
+func (d *download) requestAny() (*endpoint, error) {
+	var outage error
+	e, err := firstToAnswer(d.ctx, d.endpoints, func(e *endpoint) (err error) {
+		d.response, err = d.request(e)
+		if errors.Is(err, unpack.ErrNoRanges) {
+			return nil // this endpoint has answered, so the next is not asked
+		}
+		if err != nil && !isClassified(err) {
+			outage = err
+		}
+		return err
+	})
+	if outage != nil && isClassified(err) {
+		return nil, outage
+	}
+	return e, err
+}
+
+// use moves an endpoint to the front, for this download and the blob's later ones.
 func (d *download) use(e *endpoint) {
-	i := slices.Index(d.endpoints, e)
-	d.endpoints, d.delivered = slices.Concat([]*endpoint{e}, d.endpoints[:i], d.endpoints[i+1:]), 0
+	d.route.server.Store(e)
+	d.endpoints, d.delivered = toFront(d.endpoints, e), 0
 }
 
 func (d *download) Read(p []byte) (int, error) {

@@ -21,6 +21,7 @@ import (
 const (
 	dockerHub     = "docker.io"
 	dockerHubHost = "registry-1.docker.io"
+	pingPath      = "/v2/"
 )
 
 // endpoint is one place that may have the repository: a mirror, or the registry.
@@ -64,17 +65,30 @@ func newEndpoint(name reference.Named, insecure bool, o Options) *endpoint {
 
 func (e *endpoint) root() string { return "/v2/" + reference.Path(e.name) + "/" }
 
-// request makes one attempt at a path below the repository. It returns a
-// response only for a status of 2xx.
-func (e *endpoint) request(ctx context.Context, method, path string, header http.Header) (*http.Response, error) {
+// query is a request to an endpoint.
+type query struct {
+	method string
+	path   string // from the root of the host, with any parameters
+	header http.Header
+	// redirected, if set, is where the registry has sent this request before.
+	redirected *url.URL
+}
+
+// get is a query for a path below the repository.
+func (e *endpoint) get(path string, header http.Header) query {
+	return query{method: http.MethodGet, path: e.root() + path, header: header}
+}
+
+// request makes one attempt. It returns a response only for a status of 2xx.
+func (e *endpoint) request(ctx context.Context, q query) (*http.Response, error) {
 	if until := e.quietUntil.Load(); until != nil {
 		if err := sleep(ctx, time.Until(*until)); err != nil {
 			return nil, err
 		}
 	}
-	resp, err := e.authorized(ctx, method, e.root()+path, header)
+	resp, err := e.authorized(ctx, q)
 	if err == nil && resp.StatusCode/100 != 2 {
-		err = newStatusError(resp, e.session.Load().secrets...)
+		err = newStatusError(resp, e.session.Load().secrets...).after(q.redirected)
 	}
 	if err != nil {
 		return nil, e.explain(ctx, err)
@@ -83,20 +97,24 @@ func (e *endpoint) request(ctx context.Context, method, path string, header http
 	return resp, nil
 }
 
-func (e *endpoint) authorized(ctx context.Context, method, path string, header http.Header) (*http.Response, error) {
+func (e *endpoint) authorized(ctx context.Context, q query) (*http.Response, error) {
 	s, err := e.renew(ctx, nil, e.ping)
 	if err != nil {
 		return nil, err
 	}
-	resp, err := e.send(ctx, s, method, path, header)
-	if err != nil || resp.StatusCode != http.StatusUnauthorized || resp.Request.URL.Host != e.host {
+	resp, err := e.send(ctx, s, q)
+	if err != nil || q.redirected != nil || !e.wantsLogin(resp) {
 		return resp, err
 	}
 	discard(resp)
 	if s, err = e.renew(ctx, s, func(ctx context.Context) (*session, error) { return e.login(ctx, s.scheme, resp) }); err != nil {
 		return nil, err
 	}
-	return e.send(ctx, s, method, path, header)
+	return e.send(ctx, s, q)
+}
+
+func (e *endpoint) wantsLogin(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusUnauthorized && resp.Request.URL.Host == e.host
 }
 
 // renew replaces a stale session once, however many requests found it so.
@@ -121,10 +139,11 @@ func (e *endpoint) renew(ctx context.Context, stale *session, begin func(context
 // ping finds the scheme, and logs in if the registry asks for that.
 func (e *endpoint) ping(ctx context.Context) (*session, error) {
 	s := &session{scheme: "https", anonymous: true}
-	resp, err := e.send(ctx, s, http.MethodGet, "/v2/", nil)
+	q := query{method: http.MethodGet, path: pingPath}
+	resp, err := e.send(ctx, s, q)
 	if err != nil && e.net.insecure && !isTLSAlert(err) && !errors.Is(err, fault.Usage) {
 		s.scheme = "http"
-		resp, err = e.send(ctx, s, http.MethodGet, "/v2/", nil)
+		resp, err = e.send(ctx, s, q)
 	}
 	if err != nil {
 		return nil, err
@@ -133,23 +152,26 @@ func (e *endpoint) ping(ctx context.Context) (*session, error) {
 		return nil, newStatusError(resp)
 	}
 	discard(resp)
-	if resp.StatusCode == http.StatusUnauthorized && resp.Request.URL.Host == e.host {
+	if e.wantsLogin(resp) {
 		return e.login(ctx, s.scheme, resp)
 	}
 	return s, nil
 }
 
-func (e *endpoint) send(ctx context.Context, s *session, method, path string, header http.Header) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, method, s.scheme+"://"+e.host+path, nil)
+func (e *endpoint) send(ctx context.Context, s *session, q query) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, q.method, s.scheme+"://"+e.host+q.path, nil)
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(req.Header, header)
+	if q.redirected != nil {
+		req.URL, req.Host = q.redirected, ""
+	}
+	maps.Copy(req.Header, q.header)
 	// net/http would pass the header on to subdomains and other ports, so it
 	// is added hop by hop.
-	return follow(req, roundTripper(func(hop *http.Request) (*http.Response, error) {
+	return follow(req, e.host, roundTripper(func(hop *http.Request) (*http.Response, error) {
 		// A blob is checked against its digest. Only TLS vouches for what a tag means.
-		if hop.URL.Scheme != "https" && !e.net.insecure && !strings.HasPrefix(path, e.root()+"blobs/") {
+		if hop.URL.Scheme != "https" && !e.net.insecure && !strings.HasPrefix(q.path, e.root()+"blobs/") {
 			return nil, fault.Failed.Errorf("tls", "that is plain HTTP: mend the registry's redirect, or use --tls-verify=false")
 		}
 		if s.authorization != "" && hop.URL.Host == e.host && (hop.URL.Scheme == s.scheme || hop.URL.Scheme == "https") {
@@ -160,10 +182,10 @@ func (e *endpoint) send(ctx context.Context, s *session, method, path string, he
 	}))
 }
 
-// follow follows redirects.
-func follow(req *http.Request, t http.RoundTripper) (*http.Response, error) {
+// follow follows redirects. Its errors name any host but the one that was asked.
+func follow(req *http.Request, asked string, t http.RoundTripper) (*http.Response, error) {
 	resp, err := (&http.Client{Transport: t}).Do(req)
-	return resp, withoutURL(err, req.URL.Host)
+	return resp, withoutURL(err, asked)
 }
 
 // withoutURL leaves only the host in an error: the query of a redirect is often

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -27,14 +28,14 @@ type statusError struct {
 	host       string
 	message    string
 	retryAfter time.Duration
+	redirected *url.URL // what the registry had redirected to, or nil
 }
 
 // newStatusError consumes the response.
 func newStatusError(resp *http.Response, secrets ...string) *statusError {
 	defer resp.Body.Close()
 	s := &statusError{code: resp.StatusCode, host: resp.Request.URL.Host, retryAfter: retryAfter(resp.Header)}
-	// Only a registry's own error format is quoted. Storage services echo
-	// signed URLs in theirs.
+	// Only a registry's own error format is quoted.
 	if e, ok := errors.AsType[*transport.Error](transport.CheckError(resp)); ok && len(e.Errors) > 0 {
 		message := e.Errors[0].Message
 		for _, secret := range secrets { // some servers quote the request
@@ -43,6 +44,15 @@ func newStatusError(resp *http.Response, secrets ...string) *statusError {
 			}
 		}
 		s.message = text.Line(text.Clip(message, 200))
+	}
+	return s.after(redirectTarget(resp))
+}
+
+// after notes the redirect that led to the answer, if target is one. The message
+// goes, since storage services quote the signed URL.
+func (s *statusError) after(target *url.URL) *statusError {
+	if target != nil {
+		s.redirected, s.message = target, ""
 	}
 	return s
 }

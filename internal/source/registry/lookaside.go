@@ -75,7 +75,7 @@ func (e *endpoint) readSignature(ctx context.Context, u *url.URL) ([]byte, error
 	if err != nil {
 		return nil, badSettings(errors.New("registries.d has a malformed lookaside URL"))
 	}
-	resp, err := follow(req, e.net)
+	resp, err := follow(req, u.Host, e.net)
 	if err != nil {
 		return nil, e.explain(ctx, err)
 	}

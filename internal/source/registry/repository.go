@@ -14,7 +14,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -50,6 +52,9 @@ type Repository struct {
 	patience time.Duration
 	limiter  *rate.Limiter
 	fetched  atomic.Int64
+
+	mu     sync.Mutex
+	routes map[digest.Digest]*route
 }
 
 // Open reads the settings for a name with a tag or a digest. It sends nothing.
@@ -62,7 +67,7 @@ func Open(name reference.Named, o Options) (*Repository, error) {
 		return nil, err
 	}
 	o.Patience = cmp.Or(max(o.Patience, 0), 20*time.Second)
-	r := &Repository{name: name, patience: o.Patience}
+	r := &Repository{name: name, patience: o.Patience, routes: map[digest.Digest]*route{}}
 	for _, s := range sources {
 		r.endpoints = append(r.endpoints, newEndpoint(s.Reference, o.Insecure || s.Endpoint.Insecure, o))
 	}
@@ -88,6 +93,11 @@ func (r *Repository) Close() error {
 		e.net.close()
 	}
 	return nil
+}
+
+// fromChosen lists the chosen endpoint and those after it.
+func (r *Repository) fromChosen() []*endpoint {
+	return r.endpoints[max(slices.Index(r.endpoints, r.chosen.Load()), 0):]
 }
 
 // ask retries a question about manifests.
@@ -143,7 +153,7 @@ func (r *Repository) Manifest(ctx context.Context, ref string) (data []byte, err
 }
 
 func (e *endpoint) document(ctx context.Context, path, ref string) ([]byte, http.Header, error) {
-	resp, err := e.request(ctx, http.MethodGet, path, acceptManifests)
+	resp, err := e.request(ctx, e.get(path, acceptManifests))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -173,7 +183,9 @@ func isWebPage(resp *http.Response) bool {
 // Head returns what a tag points at. Registries do not count HEAD as a pull.
 func (r *Repository) Head(ctx context.Context, tag string) (d digest.Digest, err error) {
 	err = r.ask(ctx, func(e *endpoint) error {
-		resp, err := e.request(ctx, http.MethodHead, "manifests/"+tag, acceptManifests)
+		q := e.get("manifests/"+tag, acceptManifests)
+		q.method = http.MethodHead
+		resp, err := e.request(ctx, q)
 		if err == nil {
 			discard(resp)
 			if d = digest.Digest(resp.Header.Get("Docker-Content-Digest")); d.Validate() == nil && d.Algorithm() == digest.SHA256 {

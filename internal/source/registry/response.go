@@ -37,7 +37,7 @@ func (d *download) request(e *endpoint) (*response, error) {
 	if ranged {
 		header.Set("Range", rangeHeader(spans))
 	}
-	resp, err := e.request(d.ctx, http.MethodGet, "blobs/"+d.desc.Digest.String(), header)
+	resp, err := d.route.redirects[e].request(d.ctx, e.get("blobs/"+d.desc.Digest.String(), header))
 	refused, ignored := refusesRange(status(err)), err == nil && resp.StatusCode != http.StatusPartialContent
 	if ranged && (refused || ignored) && (refused || d.mustRange) {
 		if ignored {

@@ -17,6 +17,9 @@ const (
 	// under way there is more to lose, and an outage gets blobTries.
 	manifestTries = 5
 	blobTries     = 9
+	// storeTries is how often the registry is asked anew while its store fails:
+	// once in so many attempts.
+	storeTries = 3
 	// maxRetryAfter bounds the waits that a server may ask for, in all.
 	maxRetryAfter = 2 * time.Minute
 )

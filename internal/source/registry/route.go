@@ -1,0 +1,46 @@
+package registry
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/opencontainers/go-digest"
+)
+
+// route is what the ranges of one blob have learned about where it is.
+type route struct {
+	server    atomic.Pointer[endpoint] // the last that served it
+	redirects map[*endpoint]*redirect
+}
+
+func (r *Repository) route(d digest.Digest) *route {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.routes[d] == nil {
+		r.routes[d] = &route{redirects: map[*endpoint]*redirect{}}
+		for _, e := range r.endpoints {
+			r.routes[d].redirects[e] = newRedirect(e)
+		}
+	}
+	return r.routes[d]
+}
+
+// order starts with the blob's last server, so that a mirror which lacks the
+// blob is not asked again for each range.
+func (r *route) order(endpoints []*endpoint) []*endpoint {
+	return toFront(endpoints, r.server.Load())
+}
+
+func (r *route) forgetRedirects() {
+	for _, kept := range r.redirects {
+		kept.forget()
+	}
+}
+
+func toFront(endpoints []*endpoint, e *endpoint) []*endpoint {
+	i := slices.Index(endpoints, e)
+	if i <= 0 {
+		return endpoints
+	}
+	return slices.Concat([]*endpoint{e}, endpoints[:i], endpoints[i+1:])
+}
