@@ -49,7 +49,8 @@ type Options struct {
 	// MaxVariant, if set, is the highest that the processor runs. A higher one is refused.
 	MaxVariant string
 	// Patience is how long a connection may stall, 20 seconds by default. The
-	// waits between attempts scale with it.
+	// waits between attempts scale with it, and so does that for the first byte of
+	// a manifest or a blob, which is 15 times as long.
 	Patience time.Duration
 }
 

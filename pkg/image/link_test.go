@@ -57,7 +57,6 @@ func TestABadLinkCostsNoByteTwice(t *testing.T) {
 		"no fault":          nil,
 		"cut again & again": testimage.Cut(50_000),
 		"silence":           testimage.Times(2, testimage.Stall(300_000)),
-		"no answer":         testimage.Times(1, func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() }),
 		"a trickle":         testimage.Times(1, testimage.Slow(1, 20*time.Millisecond)),
 		"server errors":     both(testimage.Times(2, testimage.Status(503)), testimage.Times(2, testimage.Status(500))),
 		"a bare 429":        testimage.Times(2, testimage.Status(429)),

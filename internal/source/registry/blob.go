@@ -114,6 +114,7 @@ func (d *download) requestAny() (*endpoint, error) {
 		if err != nil && !isClassified(err) {
 			outage = err
 		}
+		e.noteSilence(err)
 		return err
 	})
 	if outage != nil && isClassified(err) {
@@ -154,6 +155,7 @@ func (d *download) Read(p []byte) (int, error) {
 func (d *download) reconnectAfter(err error) error {
 	e, multiple := d.endpoints[0], d.response.multiple
 	_ = d.Close()
+	e.noteSilence(err)
 	if errors.Is(err, errNotInResponse) && (d.delivered > 0 || multiple) {
 		if d.delivered == 0 {
 			e.oneRange.Store(true)

@@ -39,6 +39,8 @@ type endpoint struct {
 	quietUntil atomic.Pointer[time.Time]
 	// The server takes only one range in a request, or none at all.
 	oneRange, noRanges atomic.Bool
+	// silent notes that it left a request for a blob unanswered.
+	silent atomic.Bool
 	// admitted notes that the credentials were good enough once.
 	admitted atomic.Bool
 }
@@ -178,7 +180,10 @@ func (e *endpoint) send(ctx context.Context, s *session, q query) (*http.Respons
 			hop = hop.Clone(hop.Context())
 			hop.Header.Set("Authorization", s.authorization)
 		}
-		return e.net.RoundTrip(hop)
+		if q.path == pingPath {
+			return e.net.RoundTrip(hop)
+		}
+		return e.net.roundTrip(hop, cacheWait*e.net.patience)
 	}))
 }
 

@@ -36,8 +36,8 @@ type Options struct {
 	AuthFile  string
 	Insecure  bool
 	LimitRate int64 // bytes a second; 0 is no limit
-	// Patience is how long a connection may stall. Delays between attempts
-	// scale with it.
+	// Patience is how long a connection may stall. The wait for an answer,
+	// and the delays between attempts, scale with it.
 	Patience time.Duration
 }
 

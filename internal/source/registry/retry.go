@@ -17,6 +17,8 @@ const (
 	// under way there is more to lose, and an outage gets blobTries.
 	manifestTries = 5
 	blobTries     = 9
+	// silentTries is for requests that get no answer, each of which takes minutes.
+	silentTries = 3
 	// storeTries is how often the registry is asked anew while its store fails:
 	// once in so many attempts.
 	storeTries = 3
@@ -30,10 +32,11 @@ type backoff struct {
 	patience   time.Duration
 	tries      int
 	failures   int
+	silences   int
 	retryAfter time.Duration
 }
 
-func (b *backoff) reset() { b.failures, b.retryAfter = 0, 0 }
+func (b *backoff) reset() { b.failures, b.silences, b.retryAfter = 0, 0, 0 }
 
 // wait returns nil when it is time for another attempt, and else the error to
 // give up with.
@@ -54,7 +57,10 @@ func (b *backoff) wait(ctx context.Context, err error) error {
 	if b.retryAfter += retryAfter; b.retryAfter > maxRetryAfter {
 		return fault.Later.Errorf(reason, "%w, and it asks for a wait of %s: try again then", err, retryAfter)
 	}
-	if b.failures++; b.failures >= b.tries {
+	if errors.Is(err, errNoAnswer) {
+		b.silences++
+	}
+	if b.failures++; b.failures >= b.tries || b.silences >= silentTries {
 		return fault.Later.Errorf(reason, "%w; gave up after %d attempts: try again later", err, b.failures)
 	}
 	// From an eightieth of the patience, a quarter of a second by default.

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -26,9 +27,24 @@ func (r *Repository) route(d digest.Digest) *route {
 }
 
 // order starts with the blob's last server, so that a mirror which lacks the
-// blob is not asked again for each range.
+// blob is not asked again for each range. One that does not answer comes last,
+// or each blob would wait minutes for it.
 func (r *route) order(endpoints []*endpoint) []*endpoint {
-	return toFront(endpoints, r.server.Load())
+	var answering, silent []*endpoint
+	for _, e := range toFront(endpoints, r.server.Load()) {
+		if e.silent.Load() {
+			silent = append(silent, e)
+		} else {
+			answering = append(answering, e)
+		}
+	}
+	return append(answering, silent...)
+}
+
+func (e *endpoint) noteSilence(err error) {
+	if errors.Is(err, errNoAnswer) {
+		e.silent.Store(true)
+	}
 }
 
 func (r *route) forgetRedirects() {

@@ -3,9 +3,8 @@ package registry
 import (
 	"context"
 	"crypto/tls"
-	"errors"
-	"io"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"sync"
 	"time"
@@ -13,12 +12,6 @@ import (
 	"go.podman.io/image/v5/pkg/tlsclientconfig"
 	"golang.org/x/net/http/httpproxy"
 )
-
-// minProgress is what a response must deliver in each period of patience. Less
-// is a trickle that would never finish.
-const minProgress = 16 << 10
-
-var errStalled = errors.New("the connection stalled")
 
 // network carries all requests on behalf of one registry: its own, and those to
 // its token service and its storage.
@@ -69,53 +62,31 @@ func (n *network) close() {
 	}
 }
 
-// RoundTrip gives up on a peer that goes quiet, before the response or in it.
+// RoundTrip is for requests that a server answers by itself: the ping, a token, a file.
 func (n *network) RoundTrip(req *http.Request) (*http.Response, error) {
+	return n.roundTrip(req, answerWait*n.patience)
+}
+
+// roundTrip gives up on a peer that goes quiet. One that has taken the connection
+// has firstByte for the header, and again for the start of the body.
+func (n *network) roundTrip(req *http.Request, firstByte time.Duration) (*http.Response, error) {
 	t, err := n.transport(req.URL.Host)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(req.Context())
-	timer := time.AfterFunc(n.patience, func() { cancel(errStalled) })
-	req = req.Clone(ctx)
+	w := &watchdog{host: req.URL.Host, cancel: cancel, patience: n.patience, firstByte: firstByte}
+	w.expectProgress(n.patience)
+	req = req.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { w.expectAnswer() }}))
 	req.Header.Set("User-Agent", "osupgrade")
 	// After a redirect this would tell the next host a signed URL.
 	req.Header.Del("Referer")
 	resp, err := t.RoundTrip(req)
-	timer.Stop()
+	w.stop()
 	if err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	resp.Body = &watchedBody{body: resp.Body, cancel: cancel, timer: timer, patience: n.patience}
+	resp.Body = &watchedBody{body: resp.Body, watchdog: w, started: resp.StatusCode/100 != 2}
 	return resp, nil
-}
-
-// watchedBody counts only the time spent in Read, so that a slow disk or a rate
-// limit never looks like a slow peer.
-type watchedBody struct {
-	body     io.ReadCloser
-	cancel   context.CancelCauseFunc
-	timer    *time.Timer
-	patience time.Duration
-	waited   time.Duration
-	got      int
-}
-
-func (w *watchedBody) Read(p []byte) (int, error) {
-	start := time.Now()
-	w.timer.Reset(w.patience - w.waited)
-	// A chunked body fills p before it returns, however long that takes.
-	n, err := w.body.Read(p[:min(len(p), 8*minProgress)])
-	w.timer.Stop()
-	w.waited += time.Since(start)
-	if w.got += n; w.got >= minProgress {
-		w.waited, w.got = 0, 0
-	}
-	return n, err
-}
-
-func (w *watchedBody) Close() error {
-	defer w.cancel(nil)
-	return w.body.Close()
 }
