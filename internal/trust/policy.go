@@ -16,6 +16,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
 // policy is a policy.json. A nil one accepts anything.
@@ -116,18 +117,7 @@ func dockerScopes(name reference.Named) []string {
 	if pinned, ok := name.(reference.Digested); ok {
 		scopes = append(scopes, name.Name()+"@"+pinned.Digest().String())
 	}
-	return slices.Concat(scopes, []string{withoutPin(name).String()}, policyconfiguration.DockerReferenceNamespaces(name), []string{""})
-}
-
-// withoutPin makes repo:tag of repo:tag@digest, which podman's rules do not
-// foresee. The agent pins what a tag points at, and that must neither take an
-// image out from under its tag's rule, nor let another tag's signature serve.
-func withoutPin(name reference.Named) reference.Named {
-	if tagged, ok := name.(reference.Tagged); ok {
-		// This cannot fail on parts that were parsed already.
-		name, _ = reference.WithTag(reference.TrimNamed(name), tagged.Tag())
-	}
-	return name
+	return slices.Concat(scopes, []string{oci.WithoutPin(name).String()}, policyconfiguration.DockerReferenceNamespaces(name), []string{""})
 }
 
 func pathScopes(path string) []string {

@@ -158,7 +158,7 @@ func (r *requirement) judge(ctx context.Context, doc *oci.Document, sig signatur
 	defer source.Close()
 	var img types.UnparsedImage = image.UnparsedInstance(source, nil)
 	if name != nil {
-		if ref, err = docker.NewReference(withoutPin(name)); err != nil {
+		if ref, err = docker.NewReference(oci.WithoutPin(name)); err != nil {
 			return nil, err
 		}
 		img = image.UnparsedInstanceWithReference(img, ref)

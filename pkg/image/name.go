@@ -31,6 +31,7 @@ var (
 type location struct {
 	transport string
 	named     reference.Named // with a tag, a digest or both
+	short     string          // the repository as it was given, if that names no registry
 	path      string
 	choice    imagefile.Choice
 }
@@ -61,7 +62,17 @@ func parseName(name string) (location, error) {
 	if err != nil {
 		return location{}, badName("%q is not the name of an image (%w): use %s", name, err, spellings)
 	}
-	return location{transport: "docker", named: reference.TagNameOnly(named)}, nil
+	return location{transport: "docker", named: reference.TagNameOnly(named), short: shortName(name)}, nil
+}
+
+// shortName returns the repository of a name that has no registry, or "".
+func shortName(name string) string {
+	ref, _ := reference.Parse(strings.TrimPrefix(name, "docker://"))
+	named, ok := ref.(reference.Named)
+	if !ok || strings.ContainsAny(reference.Domain(named), ".:") || reference.Domain(named) == "localhost" {
+		return ""
+	}
+	return named.Name()
 }
 
 func badName(format string, args ...any) error {
@@ -120,14 +131,7 @@ func tagOf(named reference.Named) string {
 }
 
 func (l location) openRegistry(o Options) (*registry.Repository, error) {
-	name := l.named
-	if pinned, ok := name.(reference.Digested); ok {
-		var err error
-		if name, err = reference.WithDigest(reference.TrimNamed(name), pinned.Digest()); err != nil {
-			return nil, err
-		}
-	}
-	return registry.Open(name, registry.Options{AuthFile: o.AuthFile, Insecure: o.Insecure, LimitRate: o.LimitRate, Patience: o.Patience})
+	return registry.Open(l.named, registry.Options{ShortName: l.short, AuthFile: o.AuthFile, Insecure: o.Insecure, LimitRate: o.LimitRate, Patience: o.Patience})
 }
 
 // Pin gives a name that opens what Head found, even after the tag has moved.

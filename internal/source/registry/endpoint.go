@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"go.podman.io/image/v5/docker/reference"
+	"go.podman.io/image/v5/pkg/sysregistriesv2"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -26,10 +27,12 @@ const (
 
 // endpoint is one place that may have the repository: a mirror, or the registry.
 type endpoint struct {
-	name     reference.Named
-	host     string
-	authFile string
-	net      *network
+	name reference.Named
+	host string
+	// namespace tells a proxy of many registries which one is meant.
+	namespace string
+	authFile  string
+	net       *network
 
 	// handshake is held to replace the session. Unlike a mutex it can be
 	// waited for under a context.
@@ -53,10 +56,11 @@ type session struct {
 	secrets       []string // never printed; longest first, since one may contain another
 }
 
-func newEndpoint(name reference.Named, insecure bool, o Options) *endpoint {
-	host := reference.Domain(name)
+func newEndpoint(source sysregistriesv2.PullSource, o Options) *endpoint {
+	host, insecure := reference.Domain(source.Reference), o.Insecure || source.Endpoint.Insecure
 	e := &endpoint{
-		name: name, host: host, authFile: o.AuthFile, handshake: semaphore.NewWeighted(1),
+		name: source.Reference, host: host, namespace: source.Endpoint.NamespaceProxy,
+		authFile: o.AuthFile, handshake: semaphore.NewWeighted(1),
 		net: &network{registry: host, insecure: insecure, patience: o.Patience, hosts: map[string]*http.Transport{}},
 	}
 	if host == dockerHub {
@@ -66,6 +70,12 @@ func newEndpoint(name reference.Named, insecure bool, o Options) *endpoint {
 }
 
 func (e *endpoint) root() string { return "/v2/" + reference.Path(e.name) + "/" }
+
+// owns reports whether a URL is on the endpoint's own host and port. A redirect
+// may spell out the default port, or leave it out.
+func (e *endpoint) owns(u *url.URL) bool {
+	return u.Host == e.host || u.Scheme == "https" && strings.TrimSuffix(u.Host, httpsPort) == strings.TrimSuffix(e.host, httpsPort)
+}
 
 // query is a request to an endpoint.
 type query struct {
@@ -116,7 +126,7 @@ func (e *endpoint) authorized(ctx context.Context, q query) (*http.Response, err
 }
 
 func (e *endpoint) wantsLogin(resp *http.Response) bool {
-	return resp.StatusCode == http.StatusUnauthorized && resp.Request.URL.Host == e.host
+	return resp.StatusCode == http.StatusUnauthorized && e.owns(resp.Request.URL)
 }
 
 // renew replaces a stale session once, however many requests found it so.
@@ -167,6 +177,10 @@ func (e *endpoint) send(ctx context.Context, s *session, q query) (*http.Respons
 	}
 	if q.redirected != nil {
 		req.URL, req.Host = q.redirected, ""
+	} else if e.namespace != "" && q.path != pingPath {
+		parameters := req.URL.Query()
+		parameters.Set("ns", e.namespace)
+		req.URL.RawQuery = parameters.Encode()
 	}
 	maps.Copy(req.Header, q.header)
 	// net/http would pass the header on to subdomains and other ports, so it
@@ -176,7 +190,7 @@ func (e *endpoint) send(ctx context.Context, s *session, q query) (*http.Respons
 		if hop.URL.Scheme != "https" && !e.net.insecure && !strings.HasPrefix(q.path, e.root()+"blobs/") {
 			return nil, fault.Failed.Errorf("tls", "that is plain HTTP: mend the registry's redirect, or use --tls-verify=false")
 		}
-		if s.authorization != "" && hop.URL.Host == e.host && (hop.URL.Scheme == s.scheme || hop.URL.Scheme == "https") {
+		if s.authorization != "" && e.owns(hop.URL) && (hop.URL.Scheme == s.scheme || hop.URL.Scheme == "https") {
 			hop = hop.Clone(hop.Context())
 			hop.Header.Set("Authorization", s.authorization)
 		}

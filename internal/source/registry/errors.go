@@ -25,7 +25,6 @@ import (
 // statusError is an HTTP answer other than success.
 type statusError struct {
 	code       int
-	host       string
 	message    string
 	retryAfter time.Duration
 	redirected *url.URL // what the registry had redirected to, or nil
@@ -34,7 +33,7 @@ type statusError struct {
 // newStatusError consumes the response.
 func newStatusError(resp *http.Response, secrets ...string) *statusError {
 	defer resp.Body.Close()
-	s := &statusError{code: resp.StatusCode, host: resp.Request.URL.Host, retryAfter: retryAfter(resp.Header)}
+	s := &statusError{code: resp.StatusCode, retryAfter: retryAfter(resp.Header)}
 	// Only a registry's own error format is quoted.
 	if e, ok := errors.AsType[*transport.Error](transport.CheckError(resp)); ok && len(e.Errors) > 0 {
 		message := e.Errors[0].Message
@@ -112,7 +111,7 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 	if !ok {
 		return e.explainNetwork(err)
 	}
-	own := s.host == e.host
+	own := s.redirected == nil || e.owns(s.redirected)
 	switch {
 	case isTransient(s.code):
 		if s.retryAfter > 0 && s.retryAfter <= maxRetryAfter {
@@ -126,7 +125,7 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 		return fault.Failed.Errorf("registry-error", "%s: %w", e.name.Name(), err)
 	case !own:
 		// A signed URL has expired, and the registry will sign another.
-		return fmt.Errorf("%s: redirected to %s: %w", e.host, s.host, err)
+		return fmt.Errorf("%s: redirected to %s: %w", e.host, s.redirected.Host, err)
 	case s.code == http.StatusUnauthorized && e.admitted.Load() && strings.HasPrefix(e.session.Load().authorization, "Bearer "):
 		// The token service took the login a moment ago, so its token is at fault.
 		return fmt.Errorf("%s turns down a fresh token: %w", e.host, err)

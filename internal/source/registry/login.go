@@ -79,7 +79,12 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []s
 		}
 		return resp, failure
 	})
-	token, err := transport.Exchange(ctx, reg, who, service, []string{"repository:" + reference.Path(e.name) + ":pull"}, c)
+	scopes := []string{"repository:" + reference.Path(e.name) + ":pull"}
+	// A proxy may know the repository by another name.
+	if wanted := c.Parameters["scope"]; c.Parameters["error"] == "insufficient_scope" && wanted != "" && wanted != scopes[0] {
+		scopes = append(scopes, wanted)
+	}
+	token, err := transport.Exchange(ctx, reg, who, service, scopes, c)
 	_, isRedirect := errors.AsType[*url.Error](err)
 	switch {
 	case err == nil:

@@ -36,7 +36,7 @@ func (r *Repository) Lookaside(ctx context.Context, subject digest.Digest) ([][]
 }
 
 func (r *Repository) lookaside(ctx context.Context, e *endpoint, name reference.Named, subject digest.Digest) ([][]byte, error) {
-	ref, err := docker.NewReference(name)
+	ref, err := docker.NewReference(oci.WithoutPin(name))
 	if err != nil {
 		return nil, err
 	}

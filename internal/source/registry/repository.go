@@ -33,6 +33,8 @@ import (
 
 // Options are the settings that podman takes from its command line.
 type Options struct {
+	// ShortName is the repository as it was given, if that was without a registry.
+	ShortName string
 	AuthFile  string
 	Insecure  bool
 	LimitRate int64 // bytes a second; 0 is no limit
@@ -57,11 +59,14 @@ type Repository struct {
 	routes map[digest.Digest]*route
 }
 
-// Open reads the settings for a name with a tag or a digest. It sends nothing.
+// Open reads the settings for a name with a tag, a digest or both. It sends nothing.
 func Open(name reference.Named, o Options) (*Repository, error) {
 	sources, err := pullSources(name)
 	if err != nil {
 		return nil, err
+	}
+	if o.ShortName != "" {
+		warnOfShortName(o.ShortName, name)
 	}
 	if o.AuthFile, err = FindAuthFile(o.AuthFile); err != nil {
 		return nil, err
@@ -69,7 +74,7 @@ func Open(name reference.Named, o Options) (*Repository, error) {
 	o.Patience = cmp.Or(max(o.Patience, 0), 20*time.Second)
 	r := &Repository{name: name, patience: o.Patience, routes: map[digest.Digest]*route{}}
 	for _, s := range sources {
-		r.endpoints = append(r.endpoints, newEndpoint(s.Reference, o.Insecure || s.Endpoint.Insecure, o))
+		r.endpoints = append(r.endpoints, newEndpoint(s, o))
 	}
 	if o.LimitRate > 0 {
 		r.limiter = rate.NewLimiter(rate.Limit(o.LimitRate), int(min(max(o.LimitRate/10, 1), 128<<10)))

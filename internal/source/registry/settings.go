@@ -1,29 +1,16 @@
 package registry
 
 import (
-	"cmp"
-	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"slices"
 
-	dockerconfig "github.com/docker/cli/cli/config"
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/sirupsen/logrus"
 	"go.podman.io/image/v5/docker/reference"
-	"go.podman.io/image/v5/pkg/docker/config"
 	"go.podman.io/image/v5/pkg/sysregistriesv2"
-	"go.podman.io/image/v5/pkg/tlsclientconfig"
-	"go.podman.io/image/v5/types"
 	"go.podman.io/storage/pkg/configfile"
-	"go.podman.io/storage/pkg/homedir"
-	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
 // pullSources applies registries.conf: the mirrors, and then the registry itself.
@@ -41,7 +28,7 @@ func pullSources(name reference.Named) ([]sysregistriesv2.PullSource, error) {
 	}
 	all := []sysregistriesv2.PullSource{{Reference: name}}
 	if reg != nil {
-		if all, err = reg.PullSourcesFromReference(name); err != nil {
+		if all, err = mirrorsOf(reg, name); err != nil {
 			return nil, badSettings(err)
 		}
 	}
@@ -64,146 +51,33 @@ func pullSources(name reference.Named) ([]sysregistriesv2.PullSource, error) {
 
 func badSettings(err error) error { return fault.Usage.Wrap("registry-settings", err) }
 
-// addCertificates adds the CAs and client certificates that certs.d has for a host.
-func addCertificates(conf *tls.Config, host string) error {
-	paths, err := configfile.GetSearchPaths(&configfile.File{
-		Name: "certs", Extension: "d", DoNotUseExtensionForConfigName: true, UserId: os.Getuid(),
+// mirrorsOf is PullSourcesFromReference, for a name that may have both a tag and
+// a digest. The agent pins what a tag points at, and that must not cost it the
+// tag-only mirror which resolved the tag. Such mirrors follow those for digests.
+func mirrorsOf(reg *sysregistriesv2.Registry, name reference.Named) ([]sysregistriesv2.PullSource, error) {
+	sources, err := reg.PullSourcesFromReference(name)
+	_, tagged := name.(reference.Tagged)
+	if _, pinned := name.(reference.Digested); err != nil || !tagged || !pinned {
+		return sources, err
+	}
+	byTag, err := reg.PullSourcesFromReference(oci.WithoutPin(name))
+	tagOnly := slices.DeleteFunc(byTag, func(s sysregistriesv2.PullSource) bool {
+		return s.Endpoint.PullFromMirror != sysregistriesv2.MirrorByTagOnly
 	})
-	if err != nil {
-		return badSettings(err)
-	}
-	bases := paths.DropInDirectories
-	if mayEnter("/etc/docker") {
-		bases = append(bases, "/etc/docker/certs.d")
-	}
-	for _, base := range bases {
-		dir := filepath.Join(base, host)
-		found, err := podmanconf.CheckDir(dir, "")
-		if found && err == nil {
-			err = tlsclientconfig.SetupCertificates(dir, conf)
-		}
-		if err != nil {
-			return badSettings(fmt.Errorf("certificates in %s: %w", dir, err))
-		}
-		if found {
-			break
-		}
-	}
-	return nil
+	return slices.Insert(sources, len(sources)-1, tagOnly...), err
 }
 
-// mayEnter is for directories that other programs keep for root alone. What is
-// in them is no setting of an ordinary user's.
-func mayEnter(dir string) bool { return !errors.Is(unix.Access(dir, unix.X_OK), fs.ErrPermission) }
-
-// FindAuthFile returns the file that was asked for, or "" for the usual places.
-// A directory is a mounted Kubernetes pull secret.
-func FindAuthFile(path string) (string, error) {
-	source := "the credentials file"
-	if path == "" {
-		if path, source = os.Getenv("REGISTRY_AUTH_FILE"), "$REGISTRY_AUTH_FILE"; path == "" {
-			return "", nil
-		}
+// warnOfShortName says so if podman would pull a name that has no registry from
+// somewhere else. Here it means Docker Hub, as it does to skopeo: what a node
+// tracks, and the name that is signed, must not change with a file of its image.
+func warnOfShortName(short string, name reference.Named) {
+	elsewhere := ""
+	if alias, _, err := sysregistriesv2.ResolveShortNameAlias(nil, short); err == nil && alias != nil {
+		elsewhere = alias.Name()
+	} else if search, err := sysregistriesv2.UnqualifiedSearchRegistries(nil); err == nil && len(search) > 0 && search[0] != dockerHub {
+		elsewhere = search[0] + "/" + short
 	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", badCredentials(fmt.Errorf("%s: %w", source, err))
+	if elsewhere != "" && elsewhere != name.Name() {
+		logrus.Warnf("%s is taken as %s, although registries.conf has podman try %s: give the name in full", short, name.Name(), elsewhere)
 	}
-	if !info.IsDir() {
-		return path, nil
-	}
-	for _, name := range []string{".dockerconfigjson", "config.json", "auth.json", ".dockercfg"} {
-		if found, err := podmanconf.Exists(filepath.Join(path, name)); found || err != nil {
-			return filepath.Join(path, name), badCredentials(err)
-		}
-	}
-	return "", badCredentials(fmt.Errorf("%s: %s is a directory with no .dockerconfigjson in it", source, path))
-}
-
-func badCredentials(err error) error { return fault.Usage.Wrap("credentials", err) }
-
-// credentials looks afresh each time, since helpers give short-lived ones.
-func credentials(ctx context.Context, authFile string, name reference.Named) (authn.AuthConfig, error) {
-	var auth authn.AuthConfig
-	// The libraries run helpers with no context, and one may hang.
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		if auth, err = podmanCredentials(authFile, name); err == nil && auth == (authn.AuthConfig{}) {
-			auth, err = dockerCredentials(authFile, name)
-		}
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return auth, badCredentials(err)
-	case <-ctx.Done():
-		return authn.AuthConfig{}, context.Cause(ctx)
-	}
-}
-
-func podmanCredentials(authFile string, name reference.Named) (authn.AuthConfig, error) {
-	places := []types.SystemContext{{AuthFilePath: authFile}}
-	if filepath.Base(authFile) == ".dockercfg" {
-		places[0] = types.SystemContext{LegacyFormatAuthFilePath: authFile}
-	}
-	if authFile == "" {
-		// Where `podman login` writes depends on $XDG_RUNTIME_DIR, which a
-		// shell has and a service has not. Both must find the login.
-		for _, format := range []string{"/run/user/%d/containers/auth.json", "/run/containers/%d/auth.json"} {
-			if path := fmt.Sprintf(format, os.Getuid()); mayEnter(filepath.Dir(path)) {
-				places = append(places, types.SystemContext{AuthFilePath: path})
-			}
-		}
-		for _, path := range []string{
-			filepath.Join(os.Getenv("XDG_RUNTIME_DIR"), "/containers/auth.json"),
-			filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), homedir.Get()+"/.config"), "containers/auth.json"),
-		} {
-			if _, err := podmanconf.Exists(path); err != nil {
-				return authn.AuthConfig{}, err
-			}
-		}
-	}
-	for _, place := range places {
-		c, err := config.GetCredentialsForRef(&place, name)
-		if err != nil {
-			return authn.AuthConfig{}, fmt.Errorf("credentials for %s, from %s: %w", name.Name(), describeAuthFile(authFile), err)
-		}
-		if c != (types.DockerAuthConfig{}) {
-			return authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}, nil
-		}
-	}
-	return authn.AuthConfig{}, nil
-}
-
-// dockerCredentials reads what podman passes over in Docker's format: credsStore,
-// and the plain username and password of some pull secrets.
-func dockerCredentials(path string, name reference.Named) (authn.AuthConfig, error) {
-	path = cmp.Or(path, filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), homedir.Get()+"/.docker"), "config.json"))
-	if found, err := podmanconf.Exists(path); !found {
-		return authn.AuthConfig{}, err
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return authn.AuthConfig{}, err
-	}
-	defer f.Close()
-	file, err := dockerconfig.LoadFromReader(f)
-	if err != nil {
-		// The library's error may quote the file.
-		return authn.AuthConfig{}, fmt.Errorf("%s is malformed: mend it, or log in again", path)
-	}
-	host := reference.Domain(name)
-	if host == dockerHub {
-		host = authn.DefaultAuthKey
-	}
-	c, err := file.GetAuthConfig(host)
-	if err != nil {
-		logrus.Warnf("the credential store named in %s gave nothing for %s", path, host)
-	}
-	return authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}, nil
-}
-
-func describeAuthFile(path string) string {
-	return cmp.Or(path, "podman's auth.json, Docker's config.json and their helpers")
 }
