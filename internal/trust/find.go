@@ -58,10 +58,14 @@ const (
 	lookaside
 )
 
-// finder asks each place once.
+// finder asks each place of one source once.
 type finder struct {
 	source oci.Source
 	seen   map[search]*findings
+	// fallback is set for a source behind the one that has the image. Once it has
+	// not answered it is not asked again: it may be out of reach by design.
+	fallback bool
+	failure  error
 }
 
 type search struct {
@@ -77,33 +81,18 @@ type findings struct {
 	err         error   // why the place, or some of it, could not be read
 }
 
-func newFinder(source oci.Source) *finder {
-	return &finder{source: source, seen: map[search]*findings{}}
-}
-
-// Attachments returns every signature of the chain, verified or not, for a copy.
-func Attachments(ctx context.Context, source oci.Source, chain oci.Chain) ([]Attachment, error) {
-	f := newFinder(source)
-	var all []Attachment
-	for _, doc := range chain {
-		for _, p := range []place{cosignTag, referrers, lookaside} {
-			found := f.look(ctx, doc, p)
-			if found.err != nil {
-				return nil, found.err
-			}
-			all = append(all, found.attachments...)
-		}
-	}
-	return all, nil
-}
-
 // signatures notes in o what went wrong: one place may fail and another have
 // a good signature.
 func (f *finder) signatures(ctx context.Context, doc *oci.Document, o *outcome, places ...place) []signature {
 	var all []signature
 	for _, p := range places {
 		found := f.look(ctx, doc, p)
-		o.fetchErr = cmp.Or(o.fetchErr, found.err)
+		if f.fallback && errors.Is(found.err, fault.Failed) {
+			// It turns this machine away, so asking later would not help.
+			o.unasked = cmp.Or(o.unasked, found.err)
+		} else {
+			o.fetchErr = cmp.Or(o.fetchErr, found.err)
+		}
 		for _, err := range found.unusable {
 			o.reject(err)
 		}
@@ -125,13 +114,18 @@ func (f *finder) look(ctx context.Context, doc *oci.Document, p place) *findings
 	}
 	found := &findings{}
 	var err error
-	switch p {
-	case cosignTag:
-		err = f.read(ctx, oci.ReferrersTag(doc.Digest)+".sig", found)
-	case referrers:
-		err = f.readReferrers(ctx, doc.Digest, found)
-	case lookaside:
+	switch {
+	case p == lookaside:
 		err = f.readLookaside(ctx, doc, found)
+	case f.failure != nil:
+		err = f.failure
+	case p == cosignTag:
+		err = f.read(ctx, oci.ReferrersTag(doc.Digest)+".sig", found)
+	case p == referrers:
+		err = f.readReferrers(ctx, doc.Digest, found)
+	}
+	if f.fallback && p != lookaside && errors.Is(err, fault.Later) {
+		f.failure = err
 	}
 	found.err = cmp.Or(err, found.err)
 	f.seen[key] = found

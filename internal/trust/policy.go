@@ -49,7 +49,7 @@ func loadPolicy(s Settings) (*policy, error) {
 }
 
 // check passes each requirement on the index or on the manifest.
-func (p *policy) check(ctx context.Context, s Subject, found *finder) ([]string, error) {
+func (p *policy) check(ctx context.Context, s Subject) ([]string, error) {
 	if p == nil {
 		return nil, nil
 	}
@@ -62,7 +62,7 @@ func (p *policy) check(ctx context.Context, s Subject, found *finder) ([]string,
 		switch req.Type {
 		case acceptAnything:
 		case "signedBy", "sigstoreSigned":
-			name, err := req.check(ctx, s, found, p.name)
+			name, err := req.check(ctx, s, p.name)
 			if err != nil {
 				return nil, err
 			}

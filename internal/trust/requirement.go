@@ -58,7 +58,7 @@ func newRequirement(r podman.PolicyRequirement, etc string) (*requirement, error
 }
 
 // check gives the library one signature at a time, since it does not say which it accepted.
-func (r *requirement) check(ctx context.Context, s Subject, found *finder, policyName string) (string, error) {
+func (r *requirement) check(ctx context.Context, s Subject, policyName string) (string, error) {
 	gpg := r.Type == "signedBy"
 	places := []place{cosignTag, lookaside, referrers}
 	if gpg {
@@ -66,7 +66,7 @@ func (r *requirement) check(ctx context.Context, s Subject, found *finder, polic
 	}
 	var o outcome
 	var clock error
-	for _, doc := range s.Chain {
+	for found, doc := range s.Signatures.searches() {
 		for _, p := range places {
 			for _, sig := range found.signatures(ctx, doc, &o, p) {
 				switch {

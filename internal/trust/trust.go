@@ -2,7 +2,7 @@
 //
 // Keys and keyless identities are checked here, through sigstore-go. A policy is
 // judged by go.podman.io/image, on signatures that were fetched here. Nothing
-// is asked of any server but the image's source and its signature store.
+// is asked of any server but the image's sources and their signature stores.
 package trust
 
 import (
@@ -17,7 +17,6 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
 // Settings say whom to trust.
@@ -33,8 +32,7 @@ type Identity struct{ Issuer, Identity, TrustedRoot string }
 
 // Subject is the image to verify.
 type Subject struct {
-	Source oci.Source
-	Chain  oci.Chain
+	Signatures *Signatures
 	// Name is the image's name in a registry, before any mirror. For a file it
 	// is only what the file claims, or nil.
 	Name reference.Named
@@ -74,12 +72,11 @@ func badSettings(err error) error { return fault.Usage.Wrap("trust-settings", er
 
 // Verify returns who signed. That is nobody if the settings ask for no signature.
 func (v *Verifier) Verify(ctx context.Context, s Subject) ([]string, error) {
-	found := newFinder(s.Source)
-	names, err := v.policy.check(ctx, s, found)
+	names, err := v.policy.check(ctx, s)
 	if err != nil || len(v.signers) == 0 {
 		return names, err
 	}
-	more, err := v.checkSigners(ctx, s, found)
+	more, err := v.checkSigners(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -88,10 +85,10 @@ func (v *Verifier) Verify(ctx context.Context, s Subject) ([]string, error) {
 	return slices.Compact(names), nil
 }
 
-func (v *Verifier) checkSigners(ctx context.Context, s Subject, found *finder) ([]string, error) {
+func (v *Verifier) checkSigners(ctx context.Context, s Subject) ([]string, error) {
 	var names []string
 	var o outcome
-	for _, doc := range s.Chain {
+	for found, doc := range s.Signatures.searches() {
 		for _, sig := range found.signatures(ctx, doc, &o, cosignTag, referrers) {
 			if sig.MediaType == simpleType {
 				o.note("a GPG signature, which only a policy can check")
@@ -118,6 +115,7 @@ func (v *Verifier) checkSigners(ctx context.Context, s Subject, found *finder) (
 // outcome gathers why no signature was accepted.
 type outcome struct {
 	fetchErr error
+	unasked  error // why a source behind the mirror had to be left out
 	rejected []string
 	notes    []string // what there was instead of a signature
 	remedy   string   // replaces the usual advice when there is no signature
@@ -140,21 +138,36 @@ func (o *outcome) reject(err error) {
 // explain tells three cases apart: signatures could not be fetched, they are
 // someone else's, or there are none.
 func (o *outcome) explain(ctx context.Context, s Subject, wanted string) error {
-	d := s.Chain[0].Digest
+	d := s.Signatures.chain[0].Digest
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case o.fetchErr != nil:
 		kind, _ := fault.Of(o.fetchErr)
-		return kind.Errorf("signature-unavailable", "could not ask for the signatures of %s, so it is not trusted: %w", d, o.fetchErr)
+		return kind.Errorf("signature-unavailable", "could not ask for the signatures of %s, so it is not trusted: %w%s%s",
+			d, o.fetchErr, aside("it found only %s", slices.Concat(o.rejected, o.notes)), s.Signatures.unreachable())
 	case len(o.rejected) > 0:
-		return fault.Refused.Errorf("untrusted-signature", "%s is signed, but not as this machine requires, by %s: %s",
-			d, wanted, strings.Join(o.rejected[:min(len(o.rejected), 4)], "; "))
+		return fault.Refused.Errorf("untrusted-signature", "%s is signed, but not as this machine requires, by %s: %s%s",
+			d, wanted, firstFew(o.rejected), o.leftOut())
 	}
-	instead := ""
-	if len(o.notes) > 0 {
-		instead = fmt.Sprintf(" (only %s)", strings.Join(o.notes[:min(len(o.notes), 4)], "; "))
+	return fault.Refused.Errorf("no-signature", "found no signature of %s at %s%s, and one by %s is required: sign the image, or %s%s",
+		d, s.Signatures.sources(), aside("only %s", o.notes), wanted, cmp.Or(o.remedy, "copy it with its signatures"), o.leftOut())
+}
+
+// leftOut quotes the error and does not wrap it, so that its class stays out of the chain.
+func (o *outcome) leftOut() string {
+	if o.unasked == nil {
+		return ""
 	}
-	return fault.Refused.Errorf("no-signature", "found no signature of %s at %s%s, and one by %s is required: sign the image, or %s",
-		d, s.Source, instead, wanted, cmp.Or(o.remedy, "copy it with its signatures"))
+	return fmt.Sprintf(" (a source behind the mirror could not be asked: %v)", o.unasked)
+}
+
+func firstFew(reasons []string) string { return strings.Join(reasons[:min(len(reasons), 4)], "; ") }
+
+// aside puts the reasons in brackets, if there are any.
+func aside(format string, reasons []string) string {
+	if len(reasons) == 0 {
+		return ""
+	}
+	return " (" + fmt.Sprintf(format, firstFew(reasons)) + ")"
 }

@@ -28,7 +28,7 @@ func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) error
 	if out.Stream {
 		o.Spool = "" // a damaged one would make the archive start again
 	}
-	signatures, err := trust.Attachments(ctx, i.source, i.chain)
+	signatures, err := i.signatures.Attachments(ctx)
 	if err != nil {
 		return fmt.Errorf("fetching the signatures: %w", err)
 	}

@@ -83,14 +83,15 @@ type Info struct {
 // Image is one platform's image, resolved and verified. Its methods are for one
 // goroutine at a time.
 type Image struct {
-	info      Info
-	wanted    oci.Wanted
-	source    oci.Source
-	origin    reference.Named // its name in a registry, if that is known
-	parallel  bool            // whether parallel ranges could help
-	chain     oci.Chain
-	config    *oci.Config
-	rawConfig []byte
+	info       Info
+	wanted     oci.Wanted
+	source     oci.Source
+	origin     reference.Named // its name in a registry, if that is known
+	parallel   bool            // whether parallel ranges could help
+	chain      oci.Chain
+	signatures *trust.Signatures
+	config     *oci.Config
+	rawConfig  []byte
 
 	heads       heads
 	scanned     *judge.Heads  // of the last scan of all layers
@@ -183,7 +184,8 @@ func (i *Image) load(ctx context.Context, l location, ref string, verifier *trus
 	if i.chain, i.info.Variant, err = oci.Resolve(ctx, i.source, ref, i.wanted); err != nil {
 		return explainAbsence(err, l)
 	}
-	subject := trust.Subject{Source: i.source, Chain: i.chain, Name: i.origin, Transport: l.transport, Path: l.path}
+	i.signatures = trust.FindSignatures(i.source, i.chain)
+	subject := trust.Subject{Signatures: i.signatures, Name: i.origin, Transport: l.transport, Path: l.path}
 	if i.info.Signers, err = verifier.Verify(ctx, subject); err != nil {
 		return err
 	}

@@ -25,11 +25,12 @@ const (
 )
 
 // Lookaside returns the signatures that `skopeo --sign-by` stored for a
-// manifest, at the place that registries.d gives for the mirror or the registry.
+// manifest, at the place that registries.d gives for the endpoint. The last
+// endpoint stands for the image's own name too, which may be blocked or relocated.
 func (r *Repository) Lookaside(ctx context.Context, subject digest.Digest) ([][]byte, error) {
 	e := r.chosen.Load()
 	found, err := r.lookaside(ctx, e, e.name, subject)
-	if err == nil && len(found) == 0 && e.name.Name() != r.name.Name() {
+	if err == nil && len(found) == 0 && e == r.endpoints[len(r.endpoints)-1] && e.name.Name() != r.name.Name() {
 		return r.lookaside(ctx, e, r.name, subject)
 	}
 	return found, err

@@ -48,8 +48,7 @@ type Repository struct {
 	name      reference.Named
 	endpoints []*endpoint
 	// chosen is the endpoint that gave the first manifest. As with podman the
-	// other manifests and the signatures come from there, and blobs from there
-	// or a later one.
+	// other manifests come from there, and blobs from there or a later one.
 	chosen   atomic.Pointer[endpoint]
 	patience time.Duration
 	limiter  *rate.Limiter
@@ -98,6 +97,20 @@ func (r *Repository) Close() error {
 		e.net.close()
 	}
 	return nil
+}
+
+// EachSource returns a source for the endpoint that has the image, and one for
+// each after it. A mirror may hold an image without its signatures. They share
+// this repository's connections, and need no Close.
+func (r *Repository) EachSource() []oci.Source {
+	var sources []oci.Source
+	endpoints := r.fromChosen()
+	for i, e := range endpoints {
+		one := &Repository{name: r.name, endpoints: endpoints[i:], patience: r.patience, limiter: r.limiter, routes: map[digest.Digest]*route{}}
+		one.chosen.Store(e)
+		sources = append(sources, one)
+	}
+	return sources
 }
 
 // fromChosen lists the chosen endpoint and those after it.
