@@ -5,14 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/ProtonMail/go-crypto/openpgp/armor"
 	podman "go.podman.io/image/v5/signature"
 )
 
@@ -71,6 +69,8 @@ func (e embedder) object(raw []byte) ([]byte, error) {
 			out[stem+"Data"], err = e.files(value, true)
 		} else if ok {
 			out[stem+"Datas"], err = e.files(value, false)
+		} else if key == "keyData" && e.isGPG() {
+			out[key], err = inlineKeyring(value)
 		} else if key == "fulcio" || key == "pki" {
 			out[key], err = e.object(value)
 		} else {
@@ -109,9 +109,21 @@ func (e embedder) read(path string) ([]byte, error) {
 	if err != nil || !e.isGPG() {
 		return data, err
 	}
-	// Keyrings can be joined only in their binary form.
-	if block, err := armor.Decode(bytes.NewReader(data)); err == nil {
-		return io.ReadAll(block.Body)
+	if data, err = binaryKeyring(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return data, nil
+}
+
+// inlineKeyring treats keys in the policy itself as those in a file.
+func inlineKeyring(value json.RawMessage) (json.RawMessage, error) {
+	var data []byte
+	if err := json.Unmarshal(value, &data); err != nil {
+		return nil, err
+	}
+	keyring, err := binaryKeyring(data)
+	if err != nil {
+		return nil, fmt.Errorf("keyData: %w", err)
+	}
+	return json.Marshal(keyring)
 }

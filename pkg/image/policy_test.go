@@ -1,6 +1,7 @@
 package image_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -89,6 +90,33 @@ func TestAPolicyDecidesAsItDoesForPodman(t *testing.T) {
 	}
 	s.Containers(t, "policy.json", policyFor(r.Host, reject, accept))
 	wantError(t, tryOpen(t, signed, withKeys(key)), fault.Refused, "policy")
+}
+
+func TestEachGPGKeyOfAFileIsTrusted(t *testing.T) {
+	s, r, store := testimage.UseSettings(t), testimage.StartRegistry(t), t.TempDir()
+	s.Containers(t, "registries.d/test.yaml", fmt.Sprintf("docker: {%q: {lookaside: 'file://%s'}}", r.Host, store))
+	signers := map[string]string{}
+	var joined []byte
+	for _, version := range []string{"1", "2"} {
+		gpg, name := testsign.NewGPG(t, "ed25519"), r.Host+"/os/node:"+version
+		gpg.Copy(t, testimage.OS(version).Layout(t), name, store)
+		public, err := os.ReadFile(gpg.Public)
+		testenv.Check(t, err)
+		signers[name], joined = "GPG key "+gpg.Fingerprint, append(joined, public...)
+	}
+	inline := `{"type":"signedBy","keyType":"GPGKeys","keyData":"` + base64.StdEncoding.EncodeToString(joined) + `"}`
+	for _, rule := range []string{signedBy(s.Write(t, "keys.asc", string(joined))), inline} {
+		s.Containers(t, "policy.json", policyFor(r.Host, rule, reject))
+		standalone, err := plain.Trust.StandalonePolicy()
+		testenv.Check(t, err)
+		carried := image.Options{Insecure: true, Trust: image.Trust{Policy: s.Write(t, "standalone.json", string(standalone))}}
+		for name, signer := range signers {
+			wantSigner(t, name, plain, signer)
+			wantSigner(t, name, carried, signer)
+		}
+	}
+	s.Containers(t, "policy.json", policyFor(r.Host, signedBy(s.Write(t, "cut.asc", string(joined[:len(joined)-100]))), reject))
+	wantError(t, tryOpen(t, r.Host+"/os/node:1", plain), fault.Usage, "trust-settings", "cut.asc", "key 2")
 }
 
 func TestAGPGSignatureFromTheFutureBlamesTheClock(t *testing.T) {
