@@ -20,13 +20,16 @@ import (
 const trustLockKey = "osupgrade/trust/settings-lost.pub"
 
 // trustLockFile, below /etc, asks for a signature by that key. Since it is
-// ordinary configuration, every release obeys it.
+// ordinary configuration, every release obeys it. It clears the keyless signers too,
+// as any one signer would do.
 const trustLockFile = "osupgrade/config.d/zz-settings-lost.yaml"
 
 const trustLock = `# This node's settings were lost, and they may have asked for signatures. So no
 # image is accepted until you restore the trust settings, and delete this file.
 trust:
-  keys: [/etc/` + trustLockKey + "]\n"
+  keys: [/etc/` + trustLockKey + `]
+  keyless: []
+`
 
 // lockTrust makes an /etc refuse every image, since its trust settings are unknown.
 func lockTrust(etc string) error {
