@@ -226,7 +226,7 @@ func TestProxyLeavesTheEnvironmentFirst(t *testing.T) {
 func TestInstallFileLoadsBack(t *testing.T) {
 	in := Install{
 		Image: "oci:/a #b: c", TLSVerify: new(false), KernelArgs: []string{"console=ttyS0,115200", `x="a b"`, "1.10", "null"},
-		Trust: Trust{Keys: []string{"/etc/k"}, Keyless: []Identity{{"https://i.example", "*", "/etc/r"}}},
+		Trust: Trust{Keys: []string{"/etc/k"}, Keyless: []Identity{{"https://i.example", "*", "/etc/r", ""}}},
 	}
 	content, err := in.Marshal()
 	testenv.Check(t, err)

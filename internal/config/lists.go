@@ -99,31 +99,3 @@ func kernelArgs(field *[]string) value {
 		return parseAll(nodes, nonEmpty(anyText).parse)
 	}, str)
 }
-
-func (id *Identity) keys(file parser[string]) []key {
-	return []key{
-		{"trust.keyless.issuer", required(&id.Issuer, anyText)},
-		{"trust.keyless.identity", required(&id.Identity, anyText)},
-		{"trust.keyless.trustedRoot", required(&id.TrustedRoot, file)},
-	}
-}
-
-func identities(field *[]Identity, file parser[string]) value {
-	parse := func(n *yaml.Node) (id Identity, err error) {
-		if err := newDecoder(id.keys(file)).section("trust.keyless", n); err != nil {
-			return id, err
-		}
-		if id.Issuer == "" || id.Identity == "" || id.TrustedRoot == "" {
-			return id, at(n, errors.New("each signer needs issuer, identity and trustedRoot"))
-		}
-		return id, nil
-	}
-	show := func(id Identity) *yaml.Node {
-		n := &yaml.Node{Kind: yaml.MappingNode}
-		for _, k := range id.keys(file) {
-			n.Content = append(n.Content, str(lastPart(k.name)), k.get())
-		}
-		return n
-	}
-	return list(field, func(n *yaml.Node) ([]Identity, error) { return parseAll(items(n), parse) }, show)
-}

@@ -1,5 +1,13 @@
 package config
 
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
 // Trust says whose signature an image needs.
 type Trust struct {
 	Keys    []string   `yaml:"keys,omitempty"`
@@ -9,7 +17,68 @@ type Trust struct {
 
 // Identity is a signer without a key of their own.
 type Identity struct {
-	Issuer      string `yaml:"issuer"`
-	Identity    string `yaml:"identity"`
-	TrustedRoot string `yaml:"trustedRoot"`
+	Issuer           string `yaml:"issuer"`
+	Identity         string `yaml:"identity"`
+	TrustedRoot      string `yaml:"trustedRoot"`
+	SourceRepository string `yaml:"-"` // written as a part of the issuer
+}
+
+// forRepository joins an issuer and a source repository, in the files that we
+// write. After a fallback an older release reads them. It would refuse a whole file
+// for a key that it does not know, and without the repository it would trust too
+// much. This way it reads the file, and no certificate matches that one signer.
+const forRepository = " for "
+
+// MarshalYAML gives the spelling that every release reads.
+func (id Identity) MarshalYAML() (any, error) {
+	type fields Identity
+	if id.SourceRepository != "" {
+		id.Issuer += forRepository + id.SourceRepository
+	}
+	return fields(id), nil
+}
+
+func (id *Identity) keys(file parser[string]) []key {
+	return []key{
+		{"trust.keyless.issuer", required(&id.Issuer, anyText)},
+		{"trust.keyless.identity", required(&id.Identity, anyText)},
+		{"trust.keyless.trustedRoot", required(&id.TrustedRoot, file)},
+		{"trust.keyless.sourceRepository", required(&id.SourceRepository, anyText)},
+	}
+}
+
+func parseIdentity(n *yaml.Node, file parser[string]) (id Identity, err error) {
+	if err := newDecoder(id.keys(file)).section("trust.keyless", n); err != nil {
+		return id, err
+	}
+	if id.Issuer == "" || id.Identity == "" || id.TrustedRoot == "" {
+		return id, at(n, errors.New("each signer needs issuer, identity and trustedRoot"))
+	}
+	// Elsewhere a key with no value says nothing. Here that would trust any repository.
+	for pair := range slices.Chunk(n.Content, 2) {
+		if resolveAlias(pair[0]).Value == "sourceRepository" && id.SourceRepository == "" {
+			return id, at(pair[0], errors.New("sourceRepository has no value: give its URL, or remove the key to accept any repository"))
+		}
+	}
+	if issuer, repository, ok := strings.Cut(id.Issuer, forRepository); ok {
+		if id.SourceRepository != "" {
+			return id, at(n, errors.New("both issuer and sourceRepository name a repository: keep one"))
+		}
+		id.Issuer, id.SourceRepository = strings.TrimSpace(issuer), strings.TrimSpace(repository)
+	}
+	return id, nil
+}
+
+func identities(field *[]Identity, file parser[string]) value {
+	parse := func(n *yaml.Node) (Identity, error) { return parseIdentity(n, file) }
+	show := func(id Identity) *yaml.Node {
+		n := &yaml.Node{Kind: yaml.MappingNode}
+		for _, k := range id.keys(file) {
+			if v := k.get(); v.Value != "" {
+				n.Content = append(n.Content, str(lastPart(k.name)), v)
+			}
+		}
+		return n
+	}
+	return list(field, func(n *yaml.Node) ([]Identity, error) { return parseAll(items(n), parse) }, show)
 }

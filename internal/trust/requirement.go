@@ -185,7 +185,7 @@ func (r *requirement) signerName(sig signature, doc *oci.Document) string {
 			}
 		}
 	case r.Fulcio.SubjectEmail != "":
-		return identityName(r.Fulcio.SubjectEmail, r.Fulcio.OIDCIssuer)
+		return Identity{Identity: r.Fulcio.SubjectEmail, Issuer: r.Fulcio.OIDCIssuer}.name()
 	case r.PKI.SubjectEmail+r.PKI.SubjectHostname != "":
 		return "certificate of " + cmp.Or(r.PKI.SubjectEmail, r.PKI.SubjectHostname)
 	}

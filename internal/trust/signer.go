@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"time"
 
@@ -24,7 +23,7 @@ import (
 // signer is a key or a keyless identity that is trusted.
 type signer struct {
 	name    string
-	keyless bool
+	keyless *keyless // nil for a key
 	policy  verify.PolicyOption
 	// verifiers has one for each way in which a key may have been used.
 	verifiers []*verify.Verifier
@@ -100,49 +99,11 @@ func newKey(public crypto.PublicKey) (signer, error) {
 	return key, nil
 }
 
-// loadIdentity demands a proof from each kind of log that the root has. The
-// time of signing comes from a log or a timestamp, never from our clock.
-func loadIdentity(id Identity) (signer, error) {
-	if id.Issuer == "" || id.Identity == "" || id.TrustedRoot == "" {
-		return signer{}, errors.New("a keyless signer needs an issuer, an identity and a trusted root")
-	}
-	exact, pattern := id.Identity, ""
-	if prefix, ok := strings.CutSuffix(id.Identity, "*"); ok {
-		// Any other ending would take in the names that merely start alike.
-		if !strings.Contains(prefix, "://") || strings.Count(prefix, "/") < 4 || !strings.ContainsAny(prefix[len(prefix)-1:], "/@") {
-			return signer{}, fmt.Errorf("the identity %q is too wide: a * may only end a URL, after a / or an @ in its path", id.Identity)
-		}
-		exact, pattern = "", "^"+regexp.QuoteMeta(prefix)
-	}
-	trusted, err := root.NewTrustedRootFromPath(id.TrustedRoot)
-	if err != nil {
-		return signer{}, fmt.Errorf("trusted root %s: %w", id.TrustedRoot, err)
-	}
-	demands := []verify.VerifierOption{verify.WithObserverTimestamps(1)}
-	if len(trusted.RekorLogs()) > 0 {
-		demands = append(demands, verify.WithTransparencyLog(1))
-	}
-	if len(trusted.CTLogs()) > 0 {
-		demands = append(demands, verify.WithSignedCertificateTimestamps(1))
-	}
-	v, err := verify.NewVerifier(trusted, demands...)
-	if err != nil {
-		return signer{}, err
-	}
-	who, err := verify.NewShortCertificateIdentity(id.Issuer, "", exact, pattern)
-	return signer{
-		name: identityName(id.Identity, id.Issuer), keyless: true,
-		policy: verify.WithCertificateIdentity(who), verifiers: []*verify.Verifier{v},
-	}, err
-}
-
-func identityName(identity, issuer string) string { return identity + " (" + issuer + ")" }
-
 // whoSigned returns the name of the signer for whom the entity verifies.
 func whoSigned(signers []signer, entity func(keyless bool) (verify.SignedEntity, error), artifact func() verify.ArtifactPolicyOption) (string, error) {
 	why := errOtherKey
 	for _, s := range signers {
-		e, err := entity(s.keyless)
+		e, err := entity(s.keyless != nil)
 		if err != nil {
 			return "", err
 		}
@@ -150,7 +111,8 @@ func whoSigned(signers []signer, entity func(keyless bool) (verify.SignedEntity,
 		if err != nil {
 			return "", err
 		}
-		if cert := content.Certificate(); (cert != nil) != s.keyless {
+		cert := content.Certificate()
+		if (cert != nil) != (s.keyless != nil) {
 			if cert != nil && errors.Is(why, errOtherKey) {
 				why = fmt.Errorf("a keyless signature in the name of %s", strings.Join(cryptoutils.GetSubjectAlternateNames(cert), ", "))
 			}
@@ -158,12 +120,12 @@ func whoSigned(signers []signer, entity func(keyless bool) (verify.SignedEntity,
 		}
 		for _, v := range s.verifiers {
 			switch result, err := v.Verify(e, verify.NewPolicy(artifact(), s.policy)); {
-			case err == nil && s.keyless:
-				return identityName(result.Signature.Certificate.SubjectAlternativeName, result.Signature.Certificate.Issuer), nil
+			case err == nil && s.keyless != nil:
+				return s.keyless.signedBy(result.Signature.Certificate), nil
 			case err == nil:
 				return s.name, nil
-			case s.keyless:
-				why = fmt.Errorf("a keyless signature that does not hold: %w", err)
+			case s.keyless != nil && !isStaleRoot(why):
+				why = s.keyless.explain(e, cert, err)
 			}
 		}
 	}

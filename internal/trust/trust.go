@@ -27,9 +27,6 @@ type Settings struct {
 	Etc     string // if set, stands for /etc in the default policy's path and in a policy
 }
 
-// Identity is a keyless signer, and the file of the authorities that vouch for it.
-type Identity struct{ Issuer, Identity, TrustedRoot string }
-
 // Subject is the image to verify.
 type Subject struct {
 	Signatures *Signatures
@@ -128,10 +125,17 @@ func (o *outcome) note(s string) {
 }
 
 func (o *outcome) reject(err error) {
-	if errors.Is(err, errAttestation) {
-		o.note(err.Error())
-	} else if s := text.Line(text.Clip(err.Error(), 240)); !slices.Contains(o.rejected, s) {
-		o.rejected = append(o.rejected, s)
+	s := text.Line(err.Error())
+	switch {
+	case errors.Is(err, errAttestation):
+		o.note(s)
+	case isStaleRoot(err):
+		// It has the way out, so it comes first and whole. None of its text is the image's.
+		o.rejected = slices.Insert(slices.DeleteFunc(o.rejected, func(r string) bool { return r == s }), 0, s)
+	default:
+		if s = text.Line(text.Clip(err.Error(), 240)); !slices.Contains(o.rejected, s) {
+			o.rejected = append(o.rejected, s)
+		}
 	}
 }
 

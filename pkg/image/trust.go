@@ -35,6 +35,10 @@ type Identity struct {
 	Issuer, Identity string
 	// TrustedRoot is a Sigstore trusted_root.json.
 	TrustedRoot string
+	// SourceRepository, if set, is the URL of the repository that the signer must
+	// have run for. Set it for a reusable workflow: its Identity is the same
+	// whichever repository calls it.
+	SourceRepository string
 }
 
 // StandalonePolicy returns the policy with the keys and certificates that it

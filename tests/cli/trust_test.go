@@ -117,3 +117,48 @@ func TestARegistryThatIsAwayIsNotTheImagesFault(t *testing.T) {
 	proxy.Set(testimage.Times(2, testimage.Status(http.StatusServiceUnavailable)))
 	d.Expect(0, "armed/armed", "upgrade", proxy.Host+"/os:2")
 }
+
+const (
+	sharedWorkflow = "https://ci.example/shared/workflows/sign.yml@refs/tags/v1"
+	ourRepository  = "https://ci.example/team/os"
+)
+
+func TestASourceRepositoryHoldsAfterInstallRescueAndFallback(t *testing.T) {
+	t.Parallel()
+	registry, sigstore, key := testimage.StartRegistry(t), testsign.StartSigstore(t), testsign.NewKey(t)
+	anyCaller := fmt.Sprintf("issuer: %q, identity: %q, trustedRoot: %q", testsign.Issuer, sharedWorkflow, sigstore.TrustedRoot)
+	// The image's own settings are wider than the node's.
+	defaults := file{Path: "etc/osupgrade/config.yaml", Data: "trust: {keyless: [{" + anyCaller + "}]}"}
+	push := func(version string) string {
+		return registry.Push(t, "os:"+version, testimage.OS(version, shipped, defaults))
+	}
+	v1, ours, foreign, keyed := push("1"), push("2"), push("3"), push("4")
+	sigstore.SignFor(t, v1, sharedWorkflow, ourRepository, testsign.Bundle)
+	sigstore.SignFor(t, ours, sharedWorkflow, ourRepository, testsign.Bundle)
+	sigstore.SignFor(t, foreign, sharedWorkflow, "https://ci.example/stranger/os", testsign.Bundle)
+	key.Sign(t, keyed, testsign.Bundle)
+	settings := tree(t, "config.yaml", fmt.Sprintf("trust: {keys: %q, keyless: [{%s, sourceRepository: %q}]}", key.Public, anyCaller, ourRepository))
+	today := rig.Install(t, v1, api.AB, "--tls-verify=false", "--config", settings+"/config.yaml")
+	today.Run("status").Want(t, 0, "for "+ourRepository)
+	released := today.WithBinary(testenv.ReleasedBinary(t))
+	loseData := func() {
+		today.Overwrite(partition.Data, testimage.Noise(1, 1<<20))
+		today.Want(0, "repair", "--format-data", "--yes")
+	}
+
+	loseData()
+	today.Expect(3, "refused/untrusted-signature", "upgrade", foreign)
+	today.Want(0, "upgrade", ours, "--dry-run")
+	// The released program reads the settings, and takes nothing from a signer that it cannot check.
+	released.Want(0, "upgrade", keyed, "--dry-run")
+	released.Expect(3, "refused/untrusted-signature", "upgrade", foreign)
+	released.Run("upgrade", ours).Want(t, 3, "for "+ourRepository)
+	released.Expect(2, "error/bad-config", "upgrade", foreign, "--config", settings+"/config.yaml")
+
+	today.Write(partition.Boot, "records/rescue.json", "{")
+	today.Write(partition.Boot, "records/rescue.json.spare", "{")
+	loseData()
+	today.Expect(3, "refused/trust-lost", "upgrade", foreign, "--tls-verify=false")
+	released.Expect(3, "refused/untrusted-signature", "upgrade", foreign, "--tls-verify=false")
+	released.WantState("*1:good")
+}

@@ -107,7 +107,7 @@ func writeTemp(tb testing.TB, data []byte) string {
 	return path
 }
 
-func (s *Sigstore) certify(identity string, key crypto.PublicKey) ([]byte, error) {
+func (s *Sigstore) certify(identity signer, key crypto.PublicKey) ([]byte, error) {
 	cert, err := leaf(identity, key, s.fulcio, s.fulcioKey)
 	if err != nil {
 		return nil, err
@@ -126,7 +126,7 @@ func (s *Sigstore) serveCertificate(w http.ResponseWriter, r *http.Request) erro
 	if err != nil {
 		return err
 	}
-	cert, err := s.certify(emailOf(r.Header.Get("Authorization")), key)
+	cert, err := s.certify(signerOf(r.Header.Get("Authorization")), key)
 	if err != nil {
 		return err
 	}
