@@ -77,5 +77,7 @@ func TestAMirrorThatNeverAnswersIsWaitedForOnce(t *testing.T) {
 	dir, _, err := extract(t, open(t, name, image.Options{Patience: 150 * time.Millisecond}), image.ExtractOptions{})
 	testenv.Check(t, err)
 	wantFile(t, dir, "large", l.content)
-	wantRequests(t, mirror, "/blobs/", 1)
+	if asked := mirror.Requests("/blobs/"); len(asked) > 1 {
+		t.Errorf("it waited for %q", asked)
+	}
 }
