@@ -58,7 +58,7 @@ func newRequirement(r podman.PolicyRequirement, etc string) (*requirement, error
 }
 
 // check gives the library one signature at a time, since it does not say which it accepted.
-func (r *requirement) check(ctx context.Context, s Subject, found *finder, policyName string) (string, error) {
+func (r *requirement) check(ctx context.Context, s Subject, policyName string) (string, error) {
 	gpg := r.Type == "signedBy"
 	places := []place{cosignTag, lookaside, referrers}
 	if gpg {
@@ -66,7 +66,7 @@ func (r *requirement) check(ctx context.Context, s Subject, found *finder, polic
 	}
 	var o outcome
 	var clock error
-	for _, doc := range s.Chain {
+	for found, doc := range s.Signatures.searches() {
 		for _, p := range places {
 			for _, sig := range found.signatures(ctx, doc, &o, p) {
 				switch {
@@ -158,7 +158,7 @@ func (r *requirement) judge(ctx context.Context, doc *oci.Document, sig signatur
 	defer source.Close()
 	var img types.UnparsedImage = image.UnparsedInstance(source, nil)
 	if name != nil {
-		if ref, err = docker.NewReference(withoutPin(name)); err != nil {
+		if ref, err = docker.NewReference(oci.WithoutPin(name)); err != nil {
 			return nil, err
 		}
 		img = image.UnparsedInstanceWithReference(img, ref)
@@ -185,7 +185,7 @@ func (r *requirement) signerName(sig signature, doc *oci.Document) string {
 			}
 		}
 	case r.Fulcio.SubjectEmail != "":
-		return identityName(r.Fulcio.SubjectEmail, r.Fulcio.OIDCIssuer)
+		return Identity{Identity: r.Fulcio.SubjectEmail, Issuer: r.Fulcio.OIDCIssuer}.name()
 	case r.PKI.SubjectEmail+r.PKI.SubjectHostname != "":
 		return "certificate of " + cmp.Or(r.PKI.SubjectEmail, r.PKI.SubjectHostname)
 	}

@@ -14,7 +14,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,11 +33,13 @@ import (
 
 // Options are the settings that podman takes from its command line.
 type Options struct {
+	// ShortName is the repository as it was given, if that was without a registry.
+	ShortName string
 	AuthFile  string
 	Insecure  bool
 	LimitRate int64 // bytes a second; 0 is no limit
-	// Patience is how long a connection may stall. Delays between attempts
-	// scale with it.
+	// Patience is how long a connection may stall. The wait for an answer,
+	// and the delays between attempts, scale with it.
 	Patience time.Duration
 }
 
@@ -44,27 +48,32 @@ type Repository struct {
 	name      reference.Named
 	endpoints []*endpoint
 	// chosen is the endpoint that gave the first manifest. As with podman the
-	// other manifests and the signatures come from there, and blobs from there
-	// or a later one.
+	// other manifests come from there, and blobs from there or a later one.
 	chosen   atomic.Pointer[endpoint]
 	patience time.Duration
 	limiter  *rate.Limiter
 	fetched  atomic.Int64
+
+	mu     sync.Mutex
+	routes map[digest.Digest]*route
 }
 
-// Open reads the settings for a name with a tag or a digest. It sends nothing.
+// Open reads the settings for a name with a tag, a digest or both. It sends nothing.
 func Open(name reference.Named, o Options) (*Repository, error) {
 	sources, err := pullSources(name)
 	if err != nil {
 		return nil, err
 	}
+	if o.ShortName != "" {
+		warnOfShortName(o.ShortName, name)
+	}
 	if o.AuthFile, err = FindAuthFile(o.AuthFile); err != nil {
 		return nil, err
 	}
 	o.Patience = cmp.Or(max(o.Patience, 0), 20*time.Second)
-	r := &Repository{name: name, patience: o.Patience}
+	r := &Repository{name: name, patience: o.Patience, routes: map[digest.Digest]*route{}}
 	for _, s := range sources {
-		r.endpoints = append(r.endpoints, newEndpoint(s.Reference, o.Insecure || s.Endpoint.Insecure, o))
+		r.endpoints = append(r.endpoints, newEndpoint(s, o))
 	}
 	if o.LimitRate > 0 {
 		r.limiter = rate.NewLimiter(rate.Limit(o.LimitRate), int(min(max(o.LimitRate/10, 1), 128<<10)))
@@ -88,6 +97,25 @@ func (r *Repository) Close() error {
 		e.net.close()
 	}
 	return nil
+}
+
+// EachSource returns a source for the endpoint that has the image, and one for
+// each after it. A mirror may hold an image without its signatures. They share
+// this repository's connections, and need no Close.
+func (r *Repository) EachSource() []oci.Source {
+	var sources []oci.Source
+	endpoints := r.fromChosen()
+	for i, e := range endpoints {
+		one := &Repository{name: r.name, endpoints: endpoints[i:], patience: r.patience, limiter: r.limiter, routes: map[digest.Digest]*route{}}
+		one.chosen.Store(e)
+		sources = append(sources, one)
+	}
+	return sources
+}
+
+// fromChosen lists the chosen endpoint and those after it.
+func (r *Repository) fromChosen() []*endpoint {
+	return r.endpoints[max(slices.Index(r.endpoints, r.chosen.Load()), 0):]
 }
 
 // ask retries a question about manifests.
@@ -143,7 +171,7 @@ func (r *Repository) Manifest(ctx context.Context, ref string) (data []byte, err
 }
 
 func (e *endpoint) document(ctx context.Context, path, ref string) ([]byte, http.Header, error) {
-	resp, err := e.request(ctx, http.MethodGet, path, acceptManifests)
+	resp, err := e.request(ctx, e.get(path, acceptManifests))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -173,7 +201,9 @@ func isWebPage(resp *http.Response) bool {
 // Head returns what a tag points at. Registries do not count HEAD as a pull.
 func (r *Repository) Head(ctx context.Context, tag string) (d digest.Digest, err error) {
 	err = r.ask(ctx, func(e *endpoint) error {
-		resp, err := e.request(ctx, http.MethodHead, "manifests/"+tag, acceptManifests)
+		q := e.get("manifests/"+tag, acceptManifests)
+		q.method = http.MethodHead
+		resp, err := e.request(ctx, q)
 		if err == nil {
 			discard(resp)
 			if d = digest.Digest(resp.Header.Get("Docker-Content-Digest")); d.Validate() == nil && d.Algorithm() == digest.SHA256 {
