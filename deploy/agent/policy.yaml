@@ -84,6 +84,10 @@ spec:
       expression: >-
         variables.what != 'leases' || variables.kind == 'halt' ||
         variables.holder == '' || variables.holder == variables.me && variables.oldHolder in ['', variables.me]
+    # The label is what brings the write before the policy osupgrade-claim.
+    - message: to free the claim of another node needs the label osupgrade/reclaimed
+      reason: Forbidden
+      expression: variables.what != 'leases' || variables.oldHolder in ['', variables.me] || 'osupgrade/reclaimed' in variables.labels
     - message: only its canary may pass an image, and that is final
       reason: Forbidden
       expression: >-
@@ -133,8 +137,8 @@ spec:
   failurePolicy: Fail
   paramKind: {apiVersion: v1, kind: Node}
   matchConstraints:
-    namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: osupgrade}
+    objectSelector:
+      matchExpressions: [{key: osupgrade/reclaimed, operator: Exists}]
     resourceRules:
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [leases]}
   validations:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/fleet/job"
+	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 )
@@ -31,7 +32,7 @@ func TestDeploy(t *testing.T) {
 	c.Kubectl(t, "wait", "--for=condition=Established", "--timeout=4m", "crd", "--all")
 	c.Kubectl(t, "create", "namespace", planNamespace)
 	c.Kubectl(t, "create", "namespace", "fleet-default")
-	for _, dir := range []string{deploy, deploy + "/elemental", deploy + "/job", "testdata/overlay"} {
+	for _, dir := range []string{deploy, deploy + "/elemental", deploy + "/job", "testdata/overlay", "testdata/agent"} {
 		c.Kubectl(t, "apply", "--server-side", "--validate=strict", "-k", dir)
 	}
 
@@ -39,6 +40,31 @@ func TestDeploy(t *testing.T) {
 		got := c.Kubectl(t, "get", "plans", "-n", planNamespace, "-o", "jsonpath={range .items[*]}{.spec.version} {.spec.prepare.image} {.spec.upgrade.image};{end}")
 		if want := strings.Repeat("2.0 registry.example/tools/osupgrade:v1 registry.example/tools/osupgrade:v1;", 2); got != want {
 			t.Errorf("the Plans have %q, want %q", got, want)
+		}
+	})
+
+	// Before v0.15.3 the controller takes a deadline of 0 for its default. It drains
+	// at each run if a Plan asks for that, and Elemental's does unless told not to.
+	t.Run("the Plans leave the deadline and the drain to no controller", func(t *testing.T) {
+		got := c.Kubectl(t, "get", "plans", "-n", planNamespace, "-o", "jsonpath={range .items[*]}{.spec.jobActiveDeadlineSecs} {.spec.drain}{.spec.cordon}{.spec.upgrade.command[1]};{end}")
+		if want := strings.Repeat("2592000 --drain=true;", 2); got != want {
+			t.Errorf("the Plans have %q, want %q", got, want)
+		}
+		got = c.Kubectl(t, "get", "managedosimage", "osupgrade", "-n", "fleet-default", "-o", "jsonpath={.spec.drain} {.spec.cordon} {.spec.upgradeContainer.command[1]}")
+		if want := "null false --drain=true"; got != want {
+			t.Errorf("the ManagedOSImage has %q, want %q", got, want)
+		}
+	})
+
+	t.Run("an overlay reaches the DaemonSet and its settings", func(t *testing.T) {
+		got := c.Kubectl(t, "get", "daemonset/osupgrade", "configmap/osupgrade", "-n", "osupgrade", "-o", "jsonpath={..image} {..data}")
+		for _, want := range []string{"registry.example/tools/osupgrade:v1 ", "maxUnavailable: 50", "group: control-plane"} {
+			if !strings.Contains(got, want) {
+				t.Errorf("%q is not in %s", want, got)
+			}
+		}
+		if status, err := rollout.ReadStatus(t.Context(), c.Client, "osupgrade", time.Now()); err != nil || status.BadSettings != "" {
+			t.Error(err, status.BadSettings)
 		}
 	})
 

@@ -20,7 +20,12 @@ import (
 )
 
 func TestJobUnderARealKubelet(t *testing.T) {
-	n := newKubeNode(t, testkube.Options{Controllers: []string{"job"}})
+	n := newKubeNode(t, testkube.Options{Controllers: []string{"job"}, Pods: true})
+	n.cluster.Kubectl(t, "delete", "daemonset", "osupgrade", "-n", "osupgrade")
+	n.cluster.Kubectl(t, "create", "-f", *crds)
+	n.cluster.Kubectl(t, "wait", "--for=condition=Established", "--timeout=4m", "crd", "--all")
+	n.cluster.Kubectl(t, "create", "namespace", planNamespace)
+	n.cluster.Kubectl(t, "apply", "-k", deploy+"/plans")
 	v1 := n.release("1.0")
 	v2 := n.release("2.0", vm.Script("usr/lib/osupgrade/health.d/gate", "test -e /run/healthy"))
 	broken := n.release("3.0", vm.File{Path: "usr/lib/x86_64-linux-gnu/systemd/libsystemd-core-252.so", Data: "not a library"})
@@ -28,7 +33,8 @@ func TestJobUnderARealKubelet(t *testing.T) {
 	n.join(v1)
 
 	t.Log("a good release completes after one reboot and the confirm")
-	n.create(planJob(t, "good", v2.Version))
+	n.addWorkload("web")
+	n.create(planJob(t, "good", "hash", v2.Version))
 	n.awaitReboot("good")
 	n.WantBoots(1, 2)
 	n.WaitShell()
@@ -36,10 +42,17 @@ func TestJobUnderARealKubelet(t *testing.T) {
 	if end := n.ending("good"); end != "" || n.Status().Deployment(2).State != "trial" {
 		t.Fatalf("ahead of the confirm the Job is %q, and the node has %+v", end, n.Status())
 	}
+	n.wantService(false)
 	n.Run("touch /run/healthy")
 	n.wantEnd("good", batchv1.JobComplete, 0, "confirmed: 2.0")
 	n.WantVersion(v2)
 	n.wantAllBoots("1 2")
+
+	t.Log("a Plan that runs again, as for a rotated Secret, drains nothing")
+	n.addWorkload("web")
+	n.create(planJob(t, "again", "another hash", v2.Version))
+	n.wantEnd("again", batchv1.JobComplete, 0, "up-to-date: ")
+	n.wantService(true)
 
 	t.Log("an ISO image is refused")
 	n.create(plainJob(t, "iso", iso))
@@ -69,13 +82,15 @@ func plainJob(t *testing.T, name, image string) *batchv1.Job {
 	return &job
 }
 
-// planJob is what system-upgrade-controller makes of our Plan, less the drain.
-func planJob(t *testing.T, name, version string) *batchv1.Job {
+// planJob is what system-upgrade-controller makes of our Plan.
+func planJob(t *testing.T, name, hash, version string) *batchv1.Job {
 	plan := readManifest[struct {
 		Spec struct{ Prepare, Upgrade corev1.Container }
 	}](t, "plans/control-plane.yaml").Spec
 	job := plainJob(t, name, "")
 	pod := &job.Spec.Template.Spec
+	job.Spec.Template.Labels = map[string]string{"upgrade.cattle.io/controller": "system-upgrade-controller"}
+	pod.ServiceAccountName, pod.AutomountServiceAccountToken = "osupgrade-job", nil
 	plan.Prepare.Name, plan.Upgrade.Name = "prepare", "upgrade"
 	plan.Upgrade.SecurityContext = pod.Containers[0].SecurityContext
 	for _, c := range []*corev1.Container{&plan.Prepare, &plan.Upgrade} {
@@ -83,7 +98,8 @@ func planJob(t *testing.T, name, version string) *batchv1.Job {
 		c.Env = []corev1.EnvVar{
 			{Name: "SYSTEM_UPGRADE_PLAN_NAME", Value: controlPlane},
 			{Name: "SYSTEM_UPGRADE_PLAN_LATEST_VERSION", Value: version},
-			{Name: "SYSTEM_UPGRADE_PLAN_LATEST_HASH", Value: name},
+			{Name: "SYSTEM_UPGRADE_PLAN_LATEST_HASH", Value: hash},
+			{Name: "SYSTEM_UPGRADE_NODE_NAME", Value: nodeName},
 		}
 	}
 	pod.InitContainers, pod.Containers = []corev1.Container{plan.Prepare}, []corev1.Container{plan.Upgrade}
@@ -91,7 +107,7 @@ func planJob(t *testing.T, name, version string) *batchv1.Job {
 }
 
 func (n *kubeNode) jobs() batchclient.JobInterface {
-	return batchclient.NewForConfigOrDie(n.cluster.Config(testkube.Admin)).Jobs(metav1.NamespaceSystem)
+	return batchclient.NewForConfigOrDie(n.cluster.Config(testkube.Admin)).Jobs(planNamespace)
 }
 
 func (n *kubeNode) create(job *batchv1.Job) {
@@ -131,7 +147,7 @@ func (n *kubeNode) wantEnd(name string, want batchv1.JobConditionType, exit int3
 
 // exits lists how the Job's containers have ended, in order.
 func (n *kubeNode) exits(name string) (ends []corev1.ContainerStateTerminated) {
-	pods, err := n.cluster.Client.Core.Pods(metav1.NamespaceSystem).List(n.t.Context(), metav1.ListOptions{LabelSelector: batchv1.JobNameLabel + "=" + name})
+	pods, err := n.cluster.Client.Core.Pods(planNamespace).List(n.t.Context(), metav1.ListOptions{LabelSelector: batchv1.JobNameLabel + "=" + name})
 	testenv.Check(n.t, err)
 	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	for _, pod := range pods.Items {

@@ -1,5 +1,5 @@
 // Package cluster_test checks deploy/ against a real API server, and runs the
-// job under a real kubelet.
+// job and the DaemonSet under a real kubelet.
 package cluster_test
 
 import (
@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,8 +47,9 @@ func newKubeNode(t *testing.T, o testkube.Options) *kubeNode {
 	vm.Long(t)
 	testenv.Need(t, "kubelet", "skopeo")
 	n := &kubeNode{t: t, lab: vm.NewLab(t, debian.Node)}
-	o.IPs = append(o.IPs, net.ParseIP(qemu.Host))
+	o.IPs = append(o.IPs, net.ParseIP(qemu.Host), net.ParseIP(testkube.ServiceIP))
 	n.cluster = testkube.Start(t, o)
+	n.cluster.Advertise(t, fmt.Sprintf("%s:%d", qemu.Host, apiPort))
 
 	layers, err := testimage.Image{Zstd: true}.With(n.program("kubelet")).Build(t).Layers()
 	testenv.Check(t, err)
@@ -80,6 +82,7 @@ func (n *kubeNode) publishProgram(name string) {
 
 // release has the kubelet in a layer of its own, which no upgrade fetches again.
 func (n *kubeNode) release(version string, files ...vm.File) vm.Release {
+	files = append(files, vm.Enable("kube-proxy.socket", "sockets.target"))
 	guest := os.DirFS("testdata/guest")
 	testenv.Check(n.t, fs.WalkDir(guest, ".", func(path string, d fs.DirEntry, err error) error {
 		if err != nil || d.IsDir() {
@@ -113,7 +116,7 @@ func (n *kubeNode) join(r vm.Release) {
 	n.Boot()
 	n.t.Cleanup(func() {
 		if n.t.Failed() {
-			n.t.Log(n.cluster.Kubectl(n.t, "describe", "nodes,jobs,pods", "-A"))
+			n.t.Log(n.cluster.Kubectl(n.t, "describe", "nodes,jobs,leases,pods", "-A"))
 			n.t.Log(n.Try(`tail -n 20 /var/log/pods/*/*/*.log; for u in kubelet containerd 'osupgrade*'; do journalctl -b -n 25 -o cat -u "$u" | cut -c -400; done`))
 		}
 	})
@@ -152,5 +155,21 @@ func (n *kubeNode) wantAllBoots(want string) {
 	n.t.Helper()
 	if got := n.boots(); got != want {
 		n.t.Fatalf("GRUB started %s, want %s", got, want)
+	}
+}
+
+// addWorkload starts a pod that a drain may evict.
+func (n *kubeNode) addWorkload(name string) {
+	n.cluster.AddPod(n.t, nodeName, name, func(p *corev1.Pod) {
+		p.Spec.HostNetwork, p.Spec.Containers[0].Image = true, "registry.example/pause:latest"
+	})
+}
+
+// wantService checks that the node is in service with its workload, or else cordoned and without it.
+func (n *kubeNode) wantService(want bool) {
+	n.t.Helper()
+	cordoned, pods := n.cluster.Node(n.t, nodeName).Spec.Unschedulable, n.cluster.Pods(n.t, nodeName)
+	if cordoned == want || slices.Contains(pods, "web") != want {
+		n.t.Fatalf("the node is cordoned: %v, and has the pods %v", cordoned, pods)
 	}
 }

@@ -80,6 +80,7 @@ func policyRefuses(l lab) {
 		return fmt.Sprintf(`"expirationSeconds":%d,"boundObjectRef":{"apiVersion":"v1","kind":"Node","name":%q}`, seconds, node)
 	}
 	const labelled, allowed, byRBAC = `"osupgrade/eviction":""`, "", "cannot "
+	const reclaimed = `"labels":{"osupgrade/reclaimed":"",`
 	holder := func(node string) string { return fmt.Sprintf(`"holderIdentity":%q`, node) }
 
 	for name, c := range map[string]struct {
@@ -107,10 +108,11 @@ func policyRefuses(l lab) {
 		"a free slot":        {create("slot.x.0", "slot", me.name, ""), allowed},
 		"a slot for another": {create("slot.x.0", "slot", other.name, ""), "only for itself"},
 		"taking a slot":      {update(slot, holder(other.name), holder(me.name)), "only what is free"},
-		"freeing a slot":     {update(slot, holder(other.name), holder("")), "only if that Node is deleted"},
+		"freeing a slot":     {update(slot, holder(other.name), holder(""), `"labels":{`, reclaimed), "only if that Node is deleted"},
+		"a bare freeing":     {update(slot, holder(other.name), holder("")), "needs the label"},
 		"editing a slot":     {update(slot, "/trying", "/chosen"), "only for itself"},
 		"hiding a slot":      {update(slot, `"osupgrade/lease":"slot"`, `"osupgrade/lease":"x"`, holder(other.name), holder("")), "may "},
-		"freeing a canary":   {update(canary, holder(other.name), holder("")), "only if that Node is deleted"},
+		"freeing a canary":   {update(canary, holder(other.name), holder(""), `"labels":{`, reclaimed), "only if that Node is deleted"},
 		"a passed image":     {create("canary.x", "canary.x", "", fmt.Sprintf(`"osupgrade/passed":%q`, me.name)), "only its canary may pass"},
 		"undoing a pass":     {update(l.leaseOf(proven), `"osupgrade/passed"`, `"x"`), "that is final"},
 		"a pause":            {create("pause", "pause", "", ""), "only slots, canaries and halts"},

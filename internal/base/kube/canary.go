@@ -69,7 +69,7 @@ func canaryOf(lease *leasev1.Lease) Canary {
 
 // WriteCanary stores the canary, unless it has changed since it was read or written.
 func (l Leases) WriteCanary(ctx context.Context, c *Canary) (written bool, err error) {
-	lease := edit(c.lease, c.Name, c.Name)
+	lease := l.edit(c.lease, c.Name, c.Name)
 	setClaim(lease, c.Claim)
 	a := lease.Annotations
 	Set(a, annotationPassed, c.Passed)

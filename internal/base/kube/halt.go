@@ -45,7 +45,7 @@ func haltOf(lease *leasev1.Lease) Halt {
 // Halt stops an image for all groups. An earlier halt of it stands.
 func (l Leases) Halt(ctx context.Context, h Halt) error {
 	sum := sha256.Sum256([]byte(h.Digest))
-	lease := edit(nil, fmt.Sprintf("halt.%x", sum[:8]), kindHalt)
+	lease := l.edit(nil, fmt.Sprintf("halt.%x", sum[:8]), kindHalt)
 	setClaim(lease, Claim{Node: h.Node, Image: h.Image, Since: h.Since})
 	Set(lease.Annotations, annotationReason, text.Clip(h.Reason, maxReason))
 	Set(lease.Annotations, annotationReporter, h.Reporter)
@@ -60,7 +60,7 @@ func (l Leases) Lift(ctx context.Context, h Halt) error { return l.delete(ctx, h
 
 // Pause stops new turns, and reports whether they were not stopped already.
 func (l Leases) Pause(ctx context.Context) (bool, error) {
-	lease, err := l.write(ctx, edit(nil, kindPause, kindPause))
+	lease, err := l.write(ctx, l.edit(nil, kindPause, kindPause))
 	return lease != nil, err
 }
 

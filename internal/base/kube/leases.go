@@ -27,6 +27,9 @@ const (
 	// A canary's kind ends in a hash of its image, so that a list can leave out
 	// those of all other images.
 	kindCanary = "canary."
+	// labelReclaimed marks a write to the claim of another node. The admission
+	// policy demands it, so that only those writes pay for a look at the Nodes.
+	labelReclaimed = "osupgrade/reclaimed"
 
 	annotationFormat       = "osupgrade/format"
 	annotationVersion      = "osupgrade/version"
@@ -37,10 +40,14 @@ const (
 
 // Leases holds what the nodes of a fleet agree on. They share a namespace, so
 // that one consistent list shows them all.
-type Leases struct{ api leaseclient.LeaseInterface }
+type Leases struct {
+	api leaseclient.LeaseInterface
+	// Writer is the node that writes them, if a node does.
+	Writer string
+}
 
 // LeasesIn makes no request.
-func (c *Client) LeasesIn(namespace string) Leases { return Leases{c.leases.Leases(namespace)} }
+func (c *Client) LeasesIn(namespace string) Leases { return Leases{api: c.leases.Leases(namespace)} }
 
 // Board is the Leases as of one instant.
 type Board struct {
@@ -117,10 +124,14 @@ func (l Leases) read(ctx context.Context, selector string) (b Board, err error) 
 }
 
 // edit gives a copy of a Lease that was read, or else a new one.
-func edit(read *leasev1.Lease, name, kind string) *leasev1.Lease {
+func (l Leases) edit(read *leasev1.Lease, name, kind string) *leasev1.Lease {
 	lease := &leasev1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{labelKind: kind}}}
 	if read != nil {
 		lease = read.DeepCopy()
+	}
+	delete(lease.Labels, labelReclaimed)
+	if holder := ptr.Deref(lease.Spec.HolderIdentity, ""); holder != "" && holder != l.Writer {
+		lease.Labels[labelReclaimed] = "true"
 	}
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, annotationFormat, strconv.Itoa(record.Format))
 	return lease

@@ -65,7 +65,7 @@ func slotOf(lease *leasev1.Lease) Slot {
 // WriteSlot stores the slot, unless it has changed since it was read or written.
 // A free slot keeps its Lease, so that it cannot be taken and freed again unnoticed.
 func (l Leases) WriteSlot(ctx context.Context, s *Slot) (written bool, err error) {
-	lease := edit(s.lease, s.Name, kindSlot)
+	lease := l.edit(s.lease, s.Name, kindSlot)
 	lease.Labels[LabelGroup] = s.Group
 	setClaim(lease, s.Claim)
 	a, c := lease.Annotations, s.Census

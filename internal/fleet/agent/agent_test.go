@@ -227,7 +227,7 @@ func TestFailedCheckFallsBackAndKeepsTheLock(t *testing.T) {
 func TestInhibitorThatOutlastsTheWindow(t *testing.T) {
 	b := newBench(t, "2")
 	b.window("12:00-12:30")
-	b.Inhibited = true
+	b.Inhibited, b.Config.Reboot.Drain.Timeout = true, time.Hour
 	b.run(20 * time.Minute)
 	b.want("1", 0, "me")
 	b.wantReport(reboot.Waiting, reboot.ReasonInhibitor, "backup")

@@ -195,7 +195,7 @@ func (s *step) tell(ctx context.Context, r Report) Report {
 		}
 	}
 	r = s.show(r)
-	if now := s.Clock(); r.Status != s.shown.status || s.shown.err != nil || now.Sub(s.shown.sent) >= refreshEvery {
+	if now := s.Clock(); isNews(r.Status, s.shown.status) || s.shown.err != nil || now.Sub(s.shown.sent) >= refreshEvery {
 		err := s.use(func(c reboot.Coordinator) error { return c.Report(ctx, r.Status) })
 		if err != nil && s.shown.err == nil {
 			logrus.Warnf("the fleet cannot see this node's status: %v", err)
@@ -203,6 +203,14 @@ func (s *step) tell(ctx context.Context, r Report) Report {
 		s.shown.status, s.shown.sent, s.shown.err = r.Status, now, err
 	}
 	return r
+}
+
+// isNews leaves out who holds the lock, which is another at each poll.
+func isNews(now, told reboot.Status) bool {
+	if now.Reason == reboot.ReasonLock {
+		now.Message = told.Message
+	}
+	return now != told
 }
 
 func (a *Agent) show(r Report) Report {

@@ -35,6 +35,9 @@ const (
 	Agent User = "agent"
 )
 
+// ServiceIP is where pods look for the API server.
+const ServiceIP = "10.96.0.1"
+
 // Options add to etcd and the API server.
 type Options struct {
 	// Controllers are run by kube-controller-manager. Eviction needs "disruption".

@@ -108,9 +108,10 @@ func (t *turn) share(ctx context.Context, census kube.Census) error {
 	return nil
 }
 
-// shareAndWait spares the next node the count, when that leaves no slot to take.
+// shareAndWait tells the others how long the queue is, when no slot can be taken
+// to carry the census.
 func (t *turn) shareAndWait(ctx context.Context, census kube.Census) error {
-	if last := t.lastCensus(); !t.isFresh(last) {
+	if t.age(t.lastCensus().Counted) > time.Minute {
 		if err := t.share(ctx, census); err != nil {
 			return err
 		}

@@ -63,7 +63,9 @@ func New(config *rest.Config, o Options) (reboot.Coordinator, error) {
 			return nil, fmt.Errorf("group %q: %s", group, strings.Join(faults, "; "))
 		}
 	}
-	return &coordinator{Options: o, node: node, leases: node.LeasesIn(o.Namespace)}, nil
+	leases := node.LeasesIn(o.Namespace)
+	leases.Writer = o.Node
+	return &coordinator{Options: o, node: node, leases: leases}, nil
 }
 
 func (c *coordinator) Report(ctx context.Context, status reboot.Status) error {
