@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -87,32 +86,6 @@ func (s *step) outcome() reboot.Outcome {
 		return reboot.FellBack
 	}
 	return reboot.Cancelled
-}
-
-// blame says whose fault a failed trial is.
-func (t *turn) blame(d api.Deployment) reboot.Outcome {
-	switch {
-	case d.Reason == state.NoVerdict && t.Tracked != "":
-		return reboot.NoVerdict
-	case !d.Reason.BlamesImage(), d.Reason == state.Checks && d.Check != "" && d.Check == t.Failing:
-		return reboot.NodeFault
-	}
-	return reboot.FellBack
-}
-
-// fault is what the coordinator is told at the release.
-func (s *step) fault(ctx context.Context) string {
-	t := s.Turn
-	if d := s.status.Find(t.Deployment); d != nil && d.State == state.Failed {
-		return fmt.Sprintf("%s: %s", d.Reason, d.Message)
-	}
-	if t.Outcome != reboot.Succeeded || t.Deployment == 0 || s.settings().Kubernetes.Soak == 0 {
-		return ""
-	}
-	if failure := s.Node.Machine.Observe(ctx, t.Working); failure != nil && failure.Reason == "" {
-		return failure.Error()
-	}
-	return ""
 }
 
 // pending is the staged or armed deployment that is yet to boot, or nil.

@@ -153,20 +153,6 @@ func (s *step) arm(ctx context.Context) error {
 	return s.end(reboot.Cancelled)
 }
 
-// noteHealth lets the fleet be told later what the image has broken, and what it has not.
-func (s *step) noteHealth(ctx context.Context) {
-	t := s.Turn
-	if !t.keepsOthersWaiting() {
-		return
-	}
-	// If this fails, so does the arming.
-	t.Working, _ = s.Node.Machine.Working(ctx)
-	t.Failing = ""
-	if failure := s.Node.Machine.Observe(ctx, state.Arming{}); failure != nil && ctx.Err() == nil {
-		t.Failing = failure.Name
-	}
-}
-
 // awaitReboot asks again if a shutdown that was agreed does not come.
 func (s *step) awaitReboot(ctx context.Context) error {
 	if s.Clock().Sub(s.Turn.Granted).Abs() > 2*time.Minute {

@@ -49,9 +49,13 @@ func ForTrial(d *state.Deployment) []Check {
 }
 
 // Observe runs the checks once on any running system, and gives the first that
-// fails. It starts no unit.
+// fails. It starts no unit. They have until ctx's deadline, if it has one.
 func Observe(ctx context.Context, before state.Arming) *Failure {
-	return round(ctx, standardChecks("", before, true), lastRound)
+	timeout := lastRound
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = time.Until(deadline)
+	}
+	return round(ctx, standardChecks("", before, true), timeout)
 }
 
 // standardChecks puts boot-complete.target late, since its units are started only once.
