@@ -1,5 +1,5 @@
 # All that nodes need to upgrade themselves in turn, on Kubernetes 1.31 or later.
-# docs/fleet.md shows the overlay that names your copy of the image.
+# docs/rollout.md shows the overlay that names your copy of the image.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,4 @@
-# docs/fleet.md lists the keys that may be set here. Trust settings never are.
+# docs/rollout.md lists the keys that may be set here. Trust settings never are.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: osupgrade, namespace: osupgrade}

@@ -202,3 +202,13 @@ func unusedSlotIsGivenBack(l lab) {
 		l.Fatal("it has rebooted")
 	}
 }
+
+func soakOnAnotherSystemProvesNothing(l lab) {
+	world := testmachine.NewWorld(l.T, "good-"+l.prefix+"0")
+	first, second := l.memberOf(world, "first").withClock(20*time.Minute), l.memberOf(world, "second").withClock(20*time.Minute)
+	first.runUntil(reboot.Confirming, reboot.ReasonSoak)
+	first.BootFromMenu(1)
+	first.runUntil(reboot.Paused, "")
+	first.wantHalt(false)
+	second.runUntil(reboot.Confirming, reboot.ReasonSoak)
+}

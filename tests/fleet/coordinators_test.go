@@ -61,6 +61,7 @@ func TestCluster(t *testing.T) {
 		{"OnlyTheImagesFaultHalts", onlyTheImagesFaultHalts},
 		{"APIServerIsAwayInTheTrial", apiServerAway},
 		{"AgentWatchesItsSoak", agentWatchesItsSoak},
+		{"SoakOnAnotherSystemProvesNothing", soakOnAnotherSystemProvesNothing},
 		{"UnusedSlotIsGivenBack", unusedSlotIsGivenBack},
 		{"PolicyKeepsATokenToItsNode", policyRefuses},
 		{"PodHandsOverTokenAndSettings", podHandsOver},

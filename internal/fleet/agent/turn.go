@@ -187,9 +187,13 @@ func (s *step) release(ctx context.Context) error {
 		}
 		return s.look(ctx)
 	}
-	if d := s.status.Find(t.Deployment); t.Outcome == reboot.Succeeded && d != nil && d.State == state.Failed {
-		// Somebody has rolled the canary back during its soak.
-		return s.end(t.blame(*d))
+	if t.Outcome == reboot.Succeeded && t.Deployment != 0 {
+		// During its soak, somebody may have rolled a canary back, or booted it into another system.
+		if d := s.status.Find(t.Deployment); d != nil && d.State == state.Failed {
+			return s.end(t.blame(*d))
+		} else if t.Deployment != s.booted.ID {
+			return s.end(reboot.Cancelled)
+		}
 	}
 	if t.Again && t.BootID != s.BootID {
 		// The power failed before the disarming, and the trial has run.

@@ -98,17 +98,34 @@ func (s Status) where(keep func(Node) bool) []Node {
 }
 
 func (s Status) waits() (lines []string) {
-	busy := s.where(func(n Node) bool { return n.State != reboot.Idle && n.Message != "" })
+	// What a node said before it went down is no longer what it waits for.
+	busy := s.where(func(n Node) bool { return n.State != reboot.Idle && n.Message != "" && !n.diedWaiting() })
+	for i, n := range busy {
+		if s.hasEnded(n) {
+			busy[i].Waiting, busy[i].Message = reboot.ReasonLock, "waiting for a turn in group "+n.Group
+		}
+	}
 	for _, alike := range groupBy(busy, cause) {
 		first := slices.MinFunc(alike, func(a, b Node) int { return a.Since.Compare(b.Since) })
-		message := first.Message
-		if first.Waiting == reboot.ReasonLock && len(s.Slots) > 0 {
-			// A node in a long queue polls seldom, so the holder that it names may be stale.
-			message = "waiting for a turn in group " + first.Group
-		}
-		lines = append(lines, fmt.Sprintf("%s: %s (since %s)", names(alike), message, kube.Timestamp(first.Since)))
+		lines = append(lines, fmt.Sprintf("%s: %s (since %s)", names(alike), first.Message, kube.Timestamp(first.Since)))
 	}
 	return lines
+}
+
+// hasEnded reports whether the node names a wait that is over, as one in a long queue
+// may, since it polls seldom. The holder of a slot is another by then too.
+func (s Status) hasEnded(n Node) bool {
+	switch n.Waiting {
+	case reboot.ReasonLock:
+		return len(s.Slots) > 0
+	case reboot.ReasonHalted:
+		return !slices.ContainsFunc(s.Halts, func(h kube.Halt) bool { return h.Version == n.NextVersion || n.NextVersion == "" })
+	case reboot.ReasonCanary:
+		return len(s.Canaries) == 0
+	case reboot.ReasonPaused:
+		return s.Paused.IsZero() && !n.Held
+	}
+	return false
 }
 
 // cause is equal for nodes that are held up by the same thing.

@@ -40,6 +40,10 @@ func (n Node) coming() string {
 	return kube.LabelValue(n.NextVersion)
 }
 
+func (n Node) diedWaiting() bool {
+	return n.Down == "NotReady" && n.State == reboot.Waiting && n.Waiting != reboot.ReasonNode
+}
+
 func (s Status) progress(now time.Time) []Progress {
 	toCome := map[string][]Node{}
 	for _, n := range s.Nodes {
@@ -56,7 +60,10 @@ func (s Status) progress(now time.Time) []Progress {
 			}
 		}
 		p := Progress{Version: version, Done: len(finished), Total: len(finished) + len(toCome[version])}
-		moving := slices.DeleteFunc(toCome[version], func(n Node) bool { return n.Held || n.Down == "NotReady" && n.State == reboot.Waiting })
+		moving := slices.DeleteFunc(toCome[version], func(n Node) bool { return n.Held || n.diedWaiting() })
+		if len(moving) == 0 && len(finished) == 0 {
+			continue
+		}
 		if p.Unknown = s.whyNoEstimate(version, moving, len(finished)); p.Unknown == "" {
 			p.MinutesLeft = new(minutesLeft(finished, len(moving), now))
 		}

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -38,5 +39,18 @@ func TestProgress(t *testing.T) {
 		if got := c.progress(now); len(got) != 1 || got[0].String() != "2_beta: 10 of 40 nodes (25%); "+c.want {
 			t.Errorf("got %v, want %q", got, c.want)
 		}
+	}
+}
+
+func TestAWaitThatIsOverIsNotInTheWay(t *testing.T) {
+	waiting := func(name string, reason reboot.Reason, down string) Node {
+		return Node{Name: name, Group: "g", NextVersion: "2", State: reboot.Waiting, Waiting: reason, Message: "stale", Down: down}
+	}
+	s := Status{
+		Nodes: []Node{waiting("a", reboot.ReasonHalted, ""), waiting("b", reboot.ReasonPaused, ""), waiting("c", reboot.ReasonCanary, ""), waiting("d", reboot.ReasonBudget, "NotReady")},
+		Halts: []kube.Halt{{Image: kube.Image{Version: "1"}}},
+	}
+	if got := s.waits(); len(got) != 1 || !strings.HasPrefix(got[0], "a, b, c: waiting for a turn in group g") {
+		t.Errorf("got %q", got)
 	}
 }

@@ -1,4 +1,4 @@
-# The overlay of docs/fleet.md.
+# The overlay of docs/rollout.md.
 resources:
   - ../../../../deploy/agent
 images:
