@@ -43,7 +43,7 @@ func run(args []string) int {
 	a.progress.Stop()
 	switch {
 	case err == nil:
-		return 0
+		return a.exitCode
 	case !a.started:
 		// Flags that do not parse must not cost a program its JSON.
 		a.json = a.json || wantsJSON(args)

@@ -32,6 +32,7 @@ type app struct {
 	command  *cobra.Command
 	started  bool
 	answered bool
+	exitCode int      // of a command that succeeds
 	answerTo *os.File // if stdout carries something else
 	progress *display.Progress
 }
@@ -46,7 +47,8 @@ IMAGE is registry/repo:tag, repo@sha256:..., docker://..., oci:DIR:TAG,
 oci-archive:FILE or docker-archive:FILE.
 
 Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
-4 try later, 5 the image failed here before, 6 (job) the reboot is still to come.`,
+4 try later, 5 the image failed here before, 6 (job) the reboot is still to come,
+100 (check) there is an upgrade.`,
 		Version:       version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -92,7 +94,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 	flags.StringVar(&a.authFile, "authfile", "", "take registry credentials from this `FILE`")
 	root.AddCommand(
 		a.inspectCommand(), a.extractCommand(), a.exportCommand(), a.installCommand(), a.adoptCommand(),
-		a.upgradeCommand(), a.confirmCommand(), a.rollbackCommand(), a.pruneCommand(),
+		a.checkCommand(), a.upgradeCommand(), a.confirmCommand(), a.rollbackCommand(), a.pruneCommand(),
 		a.statusCommand(), a.historyCommand(), a.versionCommand(),
 		a.diffCommand(), a.restoreCommand(), a.verifyCommand(), a.doctorCommand(), a.repairCommand(),
 		a.rebootCommand(), a.agentCommand(), a.configCommand(), a.fleetCommand(),

@@ -116,7 +116,7 @@ func openImage(ctx context.Context, s *session, request Request, c config.Config
 	p := &pull{session: s, Request: request, config: c, hardware: hardware, binary: s.node.Binary}
 	p.info = deployment.Info{Format: record.Format, Arch: hardware.Arch, Variant: variant, KernelArgs: c.KernelArgs, Persist: c.Persist}
 	err := p.info.CheckBinary(p.binary)
-	if deployment.IsForeign(err) {
+	if deployment.IsForeign(err) || request.onlyLooks {
 		p.binary, err = "", nil
 	}
 	if err := errors.Join(deployment.CheckKernelArgs(c.KernelArgs), err); err != nil {
@@ -146,6 +146,9 @@ func (p *pull) verifyUnderEarlierSettings(ctx context.Context) error {
 		return nil
 	}
 	names, err := p.data.Earlier(&p.State)
+	if p.onlyLooks && errors.Is(err, fs.ErrPermission) {
+		return nil // the upgrade itself will ask
+	}
 	for _, name := range names {
 		if err := p.verifyUnder(ctx, filepath.Join(string(p.data), name)); err != nil {
 			return fmt.Errorf("under the settings in %s on the data partition, which this node used before: %w; name settings with --config, or see osupgrade doctor", name, err)

@@ -43,6 +43,9 @@ type Request struct {
 	Retry, Reinstall  bool
 	// Gentle keeps the disk responsive for others, at some cost in time.
 	Gentle bool
+
+	// onlyLooks is set by the commands that install nothing, and may lack root.
+	onlyLooks bool
 }
 
 // Upgrade stages an image and, unless told not to, arms it.

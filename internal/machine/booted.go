@@ -116,7 +116,11 @@ func (b *bootedDisk) MendData(ctx context.Context, format bool) error {
 }
 
 func (b *bootedDisk) Hardware() Hardware {
-	return Hardware{Arch: runtime.GOARCH, MaxVariant: platform.Host().Variant, Drivers: b.disk.Drivers()}
+	h := Hardware{Arch: runtime.GOARCH, MaxVariant: platform.Host().Variant}
+	if b.disk != nil {
+		h.Drivers = b.disk.Drivers()
+	}
+	return h
 }
 
 func (b *bootedDisk) Findings() []api.Finding {

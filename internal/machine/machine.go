@@ -30,6 +30,8 @@ type System interface {
 	// CheckHealth runs a trial's checks, with the extra ones last: once, or with
 	// wait up to the trial's deadline. One that fails gives a *health.Failure.
 	CheckHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error
+	// RunningRoot is the tree of the system that runs, or "". Any user may read it.
+	RunningRoot() string
 	// DataInUse gives the data partition if the system runs on it.
 	DataInUse() (persist.Dir, bool)
 	// EndTrial lets a confirmed system stay up whatever its health.

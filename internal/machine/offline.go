@@ -90,6 +90,7 @@ func (Offline) Working(context.Context) (state.Arming, error) { return state.Arm
 func (Offline) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
 	return nil
 }
+func (Offline) RunningRoot() string                                { return "" }
 func (Offline) DataInUse() (persist.Dir, bool)                     { return "", false }
 func (Offline) EndTrial()                                          {}
 func (Offline) FailedUnits(context.Context, []string) []state.Unit { return nil }

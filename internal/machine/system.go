@@ -20,6 +20,9 @@ import (
 // Working implements System.
 func (Booted) Working(ctx context.Context) (state.Arming, error) { return health.Working(ctx) }
 
+// RunningRoot implements System.
+func (Booted) RunningRoot() string { return "/" }
+
 // DataInUse implements System.
 func (Booted) DataInUse() (persist.Dir, bool) { return live.Data, live.Mounted(live.Data) }
 

@@ -37,6 +37,21 @@ func (s *State) StagedAs(info deployment.Info) *Deployment {
 	return nil
 }
 
+// VersionOf gives the version that the image had when this node read it, or "".
+func (s *State) VersionOf(info deployment.Info) string {
+	for _, d := range s.Deployments {
+		if d.Info.SameImage(info) {
+			return d.Info.Version
+		}
+	}
+	for _, b := range s.Blocks {
+		if b.Info.SameImage(info) {
+			return b.Info.Version
+		}
+	}
+	return ""
+}
+
 // Stage makes a deployment that was just written the only pending one.
 func (s *State) Stage(d *Deployment) {
 	s.Disarm()

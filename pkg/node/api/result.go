@@ -22,6 +22,7 @@ const (
 	Released   Outcome = "released"
 	Undone     Outcome = "undone"
 	Finished   Outcome = "finished"
+	Available  Outcome = "available"
 )
 
 // Result is the answer of a command that changes something.

@@ -1,0 +1,28 @@
+package display
+
+import (
+	"fmt"
+
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Check shows whether there is an upgrade. Why an image is refused is left to the error.
+func Check(c api.Check) string {
+	var p page
+	if c.Available || c.Outcome == api.Unchanged {
+		p.WriteString(text.Line(c.Message) + "\n")
+	}
+	p.field("Image", text.Line(c.Image))
+	version := text.Line(c.Version)
+	if c.VersionFrom == "label" || c.VersionFrom == "tag" {
+		version += ", by its " + c.VersionFrom
+	}
+	p.field("Version", version)
+	p.field("Signed", signature(c.Signers))
+	if c.Available {
+		p.field("To fetch", fmt.Sprintf("at most %s of %s", text.Bytes(c.Fetch), text.Bytes(c.Size)))
+	}
+	p.WriteString("Digest: " + text.Line(c.Digest) + "\n")
+	return p.String()
+}

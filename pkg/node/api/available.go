@@ -1,0 +1,27 @@
+package api
+
+// Check is the answer of `osupgrade check --json`.
+type Check struct {
+	// Available is true if an upgrade to the image has something to do.
+	Available bool `json:"available"`
+	// Outcome is Available or Unchanged, or beside an error "refused". Programs match on it and on Reason.
+	Outcome Outcome `json:"outcome"`
+	Reason  string  `json:"reason"`
+	Message string  `json:"message"`
+
+	Image  string `json:"image"`
+	Digest string `json:"digest"`
+	// FromVersion is that of the current system. Version is the image's, and VersionFrom says
+	// how that is known: "node" if this node has had the image, else "label" or "tag".
+	// The version in its os-release may differ, and is in a layer.
+	FromVersion string   `json:"fromVersion"`
+	Version     string   `json:"version"`
+	VersionFrom string   `json:"versionFrom,omitempty"`
+	Signed      bool     `json:"signed"`
+	Signers     []string `json:"signers"`
+	// Fetch is the most that the upgrade would download, and Size that of all layers, in bytes.
+	Fetch int64 `json:"fetch"`
+	Size  int64 `json:"size"`
+	// Deployment is set if the image is staged or armed already.
+	Deployment int `json:"deployment,omitempty"`
+}
