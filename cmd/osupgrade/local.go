@@ -1,35 +1,24 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/pkg/node"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-func (a *app) diffCommand() *cobra.Command {
-	var local bool
-	cmd := a.offline(&cobra.Command{
-		Use:   "diff --local",
-		Short: "List what this node has changed, and what it holds back of the image",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if !local {
-				return fault.Usage.Errorf("usage", "diff compares only this node with its image: add --local")
-			}
-			changes, err := a.node().LocalChanges(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return answer(a, struct {
-				Changes []api.Change `json:"changes"`
-			}{changes}, display.Changes(changes))
-		},
-	})
-	cmd.Flags().BoolVar(&local, "local", false, "compare /etc and the shared directories with the image's")
-	return cmd
+// localChanges is diff --local.
+func (a *app) localChanges(ctx context.Context) error {
+	changes, err := a.node().LocalChanges(ctx)
+	if err != nil {
+		return err
+	}
+	return answer(a, struct {
+		Changes []api.Change `json:"changes"`
+	}{changes}, display.Changes(changes))
 }
 
 func (a *app) restoreCommand() *cobra.Command {

@@ -44,6 +44,7 @@ func (p *pull) stage(ctx context.Context) (*state.Deployment, error) {
 		return nil, err
 	}
 	p.Stage(d)
+	summarize(p.session, d)
 	return d, inOrder(p.saveOrder, p.saveRecords, p.dropSpool)
 }
 

@@ -56,6 +56,8 @@ type Deployment struct {
 	Armed     *Arming   `json:"armed,omitempty"`
 	Confirmed time.Time `json:"confirmed,omitzero"`
 	Failure   *Failure  `json:"failure,omitempty"`
+	// Summary says in one line how it differs from its parent.
+	Summary string `json:"summary,omitempty"`
 	// HeldBack counts the paths at which the node's version stays although the
 	// image's has changed. Conflicts names the first of them in /etc.
 	HeldBack  int            `json:"heldBack,omitzero"`

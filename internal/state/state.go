@@ -90,6 +90,9 @@ func (s *State) Pending() *Deployment {
 	return nil
 }
 
+// Upcoming is the pending deployment, or else what boots next, which may be the current one.
+func (s *State) Upcoming() *Deployment { return cmp.Or(s.Pending(), s.Next()) }
+
 // Pause stops the agent from following the tracked image.
 func (s *State) Pause(why string) {
 	if s.Paused == nil || s.Paused.Why != why {

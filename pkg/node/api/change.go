@@ -10,7 +10,7 @@ type Change struct {
 	HeldBack bool `json:"heldBack"`
 }
 
-// ChangeKind says what the node has done to a path.
+// ChangeKind says what the node has done to a path, or in a Diff what has become of a path or a package.
 type ChangeKind string
 
 // The kinds. InUse is an image's file in an application's directory that the node has written to.

@@ -44,6 +44,9 @@ type Deployment struct {
 	Old bool `json:"old,omitempty"`
 	// Variant is the processor's variant that the node keeps to, such as v2.
 	Variant string `json:"variant,omitempty"`
+	// Summary says in one printable line, of under 300 characters, how it differs from its Parent.
+	// It is empty if that could not be told at its staging.
+	Summary string `json:"summary,omitempty"`
 	// TriesLeft is set for a trial, and Reason and Message for a failure.
 	TriesLeft *int    `json:"triesLeft,omitempty"`
 	Reason    Failure `json:"reason,omitempty"`

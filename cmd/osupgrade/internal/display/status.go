@@ -95,6 +95,7 @@ func (p *page) deployment(d api.Deployment) {
 	}
 	p.field("  Family", text.Line(d.Family))
 	p.field("  Kernel", text.Line(d.Kernel))
+	p.field("  Changes", d.Summary)
 	p.field("  Signed", signature(d.Signers))
 	if count := max(d.HeldBack, len(d.Conflicts)); count > 0 {
 		held := fmt.Sprintf("%d paths are held back: see osupgrade diff --local", count)

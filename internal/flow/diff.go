@@ -1,0 +1,150 @@
+package flow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/judge/diff"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/pkg/image"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// IsImage tells an image's name from a deployment's number, and from nothing.
+func IsImage(side string) bool { return strings.Trim(side, "0123456789") != "" }
+
+// Diff compares two systems, each an image or a deployment's number. By default from is the
+// current one, and to the upcoming one. A from that is yet to come is taken for to, if that is missing.
+func (n *Node) Diff(ctx context.Context, from, to string, withFiles bool) (api.Diff, error) {
+	return with(ctx, n, machine.Read, func(s *session) (api.Diff, error) {
+		current, upcoming := strconv.Itoa(s.Current().Info.ID), strconv.Itoa(s.Upcoming().Info.ID)
+		if to == "" && (IsImage(from) || from == upcoming) {
+			from, to = "", from
+		}
+		if from == "" {
+			from = current
+		}
+		if to == "" {
+			to = upcoming
+		}
+		// A wrong number must show before an image is downloaded.
+		for _, side := range []string{from, to} {
+			if _, err := numbered(s, side); !IsImage(side) && err != nil {
+				return api.Diff{}, err
+			}
+		}
+		return compare(from, to, withFiles, func(side string) (diff.System, error) {
+			if d, err := numbered(s, side); err == nil {
+				return readDeployment(s, d)
+			}
+			p, err := resolve(ctx, s, Request{Image: side, onlyLooks: true})
+			if err != nil {
+				return diff.System{}, err
+			}
+			return p.readImage(ctx)
+		})
+	})
+}
+
+// DiffImages is Diff for two images, on any host.
+func (n *Node) DiffImages(ctx context.Context, from, to string, withFiles bool) (api.Diff, error) {
+	c, err := n.Config("")
+	if err != nil {
+		return api.Diff{}, err
+	}
+	return compare(from, to, withFiles, func(name string) (diff.System, error) {
+		p, err := openImage(ctx, &session{node: n}, Request{Image: name, onlyLooks: true}, c, "", machine.Hardware{Arch: runtime.GOARCH}, "")
+		if err != nil {
+			return diff.System{}, err
+		}
+		return p.readImage(ctx)
+	})
+}
+
+func compare[T any](from, to T, withFiles bool, read func(T) (diff.System, error)) (api.Diff, error) {
+	before, err := read(from)
+	if err != nil {
+		return api.Diff{}, err
+	}
+	after, err := read(to)
+	if err != nil {
+		return api.Diff{}, err
+	}
+	return diff.Compare(before, after, withFiles)
+}
+
+func numbered(s *session, number string) (*state.Deployment, error) {
+	id, err := strconv.Atoi(number)
+	if err != nil || IsImage(number) {
+		return nil, fault.Usage.Errorf("no-such-deployment", "there is no deployment %s: osupgrade status lists them", number)
+	}
+	d, err := s.Get(id)
+	if err == nil && d.Old() {
+		return nil, errNoImage(d)
+	}
+	return d, err
+}
+
+// readDeployment lists the files as the image has them, without ours, the node's ids or labels.
+func readDeployment(s *session, d *state.Deployment) (diff.System, error) {
+	root, err := s.store.Root(d.Place)
+	if err != nil {
+		return diff.System{}, fmt.Errorf("%s cannot be read: %w; see osupgrade doctor", d, err)
+	}
+	files := func() (entries []fileindex.Entry, err error) {
+		layers, err := deployment.Layers(root)
+		if err == nil {
+			entries, err = unpack.ImageEntries(filepath.Join(root, deployment.Index), layers, deployment.Skip)
+		}
+		if err != nil {
+			return nil, fault.Failed.Errorf("damaged", "the index of %s cannot be read: %w; name its image in place of its number", d, err)
+		}
+		return entries, nil
+	}
+	return diff.Read(systemOf(d.Info), os.DirFS(root), files, scratchDir())
+}
+
+// readImage closes the image. The spool spares a second download of the layer that has the package database.
+func (p *pull) readImage(ctx context.Context) (read diff.System, err error) {
+	defer func() { err = errors.Join(err, p.image.Close()) }()
+	scratch, err := os.MkdirTemp(scratchDir(), "osupgrade-diff-")
+	if err != nil {
+		return read, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
+	p.spool = filepath.Join(scratch, "spool")
+	err = p.image.Scan(ctx, p.options(), func(system *image.System, tree fs.FS) (err error) {
+		if err := p.takeTree(system, tree); err != nil {
+			return err
+		}
+		entries := tree.(*unpack.Scanned).Entries()
+		read, err = diff.Read(systemOf(p.info), tree, func() ([]fileindex.Entry, error) { return entries, nil }, scratch)
+		return err
+	})
+	return read, err
+}
+
+func systemOf(i deployment.Info) api.System {
+	return api.System{Deployment: i.ID, Image: i.Image, Digest: i.Digest, Version: i.Version, Kernel: i.Kernel, KernelArgs: notNil(i.Args())}
+}
+
+// summarize notes in a deployment that was just staged what it changes, where status finds it.
+func summarize(s *session, d *state.Deployment) {
+	if parent := s.Find(d.Info.Parent); s.rootOf(parent) != "" {
+		changes, err := compare(parent, d, false, func(d *state.Deployment) (diff.System, error) { return readDeployment(s, d) })
+		warn("status will not say what "+d.String()+" changes", err)
+		d.Summary = changes.Summary
+	}
+}

@@ -1,0 +1,73 @@
+package diff
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	rpmdb "github.com/knqyf263/go-rpmdb/pkg"
+	_ "modernc.org/sqlite" // the driver that rpmdb expects, with no cgo
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+)
+
+// rpmPaths has the three formats, the newest first, in the places of Fedora and SUSE, of ostree, and of the rest.
+func rpmPaths() (paths []string) {
+	for _, dir := range []string{"usr/lib/sysimage/rpm/", "usr/share/rpm/", "var/lib/rpm/"} {
+		paths = append(paths, dir+"rpmdb.sqlite", dir+"Packages.db", dir+"Packages")
+	}
+	return paths
+}
+
+// readRPM works on a copy, since the library and SQLite want a plain path.
+func readRPM(s source, path string) (_ []pkg, err error) {
+	dir, err := os.MkdirTemp(s.scratch, "osupgrade-rpmdb-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	f, err := os.Create(filepath.Join(dir, "packages"))
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if err := s.copyTo(f, path); err != nil {
+		return nil, err
+	}
+	packages, err := listRPM(f)
+	if err != nil && !fault.IsIO(err) {
+		return nil, damaged("%v", err)
+	}
+	return packages, err
+}
+
+func listRPM(f *os.File) (packages []pkg, err error) {
+	// The library panics on some malformed headers.
+	defer func() {
+		if bug := recover(); bug != nil {
+			err = fmt.Errorf("it is malformed: %v", bug)
+		}
+	}()
+	if err := checkRPMFile(f); err != nil {
+		return nil, err
+	}
+	db, err := rpmdb.Open(f.Name())
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	list, err := db.ListPackages()
+	for _, p := range list {
+		// rpm keeps the keys that it trusts as packages of this name.
+		if p.Name == "gpg-pubkey" {
+			continue
+		}
+		version := p.Version + "-" + p.Release
+		if p.EpochNum() != 0 {
+			version = fmt.Sprintf("%d:%s", p.EpochNum(), version)
+		}
+		packages = append(packages, pkg{p.Name, p.Arch, version})
+	}
+	return packages, err
+}

@@ -1,0 +1,40 @@
+package unpack
+
+import (
+	"fmt"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+)
+
+// Entries describes each path of the tree.
+func (t *Scanned) Entries() []fileindex.Entry { return t.plan.list() }
+
+// ImageEntries describes each path of an image from the listings of its layers in an index.
+// So it shows nothing of what was done to the tree since it was extracted.
+func ImageEntries(index string, diffIDs []digest.Digest, skip []string) ([]fileindex.Entry, error) {
+	var all imageUsage
+	t := newTree(&all)
+	for i, id := range diffIDs {
+		if err := id.Validate(); err != nil {
+			return nil, fmt.Errorf("layer %d: %w", i+1, err)
+		}
+		entries, _, err := readListing([]Local{{Index: index}}, id, i, &all)
+		if err == nil {
+			err = t.apply(entries)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("layer %d: %w", i+1, err)
+		}
+	}
+	t.applySelection(t.root, ".", selection{skip: cleanAll(append([]string{stagingName}, skip...))})
+	return t.plan().list(), nil
+}
+
+func (p *plan) list() (entries []fileindex.Entry) {
+	for e := range p.entries() {
+		entries = append(entries, *e)
+	}
+	return entries
+}
