@@ -28,7 +28,7 @@ func (a *app) installCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&a.disk, "disk", "", "the block device or image `FILE`; a missing file is created")
+	flags.StringVar(&a.disk, "disk", "", "the block device or image `FILE`; a missing file is created, and .qcow2, .vhd, .vhdx or .vmdk chooses its format")
 	flags.Var(&diskSize, "size", "the size of a new image file (default 16G)")
 	flags.StringVar((*string)(&i.Layout), "layout", string(api.AB), "ab (two ext4 slots) or snapshot (btrfs subvolumes)")
 	flags.Var(&slotSize, "slot-size", "the size of each slot, or of half the pool (default: a quarter of the disk, at most 32G)")
@@ -36,6 +36,7 @@ func (a *app) installCommand() *cobra.Command {
 	flags.StringVar(&i.Arch, "arch", "", "the node's `processor`, such as arm64 or amd64/v2 (default: this architecture)")
 	flags.StringVar(&a.binary, "binary", "", "the osupgrade `PROGRAM` for the node, unless its image ships one (default: this one)")
 	flags.StringArrayVar(&i.KernelArgs, "kernel-arg", nil, "add a kernel `ARG` (repeatable)")
+	flags.StringArrayVar(&i.Persist, "persist", nil, "keep this `PATH` writable and across upgrades, as persist in the configuration does (repeatable)")
 	flags.StringVar(&i.Etc, "etc", "", "lay this `DIR` over the image's /etc: network settings, logins")
 	flags.StringVar(&i.Track, "track", "", "the `IMAGE` that the node follows (default: the one installed)")
 	flags.BoolVar(&i.Overwrite, "yes", false, "destroy what the disk holds")

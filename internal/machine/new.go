@@ -22,7 +22,8 @@ const defaultDiskSize = 16 << 30
 
 // Plan describes a disk to make.
 type Plan struct {
-	// Disk is a block device or an image file, which is created if it is missing.
+	// Disk is a block device or an image file, which is created if it is missing. The end of
+	// its name may ask for a hypervisor's format.
 	Disk   string
 	Layout api.Layout
 	// Size is that of an image file to create, and SlotSize that of a slot. Zero is the default.
@@ -63,6 +64,13 @@ type newDisk struct {
 
 // Prepare finds the tools and locks the disk, and writes nothing to it yet.
 func (plan Plan) Prepare(ctx context.Context) (NewDisk, error) {
+	if format, ok := formatByName(plan.Disk); ok {
+		return plan.prepareConverted(ctx, format)
+	}
+	return plan.prepareRaw(ctx)
+}
+
+func (plan Plan) prepareRaw(ctx context.Context) (NewDisk, error) {
 	n := &newDisk{open: offlineDisk{openDisk{access: WriteStore}}, plan: partition.Plan{Pool: plan.Layout == api.Snapshots, SlotSize: plan.SlotSize, SectorSize: plan.SectorSize, Arch: plan.Arch}}
 	if err := n.findTools(ctx); err != nil {
 		return nil, err

@@ -23,6 +23,9 @@ type offlineDisk struct{ openDisk }
 
 // Open implements Machine.
 func (path Offline) Open(ctx context.Context, access Access) (*Parts, error) {
+	if err := refuseVirtual(string(path)); err != nil {
+		return nil, err
+	}
 	p, err := path.openInstalled(ctx, access)
 	// An adopted machine's root may be a partition, or on a disk that its active LVM holds.
 	if _, reason := fault.Of(err); slices.Contains([]string{"not-installed", "not-a-disk", "unsupported-disk", "disk-in-use"}, reason) && isDisk(string(path)) {

@@ -28,6 +28,8 @@ type InstallOptions struct {
 	Arch string
 	// KernelArgs follow those of the configuration.
 	KernelArgs []string
+	// Persist lists more directories for the deployments to share, after those of the configuration.
+	Persist []string
 	// Etc is a directory to lay over the image's /etc.
 	Etc string
 	// Track is the image that the node follows, if not the one installed.
@@ -36,7 +38,8 @@ type InstallOptions struct {
 	Overwrite bool
 }
 
-// Install makes a disk from OpenDisk a node that boots the image.
+// Install makes a disk from OpenDisk a node that boots the image. A file whose name ends
+// in .qcow2, .vhd, .vhdx or .vmdk gets that format, through qemu-img.
 func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api.Result, error) {
 	target, err := platform.Parse(o.Arch)
 	if err != nil {
@@ -59,6 +62,17 @@ func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api
 		return api.Result{}, err
 	}
 	c.KernelArgs = append(c.KernelArgs, o.KernelArgs...)
+	// The seeded setting would win at the first upgrade, and hide these directories.
+	if len(o.Persist) > 0 && c.Persist != nil && etc != "" && n.settings.ConfigFile == "" {
+		return api.Result{}, fault.Usage.Errorf("usage", "the settings in %s have persist too: list all the directories in one place", etc)
+	}
+	for _, dir := range o.Persist {
+		// The deployment must have it as the configuration will be read, or it would differ from that.
+		if filepath.IsAbs(dir) {
+			dir = filepath.Clean(dir)
+		}
+		c.Persist = append(c.Persist, dir)
+	}
 	return n.flow.Install(ctx, flow.Installation{
 		Prepare: plan.Prepare, Name: n.disk, Image: image, Platform: target, Track: o.Track, Config: c, Etc: o.Etc, Overwrite: o.Overwrite,
 	})

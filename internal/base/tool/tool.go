@@ -27,6 +27,7 @@ var (
 	Journalctl  = Tool{[]string{"journalctl"}, "systemd"}
 	Reboot      = Tool{[]string{"reboot"}, "systemd-sysv"}
 	Chroot      = Tool{[]string{"chroot"}, "coreutils"}
+	QemuImg     = Tool{[]string{"qemu-img"}, "qemu-utils (qemu-img on Fedora, qemu-tools on SUSE)"}
 	GrubMkimage = Tool{[]string{"grub-mkimage", "grub2-mkimage"}, "grub-common (grub2-tools on Fedora, grub2 on SUSE)"}
 )
 
