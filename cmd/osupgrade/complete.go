@@ -1,37 +1,125 @@
 package main
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-var flagChoices = map[string][]string{
-	"layout": {string(api.AB), string(api.Snapshots)},
-	"arch":   {"amd64", "arm64"},
+// addCompletions has a shell offer what a command takes, and file names only where the usage asks for one.
+func (a *app) addCompletions(root *cobra.Command) {
+	isAny := func(api.Deployment) bool { return true }
+	fromImage := func(d api.Deployment) bool { return !d.Old }
+	isGood := func(d api.Deployment) bool { return d.State == api.StateGood }
+	// The key is a command for its arguments, and a command with a flag for that flag's value.
+	known := map[string]cobra.CompletionFunc{
+		"--layout":         oneOf(string(api.AB), string(api.Snapshots)),
+		"--arch":           oneOf("amd64", "arm64"),
+		"--sector-size":    oneOf("512", "4096"),
+		"verify":           firstArgs(1, a.deployments(fromImage)),
+		"diff":             firstArgs(2, a.deployments(fromImage)),
+		"restore":          a.changedPaths,
+		"rollback --to":    a.deployments(isGood),
+		"repair --boot":    a.deployments(isAny),
+		"repair --use-etc": a.setAside,
+		"prune --drop-etc": a.setAside,
+	}
+	var visit func(cmd *cobra.Command)
+	visit = func(cmd *cobra.Command) {
+		if cmd.ValidArgsFunction = known[cmd.Name()]; cmd.ValidArgsFunction == nil && !strings.Contains(cmd.Use, "FILE") && !strings.Contains(cmd.Use, "DIR") {
+			cmd.ValidArgsFunction = cobra.NoFileCompletions
+		}
+		register := func(flag *pflag.Flag) {
+			complete := byUsage(flag)
+			for _, key := range []string{"--" + flag.Name, cmd.Name() + " --" + flag.Name} {
+				if known[key] != nil {
+					complete = known[key]
+				}
+			}
+			cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag.Name, complete))
+		}
+		cmd.Flags().VisitAll(register)
+		cmd.PersistentFlags().VisitAll(register)
+		for _, sub := range cmd.Commands() {
+			visit(sub)
+		}
+	}
+	visit(root)
 }
 
-// addCompletions has a shell offer file names only where the usage asks for one.
-func addCompletions(cmd *cobra.Command) {
-	if !strings.Contains(cmd.Use, "FILE") && !strings.Contains(cmd.Use, "DIR") {
-		cmd.ValidArgsFunction = cobra.NoFileCompletions
+func oneOf(choices ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
+}
+
+func byUsage(flag *pflag.Flag) cobra.CompletionFunc {
+	switch value, _ := pflag.UnquoteUsage(flag); value {
+	case "FILE", "PATH", "PROGRAM":
+		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+	case "DIR":
+		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	}
-	complete := func(flag *pflag.Flag) {
-		directive := cobra.ShellCompDirectiveNoFileComp
-		switch value, _ := pflag.UnquoteUsage(flag); value {
-		case "FILE":
-			directive = cobra.ShellCompDirectiveDefault
-		case "DIR":
-			directive = cobra.ShellCompDirectiveFilterDirs
+	return cobra.NoFileCompletions
+}
+
+func firstArgs(count int, complete cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) >= count {
+			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(flagChoices[flag.Name], directive)))
+		return complete(cmd, args, typed)
 	}
-	cmd.Flags().VisitAll(complete)
-	cmd.PersistentFlags().VisitAll(complete)
-	for _, sub := range cmd.Commands() {
-		addCompletions(sub)
+}
+
+// statusToComplete is empty if the node cannot be read: a Tab has no place for an error.
+func (a *app) statusToComplete(cmd *cobra.Command) api.Status {
+	a.command = cmd
+	status, _ := a.node().Status(cmd.Context())
+	return status
+}
+
+func (a *app) deployments(wanted func(api.Deployment) bool) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, _ string) (offers []string, _ cobra.ShellCompDirective) {
+		for _, d := range a.statusToComplete(cmd).Deployments {
+			if number := fmt.Sprint(d.ID); wanted(d) && !slices.Contains(args, number) {
+				offers = append(offers, cobra.CompletionWithDesc(number, text.Line(d.Version)+", "+string(d.State)))
+			}
+		}
+		return offers, cobra.ShellCompDirectiveNoFileComp
 	}
+}
+
+func (a *app) setAside(cmd *cobra.Command, _ []string, _ string) (offers []string, _ cobra.ShellCompDirective) {
+	for _, aside := range a.statusToComplete(cmd).SetAside {
+		offers = append(offers, aside.Name)
+	}
+	return offers, cobra.ShellCompDirectiveNoFileComp
+}
+
+// changedPaths offers the paths that are held back. Where none of those fits what is typed,
+// it offers the others that restore would change.
+func (a *app) changedPaths(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	a.command = cmd
+	changes, _ := a.node().LocalChanges(cmd.Context())
+	keepMine, _ := cmd.Flags().GetBool("keep-mine")
+	var heldBack, others []string
+	for _, c := range changes {
+		switch {
+		// A shell takes a line and a tab for separators, and a terminal would obey an escape.
+		case text.Line(c.Path) != c.Path, !strings.HasPrefix(c.Path, typed), slices.Contains(args, c.Path):
+		case c.HeldBack:
+			heldBack = append(heldBack, c.Path)
+		case !keepMine && c.Kind != api.Added && c.Account == "":
+			others = append(others, c.Path)
+		}
+	}
+	if heldBack == nil {
+		return others, cobra.ShellCompDirectiveNoFileComp
+	}
+	return slices.Compact(heldBack), cobra.ShellCompDirectiveNoFileComp
 }

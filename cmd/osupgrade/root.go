@@ -100,7 +100,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 		a.rebootCommand(), a.agentCommand(), a.configCommand(), a.fleetCommand(),
 		a.jobCommand(), a.workerCommand(), manualCommand(),
 	)
-	addCompletions(root)
+	a.addCompletions(root)
 	return root
 }
 
