@@ -30,7 +30,8 @@ const self = "/" + deployment.Binary
 
 var node = flow.Booted(config.Overrides{}.Load)
 
-// Dispatch does not return if this process is a node's init, a trial's guard, or the end of an undo.
+// Dispatch does not return if this process is a node's init, a trial's guard, a unit that init
+// has written, or the end of an undo.
 func Dispatch() {
 	switch tree := inTree.FindStringSubmatch(os.Args[0]); {
 	case os.Getpid() == 1 && os.Args[0] == adoption.ShutdownProgram && len(os.Args) > 1:
@@ -51,6 +52,8 @@ func Dispatch() {
 		logToConsole()
 		guard(context.Background())
 		os.Exit(0)
+	case os.Args[0] == hooksName && len(os.Args) == 2:
+		runUnit(func(ctx context.Context) error { return node.RunHooks(ctx, state.HookStage(os.Args[1])) })
 	}
 }
 
@@ -122,6 +125,11 @@ func (b *boot) prepare(ctx context.Context) {
 	// The time that those took is not the health checks'.
 	b.setDeadline(b.config())
 	warn("the units", installUnits(onTrial))
+	if err := b.installHooks(ctx, onTrial); err != nil && b.Trial {
+		b.abandon(ctx, state.NodeFault, fmt.Errorf("prepare the hooks: %w", err))
+	} else {
+		warn("the hooks", err)
+	}
 	warn("the generated files", installRegenerate(b.data.EtcOf(b.ID), done))
 }
 

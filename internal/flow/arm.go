@@ -66,6 +66,10 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 	if err != nil {
 		return api.Result{}, err
 	}
+	// A hook may stop a service, which must still run in the trial.
+	if err := runPreArmHooks(ctx, s, d); err != nil {
+		return api.Result{}, err
+	}
 	s.backUp()
 	s.Now = now()
 	s.Arm(d, working)

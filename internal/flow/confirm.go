@@ -44,6 +44,9 @@ func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (a
 			return err
 		})
 	}
+	if err == nil {
+		warn("the confirm holds", n.RunHooks(ctx, state.AfterConfirm))
+	}
 	return r, err
 }
 
@@ -84,6 +87,7 @@ func confirm(ctx context.Context, s *session) (api.Result, error) {
 		}
 	}
 	s.Confirm(d, how)
+	skipEmptyStages(s)
 	if err := s.saveOrder(); err != nil {
 		return api.Result{}, err
 	}

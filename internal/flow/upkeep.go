@@ -21,6 +21,7 @@ func (n *Node) Started(ctx context.Context, changes []api.Change) (state.Phase, 
 			}
 		}
 		s.Started()
+		skipEmptyStages(s)
 		s.backUp()
 		return s.Phase(s.Current()), s.save()
 	})

@@ -8,6 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/machine/hooks"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -34,6 +35,11 @@ type System interface {
 	RunningRoot() string
 	// DataInUse gives the data partition if the system runs on it.
 	DataInUse() (persist.Dir, bool)
+	// Hooks lists a stage's hooks. LockHooks waits until no other process runs those that are owed.
+	Hooks(state.HookStage) ([]hooks.Hook, error)
+	LockHooks(context.Context) (release func(), err error)
+	// TrialTimeLeft is the time until the guard ends this boot, if it has one.
+	TrialTimeLeft() (left time.Duration, limited bool)
 	// EndTrial lets a confirmed system stay up whatever its health.
 	EndTrial()
 	// FailedUnits gives the suspects and the other units that failed in this boot.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/machine/hooks"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -95,6 +96,9 @@ func (Offline) CheckHealth(context.Context, *state.Deployment, bool, []health.Ch
 }
 func (Offline) RunningRoot() string                                { return "" }
 func (Offline) DataInUse() (persist.Dir, bool)                     { return "", false }
+func (Offline) Hooks(state.HookStage) ([]hooks.Hook, error)        { return nil, nil }
+func (Offline) LockHooks(context.Context) (func(), error)          { return func() {}, nil }
+func (Offline) TrialTimeLeft() (time.Duration, bool)               { return 0, false }
 func (Offline) EndTrial()                                          {}
 func (Offline) FailedUnits(context.Context, []string) []state.Unit { return nil }
 func (Offline) CompleteStatus(*api.Status)                         {}

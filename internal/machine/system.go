@@ -10,7 +10,9 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/finding"
 	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/machine/hooks"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
@@ -48,6 +50,21 @@ func (Booted) CheckHealth(ctx context.Context, trial *state.Deployment, wait boo
 			logrus.Debug(err)
 		}
 	})
+}
+
+// Hooks implements System.
+func (Booted) Hooks(stage state.HookStage) ([]hooks.Hook, error) { return hooks.Find("/", stage) }
+
+// LockHooks implements System.
+func (Booted) LockHooks(ctx context.Context) (func(), error) {
+	held, err := lock.Await(ctx, live.HooksLock, 24*time.Hour)
+	return func() { _ = held.Release() }, err // it was only locked, never written
+}
+
+// TrialTimeLeft implements System.
+func (Booted) TrialTimeLeft() (time.Duration, bool) {
+	facts := live.ReadFacts()
+	return facts.Left(), facts.Guard != 0
 }
 
 // EndTrial takes the guard and the watchdog away.

@@ -94,6 +94,7 @@ func (s *State) PassedOver() bool { return s.good(s.Booted) && s.Booted != s.Ord
 // other good deployment was chosen in the menu, and the agent must not undo that.
 func (s *State) Started() {
 	s.noteBoot()
+	s.hooksAtBoot()
 	if s.DemoteDamaged(); s.PassedOver() && s.Current() != s.Default() {
 		s.Pause("menu")
 	}

@@ -95,6 +95,7 @@ func (s *State) Confirm(d *Deployment, message string) {
 }
 
 func (s *State) noteGood(d *Deployment, message string) {
+	s.hooksAfterConfirm(d)
 	d.Confirmed, d.Armed, d.Failure = s.Now, nil, nil
 	s.Log(d.Info, Event{Event: "confirmed", Message: message})
 }
@@ -110,6 +111,7 @@ func (s *State) Fail(d *Deployment, failure Failure) {
 	}
 	d.Failure, d.Armed = &failure, nil
 	s.Unlist(d.Info.ID)
+	s.hooksAfterFailure(d)
 	// An image that is good here under other settings is not what failed.
 	proven := slices.ContainsFunc(s.Deployments, func(other *Deployment) bool {
 		return s.Phase(other) == Good && other.Info.SameImage(d.Info)

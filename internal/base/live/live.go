@@ -21,6 +21,8 @@ const (
 	Boot = Dir + "/boot"
 	Data = Dir + "/data"
 	Lock = Dir + "/lock"
+	// HooksLock is held while hooks run that are owed.
+	HooksLock = Dir + "/hooks.lock"
 	// On an adopted machine, Machine has the filesystems of the old system. Only root may enter
 	// it, since the old programs are setuid still.
 	Machine     = Dir + "/machine"

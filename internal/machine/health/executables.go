@@ -4,43 +4,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/executable"
 )
 
 // pipeDelay is how long a check's children may hold its output open after it.
 const pipeDelay = time.Second
 
-// executables makes a check of each executable, in order of name. A later
-// directory's file replaces an earlier one's, so one that is not executable, or
-// a link to /dev/null, turns a check off.
-func executables(dirs ...string) []Check {
-	var checks []Check
-	paths := map[string]string{}
-	for _, dir := range dirs {
-		list, err := os.ReadDir(dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			checks = append(checks, Check{filepath.Base(dir), func(context.Context) error { return err }})
-		}
-		for _, item := range list {
-			if !strings.HasPrefix(item.Name(), ".") {
-				paths[item.Name()] = filepath.Join(dir, item.Name())
-			}
-		}
+// executables makes a check of each executable in the directories.
+func executables(dirs ...string) (checks []Check) {
+	paths, err := executable.List(dirs...)
+	if err != nil {
+		checks = append(checks, Check{filepath.Base(dirs[0]), func(context.Context) error { return err }})
 	}
-	for _, name := range slices.Sorted(maps.Keys(paths)) {
-		// A link to a program that this image lacks stays in, and fails.
-		if info, err := os.Stat(paths[name]); err == nil && (!info.Mode().IsRegular() || info.Mode()&0o111 == 0) {
-			continue
-		}
-		checks = append(checks, Check{name, func(ctx context.Context) error { return execute(ctx, paths[name]) }})
+	for _, path := range paths {
+		checks = append(checks, Check{filepath.Base(path), func(ctx context.Context) error { return execute(ctx, path) }})
 	}
 	return checks
 }
@@ -59,10 +42,8 @@ func execute(ctx context.Context, path string) error {
 		return nil
 	case ctx.Err() != nil:
 		err = errNoAnswer
-	case errors.Is(err, syscall.ENOEXEC):
-		err = fmt.Errorf("%w: a script needs a #! line", err)
-	case errors.Is(err, fs.ErrNotExist):
-		err = fmt.Errorf("%w: the file or its #! interpreter is missing, or it has CRLF line ends", err)
+	default:
+		err = executable.Explain(err)
 	}
 	if printed := strings.TrimSpace(string(output)); printed != "" {
 		return fmt.Errorf("%s (%w)", printed, err)

@@ -144,7 +144,7 @@ type Event struct {
 	Digest     string    `json:"digest,omitempty"`
 	Reason     string    `json:"reason,omitempty"`
 	Message    string    `json:"message,omitempty"`
-	// Check and Output are those of a health check that failed.
+	// Check and Output are those of a health check or a hook that failed.
 	Check  string `json:"check,omitempty"`
 	Output string `json:"output,omitempty"`
 	// BootID is the boot that failed. NoJournal is set if the running system's

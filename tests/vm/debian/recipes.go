@@ -56,6 +56,9 @@ var (
 	// SELinux is Small with Debian's policy, which is permissive until a release says otherwise.
 	SELinux = Recipe{"selinux", "bookworm", slices.Concat([]string{system, "--include=initramfs-tools,selinux-policy-default", smallInitramfs}, lean)}
 
+	// SQLite is Small with a database, for hooks to migrate.
+	SQLite = Recipe{"sqlite", "bookworm", slices.Concat([]string{system, "--include=initramfs-tools,sqlite3", smallInitramfs}, lean)}
+
 	// Node is what a Kubernetes node might run: nothing is left out, and it has
 	// containerd and Python.
 	Node = Recipe{"node", "bookworm", []string{system, "--include=initramfs-tools,containerd,iptables,python3,ca-certificates,curl", smallInitramfs}}
@@ -72,4 +75,4 @@ var Loader13 = Recipe{"loader13", "trixie", []string{"--variant=extract", "--inc
 var cloud = []string{system, "--include=initramfs-tools,cloud-init,ca-certificates,sqlite3,sudo,nano,vim-tiny,cron", smallInitramfs}
 
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, SELinux, Node, Cloud12, Cloud13, Loader13, ARM64, Multipath, Server, ServerWithNM, ServerWithSELinux}
+var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Cloud12, Cloud13, Loader13, ARM64, Multipath, Server, ServerWithNM, ServerWithSELinux}

@@ -1,0 +1,1 @@
+CREATE TABLE IF NOT EXISTS entries (note TEXT NOT NULL);

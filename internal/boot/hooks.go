@@ -1,0 +1,67 @@
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+// hooksName is the name under which this program runs the hooks of the stage in its argument.
+const hooksName = "osupgrade-hooks"
+
+// osupgrade limits the hooks' time itself, and so can say which one hung.
+const hooksUnit = `[Unit]
+Description=Run osupgrade's %[1]s hooks
+%[2]s
+[Service]
+Type=%[3]s
+ExecStart=@` + self + " " + hooksName + ` %[1]s
+KillMode=mixed
+`
+
+// Every ordinary service starts after basic.target, and after sysinit.target, which has the local filesystems.
+const beforeServices = `DefaultDependencies=no
+After=sysinit.target
+Before=basic.target shutdown.target
+Conflicts=shutdown.target
+`
+
+// installHooks gives each stage that this boot owes a unit. A boot with its state in memory leaves them to a later one.
+func (b *boot) installHooks(ctx context.Context, onTrial bool) error {
+	if b.facts.Degraded != "" {
+		return nil
+	}
+	stages, err := node.DueHooks(ctx)
+	for _, stage := range stages {
+		order, kind, target := beforeServices, "oneshot", "basic.target"
+		switch {
+		case stage == state.AfterConfirm:
+			// A confirmation runs these itself. This is for a run that was cut short.
+			order, kind, target = "After=multi-user.target\n", "simple", "multi-user.target"
+		case stage == state.FirstBoot && onTrial:
+			// An orderly reboot would let services start meanwhile, on what the hook has left.
+			order += "FailureAction=reboot-force\n"
+		}
+		name := "osupgrade-" + string(stage) + "-hooks.service"
+		err = errors.Join(err, writeUnit(name, fmt.Sprintf(hooksUnit, stage, order, kind)), symlink("../"+name, filepath.Join(unitDir, target+".wants", name)))
+	}
+	return err
+}
+
+// runUnit does the work of a unit that init has written, until systemd stops it.
+func runUnit(work func(context.Context) error) {
+	logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableQuote: true})
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	if err := work(ctx); err != nil && ctx.Err() == nil {
+		logrus.Fatal(err)
+	}
+	os.Exit(0)
+}

@@ -1,0 +1,131 @@
+package flow
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/machine/hooks"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+var owedStages = []state.HookStage{state.AfterRollback, state.FirstBoot, state.AfterConfirm}
+
+// runPreArmHooks runs them all at each arming, since what an earlier run saved may be stale.
+func runPreArmHooks(ctx context.Context, s *session, d *state.Deployment) error {
+	list, err := s.node.Machine.Hooks(state.PreArm)
+	upgrade, deadline := s.UpgradeTo(d), time.Now().Add(s.node.hookLimit())
+	for _, h := range list {
+		if err = runHook(ctx, h, upgrade, deadline); err != nil {
+			break
+		}
+	}
+	failure, failed := errors.AsType[*hooks.Failure](err)
+	if !failed {
+		return err
+	}
+	s.Now = now()
+	s.HookFailed(upgrade, failure.Name, failure.Summary(), failure.Output)
+	warn("the hook's failure is not in the history", s.saveRecords())
+	return fault.Later.Errorf("hook-failed", "%s is staged and not armed, since %w", d, err)
+}
+
+func runHook(ctx context.Context, h hooks.Hook, upgrade state.Upgrade, deadline time.Time) error {
+	logrus.Infof("running the hook %s", text.Line(h.Path))
+	return h.Run(ctx, upgrade, deadline)
+}
+
+// hookLimit is for all hooks of a stage together.
+func (n *Node) hookLimit() time.Duration {
+	c, err := n.Config("")
+	if err != nil {
+		c = config.Default() // a fallback may be from this very fault
+	}
+	return c.Health.Timeout
+}
+
+// skipEmptyStages spares a system with no hooks the later runs.
+func skipEmptyStages(s *session) {
+	for _, stage := range owedStages {
+		for run := s.DueHooks(stage); run != nil; run = s.DueHooks(stage) {
+			if list, err := s.node.Machine.Hooks(stage); err != nil || len(list) > 0 {
+				break
+			}
+			run.Done = true
+		}
+	}
+}
+
+// DueHooks lists the stages whose hooks this boot owes.
+func (n *Node) DueHooks(ctx context.Context) ([]state.HookStage, error) {
+	return with(ctx, n, machine.ReadRecords, func(s *session) ([]state.HookStage, error) {
+		return slices.DeleteFunc(slices.Clone(owedStages), func(stage state.HookStage) bool { return s.DueHooks(stage) == nil }), nil
+	})
+}
+
+// RunHooks runs what is owed of a stage, and holds the node's lock only between hooks. A hook
+// that is cut short runs again at the next call. If one fails a trial, the error is ErrFellBack.
+func (n *Node) RunHooks(ctx context.Context, stage state.HookStage) (failures error) {
+	if _, running := n.Machine.DataInUse(); !running {
+		return nil
+	}
+	release, err := n.Machine.LockHooks(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	deadline := time.Now().Add(n.hookLimit())
+	if left, limited := n.Machine.TrialTimeLeft(); limited && stage == state.FirstBoot {
+		deadline = time.Now().Add(left)
+	}
+	for {
+		run, err := with(ctx, n, machine.ReadRecords, func(s *session) (*state.HookRun, error) { return s.DueHooks(stage), nil })
+		if err != nil || run == nil {
+			return errors.Join(failures, err)
+		}
+		failure, err := n.runNextHook(ctx, *run, deadline)
+		if err != nil {
+			return errors.Join(failures, err)
+		} else if failure != nil {
+			failures = errors.Join(failures, fault.Failed.Wrap("hook-failed", failure))
+		}
+	}
+}
+
+// runNextHook takes a run one step on, and records that. It gives a failure that was only to be reported.
+func (n *Node) runNextHook(ctx context.Context, run state.HookRun, deadline time.Time) (*hooks.Failure, error) {
+	list, err := n.Machine.Hooks(run.Stage)
+	list = slices.DeleteFunc(list, func(h hooks.Hook) bool { return slices.Contains(run.Ran, h.Name()) })
+	if run.Done = len(list) <= 1; len(list) > 0 {
+		run.Ran, err = append(run.Ran, list[0].Name()), runHook(ctx, list[0], run.Upgrade, deadline)
+	}
+	failure, failed := errors.AsType[*hooks.Failure](err)
+	if err != nil && !failed {
+		return nil, err
+	}
+	if failed && run.Stage == state.FirstBoot {
+		// A deployment that was confirmed offline has no trial to fail.
+		gaveUp, err := n.FailTrial(ctx, state.Failure{Reason: state.Checks, Check: failure.Name, Message: failure.Summary(), Output: failure.Output})
+		if gaveUp || err != nil {
+			return nil, fault.Failed.Errorf("checks", "%w: %w", ErrFellBack, errors.Join(failure, err))
+		}
+	}
+	// The agent may be staging the next image by now.
+	return failure, lock.RetryWhileBusy(ctx, 24*time.Hour, func() error {
+		return do(ctx, n, machine.WriteVerdict, func(s *session) error {
+			s.NoteHooks(run)
+			if failed {
+				s.HookFailed(run.Upgrade, failure.Name, failure.Summary(), failure.Output)
+			}
+			return s.saveRecords()
+		})
+	})
+}

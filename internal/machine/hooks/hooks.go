@@ -1,0 +1,106 @@
+// Package hooks finds and runs the programs that an image or an operator has for the stages of an upgrade.
+package hooks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/executable"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+// Hook is one executable.
+type Hook struct {
+	Stage state.HookStage
+	Path  string
+}
+
+// Name is unique within a stage.
+func (h Hook) Name() string { return filepath.Base(h.Path) }
+
+// Find lists a stage's hooks in the system at root, in the order in which they run.
+func Find(root string, stage state.HookStage) (hooks []Hook, err error) {
+	dir := "osupgrade/hooks/" + string(stage) + ".d"
+	paths, err := executable.List(filepath.Join(root, "usr/lib", dir), filepath.Join(root, "etc", dir))
+	if err != nil {
+		return nil, &Failure{Name: string(stage) + ".d", Cause: err}
+	}
+	for _, path := range paths {
+		hooks = append(hooks, Hook{stage, path})
+	}
+	return hooks, nil
+}
+
+// Failure is a hook that did not succeed, with its last lines.
+type Failure struct {
+	// Name is as in first-boot.d/10-migrate.
+	Name   string
+	Cause  error
+	Output string
+}
+
+// Summary leaves the output out.
+func (f *Failure) Summary() string { return fmt.Sprintf("the hook %s failed: %v", f.Name, f.Cause) }
+
+func (f *Failure) Error() string {
+	if f.Output == "" {
+		return f.Summary()
+	}
+	return f.Summary() + ", and ended with:\n" + f.Output
+}
+
+// pipeDelay is how long a hook's children may hold its output open after it.
+const pipeDelay = time.Second
+
+// Run runs the hook, and kills it with its children at the deadline. Once it has succeeded,
+// what it wrote is on the disk. Unless ctx has ended, an error is a *Failure.
+func (h Hook) Run(ctx context.Context, upgrade state.Upgrade, deadline time.Time) error {
+	limited, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	name, limit := string(h.Stage)+".d/"+h.Name(), max(0, time.Until(deadline).Round(time.Second))
+	out := &output{log: journalLog(name)}
+	cmd := exec.CommandContext(limited, h.Path)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", h.environment(upgrade, limit), out, out
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = pipeDelay
+	// A hook must not outlive a run that is killed, and meet its own second run. The signal
+	// follows the starting thread, so that thread has to stay.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	runtime.LockOSThread()
+	err := cmd.Run()
+	runtime.UnlockOSThread()
+
+	switch lastLines := out.end(); {
+	case err == nil, errors.Is(err, exec.ErrWaitDelay):
+		unix.Sync()
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case limited.Err() != nil:
+		return &Failure{name, fmt.Errorf("it did not finish in the %s that were left of health.timeout", limit), lastLines}
+	default:
+		return &Failure{name, executable.Explain(err), lastLines}
+	}
+}
+
+// environment is the same whether a person, the agent or a boot runs the hook.
+func (h Hook) environment(u state.Upgrade, limit time.Duration) []string {
+	env := []string{
+		"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root",
+		"OSUPGRADE_STAGE=" + string(h.Stage), fmt.Sprintf("OSUPGRADE_TIME_LIMIT=%.0f", limit.Seconds()),
+	}
+	for i, end := range []state.End{u.From, u.To} {
+		prefix := []string{"OSUPGRADE_FROM_", "OSUPGRADE_TO_"}[i]
+		env = append(env, prefix+"VERSION="+text.Line(end.Version), prefix+"DIGEST="+end.Digest, fmt.Sprint(prefix, "DEPLOYMENT=", end.ID))
+	}
+	return env
+}
