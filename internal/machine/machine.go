@@ -40,6 +40,8 @@ type System interface {
 	LockHooks(context.Context) (release func(), err error)
 	// TrialTimeLeft is the time until the guard ends this boot, if it has one.
 	TrialTimeLeft() (left time.Duration, limited bool)
+	// OverlayUsr makes /usr writable until the next boot, and reports whether it was not so already.
+	OverlayUsr(context.Context) (changed bool, err error)
 	// EndTrial lets a confirmed system stay up whatever its health.
 	EndTrial()
 	// FailedUnits gives the suspects and the other units that failed in this boot.

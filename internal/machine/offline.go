@@ -88,6 +88,11 @@ func etcOn(disk Disk, id int) (string, error) {
 	return data.Etc(id), err
 }
 
+// OverlayUsr implements System.
+func (path Offline) OverlayUsr(context.Context) (bool, error) {
+	return false, fault.Usage.Errorf("usage", "%s is not running, and an overlay lasts only until the next boot", string(path))
+}
+
 // Nothing runs on an offline disk, so these have nothing to say.
 
 func (Offline) Working(context.Context) (state.Arming, error) { return state.Arming{}, nil }

@@ -2,17 +2,20 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"os"
 	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/finding"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/machine/hooks"
+	"github.com/osupgrade/osupgrade/internal/machine/overlay"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
@@ -67,6 +70,22 @@ func (Booted) TrialTimeLeft() (time.Duration, bool) {
 	return facts.Left(), facts.Guard != 0
 }
 
+// OverlayUsr implements System.
+func (Booted) OverlayUsr(ctx context.Context) (changed bool, err error) {
+	if os.Geteuid() != 0 {
+		return false, fault.Usage.Errorf("needs-root", "this needs root, to mount the overlay: run it with sudo")
+	}
+	held, err := lock.Await(ctx, live.Overlay+".lock", time.Minute)
+	if err != nil {
+		return false, err
+	}
+	changed, err = overlay.Cover(live.Overlay, overlay.Dirs)
+	if errors.Is(err, syscall.ENODEV) {
+		err = fault.Failed.Errorf("no-overlayfs", "this kernel has no overlayfs (%w): put the module overlay in the image", err)
+	}
+	return changed, errors.Join(err, held.Release())
+}
+
 // EndTrial takes the guard and the watchdog away.
 func (Booted) EndTrial() {
 	if err := live.StopGuard(); err != nil {
@@ -90,6 +109,7 @@ func (Booted) CompleteStatus(status *api.Status) {
 	if facts.Stages != "" {
 		status.Faults = append(status.Faults, "a configuration stage failed: "+facts.Stages)
 	}
+	status.UsrOverlay, _ = overlay.Covers("/usr") // from init=/bin/sh there is no mount table, and no overlay
 	for _, w := range live.Waits() {
 		status.Waiting = append(status.Waiting, api.Wait{Reason: w.Reason, For: w.For, Since: w.Since})
 	}

@@ -111,7 +111,7 @@ func TestRefusesAHostThatItDidNotBoot(t *testing.T) {
 	if strings.Contains(read(t, "/proc/cmdline"), "osupgrade.deployment=") {
 		testenv.Missing(t, "a host that is no osupgrade node")
 	}
-	for _, command := range []string{"status", "history", "check", "upgrade", "confirm", "rollback", "verify", "doctor", "repair", "prune"} {
+	for _, command := range []string{"status", "history", "check", "upgrade", "confirm", "rollback", "verify", "doctor", "repair", "prune", "diff", "usr-overlay"} {
 		rig.Run(t, command).Want(t, 2, "did not boot this machine", "--disk")
 	}
 }

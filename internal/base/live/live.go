@@ -23,6 +23,8 @@ const (
 	Lock = Dir + "/lock"
 	// HooksLock is held while hooks run that are owed.
 	HooksLock = Dir + "/hooks.lock"
+	// Overlay has what is written to /usr while that is writable.
+	Overlay = Dir + "/overlay"
 	// On an adopted machine, Machine has the filesystems of the old system. Only root may enter
 	// it, since the old programs are setuid still.
 	Machine     = Dir + "/machine"

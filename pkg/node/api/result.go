@@ -23,6 +23,7 @@ const (
 	Undone     Outcome = "undone"
 	Finished   Outcome = "finished"
 	Available  Outcome = "available"
+	Overlaid   Outcome = "overlaid"
 )
 
 // Result is the answer of a command that changes something.

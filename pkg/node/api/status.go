@@ -16,6 +16,8 @@ type Status struct {
 	// Degraded says why this boot runs without the data partition.
 	Degraded string   `json:"degraded,omitempty"`
 	Faults   []string `json:"faults"`
+	// UsrOverlay is set while /usr is writable, which ends with this boot.
+	UsrOverlay bool `json:"usrOverlay,omitempty"`
 	// SetAside lists each /etc that no deployment claims.
 	SetAside []Aside `json:"setAside,omitempty"`
 }

@@ -36,6 +36,9 @@ func Status(s api.Status) string {
 	if s.Degraded != "" {
 		p.field("DEGRADED", "/etc and /var are in memory, and changes are lost at reboot: "+s.Degraded)
 	}
+	if s.UsrOverlay {
+		p.field("Overlay", "/usr is writable, and what is changed there is lost at the next boot")
+	}
 	for _, fault := range s.Faults {
 		p.field("Fault", fault)
 	}

@@ -1,0 +1,29 @@
+package flow
+
+import (
+	"context"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// OverlayUsr makes /usr and the package database writable until the next boot. It works beside another run.
+func (n *Node) OverlayUsr(ctx context.Context) (api.Result, error) {
+	return with(ctx, n, machine.ReadRecords, func(s *session) (api.Result, error) {
+		switch d := s.Current(); {
+		case d.Old():
+			return api.Result{}, fault.Usage.Errorf("not-a-node", "%s has a /usr of its own, and needs no overlay", d)
+		case s.Phase(d) == state.Trial && d.Info.ID == s.Booted:
+			return api.Result{}, fault.Later.Errorf("trial-running",
+				"%s is on trial, and must not pass its checks by files that the next boot loses: wait for it, or run osupgrade confirm or rollback", d)
+		}
+		if changed, err := n.Machine.OverlayUsr(ctx); err != nil {
+			return api.Result{}, err
+		} else if !changed {
+			return result(api.Unchanged, "already-overlaid", s.Current(), "/usr is writable already, until the next boot"), nil
+		}
+		return result(api.Overlaid, "overlaid", s.Current(), "/usr and the package database are writable, in memory, until the next boot; changes to /etc and /var stay"), nil
+	})
+}
