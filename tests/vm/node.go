@@ -27,6 +27,7 @@ var KernelArgs = []string{
 // Options says how to install a node.
 type Options struct {
 	Layout      string      // "ab" by default
+	DiskName    string      // disk.img by default
 	Size        string      // 4G by default
 	Etc         []File      // seeded into /etc, with paths relative to it
 	InstallArgs []string    // more for osupgrade install
@@ -52,7 +53,7 @@ const registryPort = 5000
 // Install puts a release on a new disk. The node is off.
 func (l *Lab) Install(r Release, o Options) *Node {
 	l.tb.Helper()
-	n := l.Adopt(l.tb, filepath.Join(l.tb.TempDir(), "disk.img"), o.Machine)
+	n := l.Adopt(l.tb, filepath.Join(l.tb.TempDir(), cmp.Or(o.DiskName, "disk.img")), o.Machine)
 	args := []string{"install", r.Name, "--size", cmp.Or(o.Size, "4G"), "--layout", cmp.Or(o.Layout, "ab"), "--etc", l.seed(o)}
 	for _, arg := range KernelArgs {
 		if o.Machine.ARM64 {

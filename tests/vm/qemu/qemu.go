@@ -158,6 +158,8 @@ func (c Config) diskArgs() []string {
 				"-blockdev", "node-name=image,"+file,
 				"-blockdev", "node-name=log,driver=file,cache.no-flush=on,filename="+escapeOption(c.WriteLog),
 				"-blockdev", "node-name=disk0,driver=blklogwrites,file=image,log=log,log-sector-size=512")
+		case filepath.Ext(disk) == ".qcow2":
+			args = append(args, "-blockdev", fmt.Sprintf("node-name=file%d,%s", i, file), "-blockdev", fmt.Sprintf("node-name=disk%d,driver=qcow2,file=file%[1]d", i))
 		case c.Discard:
 			args = append(args, "-drive", fmt.Sprintf("if=none,id=disk%d,format=raw,snapshot=on,file=%s", i, disk))
 		default:
