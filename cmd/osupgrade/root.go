@@ -96,7 +96,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 		a.inspectCommand(), a.extractCommand(), a.exportCommand(), a.installCommand(), a.adoptCommand(),
 		a.checkCommand(), a.upgradeCommand(), a.confirmCommand(), a.rollbackCommand(), a.pruneCommand(),
 		a.statusCommand(), a.historyCommand(), a.versionCommand(),
-		a.diffCommand(), a.restoreCommand(), a.verifyCommand(), a.doctorCommand(), a.repairCommand(), a.overlayCommand(),
+		a.diffCommand(), a.restoreCommand(), a.resetCommand(), a.verifyCommand(), a.doctorCommand(), a.repairCommand(), a.overlayCommand(),
 		a.rebootCommand(), a.agentCommand(), a.configCommand(), a.fleetCommand(),
 		a.jobCommand(), a.workerCommand(), manualCommand(),
 	)

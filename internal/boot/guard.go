@@ -45,7 +45,7 @@ func (b *boot) startGuard() error {
 // stays in the kernel's domain, which a policy may allow little more than a reboot.
 func guard(ctx context.Context) {
 	boot, err := deployment.Booted()
-	if err != nil || !boot.Trial {
+	if err != nil {
 		return
 	}
 	warn("the guard's memory", os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0))
@@ -59,7 +59,10 @@ func guard(ctx context.Context) {
 			late.Reset(facts.Left() + guardGrace)
 		}
 	}()
-	if <-late.C; !decided(ctx, boot.ID) {
+	// Any other boot that has a guard is on the fresh state of a reset.
+	if <-late.C; !boot.Trial {
+		giveUpReset(ctx)
+	} else if !decided(ctx, boot.ID) {
 		fallBack(ctx, boot.ID)
 	}
 }
@@ -97,7 +100,7 @@ func fallBack(ctx context.Context, id int) {
 	forceReboot()
 }
 
-// forceReboot is only ever reached on a trial that osupgrade booted.
+// forceReboot is only ever reached on a trial or a reset that osupgrade booted.
 func forceReboot() {
 	synced := make(chan struct{})
 	go func() {

@@ -52,6 +52,8 @@ func Dispatch() {
 		logToConsole()
 		guard(context.Background())
 		os.Exit(0)
+	case os.Args[0] == resetName:
+		runUnit(judgeReset)
 	case os.Args[0] == hooksName && len(os.Args) == 2:
 		runUnit(func(ctx context.Context) error { return node.RunHooks(ctx, state.HookStage(os.Args[1])) })
 	}

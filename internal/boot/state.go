@@ -45,6 +45,11 @@ func (b *boot) degrade(ctx context.Context, cause error) {
 // image's own directories.
 func (b *boot) bindState(ctx context.Context) error {
 	b.beginLabels()
+	if b.facts.Degraded == "" {
+		if err := b.chooseState(ctx); err != nil {
+			return fmt.Errorf("go back to the state from before the reset: %w", err)
+		}
+	}
 	inEtc, err := b.prepareEtc()
 	if err != nil {
 		return err

@@ -84,6 +84,9 @@ func (p *pull) install(ctx context.Context, disk machine.NewDisk, seeds seeds, n
 	if err := p.data.Start(d.Info.ID, root+"/etc", seeds.write); err != nil {
 		return r, err
 	}
+	if err := p.data.NoteSeeded(seeds.dir); err != nil {
+		return r, err
+	}
 	p.Install(d)
 	if err := p.save(); err != nil {
 		return r, err

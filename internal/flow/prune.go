@@ -2,6 +2,7 @@ package flow
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -32,7 +33,10 @@ func (n *Node) Prune(ctx context.Context, keep int) (api.Result, error) {
 			r.Outcome, r.Reason, r.Message = api.Pruned, "pruned", fmt.Sprintf("deployments left: %d", len(s.Deployments))
 		}
 		if data, err := s.disk.Data(); err == nil {
-			return r, os.RemoveAll(data.Spool())
+			if s.Reset == nil {
+				err = data.ClearReset()
+			}
+			return r, errors.Join(err, os.RemoveAll(data.Spool()))
 		}
 		return r, nil
 	})

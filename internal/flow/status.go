@@ -49,9 +49,23 @@ func status(s *session) api.Status {
 	} else {
 		status.Tracking.Image = cmp.Or(c.Channel.String(), c.Image)
 	}
+	status.Reset = describeReset(&s.State)
 	status.SetAside = asides(s)
 	s.node.Machine.CompleteStatus(&status)
 	return status
+}
+
+func describeReset(s *state.State) *api.Reset {
+	if s.Reset == nil {
+		return nil
+	}
+	r := &api.Reset{State: api.StateStaged, Since: s.Reset.Since, Keep: notNil(s.Reset.Keep)}
+	if s.OnFreshState() {
+		r.State = api.StateTrial
+	} else if s.Reset.Failure != nil {
+		r.State = api.StateFailed
+	}
+	return r
 }
 
 // asides leaves it to doctor to say why the data partition cannot be read.

@@ -38,6 +38,8 @@ type Records struct {
 	Retired []int `json:"retired,omitempty"`
 	// Rollback is set from a rollback to the next boot or upgrade.
 	Rollback *Mark `json:"rollback,omitempty"`
+	// Reset is set while one is under way.
+	Reset *Reset `json:"reset,omitempty"`
 	// Hooks has the stages of the latest upgrades that are owed, or done.
 	Hooks []HookRun `json:"hooks,omitempty"`
 	// Paused is set while the agent must not follow the tracked image.

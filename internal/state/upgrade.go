@@ -19,7 +19,7 @@ func (s *State) CanUpgrade(obeyPause bool) error {
 	case obeyPause && s.Paused != nil:
 		return fault.Later.Errorf("paused", "tracking is paused: run osupgrade upgrade with no image to resume it")
 	}
-	return nil
+	return s.resetInTheWay()
 }
 
 // Runs reports whether the current system is that image. It is false of a

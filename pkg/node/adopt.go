@@ -13,7 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// PlanOptions hold for Adopt, UndoAdoption and FinishAdoption.
+// PlanOptions hold for Adopt, UndoAdoption, FinishAdoption and Reset.
 type PlanOptions struct {
 	// DryRun fills in the result's Plan, and changes nothing.
 	DryRun bool

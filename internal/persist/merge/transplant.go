@@ -7,7 +7,12 @@ import (
 
 // Transplant copies one path of a tree, with all below it, over the same path of another.
 // Directories on the way that the other has already keep their attributes.
-func Transplant(to, from, name string) (err error) {
+func Transplant(to, from, name string) error { return transplant(to, from, name, loadTree) }
+
+// TransplantEmpty is Transplant with nothing of what is below the path.
+func TransplantEmpty(to, from, name string) error { return transplant(to, from, name, loadOne) }
+
+func transplant(to, from, name string, loadLast func(string) (*entry, error)) (err error) {
 	top := &entry{children: map[string]*entry{}}
 	at, parts := top, strings.Split(name, "/")
 	for i, part := range parts {
@@ -15,7 +20,7 @@ func Transplant(to, from, name string) (err error) {
 		if i < len(parts)-1 {
 			at.children[part], err = loadOne(source + "/.")
 		} else {
-			at.children[part], err = loadTree(source)
+			at.children[part], err = loadLast(source)
 		}
 		if at = at.children[part]; err != nil {
 			return err

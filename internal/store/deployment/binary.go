@@ -33,6 +33,9 @@ const familiesMarker = "\x00osupgrade labels files and runs stages\x00"
 // adoptionMarker is in those that can be init on an adopted machine.
 const adoptionMarker = "\x00osupgrade boots adopted machines\x00"
 
+// resetMarker is in those that carry a reset out at boot.
+const resetMarker = "\x00osupgrade resets state\x00"
+
 // Self is the running program.
 const Self = "/proc/self/exe"
 
@@ -157,6 +160,16 @@ func (i Info) checkMarkers(program io.ReaderAt) (tooOld, err error) {
 		}
 	}
 	return nil, nil
+}
+
+// CanReset reports whether the init of the deployment at root knows what a reset is.
+func CanReset(root string) (bool, error) {
+	f, err := os.Open(filepath.Join(root, Binary))
+	if err != nil {
+		return false, err
+	}
+	defer f.Close()
+	return hasMarker(f, resetMarker)
 }
 
 func hasMarker(r io.ReaderAt, marker string) (bool, error) {

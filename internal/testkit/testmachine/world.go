@@ -38,7 +38,7 @@ func NewWorld(tb testing.TB, tag string) *World {
 	testenv.Check(tb, err)
 	tb.Cleanup(func() { testenv.Check(tb, os.RemoveAll(dir)) })
 	w := &World{Now: time.Date(2026, time.January, 2, 12, 0, 0, 0, time.UTC), Tag: tag, tb: tb, dir: dir, images: map[string]string{}}
-	standIn := testimage.Program(runtime.GOARCH) + "\x00osupgrade boots format 1\x00"
+	standIn := testimage.Program(runtime.GOARCH) + "\x00osupgrade boots format 1\x00osupgrade resets state\x00"
 	w.check(os.WriteFile(w.binary(), []byte(standIn), 0o755))
 	return w
 }

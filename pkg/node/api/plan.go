@@ -1,8 +1,8 @@
 package api
 
-// Plan is what adopt would do to a machine, or what its undo or finish would.
+// Plan is what adopt would do to a machine, or what its undo or finish would, or a reset.
 type Plan struct {
-	// OldSystem is the name of what the machine ran before.
+	// OldSystem is the name of what the machine ran before. A reset leaves it empty.
 	OldSystem string `json:"oldSystem"`
 	// Root says what the root filesystem is. Hook is the one file of the old system that is
 	// changed, and Counter the directory where GRUB counts tries.
@@ -27,6 +27,8 @@ type Plan struct {
 	Deletes []Portion `json:"deletes,omitempty"`
 	Keeps   []Portion `json:"keeps,omitempty"`
 	Files   []string  `json:"files,omitempty"`
+	// Reverts lists the changes to /etc that a reset takes back.
+	Reverts []Change `json:"reverts,omitempty"`
 
 	Warnings []string `json:"warnings,omitempty"`
 	// Obstacles has every reason why it would fail here. With any, nothing is done.

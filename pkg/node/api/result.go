@@ -40,7 +40,7 @@ type Result struct {
 
 	Bytes   *Bytes   `json:"bytes,omitempty"`
 	Preview *Preview `json:"preview,omitempty"`
-	// Plan is that of an adoption that was not carried out.
+	// Plan is that of a reset, or of an adoption that was not carried out.
 	Plan *Plan `json:"plan,omitempty"`
 	// Actions lists what a repair, a prune or a restore did.
 	Actions []string `json:"actions,omitempty"`

@@ -16,6 +16,8 @@ type Status struct {
 	// Degraded says why this boot runs without the data partition.
 	Degraded string   `json:"degraded,omitempty"`
 	Faults   []string `json:"faults"`
+	// Reset is set while one is under way.
+	Reset *Reset `json:"reset,omitempty"`
 	// UsrOverlay is set while /usr is writable, which ends with this boot.
 	UsrOverlay bool `json:"usrOverlay,omitempty"`
 	// SetAside lists each /etc that no deployment claims.
@@ -58,6 +60,15 @@ type Deployment struct {
 	// image's has changed. Conflicts names up to 100 of them in /etc.
 	HeldBack  int      `json:"heldBack,omitempty"`
 	Conflicts []string `json:"conflicts,omitempty"`
+}
+
+// Reset is a return to the image's state.
+type Reset struct {
+	// State is StateStaged until a boot begins it, and StateTrial until the fresh system is
+	// healthy. With StateFailed the next boot has the old state.
+	State State     `json:"state"`
+	Since time.Time `json:"since"`
+	Keep  []string  `json:"keep"`
 }
 
 // Tracking says what the agent follows.

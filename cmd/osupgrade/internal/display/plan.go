@@ -8,7 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Plan shows what adopt would do.
+// Plan shows what adopt or reset would do.
 func Plan(plan api.Plan) string {
 	var p page
 	list := func(label string, items []string) { p.field(label, text.Line(strings.Join(items, ", "))) }
@@ -44,6 +44,9 @@ func Plan(plan api.Plan) string {
 	}
 	portions("Keeps", plan.Keeps)
 	portions("DELETES", plan.Deletes)
+	for _, c := range plan.Reverts {
+		p.field("Reverts", text.Line(fmt.Sprintf("%s, which this node has %s", c, c.Kind)))
+	}
 	each("Warning", plan.Warnings)
 	for _, o := range plan.Obstacles {
 		p.field("OBSTACLE", o.Message)

@@ -36,6 +36,13 @@ func Status(s api.Status) string {
 	if s.Degraded != "" {
 		p.field("DEGRADED", "/etc and /var are in memory, and changes are lost at reboot: "+s.Degraded)
 	}
+	if s.Reset != nil {
+		p.field("RESET", map[api.State]string{
+			api.StateStaged: "the next boot starts afresh. To withdraw that: osupgrade reset --cancel",
+			api.StateTrial:  "the fresh state is on trial, and the old one is deleted once it is healthy",
+			api.StateFailed: "it is given up, and the next boot has the old state",
+		}[s.Reset.State])
+	}
 	if s.UsrOverlay {
 		p.field("Overlay", "/usr is writable, and what is changed there is lost at the next boot")
 	}

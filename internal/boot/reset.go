@@ -1,0 +1,79 @@
+package boot
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+// resetName is the name under which this program judges a reset.
+const resetName = "osupgrade-reset"
+
+// It is ordered as osupgrade-confirm.service is, and for the same reasons.
+const resetUnit = `[Unit]
+Description=Keep the fresh state of osupgrade reset, or go back to the old one
+Before=boot-complete.target
+
+[Service]
+Type=simple
+ExecStart=@` + self + " " + resetName + `
+Restart=on-failure
+RestartSec=5
+`
+
+// chooseState begins, resumes or undoes a reset. A boot on fresh state is guarded as a trial is.
+func (b *boot) chooseState(ctx context.Context) error {
+	fresh, err := node.ChooseState(ctx, b.data, "/")
+	if err != nil {
+		return err
+	}
+	if fresh {
+		logrus.Warn("this boot has fresh state; the old one is deleted once the system is healthy")
+		warn("the reset", b.startGuard())
+		b.setDeadline(config.Default())
+	}
+	if unfinished, _ := b.data.OldIsGivenUp(); fresh || unfinished {
+		const name = resetName + ".service"
+		warn("the reset", errors.Join(writeUnit(name, resetUnit), symlink("../"+name, filepath.Join(unitDir, "basic.target.wants", name))))
+	}
+	return nil
+}
+
+func judgeReset(ctx context.Context) error {
+	err := node.JudgeReset(ctx)
+	if errors.Is(err, flow.ErrResetGivenUp) {
+		logrus.Error(err)
+		// If this hangs, the guard reboots.
+		return syscall.Kill(1, systemdReboot)
+	}
+	return err
+}
+
+// giveUpReset is the guard's end of a boot on fresh state. If the failure cannot be recorded, the count of boots bounds the reset.
+func giveUpReset(ctx context.Context) {
+	decided := make(chan bool, 1)
+	go func() {
+		mustLeave, err := node.FailReset(ctx, state.Failure{Reason: state.NoBoot, Message: "the boot had not finished at health.timeout"})
+		warn("the node's records", err)
+		decided <- !mustLeave && err == nil
+	}()
+	select {
+	case stay := <-decided:
+		if stay {
+			return
+		}
+	case <-time.After(time.Minute):
+	}
+	logrus.Error("the fresh system was not healthy in time: going back to the old state")
+	warn("systemd", syscall.Kill(1, systemdReboot))
+	time.Sleep(hungReboot)
+	forceReboot()
+}
