@@ -99,13 +99,14 @@ func (Offline) Working(context.Context) (state.Arming, error) { return state.Arm
 func (Offline) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
 	return nil
 }
-func (Offline) RunningRoot() string                                { return "" }
-func (Offline) DataInUse() (persist.Dir, bool)                     { return "", false }
-func (Offline) Hooks(state.HookStage) ([]hooks.Hook, error)        { return nil, nil }
-func (Offline) LockHooks(context.Context) (func(), error)          { return func() {}, nil }
-func (Offline) TrialTimeLeft() (time.Duration, bool)               { return 0, false }
-func (Offline) EndTrial()                                          {}
-func (Offline) FailedUnits(context.Context, []string) []state.Unit { return nil }
-func (Offline) CompleteStatus(*api.Status)                         {}
-func (Offline) CompleteEvent(context.Context, *api.Event)          {}
-func (Offline) Findings(context.Context, time.Time) []api.Finding  { return nil }
+func (Offline) Observe(context.Context, state.Arming) *health.Failure { return nil }
+func (Offline) RunningRoot() string                                   { return "" }
+func (Offline) DataInUse() (persist.Dir, bool)                        { return "", false }
+func (Offline) Hooks(state.HookStage) ([]hooks.Hook, error)           { return nil, nil }
+func (Offline) LockHooks(context.Context) (func(), error)             { return func() {}, nil }
+func (Offline) TrialTimeLeft() (time.Duration, bool)                  { return 0, false }
+func (Offline) EndTrial()                                             {}
+func (Offline) FailedUnits(context.Context, []string) []state.Unit    { return nil }
+func (Offline) CompleteStatus(*api.Status)                            {}
+func (Offline) CompleteEvent(context.Context, *api.Event)             {}
+func (Offline) Findings(context.Context, time.Time) []api.Finding     { return nil }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
 // policy is a policy.json. A nil one accepts anything.
@@ -48,7 +49,7 @@ func loadPolicy(s Settings) (*policy, error) {
 }
 
 // check passes each requirement on the index or on the manifest.
-func (p *policy) check(ctx context.Context, s Subject, found *finder) ([]string, error) {
+func (p *policy) check(ctx context.Context, s Subject) ([]string, error) {
 	if p == nil {
 		return nil, nil
 	}
@@ -61,7 +62,7 @@ func (p *policy) check(ctx context.Context, s Subject, found *finder) ([]string,
 		switch req.Type {
 		case acceptAnything:
 		case "signedBy", "sigstoreSigned":
-			name, err := req.check(ctx, s, found, p.name)
+			name, err := req.check(ctx, s, p.name)
 			if err != nil {
 				return nil, err
 			}
@@ -116,18 +117,7 @@ func dockerScopes(name reference.Named) []string {
 	if pinned, ok := name.(reference.Digested); ok {
 		scopes = append(scopes, name.Name()+"@"+pinned.Digest().String())
 	}
-	return slices.Concat(scopes, []string{withoutPin(name).String()}, policyconfiguration.DockerReferenceNamespaces(name), []string{""})
-}
-
-// withoutPin makes repo:tag of repo:tag@digest, which podman's rules do not
-// foresee. The agent pins what a tag points at, and that must neither take an
-// image out from under its tag's rule, nor let another tag's signature serve.
-func withoutPin(name reference.Named) reference.Named {
-	if tagged, ok := name.(reference.Tagged); ok {
-		// This cannot fail on parts that were parsed already.
-		name, _ = reference.WithTag(reference.TrimNamed(name), tagged.Tag())
-	}
-	return name
+	return slices.Concat(scopes, []string{oci.WithoutPin(name).String()}, policyconfiguration.DockerReferenceNamespaces(name), []string{""})
 }
 
 func pathScopes(path string) []string {

@@ -18,6 +18,7 @@ import (
 // What the agent waits for, beside the coordinators' reasons.
 const (
 	ReasonWindow reboot.Reason = "window"
+	ReasonAge    reboot.Reason = "age"
 	ReasonCheck  reboot.Reason = "check"
 	ReasonReboot reboot.Reason = "reboot"
 	ReasonImage  reboot.Reason = "image"
@@ -107,6 +108,9 @@ func (s *step) describeRest(r *Report) {
 	t, newest := s.tracking, s.status.Deployments[0]
 	err := cmp.Or(t.findErr, t.err)
 	switch {
+	case s.polls() && s.Clock().Before(s.oldEnough()):
+		r.State = reboot.Waiting
+		r.wait(ReasonAge, fmt.Sprintf("%s (%s) to reach minAge, at %s", s.Seen.Image, s.Seen.Resolved, s.oldEnough().Format(time.RFC3339)))
 	case newest.State == state.Failed && (!t.current || s.status.Tracking.Paused):
 		r.State, r.Message = reboot.RolledBack, fmt.Sprintf("%s failed (%s): %s", newest.Version, newest.Reason, newest.Message)
 		if s.status.Tracking.Paused {
@@ -152,7 +156,8 @@ func (s *step) describeWait(r *Report, err error) {
 		r.State = reboot.Confirming
 	case t == nil:
 		r.State = reboot.Failing
-	case t.Outcome == reboot.FellBack, s.booted.State == state.Failed && t.Deployment == s.booted.ID:
+	case t.Outcome == reboot.FellBack, t.Outcome == reboot.NodeFault, t.Outcome == reboot.NoVerdict,
+		s.booted.State == state.Failed && t.Deployment == s.booted.ID:
 		r.State = reboot.RolledBack
 	case t.Outcome == reboot.Succeeded:
 		r.State = reboot.Confirming
@@ -190,7 +195,7 @@ func (s *step) tell(ctx context.Context, r Report) Report {
 		}
 	}
 	r = s.show(r)
-	if now := s.Clock(); r.Status != s.shown.status || s.shown.err != nil || now.Sub(s.shown.sent) >= refreshEvery {
+	if now := s.Clock(); isNews(r.Status, s.shown.status) || s.shown.err != nil || now.Sub(s.shown.sent) >= refreshEvery {
 		err := s.use(func(c reboot.Coordinator) error { return c.Report(ctx, r.Status) })
 		if err != nil && s.shown.err == nil {
 			logrus.Warnf("the fleet cannot see this node's status: %v", err)
@@ -198,6 +203,14 @@ func (s *step) tell(ctx context.Context, r Report) Report {
 		s.shown.status, s.shown.sent, s.shown.err = r.Status, now, err
 	}
 	return r
+}
+
+// isNews leaves out who holds the lock, which is another at each poll.
+func isNews(now, told reboot.Status) bool {
+	if now.Reason == reboot.ReasonLock {
+		now.Message = told.Message
+	}
+	return now != told
 }
 
 func (a *Agent) show(r Report) Report {
