@@ -12,8 +12,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
@@ -72,7 +70,7 @@ func (d Dir) statKept(id int, name string) (info fs.FileInfo, err error) {
 		info, err = os.Lstat(parent.Path(name))
 		return err
 	})
-	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) {
+	if isUnreachable(err) {
 		return nil, fs.ErrNotExist
 	}
 	return info, err

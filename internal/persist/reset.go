@@ -9,6 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
@@ -94,6 +95,10 @@ func (d Dir) keepIn(fresh Dir, id int, name string) (toMove bool, err error) {
 	}
 	switch {
 	case fileindex.Under(name, "/etc"):
+		// What the node has deleted in there must not come back.
+		if err := Dir(fresh.home(id)).in(name[1:], beneath.Dir.RemoveAll); err != nil && !isUnreachable(err) {
+			return false, err
+		}
 		return false, merge.Transplant(fresh.home(id), d.home(id), name[1:])
 	case info.IsDir():
 		return true, merge.TransplantEmpty(fresh.State(""), d.State(""), name[1:])

@@ -41,10 +41,11 @@ func usedNode(t *testing.T) (d Dir, root string) {
 	testenv.Check(t, err)
 	t.Cleanup(func() { testenv.Check(t, os.RemoveAll(top)) })
 	d, root = Dir(top+"/data"), top+"/root"
-	writeFiles(t, root, map[string]string{"etc/motd": "image", "var/lib/app/seed": "image", "var/lib/db/empty": "image"})
+	writeFiles(t, root, map[string]string{"etc/motd": "image", "etc/kept/revoked": "image", "var/lib/app/seed": "image", "var/lib/db/empty": "image"})
 	for id := 1; id <= 2; id++ {
 		testenv.Check(t, d.Start(id, root+"/etc", func(string) error { return nil }))
 		writeFiles(t, d.Etc(id), map[string]string{"motd": "mine", "machine-id": "old", "kept/key": "mine"})
+		testenv.Check(t, os.Remove(d.Etc(id)+"/kept/revoked"))
 	}
 	shared, err := d.Shared(resetInfo, root, nil)
 	testenv.Check(t, err)

@@ -81,7 +81,7 @@ func (d Dir) swap(toFresh bool) error {
 			afterExchange()
 		}
 		// The fresh system may have deleted a kept directory, or put a link on the way to it.
-		if slices.Contains(plan.Kept, step) && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR)) {
+		if slices.Contains(plan.Kept, step) && isUnreachable(err) {
 			continue
 		}
 		if err != nil {
@@ -99,6 +99,11 @@ func (d Dir) in(path string, do func(parent beneath.Dir, name string) error) err
 	}
 	defer top.Close()
 	return top.In(path, do)
+}
+
+// isUnreachable reports whether in has failed since the path is missing, or has a link or a file on its way.
+func isUnreachable(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR)
 }
 
 func (d Dir) inodeAt(path string) (inode uint64, err error) {
