@@ -76,7 +76,7 @@ func TestAResetThatDoesNotComeUpIsUndone(t *testing.T) {
 
 func TestAResetOfAnEnforcingNode(t *testing.T) {
 	n, oldID := usedNode(t, debian.SELinux, vm.Options{WithoutArgs: []string{"audit=0"}}, enforcing)
-	n.Run("touch /etc/osupgrade/fit; osupgrade reset --keep /var/lib/db --yes")
+	n.Run("touch /etc/osupgrade/fit; restorecon /etc/osupgrade/fit; osupgrade reset --keep /var/lib/db --yes")
 	n.Reboot()
 	n.Eventually(resetHasEnded)
 	wantFreshState(n, oldID)
