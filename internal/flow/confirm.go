@@ -45,6 +45,9 @@ func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (a
 			return err
 		})
 	}
+	if err == nil {
+		warn("the confirm holds", n.RunHooks(ctx, state.AfterConfirm))
+	}
 	return r, err
 }
 
@@ -85,6 +88,7 @@ func confirm(ctx context.Context, s *session) (api.Result, error) {
 		}
 	}
 	s.Confirm(d, how)
+	skipEmptyStages(s)
 	if err := s.saveOrder(); err != nil {
 		return api.Result{}, err
 	}

@@ -49,9 +49,23 @@ func status(s *session) api.Status {
 	} else {
 		status.Tracking.Image = cmp.Or(c.Channel.String(), c.Image)
 	}
+	status.Reset = describeReset(&s.State)
 	status.SetAside = asides(s)
 	s.node.Machine.CompleteStatus(&status)
 	return status
+}
+
+func describeReset(s *state.State) *api.Reset {
+	if s.Reset == nil {
+		return nil
+	}
+	r := &api.Reset{State: api.StateStaged, Since: s.Reset.Since, Keep: notNil(s.Reset.Keep)}
+	if s.OnFreshState() {
+		r.State = api.StateTrial
+	} else if s.Reset.Failure != nil {
+		r.State = api.StateFailed
+	}
+	return r
 }
 
 // asides leaves it to doctor to say why the data partition cannot be read.
@@ -87,7 +101,7 @@ func describe(s *state.State, d *state.Deployment) api.Deployment {
 		Parent: i.Parent, Place: d.Place, OS: i.OS, Kernel: i.Kernel, KernelArgs: notNil(i.KernelArgs),
 		ImageKernelArgs: i.ImageArgs, Family: i.Family, Old: d.Old(), Variant: i.Variant,
 		Signed: len(i.Signers) > 0, Signers: notNil(i.Signers), Created: i.Created,
-		Damage: d.Damage, HeldBack: d.HeldBack, Conflicts: d.Conflicts,
+		Summary: d.Summary, Damage: d.Damage, HeldBack: d.HeldBack, Conflicts: d.Conflicts,
 	}
 	if d.Failure != nil {
 		report.Reason, report.Message, report.Check = d.Failure.Reason, d.Failure.Message, d.Failure.Check

@@ -8,6 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/machine/hooks"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -32,8 +33,17 @@ type System interface {
 	CheckHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error
 	// Observe runs the checks once on a good system, and gives the first that fails.
 	Observe(ctx context.Context, before state.Arming) *health.Failure
+	// RunningRoot is the tree of the system that runs, or "". Any user may read it.
+	RunningRoot() string
 	// DataInUse gives the data partition if the system runs on it.
 	DataInUse() (persist.Dir, bool)
+	// Hooks lists a stage's hooks. LockHooks waits until no other process runs those that are owed.
+	Hooks(state.HookStage) ([]hooks.Hook, error)
+	LockHooks(context.Context) (release func(), err error)
+	// TrialTimeLeft is the time until the guard ends this boot, if it has one.
+	TrialTimeLeft() (left time.Duration, limited bool)
+	// OverlayUsr makes /usr writable until the next boot, and reports whether it was not so already.
+	OverlayUsr(context.Context) (changed bool, err error)
 	// EndTrial lets a confirmed system stay up whatever its health.
 	EndTrial()
 	// FailedUnits gives the suspects and the other units that failed in this boot.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/machine/hooks"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -23,6 +24,9 @@ type offlineDisk struct{ openDisk }
 
 // Open implements Machine.
 func (path Offline) Open(ctx context.Context, access Access) (*Parts, error) {
+	if err := refuseVirtual(string(path)); err != nil {
+		return nil, err
+	}
 	p, err := path.openInstalled(ctx, access)
 	// An adopted machine's root may be a partition, or on a disk that its active LVM holds.
 	if _, reason := fault.Of(err); slices.Contains([]string{"not-installed", "not-a-disk", "unsupported-disk", "disk-in-use"}, reason) && isDisk(string(path)) {
@@ -84,6 +88,11 @@ func etcOn(disk Disk, id int) (string, error) {
 	return data.Etc(id), err
 }
 
+// OverlayUsr implements System.
+func (path Offline) OverlayUsr(context.Context) (bool, error) {
+	return false, fault.Usage.Errorf("usage", "%s is not running, and an overlay lasts only until the next boot", string(path))
+}
+
 // Nothing runs on an offline disk, so these have nothing to say.
 
 func (Offline) Working(context.Context) (state.Arming, error) { return state.Arming{}, nil }
@@ -91,7 +100,11 @@ func (Offline) CheckHealth(context.Context, *state.Deployment, bool, []health.Ch
 	return nil
 }
 func (Offline) Observe(context.Context, state.Arming) *health.Failure { return nil }
+func (Offline) RunningRoot() string                                   { return "" }
 func (Offline) DataInUse() (persist.Dir, bool)                        { return "", false }
+func (Offline) Hooks(state.HookStage) ([]hooks.Hook, error)           { return nil, nil }
+func (Offline) LockHooks(context.Context) (func(), error)             { return func() {}, nil }
+func (Offline) TrialTimeLeft() (time.Duration, bool)                  { return 0, false }
 func (Offline) EndTrial()                                             {}
 func (Offline) FailedUnits(context.Context, []string) []state.Unit    { return nil }
 func (Offline) CompleteStatus(*api.Status)                            {}

@@ -38,6 +38,10 @@ type Records struct {
 	Retired []int `json:"retired,omitempty"`
 	// Rollback is set from a rollback to the next boot or upgrade.
 	Rollback *Mark `json:"rollback,omitempty"`
+	// Reset is set while one is under way.
+	Reset *Reset `json:"reset,omitempty"`
+	// Hooks has the stages of the latest upgrades that are owed, or done.
+	Hooks []HookRun `json:"hooks,omitempty"`
 	// Paused is set while the agent must not follow the tracked image.
 	Paused  *Mark          `json:"paused,omitempty"`
 	History []Event        `json:"history,omitempty"`
@@ -56,6 +60,8 @@ type Deployment struct {
 	Armed     *Arming   `json:"armed,omitempty"`
 	Confirmed time.Time `json:"confirmed,omitzero"`
 	Failure   *Failure  `json:"failure,omitempty"`
+	// Summary says in one line how it differs from its parent.
+	Summary string `json:"summary,omitempty"`
 	// HeldBack counts the paths at which the node's version stays although the
 	// image's has changed. Conflicts names the first of them in /etc.
 	HeldBack  int            `json:"heldBack,omitzero"`

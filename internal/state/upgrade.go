@@ -19,7 +19,7 @@ func (s *State) CanUpgrade(obeyPause bool) error {
 	case obeyPause && s.Paused != nil:
 		return fault.Later.Errorf("paused", "tracking is paused: run osupgrade upgrade with no image to resume it")
 	}
-	return nil
+	return s.resetInTheWay()
 }
 
 // Runs reports whether the current system is that image. It is false of a
@@ -35,6 +35,21 @@ func (s *State) StagedAs(info deployment.Info) *Deployment {
 		return d
 	}
 	return nil
+}
+
+// VersionOf gives the version that the image had when this node read it, or "".
+func (s *State) VersionOf(info deployment.Info) string {
+	for _, d := range s.Deployments {
+		if d.Info.SameImage(info) {
+			return d.Info.Version
+		}
+	}
+	for _, b := range s.Blocks {
+		if b.Info.SameImage(info) {
+			return b.Info.Version
+		}
+	}
+	return ""
 }
 
 // Stage makes a deployment that was just written the only pending one.

@@ -22,6 +22,8 @@ const (
 	Released   Outcome = "released"
 	Undone     Outcome = "undone"
 	Finished   Outcome = "finished"
+	Available  Outcome = "available"
+	Overlaid   Outcome = "overlaid"
 )
 
 // Result is the answer of a command that changes something.
@@ -38,7 +40,7 @@ type Result struct {
 
 	Bytes   *Bytes   `json:"bytes,omitempty"`
 	Preview *Preview `json:"preview,omitempty"`
-	// Plan is that of an adoption that was not carried out.
+	// Plan is that of a reset, or of an adoption that was not carried out.
 	Plan *Plan `json:"plan,omitempty"`
 	// Actions lists what a repair, a prune or a restore did.
 	Actions []string `json:"actions,omitempty"`

@@ -16,6 +16,10 @@ type Status struct {
 	// Degraded says why this boot runs without the data partition.
 	Degraded string   `json:"degraded,omitempty"`
 	Faults   []string `json:"faults"`
+	// Reset is set while one is under way.
+	Reset *Reset `json:"reset,omitempty"`
+	// UsrOverlay is set while /usr is writable, which ends with this boot.
+	UsrOverlay bool `json:"usrOverlay,omitempty"`
 	// SetAside lists each /etc that no deployment claims.
 	SetAside []Aside `json:"setAside,omitempty"`
 }
@@ -44,6 +48,9 @@ type Deployment struct {
 	Old bool `json:"old,omitempty"`
 	// Variant is the processor's variant that the node keeps to, such as v2.
 	Variant string `json:"variant,omitempty"`
+	// Summary says in one printable line, of under 300 characters, how it differs from its Parent.
+	// It is empty if that could not be told at its staging.
+	Summary string `json:"summary,omitempty"`
 	// TriesLeft is set for a trial, and Reason and Message for a failure.
 	TriesLeft *int    `json:"triesLeft,omitempty"`
 	Reason    Failure `json:"reason,omitempty"`
@@ -55,6 +62,15 @@ type Deployment struct {
 	// image's has changed. Conflicts names up to 100 of them in /etc.
 	HeldBack  int      `json:"heldBack,omitempty"`
 	Conflicts []string `json:"conflicts,omitempty"`
+}
+
+// Reset is a return to the image's state.
+type Reset struct {
+	// State is StateStaged until a boot begins it, and StateTrial until the fresh system is
+	// healthy. With StateFailed the next boot has the old state.
+	State State     `json:"state"`
+	Since time.Time `json:"since"`
+	Keep  []string  `json:"keep"`
 }
 
 // Tracking says what the agent follows.
@@ -150,7 +166,7 @@ type Event struct {
 	Digest     string    `json:"digest,omitempty"`
 	Reason     string    `json:"reason,omitempty"`
 	Message    string    `json:"message,omitempty"`
-	// Check and Output are those of a health check that failed.
+	// Check and Output are those of a health check or a hook that failed.
 	Check  string `json:"check,omitempty"`
 	Output string `json:"output,omitempty"`
 	// BootID is the boot that failed. NoJournal is set if the running system's

@@ -36,6 +36,16 @@ func Status(s api.Status) string {
 	if s.Degraded != "" {
 		p.field("DEGRADED", "/etc and /var are in memory, and changes are lost at reboot: "+s.Degraded)
 	}
+	if s.Reset != nil {
+		p.field("RESET", map[api.State]string{
+			api.StateStaged: "the next boot starts afresh. To withdraw that: osupgrade reset --cancel",
+			api.StateTrial:  "the fresh state is on trial, and the old one is deleted once it is healthy",
+			api.StateFailed: "it is given up, and the next boot has the old state",
+		}[s.Reset.State])
+	}
+	if s.UsrOverlay {
+		p.field("Overlay", "/usr is writable, and what is changed there is lost at the next boot")
+	}
 	for _, fault := range s.Faults {
 		p.field("Fault", fault)
 	}
@@ -95,6 +105,7 @@ func (p *page) deployment(d api.Deployment) {
 	}
 	p.field("  Family", text.Line(d.Family))
 	p.field("  Kernel", text.Line(d.Kernel))
+	p.field("  Changes", d.Summary)
 	p.field("  Signed", signature(d.Signers))
 	if count := max(d.HeldBack, len(d.Conflicts)); count > 0 {
 		held := fmt.Sprintf("%d paths are held back: see osupgrade diff --local", count)
