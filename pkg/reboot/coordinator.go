@@ -85,6 +85,8 @@ type Status struct {
 	OS, Version, Digest string
 	// NextVersion is the version that is on its way, if any.
 	NextVersion string
+	// Changes says in one line how that version differs from the running one.
+	Changes string
 	// Checked is when the node last learnt what its image or channel points at.
 	Checked time.Time
 }

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -130,6 +131,11 @@ func eventsTellTheStory(l lab) {
 		"Normal:OSUpgradeStaging Normal:OSUpgradeRebooting Normal:OSUpgradeConfirming Normal:OSUpgradeIdle "
 	if diff := cmp.Diff(want, events); diff != "" {
 		l.Error(diff)
+	}
+	messages := l.Kubectl(l, "get", "events", "--field-selector=reason=OSUpgradeRebooting,involvedObject.name="+m.name,
+		"-o", `jsonpath={range .items[*]}{.message}{"\n"}{end}`)
+	if !regexp.MustCompile(`(?m)^rebooting into ` + m.World.Tag + ` \(.*\d files? changed.*\)$`).MatchString(messages) {
+		l.Errorf("no Event says what the upgrade changes:\n%s", messages)
 	}
 	if row := strings.Fields(l.Kubectl(l, "get", "node", m.name, "--no-headers", "-L", "osupgrade/version,osupgrade/state")); !cmp.Equal(row[len(row)-2:], []string{m.World.Tag, "idle"}) {
 		l.Errorf("kubectl shows %v", row)

@@ -92,7 +92,7 @@ func (s *step) baseReport() Report {
 		r.Faults++
 	}
 	if d := s.pending(); d != nil {
-		r.NextVersion = d.Version
+		r.NextVersion, r.Changes = d.Version, d.Summary
 	}
 	if s.Turn != nil {
 		r.Pending = s.Turn.Began

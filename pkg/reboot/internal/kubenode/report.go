@@ -36,9 +36,17 @@ func (n *Node) Report(ctx context.Context, s reboot.Status, more func(*corev1.No
 	}
 	was := before.Labels[kube.LabelState]
 	if was != "" && (was != string(s.State) || before.Annotations[kube.AnnotationWaiting] != string(s.Reason)) {
-		n.event(ctx, before, s.State, cmp.Or(message, "running "+text.Clip(s.Version, 200)))
+		n.event(ctx, before, s.State, eventMessage(s))
 	}
 	return nil
+}
+
+func eventMessage(s reboot.Status) string {
+	message := text.Clip(cmp.Or(s.Message, "running "+s.Version), 1000)
+	if s.Changes == "" {
+		return message
+	}
+	return message + " (" + text.Clip(s.Changes, 400) + ")"
 }
 
 func (n *Node) event(ctx context.Context, node *corev1.Node, state reboot.State, message string) {
