@@ -72,7 +72,7 @@ func rollOut(s *simulation) float64 {
 	s.lose, s.operator = lost, func() { resumed += s.resumeAfterLoss(good) }
 	s.publish(good)
 	s.runUntil(func(n *simNode) bool {
-		return n.state == reboot.Idle && n.Version() == good || n.atFault() && n.state == reboot.RolledBack && n.reason == "" && n.Reboots > 0
+		return n.state == reboot.Idle && n.Version() == good || n.atFault() && n.state == reboot.RolledBack && n.reason == "" && strings.HasPrefix(n.message, good)
 	})
 	if s.operator(); resumed > lost-s.lose {
 		s.Errorf("%d halts for %d lost nodes", resumed, lost-s.lose)

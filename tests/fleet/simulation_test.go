@@ -66,6 +66,7 @@ type simNode struct {
 	wasOut            bool
 	state             reboot.State
 	reason            reboot.Reason
+	message           string
 	killed, gone      bool
 	kills, noVerdicts int
 	requests          map[string]int
@@ -110,14 +111,15 @@ func (s *simulation) publish(version string) {
 
 // runUntil runs until done holds for every node that is left.
 func (s *simulation) runUntil(done func(*simNode) bool) {
-	limit := s.world.Now.Add(12*time.Hour + time.Duration(len(s.nodes))*5*time.Minute)
+	limit := s.world.Now.Add(12*time.Hour + time.Duration(len(s.nodes)/s.maxUnavailable)*5*time.Minute)
 	for {
 		i := slices.IndexFunc(s.nodes, func(n *simNode) bool { return !n.gone && !n.isBroken() && !done(n) })
 		if i < 0 && !slices.ContainsFunc(s.nodes, (*simNode).willReturn) {
 			return
 		}
 		if s.world.Now = s.world.Now.Add(tick); s.world.Now.After(limit) {
-			s.Fatalf("the rollout is stuck at %s:\n%s", s.nodes[max(i, 0)].name, s.status())
+			n := s.nodes[max(i, 0)]
+			s.Fatalf("the rollout is stuck at %s, which runs %s and is %s (%s):\n%s", n.name, n.Version(), n.state, n.message, s.status())
 		}
 		if s.random.IntN(int(20*time.Minute/tick)) == 0 {
 			s.outages++
@@ -139,7 +141,7 @@ func (s *simulation) stepAll() {
 		}
 		steps.Go(func() {
 			r, lived := n.Step(s.Context())
-			n.wake, n.state, n.reason = s.world.Now.Add(r.Next), r.State, r.Reason
+			n.wake, n.state, n.reason, n.message = s.world.Now.Add(r.Next), r.State, r.Reason, r.Message
 			if !lived || n.OnTrial() {
 				n.wake = s.world.Now.Add(checksTake)
 			}
