@@ -51,7 +51,10 @@ func TestJobUnderARealKubelet(t *testing.T) {
 	t.Log("a Plan that runs again, as for a rotated Secret, drains nothing")
 	n.addWorkload("web")
 	n.create(planJob(t, "again", "another hash", v2.Version))
-	n.wantEnd("again", batchv1.JobComplete, 0, "up-to-date: ")
+	n.wantEnd("again", batchv1.JobComplete, 0, "confirmed: 2.0")
+	if prepare := n.exits("again")[0]; !strings.HasPrefix(prepare.Message, "up-to-date: ") {
+		t.Errorf("its prepare step says %q", prepare.Message)
+	}
 	n.wantService(true)
 
 	t.Log("an ISO image is refused")
