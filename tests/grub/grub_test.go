@@ -120,11 +120,16 @@ func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
 	if d = d.Copy(t); s.damage != nil {
 		s.damage(d)
 	}
+	memory := 256
+	if firmware == qemu.SecureBoot {
+		// With less, GRUB 2.06 has no room for a second kernel once shim has refused the first.
+		memory = 512
+	}
 	for i, want := range s.boots {
 		if said, modelled := d.Status().Next, d.GRUBView().Choice(); said != want || modelled != want {
 			t.Errorf("boot %d: want deployment %d; status says %d, and the tests' model of GRUB %d", i+1, want, said, modelled)
 		}
-		got, console, err := qemu.GRUBChoice(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, MemoryMB: 256})
+		got, console, err := qemu.GRUBChoice(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, MemoryMB: memory})
 		if err != nil || got != want {
 			t.Fatalf("boot %d: want deployment %d, got %d: %v\n%s", i+1, want, got, err, console)
 		}
