@@ -3,6 +3,7 @@
 package grub_test
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -70,6 +71,8 @@ type bootState struct {
 	then  string
 	// onBoth is for a state in which firmware or layout may matter: the short run has it on both of each.
 	onBoth bool
+	// memoryMB is set where a small machine will not do.
+	memoryMB int
 }
 
 var bootStates = []bootState{
@@ -120,16 +123,11 @@ func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
 	if d = d.Copy(t); s.damage != nil {
 		s.damage(d)
 	}
-	memory := 256
-	if firmware == qemu.SecureBoot {
-		// With less, GRUB 2.06 has no room for a second kernel once shim has refused the first.
-		memory = 512
-	}
 	for i, want := range s.boots {
 		if said, modelled := d.Status().Next, d.GRUBView().Choice(); said != want || modelled != want {
 			t.Errorf("boot %d: want deployment %d; status says %d, and the tests' model of GRUB %d", i+1, want, said, modelled)
 		}
-		got, console, err := qemu.GRUBChoice(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, MemoryMB: memory})
+		got, console, err := qemu.GRUBChoice(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, MemoryMB: cmp.Or(s.memoryMB, 256)})
 		if err != nil || got != want {
 			t.Fatalf("boot %d: want deployment %d, got %d: %v\n%s", i+1, want, got, err, console)
 		}
@@ -142,7 +140,8 @@ func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
 func TestSecureBootTriesATrialAndPassesOverADamagedKernel(t *testing.T) {
 	from := prepare(t, api.AB)
 	bootState{armed: true, boots: []int{2}, then: "*2:trial 1:good"}.check(t, from, qemu.SecureBoot)
-	bootState{armed: true, damage: rot("vmlinuz", 2), boots: []int{1}}.check(t, from, qemu.SecureBoot)
+	// With less, GRUB 2.06 has no room for a second kernel once shim has refused the first.
+	bootState{armed: true, damage: rot("vmlinuz", 2), boots: []int{1}, memoryMB: 512}.check(t, from, qemu.SecureBoot)
 }
 
 // A signed GRUB is taken if it has these modules. SUSE's has neither regexp nor probe.
