@@ -3,41 +3,45 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
-	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// imageCommand completes a command whose first argument is an image to open.
-func (a *app) imageCommand(cmd *cobra.Command, run func(*image.Image, image.ExtractOptions, []string) error) *cobra.Command {
-	arch := cmd.Flags().String("arch", runtime.GOARCH, "take the image for this `processor`, such as arm64 or amd64/v2")
+// imageOptions says how to open an image, for the processor that --arch names.
+func (a *app) imageOptions(c config.Config) image.Options {
+	options := flow.ImageOptions(c)
+	// Any architecture can be inspected, so a name that is not ours stays as it is.
+	options.Arch = a.command.Flag("arch").Value.String()
+	if target, err := platform.Parse(options.Arch); err == nil {
+		options.Arch, options.Variant = target.Arch, target.Variant
+	}
+	return options
+}
+
+// imageCommand completes a command whose argument at a position is an image to open. run gets the others.
+func (a *app) imageCommand(cmd *cobra.Command, position int, run func(*image.Image, image.ExtractOptions, []string) error) *cobra.Command {
+	cmd.Flags().String("arch", runtime.GOARCH, "take the image for this `processor`, such as arm64 or amd64/v2")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		c, err := a.config("")
 		if err != nil {
 			return err
 		}
-		options := flow.ImageOptions(c)
-		// Any architecture can be inspected, so a name that is not ours stays as it is.
-		if target, err := platform.Parse(*arch); err == nil {
-			options.Arch, options.Variant = target.Arch, target.Variant
-		} else {
-			options.Arch = *arch
-		}
-		img, err := image.Open(cmd.Context(), args[0], options)
+		img, err := image.Open(cmd.Context(), args[position], a.imageOptions(c))
 		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, img.Close()) }()
 		flow.WarnUnsigned(img.Info())
-		return run(img, flow.ExtractOptions(c, a.progress.Update), args[1:])
+		return run(img, flow.ExtractOptions(c, a.progress.Update), slices.Delete(args, position, position+1))
 	}
 	return a.pulling(cmd)
 }
@@ -71,7 +75,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Short: "Say whether an image can boot, with its version, kernel, size and signature",
 		Args:  cobra.ExactArgs(1),
 	}
-	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, _ []string) error {
+	return a.imageCommand(cmd, 0, func(img *image.Image, o image.ExtractOptions, _ []string) error {
 		s, err := flow.Inspect(cmd.Context(), img, o)
 		if err != nil {
 			return err
@@ -95,7 +99,7 @@ func (a *app) extractCommand() *cobra.Command {
 	}
 	gentle := cmd.Flags().Bool("gentle", false, "keep little unflushed data, as the agent does, for the sake of other writers")
 	index := cmd.Flags().String("index", "", "write the index of every file and its hash into this `DIR`, as an upgrade does")
-	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
+	return a.imageCommand(cmd, 0, func(img *image.Image, o image.ExtractOptions, args []string) error {
 		o.Gentle, o.Index = *gentle, *index
 		return a.report(flow.Extract(cmd.Context(), img, args[0], o))
 	})
@@ -103,16 +107,16 @@ func (a *app) extractCommand() *cobra.Command {
 
 func (a *app) exportCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "export IMAGE FILE",
-		Short: "Write an image and its signatures to an OCI archive, for an air gap",
-		Args:  cobra.ExactArgs(2),
-		PreRun: func(_ *cobra.Command, args []string) {
-			if imagefile.IsStdout(args[1]) {
-				a.answerTo = os.Stderr
-			}
-		},
+		Use:    "export IMAGE FILE",
+		Short:  "Write an image and its signatures to an OCI archive, for an air gap",
+		Args:   cobra.ExactArgs(2),
+		PreRun: func(_ *cobra.Command, args []string) { a.keepStdoutFor(args[1]) },
 	}
-	return a.imageCommand(cmd, func(img *image.Image, o image.ExtractOptions, args []string) error {
+	from := cmd.Flags().String("from", "", "hold only a delta from this `IMAGE`, for nodes that have it")
+	return a.imageCommand(cmd, 0, func(img *image.Image, o image.ExtractOptions, args []string) error {
+		if *from != "" {
+			return a.makeDelta(*from, img, args[0], o)
+		}
 		i := img.Info()
 		return a.report(api.Result{
 			Outcome: "exported", Reason: "exported", Image: i.Name, Digest: i.Digest,

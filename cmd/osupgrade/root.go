@@ -71,6 +71,12 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 					return fmt.Errorf("--%s is empty", flag)
 				}
 			}
+			// Nor may it publish what was meant for a file.
+			for _, name := range []string{"output", "from"} {
+				if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+					return fmt.Errorf("--%s is empty", name)
+				}
+			}
 			if slices.Contains(args, "") {
 				return errors.New("an argument is empty")
 			}
@@ -93,7 +99,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 	flags.StringVar(&a.policy, "policy", "", "use this containers-policy.json `FILE`")
 	flags.StringVar(&a.authFile, "authfile", "", "take registry credentials from this `FILE`")
 	root.AddCommand(
-		a.inspectCommand(), a.extractCommand(), a.exportCommand(), a.installCommand(), a.adoptCommand(),
+		a.inspectCommand(), a.extractCommand(), a.exportCommand(), a.deltaCommand(), a.installCommand(), a.adoptCommand(),
 		a.checkCommand(), a.upgradeCommand(), a.confirmCommand(), a.rollbackCommand(), a.pruneCommand(),
 		a.statusCommand(), a.historyCommand(), a.versionCommand(),
 		a.diffCommand(), a.restoreCommand(), a.resetCommand(), a.verifyCommand(), a.doctorCommand(), a.repairCommand(), a.overlayCommand(),

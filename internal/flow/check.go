@@ -27,11 +27,11 @@ func (n *Node) Check(ctx context.Context, image string) (api.Check, error) {
 			return api.Check{}, err
 		}
 		defer func() { err = errors.Join(err, p.image.Close()) }()
-		return p.check()
+		return p.check(ctx)
 	})
 }
 
-func (p *pull) check() (c api.Check, err error) {
+func (p *pull) check(ctx context.Context) (c api.Check, err error) {
 	about, current := p.image.Info(), p.Current()
 	c = api.Check{
 		Image: p.info.Image, Digest: about.Digest, FromVersion: current.Info.Version,
@@ -49,9 +49,10 @@ func (p *pull) check() (c api.Check, err error) {
 		c.Reason, c.Message = "pending", d.String()+" is here already, and has yet to boot: see osupgrade status"
 		return c, nil
 	}
-	if c.Fetch, err = p.mostToFetch(); err != nil {
+	if c.Fetch, err = p.mostToFetch(ctx); err != nil {
 		return api.Check{}, err
 	}
+	c.Delta = p.image.HasDelta()
 	if err := cmp.Or(p.checkPlatform(), p.Blocked(p.info, false), p.Refused(p.info)); err != nil {
 		_, reason := fault.Of(err)
 		c.Outcome, c.Reason, c.Message = "refused", reason, err.Error()
@@ -94,6 +95,14 @@ func (p *pull) checkPlatform() error {
 }
 
 // mostToFetch goes by the layers of the current system's image, which any user may read.
-func (p *pull) mostToFetch() (int64, error) {
-	return deployment.SizeOfNewLayers(cmp.Or(p.node.Machine.RunningRoot(), p.rootOf(p.Current())), p.image.Manifest(), p.image.Config())
+// Where that is damaged, all layers count.
+func (p *pull) mostToFetch(ctx context.Context) (_ int64, err error) {
+	var config []byte
+	if root := cmp.Or(p.node.Machine.RunningRoot(), p.rootOf(p.Current())); root != "" {
+		if config, err = deployment.ImageConfig(root); fault.IsIO(err) {
+			return 0, err
+		}
+	}
+	p.image.FindDeltas(ctx, config)
+	return p.image.BytesToFetchAfter(config), context.Cause(ctx)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/judge/diff"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -113,24 +114,25 @@ func readDeployment(s *session, d *state.Deployment) (diff.System, error) {
 		}
 		return entries, nil
 	}
-	return diff.Read(systemOf(d.Info), os.DirFS(root), files, scratchDir())
+	return diff.Read(systemOf(d.Info), os.DirFS(root), files, scratch.Dir())
 }
 
 // readImage closes the image. The spool spares a second download of the layer that has the package database.
 func (p *pull) readImage(ctx context.Context) (read diff.System, err error) {
 	defer func() { err = errors.Join(err, p.image.Close()) }()
-	scratch, err := os.MkdirTemp(scratchDir(), "osupgrade-diff-")
+	temp, err := os.MkdirTemp(scratch.Dir(), "osupgrade-diff-")
 	if err != nil {
 		return read, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
-	p.spool = filepath.Join(scratch, "spool")
+	defer func() { err = errors.Join(err, os.RemoveAll(temp)) }()
+	p.spool = filepath.Join(temp, "spool")
+	p.findDeltas(ctx)
 	err = p.image.Scan(ctx, p.options(), func(system *image.System, tree fs.FS) (err error) {
 		if err := p.takeTree(system, tree); err != nil {
 			return err
 		}
 		entries := tree.(*unpack.Scanned).Entries()
-		read, err = diff.Read(systemOf(p.info), tree, func() ([]fileindex.Entry, error) { return entries, nil }, scratch)
+		read, err = diff.Read(systemOf(p.info), tree, func() ([]fileindex.Entry, error) { return entries, nil }, temp)
 		return err
 	})
 	return read, err

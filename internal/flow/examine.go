@@ -34,6 +34,7 @@ func (p *pull) preflight(ctx context.Context) (err error) {
 	if p.displaced, err = p.Displaced(p.store.Capacity()); err != nil {
 		return err
 	}
+	p.findDeltas(ctx)
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -24,23 +25,24 @@ func (p *pull) preview(ctx context.Context) (_ api.Result, err error) {
 	if err := p.preflight(ctx); err != nil {
 		return api.Result{}, err
 	}
-	scratch, err := os.MkdirTemp(scratchDir(), "osupgrade-preview-")
+	temp, err := os.MkdirTemp(scratch.Dir(), "osupgrade-preview-")
 	if err != nil {
 		return api.Result{}, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
-	fetch := p.image.BytesToFetch(p.options())
-	p.spool = filepath.Join(scratch, "spool")
+	defer func() { err = errors.Join(err, os.RemoveAll(temp)) }()
+	unspooled := p.options()
+	p.spool = filepath.Join(temp, "spool")
 	if err := p.examine(ctx); err != nil {
 		return api.Result{}, err
 	}
-	held, err := p.heldBack(ctx, filepath.Join(scratch, "root"))
+	held, err := p.heldBack(ctx, filepath.Join(temp, "root"))
 	if err != nil {
 		return api.Result{}, err
 	}
 	preview := &api.Preview{
 		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, ToKernel: p.info.Kernel,
-		KernelArgs: notNil(p.info.KernelArgs), Fetch: fetch, Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), Replaces: []int{},
+		KernelArgs: notNil(p.info.KernelArgs), Fetch: p.image.BytesToFetch(unspooled), Delta: p.image.HasDelta(),
+		Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), Replaces: []int{},
 	}
 	for _, d := range p.displaced {
 		preview.Replaces = append(preview.Replaces, d.Info.ID)
@@ -79,12 +81,4 @@ func (p *pull) heldBack(ctx context.Context, root string) ([]api.Change, error) 
 	}
 	inShared, err := shared.Compare()
 	return state.HeldBack(sortedChanges(inEtc, inShared)), err
-}
-
-// scratchDir avoids /tmp where it can, since that is memory on a node.
-func scratchDir() string {
-	if info, err := os.Stat("/var/tmp"); os.Getenv("TMPDIR") == "" && err == nil && info.IsDir() {
-		return "/var/tmp"
-	}
-	return os.TempDir()
 }

@@ -186,3 +186,14 @@ func (p *pull) options() image.ExtractOptions {
 	}
 	return o
 }
+
+// findDeltas looks for deltas from the deployments that stay.
+func (p *pull) findDeltas(ctx context.Context) {
+	var configs [][]byte
+	for _, local := range p.options().Local {
+		if config, err := deployment.ImageConfig(local.Root); err == nil {
+			configs = append(configs, config)
+		}
+	}
+	p.image.FindDeltas(ctx, configs...)
+}

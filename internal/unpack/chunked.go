@@ -22,9 +22,9 @@ import (
 var errUseWhole = errors.New("fetching the whole blob")
 
 // fetchChanged reads a zstd:chunked layer from local files and from ranges of its blob. If
-// that is impossible or gives a bad layer, it returns errUseWhole: only the whole blob can
-// show that the layer itself is at fault.
-func (j *job) fetchChanged(ctx context.Context, r *tarReader) error {
+// that is impossible, costs more than most or gives a bad layer, it returns errUseWhole: only
+// the whole blob can show that the layer itself is at fault.
+func (j *job) fetchChanged(ctx context.Context, r *tarReader, most int64) error {
 	layer := j.layers[r.layer]
 	blob, ranged := layer.Blob.(RangeBlob)
 	table, hasTable := tableSpan(layer, tocPosition)
@@ -37,7 +37,7 @@ func (j *job) fetchChanged(ctx context.Context, r *tarReader) error {
 		err = j.findLocal(ctx, t)
 	}
 	if err == nil {
-		err = j.readChunked(ctx, r, blob, t)
+		err = j.readChunked(ctx, r, blob, t, most)
 	}
 	if ctx.Err() == nil && (errors.Is(err, ErrNoRanges) || errors.Is(err, fault.Refused)) {
 		return fmt.Errorf("%w: %w", errUseWhole, err)
@@ -98,11 +98,10 @@ func (j *job) copyLocal(ctx context.Context, w io.Writer, local localFile) error
 	})
 }
 
-func (j *job) readChunked(ctx context.Context, r *tarReader, blob RangeBlob, t *toc) error {
+func (j *job) readChunked(ctx context.Context, r *tarReader, blob RangeBlob, t *toc, most int64) error {
 	layer := j.layers[r.layer]
 	spans, total := t.spans()
-	// A whole download can be resumed after a reboot, and its digest checked.
-	if total > layer.Size/4*3 {
+	if total > most {
 		return fmt.Errorf("%w: most of it has changed", errUseWhole)
 	}
 	// One window is for the frames, and one for the tar-split data.
@@ -126,7 +125,7 @@ func (j *job) readChunked(ctx context.Context, r *tarReader, blob RangeBlob, t *
 	tar, w := io.Pipe()
 	var rebuilding sync.WaitGroup
 	rebuilding.Go(func() { w.CloseWithError(j.rebuild(ctx, w, t, remote)) })
-	diffID, err := j.readHashed(ctx, r, tar, cancel)
+	diffID, err := j.readHashed(ctx, layer, r.read, tar, cancel)
 	cancel()
 	_ = tar.Close()
 	rebuilding.Wait()

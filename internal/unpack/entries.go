@@ -14,13 +14,22 @@ func (t *Scanned) Entries() []fileindex.Entry { return t.plan.list() }
 // ImageEntries describes each path of an image from the listings of its layers in an index.
 // So it shows nothing of what was done to the tree since it was extracted.
 func ImageEntries(index string, diffIDs []digest.Digest, skip []string) ([]fileindex.Entry, error) {
+	t, err := treeOfListings([]Local{{Index: index}}, diffIDs)
+	if err != nil {
+		return nil, err
+	}
+	t.applySelection(t.root, ".", selection{skip: cleanAll(append([]string{stagingName}, skip...))})
+	return t.plan().list(), nil
+}
+
+func treeOfListings(local []Local, diffIDs []digest.Digest) (*tree, error) {
 	var all imageUsage
 	t := newTree(&all)
 	for i, id := range diffIDs {
 		if err := id.Validate(); err != nil {
 			return nil, fmt.Errorf("layer %d: %w", i+1, err)
 		}
-		entries, _, err := readListing([]Local{{Index: index}}, id, i, &all)
+		entries, _, err := readListing(local, id, i, &all)
 		if err == nil {
 			err = t.apply(entries)
 		}
@@ -28,8 +37,7 @@ func ImageEntries(index string, diffIDs []digest.Digest, skip []string) ([]filei
 			return nil, fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}
-	t.applySelection(t.root, ".", selection{skip: cleanAll(append([]string{stagingName}, skip...))})
-	return t.plan().list(), nil
+	return t, nil
 }
 
 func (p *plan) list() (entries []fileindex.Entry) {

@@ -1,6 +1,7 @@
 package unpack
 
 import (
+	"cmp"
 	"context"
 	_ "crypto/sha256" // Digests name their algorithm.
 	_ "crypto/sha512"
@@ -22,23 +23,58 @@ func (j *job) fetch(ctx context.Context, index int, all *imageUsage, wanted func
 	defer lock.Unlock()
 
 	r := &tarReader{job: j, layer: index, usage: usageShare{all: all}, wanted: wanted}
-	err := j.fetchChanged(ctx, r)
-	if !errors.Is(err, errUseWhole) {
+	if most := j.mostForRanges(layer); most > 0 {
+		err := j.fetchChanged(ctx, r, most)
+		if !errors.Is(err, errUseWhole) {
+			return r.entries, err
+		}
+		logrus.Debugf("Layer %s: %v", layer.Digest, err)
+		if err := r.undo(); err != nil {
+			return nil, err
+		}
+	}
+	if layer.Patch != nil {
+		err := j.fetchPatched(ctx, r)
 		return r.entries, err
 	}
-	logrus.Debugf("Layer %s: %v", layer.Digest, err)
-	if err := r.undo(); err != nil {
-		return nil, err
-	}
-	err = j.fetchWhole(ctx, r)
+	err := j.fetchWhole(ctx, index, r.read)
 	for _, n := range r.entries {
 		n.downloaded = true
 	}
 	return r.entries, err
 }
 
-func (j *job) fetchWhole(ctx context.Context, r *tarReader) error {
-	layer := j.layers[r.layer]
+// mostForRanges is the most that ranges of a layer may cost, to be the cheapest way to it.
+func (j *job) mostForRanges(layer Layer) int64 {
+	switch local := j.options.Local; {
+	case layer.Patch == nil:
+		// A whole download can be resumed after a reboot, and its digest checked.
+		return layer.Size / 4 * 3
+	case Holds(local[:min(len(local), 1)], layer.Patch.Base):
+		// It has all that ranges would spare, so their table is not worth fetching.
+		return 0
+	}
+	return layer.Patch.Size
+}
+
+// readFunc reads a tar to its true end.
+type readFunc func(ctx context.Context, tar io.Reader) error
+
+// WriteTar writes a layer's tar to w. It is the layer's only if there is no error.
+func WriteTar(ctx context.Context, w io.Writer, layer Layer, o Options) error {
+	j, err := newJob([]Layer{layer}, o)
+	if err != nil {
+		return err
+	}
+	defer j.local.close()
+	return j.fetchWhole(ctx, 0, func(_ context.Context, tar io.Reader) error {
+		n, err := io.Copy(w, content{io.LimitReader(tar, imageLimits.unpacked+1)})
+		return cmp.Or(err, (&usageShare{all: &j.totalUsage}).add(totals{unpacked: n}))
+	})
+}
+
+func (j *job) fetchWhole(ctx context.Context, index int, read readFunc) error {
+	layer := j.layers[index]
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	body, err := layer.Blob.Open(ctx, 0)
@@ -47,12 +83,12 @@ func (j *job) fetchWhole(ctx context.Context, r *tarReader) error {
 	}
 	defer body.Close()
 	hash := layer.Digest.Algorithm().Digester()
-	sized := &sizedReader{r: body, size: layer.Size, progress: func(done int64) { j.report(r.layer, done) }}
+	sized := &sizedReader{r: body, size: layer.Size, progress: func(done int64) { j.report(index, done) }}
 	blob := newHashingReader(ctx, sized, hash.Hash(), j.budget.depth/2)
 	defer blob.stop()
 	defer cancel()
 
-	diffID, err := j.readBlob(ctx, r, blob, cancel)
+	diffID, err := j.readBlob(ctx, layer, read, blob, cancel)
 	if err != nil && !mayBeDamage(err) {
 		return err
 	}
@@ -72,29 +108,29 @@ func (j *job) fetchWhole(ctx context.Context, r *tarReader) error {
 
 // readBlob returns the diff id, or "" if that is the digest. It calls abort when the rest
 // of the blob is not needed.
-func (j *job) readBlob(ctx context.Context, r *tarReader, blob *hashingReader, abort func()) (digest.Digest, error) {
+func (j *job) readBlob(ctx context.Context, layer Layer, read readFunc, blob *hashingReader, abort func()) (digest.Digest, error) {
 	head, _ := blob.peek()
 	c, err := detectCompression(head)
 	if err != nil {
 		return "", err
 	}
-	if layer := j.layers[r.layer]; c == plain && layer.DiffID == layer.Digest {
-		return "", r.read(ctx, blob)
+	if c == plain && layer.DiffID == layer.Digest {
+		return "", read(ctx, blob)
 	}
 	tar, release, err := j.decompress(ctx, blob, c, head)
 	if err != nil {
 		return "", err
 	}
 	defer release()
-	return j.readHashed(ctx, r, tar, abort)
+	return j.readHashed(ctx, layer, read, tar, abort)
 }
 
 // readHashed reads a tar to its true end, and returns its digest.
-func (j *job) readHashed(ctx context.Context, r *tarReader, tar io.Reader, abort func()) (digest.Digest, error) {
-	hash := j.layers[r.layer].DiffID.Algorithm().Digester()
+func (j *job) readHashed(ctx context.Context, layer Layer, read readFunc, tar io.Reader, abort func()) (digest.Digest, error) {
+	hash := layer.DiffID.Algorithm().Digester()
 	hashed := newHashingReader(ctx, tar, hash.Hash(), j.budget.depth)
 	defer hashed.stop()
-	if err := r.read(ctx, hashed); err != nil {
+	if err := read(ctx, hashed); err != nil {
 		if !mayBeDamage(err) {
 			abort()
 		}

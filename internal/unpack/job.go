@@ -25,6 +25,7 @@ type job struct {
 	budget    budget
 	local     *localFiles
 	contents  contentStore
+	patching  patching
 
 	totalUsage  imageUsage
 	freeWriters chan struct{}
@@ -87,7 +88,7 @@ func (j *job) buildTree(parent context.Context) (*tree, error) {
 	}
 	// A cancelled read fails like a truncated layer, so report the cancellation first.
 	if err := group.Wait(); err != nil {
-		return nil, cmp.Or(parent.Err(), err)
+		return nil, cmp.Or(parent.Err(), j.patching.blame(err))
 	}
 	t.applySelection(t.root, ".", j.selection)
 	return t, j.dropOrphans(t)
@@ -150,7 +151,7 @@ func (j *job) refetch(parent context.Context, missing []*inode) error {
 		group.Go(func() error { return j.wrapLayerError(index, j.refetchLayer(ctx, index, byLayer[index])) })
 	}
 	err := group.Wait()
-	return cmp.Or(parent.Err(), err)
+	return cmp.Or(parent.Err(), j.patching.blame(err))
 }
 
 func (j *job) refetchLayer(ctx context.Context, index int, missing map[int32]*inode) error {

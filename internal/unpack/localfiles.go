@@ -103,8 +103,8 @@ func (lf *localFiles) guessCloneSource(n *inode) (localFile, bool) {
 	return slices.MinFunc(files[:min(len(files), maxLooks)], func(a, b localFile) int { return rank(a) - rank(b) }), true
 }
 
-// with opens a local file for use. A file that cannot be opened gives errDamaged.
-func (lf *localFiles) with(local localFile, use func(beneath.File) error) error {
+// open gives errDamaged for a file that cannot be opened.
+func (lf *localFiles) open(local localFile) (beneath.File, error) {
 	f := beneath.File(-1)
 	err := lf.roots[local.tree].In(local.path, func(dir beneath.Dir, name string) error {
 		st, err := dir.Stat(name)
@@ -115,7 +115,15 @@ func (lf *localFiles) with(local localFile, use func(beneath.File) error) error 
 		return err
 	})
 	if err != nil {
-		return errDamaged
+		return -1, errDamaged
+	}
+	return f, nil
+}
+
+func (lf *localFiles) with(local localFile, use func(beneath.File) error) error {
+	f, err := lf.open(local)
+	if err != nil {
+		return err
 	}
 	defer f.Close()
 	return use(f)

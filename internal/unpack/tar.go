@@ -166,7 +166,7 @@ func skipPadding(source io.Reader) error {
 }
 
 // content marks read errors as the layer's fault, to tell them from write errors.
-type content struct{ archive *tar.Reader }
+type content struct{ archive io.Reader }
 
 func (c content) Read(p []byte) (int, error) {
 	n, err := c.archive.Read(p)

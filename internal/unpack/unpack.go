@@ -43,6 +43,8 @@ type Layer struct {
 	Size           int64
 	Annotations    map[string]string
 	Blob           Blob
+	// Patch, if set, is read in place of Blob.
+	Patch *Patch
 }
 
 // Local is an earlier tree, and the index directory that was written with it.

@@ -65,7 +65,7 @@ func run(out, version string, binaries []string) (err error) {
 	if err != nil {
 		return err
 	}
-	archive.List(top, notInTag.ReplaceAllString(version, "-"), "")
+	archive.List(imagefile.Entry(top, notInTag.ReplaceAllString(version, "-"), ""))
 	return archive.Close()
 }
 

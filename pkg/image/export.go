@@ -28,38 +28,83 @@ func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) error
 	if out.Stream {
 		o.Spool = "" // a damaged one would make the archive start again
 	}
-	signatures, err := i.signatures.Attachments(ctx)
+	listed, err := i.listed(ctx)
 	if err != nil {
-		return fmt.Errorf("fetching the signatures: %w", err)
+		return err
 	}
 	return i.withLayers(ctx, o, func(layers []unpack.Layer) error {
-		return out.Write(func(w io.Writer) error {
-			return i.writeArchive(ctx, imagefile.NewWriter(w), signatures, layers, o.progress(layers))
+		return out.Write(func(to io.Writer) error {
+			w := imagefile.NewWriter(to)
+			for _, l := range listed {
+				w.List(l.entry)
+			}
+			return writeArchive(ctx, w, listed, layers, o.progress(layers))
 		})
 	})
 }
 
-func (i *Image) writeArchive(ctx context.Context, w *imagefile.Writer, signatures []trust.Attachment, layers []unpack.Layer, progress func(int, int64)) error {
-	if progress == nil {
-		progress = func(int, int64) {}
-	}
+// listing is an entry of an archive's index, with the small blobs that it leads to. Its own is first.
+type listing struct {
+	entry v1.Descriptor
+	blobs []smallBlob
+}
+
+type smallBlob struct {
+	v1.Descriptor
+	data []byte
+}
+
+// listed gives the image and then its signatures.
+func (i *Image) listed(ctx context.Context) ([]listing, error) {
 	origin := ""
 	if i.origin != nil {
 		origin = i.origin.String()
 	}
-	w.List(i.chain[0].Descriptor(), i.info.Tag, origin)
+	image := listing{entry: imagefile.Entry(i.chain[0].Descriptor(), i.info.Tag, origin)}
 	for _, doc := range i.chain {
-		if err := w.Bytes(doc.Digest, doc.Raw); err != nil {
-			return err
+		image.blobs = append(image.blobs, smallBlob{doc.Descriptor(), doc.Raw})
+	}
+	image.blobs = append(image.blobs, smallBlob{*i.chain.Manifest().Config, i.rawConfig})
+	signatures, err := i.signatures.Attachments(ctx)
+	listed := []listing{image}
+	for n := 0; n < len(signatures) && err == nil; n++ {
+		var l listing
+		l, err = i.listAttachment(ctx, signatures[n])
+		listed = append(listed, l)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("fetching the signatures: %w", err)
+	}
+	return listed, nil
+}
+
+func (i *Image) listAttachment(ctx context.Context, a trust.Attachment) (l listing, err error) {
+	l = listing{imagefile.Entry(a.Manifest.Descriptor(), a.Tag, ""), []smallBlob{{a.Manifest.Descriptor(), a.Manifest.Raw}}}
+	for _, blob := range a.Manifest.Blobs() {
+		data, ok := a.Blobs[blob.Digest]
+		if !ok {
+			// Verifying needs no more, but other programs want whole manifests.
+			if data, err = oci.ReadBlob(ctx, i.source, blob, "signature", oci.MaxConfigSize); errors.Is(err, oci.ErrNotFound) || errors.Is(err, fault.Refused) {
+				continue
+			} else if err != nil {
+				return l, err
+			}
 		}
+		l.blobs = append(l.blobs, smallBlob{blob, data})
 	}
-	m := i.chain.Manifest()
-	if err := w.Bytes(m.Config.Digest, i.rawConfig); err != nil {
-		return err
+	return l, nil
+}
+
+// writeArchive writes the blobs, and closes the archive.
+func writeArchive(ctx context.Context, w *imagefile.Writer, listed []listing, layers []unpack.Layer, progress func(int, int64)) error {
+	if progress == nil {
+		progress = func(int, int64) {}
 	}
-	for _, a := range signatures {
-		if err := i.writeAttachment(ctx, w, a); err != nil {
-			return err
+	for _, l := range listed {
+		for _, blob := range l.blobs {
+			if err := w.Bytes(blob.Digest, blob.data); err != nil {
+				return err
+			}
 		}
 	}
 	for n, layer := range layers {
@@ -68,26 +113,6 @@ func (i *Image) writeArchive(ctx context.Context, w *imagefile.Writer, signature
 		}
 	}
 	return w.Close()
-}
-
-func (i *Image) writeAttachment(ctx context.Context, w *imagefile.Writer, a trust.Attachment) error {
-	w.List(a.Manifest.Descriptor(), a.Tag, "")
-	for _, blob := range a.Manifest.Blobs() {
-		data, ok := a.Blobs[blob.Digest]
-		if !ok {
-			// Verifying needs no more, but other programs want whole manifests.
-			var err error
-			if data, err = oci.ReadBlob(ctx, i.source, blob, "signature", oci.MaxConfigSize); errors.Is(err, oci.ErrNotFound) || errors.Is(err, fault.Refused) {
-				continue
-			} else if err != nil {
-				return err
-			}
-		}
-		if err := w.Bytes(blob.Digest, data); err != nil {
-			return err
-		}
-	}
-	return w.Bytes(a.Manifest.Digest, a.Manifest.Raw)
 }
 
 func writeLayer(ctx context.Context, w *imagefile.Writer, layer unpack.Layer, progress func(done int64)) error {

@@ -10,7 +10,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/judge"
-	"github.com/osupgrade/osupgrade/internal/source/spool"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
@@ -84,12 +83,15 @@ func (i *Image) Extract(ctx context.Context, dir string, o ExtractOptions) (Stat
 	return Stats{Fetched: i.source.Fetched() - i.overhead, Reused: result.Reused, Written: result.Written, Unpacked: result.Unpacked}, err
 }
 
-// BytesToFetch is the size of the layers that no Local holds, less what the
-// Spool has. Layers in zstd:chunked form may cost less.
+// BytesToFetch is the size of the layers that no Local holds, or of their deltas, less
+// what the Spool has. Layers in zstd:chunked form may cost less.
 func (i *Image) BytesToFetch(o ExtractOptions) int64 {
 	var total int64
 	for _, layer := range i.missing(o) {
-		total += max(layer.Size-spool.Have(o.Spool, layer.Digest), 0)
+		if p := i.choosePatch(layer, o); p != nil {
+			layer = p.desc
+		}
+		total += leftOf(layer, o)
 	}
 	return total
 }

@@ -94,6 +94,7 @@ type Image struct {
 	rawConfig  []byte
 
 	heads       heads
+	patches     patches
 	scanned     *judge.Heads  // of the last scan of all layers
 	drivers     judge.Drivers // of the last verdict
 	overhead    int64         // bytes fetched that were not of layers

@@ -69,12 +69,16 @@ func (i *Image) layers(o ExtractOptions, s *spool.Spool) []unpack.Layer {
 	if i.parallel {
 		budget = ranges.NewBudget(o.LowMemory)
 	}
+	blob := func(desc v1.Descriptor) layerBlob {
+		return layerBlob{desc: desc, spool: s, head: i.heads[desc.Digest], source: i.source.Blob(desc), budget: budget}
+	}
 	var layers []unpack.Layer
 	for n, desc := range i.chain.Manifest().Layers {
-		layers = append(layers, unpack.Layer{
-			Digest: desc.Digest, DiffID: i.config.RootFS.DiffIDs[n], Size: desc.Size, Annotations: desc.Annotations,
-			Blob: layerBlob{desc: desc, spool: s, head: i.heads[desc.Digest], source: i.source.Blob(desc), budget: budget},
-		})
+		layer := unpack.Layer{Digest: desc.Digest, DiffID: i.config.RootFS.DiffIDs[n], Size: desc.Size, Annotations: desc.Annotations, Blob: blob(desc)}
+		if p := i.choosePatch(desc, o); p != nil {
+			layer.Patch = &unpack.Patch{Blob: blob(p.desc), Size: p.desc.Size, Base: p.base}
+		}
+		layers = append(layers, layer)
 	}
 	return layers
 }
@@ -92,22 +96,22 @@ func (i *Image) missing(o ExtractOptions) []v1.Descriptor {
 }
 
 func (i *Image) openSpool(o ExtractOptions) *spool.Spool {
-	if i.info.Repository == "" {
+	if i.isFile() {
 		return nil // a file needs no second copy
 	}
-	var wanted []digest.Digest
+	wanted := i.patches.digests()
 	for _, layer := range i.chain.Manifest().Layers {
 		wanted = append(wanted, layer.Digest)
 	}
 	return spool.Open(o.Spool, wanted, o.Gentle)
 }
 
-// withLayers runs read, and once more if the spool may be why it failed. It
+// withLayers runs read, and again if a delta or the spool may be why it failed. It
 // keeps no bytes that may be wrong.
 func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]unpack.Layer) error) error {
 	s := i.openSpool(o)
 	for again := true; ; again = false {
-		err := read(i.layers(o, s))
+		err := i.withPatches(ctx, o, s, read)
 		if err == nil || ctx.Err() != nil || errors.Is(err, fault.Later) || errors.Is(err, syscall.ENOSPC) {
 			return err
 		}

@@ -48,7 +48,8 @@ func (i *Image) refuseCarrier(ctx context.Context, o ExtractOptions) error {
 	if i.preflighted {
 		return nil
 	}
-	missing := i.missing(o)
+	// A layer that comes from a delta need not even be at the source.
+	missing := slices.DeleteFunc(i.missing(o), func(layer v1.Descriptor) bool { return i.choosePatch(layer, o) != nil })
 	found, err := i.readHeads(ctx, missing, i.openSpool(o))
 	if err != nil {
 		return err

@@ -70,6 +70,7 @@ func (l *lab) race(title string, rounds int, contenders ...contender) []sample {
 		walls := sorted(all, func(s sample) time.Duration { return s.wall })
 		m := sample{
 			wall:    median(walls),
+			best:    walls[0],
 			cpu:     median(sorted(all, func(s sample) time.Duration { return s.cpu })),
 			machine: median(sorted(all, func(s sample) time.Duration { return s.machine })),
 			peak:    slices.Max(sorted(all, func(s sample) int64 { return s.peak })),

@@ -17,15 +17,21 @@ import (
 )
 
 // debian gives the path of the tar of a Kubernetes node's root.
-func (l *lab) debian() string {
-	path, err := debian.Node.Tar(l.Context())
+func (l *lab) debian() string { return l.tarOf(debian.Node) }
+
+func (l *lab) tarOf(root debian.Recipe) string {
+	path, err := root.Tar(l.Context())
 	check(l, err)
 	return path
 }
 
 // eachEntry goes through the Debian root, with each entry's offset in the tar.
 func (l *lab) eachEntry(visit func(h *tar.Header, content io.Reader, offset int64) error) error {
-	f, err := os.Open(l.debian())
+	return eachEntryOf(l.debian(), visit)
+}
+
+func eachEntryOf(root string, visit func(h *tar.Header, content io.Reader, offset int64) error) error {
+	f, err := os.Open(root)
 	if err != nil {
 		return err
 	}

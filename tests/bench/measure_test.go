@@ -17,7 +17,8 @@ import (
 
 // sample is one run.
 type sample struct {
-	wall time.Duration
+	// best is set in a summary of several runs.
+	wall, best time.Duration
 	// cpu is that of the contender's processes. machine is everybody's, with
 	// the registry's, the kernel's writeback and any stranger's.
 	cpu, machine time.Duration

@@ -20,11 +20,23 @@ import (
 
 const diskSize = 2 << 30
 
-func BenchmarkGzip1(b *testing.B)  { comparePeers(b, "1 gzip layer", 1, asGzip, 2.0) }
-func BenchmarkGzip16(b *testing.B) { comparePeers(b, "16 gzip layers", 16, asGzip, 2.2) }
-func BenchmarkZstd16(b *testing.B) { comparePeers(b, "16 zstd layers", 16, asZstd, 1.5) }
+func BenchmarkGzip1(b *testing.B) {
+	ours, crane, _ := comparePeers(b, "1 gzip layer", 1, asGzip)
+	atLeast("times crane's speed", ratio(crane.wall, ours.wall), 2)
+}
 
-func comparePeers(b *testing.B, title string, count int64, f format, target float64) {
+func BenchmarkGzip16(b *testing.B) {
+	ours, crane, containerd := comparePeers(b, "16 gzip layers", 16, asGzip)
+	atLeast("times crane's speed", ratio(crane.wall, ours.wall), 2.2)
+	atLeast("times containerd's speed", ratio(containerd.wall, ours.wall), 2.2)
+}
+
+func BenchmarkZstd16(b *testing.B) {
+	ours, crane, _ := comparePeers(b, "16 zstd layers", 16, asZstd)
+	atLeast("times the speed of crane's best round", ratio(crane.best, ours.wall), 1.8)
+}
+
+func comparePeers(b *testing.B, title string, count int64, f format) (ours, crane, containerd sample) {
 	l := newLab(b)
 	layers := l.sliced(count, f)
 	image, d := l.push("1", layers...), l.newDisk(diskSize)
@@ -39,9 +51,9 @@ func comparePeers(b *testing.B, title string, count int64, f format, target floa
 	results := l.race(fmt.Sprintf("%s: %.0f MB, %.0f MB unpacked", title, float64(sizeOf(layers))/1e6, float64(l.rootSize())/1e6),
 		*rounds, append(contenders, tar)...)
 	l.printFloor(layers, results[len(contenders)].machine)
-	atLeast("times crane's speed", ratio(results[1].wall, results[0].wall), target)
 	atMost("peak MiB", mib(results[0].peak), 192)
 	l.addToChart(title, contenders, results)
+	return results[0], results[1], results[2]
 }
 
 // checkTree makes sure that what is timed is the whole work.

@@ -43,6 +43,7 @@ func BenchmarkManyFiles(b *testing.B) {
 		d.osupgrade("200,000 in one directory", l.push("d", l.made(200_000, 200_000, size))))
 	printGrowth(4, results[0], results[1])
 	printGrowth(4, results[2], results[3])
+	atMost("peak MiB for 500,000 files", mib(results[1].peak), 192)
 }
 
 func printGrowth(factor float64, small, large sample) {

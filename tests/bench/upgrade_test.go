@@ -65,7 +65,7 @@ func BenchmarkUpgrade(b *testing.B) {
 		l.upgrade("upgrade, snapshots", l.installed("snapshot", old), image),
 		d.crane("btrfs", image),
 		d.script("btrfs", "(tar alone, from a plain file)", `tar -xpf "$1" --numeric-owner -C "$2"`, l.debian()))
-	atMost("seconds more than extract, on A/B", (results[1].wall - results[0].wall).Seconds(), 1)
+	atMost("times as long as extract, on A/B", ratio(results[1].wall, results[0].wall), 1.15)
 	atMost("peak MiB", mib(max(results[1].peak, results[2].peak)), 192)
 	fmt.Printf("The last two are on btrfs. There an upgrade takes %.2f times as long as crane and tar, and %.2f times as long as tar alone.\n",
 		ratio(results[2].wall, results[3].wall), ratio(results[2].wall, results[4].wall))
@@ -90,7 +90,7 @@ func BenchmarkReuse(b *testing.B) {
 	fmt.Println("On A/B a loop device counts the discard of the slot as written.")
 	atMost("5 MiB on top: MiB fetched", mib(max(results[1].fetched, results[3].fetched)), 6)
 	atMost("5 MiB on top: MiB written", mib(results[1].written), 30)
-	atMost("5 MiB on top: share of a full pull's time", ratio(results[1].wall, results[0].wall), 1.0/3)
+	atMost("5 MiB on top: share of a full pull's time", ratio(results[1].wall, results[0].wall), 0.2)
 	atMost("one package: share of the blob fetched", float64(max(results[2].fetched, results[4].fetched))/float64(chunked.Length), 0.1)
 	atMost("one package: share of the tree written", float64(results[2].written)/float64(l.rootSize()), 0.1)
 }

@@ -44,10 +44,11 @@ func TestAnUpgradeAsksTheRegistryNoMoreThanSkopeo(t *testing.T) {
 			}))
 		})
 		d.Advance(name)
-		ours, ranges := len(front.Requests("/"))-skopeo, len(store.Requests("/"))-whole
-		t.Logf("%s: skopeo asks the registry %d times; an upgrade asks it %d times, and the store %d times", format, skopeo, ours, ranges)
-		if ours > skopeo || ranges <= whole {
-			t.Errorf("want no more requests than skopeo's, and ranges from the store; the registry was asked %q", front.Requests("/")[skopeo:])
+		lookups := len(front.Requests("/referrers/")) + len(front.Requests("/manifests/sha256-"))
+		ours, ranges := len(front.Requests("/"))-skopeo-lookups, len(store.Requests("/"))-whole
+		t.Logf("%s: skopeo asks the registry %d times; an upgrade asks it %d times and %d for a delta, and the store %d times", format, skopeo, ours, lookups, ranges)
+		if ours > skopeo || lookups > 2 || ranges <= whole {
+			t.Errorf("want no more requests than skopeo's, two for a delta, and ranges from the store; the registry was asked %q", front.Requests("/")[skopeo:])
 		}
 	}
 }

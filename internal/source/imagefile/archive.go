@@ -15,6 +15,7 @@ import (
 	"go.podman.io/image/v5/pkg/compression"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
@@ -75,17 +76,13 @@ func (a *archive) load(ctx context.Context) error {
 
 // replaceWithCopy makes a.File a temporary file with no name, which holds the stream.
 func (a *archive) replaceWithCopy(ctx context.Context, stream io.Reader) error {
-	// /tmp is often memory.
-	temp, err := os.CreateTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "osupgrade-")
+	temp, err := scratch.File()
 	if err != nil {
 		return fmt.Errorf("%s must be unpacked first, in $TMPDIR: %w", a.Name(), err)
 	}
 	original := a.File
 	defer original.Close()
 	a.File = temp
-	if err := os.Remove(temp.Name()); err != nil {
-		return err
-	}
 	n, err := io.Copy(temp, io.LimitReader(cancellable(ctx, stream), maxDecompressed))
 	if n == maxDecompressed {
 		return fault.Refused.Errorf("limit", "%s unpacks past the limit on archive size, %s", original.Name(), text.Bytes(maxDecompressed))

@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/source/delta"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
@@ -39,7 +40,8 @@ type File struct {
 	name    string
 	archive *archive // nil for a directory
 	entries []v1.Descriptor
-	made    []byte // the manifest made for a Docker archive, which has none
+	made    []byte       // the manifest made for a Docker archive, which has none
+	delta   *delta.Delta // set if the file holds that in place of the layers
 	fetched atomic.Int64
 }
 
@@ -196,6 +198,11 @@ func (b blob) Open(ctx context.Context, offset int64) (io.ReadCloser, error) {
 
 func (b blob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser, error) {
 	m, err := b.file.open(blobPath(b.desc.Digest))
+	// That is no fault of the image.
+	if errors.Is(err, fs.ErrNotExist) && b.file.delta != nil {
+		return nil, fault.Failed.Errorf("needs-whole-image", "%s is a delta from the image %.80q, which is not here or is damaged: "+
+			"upgrade a node that has it, or export the whole image", b.file.name, b.file.delta.Source())
+	}
 	if err != nil {
 		return nil, b.file.explainMissing(b.desc.Digest, err)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/source/delta"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
@@ -46,12 +47,26 @@ func (f *File) readLayout(ctx context.Context, c Choice) error {
 		return err
 	}
 	f.entries = index.Manifests
+	f.openDelta(ctx)
 	entry, err := f.choose(ctx, c)
 	if err != nil {
 		return err
 	}
 	f.Digest, f.Tag, f.Origin = entry.Digest, entry.Annotations[v1.AnnotationRefName], entry.Annotations[originAnnotation]
 	return nil
+}
+
+// openDelta makes a file that holds only a delta look like one of the image that it leads to.
+func (f *File) openDelta(ctx context.Context) {
+	if len(f.entries) != 1 {
+		return
+	}
+	// What cannot be read is reported when it is chosen.
+	if doc, err := oci.Fetch(ctx, f, f.entries[0].Digest.String()); err == nil {
+		if d, ok := delta.Of(doc); ok {
+			f.entries, f.delta = append(d.Entries(), doc.Descriptor()), &d
+		}
+	}
 }
 
 func (f *File) tagged(tag string) (v1.Descriptor, bool) {

@@ -46,8 +46,8 @@ func (w *Writer) Bytes(d digest.Digest, data []byte) error {
 	return w.Blob(v1.Descriptor{Digest: d, Size: int64(len(data))}, bytes.NewReader(data))
 }
 
-// List enters a manifest in the index, with its tag and origin if it has them.
-func (w *Writer) List(desc v1.Descriptor, tag, origin string) {
+// Entry is how an index lists a manifest, with its tag and origin if it has them.
+func Entry(desc v1.Descriptor, tag, origin string) v1.Descriptor {
 	desc.Annotations = map[string]string{}
 	if tag != "" {
 		desc.Annotations[v1.AnnotationRefName] = tag
@@ -55,8 +55,11 @@ func (w *Writer) List(desc v1.Descriptor, tag, origin string) {
 	if origin != "" {
 		desc.Annotations[originAnnotation] = origin
 	}
-	w.entries = append(w.entries, desc)
+	return desc
 }
+
+// List enters a manifest in the index.
+func (w *Writer) List(entry v1.Descriptor) { w.entries = append(w.entries, entry) }
 
 // Close writes the index. It comes last, so that a cut archive has none.
 func (w *Writer) Close() error {

@@ -105,6 +105,13 @@ func (s *Spool) Discard() (used bool) {
 	return s.used.Swap(false)
 }
 
+// Remove deletes one blob.
+func (s *Spool) Remove(d digest.Digest) {
+	if s != nil {
+		_ = os.Remove(blobPath(s.dir, d))
+	}
+}
+
 // grant sets room aside for the rest of a blob, once.
 func (s *Spool) grant(d digest.Digest, rest int64) bool {
 	s.mu.Lock()

@@ -45,6 +45,12 @@ func Layer(diffID digest.Digest) List {
 	return List{filepath.Join("layers", diffID.Algorithm().String()+"-"+diffID.Encoded()+".gz"), diffID.String()}
 }
 
+// IsIn reports whether an index has the list, sound or not.
+func (l List) IsIn(indexDir string) bool {
+	_, err := os.Lstat(filepath.Join(indexDir, l.file))
+	return err == nil
+}
+
 // Encoded is a list as it is stored.
 type Encoded struct {
 	list List

@@ -22,6 +22,8 @@ type Check struct {
 	// Fetch is the most that the upgrade would download, and Size that of all layers, in bytes.
 	Fetch int64 `json:"fetch"`
 	Size  int64 `json:"size"`
+	// Delta says that Fetch counts on a delta. If that fails, its layers are fetched too.
+	Delta bool `json:"delta,omitempty"`
 	// Deployment is set if the image is staged or armed already.
 	Deployment int `json:"deployment,omitempty"`
 }

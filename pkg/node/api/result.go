@@ -61,6 +61,8 @@ type Preview struct {
 	KernelArgs  []string `json:"kernelArgs"`
 	// Fetch is the most that the upgrade would download, in bytes.
 	Fetch int64 `json:"fetch"`
+	// Delta says that a delta was found, and gives the image.
+	Delta bool `json:"delta,omitempty"`
 	// Conflicts lists what both the node and the image changed in /etc.
 	Conflicts []string `json:"conflicts"`
 	// HeldBack lists those too, and what the shared directories would hold back.

@@ -63,6 +63,9 @@ var (
 	// containerd and Python.
 	Node = Recipe{"node", "bookworm", []string{system, "--include=initramfs-tools,containerd,iptables,python3,ca-certificates,curl", smallInitramfs}}
 
+	// Unpatched is Node as the last point release had it, before the security updates since.
+	Unpatched = Recipe{"unpatched", "bookworm", append(slices.Clone(Node.args), `--aptopt=APT::Default-Release "bookworm"`)}
+
 	// Cloud12 and Cloud13 are one server, with cloud-init and SQLite, in two
 	// releases of Debian. Nothing is left out, and no account's id is pinned.
 	Cloud12 = Recipe{"cloud12", "bookworm", cloud}
@@ -75,4 +78,4 @@ var Loader13 = Recipe{"loader13", "trixie", []string{"--variant=extract", "--inc
 var cloud = []string{system, "--include=initramfs-tools,cloud-init,ca-certificates,sqlite3,sudo,nano,vim-tiny,cron", smallInitramfs}
 
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Cloud12, Cloud13, Loader13, ARM64, Multipath, Server, ServerWithNM, ServerWithSELinux}
+var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Unpatched, Cloud12, Cloud13, Loader13, ARM64, Multipath, Server, ServerWithNM, ServerWithSELinux}

@@ -1,8 +1,6 @@
 package display
 
 import (
-	"fmt"
-
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -21,8 +19,15 @@ func Check(c api.Check) string {
 	p.field("Version", version)
 	p.field("Signed", signature(c.Signers))
 	if c.Available {
-		p.field("To fetch", fmt.Sprintf("at most %s of %s", text.Bytes(c.Fetch), text.Bytes(c.Size)))
+		p.field("To fetch", describeFetch(text.Bytes(c.Fetch)+" of "+text.Bytes(c.Size), c.Delta))
 	}
 	p.WriteString("Digest: " + text.Line(c.Digest) + "\n")
 	return p.String()
+}
+
+func describeFetch(size string, delta bool) string {
+	if delta {
+		return size + ", with a delta"
+	}
+	return "at most " + size
 }

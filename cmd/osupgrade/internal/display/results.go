@@ -27,7 +27,7 @@ func Result(r api.Result) string {
 		p.field("Version", change(v.FromVersion, r.Version))
 		p.field("Kernel", change(v.FromKernel, v.ToKernel))
 		p.field("Arguments", strings.Join(v.KernelArgs, " "))
-		p.field("To fetch", "at most "+text.Bytes(v.Fetch))
+		p.field("To fetch", describeFetch(text.Bytes(v.Fetch), v.Delta))
 		for _, id := range v.Replaces {
 			p.field("Replaces", fmt.Sprintf("deployment %d", id))
 		}

@@ -1,0 +1,27 @@
+// Package scratch places temporary files that may be large.
+package scratch
+
+import (
+	"errors"
+	"os"
+)
+
+// Dir is $TMPDIR. Without that it avoids /tmp where it can, since that is often memory.
+func Dir() string {
+	if info, err := os.Stat("/var/tmp"); os.Getenv("TMPDIR") == "" && err == nil && info.IsDir() {
+		return "/var/tmp"
+	}
+	return os.TempDir()
+}
+
+// File has no name, so a killed process leaves nothing behind.
+func File() (*os.File, error) {
+	f, err := os.CreateTemp(Dir(), "osupgrade-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}

@@ -1,0 +1,186 @@
+package unpack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/tardiff"
+)
+
+// Patch rebuilds a layer's tar from the files of an older image. It needs no trust:
+// the tar counts only if it has the layer's diff id.
+type Patch struct {
+	Blob Blob
+	Size int64
+	// Base lists the diff ids of the older image.
+	Base []digest.Digest
+}
+
+// PatchError means that a layer's patch was of no use, which says nothing of the layer.
+// A wrong patch may have used up limits that all layers share, so the caller starts again.
+// It does not unwrap, so that nobody takes it for a refusal or a full disk.
+type PatchError struct {
+	Layer digest.Digest
+	Cause error
+}
+
+func (e *PatchError) Error() string {
+	return fmt.Sprintf("the delta for layer %.19s is of no use: %v", e.Layer, e.Cause)
+}
+
+// Holds reports whether the local trees have listings of all these layers.
+func Holds(local []Local, diffIDs []digest.Digest) bool {
+	return !slices.ContainsFunc(diffIDs, func(id digest.Digest) bool {
+		return !slices.ContainsFunc(local, func(l Local) bool { return fileindex.Layer(id).IsIn(l.Index) })
+	})
+}
+
+// patching is a job's state for its patches.
+type patching struct {
+	mu sync.Mutex
+	// bases has the files of each older image, by path.
+	bases map[string]map[string]baseFile
+	// unproved has the layers whose patch was begun, and has not given the diff id.
+	unproved sync.Map
+}
+
+type baseFile struct {
+	size int64
+	sum  fileindex.Sum
+}
+
+// fetchPatched gives an error of the layer's own only once the patch is proved.
+func (j *job) fetchPatched(ctx context.Context, r *tarReader) error {
+	layer := j.layers[r.layer]
+	j.patching.unproved.Store(layer.Digest, true)
+	readErr, err := j.readPatched(ctx, r, layer)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err != nil {
+		return &PatchError{layer.Digest, err}
+	}
+	j.patching.unproved.Delete(layer.Digest)
+	for _, n := range r.entries {
+		n.downloaded = len(j.local.copies(n.Size, n.Sum)) == 0
+	}
+	return readErr
+}
+
+// readPatched goes on to the end of the tar even if r fails, to learn whose fault that is.
+func (j *job) readPatched(ctx context.Context, r *tarReader, layer Layer) (readErr, patchErr error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	body, err := layer.Patch.Blob.Open(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	share := float64(layer.Size) / float64(layer.Patch.Size)
+	sized := &sizedReader{r: body, size: layer.Patch.Size, progress: func(done int64) { j.report(r.layer, int64(float64(done)*share)) }}
+	patch := newHashingReader(ctx, sized, io.Discard, j.budget.depth/2)
+	defer patch.stop()
+	defer cancel()
+	tar, release, err := j.openPatch(ctx, patch, layer)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	hash := layer.DiffID.Algorithm().Digester()
+	hashed := newHashingReader(ctx, io.LimitReader(tar, tardiff.MaxSize(layer.Size)+1), hash.Hash(), j.budget.depth)
+	defer hashed.stop()
+	defer cancel()
+	readErr = r.read(ctx, hashed)
+	if _, err := io.Copy(io.Discard, hashed); err != nil {
+		return nil, err
+	}
+	if hash.Digest() != layer.DiffID {
+		return nil, errors.New("it does not give the layer, so it is wrong or a local file is damaged")
+	}
+	return readErr, nil
+}
+
+func (j *job) openPatch(ctx context.Context, patch *hashingReader, layer Layer) (tar io.Reader, release func(), _ error) {
+	head, _ := patch.peek()
+	memory := min(tardiff.Memory(head), j.budget.windows)
+	// Where a patch would be no smaller, a delta may hold the layer compressed anew.
+	if c, _ := detectCompression(head); c == gzipped {
+		return j.decompress(ctx, patch, c, head)
+	}
+	open, err := j.baseOpener(layer.Patch.Base)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := j.windows.Acquire(ctx, memory); err != nil {
+		return nil, nil, err
+	}
+	reader, err := tardiff.NewReader(patch, open, memory, tardiff.MaxSize(layer.Size))
+	if err != nil {
+		j.windows.Release(memory)
+		return nil, nil, err
+	}
+	return reader, func() { reader.Close(); j.windows.Release(memory) }, nil
+}
+
+// baseOpener takes a path as the older image has it, and finds that content in the local trees.
+// So a patch reads nothing but that image's files, also where the node's ids have changed one.
+func (j *job) baseOpener(base []digest.Digest) (tardiff.Opener, error) {
+	files, err := j.patching.filesOf(j.options.Local, base)
+	return func(path string) (tardiff.Source, error) {
+		want, ok := files[fileindex.Clean(path)]
+		if !ok {
+			return tardiff.Source{}, fmt.Errorf("it reads %s, which is no file of the older image", quote(path))
+		}
+		if want.size == 0 {
+			return tardiff.Source{}, nil
+		}
+		for _, local := range j.local.copies(want.size, want.sum) {
+			if f, err := j.local.open(local); err == nil {
+				return tardiff.Source{ReaderAt: f, Closer: f, Size: want.size}, nil
+			}
+		}
+		return tardiff.Source{}, fmt.Errorf("the local copy of %s is damaged or missing", quote(path))
+	}, err
+}
+
+func (p *patching) filesOf(local []Local, base []digest.Digest) (map[string]baseFile, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	key := fmt.Sprint(base)
+	if p.bases[key] != nil {
+		return p.bases[key], nil
+	}
+	t, err := treeOfListings(local, base)
+	if err != nil {
+		return nil, err
+	}
+	files := map[string]baseFile{}
+	for e := range t.plan().entries() {
+		if e.Type == fileindex.File {
+			files[e.Path] = baseFile{e.Size, e.Sum}
+		}
+	}
+	if p.bases == nil {
+		p.bases = map[string]map[string]baseFile{}
+	}
+	p.bases[key] = files
+	return files, nil
+}
+
+// blame passes a limit that was reached on to a patch that may have used it up.
+func (p *patching) blame(err error) error {
+	if _, reason := fault.Of(err); reason == reasonLimit {
+		for layer := range p.unproved.Range {
+			return &PatchError{layer.(digest.Digest), err}
+		}
+	}
+	return err
+}

@@ -1,0 +1,124 @@
+package image
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/scratch"
+	"github.com/osupgrade/osupgrade/internal/unpack"
+	"github.com/osupgrade/osupgrade/internal/unpack/tardiff"
+)
+
+// patchMaker makes patches from one image. It reads that image when it is first needed.
+type patchMaker struct {
+	from    *Image
+	options ExtractOptions
+	old     *tardiff.Old
+	// oldFiles is old's scratch file, and stored has the patches end to end.
+	oldFiles, stored *os.File
+}
+
+type storedPatch struct {
+	desc   v1.Descriptor
+	file   *os.File
+	offset int64
+}
+
+func (p storedPatch) Open(_ context.Context, offset int64) (io.ReadCloser, error) {
+	return io.NopCloser(io.NewSectionReader(p.file, p.offset+offset, p.desc.Size-offset)), nil
+}
+
+func (m *patchMaker) close() {
+	// A nil file only fails to close.
+	_, _ = m.oldFiles.Close(), m.stored.Close()
+}
+
+func (m *patchMaker) readOld(ctx context.Context) (err error) {
+	if m.oldFiles, err = scratch.File(); err != nil {
+		return err
+	}
+	if m.stored, err = scratch.File(); err != nil {
+		return err
+	}
+	m.old = tardiff.NewOld(m.oldFiles)
+	layers := m.from.layers(m.options, nil)
+	tree, err := unpack.Scan(ctx, layers, m.options.unpack(layers), unpack.Keep{Head: func(string, int64) int { return 0 }, Reader: m.old.Keep})
+	if err != nil {
+		return fmt.Errorf("%s: %w", m.from.info.Name, m.from.source.Blame(err))
+	}
+	defer tree.Close()
+	return m.old.List(tree.Entries())
+}
+
+// makePatch gives nil where a node is better off with the layer itself.
+func (m *patchMaker) makePatch(ctx context.Context, layer unpack.Layer, progress func(int, int64)) (_ *storedPatch, err error) {
+	defer func() {
+		if _, inScratch := errors.AsType[*fs.PathError](err); inScratch {
+			err = fault.Failed.Errorf("scratch", "%w: set TMPDIR to a directory with room for the older image's files and a layer", err)
+		}
+	}()
+	if m.old == nil {
+		if err := m.readOld(ctx); err != nil {
+			return nil, err
+		}
+	}
+	tar, err := scratch.File()
+	if err != nil {
+		return nil, err
+	}
+	defer tar.Close()
+	if err := unpack.WriteTar(ctx, tar, layer, unpack.Options{LowMemory: m.options.LowMemory, Progress: progress}); err != nil {
+		return nil, fmt.Errorf("layer %s: %w", layer.Digest, err)
+	}
+	p, err := m.diff(ctx, tar)
+	if err != nil || p.desc.Size >= layer.Size {
+		return nil, err
+	}
+	if err := m.prove(ctx, p, layer); err != nil {
+		logrus.Warnf("layer %.19s stays whole, since nodes would not take its patch: %v", layer.Digest, err)
+		return nil, ctx.Err()
+	}
+	return p, nil
+}
+
+func (m *patchMaker) diff(ctx context.Context, tar *os.File) (*storedPatch, error) {
+	start, err := m.stored.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, err
+	}
+	hash := digest.SHA256.Digester()
+	w := bufio.NewWriterSize(io.MultiWriter(m.stored, hash.Hash()), 1<<20)
+	if err := m.old.Diff(ctx, w, tar); err != nil {
+		return nil, err
+	}
+	if err := w.Flush(); err != nil {
+		return nil, err
+	}
+	end, err := m.stored.Seek(0, io.SeekCurrent)
+	return &storedPatch{v1.Descriptor{MediaType: tardiff.MediaType, Digest: hash.Digest(), Size: end - start}, m.stored, start}, err
+}
+
+// prove applies a patch under the limits that a node with little memory has.
+func (m *patchMaker) prove(ctx context.Context, p *storedPatch, layer unpack.Layer) error {
+	patch, _ := p.Open(ctx, 0)
+	tar, err := tardiff.NewReader(patch, m.old.Open, tardiff.UsualMemory, tardiff.MaxSize(layer.Size))
+	if err != nil {
+		return err
+	}
+	defer tar.Close()
+	got, err := layer.DiffID.Algorithm().FromReader(tar)
+	if err == nil && got != layer.DiffID {
+		err = fmt.Errorf("it gives %s", got)
+	}
+	return err
+}
