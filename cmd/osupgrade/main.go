@@ -7,7 +7,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -25,10 +24,8 @@ func main() {
 func run(args []string) int {
 	// What is made on a node's disk must not depend on the caller's shell.
 	syscall.Umask(0o022)
-	// The heap is mostly buffers, which are cheap to collect and dear to double.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25)
-	}
+	keepHeapTight()
+	releaseStartupCode()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	// A second signal kills, which is safe too.

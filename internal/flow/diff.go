@@ -10,6 +10,9 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
@@ -74,7 +77,7 @@ func (n *Node) DiffImages(ctx context.Context, from, to string, withFiles bool) 
 	})
 }
 
-func compare[T any](from, to T, withFiles bool, read func(T) (diff.System, error)) (api.Diff, error) {
+func compare(from, to string, withFiles bool, read func(string) (diff.System, error)) (api.Diff, error) {
 	before, err := read(from)
 	if err != nil {
 		return api.Diff{}, err
@@ -104,17 +107,26 @@ func readDeployment(s *session, d *state.Deployment) (diff.System, error) {
 	if err != nil {
 		return diff.System{}, fmt.Errorf("%s cannot be read: %w; see osupgrade doctor", d, err)
 	}
+	return readTree(d.Info, root, func() ([]byte, error) { return deployment.ImageConfig(root) })
+}
+
+// readTree asks for the image's config only if files are compared.
+func readTree(info deployment.Info, root string, config func() ([]byte, error)) (diff.System, error) {
 	files := func() (entries []fileindex.Entry, err error) {
-		layers, err := deployment.Layers(root)
+		var layers []digest.Digest
+		raw, err := config()
+		if err == nil {
+			layers, err = deployment.LayersIn(raw)
+		}
 		if err == nil {
 			entries, err = unpack.ImageEntries(filepath.Join(root, deployment.Index), layers, deployment.Skip)
 		}
 		if err != nil {
-			return nil, fault.Failed.Errorf("damaged", "the index of %s cannot be read: %w; name its image in place of its number", d, err)
+			return nil, fault.Failed.Errorf("damaged", "the index of %s cannot be read: %w; name its image in place of its number", &state.Deployment{Info: info}, err)
 		}
 		return entries, nil
 	}
-	return diff.Read(systemOf(d.Info), os.DirFS(root), files, scratch.Dir())
+	return diff.Read(systemOf(info), os.DirFS(root), files, scratch.Dir())
 }
 
 // readImage closes the image. The spool spares a second download of the layer that has the package database.
@@ -142,11 +154,23 @@ func systemOf(i deployment.Info) api.System {
 	return api.System{Deployment: i.ID, Image: i.Image, Digest: i.Digest, Version: i.Version, Kernel: i.Kernel, KernelArgs: notNil(i.Args())}
 }
 
-// summarize notes in a deployment that was just staged what it changes, where status finds it.
-func summarize(s *session, d *state.Deployment) {
-	if parent := s.Find(d.Info.Parent); s.rootOf(parent) != "" {
-		changes, err := compare(parent, d, false, func(d *state.Deployment) (diff.System, error) { return readDeployment(s, d) })
-		warn("status will not say what "+d.String()+" changes", err)
-		d.Summary = changes.Summary
+// summarize starts to find out what the tree at root changes, for status to show. The result waits for that.
+func (p *pull) summarize(root string) (result func() string) {
+	parent := p.Find(p.info.Parent)
+	parentRoot, info, config := p.rootOf(parent), p.info, p.image.Config()
+	if parentRoot == "" {
+		return func() string { return "" }
 	}
+	summary := sync.OnceValue(func() string {
+		changes, err := compare(parentRoot, root, false, func(side string) (diff.System, error) {
+			if side == root {
+				return readTree(info, root, func() ([]byte, error) { return config, nil })
+			}
+			return readTree(parent.Info, side, func() ([]byte, error) { return deployment.ImageConfig(side) })
+		})
+		warn("status will not say what "+info.Version+" changes", err)
+		return changes.Summary
+	})
+	go summary()
+	return summary
 }

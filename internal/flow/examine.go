@@ -38,13 +38,22 @@ func (p *pull) preflight(ctx context.Context) (err error) {
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return err
 	}
-	if fetch := p.image.BytesToFetch(p.options()); p.store.SharesSpace() && p.spool != "" && fetch > 0 {
-		// The download lies beside the node's data too.
-		if err := p.space.Fit(footprint.Files{{Path: "download", Type: fileindex.File, Size: fetch}}, state.Places(p.Deployments)); err != nil {
-			return err
-		}
+	if err := p.checkRoomForDownload(); err != nil {
+		return err
 	}
 	return fault.Failed.Wrap("data-full", p.data.Room())
+}
+
+// checkRoomForDownload matters where the download lies beside the node's data.
+func (p *pull) checkRoomForDownload() error {
+	if !p.store.SharesSpace() || p.spool == "" {
+		return nil
+	}
+	fetch := p.image.BytesToFetch(p.options())
+	if fetch == 0 {
+		return nil
+	}
+	return p.space.Fit(footprint.Files{{Path: "download", Type: fileindex.File, Size: fetch}}, state.Places(p.Deployments))
 }
 
 // examine reads the image through and judges it, with nothing written to the

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
@@ -113,10 +114,13 @@ func check(ctx context.Context, s *session, d *state.Deployment, withInit bool) 
 		d.Note(max(d.Condition, state.Unreadable), err)
 		return
 	}
-	if d.Note(s.bootOrder.Check(root)); d.Condition != state.Whole || !withInit {
-		return
+	var initErr error
+	var reading sync.WaitGroup
+	if withInit {
+		reading.Go(func() { initErr = d.Info.CheckInit(ctx, root) })
 	}
-	if err := d.Info.CheckInit(ctx, root); err != nil {
-		d.Note(state.BadInit, err)
+	d.Note(s.bootOrder.Check(root))
+	if reading.Wait(); d.Condition == state.Whole && initErr != nil {
+		d.Note(state.BadInit, initErr)
 	}
 }

@@ -55,7 +55,9 @@ type pull struct {
 	examined bool
 	// files is what the deployment will hold, once the image is examined.
 	files footprint.Files
-	bytes *api.Bytes
+	// bytes and summary say what writing it has cost, and what it changes.
+	bytes   *api.Bytes
+	summary string
 }
 
 // resolve looks the tag up, once, and verifies the signature.

@@ -44,7 +44,6 @@ func (p *pull) stage(ctx context.Context) (*state.Deployment, error) {
 		return nil, err
 	}
 	p.Stage(d)
-	summarize(p.session, d)
 	return d, inOrder(p.saveOrder, p.saveRecords, p.dropSpool)
 }
 
@@ -89,31 +88,46 @@ func (p *pull) write(ctx context.Context) (*state.Deployment, error) {
 		return nil, err
 	}
 	p.info.ID = max(p.LastID, last) + 1
-	from := ""
-	if parent := p.Find(p.info.Parent); parent != nil && parent.Condition == state.Whole && !p.Reinstall {
+	from, parent := "", p.Find(p.info.Parent)
+	if parent != nil && parent.Condition == state.Whole && !p.Reinstall {
 		from = parent.Place
 	}
 	draft, err := p.store.Create(ctx, p.info.ID, from, state.Places(p.Deployments))
 	if err != nil {
 		return nil, p.explainFull(err)
 	}
-	if err = p.fill(ctx, draft); err == nil {
+	proved, intact := now(), from != "" && p.Intact(parent, p.store.Stamp(from))
+	if intact {
+		proved = parent.Proof.Time
+	}
+	// Judging reads some of the shared files, and may meet decay that the stamp has not shown.
+	if err = p.fill(ctx, draft, intact); intact && errors.Is(err, syscall.EIO) {
+		proved, err = now(), p.fill(ctx, draft, false)
+	}
+	if err == nil {
 		err = p.store.Commit(draft.Place, func() error { return p.bootOrder.Seal(draft.Root, p.info.Entry(p.store.RootArgs(draft.Place))) })
 	}
 	if err != nil {
 		return nil, errors.Join(p.explainFull(err), p.store.Remove(ctx, draft.Place))
 	}
 	p.Now = now()
-	return p.Add(p.info, draft.Place), nil
+	d := p.Add(p.info, draft.Place)
+	d.Summary = p.summary
+	if stamp := p.store.Stamp(draft.Place); stamp != "" {
+		d.Proof = &state.Proof{Stamp: stamp, Time: proved}
+	}
+	return d, nil
 }
 
 // fill extracts the image, judges what was written, adds our own files, and labels them all.
-func (p *pull) fill(ctx context.Context, draft store.Draft) error {
+func (p *pull) fill(ctx context.Context, draft store.Draft, intact bool) error {
 	o := p.options()
 	o.Index = filepath.Join(draft.Root, deployment.Index)
 	// A reinstall must not share the extents that it is meant to replace.
 	o.Clone = draft.Clones && !p.Reinstall
 	o.Reconcile = o.Clone
+	parent := p.rootOf(p.Find(p.info.Parent))
+	o.Intact = intact && len(o.Local) > 0 && o.Local[0].Root == parent
 	stats, err := p.image.Extract(ctx, draft.Root, o)
 	if err != nil {
 		return err
@@ -130,14 +144,17 @@ func (p *pull) fill(ctx context.Context, draft store.Draft) error {
 	if err := p.checkTree(system, os.DirFS(draft.Root), etc.CopyOf(".")); err != nil {
 		return err
 	}
+	// The other core has nothing to do from here on.
+	summary := p.summarize(draft.Root)
+	defer func() { p.summary = summary() }()
 	if err := p.giveNodeIDs(ctx, draft.Root); err != nil {
 		return err
 	}
 	parts := deployment.Parts{
 		Manifest: p.image.Manifest(), Config: p.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs, Binary: p.binary,
 	}
-	if o.Clone && len(o.Local) > 0 {
-		parts.Parent = o.Local[0].Root
+	if o.Clone {
+		parts.Parent = parent
 	}
 	p.info.Created = now()
 	if err := deployment.Finish(draft.Root, p.info, parts); err != nil || p.policy == nil {

@@ -60,6 +60,8 @@ type Deployment struct {
 	Armed     *Arming   `json:"armed,omitempty"`
 	Confirmed time.Time `json:"confirmed,omitzero"`
 	Failure   *Failure  `json:"failure,omitempty"`
+	// Proof is set where the store can tell that a tree has not changed.
+	Proof *Proof `json:"proof,omitempty"`
 	// Summary says in one line how it differs from its parent.
 	Summary string `json:"summary,omitempty"`
 	// HeldBack counts the paths at which the node's version stays although the

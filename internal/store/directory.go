@@ -55,6 +55,7 @@ func (d *directory) Filesystem() string    { return d.Type }
 func (*directory) Capacity() int           { return math.MaxInt }
 func (*directory) SharesSpace() bool       { return true }
 func (*directory) Keep(configured int) int { return configured }
+func (*directory) Stamp(string) string     { return "" }
 func (*directory) Close() error            { return nil }
 
 func (d *directory) Places() ([]string, error) {

@@ -34,4 +34,6 @@ func (s slots) Create(ctx context.Context, id int, from string, kept []string) (
 // Sweep has nothing to free, since Create formats the slot that it takes.
 func (slots) Sweep(context.Context, []string) error { return nil }
 
+func (slots) Stamp(string) string { return "" }
+
 func (slots) Findings() []api.Finding { return nil }

@@ -37,6 +37,8 @@ type Store interface {
 	// Commit makes the draft durable and read-only. It calls seal, which marks the
 	// tree as complete, at a moment when a power cut cannot leave it half so.
 	Commit(place string, seal func() error) error
+	// Stamp changes whenever a committed tree may have. It is "" if the store cannot tell.
+	Stamp(place string) string
 	// Remove destroys what the place holds, committed or not.
 	Remove(ctx context.Context, place string) error
 	// Sweep frees the space that killed runs left outside the places kept.

@@ -32,7 +32,7 @@ func (j *job) fetchChanged(ctx context.Context, r *tarReader, most int64) error 
 	if !ranged || !hasTable || !hasSplit || table.end() > split.Offset || len(j.local.files) == 0 {
 		return errUseWhole
 	}
-	t, err := fetchTOC(ctx, blob, table, split)
+	t, err := j.fetchTOC(ctx, blob, table, split)
 	if err == nil {
 		err = j.findLocal(ctx, t)
 	}
@@ -132,14 +132,14 @@ func (j *job) readChunked(ctx context.Context, r *tarReader, blob RangeBlob, t *
 	if err != nil {
 		return err
 	}
-	t.markDownloaded(r.entries)
+	t.markDownloaded(r.entries.list)
 	return checkDiffID(layer, diffID)
 }
 
 // rebuild writes the archive as it was before it was compressed.
 func (j *job) rebuild(ctx context.Context, to io.Writer, t *toc, remote *spanReader) error {
 	const fileRecord = 1
-	split, frames := newZstd(bytes.NewReader(t.tarSplit)), newZstd(remote)
+	split, frames := j.decoders.open(bytes.NewReader(t.tarSplit)), j.decoders.open(remote)
 	defer split.release()
 	defer frames.release()
 	counted := &countingReader{r: split, limit: maxHeaders}

@@ -65,7 +65,7 @@ func withTable(t *testing.T, l Layer, key string, edit func(string) string) Laye
 	rebuilt := slices.Clone(blob[:table.Offset-8])
 	for _, k := range []string{tocPosition, tarSplitPosition} {
 		span, _ := tableSpan(l, k)
-		text, err := io.ReadAll(newZstd(bytes.NewReader(blob[span.Offset:span.end()])))
+		text, err := io.ReadAll(idleDecoders(nil).open(bytes.NewReader(blob[span.Offset:span.end()])))
 		check(t, err)
 		if k == key {
 			if edited := edit(string(text)); edited != string(text) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -53,7 +52,7 @@ func (j *job) decompress(ctx context.Context, blob io.Reader, c compression, hea
 		if err := j.windows.Acquire(ctx, cost); err != nil {
 			return nil, nil, err
 		}
-		z := newZstd(blob)
+		z := j.decoders.open(blob)
 		return z, func() { z.release(); j.windows.Release(cost) }, nil
 	}
 	return blob, func() {}, nil
@@ -67,22 +66,29 @@ func windowOf(head []byte) uint64 {
 	return frame.WindowSize
 }
 
-var zstdDecoders = sync.Pool{New: func() any {
-	// Valid options cannot fail. With a concurrency of one there is no
-	// goroutine to stop, and no buffer but the window.
-	d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
-		zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderMaxMemory(maxWindow))
-	return d
-}}
+// idleDecoders keeps a job's decoders for their windows, of which a sync.Pool would make more than are used at once.
+// A nil one keeps none.
+type idleDecoders chan *zstd.Decoder
+
+func (idle idleDecoders) open(r io.Reader) zstdReader {
+	z := zstdReader{idle: idle}
+	select {
+	case z.decoder = <-idle:
+	default:
+		// Valid options cannot fail. With a concurrency of one there is no
+		// goroutine to stop, and no buffer but the window.
+		z.decoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
+			zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderMaxMemory(maxWindow))
+	}
+	z.reset(r)
+	return z
+}
 
 var errLargeWindow = pastLimit("the zstd window is over %s: compress without --long", text.Bytes(maxWindow))
 
-type zstdReader struct{ decoder *zstd.Decoder }
-
-func newZstd(r io.Reader) zstdReader {
-	z := zstdReader{zstdDecoders.Get().(*zstd.Decoder)}
-	z.reset(r)
-	return z
+type zstdReader struct {
+	decoder *zstd.Decoder
+	idle    idleDecoders
 }
 
 func (z zstdReader) reset(r io.Reader) {
@@ -101,5 +107,8 @@ func (z zstdReader) Read(p []byte) (int, error) {
 
 func (z zstdReader) release() {
 	_ = z.decoder.Reset(nil)
-	zstdDecoders.Put(z.decoder)
+	select {
+	case z.idle <- z.decoder:
+	default:
+	}
 }

@@ -1,6 +1,7 @@
 package unpack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,16 +37,22 @@ func Extract(ctx context.Context, dir string, layers []Layer, o Options) (Result
 	if err := p.lockAndCheckEmpty(); err != nil {
 		return Result{}, fmt.Errorf("%s: %w", dir, err)
 	}
+	// After a run that was cut short, the snapshot is no longer what it was.
+	_, unfinished := top.Stat(stagingName)
+	intact := o.Reconcile && o.Intact && len(o.Local) > 0 && errors.Is(unfinished, unix.ENOENT)
 	if p.staging, err = newStaging(top, j); err != nil {
 		return Result{}, err
 	}
-	j.contents, p.staging.useStagedDirs = p.staging, !p.hasFiles
+	j.contents, j.listingDir, p.staging.useStagedDirs = p.staging, p.staging.dir.Path("."), !p.hasFiles
 
 	t, err := j.buildTree(ctx)
 	if err != nil {
 		return Result{}, errors.Join(err, p.staging.close(p.hasFiles))
 	}
 	plan := t.plan()
+	if intact {
+		j.markUnchanged(t, plan)
+	}
 	if err := p.build(ctx, plan); err != nil {
 		return Result{}, errors.Join(err, p.staging.close(true))
 	}
@@ -97,7 +104,7 @@ func (p *placer) build(ctx context.Context, plan *plan) error {
 	if err := p.makeDirs(ctx, plan); err != nil {
 		return err
 	}
-	missing, err := p.placeAll(ctx, slices.DeleteFunc(slices.Clone(plan.nonDirs), func(n *inode) bool { return n.inStagedDir }))
+	missing, err := p.placeAll(ctx, changed(plan.nonDirs))
 	if err != nil {
 		return err
 	}
@@ -141,16 +148,18 @@ func (p *placer) writeIndex(plan *plan) error {
 		return nil
 	}
 	for n := range plan.inodes() {
-		if len(n.Xattrs) > 0 && n.Path != "." {
+		if len(n.Xattrs) > 0 && n.Path != "." && !n.unchanged {
 			if err := readBack(p.top, &n.Entry); err != nil {
 				return err
 			}
 		}
 	}
-	for _, list := range append(p.listings, fileindex.Files.Encode(plan.entries())) {
-		if err := list.Save(p.options.Index); err != nil {
-			return fmt.Errorf("write the index: %w", err)
-		}
+	var err error
+	for _, list := range p.listings {
+		err = cmp.Or(err, list.Save(p.options.Index))
+	}
+	if err = cmp.Or(err, fileindex.Files.Write(p.options.Index, plan.entries())); err != nil {
+		return fmt.Errorf("write the index: %w", err)
 	}
 	return nil
 }

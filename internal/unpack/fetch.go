@@ -26,7 +26,7 @@ func (j *job) fetch(ctx context.Context, index int, all *imageUsage, wanted func
 	if most := j.mostForRanges(layer); most > 0 {
 		err := j.fetchChanged(ctx, r, most)
 		if !errors.Is(err, errUseWhole) {
-			return r.entries, err
+			return r.entries.list, err
 		}
 		logrus.Debugf("Layer %s: %v", layer.Digest, err)
 		if err := r.undo(); err != nil {
@@ -35,13 +35,13 @@ func (j *job) fetch(ctx context.Context, index int, all *imageUsage, wanted func
 	}
 	if layer.Patch != nil {
 		err := j.fetchPatched(ctx, r)
-		return r.entries, err
+		return r.entries.list, err
 	}
 	err := j.fetchWhole(ctx, index, r.read)
-	for _, n := range r.entries {
+	for _, n := range r.entries.list {
 		n.downloaded = true
 	}
-	return r.entries, err
+	return r.entries.list, err
 }
 
 // mostForRanges is the most that ranges of a layer may cost, to be the cheapest way to it.

@@ -25,11 +25,11 @@ func describesArchive(h *tar.Header) bool {
 	return h.Typeflag == tar.TypeXGlobalHeader || h.Typeflag == gnuVolumeLabel
 }
 
-// entryOf checks a header. It copies the strings that it keeps, since they are
-// parts of an extended header that may be far larger.
+// entryOf checks a header. It copies all strings but the path, which layerEntries
+// does, since they are parts of an extended header that may be far larger.
 func entryOf(h *tar.Header) (fileindex.Entry, error) {
 	e := fileindex.Entry{
-		Path: strings.Clone(fileindex.Clean(h.Name)), Type: typeOfFlag[h.Typeflag],
+		Path: fileindex.Clean(h.Name), Type: typeOfFlag[h.Typeflag],
 		Mode: uint16(h.Mode & 0o7777), UID: uint32(h.Uid), GID: uint32(h.Gid),
 		Seconds: h.ModTime.Unix(), Nanos: int32(h.ModTime.Nanosecond()),
 	}

@@ -30,6 +30,7 @@ type job struct {
 	totalUsage  imageUsage
 	freeWriters chan struct{}
 	windows     *semaphore.Weighted
+	decoders    idleDecoders
 	// blobLocks keep a layer that is listed twice from being read twice at once.
 	blobLocks map[digest.Digest]*sync.Mutex
 	reporting sync.Mutex
@@ -38,6 +39,8 @@ type job struct {
 	// listings are kept for the index, if listing is set.
 	listing  bool
 	listings []fileindex.Encoded
+	// listingDir, if set, holds them meanwhile.
+	listingDir string
 }
 
 func newJob(layers []Layer, o Options) (*job, error) {
@@ -47,7 +50,7 @@ func newJob(layers []Layer, o Options) (*job, error) {
 		blobLocks: map[digest.Digest]*sync.Mutex{}, listings: make([]fileindex.Encoded, len(layers)),
 	}
 	j.freeWriters = make(chan struct{}, j.budget.writers)
-	j.windows = semaphore.NewWeighted(j.budget.windows)
+	j.windows, j.decoders = semaphore.NewWeighted(j.budget.windows), make(idleDecoders, j.budget.windows/usualWindow)
 	for i, layer := range layers {
 		if err := errors.Join(layer.Digest.Validate(), layer.DiffID.Validate()); err != nil {
 			return nil, fault.Refused.Errorf(reasonDigest, "layer %d has the digest %s and the diff id %s: %w",
@@ -90,6 +93,8 @@ func (j *job) buildTree(parent context.Context) (*tree, error) {
 	if err := group.Wait(); err != nil {
 		return nil, cmp.Or(parent.Err(), j.patching.blame(err))
 	}
+	// What follows needs the memory more.
+	j.decoders = nil
 	t.applySelection(t.root, ".", j.selection)
 	return t, j.dropOrphans(t)
 }
@@ -124,7 +129,7 @@ func (j *job) entriesOf(ctx context.Context, index int) ([]*inode, error) {
 	if errors.Is(err, errNoListing) {
 		entries, err = j.fetch(ctx, index, &j.totalUsage, func(n *inode) bool { return j.selection.takes(n.Path) })
 		if err == nil && j.listing {
-			listing = fileindex.Layer(layer.DiffID).Encode(entriesIn(entries))
+			listing = fileindex.Layer(layer.DiffID).EncodeIn(j.listingDir, entriesIn(entries))
 		}
 	}
 	if err != nil {

@@ -20,14 +20,14 @@ var errNoListing = errors.New("no local tree has a listing of the layer")
 // listing is only ever written from a stream that matched its diff id.
 func readListing(local []Local, diffID digest.Digest, layer int, all *imageUsage) ([]*inode, fileindex.Encoded, error) {
 	for _, l := range local {
-		var entries []*inode
+		var entries layerEntries
 		used := usageShare{all: all}
 		listing, err := fileindex.Layer(diffID).Load(l.Index, func(e fileindex.Entry) error {
-			entries = append(entries, &inode{Entry: e, layer: int32(layer), ordinal: int32(len(entries))})
+			entries.add(e, layer)
 			return used.addEntry(&e)
 		})
 		if err == nil || errors.Is(err, fault.Refused) {
-			return entries, listing, err
+			return entries.list, listing, err
 		}
 		used.release()
 		if !errors.Is(err, fs.ErrNotExist) {
@@ -51,20 +51,21 @@ func entriesIn(inodes []*inode) iter.Seq[*fileindex.Entry] {
 // alone. An extraction may need more: a local file can be damaged, and until
 // every listing is at hand nobody knows which files survive.
 func Missing(layers []Layer, local []Local) (missing []int) {
-	var all imageUsage
-	t := newTree(&all)
-	sound := true
 	for i, layer := range layers {
-		if layer.DiffID.Validate() != nil {
+		if layer.DiffID.Validate() != nil || !slices.ContainsFunc(local, func(l Local) bool { return fileindex.Layer(layer.DiffID).IsSoundIn(l.Index) }) {
 			missing = append(missing, i)
-		} else if entries, _, err := readListing(local, layer.DiffID, i, &all); err != nil {
-			missing = append(missing, i)
-		} else if sound && missing == nil {
-			sound = t.apply(entries) == nil
 		}
 	}
-	if missing != nil || !sound {
+	if missing != nil {
 		return missing
+	}
+	var diffIDs []digest.Digest
+	for _, layer := range layers {
+		diffIDs = append(diffIDs, layer.DiffID)
+	}
+	t, err := treeOfListings(local, diffIDs)
+	if err != nil {
+		return nil
 	}
 	lf := openLocalFiles(local)
 	defer lf.close()

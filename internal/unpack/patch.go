@@ -69,7 +69,7 @@ func (j *job) fetchPatched(ctx context.Context, r *tarReader) error {
 		return &PatchError{layer.Digest, err}
 	}
 	j.patching.unproved.Delete(layer.Digest)
-	for _, n := range r.entries {
+	for _, n := range r.entries.list {
 		n.downloaded = len(j.local.copies(n.Size, n.Sum)) == 0
 	}
 	return readErr

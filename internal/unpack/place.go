@@ -42,7 +42,7 @@ func (p *placer) makeDirs(ctx context.Context, plan *plan) error {
 	if err := p.staging.stagedDirs.removeUnused(plan.dirs); err != nil {
 		return err
 	}
-	for _, f := range plan.dirs {
+	for _, f := range changed(plan.dirs) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -53,14 +53,14 @@ func (p *placer) makeDirs(ctx context.Context, plan *plan) error {
 	return nil
 }
 
-func (p *placer) makeChildren(dir beneath.Dir, f plannedDir) error {
+func (p *placer) makeChildren(dir beneath.Dir, f *inode) error {
 	if p.hasFiles {
 		if err := p.prune(dir, f); err != nil {
 			return err
 		}
 	}
-	for _, name := range f.sorted {
-		if n := f.child(name); n.isDir() {
+	for d := range f.children.all() {
+		if n, name := d.inode, d.name; n.isDir() && !n.unchanged {
 			had, err := p.staging.stagedDirs.moveIntoPlace(n, dir, name)
 			if !had {
 				err = makeDir(dir, name)
@@ -87,7 +87,7 @@ func makeDir(dir beneath.Dir, name string) error {
 	return unix.Mkdirat(int(dir), name, 0o700)
 }
 
-func (p *placer) prune(dir beneath.Dir, f plannedDir) error {
+func (p *placer) prune(dir beneath.Dir, f *inode) error {
 	names, err := dir.Names()
 	if err != nil {
 		return err
@@ -241,11 +241,21 @@ func makeLink(fromDir beneath.Dir, from string, dir beneath.Dir, name string) er
 }
 
 // finishDirs gives the directories their final owners and modes, children first.
-func (p *placer) finishDirs(dirs []plannedDir) error {
-	for _, f := range slices.Backward(dirs) {
+func (p *placer) finishDirs(dirs []*inode) error {
+	for _, f := range slices.Backward(changed(dirs)) {
 		if err := p.top.InDir(f.Path, func(dir beneath.Dir) error { return finishDir(dir, &f.Entry) }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// changed leaves out what needs no work of its own.
+func changed(inodes []*inode) (left []*inode) {
+	for _, n := range inodes {
+		if !n.unchanged && !n.inStagedDir {
+			left = append(left, n)
+		}
+	}
+	return left
 }

@@ -2,7 +2,6 @@ package unpack
 
 import (
 	"iter"
-	"maps"
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -23,20 +22,14 @@ func leadsTo(dir string, subtrees []string) bool {
 
 // applySelection removes from a directory what the selection does not take.
 func (t *tree) applySelection(dir *inode, path string, s selection) {
-	for name, d := range dir.children {
-		switch p := join(path, name); {
+	for d := range dir.children.all() {
+		switch p := join(path, d.name); {
 		case !s.takes(p) && (!d.isDir() || !leadsTo(p, s.only)):
-			t.unlink(dir, name)
+			t.unlink(dir, d.name)
 		case leadsTo(p, s.only) || leadsTo(p, s.skip):
 			t.applySelection(d.inode, p, s)
 		}
 	}
-}
-
-// plannedDir is a directory of the finished tree, with its names in order.
-type plannedDir struct {
-	*inode
-	sorted []string
 }
 
 // link is a name of a file other than its first.
@@ -48,7 +41,7 @@ type link struct {
 // plan is a finished tree laid out flat. Each inode's Path is its first name.
 type plan struct {
 	// dirs has parents before their children.
-	dirs []plannedDir
+	dirs []*inode
 	// nonDirs has all but directories, once each, with those of a directory together.
 	nonDirs []*inode
 	links   []link
@@ -58,17 +51,16 @@ type plan struct {
 }
 
 func (t *tree) plan() *plan {
-	p := &plan{}
+	p := &plan{nonDirs: make([]*inode, 0, t.usage.all.entries.Load())}
 	t.root.Path = "."
 	p.addDir(t.root)
 	return p
 }
 
 func (p *plan) addDir(dir *inode) {
-	f := plannedDir{dir, slices.Sorted(maps.Keys(dir.children))}
-	p.dirs = append(p.dirs, f)
-	for _, name := range f.sorted {
-		n := dir.children[name].inode
+	p.dirs = append(p.dirs, dir)
+	for d := range dir.children.all() {
+		n, name := d.inode, d.name
 		if n.planned {
 			p.links = append(p.links, link{join(dir.Path, name), n})
 			continue
@@ -84,17 +76,17 @@ func (p *plan) addDir(dir *inode) {
 			p.nonDirs = append(p.nonDirs, n)
 		}
 	}
-	for _, name := range f.sorted {
-		if n := dir.children[name]; n.isDir() {
-			p.addDir(n.inode)
+	for d := range dir.children.all() {
+		if d.isDir() {
+			p.addDir(d.inode)
 		}
 	}
 }
 
 func (p *plan) inodes() iter.Seq[*inode] {
 	return func(yield func(*inode) bool) {
-		for _, f := range p.dirs {
-			if !yield(f.inode) {
+		for _, dir := range p.dirs {
+			if !yield(dir) {
 				return
 			}
 		}

@@ -55,7 +55,7 @@ func (n *inode) child(name string) *inode {
 	if n == nil {
 		return nil
 	}
-	return n.children[name].inode
+	return n.children.get(name).inode
 }
 
 // follow finds what path leads to, or nil.

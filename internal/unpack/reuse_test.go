@@ -258,15 +258,42 @@ func TestAnyHistoryGivesTheTreeOfAFullPull(t *testing.T) {
 				if o.Reconcile {
 					parent = local[0].Root
 				}
+				o.Intact = seed%2 == 0
 				tree, result := extractIn(t, p.subvolume(parent), o, layers...)
 				wantSame(t, describe(t, full, true), describe(t, tree.Root, true))
 				wantScanToShow(t, full, layers, local)
-				h.damageSome(tree.Root)
+				if !o.Intact || seed%3 < 2 {
+					h.damageSome(tree.Root)
+				}
 				local, reused = append([]Local{tree}, local[:min(len(local), h.IntN(2))]...), reused+result.Reused
 			}
 		})
 	}
 	if reused == 0 {
 		t.Error("nothing was ever reused")
+	}
+}
+
+func TestAnIntactSnapshotIsNotReadBack(t *testing.T) {
+	p := newPool(t)
+	base := layer(t, dir("d"), file("d/kept", "kept"), file("d/one", "twins"), hardlink("d/two", "d/one"), dir("e"), file("e/gone", "gone"), file("e/loose", "l"))
+	parent, _ := extractIn(t, p.subvolume(""), Options{}, base)
+	top := layer(t, file("d/two", "twins"), file("e/.wh.gone", ""), file("e/loose", "l").mode(0o600))
+	want, _ := extract(t, Options{}, base, top)
+	for _, cutShort := range []bool{false, true} {
+		root := p.subvolume(parent.Root)
+		// Only a read could show this.
+		damage(t, root+"/d/kept")
+		if cutShort {
+			check(t, os.Mkdir(filepath.Join(root, stagingName), 0o700))
+		}
+		_, err := Extract(t.Context(), root, []Layer{base, top}, Options{Local: []Local{parent}, Clone: true, Reconcile: true, Intact: true})
+		check(t, err)
+		wanted, got := describe(t, want.Root, true), describe(t, root, true)
+		if read := got["d/kept"] == wanted["d/kept"]; read != cutShort {
+			t.Errorf("after a run that was cut short (%v), the file was read back: %v", cutShort, read)
+		}
+		got["d/kept"] = wanted["d/kept"]
+		wantSame(t, wanted, got)
 	}
 }

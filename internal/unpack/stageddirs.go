@@ -51,7 +51,7 @@ func nameInStagedDir(number uint32, path string) string {
 }
 
 // removeUnused deletes the staged directories that an upper layer removed from the image.
-func (c *stagedDirs) removeUnused(dirs []plannedDir) error {
+func (c *stagedDirs) removeUnused(dirs []*inode) error {
 	unused := maps.Clone(c.byPath)
 	for _, d := range dirs {
 		delete(unused, d.Path)

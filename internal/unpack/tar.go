@@ -35,7 +35,7 @@ type tarReader struct {
 	layer   int
 	usage   usageShare
 	wanted  func(*inode) bool
-	entries []*inode
+	entries layerEntries
 
 	writers *errgroup.Group
 	batch   batch
@@ -103,8 +103,7 @@ func (r *tarReader) readEntry(ctx context.Context, h *tar.Header, content io.Rea
 	if err := r.usage.addEntry(&e); err != nil {
 		return err
 	}
-	n := &inode{Entry: e, layer: int32(r.layer), ordinal: int32(len(r.entries))}
-	r.entries = append(r.entries, n)
+	n := r.entries.add(e, r.layer)
 	switch {
 	case !n.isFile():
 		return nil
@@ -149,8 +148,8 @@ func (r *tarReader) flush(ctx context.Context) {
 // undo takes back all that a failed read did.
 func (r *tarReader) undo() error {
 	r.usage.release()
-	err := r.dropAll(r.entries)
-	r.entries, r.batch = nil, batch{}
+	err := r.dropAll(r.entries.list)
+	r.entries, r.batch = layerEntries{}, batch{}
 	return err
 }
 

@@ -49,7 +49,7 @@ func tableSpan(layer Layer, annotation string) (s Span, ok bool) {
 
 func (s Span) end() int64 { return s.Offset + s.Length }
 
-func fetchTOC(ctx context.Context, blob RangeBlob, table, split Span) (*toc, error) {
+func (j *job) fetchTOC(ctx context.Context, blob RangeBlob, table, split Span) (*toc, error) {
 	body, err := blob.OpenSpans(ctx, []Span{table, split})
 	if err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func fetchTOC(ctx context.Context, blob RangeBlob, table, split Span) (*toc, err
 	if _, err := io.ReadFull(body, data); err != nil {
 		return nil, malformed(err)
 	}
-	z := newZstd(bytes.NewReader(data[:table.Length]))
+	z := j.decoders.open(bytes.NewReader(data[:table.Length]))
 	defer z.release()
 	files, err := parseTOC(z, table.Offset)
 	if err != nil {

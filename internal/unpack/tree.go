@@ -12,13 +12,14 @@ import (
 // inode is an entry of a layer and, once it is in a tree, the file that it made.
 type inode struct {
 	fileindex.Entry
-	children map[string]dirent
+	children *directory
 	// The entry is number ordinal of this layer. An implied directory has no entry.
-	layer, ordinal int32
+	ordinal int32
+	layer   int16
+	// cleared is the last layer that hid all of a directory's lower entries.
+	cleared int16
 	// names counts the inode's places in the tree.
 	names int32
-	// cleared is the last layer that hid all of a directory's lower entries.
-	cleared int32
 	// stored is the number under which the contentStore keeps the content, or 0.
 	stored uint32
 	// inStagedDir says that stored is the number of a staged directory.
@@ -26,21 +27,17 @@ type inode struct {
 	implied     bool
 	planned     bool
 	downloaded  bool
+	// unchanged says that the target has it already.
+	unchanged bool
 }
 
 func (n *inode) isDir() bool  { return n.Type == fileindex.Dir }
 func (n *inode) isFile() bool { return n.Type == fileindex.File }
 
-// dirent is a name, and the last layer that made it or anything under it.
-type dirent struct {
-	*inode
-	layer int32
-}
-
 // tree is the result of applying layers. It lives in memory, so no path can escape it.
 type tree struct {
 	root  *inode
-	layer int32
+	layer int16
 	usage usageShare
 	// portable limits the names of one file.
 	portable bool
@@ -53,10 +50,10 @@ func newTree(all *imageUsage) *tree {
 	return &tree{root: impliedDir(-1), layer: -1, usage: usageShare{all: all}}
 }
 
-func impliedDir(layer int32) *inode {
+func impliedDir(layer int16) *inode {
 	return &inode{
 		Entry:    fileindex.Entry{Type: fileindex.Dir, Mode: 0o755, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
-		children: map[string]dirent{}, layer: layer, cleared: -1, implied: true,
+		children: &directory{}, layer: layer, cleared: -1, implied: true,
 	}
 }
 
@@ -102,15 +99,15 @@ func (t *tree) add(n *inode) error {
 	}
 	_, name := split(path)
 	n.names++
-	if old := parent.children[name]; n.isDir() && old.inode != nil && old.isDir() {
+	if old := parent.children.get(name); n.isDir() && old.inode != nil && old.isDir() {
 		n.children, n.cleared = old.children, old.cleared
 	} else {
 		t.unlink(parent, name)
 		if n.isDir() {
-			n.children, n.cleared = map[string]dirent{}, -1
+			n.children, n.cleared = &directory{}, -1
 		}
 	}
-	parent.children[name] = dirent{n, t.layer}
+	parent.children.set(dirent{n, name, t.layer})
 	if t.portable && n.names > footprint.MaxNames {
 		return pastLimit("%s has more than the %d names that ext4 allows a file: make some of them symbolic links", quote(n.Path), footprint.MaxNames)
 	}
@@ -136,11 +133,11 @@ func (t *tree) makeParents(path string) (_ *inode, err error) {
 			}
 			s.inode, s.name = impliedDir(t.layer), strings.Clone(s.name)
 			s.inode.names++
-			parent.children[s.name] = dirent{s.inode, t.layer}
+			parent.children.set(dirent{s.inode, s.name, t.layer})
 		case !s.inode.isDir():
 			return nil, badEntry(path, "lies under %s, which is a %s", quote(s.name), s.inode.Type)
-		case parent.children[s.name].layer != t.layer:
-			parent.children[s.name] = dirent{s.inode, t.layer}
+		case parent.children.get(s.name).layer != t.layer:
+			parent.children.set(dirent{s.inode, s.name, t.layer})
 		}
 		parent = s.inode
 	}
@@ -169,8 +166,8 @@ func (t *tree) whiteout(path string) error {
 // hide takes away what lower layers put at a name, and leaves this layer's
 // own, so a marker means the same wherever in its layer it stands.
 func (t *tree) hide(parent *inode, name string) {
-	switch d, ok := parent.children[name]; {
-	case !ok:
+	switch d := parent.children.get(name); {
+	case d.inode == nil:
 	case d.layer < t.layer:
 		t.unlink(parent, name)
 	case d.isDir():
@@ -187,19 +184,19 @@ func (t *tree) hideChildren(dir *inode) {
 		return
 	}
 	dir.cleared = t.layer
-	for name := range dir.children {
-		t.hide(dir, name)
+	for d := range dir.children.all() {
+		t.hide(dir, d.name)
 	}
 }
 
 func (t *tree) unlink(parent *inode, name string) {
-	d, ok := parent.children[name]
-	if !ok {
+	d := parent.children.get(name)
+	if d.inode == nil {
 		return
 	}
-	delete(parent.children, name)
-	for child := range d.children {
-		t.unlink(d.inode, child)
+	parent.children.remove(name)
+	for child := range d.children.all() {
+		t.unlink(d.inode, child.name)
 	}
 	if d.names--; d.names == 0 && d.stored != 0 {
 		t.orphans = append(t.orphans, d.inode)

@@ -5,9 +5,7 @@ import (
 	"context"
 	"io"
 	"io/fs"
-	"maps"
 	"path"
-	"slices"
 	"syscall"
 	"time"
 
@@ -100,8 +98,8 @@ type info struct {
 }
 
 func (i info) list() (entries []fs.DirEntry) {
-	for _, name := range slices.Sorted(maps.Keys(i.n.children)) {
-		entries = append(entries, fs.FileInfoToDirEntry(info{name, i.n.child(name)}))
+	for d := range i.n.children.all() {
+		entries = append(entries, fs.FileInfoToDirEntry(info{d.name, d.inode}))
 	}
 	return entries
 }

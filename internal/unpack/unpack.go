@@ -75,6 +75,9 @@ type Options struct {
 	// earlier tree. Files whose hash is right stay; all that the image does
 	// not have is removed, the paths in Skip too.
 	Reconcile bool
+	// Intact says, beside Reconcile, that the earlier tree is the first of Local, and is just
+	// as its index describes. Files that stay as they are are then not read.
+	Intact bool
 	// Portable refuses a tree that ext4 or btrfs could not hold.
 	Portable bool
 	// Progress is told how much of a layer's blob is dealt with. Calls do not overlap.

@@ -37,6 +37,9 @@ type ExtractOptions struct {
 	// Reconcile says that the directory starts as a writable snapshot of an
 	// earlier tree. Files whose hash is right stay, and all else is removed.
 	Reconcile bool
+	// Intact says, beside Reconcile, that the earlier tree is the first of Local, and is just
+	// as its Index describes. Files that stay as they are are then not read.
+	Intact bool
 	// Portable refuses a tree that ext4 or btrfs could not hold, wherever it is
 	// written: one with too many names, or too large attributes, for a file.
 	Portable bool
@@ -140,7 +143,8 @@ func (o ExtractOptions) locals() []unpack.Local {
 func (o ExtractOptions) unpack(layers []unpack.Layer) unpack.Options {
 	return unpack.Options{
 		Workers: o.Workers, LowMemory: o.LowMemory, Gentle: o.Gentle, Skip: o.Skip, Only: o.Only,
-		Index: o.Index, Local: o.locals(), Clone: o.Clone, Reconcile: o.Reconcile, Portable: o.Portable, Progress: o.progress(layers),
+		Index: o.Index, Local: o.locals(), Clone: o.Clone, Reconcile: o.Reconcile, Intact: o.Intact,
+		Portable: o.Portable, Progress: o.progress(layers),
 	}
 }
 

@@ -4,11 +4,14 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
@@ -118,4 +121,65 @@ func TestNodeDoesNotAge(t *testing.T) {
 			t.Error("the node has grown")
 		}
 	})
+}
+
+// decay changes the first copy of a content on the disk, unknown to the filesystem.
+func decay(t *testing.T, d *rig.Disk, content string) {
+	f, err := os.OpenFile(d.Path, os.O_RDWR, 0)
+	testenv.Check(t, err)
+	defer f.Close()
+	for offset := int64(0); ; offset += 4096 {
+		if offset, err = f.Seek(offset, unix.SEEK_DATA); err != nil {
+			t.Fatalf("the content is not on the disk: %v", err)
+		}
+		block := make([]byte, 64)
+		if _, err := f.ReadAt(block, offset); err == nil && string(block) == content[:len(block)] {
+			_, err = f.WriteAt([]byte("rot"), offset)
+			testenv.Check(t, err)
+			return
+		}
+	}
+}
+
+func TestWhenASnapshotIsReadBack(t *testing.T) {
+	t.Parallel()
+	content, judged := testimage.Noise(1, 100<<10), strings.Repeat("kernel/fs/btrfs/btrfs.ko\n", 300)
+	base := testimage.OS("1", shipped, file{Path: "usr/a", Data: content}, file{Path: "usr/lib/modules/" + testimage.KernelVersion + "/modules.builtin", Data: judged})
+	first := rig.Install(t, base.Layout(t), api.Snapshots)
+	next := func(version string) string { return base.With(testimage.OSRelease(version)).Layout(t) }
+	editProof := func(d *rig.Disk, replacement string) {
+		proof := regexp.MustCompile(`("stamp": ?"[^"]*",\s*"time": ?")\d+`)
+		d.Write(partition.Boot, "records/state.json", proof.ReplaceAllString(d.Read(partition.Boot, "records/state.json"), "${1}"+replacement))
+	}
+	for what, before := range map[string]func(*rig.Disk){
+		"the parent was written to": func(d *rig.Disk) { d.Root(1, func(root string) { d.Poke(root+"/usr/a", 5000, "x") }) },
+		"staging reads the file":    func(d *rig.Disk) { decay(t, d, judged) },
+		"the proof is old":          func(d *rig.Disk) { editProof(d, "2001"); decay(t, d, content) },
+		"the clock has gone back":   func(d *rig.Disk) { editProof(d, "2999"); decay(t, d, content) },
+		"a trial has failed": func(d *rig.Disk) {
+			d.Advance(next("1.5"))
+			d.Want(0, "rollback")
+			decay(t, d, content)
+		},
+		"btrfs has counted an error": func(d *rig.Disk) {
+			decay(t, d, content)
+			d.Mount(partition.Pool, func(dir string) {
+				if _, err := os.ReadFile(dir + "/deployments/1/usr/a"); err == nil {
+					t.Error("btrfs did not notice")
+				}
+				testenv.Check(t, os.Chmod(dir, 0o755)) // the count is saved with the next change
+			})
+		},
+	} {
+		d := first.Copy(t)
+		before(d)
+		if out := d.Run("verify", fmt.Sprint(d.Advance(next("2")).Deployment)); out.Code != 0 {
+			t.Errorf("%s, and the damage was handed on: %v", what, out)
+		}
+	}
+	// Otherwise nothing shared is read, over several upgrades, and verify is what finds decay.
+	first.Advance(next("2"))
+	decay(t, first, content)
+	first.Advance(next("3"))
+	first.Run("verify", "3").Want(t, 1, "/usr/a", "--reinstall")
 }

@@ -69,7 +69,7 @@ func readFiles(root string, dirs ...string) (files []accountFile, err error) {
 
 func tooBigOr(name string, err error) error {
 	if err != nil {
-		return err
+		return beneath.Failure("read", "/"+name, err)
 	}
 	return fault.Refused.Errorf("limit", "/%s is past the limit on a file of accounts, %d MiB", name, maxFile>>20)
 }

@@ -7,6 +7,8 @@ import (
 	"path"
 	"slices"
 	"sort"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // essentialPaths is what a node needs to be reached and logged in to.
@@ -21,9 +23,11 @@ var essentialPaths = []string{
 //
 // The archive holds secrets.
 func SaveChanges(base, node string, limit int64) ([]byte, error) {
-	b, baseErr := loadHashed(base)
-	n, nodeErr := loadHashed(node)
-	if err := errors.Join(baseErr, nodeErr); err != nil {
+	var b, n *entry
+	var loading errgroup.Group
+	loading.Go(func() (err error) { b, err = loadHashed(base); return err })
+	loading.Go(func() (err error) { n, err = loadHashed(node); return err })
+	if err := loading.Wait(); err != nil {
 		return nil, err
 	}
 	b.without(identityFiles...).without(cacheFiles...).without(updateStamp)

@@ -136,7 +136,8 @@ func (e *entry) hash() error {
 	}
 	defer r.Close()
 	h := blake3.New()
-	_, err = io.Copy(h, r)
+	// The wrapper keeps a file from bringing its own buffer, which is far larger than most of /etc.
+	_, err = io.CopyBuffer(h, struct{ io.Reader }{r}, make([]byte, min(e.size+1, 64<<10)))
 	h.Sum(e.sum[:0])
 	return err
 }

@@ -86,7 +86,7 @@ func (t *tree) addBinary(info Info, binary, parent string) error {
 	if shipped != "" {
 		return os.Link(t.path(shipped), t.path(Binary))
 	}
-	if err := t.copyOwn(binary, parent); err != nil {
+	if t.sums[Binary], err = t.copyOwn(binary, parent); err != nil {
 		return err
 	}
 	bin, err := Resolve(t.root, path.Dir(commandPath))
@@ -180,58 +180,6 @@ func hasMarker(r io.ReaderAt, marker string) (bool, error) {
 			return found, nil
 		} else if err != nil {
 			return false, err
-		}
-	}
-}
-
-func (t *tree) copyOwn(binary, parent string) error {
-	// Try the parent's binary first, since on btrfs that copy shares its extents. Compare the
-	// copy and not the original, since the index reads the copy next.
-	if parent != "" && t.copyBinary(filepath.Join(parent, Binary)) == nil && sameContent(t.path(Binary), binary) {
-		return nil
-	}
-	if err := os.RemoveAll(t.path(Binary)); err != nil {
-		return err
-	}
-	return t.copyBinary(binary)
-}
-
-func (t *tree) copyBinary(source string) error {
-	from, err := os.Open(source)
-	if err != nil {
-		return err
-	}
-	defer from.Close()
-	to, err := os.OpenFile(t.path(Binary), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
-	if err != nil {
-		return err
-	}
-	if _, err = io.Copy(to, from); err == nil {
-		err = to.Chmod(0o755)
-	}
-	return errors.Join(err, to.Close())
-}
-
-func sameContent(a, b string) bool {
-	x, err := os.Open(a)
-	if err != nil {
-		return false
-	}
-	defer x.Close()
-	y, err := os.Open(b)
-	if err != nil {
-		return false
-	}
-	defer y.Close()
-	p, q := make([]byte, 1<<20), make([]byte, 1<<20)
-	for {
-		n, errX := io.ReadFull(x, p)
-		m, errY := io.ReadFull(y, q)
-		if !bytes.Equal(p[:n], q[:m]) {
-			return false
-		}
-		if errX != nil || errY != nil {
-			return errors.Is(errX, errY) && (errors.Is(errX, io.EOF) || errors.Is(errX, io.ErrUnexpectedEOF))
 		}
 	}
 }

@@ -23,14 +23,14 @@ type Parts struct {
 	Kernel, Initramfs string // below the root, with no links
 	// Binary is the osupgrade to add, unless the image has its own.
 	Binary string
-	// Parent is the parent's root, if it can be read.
+	// Parent, if set, is the root of a deployment that has just passed CheckInit, and can share extents with this one.
 	Parent string
 }
 
 // Finish adds our files to an extracted tree, and to its index. The tree stays
 // incomplete until its boot entry is sealed.
 func Finish(root string, info Info, parts Parts) error {
-	t := &tree{root: root}
+	t := &tree{root: root, sums: map[string]fileindex.Sum{}}
 	if err := t.makeDirs(info); err != nil {
 		return err
 	}
@@ -49,13 +49,15 @@ func Finish(root string, info Info, parts Parts) error {
 			t.changed = append(t.changed, name)
 		}
 	}
-	return fileindex.Amend(t.path(Index), root, t.changed...)
+	return fileindex.AmendHashed(t.path(Index), root, t.sums, t.changed...)
 }
 
 // tree notes what is changed after the extraction.
 type tree struct {
 	root    string
 	changed []string
+	// sums has those that are known already, by path.
+	sums map[string]fileindex.Sum
 }
 
 func (t *tree) path(name string) string { return filepath.Join(t.root, name) }

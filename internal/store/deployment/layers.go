@@ -13,12 +13,8 @@ import (
 // ImageConfig gives the config of the image that the tree at root came from. Any user may read it.
 func ImageConfig(root string) ([]byte, error) { return os.ReadFile(filepath.Join(root, configFile)) }
 
-// Layers gives that image's diff ids.
-func Layers(root string) ([]digest.Digest, error) {
-	config, err := ImageConfig(root)
-	if err != nil {
-		return nil, err
-	}
+// LayersIn gives the diff ids in an image's config.
+func LayersIn(config []byte) ([]digest.Digest, error) {
 	var image struct{ RootFS v1.RootFS }
 	if err := json.Unmarshal(config, &image); err != nil {
 		return nil, fmt.Errorf("the image's config is damaged: %w", err)

@@ -71,6 +71,9 @@ func (s Store) Create(_ context.Context, _ int, _ string, kept []string) (store.
 // Commit implements store.Store.
 func (Store) Commit(_ string, seal func() error) error { return seal() }
 
+// Stamp implements store.Store.
+func (Store) Stamp(string) string { return "" }
+
 // Remove implements store.Store.
 func (s Store) Remove(_ context.Context, place string) error { return os.RemoveAll(s.path(place)) }
 

@@ -7,9 +7,11 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
@@ -17,35 +19,77 @@ import (
 // caller has added, replaced or removed them. Parents that the index lacks are
 // added too. The layers' listings stay as they are.
 func Amend(indexDir, root string, paths ...string) error {
-	index, err := load(indexDir)
-	if err != nil {
-		return err
-	}
+	return AmendHashed(indexDir, root, nil, paths...)
+}
+
+// AmendHashed is Amend for a caller that has the sums of some of the files, by path.
+func AmendHashed(indexDir, root string, sums map[string]Sum, paths ...string) error {
 	top, err := beneath.Open(root)
 	if err != nil {
 		return err
 	}
 	defer top.Close()
+	found, parents, changed := amendment{top, sums, byPath{}}, map[string]bool{}, map[string]bool{}
 	for _, p := range paths {
-		if err := index.amend(top, Clean(p)); err != nil {
+		p = Clean(p)
+		if err := found.add(p, true); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("index %s: %w", p, err)
 		}
+		changed[p] = true
+		for dir := path.Dir(p); found.entries[p] != nil && dir != "."; dir = path.Dir(dir) {
+			parents[dir] = true
+		}
 	}
-	return index.save(indexDir)
+	return rewrite(indexDir, func(e *Entry) (bool, error) {
+		delete(parents, e.Path)
+		return !underAny(e.Path, changed), nil
+	}, func() ([]*Entry, error) {
+		for dir := range parents {
+			if err := found.add(dir, false); err != nil {
+				return nil, fmt.Errorf("index %s: %w", dir, err)
+			}
+		}
+		return slices.SortedFunc(maps.Values(found.entries), func(a, b *Entry) int { return strings.Compare(a.Path, b.Path) }), nil
+	})
+}
+
+func underAny(p string, dirs map[string]bool) bool {
+	for end := len(p); end > 0; end = strings.LastIndexByte(p[:end], '/') {
+		if dirs[p[:end]] {
+			return true
+		}
+	}
+	return dirs["."]
 }
 
 // Rewrite lets edit change each entry, and the tree alike.
 func Rewrite(indexDir string, edit func(*Entry) error) error {
-	index, err := load(indexDir)
+	return rewrite(indexDir, func(e *Entry) (bool, error) { return true, edit(e) }, func() ([]*Entry, error) { return nil, nil })
+}
+
+// rewrite passes the list of files through keep, one entry at a time, and then adds more.
+// It replaces the list atomically and durably.
+func rewrite(indexDir string, keep func(*Entry) (bool, error), more func() ([]*Entry, error)) (err error) {
+	list := Files.Encode(func(yield func(*Entry) bool) {
+		var current Entry
+		err = Files.Read(indexDir, func(e Entry) error {
+			current = e
+			kept, err := keep(&current)
+			if kept {
+				yield(&current)
+			}
+			return err
+		})
+		var added []*Entry
+		if err == nil {
+			added, err = more()
+		}
+		slices.Values(added)(yield)
+	})
 	if err != nil {
 		return err
 	}
-	for _, e := range index {
-		if err := edit(e); err != nil {
-			return err
-		}
-	}
-	return index.save(indexDir)
+	return record.WriteFile(filepath.Join(indexDir, Files.file), list.data, 0o600)
 }
 
 // Clean gives the form that paths have in an index. As in a chroot, ".." stops
@@ -73,43 +117,34 @@ func load(indexDir string) (byPath, error) {
 	})
 }
 
-func (index byPath) save(indexDir string) error {
-	return Files.Replace(indexDir, slices.SortedFunc(maps.Values(index), func(a, b *Entry) int { return strings.Compare(a.Path, b.Path) }))
+// amendment is what is read anew from a tree.
+type amendment struct {
+	top     beneath.Dir
+	sums    map[string]Sum
+	entries byPath
 }
 
-func (index byPath) amend(top beneath.Dir, p string) error {
-	maps.DeleteFunc(index, func(known string, _ *Entry) bool { return Under(known, p) })
-	if err := index.add(top, p, true); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+func (a amendment) add(p string, deep bool) error {
+	sum, hashed := a.sums[p]
+	from := Cache
+	if hashed {
+		from = nowhere
 	}
-	for ; index[p] != nil && path.Dir(p) != "." && index[path.Dir(p)] == nil; p = path.Dir(p) {
-		if err := index.add(top, path.Dir(p), false); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (index byPath) add(top beneath.Dir, p string, deep bool) error {
-	e, err := DescribePath(context.Background(), top, p, Cache)
+	e, err := DescribePath(context.Background(), a.top, p, from)
 	if err != nil {
 		return err
 	}
-	e.Xattrs = Own(e.Xattrs, nil)
-	index[p] = &e
-	if !deep || e.Type != Dir {
+	if e.Xattrs = Own(e.Xattrs, nil); hashed {
+		e.Sum = sum
+	}
+	if a.entries[p] = &e; !deep || e.Type != Dir {
 		return nil
 	}
-	names, err := namesAt(top, p)
-	if err != nil {
-		return err
+	names, err := namesAt(a.top, p)
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = a.add(path.Join(p, names[i]), true)
 	}
-	for _, name := range names {
-		if err := index.add(top, path.Join(p, name), true); err != nil {
-			return err
-		}
-	}
-	return nil
+	return err
 }
 
 // DescribePath is Describe for a path below top.

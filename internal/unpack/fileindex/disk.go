@@ -30,6 +30,8 @@ const (
 	// Disk checks what will be there after a reboot. It also takes half the
 	// CPU time, and pushes nothing out of the cache.
 	Disk
+	// nowhere leaves the sum out.
+	nowhere
 )
 
 // Describe reads all about an entry of a directory but its Path, given its
@@ -68,8 +70,10 @@ func describeFile(ctx context.Context, dir beneath.Dir, name string, from Source
 	if from == Disk {
 		f.BypassCache()
 	}
-	if e.Sum, err = sumFile(ctx, f, e.Size); err != nil {
-		return beneath.Failure("read", name, err)
+	if from != nowhere {
+		if e.Sum, err = sumFile(ctx, f, e.Size); err != nil {
+			return beneath.Failure("read", name, err)
+		}
 	}
 	if !hasNoXattrs(int(f)) {
 		e.Xattrs, err = ReadXattrs(dir, name)
@@ -80,12 +84,19 @@ func describeFile(ctx context.Context, dir beneath.Dir, name string, from Source
 // readBuffer is large, since Disk does not read ahead. Go aligns it to a page.
 type readBuffer [512 << 10]byte
 
+const longRead = 2 << 20
+
 var readBuffers = sync.Pool{New: func() any { return new(readBuffer) }}
 
 func sumFile(ctx context.Context, f beneath.File, size int64) (sum Sum, err error) {
-	s, buffer := scratches.Get().(*scratch), readBuffers.Get().(*readBuffer)
+	s, pooled := scratches.Get().(*scratch), readBuffers.Get().(*readBuffer)
 	defer scratches.Put(s)
-	defer readBuffers.Put(buffer)
+	defer readBuffers.Put(pooled)
+	buffer := pooled[:]
+	// A long read keeps several requests before the disk.
+	if size > 16*longRead {
+		buffer = make([]byte, longRead)
+	}
 	s.hasher.Reset()
 	for size > 0 {
 		const page = 4096

@@ -8,6 +8,7 @@ package fileindex
 import (
 	"context"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/zeebo/blake3"
@@ -58,6 +59,13 @@ type Entry struct {
 	Type Type
 	// Sparse says that runs of zeros are holes.
 	Sparse bool
+}
+
+// Equal reports whether the two would have the same line in a list.
+func (e *Entry) Equal(other *Entry) bool {
+	return e.Path == other.Path && e.Link == other.Link && e.Sum == other.Sum && e.Size == other.Size &&
+		e.Seconds == other.Seconds && e.Nanos == other.Nanos && e.UID == other.UID && e.GID == other.GID &&
+		e.Mode == other.Mode && e.Type == other.Type && e.Sparse == other.Sparse && slices.Equal(e.Xattrs, other.Xattrs)
 }
 
 // Sum is the BLAKE3 hash of a file's content. Every byte is hashed with

@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"iter"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/opencontainers/go-digest"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
@@ -51,42 +49,20 @@ func (l List) IsIn(indexDir string) bool {
 	return err == nil
 }
 
-// Encoded is a list as it is stored.
-type Encoded struct {
-	list List
-	data []byte
-}
-
-// Encode makes the stored form of the entries.
-func (l List) Encode(entries iter.Seq[*Entry]) Encoded {
-	// Writes to memory cannot fail, and the level is a valid one.
-	var out bytes.Buffer
-	z, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
-	line := fmt.Appendf(nil, "%s %d %s\n", magic, format, l.subject)
-	_, _ = z.Write(line)
-	for e := range entries {
-		line = appendLine(line[:0], e)
-		_, _ = z.Write(line)
+// IsSoundIn reports whether an index has the list, with its checksum and its heading right.
+func (l List) IsSoundIn(indexDir string) bool {
+	f, err := os.Open(filepath.Join(indexDir, l.file))
+	if err != nil {
+		return false
 	}
-	_ = z.Close()
-	return Encoded{l, out.Bytes()}
-}
-
-// Path is the list's place in an index.
-func (e Encoded) Path() string { return e.list.file }
-
-// Size is the list's length in bytes.
-func (e Encoded) Size() int64 { return int64(len(e.data)) }
-
-// Save stores the list in an index. It does not flush: a new index counts only
-// once the tree's filesystem has been flushed.
-func (e Encoded) Save(indexDir string) error {
-	path := filepath.Join(indexDir, e.list.file)
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
+	defer f.Close()
+	text := bufio.NewReader(inflate.NewReader(f))
+	heading, _ := text.ReadSlice('\n')
+	if l.checkHeading(string(heading)) != nil {
+		return false
 	}
-	// Only root may read the list, since a hash can give away a secret file's content.
-	return os.WriteFile(path, e.data, 0o600)
+	_, err = io.Copy(io.Discard, text)
+	return err == nil
 }
 
 // Replace stores the entries in place of the list, atomically and durably.
@@ -121,7 +97,7 @@ func (l List) Load(indexDir string, visit func(Entry) error) (Encoded, error) {
 	if err != nil {
 		return Encoded{}, err
 	}
-	return Encoded{l, data}, l.decode(bytes.NewReader(data), visit)
+	return Encoded{list: l, data: data}, l.decode(bytes.NewReader(data), visit)
 }
 
 func (l List) decode(r io.Reader, visit func(Entry) error) error {

@@ -198,7 +198,7 @@ func TestWrongPatchesAreErrors(t *testing.T) {
 		"for what they give":    patchOf(t, magic1, strings.Repeat(open+op(opCopy, 10), 5000)),
 		"a dictionary of":       patchOf(t, magic2, withData(opOpen, "large"), withData(opDictionary, "x")),
 		"a frame of":            patchOf(t, magic2, open, op(opDictionary, 1<<40)),
-		"needs 512.0 MiB":         []byte(magic1 + "\x28\xb5\x2f\xfd\x00\x98\x01\x00\x00"),
+		"needs 512.0 MiB":       []byte(magic1 + "\x28\xb5\x2f\xfd\x00\x98\x01\x00\x00"),
 		"window size exceeded":  patchOf(t, magic2, open, withData(opDictionary, "\x28\xb5\x2f\xfd\x00\x98\x01\x00\x00")),
 		"size exceeded":         append(patchOf(t, magic1, open), "\x28\xb5\x2f\xfd\x00\x98\x01\x00\x00"...),
 		"magic number mismatch": append(patchOf(t, magic1, open), "trailing"...),

@@ -1,0 +1,39 @@
+package snapshot
+
+import "fmt"
+
+// From linux/btrfs.h.
+const (
+	iocSubvolInfo = 0x81f8943c
+	iocDevStats   = 0xc4089434
+)
+
+type subvolumeInfo struct {
+	_    [296]byte
+	uuid [16]byte
+	_    [32]byte
+	// changed is the last transaction in which an inode changed.
+	changed uint64
+	_       [152]byte
+}
+
+type deviceStats struct {
+	device, items, _ uint64
+	errors           [5]uint64
+	_                [121]uint64
+}
+
+// Stamp changes when a committed tree is written to, and when btrfs counts an error on
+// its disk. It is "" if the kernel cannot tell.
+func (p *Pool) Stamp(place string) string {
+	root, err := p.Root(place)
+	info, stats := subvolumeInfo{}, deviceStats{device: 1, items: 5}
+	if err != nil || ioctl("describe subvolume", root, iocSubvolInfo, &info) != nil || ioctl("count errors", root, iocDevStats, &stats) != nil {
+		return ""
+	}
+	var errors uint64
+	for _, count := range stats.errors {
+		errors += count
+	}
+	return fmt.Sprintf("%x-%d-%d", info.uuid, info.changed, errors)
+}
