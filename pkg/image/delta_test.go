@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -137,7 +138,7 @@ func tarDiff(t *testing.T, operations ...string) []byte {
 func TestAWrongDeltaCostsTheLayerAndNoMore(t *testing.T) {
 	t.Parallel()
 	tarOf := func(files ...testimage.File) string { return operation(0, string(testimage.Layer(files).Tar(t))) }
-	// The right tar, if the patch could read its last kilobyte from this place.
+	// A patch that could read this file would give the right tar.
 	whole := string(rebuiltRelease(2).Layers[1].Tar(t))
 	outside := filepath.Join(t.TempDir(), "outside")
 	testenv.Check(t, os.WriteFile(outside, []byte(whole), 0o644))
@@ -214,10 +215,8 @@ func TestADeltaResumes(t *testing.T) {
 	d, proxy := h.publish(), h.registry.Proxy(t)
 	away := testimage.Status(503, "Retry-After", "3600")
 	name := proxy.Host + "/os:2"
-	h.options.Spool = roomySpool(t)
+	h.options.Spool = roomySpool(t) + "/spool"
 	interrupt := func() string {
-		testenv.Check(t, os.RemoveAll(h.options.Spool+"/kept"))
-		h.options.Spool = strings.TrimSuffix(h.options.Spool, "/kept") + "/kept"
 		testenv.Check(t, os.RemoveAll(h.options.Spool))
 		img, first := h.find(name, hasty), true
 		proxy.Set(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -266,7 +265,7 @@ func TestADeltaFileVerifiesWithNoNetwork(t *testing.T) {
 		signed := image.Options{Insecure: true, Trust: image.Trust{Keys: []string{key.Public}}}
 		// The last layer is all new, and so goes into the file whole.
 		novel := testimage.File{Path: "usr/novel", Data: testimage.Noise(99, 100<<10)}
-		name, _ := pushIndex(t, h.registry, "os:index", entry(t, rebuiltRelease(2).With(novel), "linux/"+open(t, h.now, plain).Info().Platform[len("linux/"):]))
+		name, _ := pushIndex(t, h.registry, "os:index", entry(t, rebuiltRelease(2).With(novel), "linux/"+runtime.GOARCH))
 		key.Sign(t, name, format)
 		file := filepath.Join(t.TempDir(), "delta.tar")
 		d, err := open(t, name, signed).ExportDelta(t.Context(), open(t, h.old, plain), file, image.ExtractOptions{})
@@ -319,5 +318,26 @@ func TestPublishingSaysWhyItCannot(t *testing.T) {
 	wantError(t, err, fault.Failed, "unauthorized", "pushed", "--authfile")
 	if d, err := publish(rebuiltRelease(2).With(testimage.File{Path: "more"}).Layout(t), proxy.Host+"/os:2"); d != (image.Delta{}) || err != nil {
 		t.Errorf("with no layer to fetch, got %+v, %v", d, err)
+	}
+}
+
+func TestPublishingLogsIn(t *testing.T) {
+	check, h := wantNoSecret(t), newHolder(t, testimage.StartRegistry(t))
+	for _, auth := range []testimage.Fault{basicAuth, new(tokenAuth).serve} {
+		proxy, file := h.registry.Proxy(t), filepath.Join(t.TempDir(), "auth.json")
+		testenv.Check(t, os.WriteFile(file, []byte(authJSON(proxy.Host, login)), 0o600))
+		proxy.Set(auth)
+		now := open(t, proxy.Host+"/os:2", image.Options{Insecure: true, AuthFile: file})
+		_, err := now.PublishDelta(t.Context(), open(t, h.old, plain), image.ExtractOptions{})
+		if err != nil || len(proxy.Requests("PUT /v2/os/manifests/sha256:")) == 0 || !h.find(h.now, plain).HasDelta() {
+			t.Fatalf("%v, after %q", err, proxy.Requests("PUT"))
+		}
+		proxy.Set(both(testimage.OnPath("/manifests/", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			r.Header.Set("Authorization", r.Header.Get("Authorization")+"x")
+			basicAuth(w, r, next)
+		}), auth))
+		_, err = now.PublishDelta(t.Context(), open(t, h.old, plain), image.ExtractOptions{})
+		wantError(t, err, fault.Failed, "unauthorized")
+		check(err)
 	}
 }

@@ -76,7 +76,7 @@ func (i *Image) layers(o ExtractOptions, s *spool.Spool) []unpack.Layer {
 	for n, desc := range i.chain.Manifest().Layers {
 		layer := unpack.Layer{Digest: desc.Digest, DiffID: i.config.RootFS.DiffIDs[n], Size: desc.Size, Annotations: desc.Annotations, Blob: blob(desc)}
 		if p := i.choosePatch(desc, o); p != nil {
-			layer.Patch = &unpack.Patch{Blob: blob(p.desc), Size: p.desc.Size, Base: p.base}
+			layer.Patch = &unpack.Patch{Blob: blob(p.desc), Size: p.desc.Size, Base: p.base.diffIDs}
 		}
 		layers = append(layers, layer)
 	}

@@ -23,10 +23,24 @@ import (
 type patches map[digest.Digest][]*patch
 
 type patch struct {
-	desc v1.Descriptor
-	// base lists the diff ids of the image that it starts from.
-	base    []digest.Digest
+	desc    v1.Descriptor
+	base    *base
 	retried bool
+}
+
+// base is an image that patches start from.
+type base struct {
+	diffIDs []digest.Digest
+	// held says whether the trees in local have it.
+	held  bool
+	local []Local
+}
+
+func (b *base) isHeld(o ExtractOptions) bool {
+	if !slices.Equal(b.local, o.Local) {
+		b.held, b.local = unpack.Holds(o.locals(), b.diffIDs), slices.Clone(o.Local)
+	}
+	return b.held
 }
 
 func (all patches) digests() (digests []digest.Digest) {
@@ -42,10 +56,10 @@ func (all patches) digests() (digests []digest.Digest) {
 // Config returned. Extract and Scan then rebuild a layer from a delta where that is cheapest and
 // Local holds the older image. A delta that fails costs the layer's download, and is no error.
 func (i *Image) FindDeltas(ctx context.Context, configs ...[]byte) {
-	bases, held := map[digest.Digest][]digest.Digest{}, []digest.Digest{}
+	bases, held := map[digest.Digest]*base{}, []digest.Digest{}
 	for _, config := range configs {
 		if ids := diffIDsIn(config); len(ids) > 0 {
-			bases[digest.FromBytes(config)], held = ids, append(held, ids...)
+			bases[digest.FromBytes(config)], held = &base{diffIDs: ids}, append(held, ids...)
 		}
 	}
 	i.patches = patches{}
@@ -104,7 +118,7 @@ func (i *Image) BytesToFetchAfter(config []byte) (total int64) {
 	for _, layer := range i.layersBeyond(held) {
 		size := layer.Size
 		for _, p := range i.patches[layer.Digest] {
-			if slices.Equal(p.base, held) {
+			if slices.Equal(p.base.diffIDs, held) {
 				size = min(size, p.desc.Size)
 			}
 		}
@@ -128,7 +142,7 @@ func (i *Image) choosePatch(layer v1.Descriptor, o ExtractOptions) (cheapest *pa
 		least = math.MaxInt64
 	}
 	for _, p := range i.patches[layer.Digest] {
-		if left := leftOf(p.desc, o); left < least && unpack.Holds(o.locals(), p.base) {
+		if left := leftOf(p.desc, o); left < least && p.base.isHeld(o) {
 			cheapest, least = p, left
 		}
 	}

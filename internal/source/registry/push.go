@@ -27,7 +27,7 @@ type Upload struct {
 }
 
 // Attach pushes a referrer and those of its blobs that the registry lacks. Where
-// there is no referrers API, it is listed under the subject's tag. No mirror is written to.
+// there is no referrers API, it is listed under the subject's tag. It passes the mirrors by.
 func (r *Repository) Attach(ctx context.Context, manifest *oci.Document, blobs []Upload) error {
 	e := r.endpoints[len(r.endpoints)-1]
 	auth, err := credentials(ctx, e.authFile, e.name)
