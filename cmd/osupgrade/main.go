@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -24,7 +25,7 @@ func main() {
 func run(args []string) int {
 	// What is made on a node's disk must not depend on the caller's shell.
 	syscall.Umask(0o022)
-	keepHeapTight()
+	defer runtime.KeepAlive(keepHeapTight())
 	releaseStartupCode()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()

@@ -8,16 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// headroom is never touched, and so takes no memory. It counts as part of the heap, so that
-// a small heap is not collected after every megabyte.
-var headroom []byte
-
-// keepHeapTight lets garbage grow to 5 MiB and 6% of what is in use. By default it would double the heap.
-func keepHeapTight() {
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		headroom = make([]byte, 80<<20)
-		debug.SetGCPercent(6)
+// keepHeapTight lets garbage grow to 5 MiB and 6% of what is in use, where by default it would double
+// the heap. The caller keeps the ballast alive. That is never touched, and so takes no memory, but it
+// counts as in use, so that a small heap is not collected after every megabyte.
+func keepHeapTight() (ballast []byte) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return nil
 	}
+	debug.SetGCPercent(6)
+	return make([]byte, 80<<20)
 }
 
 // releaseStartupCode unmaps the code that has run so far, most of which set up libraries

@@ -108,5 +108,5 @@ func verdict(what string, got float64, bound string, target float64, met bool) {
 	if met {
 		word = "met"
 	}
-	fmt.Printf("%-6s  %s: %.2f (target: %s %.3g)\n", word, what, got, bound, target)
+	fmt.Printf("%-6s  %s: %.2f (target: %s %.4g)\n", word, what, got, bound, target)
 }

@@ -39,6 +39,7 @@ func TestASecurityUpdateArrivesAsADelta(t *testing.T) {
 	n.WantOutput("uname -r", filepath.Base(filepath.Dir(lab.RootFile("usr/lib/modules/*/modules.dep").Path)))
 
 	// A running node, too, hands its proof on, and so has not read the snapshot back.
+	n.Run("systemctl stop osupgrade")
 	n.Upgrade(v3)
 	n.WantOutput(`python3 -c 'import json; print(len({d["proof"]["time"] for d in json.load(open("/run/osupgrade/boot/records/state.json"))["deployments"]}))'`, "1")
 	n.Run("osupgrade verify 3")
