@@ -7,7 +7,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -25,8 +24,8 @@ func main() {
 func run(args []string) int {
 	// What is made on a node's disk must not depend on the caller's shell.
 	syscall.Umask(0o022)
-	defer runtime.KeepAlive(keepHeapTight())
-	releaseStartupCode()
+	keepHeapTight()
+	releaseStartupPages()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	// A second signal kills, which is safe too.
