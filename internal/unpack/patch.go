@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/opencontainers/go-digest"
+	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -175,9 +176,9 @@ func (p *patching) filesOf(local []Local, base []digest.Digest) (map[string]base
 	return files, nil
 }
 
-// blame passes a limit that was reached on to a patch that may have used it up.
+// blame passes a limit that was reached, or a full disk, on to a patch that may have used it up.
 func (p *patching) blame(err error) error {
-	if _, reason := fault.Of(err); reason == reasonLimit {
+	if _, reason := fault.Of(err); reason == reasonLimit || errors.Is(err, unix.ENOSPC) {
 		for layer := range p.unproved.Range {
 			return &PatchError{layer.(digest.Digest), err}
 		}
