@@ -14,7 +14,7 @@ const proofLasts = 7 * 24 * time.Hour
 type Proof struct {
 	// Stamp is the store's, from just after the deployment was written.
 	Stamp string `json:"stamp"`
-	// Time is when the last of its files was written or read back, in it or in an ancestor.
+	// Time is when all files were last written or read back, in it or in an ancestor.
 	Time time.Time      `json:"time"`
 	Rest record.Unknown `json:",embed"`
 }

@@ -50,7 +50,7 @@ func entryOf(h *tar.Header) (fileindex.Entry, error) {
 func readTyped(h *tar.Header, e *fileindex.Entry) error {
 	switch e.Type {
 	case fileindex.File:
-		e.Size, e.Sparse = h.Size, isSparse(h)
+		e.Size, e.Sparse = h.Size, fileindex.IsSparse(h)
 	case fileindex.Hardlink:
 		e.Link = strings.Clone(fileindex.Clean(h.Linkname))
 		return checkPath(e.Link)
@@ -72,15 +72,6 @@ func readTyped(h *tar.Header, e *fileindex.Entry) error {
 		return badEntry(e.Path, "has the unknown type %q", h.Typeflag)
 	}
 	return nil
-}
-
-func isSparse(h *tar.Header) bool {
-	for key := range h.PAXRecords {
-		if strings.HasPrefix(key, "GNU.sparse.") {
-			return true
-		}
-	}
-	return h.Typeflag == tar.TypeGNUSparse
 }
 
 func readXattrs(h *tar.Header, e *fileindex.Entry) error {

@@ -6,9 +6,11 @@
 package fileindex
 
 import (
+	"archive/tar"
 	"context"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/zeebo/blake3"
@@ -59,6 +61,16 @@ type Entry struct {
 	Type Type
 	// Sparse says that runs of zeros are holes.
 	Sparse bool
+}
+
+// IsSparse is true of a tar's member that leaves its holes out.
+func IsSparse(h *tar.Header) bool {
+	for key := range h.PAXRecords {
+		if strings.HasPrefix(key, "GNU.sparse.") {
+			return true
+		}
+	}
+	return h.Typeflag == tar.TypeGNUSparse
 }
 
 // Equal reports whether the two would have the same line in a list.

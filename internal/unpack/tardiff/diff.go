@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
@@ -63,21 +62,11 @@ func listMembers(layer *io.SectionReader) (members []*member, _ error) {
 		}
 		// The reader does not buffer, so the layer is at the member's content.
 		offset, _ := layer.Seek(0, io.SeekCurrent)
-		if h.Typeflag == tar.TypeReg && h.Size > 0 && h.Size <= layer.Size()-offset && !isSparse(h) {
+		if h.Typeflag == tar.TypeReg && h.Size > 0 && h.Size <= layer.Size()-offset && !fileindex.IsSparse(h) {
 			byName[name] = &member{[]string{name}, offset, h.Size}
 			members = append(members, byName[name])
 		}
 	}
-}
-
-// isSparse is true of a member whose content is shorter than its size.
-func isSparse(h *tar.Header) bool {
-	for key := range h.PAXRecords {
-		if strings.HasPrefix(key, "GNU.sparse.") {
-			return true
-		}
-	}
-	return false
 }
 
 type differ struct {
