@@ -101,11 +101,21 @@ func (s *simulation) hardware(n *simNode) bool {
 		n.confirm = now.Add(checksTake)
 	case n.OnTrial() && !now.Before(n.confirm):
 		n.Confirm(health.Check{Name: "simulated", Run: n.check})
-	case killed && !n.OnTrial() && n.state != reboot.Confirming && s.random.IntN(4) == 0:
-		s.powerCuts++
-		n.Boot()
+	case killed && !n.OnTrial() && s.random.IntN(s.cutOneIn) == 0:
+		s.cutPower(n)
 	}
 	return true
+}
+
+// cutPower spares a node a second cut on the new release: in a canary's soak,
+// that rightly halts the image.
+func (s *simulation) cutPower(n *simNode) {
+	if n.cutOn == s.world.Tag {
+		return
+	}
+	s.powerCuts++
+	n.cutOn = n.Version()
+	n.Boot()
 }
 
 // check has an outage last out the whole of a first trial.

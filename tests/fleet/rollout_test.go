@@ -45,7 +45,7 @@ const mostRequests = 47
 
 func smallRollout(l lab) {
 	s := newSimulation(l, 20, 3, 1)
-	s.killOneIn = 25
+	s.killOneIn, s.cutOneIn = 25, 2
 	rollOut(s)
 }
 

@@ -41,6 +41,8 @@ type simulation struct {
 	maxUnavailable int
 	// killOneIn is the chance that an agent dies at any one request or action.
 	killOneIn int
+	// cutOneIn is the chance that such a death is a power cut.
+	cutOneIn  int
 	outageEnd time.Time
 	soak      time.Duration
 	// lose is how many more nodes are to be lost while they reboot.
@@ -62,6 +64,8 @@ type simNode struct {
 	wake, confirm, deleteAt time.Time
 	cluster                 *rest.Config
 	fate                    fate
+	// cutOn is the version that ran at the last power cut.
+	cutOn string
 	// wasOut is whether the node was out for an upgrade at the last tick.
 	wasOut            bool
 	state             reboot.State
@@ -73,7 +77,7 @@ type simNode struct {
 }
 
 func newSimulation(l lab, size, maxUnavailable int, seed uint64) *simulation {
-	s := &simulation{lab: l, random: rand.New(rand.NewPCG(seed, 0)), maxUnavailable: maxUnavailable, killOneIn: 400, broken: map[*simNode]time.Time{}}
+	s := &simulation{lab: l, random: rand.New(rand.NewPCG(seed, 0)), maxUnavailable: maxUnavailable, killOneIn: 400, cutOneIn: 4, broken: map[*simNode]time.Time{}}
 	s.world = testmachine.NewWorld(l.T, "1")
 	for i := range size {
 		n := &simNode{
