@@ -86,6 +86,38 @@ func deathInTrialHalts(l lab) {
 	l.ok(next.Acquire(ctx, v2))
 }
 
+// The node that failed keeps its slot until it is Ready, or found to be deleted.
+func resumeOutlastsTheFailedNode(l lab) {
+	ctx, at := l.Context(), new(clock)
+	for name, then := range map[string]func(failed, next peer, target reboot.Target){
+		"back": func(failed, _ peer, target reboot.Target) {
+			l.ReportNode(l, failed.name, "", corev1.ConditionTrue)
+			l.ok(failed.Release(ctx, target, reboot.FellBack))
+		},
+		"deleted": func(failed, next peer, target reboot.Target) {
+			l.DeleteNode(l, failed.name)
+			at.ahead += time.Hour
+			l.wantWaitSoon(next, target, reboot.ReasonLock, "deleted node "+failed.name)
+		},
+	} {
+		target, o := l.proven(l.prefix+name), kubernetes.Options{Group: name, Clock: at.now}
+		failed, next := l.peer("failed-"+name, o), l.peer("next-"+name, o)
+		l.ok(failed.Acquire(ctx, target))
+		l.ReportNode(l, failed.name, "", corev1.ConditionFalse)
+		l.wantWait(failed.Release(ctx, target, reboot.FellBack), reboot.ReasonNode, "")
+		l.wantWait(next.Acquire(ctx, target), reboot.ReasonHalted, failed.name)
+
+		l.resume(target.Version)
+		l.wantWait(next.Acquire(ctx, target), reboot.ReasonLock, "held by "+failed.name)
+		then(failed, next, target)
+		l.ok(next.Acquire(ctx, target))
+
+		l.ok(next.Release(ctx, target, reboot.FellBack))
+		l.wantWait(next.Acquire(ctx, target), reboot.ReasonHalted, next.name)
+		l.resume(target.Version)
+	}
+}
+
 func pauseAndHold(l lab) {
 	ctx, v2, o := l.Context(), l.proven("2"), kubernetes.Options{MaxUnavailable: 3}
 	first, second := l.peer("first", o), l.peer("second", o)

@@ -39,6 +39,7 @@ func TestCluster(t *testing.T) {
 		{"DownNodesCount", downNodesCount},
 		{"LoweredBudgetHolds", loweredBudgetHolds},
 		{"NodeThatDiesInItsTrialHalts", deathInTrialHalts},
+		{"ResumeOutlastsTheFailedNode", resumeOutlastsTheFailedNode},
 		{"OneCanaryInAllGroups", oneCanary},
 		{"CanarySoaks", canarySoaks},
 		{"CanaryThatFailsItsSoakHalts", canaryFailsItsSoak},

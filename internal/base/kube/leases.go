@@ -90,6 +90,8 @@ const (
 	Trying Stage = "trying"
 	// Soaking has confirmed it, and has to stay healthy.
 	Soaking Stage = "soaking"
+	// Resumed has failed on it, and a person has lifted the halt since.
+	Resumed Stage = "resumed"
 )
 
 // Read gives all that there is.

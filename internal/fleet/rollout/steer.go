@@ -49,11 +49,8 @@ func Resume(ctx context.Context, leases kube.Leases, which string) (api.Result, 
 		r.Message = "the fleet stays paused: osupgrade fleet resume, with no argument, ends that"
 	}
 	for _, h := range halts {
-		// A canary that is down would halt the image again.
-		if canary := board.Canary(h.Image); canary.Passed == "" && (canary.Claim.Node == "" || canary.Claim.Node == h.Node) {
-			if err := leases.Forget(ctx, canary); err != nil {
-				return r, err
-			}
+		if err := forgetFailure(ctx, leases, board, h); err != nil {
+			return r, err
 		}
 		if err := leases.Lift(ctx, h); err != nil {
 			return r, err
@@ -61,6 +58,25 @@ func Resume(ctx context.Context, leases kube.Leases, which string) (api.Result, 
 		r.Actions = append(r.Actions, fmt.Sprintf("lifted the halt on %s, which failed on %s", h.Version, h.Node))
 	}
 	return r, nil
+}
+
+// forgetFailure keeps the claims of the node that failed from halting the image
+// again. Its slot stays taken, since it may be out of service.
+func forgetFailure(ctx context.Context, leases kube.Leases, board kube.Board, h kube.Halt) error {
+	for _, slot := range board.Slots {
+		if slot.Claim.Node != h.Node || !slot.Claim.Same(h.Image) {
+			continue
+		}
+		slot.Claim.Stage = kube.Resumed
+		// A slot that has changed meanwhile has been given back.
+		if _, err := leases.WriteSlot(ctx, &slot); err != nil {
+			return err
+		}
+	}
+	if canary := board.Canary(h.Image); canary.Passed == "" && (canary.Claim.Node == "" || canary.Claim.Node == h.Node) {
+		return leases.Forget(ctx, canary)
+	}
+	return nil
 }
 
 func versions(halts []kube.Halt) string {

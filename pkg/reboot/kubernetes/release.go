@@ -18,7 +18,7 @@ func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome
 	if err != nil {
 		return err
 	}
-	if outcome == reboot.FellBack && target.Digest != "" {
+	if outcome == reboot.FellBack && target.Digest != "" && !t.wasResumed() {
 		if err := c.halt(ctx, t.image, c.Node, target.Fault); err != nil {
 			return err
 		}
@@ -37,6 +37,11 @@ func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome
 		return err
 	}
 	return t.returnToService(ctx, outcome != reboot.Cancelled, false)
+}
+
+// wasResumed reports whether a person has lifted the halt for this node's failure.
+func (t *turn) wasResumed() bool {
+	return t.slot != nil && t.slot.Claim.Stage == kube.Resumed && t.slot.Claim.Same(t.image)
 }
 
 // prove has the canary soak in service, since an image shows its faults under load.
