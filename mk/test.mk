@@ -20,7 +20,7 @@ deps-lint:
 demo: deps-demo ## install, upgrade, refuse an ISO and fall back, on a real VM
 	@cd tests/vm && $(VM_TEST) -timeout 40m -run '^TestDemo$$' -narrate
 
-# A guest keeps one core busy, so the tests that boot none run beside it.
+# A guest keeps one core busy. The tests that boot none run beside it, and yield that core to it.
 test: deps-test ## all but the long stories
 	@$(MAKE) --no-print-directory -j2 --keep-going test-on-host test-in-guests
 	@scripts/deps report
@@ -28,9 +28,9 @@ test: deps-test ## all but the long stories
 # The server's root is built here, while the other job boots GRUB. If that
 # fails, the test that needs the root tries again, and fails or says what it lacks.
 test-on-host:
-	-$(ISOLATE) go run ./tests/vm/cmd/debian-root server
-	$(ISOLATE) go test -p 1 $$(go list ./... | grep -v /tests/)
-	$(VM_TEST) -timeout 60m $$(go list ./tests/... | grep -Ev '/tests/(grub|vm)')
+	-nice $(ISOLATE) go run ./tests/vm/cmd/debian-root server
+	nice $(ISOLATE) go test -p 1 $$(go list ./... | grep -v /tests/)
+	nice env $(VM_TEST) -timeout 60m $$(go list ./tests/... | grep -Ev '/tests/(grub|vm)')
 
 test-in-guests:
 	$(VM_TEST) -timeout 60m ./tests/grub/... ./tests/vm/...

@@ -35,7 +35,7 @@ func TestDamagedTableAndBootCode(t *testing.T) {
 				if !vm.All() {
 					break
 				}
-				m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, Discard: true, MemoryMB: 256, CPUs: 1})
+				m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, Discard: true, MemoryMB: 256})
 				patience := qemu.Patience
 				if !boots {
 					patience = 15 * time.Second // zeroed code hangs without a word

@@ -18,7 +18,6 @@ const (
 // stays on the disk, unless c.Discard is set.
 func GRUBChoice(tb testing.TB, c Config) (deployment int, console string, err error) {
 	tb.Helper()
-	c.CPUs = 1
 	m := Start(tb, c)
 	defer m.PowerOff()
 	if _, err = m.Console.Wait(MenuPattern+`|grub( rescue)?> `, Patience); err == nil {

@@ -6,15 +6,18 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
@@ -44,18 +47,18 @@ type Config struct {
 	Forwards map[int]string    // from a port of Host to a loopback address
 	Incoming map[string]string // from a loopback address to one in the guest
 	MemoryMB int               // 1024 by default
-	CPUs     int               // 2 by default
 	WriteLog string            // a file that records the first disk's writes and flushes
 	Discard  bool              // drop the guest's writes at power-off
 	Args     []string          // more for QEMU
 }
 
 // Machine is a running guest. It is powered off when its test ends, and a test
-// that failed shows the end of its console.
+// that failed shows the end of its console, and where its processor is.
 type Machine struct {
 	Console *Port // the first serial port
 	Aux     *Port // the second
 
+	monitor *Port
 	cmd     *exec.Cmd
 	stderr  bytes.Buffer
 	stopped sync.Once
@@ -72,9 +75,11 @@ func Start(tb testing.TB, c Config) *Machine {
 	testenv.Need(tb, program, "socat")
 	args := []string{
 		"-accel", "tcg", "-nodefaults", "-no-user-config", "-display", "none",
-		"-smp", strconv.Itoa(cmp.Or(c.CPUs, 2)), "-m", strconv.Itoa(cmp.Or(c.MemoryMB, 1024)),
+		// With two processors, QEMU 7.2 can lock up a kernel that patches its own code, as each boot does.
+		"-smp", "1", "-m", strconv.Itoa(cmp.Or(c.MemoryMB, 1024)),
 		"-chardev", "socket,id=console,fd=3", "-serial", "chardev:console",
 		"-chardev", "socket,id=aux,fd=4",
+		"-chardev", "socket,id=monitor,fd=5", "-mon", "monitor",
 		"-device", "virtio-rng-pci",
 	}
 	for _, more := range [][]string{aux, c.firmwareArgs(tb), c.diskArgs(), c.networkArgs(tb), c.Args} {
@@ -83,20 +88,32 @@ func Start(tb testing.TB, c Config) *Machine {
 	m := &Machine{cmd: exec.Command(program, args...)}
 	m.cmd.Stderr = &m.stderr
 	m.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	m.Console, m.Aux = m.connect(tb), m.connect(tb)
+	m.Console, m.Aux, m.monitor = m.connect(tb), m.connect(tb), m.connect(tb)
 	err := m.cmd.Start()
 	for _, f := range m.cmd.ExtraFiles {
 		_ = f.Close()
 	}
 	testenv.Check(tb, err)
 	tb.Cleanup(func() {
-		running := m.cmd.ProcessState == nil
-		m.PowerOff()
-		if tb.Failed() && running {
-			tb.Logf("the end of the console:\n%s\n%s", m.Console.Tail(80), m.stderr.String())
+		if !tb.Failed() || m.cmd.ProcessState != nil {
+			m.PowerOff()
+			return
 		}
+		addresses := m.runningAt()
+		m.PowerOff()
+		tb.Logf("the end of the console:\n%s\n%s\n%s", m.Console.Tail(80), addresses, m.stderr.String())
 	})
 	return m
+}
+
+// runningAt tells a guest that idles from one whose kernel spins, in three looks.
+func (m *Machine) runningAt() string {
+	for range 3 {
+		// A machine that has stopped shows nothing.
+		_, _ = io.WriteString(m.monitor.conn, "info registers\n")
+		time.Sleep(300 * time.Millisecond)
+	}
+	return strings.Join(regexp.MustCompile(`(?m)^ ?([RE]IP|PC)=.*`).FindAllString(m.monitor.Text(), -1), "\n")
 }
 
 // PowerOff pulls the plug: what the guest has not sent to its disk is lost.
