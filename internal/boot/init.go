@@ -68,7 +68,9 @@ type boot struct {
 	changes []api.Change
 	// shared lists the shared directories, once they are mounted.
 	shared []deployment.Persistent
-	labels labels
+	// planned is where systemd will mount something.
+	planned mountPoints
+	labels  labels
 	// toGuard takes the trial's deadline. It is nil with no guard.
 	toGuard *os.File
 }
@@ -119,6 +121,7 @@ func (b *boot) prepare(ctx context.Context) {
 		b.abandon(ctx, state.Checks, err)
 	}
 	done := b.rebuildPolicy(ctx)
+	warn("/tmp", b.releaseTmp())
 	if err := b.finishLabels(ctx); err != nil && b.Trial {
 		b.abandon(ctx, state.NodeFault, fmt.Errorf("label the node's files: %w", err))
 	} else {

@@ -25,13 +25,12 @@ func (b *boot) bindAll() error {
 	}
 	databases, err := b.openPackageDatabases()
 	warn("the package database", err)
-	own := ownMounts(filepath.Join(b.data.Etc(b.ID), "fstab"), "/etc/fstab")
+	b.planned = findMountPoints(b.data.Etc(b.ID), "/")
 	for _, p := range shared {
 		_, err := os.Stat(b.data.State(p.Name))
 		switch {
 		case p.Name == "/var": // nothing works without it
-		case slices.Contains(own, p.Name), slices.Contains(own, p.At):
-			// systemd would take our mount for the one that fstab asks for.
+		case slices.Contains(b.planned.own, p.Name), slices.Contains(b.planned.own, p.At):
 			continue
 		case errors.Is(err, fs.ErrNotExist):
 			logrus.Warnf("%s stays read-only, since the data partition has no copy of it", p.Name)
@@ -47,7 +46,7 @@ func (b *boot) bindAll() error {
 	mountScratch("/tmp", "mode=1777")
 	// These hold only mount points, which systemd and people have to make.
 	for _, dir := range []string{"/mnt", "/media"} {
-		if entries, err := os.ReadDir(dir); err == nil && len(entries) == 0 && !slices.Contains(own, dir) {
+		if entries, err := os.ReadDir(dir); err == nil && len(entries) == 0 && !slices.Contains(b.planned.all, dir) {
 			mountScratch(dir, "mode=755,size=1m")
 		}
 	}
@@ -59,6 +58,18 @@ func mountScratch(name, options string) {
 	if dir, err := deployment.Resolve("/", name); err == nil && unix.Access(dir, unix.W_OK) != nil {
 		warn(name, mount("tmpfs", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options))
 	}
+}
+
+// releaseTmp makes way for the node's own /tmp, once the programs that run before systemd are done with ours.
+func (b *boot) releaseTmp() error {
+	if !slices.Contains(b.planned.own, "/tmp") {
+		return nil
+	}
+	// EINVAL says that nothing is mounted there.
+	if err := unix.Unmount("/tmp", unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return nil
 }
 
 // openPackageDatabases keeps hold of the image's, which the node's /var is about to hide.

@@ -9,6 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
+	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 
 func TestStateSurvivesTwoStagingsAndAPowerCut(t *testing.T) {
@@ -148,4 +149,22 @@ func TestAccountMadeAfterArmingCostsOneReboot(t *testing.T) {
 	n.PowerCut()
 	bootInto(n, n.Upgrade(v2))
 	n.WantOutput("id -u mine; id -u app", "900\n799")
+}
+
+// osupgrade has mounts of its own for each of these places, which systemd would take for the disks.
+func TestDisksAreMountedWhereTheyAreAskedFor(t *testing.T) {
+	const srv = "[Mount]\nWhat=LABEL=by-unit\nWhere=/srv\n"
+	lab, n, _ := goodNode(t, vm.Options{
+		Machine: qemu.Config{Disks: []string{emptyDisk(t, "by-unit"), emptyDisk(t, "by-fstab"), emptyDisk(t, "by-image")}},
+		Etc: []vm.File{
+			{Path: "fstab", Data: "LABEL=by-fstab /tmp ext4 defaults 0 0\n"},
+			{Path: "systemd/system/srv.mount", Data: srv},
+			{Path: "systemd/system/local-fs.target.wants/srv.mount", Link: "/etc/systemd/system/srv.mount"},
+		},
+	})
+	v2 := lab.Release("2.0.0", vm.Unit("mnt.mount", "local-fs.target", "[Mount]\nWhat=LABEL=by-image\nWhere=/mnt\n")...)
+	n.Upgrade(v2)
+	bootInto(n, 2)
+	n.WantVersion(v2)
+	n.WantOutput("for dir in /srv /tmp /mnt; do findmnt -no LABEL $dir; done | xargs", "by-unit by-fstab by-image")
 }

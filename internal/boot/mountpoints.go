@@ -1,0 +1,84 @@
+package boot
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/coreos/go-systemd/v22/unit"
+)
+
+// mountPoints says where systemd is going to mount something at boot. It would
+// take a mount of ours in such a place for the one that was asked for.
+type mountPoints struct {
+	all []string
+	// own leaves out what comes from the image, which may describe the machine that it was built on.
+	own []string
+}
+
+func findMountPoints(nodeEtc, imageRoot string) (points mountPoints) {
+	image := mountsIn(filepath.Join(imageRoot, "etc"), imageRoot)
+	for _, m := range mountsIn(nodeEtc, imageRoot) {
+		points.all = append(points.all, m.point)
+		if !slices.Contains(image, m) {
+			points.own = append(points.own, m.point)
+		}
+	}
+	return points
+}
+
+// plannedMount has as its source an fstab's first field, or the text of a unit.
+type plannedMount struct{ source, point string }
+
+// mountsIn leaves it to systemd to say that a file cannot be read.
+func mountsIn(etc, imageRoot string) []plannedMount {
+	return append(fstabMounts(filepath.Join(etc, "fstab")),
+		unitMounts(filepath.Join(etc, "systemd/system"), filepath.Join(imageRoot, "usr/lib/systemd/system"))...)
+}
+
+func fstabMounts(fstab string) (mounts []plannedMount) {
+	text, _ := os.ReadFile(fstab)
+	for line := range strings.Lines(string(text)) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 || strings.HasPrefix(fields[0], "#") {
+			continue
+		}
+		if len(fields) > 3 {
+			options := strings.Split(fields[3], ",")
+			if slices.Contains(options, "noauto") && !slices.Contains(options, "x-systemd.automount") {
+				continue
+			}
+		}
+		mounts = append(mounts, plannedMount{fields[0], path.Clean(fields[1])})
+	}
+	return mounts
+}
+
+// unitMounts finds the enabled mount and automount units. The first directory overrides the second.
+func unitMounts(dirs ...string) (mounts []plannedMount) {
+	for _, dir := range dirs {
+		for _, pattern := range []string{"*.wants/*.*mount", "*.requires/*.*mount"} {
+			links, _ := fs.Glob(os.DirFS(dir), pattern)
+			for _, link := range links {
+				name := strings.TrimSuffix(path.Base(link), path.Ext(link))
+				if text := unitText(name+".mount", dirs); text != "" {
+					mounts = append(mounts, plannedMount{text, unit.UnitNamePathUnescape(name)})
+				}
+			}
+		}
+	}
+	return mounts
+}
+
+// unitText is empty for a unit that is masked or gone.
+func unitText(name string, dirs []string) string {
+	for _, dir := range dirs {
+		if text, err := os.ReadFile(filepath.Join(dir, name)); err == nil {
+			return string(text)
+		}
+	}
+	return ""
+}
