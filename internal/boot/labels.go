@@ -53,6 +53,15 @@ func readPolicy() (source selinux.Source, disabled bool, err error) {
 	return source, errors.Is(err, selinux.ErrNoPolicy), err
 }
 
+// loadsPolicy needs the node's /etc. Many kernels have SELinux on systems that never use it.
+func loadsPolicy() bool {
+	if !selinux.InKernel() {
+		return false
+	}
+	_, disabled, _ := readPolicy()
+	return !disabled
+}
+
 // rebuildPolicy cannot wait for systemd, since the labels depend on it. It returns the
 // command if that has run.
 func (b *boot) rebuildPolicy(ctx context.Context) string {

@@ -14,7 +14,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
-	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 )
 
 // bindAll hides the image's /etc and shared directories behind the node's.
@@ -50,7 +49,11 @@ func (b *boot) bindAll() error {
 			mountScratch(dir, "mode=755,size=1m")
 		}
 	}
-	return bind(b.data.Etc(b.ID), "/etc")
+	if err := bind(b.data.Etc(b.ID), "/etc"); err != nil {
+		return err
+	}
+	warn("the manual pages", overlayManPages())
+	return nil
 }
 
 // mountScratch puts memory on a directory that cannot be written.
@@ -107,7 +110,7 @@ func (b *boot) bindPackageDatabases(dirs []*os.File) (err error) {
 		err = errors.Join(err, bindDir("/proc/self/fd/"+strconv.Itoa(int(dir.Fd())), dir.Name()), dir.Close())
 	}
 	if alternatives := b.data.State(merge.Alternatives); exists(alternatives) && exists(merge.Alternatives) {
-		err = errors.Join(err, bind(alternatives, merge.Alternatives), overlayManPages())
+		err = errors.Join(err, bind(alternatives, merge.Alternatives))
 	}
 	return err
 }
@@ -116,11 +119,11 @@ func (b *boot) bindPackageDatabases(dirs []*os.File) (err error) {
 // next boot. It gives up on a choice if it cannot.
 func overlayManPages() error {
 	const pages, upper, work = "/usr/share/man", live.Dir + "/man/upper", live.Dir + "/man/work"
-	if found, _ := filepath.Glob(pages + "/man1/*"); len(found) == 0 {
+	if found, _ := filepath.Glob(pages + "/man1/*"); len(found) == 0 || !exists(merge.Alternatives) {
 		return nil
 	}
 	// Under SELinux an overlay acts with the rights of its mounter, which before a policy is the kernel.
-	if selinux.InKernel() {
+	if loadsPolicy() {
 		return nil
 	}
 	if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o700)); err != nil {
