@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -103,17 +102,20 @@ func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err err
 		s.State, _ = with(ctx, n, machine.Read, func(s *session) (state.State, error) { return s.State, nil })
 		a.again = true
 	}
-	if a.pull, err = openImage(ctx, s, Request{Image: request.Image, Retry: request.Retry}, c, "", machine.HardwareOf(&a.survey.Machine), ""); err != nil {
+	a.pull = &pull{
+		session: s, Request: Request{Image: request.Image, Retry: request.Retry},
+		space: s.store, inUse: store.OldID, spool: filepath.Join(a.survey.RootDir, adoption.Spool),
+	}
+	if a.candidate, err = openImage(ctx, n, a.Request, c, "", machine.HardwareOf(&a.survey.Machine), ""); err != nil {
 		return a, err
 	}
-	a.space, a.inUse, a.spool = s.store, store.OldID, filepath.Join(a.survey.RootDir, adoption.Spool)
 	a.info.Parent, a.info.Adopted, a.info.Defaults = store.OldID, true, deployment.LatestDefaults
 	return a, nil
 }
 
 // judge reads the image through, and notes every reason why it would not come up here.
 func (a adopter) judge(ctx context.Context) error {
-	a.survey.Refuse(a.checkRecords())
+	a.survey.Refuse(checkRecords(a.session, a.info, a.Request))
 	room, reserve, err := store.Room(a.survey.RootDir)
 	if fetch := a.image.BytesToFetch(a.options()); err == nil && fetch > room.Bytes {
 		a.survey.Refuse(a.space.Full(fmt.Errorf("its download alone has %s, and there are %s beside a reserve of %s", text.Bytes(fetch), text.Bytes(room.Bytes), text.Bytes(reserve.Bytes))))
@@ -122,13 +124,13 @@ func (a adopter) judge(ctx context.Context) error {
 		return err
 	}
 	a.examined = true
-	err = a.image.Scan(ctx, a.options(), func(system *image.System, tree fs.FS) (err error) {
+	err = a.scan(ctx, a.options(), func(system *image.System, tree *unpack.Scanned) (err error) {
 		a.survey.Refuse(a.takeTree(system, tree))
 		for _, check := range a.suitChecks(system, tree) {
 			a.survey.Refuse(check())
 		}
-		files := tree.(*unpack.Scanned).Files(deployment.Index)
-		if a.files, err = a.withOurs(ctx, system, tree, files); err != nil {
+		files := tree.Files(deployment.Index)
+		if a.files, err = a.withOurs(ctx, system, tree, files, a.Reinstall); err != nil {
 			a.survey.Refuse(err)
 		}
 		// /etc is kept twice more, and a first boot copies what the image has in the shared directories.
@@ -193,7 +195,7 @@ func (a adopter) stageAndArm(ctx context.Context) (r api.Result, err error) {
 	}
 	a.Unblock(a.info)
 	a.Paused = nil
-	pruneQuietly(ctx, a.session, a.config.Keep)
+	pruneQuietly(ctx, a.session, a.settings.Keep)
 	r, err = arm(ctx, a.session, d)
 	r.Bytes = a.bytes
 	return r, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -53,27 +52,27 @@ func (n *Node) Diff(ctx context.Context, from, to string, withFiles bool) (api.D
 			if d, err := numbered(s, side); err == nil {
 				return readDeployment(s, d)
 			}
-			p, err := resolve(ctx, s, Request{Image: side, onlyLooks: true})
+			c, err := resolve(ctx, s, Request{Image: side, onlyLooks: true})
 			if err != nil {
 				return diff.System{}, err
 			}
-			return p.readImage(ctx)
+			return readImage(ctx, c, localTrees(s, c.info.Parent, nil))
 		})
 	})
 }
 
 // DiffImages is Diff for two images, on any host.
 func (n *Node) DiffImages(ctx context.Context, from, to string, withFiles bool) (api.Diff, error) {
-	c, err := n.Config("")
+	settings, err := n.Config("")
 	if err != nil {
 		return api.Diff{}, err
 	}
 	return compare(from, to, withFiles, func(name string) (diff.System, error) {
-		p, err := openImage(ctx, &session{node: n}, Request{Image: name, onlyLooks: true}, c, "", machine.Hardware{Arch: runtime.GOARCH}, "")
+		c, err := openImage(ctx, n, Request{Image: name, onlyLooks: true}, settings, "", machine.Hardware{Arch: runtime.GOARCH}, "")
 		if err != nil {
 			return diff.System{}, err
 		}
-		return p.readImage(ctx)
+		return readImage(ctx, c, nil)
 	})
 }
 
@@ -130,21 +129,20 @@ func readTree(info deployment.Info, root string, config func() ([]byte, error)) 
 }
 
 // readImage closes the image. The spool spares a second download of the layer that has the package database.
-func (p *pull) readImage(ctx context.Context) (read diff.System, err error) {
-	defer func() { err = errors.Join(err, p.image.Close()) }()
+func readImage(ctx context.Context, c *candidate, local []image.Local) (read diff.System, err error) {
+	defer func() { err = errors.Join(err, c.image.Close()) }()
 	temp, err := os.MkdirTemp(scratch.Dir(), "osupgrade-diff-")
 	if err != nil {
 		return read, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(temp)) }()
-	p.spool = filepath.Join(temp, "spool")
-	p.findDeltas(ctx)
-	err = p.image.Scan(ctx, p.options(), func(system *image.System, tree fs.FS) (err error) {
-		if err := p.takeTree(system, tree); err != nil {
+	c.findDeltas(ctx, local)
+	err = c.scan(ctx, c.extractOptions(local, filepath.Join(temp, "spool")), func(system *image.System, tree *unpack.Scanned) (err error) {
+		if err := c.takeTree(system, tree); err != nil {
 			return err
 		}
-		entries := tree.(*unpack.Scanned).Entries()
-		read, err = diff.Read(systemOf(p.info), tree, func() ([]fileindex.Entry, error) { return entries, nil }, temp)
+		entries := tree.Entries()
+		read, err = diff.Read(systemOf(c.info), tree, func() ([]fileindex.Entry, error) { return entries, nil }, temp)
 		return err
 	})
 	return read, err
@@ -155,9 +153,9 @@ func systemOf(i deployment.Info) api.System {
 }
 
 // summarize starts to find out what the tree at root changes, for status to show. The result waits for that.
-func (p *pull) summarize(root string) (result func() string) {
-	parent := p.Find(p.info.Parent)
-	parentRoot, info, config := p.rootOf(parent), p.info, p.image.Config()
+func summarize(s *session, c *candidate, root string) (result func() string) {
+	parent := s.Find(c.info.Parent)
+	parentRoot, info, config := s.rootOf(parent), c.info, c.image.Config()
 	if parentRoot == "" {
 		return func() string { return "" }
 	}

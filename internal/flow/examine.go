@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -16,25 +15,12 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 
-// checkRecords refuses an image that has failed here, or that an automatic
-// request has had refused before.
-func (p *pull) checkRecords() error {
-	if p.Retry {
-		return nil
-	}
-	err := p.Blocked(p.info, p.Trigger.automatic())
-	if err == nil && p.Trigger.automatic() && !p.AllowDowngrade {
-		return p.Refused(p.info)
-	}
-	return err
-}
-
 // preflight refuses what shows without reading the layers through.
 func (p *pull) preflight(ctx context.Context) (err error) {
 	if p.displaced, err = p.Displaced(p.store.Capacity()); err != nil {
 		return err
 	}
-	p.findDeltas(ctx)
+	p.findDeltas(ctx, p.options().Local)
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return err
 	}
@@ -60,13 +46,12 @@ func (p *pull) checkRoomForDownload() error {
 // store. It fails if the image would not fit even with all that is expendable gone.
 func (p *pull) examine(ctx context.Context) error {
 	p.examined = true
-	return p.image.Scan(ctx, p.options(), func(system *image.System, tree fs.FS) error {
-		scanned := tree.(*unpack.Scanned)
-		files := scanned.Files(deployment.Index)
+	return p.scan(ctx, p.options(), func(system *image.System, tree *unpack.Scanned) error {
+		files := tree.Files(deployment.Index)
 		if err := p.checkTree(system, tree, files.CopyOf("etc")); err != nil {
 			return err
 		}
-		return p.checkFit(ctx, system, scanned, files)
+		return p.checkFit(ctx, system, tree, files)
 	})
 }
 
@@ -92,37 +77,8 @@ func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) 
 	return p.data.RoomFor(etc, shared, p.inUse, retired)
 }
 
-// takeTree completes the deployment's description.
-func (p *pull) takeTree(system *image.System, tree fs.FS) (err error) {
-	p.info.OS, p.info.Version, p.info.VersionFromTag = system.ID, system.Version, system.VersionFromTag
-	p.info.Kernel, p.info.Init = system.Kernel.Version, system.Init
-	if p.policy, err = takeSystem(&p.info, system, tree); err == nil {
-		p.shared, err = p.info.PersistentIn(tree)
-	}
-	return err
-}
-
-// withOurs adds our own files to the image's, with the copy of osupgrade last.
-func (p *pull) withOurs(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files) (footprint.Files, error) {
-	ours, err := p.info.Additions(tree, deployment.Parts{Manifest: p.image.Manifest(), Config: p.image.Config(), Initramfs: system.Kernel.Initramfs})
-	if err != nil {
-		return nil, err
-	}
-	binary, err := deployment.OwnBinary(ctx, cmp.Or(p.binary, os.DevNull))
-	if err != nil {
-		return nil, err
-	}
-	if files = slices.Concat(files, ours, footprint.Files{binary}); p.Reinstall {
-		files = files.Unshared()
-	}
-	if p.info.Labelled {
-		files = files.Labelled()
-	}
-	return files, nil
-}
-
 func (p *pull) checkFit(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files) (err error) {
-	if p.files, err = p.withOurs(ctx, system, tree, files); err != nil {
+	if p.files, err = p.withOurs(ctx, system, tree, files, p.Reinstall); err != nil {
 		return err
 	}
 	staying := state.Places(p.Indispensable())

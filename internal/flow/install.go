@@ -37,12 +37,14 @@ func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err e
 	if err != nil {
 		return api.Result{}, err
 	}
-	p, err := openImage(ctx, &session{node: n}, Request{Image: i.Image}, i.Config, "", machine.Hardware{Arch: i.Platform.Arch}, i.Platform.Variant)
+	c, err := openImage(ctx, n, Request{Image: i.Image}, i.Config, "", machine.Hardware{Arch: i.Platform.Arch}, i.Platform.Variant)
 	if err != nil {
 		return api.Result{}, err
 	}
-	defer func() { err = errors.Join(err, p.image.Close()) }()
-	p.info.Defaults = deployment.LatestDefaults
+	defer func() { err = errors.Join(err, c.image.Close()) }()
+	c.info.Defaults = deployment.LatestDefaults
+	// Until the disk is formatted the session is that of a node with nothing on it.
+	p := &pull{session: &session{node: n}, candidate: c}
 	if err := p.image.Preflight(ctx, p.options()); err != nil {
 		return api.Result{}, err
 	}
@@ -61,10 +63,10 @@ func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err e
 			return api.Result{}, err
 		}
 	}
-	return p.install(ctx, disk, seeds, i.Name)
+	return install(ctx, p, disk, seeds, i.Name)
 }
 
-func (p *pull) install(ctx context.Context, disk machine.NewDisk, seeds seeds, name string) (r api.Result, err error) {
+func install(ctx context.Context, p *pull, disk machine.NewDisk, seeds seeds, name string) (r api.Result, err error) {
 	parts, err := disk.Format(ctx)
 	if err != nil {
 		return r, err

@@ -14,12 +14,12 @@ import (
 )
 
 // preview refuses what the upgrade would refuse, and writes nothing to the node.
-func (p *pull) preview(ctx context.Context) (_ api.Result, err error) {
+func preview(ctx context.Context, p *pull) (_ api.Result, err error) {
 	current := p.Current()
 	if p.Runs(p.info) && !p.Reinstall {
 		return upToDate(current), nil
 	}
-	if err := p.checkRecords(); err != nil {
+	if err := checkRecords(p.session, p.info, p.Request); err != nil {
 		return api.Result{}, err
 	}
 	if err := p.preflight(ctx); err != nil {
@@ -35,27 +35,27 @@ func (p *pull) preview(ctx context.Context) (_ api.Result, err error) {
 	if err := p.examine(ctx); err != nil {
 		return api.Result{}, err
 	}
-	held, err := p.heldBack(ctx, filepath.Join(temp, "root"))
+	held, err := wouldHoldBack(ctx, p, filepath.Join(temp, "root"))
 	if err != nil {
 		return api.Result{}, err
 	}
-	preview := &api.Preview{
+	found := &api.Preview{
 		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, ToKernel: p.info.Kernel,
 		KernelArgs: notNil(p.info.KernelArgs), Fetch: p.image.BytesToFetch(unspooled), Delta: p.image.HasDelta(),
 		Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), Replaces: []int{},
 	}
 	for _, d := range p.displaced {
-		preview.Replaces = append(preview.Replaces, d.Info.ID)
+		found.Replaces = append(found.Replaces, d.Info.ID)
 	}
 	return api.Result{
-		Outcome: api.DryRun, Reason: "would-upgrade", Version: p.info.Version, Image: p.info.Image, Digest: p.info.Digest, Preview: preview,
+		Outcome: api.DryRun, Reason: "would-upgrade", Version: p.info.Version, Image: p.info.Image, Digest: p.info.Digest, Preview: found,
 		Message: fmt.Sprintf("would upgrade %s to %s; nothing was changed", current, p.info.Version),
 	}, nil
 }
 
-// heldBack extracts below root what the image has of the node's state, and lists
+// wouldHoldBack extracts below root what the image has of the node's state, and lists
 // what the node would hold back of it.
-func (p *pull) heldBack(ctx context.Context, root string) ([]api.Change, error) {
+func wouldHoldBack(ctx context.Context, p *pull, root string) ([]api.Change, error) {
 	o, etc := p.options(), filepath.Join(root, "etc")
 	o.Index, o.Only = filepath.Join(root, deployment.Index), []string{"etc", "usr/lib/passwd", "usr/lib/group", "usr/lib/sysusers.d"}
 	for _, dir := range p.shared {

@@ -145,7 +145,7 @@ func (p *pull) fill(ctx context.Context, draft store.Draft, intact bool) error {
 		return err
 	}
 	// The other core has nothing to do from here on.
-	summary := p.summarize(draft.Root)
+	summary := summarize(p.session, p.candidate, draft.Root)
 	defer func() { p.summary = summary() }()
 	if err := p.giveNodeIDs(ctx, draft.Root); err != nil {
 		return err

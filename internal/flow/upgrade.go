@@ -11,6 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -50,9 +51,9 @@ type Request struct {
 
 // Upgrade stages an image and, unless told not to, arms it.
 func (n *Node) Upgrade(ctx context.Context, request Request) (api.Result, error) {
-	access, run := machine.WriteStore, (*pull).upgrade
+	access, run := machine.WriteStore, upgrade
 	if request.DryRun {
-		access, run = machine.Read, (*pull).preview
+		access, run = machine.Read, preview
 	}
 	return with(ctx, n, access, func(s *session) (_ api.Result, err error) {
 		if err := s.CanUpgrade(request.Trigger == Agent); err != nil {
@@ -61,35 +62,39 @@ func (n *Node) Upgrade(ctx context.Context, request Request) (api.Result, error)
 		if err := resumeTracking(s, request); err != nil {
 			return api.Result{}, err
 		}
-		p, err := resolve(ctx, s, request)
+		c, err := resolve(ctx, s, request)
 		if err != nil {
 			return api.Result{}, err
 		}
-		defer func() { err = errors.Join(err, p.image.Close()) }()
-		return run(p, ctx)
+		defer func() { err = errors.Join(err, c.image.Close()) }()
+		p, err := newPull(s, c, request)
+		if err != nil {
+			return api.Result{}, err
+		}
+		return run(ctx, p)
 	})
 }
 
-func (p *pull) upgrade(ctx context.Context) (r api.Result, err error) {
+func upgrade(ctx context.Context, p *pull) (r api.Result, err error) {
 	if p.Runs(p.info) && !p.Reinstall {
-		return p.stay(ctx)
+		return stay(ctx, p.session, p.Trigger)
 	}
-	if err := p.checkRecords(); err != nil {
+	if err := checkRecords(p.session, p.info, p.Request); err != nil {
 		return r, err
 	}
 	d := p.StagedAs(p.info)
 	if d == nil || p.Reinstall || checkIDs(p.session, d) != nil {
 		p.spool = p.data.Spool()
 		if d, err = p.stage(ctx); err != nil {
-			return r, p.noteRefusal(err)
+			return r, noteRefusal(p, err)
 		}
 	}
 	p.Unblock(p.info)
-	p.pauseTracking()
+	pauseTracking(p.session, p.Trigger)
 	if err := p.saveRecords(); err != nil {
 		return r, err
 	}
-	pruneQuietly(ctx, p.session, p.config.Keep)
+	pruneQuietly(ctx, p.session, p.settings.Keep)
 
 	r = result(api.Staged, "staged", d, d.String()+" is staged: a reboot does not pick it until it is armed")
 	if p.Phase(d) == state.Trial || !p.StageOnly {
@@ -99,23 +104,36 @@ func (p *pull) upgrade(ctx context.Context) (r api.Result, err error) {
 	return r, err
 }
 
+// checkRecords refuses an image that has failed here, or that an automatic
+// request has had refused before.
+func checkRecords(s *session, info deployment.Info, r Request) error {
+	if r.Retry {
+		return nil
+	}
+	err := s.Blocked(info, r.Trigger.automatic())
+	if err == nil && r.Trigger.automatic() && !r.AllowDowngrade {
+		return s.Refused(info)
+	}
+	return err
+}
+
 // stay answers a request for what the node already runs. For that to be true
 // after a reboot too, whatever else was next has to go.
-func (p *pull) stay(ctx context.Context) (api.Result, error) {
-	current := p.Current()
+func stay(ctx context.Context, s *session, trigger Trigger) (api.Result, error) {
+	current := s.Current()
 	r := upToDate(current)
-	if next := cmp.Or(p.Pending(), p.Default()); next != current {
+	if next := cmp.Or(s.Pending(), s.Default()); next != current {
 		r.Reason, r.Message = "pending-cancelled", fmt.Sprintf("%s, and will not boot %s", r.Message, next)
 	}
-	for pending := p.Pending(); pending != nil; pending = p.Pending() {
-		p.Log(pending.Info, state.Event{Event: "cancelled"})
-		if err := remove(ctx, p.session, pending); err != nil {
+	for pending := s.Pending(); pending != nil; pending = s.Pending() {
+		s.Log(pending.Info, state.Event{Event: "cancelled"})
+		if err := remove(ctx, s, pending); err != nil {
 			return api.Result{}, err
 		}
 	}
-	p.Prefer(current.Info.ID)
-	p.pauseTracking()
-	return r, p.save()
+	s.Prefer(current.Info.ID)
+	pauseTracking(s, trigger)
+	return r, s.save()
 }
 
 func upToDate(current *state.Deployment) api.Result {
@@ -123,7 +141,7 @@ func upToDate(current *state.Deployment) api.Result {
 }
 
 // noteRefusal records the error if it is a refusal, and returns it.
-func (p *pull) noteRefusal(err error) error {
+func noteRefusal(p *pull, err error) error {
 	kind, reason := fault.Of(err)
 	if kind != fault.Refused {
 		return err
@@ -144,8 +162,8 @@ func resumeTracking(s *session, r Request) error {
 	return s.saveRecords()
 }
 
-func (p *pull) pauseTracking() {
-	if p.Trigger == Explicit || p.Trigger == Job {
-		p.Pause("explicit-image")
+func pauseTracking(s *session, trigger Trigger) {
+	if trigger == Explicit || trigger == Job {
+		s.Pause("explicit-image")
 	}
 }

@@ -1,0 +1,100 @@
+package flow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/config/channel"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+)
+
+// resolve looks the tag up, once, and verifies the signature as the node's settings ask.
+func resolve(ctx context.Context, s *session, request Request) (*candidate, error) {
+	settings, etc, err := s.config()
+	if err = cmp.Or(err, persist.TrustLocked(settings)); err != nil {
+		return nil, err
+	}
+	inUse, root := s.InUse().Info, s.rootOf(s.InUse())
+	if request, err = nameImage(ctx, request, settings, inUse); err != nil {
+		return nil, err
+	}
+	// A setting that is not mentioned stays as it is: a lost file must not cost
+	// the node its console, or hide its data.
+	if settings.KernelArgs == nil {
+		settings.KernelArgs = inUse.KernelArgs
+	}
+	if settings.Persist == nil {
+		settings.Persist = inUse.Persist
+	}
+	data, err := s.disk.Data()
+	if err != nil {
+		return nil, err
+	}
+	c, err := openImage(ctx, s.node, request, settings, etc, s.disk.Hardware(), inUse.VariantAt(root))
+	if err != nil {
+		return nil, err
+	}
+	c.info.Parent, c.info.Defaults, c.info.Adopted = s.Current().Info.ID, inUse.Defaults, s.adoption != nil
+	// A disk for another architecture keeps the osupgrade that it has.
+	if c.binary == "" && root != "" {
+		c.binary = filepath.Join(root, deployment.Binary)
+	}
+	if err := verifyUnderEarlierSettings(ctx, s, data, c, request); err != nil {
+		return nil, errors.Join(err, c.image.Close())
+	}
+	return c, nil
+}
+
+// nameImage completes a request that names no image.
+func nameImage(ctx context.Context, request Request, c config.Config, inUse deployment.Info) (_ Request, err error) {
+	if request.Image == "" && request.Reinstall {
+		request.Image, request.Name = inUse.Pinned, inUse.Image
+	}
+	if request.Image == "" {
+		request.Image, err = new(channel.Reader).Tracked(ctx, c, ImageOptions(c), channel.Running{Image: inUse.Image, Version: inUse.Version})
+	}
+	if request.Image == "" && err == nil {
+		err = fault.Usage.Errorf("no-image", "no image is tracked: name one, or set image in /etc/osupgrade/config.yaml")
+	}
+	return request, err
+}
+
+// verifyUnderEarlierSettings holds an image that nothing has verified to the
+// trust settings of each /etc that the node has used and not carried on. Damage
+// must not turn signatures off by putting the node back on an older /etc.
+func verifyUnderEarlierSettings(ctx context.Context, s *session, data persist.Dir, c *candidate, request Request) error {
+	if len(c.info.Signers) > 0 {
+		return nil
+	}
+	names, err := data.Earlier(&s.State)
+	if request.onlyLooks && errors.Is(err, fs.ErrPermission) {
+		return nil // the upgrade itself will ask
+	}
+	for _, name := range names {
+		if err := verifyUnder(ctx, s.node, c, filepath.Join(string(data), name)); err != nil {
+			return fmt.Errorf("under the settings in %s on the data partition, which this node used before: %w; name settings with --config, or see osupgrade doctor", name, err)
+		}
+	}
+	return err
+}
+
+func verifyUnder(ctx context.Context, n *Node, c *candidate, etc string) error {
+	earlier, err := n.Config(etc)
+	if err != nil {
+		return err
+	}
+	settings := c.settings
+	settings.Trust = earlier.Trust
+	img, err := c.verifyImage(ctx, c.info.Pinned, settings, etc)
+	if err != nil {
+		return err
+	}
+	return img.Close()
+}
