@@ -70,7 +70,7 @@ func guard(ctx context.Context) {
 // decided reports whether the trial was confirmed, or rolled back by somebody
 // who then owns the reboot.
 func decided(ctx context.Context, id int) bool {
-	status, _ := node.Peek(ctx)
+	status, _ := node.RecordedStatus(ctx)
 	d := status.Find(id)
 	return d != nil && (d.State == state.Good || d.Reason == state.RolledBack)
 }

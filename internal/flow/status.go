@@ -16,8 +16,8 @@ func (n *Node) Status(ctx context.Context) (api.Status, error) {
 	return n.status(ctx, machine.ReadUnlessBusy)
 }
 
-// Peek is Status from the records alone, cheap enough to poll.
-func (n *Node) Peek(ctx context.Context) (api.Status, error) {
+// RecordedStatus is Status from the records alone, cheap enough to poll.
+func (n *Node) RecordedStatus(ctx context.Context) (api.Status, error) {
 	return n.status(ctx, machine.ReadRecords)
 }
 

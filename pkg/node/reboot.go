@@ -79,7 +79,7 @@ func (n *Node) withAgent(ctx context.Context, load func(string) (config.Config, 
 
 // rebootInto follows a result up with a reboot, unless that would start what runs already.
 func (n *Node) rebootInto(ctx context.Context, r api.Result) (api.Result, error) {
-	status, err := n.flow.Peek(ctx)
+	status, err := n.flow.RecordedStatus(ctx)
 	if err != nil || r.Outcome != api.Staged && *status.Booted == status.Next {
 		return r, err
 	}

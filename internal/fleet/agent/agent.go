@@ -94,7 +94,7 @@ func (a *Agent) locked(ctx context.Context, timeout time.Duration, do func(*step
 }
 
 func (s *step) look(ctx context.Context) error {
-	status, err := s.Node.Peek(ctx)
+	status, err := s.Node.RecordedStatus(ctx)
 	if err != nil {
 		return err
 	}

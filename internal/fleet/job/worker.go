@@ -101,7 +101,7 @@ func (r *run) lock(ctx context.Context) (held *lock.Lock, err error) {
 }
 
 func (r *run) readStatus(ctx context.Context) (err error) {
-	if r.status, err = r.Node.Peek(ctx); err != nil {
+	if r.status, err = r.Node.RecordedStatus(ctx); err != nil {
 		return err
 	}
 	if r.status.Booted == nil || r.status.Find(*r.status.Booted) == nil {
