@@ -109,7 +109,7 @@ func takeSystem(info *deployment.Info, system *image.System, tree fs.FS) (*selin
 
 // withOurs adds our own files to the image's, with the copy of osupgrade last.
 func (c *candidate) withOurs(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files, reinstall bool) (footprint.Files, error) {
-	ours, err := c.info.Additions(tree, deployment.Parts{Manifest: c.image.Manifest(), Config: c.image.Config(), Initramfs: system.Kernel.Initramfs})
+	ours, err := c.info.Additions(tree, deployment.Parts{Manifest: c.image.Manifest(), Config: c.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs})
 	if err != nil {
 		return nil, err
 	}

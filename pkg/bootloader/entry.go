@@ -43,7 +43,7 @@ func PrepareEntry(root, kernel, initramfs string) error {
 	// Fixed names keep the image's own file names away from GRUB.
 	for _, file := range []struct{ name, source string }{{"vmlinuz", kernel}, {"initrd", initramfs}} {
 		path := filepath.Join(dir, file.name)
-		if err := os.Link(filepath.Join(root, file.source), path); err != nil {
+		if err := linkOrFill(filepath.Join(root, file.source), path); err != nil {
 			return err
 		}
 		sum, err := checksum(path, false)

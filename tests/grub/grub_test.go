@@ -55,9 +55,11 @@ func lose(id int, name string) func(*rig.Disk) {
 }
 
 func rot(name string, ids ...int) func(*rig.Disk) {
+	// Past the kernel's header, and within the tiny initramfs.
+	at := map[string]int64{"vmlinuz": 70000, "initrd": 40}[name]
 	return func(d *rig.Disk) {
 		for _, id := range ids {
-			d.Root(id, func(root string) { d.Poke(root+"/.osupgrade/"+name, 70000, "rot") })
+			d.Root(id, func(root string) { d.Poke(root+"/.osupgrade/"+name, at, "rot") })
 		}
 	}
 }

@@ -26,12 +26,18 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 	} {
 		files = append(files, footprint.File{Path: name, Type: fileindex.File, Size: int64(size)})
 	}
-	if archive := i.earlyArchive(); archive != nil {
-		initramfs, err := fs.Lstat(tree, parts.Initramfs)
+	// What GRUB loads is a hard link, unless an archive is put before it or its holes are filled.
+	for _, loaded := range []struct {
+		name, source string
+		archive      []byte
+	}{{"vmlinuz", parts.Kernel, nil}, {"initrd", parts.Initramfs, i.earlyArchive()}} {
+		info, err := fs.Lstat(tree, loaded.source)
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, footprint.File{Path: Dir + "/initrd", Type: fileindex.File, Size: int64(len(archive)) + initramfs.Size()})
+		if entry, ok := info.Sys().(*fileindex.Entry); ok && entry.Sparse || loaded.archive != nil {
+			files = append(files, footprint.File{Path: Dir + "/" + loaded.name, Type: fileindex.File, Size: int64(len(loaded.archive)) + info.Size()})
+		}
 	}
 	return files, nil
 }
