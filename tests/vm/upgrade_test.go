@@ -62,6 +62,16 @@ func TestFallbackOnSnapshots(t *testing.T) {
 	upgradeAndFallBack(t, debian.Small, vm.Options{Layout: "snapshot"})
 }
 
+// GRUB 2.06 cannot read across a hole on btrfs.
+func TestASparseKernelAndInitramfsBootFromASnapshot(t *testing.T) {
+	lab, n, _ := goodNode(t, vm.Options{Layout: "snapshot"})
+	kernel, initramfs := lab.RootFile("boot/vmlinuz-*"), lab.RootFile("boot/initrd.img-*")
+	kernel.Hole, initramfs.Hole = 1<<20, 1<<20
+	sparse := lab.Release("2.0.0", kernel, initramfs)
+	bootInto(n, n.Upgrade(sparse))
+	n.WantVersion(sparse)
+}
+
 func TestFallbackWithDracut(t *testing.T) {
 	vm.Long(t)
 	n := upgradeAndFallBack(t, debian.Dracut, vm.Options{Machine: qemu.Config{Args: []string{"-smbios", "type=11,value=io.systemd.credential:token=secret"}}})
