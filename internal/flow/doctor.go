@@ -40,7 +40,7 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 func checkOrder(s *session) []api.Finding {
 	switch {
 	case s.storeErr != nil:
-		return []api.Finding{finding.Fault("next-boot", s.storeErr.Error(), "mend or replace the disk")}
+		return []api.Finding{finding.Fault("next-boot", s.storeErr.Error(), "osupgrade repair; if that fails, mend or replace the disk")}
 	case s.starts == nil:
 		return []api.Finding{finding.Fault("next-boot", "GRUB would find nothing to start", "osupgrade upgrade --reinstall, before any reboot")}
 	case s.starts != s.Next():

@@ -52,7 +52,13 @@ func (path Offline) openInstalled(ctx context.Context, access Access) (_ *Parts,
 		return nil, err
 	}
 	p := &Parts{Disk: o}
-	return p, o.fill(ctx, p)
+	if err := o.fill(ctx, p); err != nil || access != Repair {
+		return p, err
+	}
+	// Only here, since a node that runs has its store mounted.
+	mended, err := p.Store.Mend()
+	p.Repairs = append(p.Repairs, mended...)
+	return p, err
 }
 
 func (o *offlineDisk) openPath(ctx context.Context, path string) error {

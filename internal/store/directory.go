@@ -56,6 +56,7 @@ func (*directory) Capacity() int           { return math.MaxInt }
 func (*directory) SharesSpace() bool       { return true }
 func (*directory) Keep(configured int) int { return configured }
 func (*directory) Stamp(string) string     { return "" }
+func (*directory) Mend() ([]string, error) { return nil, nil }
 func (*directory) Close() error            { return nil }
 
 func (d *directory) Places() ([]string, error) {

@@ -36,4 +36,5 @@ func (slots) Sweep(context.Context, []string) error { return nil }
 
 func (slots) Stamp(string) string { return "" }
 
+func (slots) Mend() ([]string, error) { return nil, nil }
 func (slots) Findings() []api.Finding { return nil }

@@ -44,6 +44,8 @@ type Store interface {
 	// Sweep frees the space that killed runs left outside the places kept.
 	Sweep(ctx context.Context, kept []string) error
 
+	// Mend undoes damage that keeps the store from being mounted, and says what it did.
+	Mend() ([]string, error)
 	// Findings are the store's own checks for doctor.
 	Findings() []api.Finding
 	Close() error
@@ -70,7 +72,7 @@ type Draft struct {
 // Open opens the store that a disk has. It mounts nothing until asked.
 func Open(disk *partition.Disk, writable bool) Store {
 	if p, ok := disk.Find(partition.Pool); ok {
-		return pool{snapshot.NewPool(disk, writable), p.Size}
+		return pool{snapshot.NewPool(disk, writable), disk, p.Size}
 	}
 	p, _ := disk.Find(partition.RootA)
 	return slots{partition.NewSlots(disk), p.Size}

@@ -80,6 +80,9 @@ func (s Store) Remove(_ context.Context, place string) error { return os.RemoveA
 // Sweep has nothing to free, since Create empties the place that it takes.
 func (Store) Sweep(context.Context, []string) error { return nil }
 
+// Mend implements store.Store.
+func (Store) Mend() ([]string, error) { return nil, nil }
+
 // Findings implements store.Store.
 func (Store) Findings() []api.Finding { return nil }
 
