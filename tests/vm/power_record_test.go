@@ -3,6 +3,7 @@ package vm_test
 import (
 	"fmt"
 	"os"
+	"sync/atomic"
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
@@ -22,6 +23,7 @@ type recording struct {
 	trees     map[int]tree
 	machineID string
 	choices   map[string]choice // by what the disk holds outside data
+	repaired  atomic.Int32      // states whose superblock had to be restored
 	// judge says what a cut has lost of the disk that it left.
 	judge func(t *testing.T, disk string, c cut) error
 }

@@ -52,16 +52,17 @@ func TestPowerCuts(t *testing.T) {
 		r := rand.New(rand.NewPCG(*seed, 0))
 		cuts := rec.everyFlush(0, len(rec.epochs))
 		flushes := len(cuts)
-		cuts = append(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true)...)
+		cuts = slices.Concat(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true), rec.tornSuperblocks(t))
 		if *during != "" {
 			steps := regexp.MustCompile(*during)
 			elsewhere := func(c cut) bool { return !steps.MatchString(rec.promise(c).during) }
 			flushes = len(slices.DeleteFunc(slices.Clone(cuts[:flushes]), elsewhere))
 			cuts = slices.DeleteFunc(cuts, elsewhere)
 		}
-		boots := max(*states/100, 1)
-		lost := rec.check(t, withBoots(r, cuts, boots), runtime.NumCPU())
-		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d lost", len(cuts), flushes, len(cuts)-flushes, boots, len(lost))
+		lost := rec.check(t, withBoots(r, cuts, max(*states/100, 1)), runtime.NumCPU())
+		booted := slices.DeleteFunc(slices.Clone(cuts), func(c cut) bool { return !c.boot })
+		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d in need of repair, %d lost",
+			len(cuts), flushes, len(cuts)-flushes, len(booted), rec.repaired.Load(), len(lost))
 		wantNoneLost(t, lost)
 	})
 }
