@@ -46,8 +46,9 @@ func (rec *recording) repairTornSuperblock(t *testing.T, n *vm.Node, c cut) {
 	}
 	oneMount.Lock()
 	defer oneMount.Unlock()
-	// If it fails, so do the checks that follow.
-	if strings.Contains(n.TryOffline("repair").Stdout, "superblock") {
+	// A write that changes one sector alone does no harm when it is torn.
+	if strings.Contains(n.TryOffline("status", "--json").Stdout, "superblock is damaged") {
 		rec.repaired.Add(1)
+		n.Offline("repair")
 	}
 }
