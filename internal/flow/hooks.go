@@ -119,13 +119,16 @@ func (n *Node) runNextHook(ctx context.Context, run state.HookRun, deadline time
 		}
 	}
 	// The agent may be staging the next image by now.
-	return failure, lock.RetryWhileBusy(ctx, 24*time.Hour, func() error {
-		return do(ctx, n, machine.WriteVerdict, func(s *session) error {
+	for {
+		err := do(ctx, n, machine.WriteVerdict, func(s *session) error {
 			s.NoteHooks(run)
 			if failed {
 				s.HookFailed(run.Upgrade, failure.Name, failure.Summary(), failure.Output)
 			}
 			return s.saveRecords()
 		})
-	})
+		if !lock.IsBusy(err) {
+			return failure, err
+		}
+	}
 }

@@ -17,7 +17,12 @@ import (
 )
 
 // load derives the state from the disk. Any of the boot partition's files may be lost.
-func load(ctx context.Context, s *session, access machine.Access) error {
+func load(ctx context.Context, s *session, access machine.Access) (err error) {
+	if s.lock != nil && !access.Writes() {
+		if s.besideWriter, err = s.lock.HasWriter(); err != nil {
+			return err
+		}
+	}
 	var recordsErr error
 	s.Records, recordsErr = s.boot.Load()
 	onDisk, orderLost, damage := s.bootOrder.Read()
@@ -50,6 +55,9 @@ func load(ctx context.Context, s *session, access machine.Access) error {
 		s.Mended(s.faults)
 		// The command may be the way out of whatever stops this write.
 		warn("the node's state could not be recorded", errors.Join(s.save(), s.bootOrder.Restore()))
+	}
+	// Another writer that is between its two writes has not been cut short.
+	if access.Writes() || s.besideWriter {
 		onDisk = s.Order
 	}
 	s.starts = s.Starts(onDisk)
@@ -70,7 +78,7 @@ func mayOverwrite(recordsErr error, damage []error) error {
 // scan finds what the store holds, and checks it as closely as the command needs.
 // It fails if it cannot tell.
 func scan(ctx context.Context, s *session, access machine.Access, orderLost bool) (unreadable error) {
-	places, err := s.store.Places()
+	places, err := s.readablePlaces()
 	if err != nil {
 		for _, d := range s.Deployments {
 			d.Note(state.Unreadable, err)

@@ -87,14 +87,14 @@ func remove(ctx context.Context, s *session, deployments ...*state.Deployment) e
 		warn("what earlier images put in the shared directories counts as this node's", recordOrigins(s))
 	}
 	for _, d := range deployments {
-		err := inOrder(
+		steps := []func() error{
 			func() error { return s.Retire(d) },
 			s.saveRecords, // they must know its number, so that it is never given out again
 			func() error { s.Unlist(d.Info.ID); return s.saveOrder() },
 			func() error { return s.store.Remove(ctx, d.Place) },
 			func() error { s.Drop(d.Info.ID); return s.saveRecords() },
-		)
-		if err != nil {
+		}
+		if err := s.withoutReaders(ctx, func() error { return inOrder(steps...) }); err != nil {
 			return err
 		}
 	}

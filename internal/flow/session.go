@@ -6,6 +6,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -25,6 +26,11 @@ type session struct {
 	boot      persist.Boot
 	// adoption is nil unless the machine is adopted.
 	adoption *adoption.Machine
+
+	// lock is nil if only the records are read. admitsReaders is set in a writer that
+	// others may read beside, and besideWriter in a reader that has found a writer at work.
+	lock                        *lock.Lock
+	admitsReaders, besideWriter bool
 
 	// faults is the damage that was found on the boot partition, and repairs
 	// what opening it has mended.
@@ -47,6 +53,12 @@ func with[T any](ctx context.Context, n *Node, access machine.Access, do func(*s
 	if err := load(ctx, s, access); err != nil {
 		return value, err
 	}
+	if access == machine.WriteStore {
+		if err := s.admitReaders(); err != nil {
+			return value, err
+		}
+		defer s.awaitReaders(ctx)
+	}
 	return do(s)
 }
 
@@ -57,7 +69,7 @@ func do(ctx context.Context, n *Node, access machine.Access, f func(*session) er
 }
 
 func newSession(n *Node, p *machine.Parts) *session {
-	s := &session{node: n, disk: p.Disk, store: p.Store, bootOrder: p.Order, boot: p.Boot, adoption: p.Adoption, repairs: p.Repairs}
+	s := &session{node: n, disk: p.Disk, store: p.Store, bootOrder: p.Order, boot: p.Boot, adoption: p.Adoption, repairs: p.Repairs, lock: p.Lock}
 	s.Booted, s.BootID, s.Now = p.Booted, p.BootID, now()
 	if p.BootFault != nil {
 		s.faults = []error{p.BootFault}

@@ -92,7 +92,11 @@ func (p *pull) write(ctx context.Context) (*state.Deployment, error) {
 	if parent != nil && parent.Condition == state.Whole && !p.Reinstall {
 		from = parent.Place
 	}
-	draft, err := p.store.Create(ctx, p.info.ID, from, state.Places(p.Deployments))
+	var draft store.Draft
+	err = p.withoutReaders(ctx, func() (err error) {
+		draft, err = p.store.Create(ctx, p.info.ID, from, state.Places(p.Deployments))
+		return err
+	})
 	if err != nil {
 		return nil, p.explainFull(err)
 	}

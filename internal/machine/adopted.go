@@ -34,7 +34,7 @@ func (o *openDisk) fillAdopted(p *Parts, open *adoption.Open, node *bootedDisk) 
 	m := &open.Machine
 	o.closers = append(o.closers, open.Close)
 	p.Disk, p.Boot, p.Order, p.Adoption = &adoptedDisk{o, m, node}, m.Records(), m.Order(), m
-	if o.locked {
+	if p.Lock = o.held; o.held != nil {
 		p.Store = m.Store()
 	}
 	switch {

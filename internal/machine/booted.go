@@ -5,7 +5,6 @@ import (
 	"os"
 	"runtime"
 	"strings"
-	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/finding"
@@ -80,11 +79,7 @@ func (b *bootedDisk) lockRunning(ctx context.Context) error {
 	if err := lock.Create(live.Lock); err != nil {
 		return err
 	}
-	var patience time.Duration
-	if b.access == WriteVerdict {
-		patience = 20 * time.Second
-	}
-	return lock.RetryWhileBusy(ctx, patience, func() error { return b.lock(ctx, live.Lock) })
+	return b.lock(ctx, live.Lock)
 }
 
 // CheckClones fails while a copy of the disk is attached.

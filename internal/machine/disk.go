@@ -11,6 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/finding"
+	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
@@ -25,7 +26,7 @@ var errNeedsRoot = fault.Usage.Errorf("needs-root", "this needs root, to mount t
 // openDisk is what both kinds of machine do with a disk that osupgrade made.
 type openDisk struct {
 	access Access
-	locked bool
+	held   *lock.Lock      // nil if only the records are read
 	disk   *partition.Disk // nil if only the records are read
 	data   *partition.Mount
 	// efi is where the firmware shows its variables, if it is what starts the disk.
@@ -34,17 +35,11 @@ type openDisk struct {
 	closers []func() error
 }
 
-func (o *openDisk) lock(ctx context.Context, file string) error {
-	take := lock.Shared
-	if o.access.Writes() {
-		take = lock.Exclusive
+func (o *openDisk) lock(ctx context.Context, file string) (err error) {
+	if o.held, err = Lock(ctx, file, o.access, file == live.Lock && live.Mounted(live.Boot)); o.held != nil {
+		o.closers = append(o.closers, o.held.Release)
 	}
-	if held, err := take(ctx, file); err == nil {
-		o.locked, o.closers = true, append(o.closers, held.Release)
-	} else if o.access > ReadUnlessBusy || !errors.Is(err, fault.Later) {
-		return err
-	}
-	return nil
+	return err
 }
 
 func (o *openDisk) open(path string, mode partition.Access) (err error) {
@@ -56,7 +51,7 @@ func (o *openDisk) open(path string, mode partition.Access) (err error) {
 
 // fill completes the parts, and mounts the boot partition unless they have it.
 func (o *openDisk) fill(ctx context.Context, p *Parts) error {
-	if o.locked {
+	if p.Lock = o.held; o.held != nil {
 		p.Store = store.Open(o.disk, o.access == WriteStore)
 		o.closers = append(o.closers, p.Store.Close)
 	}

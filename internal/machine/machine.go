@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
@@ -59,13 +60,13 @@ type System interface {
 type Access int
 
 const (
-	// ReadRecords takes no lock, and is cheap enough to poll.
+	// ReadRecords is cheap enough to poll, and on a running system takes no lock.
 	ReadRecords Access = iota
-	// ReadUnlessBusy is Read, or ReadRecords beside another run or without root.
+	// ReadUnlessBusy is Read, or ReadRecords where Read would have to wait or lacks root.
 	ReadUnlessBusy
-	// Read needs the deployments to stay as they are.
+	// Read works beside any writer, which removes no deployment meanwhile.
 	Read
-	// WriteVerdict is WriteOrder for a trial's fate, which a brief other run must not cost.
+	// WriteVerdict is WriteOrder for a boot or a trial's verdict, which have no time to check each deployment.
 	WriteVerdict
 	// WriteOrder changes the boot order and the records.
 	WriteOrder
@@ -85,7 +86,8 @@ type Parts struct {
 	// Booted is the running deployment. It and BootID are zero if nothing runs.
 	Booted int
 	BootID string
-	// Store is nil if only the records can be read.
+	// Lock and Store are nil if only the records can be read. Close releases both.
+	Lock  *lock.Lock
 	Store store.Store
 	Order bootorder.Order
 	Boot  persist.Boot

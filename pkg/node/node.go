@@ -46,7 +46,8 @@ type Settings struct {
 }
 
 // Node is the running system or a disk. It holds nothing open between calls.
-// A call that meets another one, of any process, fails with the reason "busy".
+// Calls that only read work beside any other, of any process. One that writes waits
+// up to 30 seconds for another, and then fails with the reason "busy".
 type Node struct {
 	flow     flow.Node
 	disk     string

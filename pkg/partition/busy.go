@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
@@ -48,9 +49,7 @@ func (d *Disk) claimed() string {
 	}
 	for _, device := range devices {
 		// The kernel refuses this while the device or any partition of it is claimed.
-		if f, err := os.OpenFile(device, os.O_RDONLY|os.O_EXCL|unix.O_NONBLOCK, 0); err == nil {
-			_ = f.Close()
-		} else if errors.Is(err, unix.EBUSY) {
+		if blockdev.InUse(device) {
 			return device
 		}
 	}

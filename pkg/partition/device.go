@@ -22,9 +22,10 @@ func (d *Disk) device(name Name) (string, error) {
 	if loop := d.loops[name]; loop != nil {
 		return loop.Name(), nil
 	}
-	if d.access != Look {
-		if dir := d.kernelPartition(p); dir != "" {
-			return filepath.Join("/dev", filepath.Base(dir)), nil
+	if dir := d.kernelPartition(p); dir != "" {
+		// A reader prefers a device that cannot be written, but never mounts a second one beside a mount.
+		if node := filepath.Join("/dev", filepath.Base(dir)); d.access != Look || blockdev.InUse(node) {
+			return node, nil
 		}
 	}
 	if d.access == Online {

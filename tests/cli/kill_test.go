@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -86,33 +85,4 @@ func killAndRerun(t *testing.T, d *rig.Disk, args []string, after time.Duration,
 		t.Errorf("want %s, got %s", want, got)
 	}
 	d.Run("verify").Want(t, 0)
-}
-
-func TestSecondRunNamesTheHolder(t *testing.T) {
-	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
-		registry := testimage.StartRegistry(t)
-		d := rig.Install(t, registry.Push(t, "os:1", testimage.OS("1")), layout, "--tls-verify=false")
-		v2 := registry.Push(t, "os:2", testimage.OS("2", file{Path: "usr/big", Data: testimage.Noise(2, 16<<20)}))
-		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
-			// In a mount namespace of its own, as the job's pod is.
-			slow := rig.Command(t, "upgrade", v2, "--limit-rate", "100K", "--disk", d.Path)
-			slow.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-			stderr, err := slow.StderrPipe()
-			testenv.Check(t, err)
-			testenv.Check(t, slow.Start())
-			// It warns of the missing signature once it holds the node.
-			_, err = stderr.Read(make([]byte, 1))
-			testenv.Check(t, err)
-
-			d.Run("upgrade", v2).Want(t, 4, fmt.Sprintf("process %d", slow.Process.Pid), "--limit-rate 100K")
-			d.Expect(4, "waiting/busy", "rollback")
-			d.WantState("*1:good")
-			testenv.Check(t, slow.Process.Signal(signal))
-			if err := slow.Wait(); err == nil {
-				t.Fatal("an interrupted upgrade reported success")
-			}
-			d.WantDetached()
-		}
-		d.Expect(0, "armed/armed", "upgrade", v2)
-	})
 }

@@ -15,8 +15,17 @@ import (
 // Path leads to the root of a mount. It means nothing to another process.
 func Path(mount *os.File) string { return fmt.Sprintf("/proc/self/fd/%d/.", mount.Fd()) }
 
-// Mount takes the filesystem's own options, with source=DEVICE among them.
+// Mount takes the filesystem's own options, with source=DEVICE among them. A read-only
+// mount of a filesystem that is mounted for writing shares that one's state.
 func Mount(fsType string, options []string, writable bool) (*os.File, error) {
+	file, err := mount(fsType, options, writable)
+	if !writable && errors.Is(err, unix.EBUSY) {
+		return mount(fsType, joiningOptions(options), false)
+	}
+	return file, err
+}
+
+func mount(fsType string, options []string, writable bool) (*os.File, error) {
 	fd, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("open the kernel's %s driver: %w", fsType, err)
@@ -70,8 +79,12 @@ func makeWritable(handle int) error {
 	return errors.Join(err, unix.Close(fd))
 }
 
-// Loop attaches a range of a file, which is read-only if the file is open so.
+// Loop attaches a range of a file, which is read-only if the file is open so. A reader
+// gets the device through which that range is being written, if there is one.
 func Loop(file *os.File, start, size, sector int64) (*os.File, error) {
+	if loop, err := writersLoop(file, start, size); loop != nil || err != nil {
+		return loop, err
+	}
 	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
 	if err != nil {
 		return nil, err

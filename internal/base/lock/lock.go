@@ -1,8 +1,11 @@
-// Package lock keeps two runs off one node.
+// Package lock coordinates the runs on one node.
 //
-// The lock belongs to an open file, so it holds across mount namespaces and
+// A lock belongs to an open file, so it holds across mount namespaces and
 // dies with its holder. The length of the locked range is the holder's process
 // id: that names the holder even when the file is a disk with no room for a note.
+//
+// A file has two ranges. The first keeps two writers apart. Readers share the second,
+// and a writer takes it only while it does something that they must not meet.
 package lock
 
 import (
@@ -11,20 +14,26 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
+// Patience is how long a run waits for another before it says to try later.
+const Patience = 30 * time.Second
+
 const (
-	// Far from the bytes that QEMU locks in an image file.
-	rangeStart = 1 << 40
-	// Readers are brief, so a writer waits for them.
-	readerTimeout = 30 * time.Second
+	// Both are far from the bytes that QEMU locks in an image file.
+	writersRange = 1 << 40
+	readersRange = 1 << 41
+	// A shorter wait is not worth a line in the log.
+	quietWait = 300 * time.Millisecond
 	// A forked child shares our open files until its exec, and so keeps a lock
 	// that we released. It also keeps the mounts that the lock guards, so wait.
 	childTimeout = 2 * time.Second
@@ -48,78 +57,106 @@ func Create(path string) error {
 	return f.Close()
 }
 
-// Exclusive locks an existing file for a run that changes the node.
-func Exclusive(ctx context.Context, path string) (*Lock, error) {
-	return acquire(ctx, path, os.O_RDWR, unix.F_WRLCK)
+// Writer locks an existing file against other writers, and waits up to the timeout for them.
+func Writer(ctx context.Context, path string, timeout time.Duration) (*Lock, error) {
+	return acquire(ctx, path, os.O_RDWR, span(unix.F_WRLCK, writersRange), timeout)
 }
 
-// Shared locks an existing file for a run that only looks.
-func Shared(ctx context.Context, path string) (*Lock, error) {
-	return acquire(ctx, path, os.O_RDONLY, unix.F_RDLCK)
+// Reader locks an existing file for a run that only reads. It has to wait
+// only while a writer excludes readers.
+func Reader(ctx context.Context, path string, timeout time.Duration) (*Lock, error) {
+	return acquire(ctx, path, os.O_RDONLY, span(unix.F_RDLCK, readersRange), timeout)
 }
 
-func acquire(ctx context.Context, path string, flag int, kind int16) (*Lock, error) {
+// Await is Writer for a file that may be missing.
+func Await(ctx context.Context, path string, timeout time.Duration) (*Lock, error) {
+	if err := Create(path); err != nil {
+		return nil, err
+	}
+	return Writer(ctx, path, timeout)
+}
+
+// ExcludeReaders waits until a writer is alone, and keeps it so until AdmitReaders.
+func (l *Lock) ExcludeReaders(ctx context.Context) error {
+	return l.take(ctx, span(unix.F_WRLCK, readersRange), Patience)
+}
+
+// AdmitReaders undoes ExcludeReaders.
+func (l *Lock) AdmitReaders() error { return l.set(span(unix.F_UNLCK, readersRange)) }
+
+// HasWriter tells a reader whether a writer holds the file too.
+func (l *Lock) HasWriter() (bool, error) {
+	held, err := l.conflict(span(unix.F_RDLCK, writersRange))
+	return held.Type != unix.F_UNLCK, err
+}
+
+func span(kind int16, start int64) unix.Flock_t {
+	return unix.Flock_t{Type: kind, Start: start, Len: int64(os.Getpid())}
+}
+
+func acquire(ctx context.Context, path string, flag int, want unix.Flock_t, timeout time.Duration) (*Lock, error) {
 	file, err := os.OpenFile(path, flag, 0)
 	if err != nil {
 		return nil, err
 	}
-	if err := wait(ctx, file, kind); err != nil {
+	l := &Lock{file}
+	if err := l.take(ctx, want, timeout); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &Lock{file}, nil
+	return l, nil
 }
 
-func wait(ctx context.Context, file *os.File, kind int16) error {
+func (l *Lock) set(want unix.Flock_t) error {
+	return os.NewSyscallError("lock", unix.FcntlFlock(l.file.Fd(), unix.F_OFD_SETLK, &want))
+}
+
+// conflict gives a lock that stands in the way, or one of the type F_UNLCK.
+func (l *Lock) conflict(want unix.Flock_t) (unix.Flock_t, error) {
+	err := unix.FcntlFlock(l.file.Fd(), unix.F_OFD_GETLK, &want)
+	return want, os.NewSyscallError("lock", err)
+}
+
+func (l *Lock) take(ctx context.Context, want unix.Flock_t, timeout time.Duration) error {
+	var announced int64
 	for start := time.Now(); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-		span := unix.Flock_t{Type: kind, Start: rangeStart, Len: int64(os.Getpid())}
-		err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &span)
-		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EACCES) {
-			return os.NewSyscallError("lock", err)
+		if err := l.set(want); !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EACCES) {
+			return err
 		}
-		if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &span); err != nil {
-			return os.NewSyscallError("lock", err)
+		held, err := l.conflict(want)
+		if err != nil {
+			return err
 		}
-		if span.Type != unix.F_UNLCK && time.Since(start) >= timeoutFor(span) {
-			return fault.Later.Errorf("busy", "another run holds the node: %s; wait for it, or stop it", describeHolder(span.Len))
+		switch pid, waited := held.Len, time.Since(start); {
+		case held.Type == unix.F_UNLCK, pid == want.Len && waited < childTimeout:
+		case waited >= timeout:
+			return fault.Later.Errorf("busy", "%s is still at work on this node: try again when it has finished", l.describeHolder(pid))
+		case waited >= quietWait && pid != announced:
+			announced = pid
+			logrus.Infof("waiting for %s to finish", l.describeHolder(pid))
 		}
 	}
 	return context.Cause(ctx)
 }
 
-func timeoutFor(held unix.Flock_t) time.Duration {
-	switch {
-	case held.Type == unix.F_RDLCK:
-		return readerTimeout
-	case held.Len == int64(os.Getpid()):
-		return childTimeout
-	}
-	return 0
-}
-
-func describeHolder(pid int64) string {
+// describeHolder names a process only if that has the file open: the number may be
+// one of another PID namespace, and mean an innocent process in ours.
+func (l *Lock) describeHolder(pid int64) string {
+	ours, _ := l.file.Stat()
+	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	holds := slices.ContainsFunc(open, func(path string) bool {
+		theirs, err := os.Stat(path)
+		return err == nil && os.SameFile(ours, theirs)
+	})
 	args, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	if err != nil || len(args) == 0 {
-		return fmt.Sprintf("process %d", pid)
+	if !holds || err != nil {
+		return "another run of osupgrade"
 	}
 	command := strings.TrimSpace(strings.ReplaceAll(string(args), "\x00", " "))
 	return fmt.Sprintf("process %d (%s)", pid, text.Clip(text.Line(command), 200))
 }
 
-// RetryWhileBusy repeats try for as long as another run holds a lock, up to the timeout.
-func RetryWhileBusy(ctx context.Context, timeout time.Duration, try func() error) error {
-	for start := time.Now(); ; time.Sleep(200 * time.Millisecond) {
-		err := try()
-		if _, reason := fault.Of(err); reason != "busy" || time.Since(start) >= timeout || ctx.Err() != nil {
-			return err
-		}
-	}
-}
-
-// Await is Exclusive for a file that may be missing, and waits up to the timeout.
-func Await(ctx context.Context, path string, timeout time.Duration) (held *Lock, err error) {
-	if err := Create(path); err != nil {
-		return nil, err
-	}
-	err = RetryWhileBusy(ctx, timeout, func() (err error) { held, err = Exclusive(ctx, path); return err })
-	return held, err
+// IsBusy reports whether err says that another run held a lock for too long.
+func IsBusy(err error) bool {
+	_, reason := fault.Of(err)
+	return reason == "busy"
 }

@@ -14,15 +14,15 @@ import (
 func TestAReleasedLockThatAChildStillHoldsIsWaitedFor(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lock")
 	testenv.Check(t, os.WriteFile(path, nil, 0o600))
-	first, err := Exclusive(t.Context(), path)
+	first, err := Writer(t.Context(), path, 0)
 	testenv.Check(t, err)
 	child := exec.Command("sleep", "0.1")
 	child.ExtraFiles = []*os.File{first.file}
 	testenv.Check(t, errors.Join(child.Start(), first.Release()))
 
-	second, err := Exclusive(t.Context(), path)
+	second, err := Writer(t.Context(), path, 0)
 	testenv.Check(t, errors.Join(err, child.Wait()))
-	if _, err := Exclusive(t.Context(), path); !errors.Is(err, fault.Later) {
+	if _, err := Writer(t.Context(), path, 0); !errors.Is(err, fault.Later) {
 		t.Errorf("a lock that is held was taken again: %v", err)
 	}
 	testenv.Check(t, second.Release())

@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
@@ -23,6 +24,7 @@ const (
 	ReasonReboot reboot.Reason = "reboot"
 	ReasonImage  reboot.Reason = "image"
 	ReasonConfig reboot.Reason = "config"
+	ReasonBusy   reboot.Reason = "busy"
 	ReasonError  reboot.Reason = "error"
 )
 
@@ -148,12 +150,15 @@ func (s *step) describeWait(r *Report, err error) {
 	r.Err, r.State = err, reboot.Waiting
 	if wait, ok := errors.AsType[*reboot.Wait](err); ok {
 		r.wait(wait.Reason, wait.For)
+	} else if lock.IsBusy(err) {
+		r.wait(ReasonBusy, "another run of osupgrade to finish")
 	} else {
 		r.wait(ReasonError, "another try, after: "+err.Error())
 	}
 	switch t := s.Turn; {
 	case r.Reason == ReasonCheck:
 		r.State = reboot.Confirming
+	case t == nil && r.Reason == ReasonBusy:
 	case t == nil:
 		r.State = reboot.Failing
 	case t.Outcome == reboot.FellBack, t.Outcome == reboot.NodeFault, t.Outcome == reboot.NoVerdict,

@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -130,6 +131,11 @@ func (s *step) track(ctx context.Context) error {
 		return errRest
 	}
 	result, err := s.stage(ctx, release)
+	if lock.IsBusy(err) {
+		// That is no failure, so the next step tries again.
+		t.due = s.Clock().Add(5 * time.Second)
+		return err
+	}
 	if err := s.look(ctx); err != nil {
 		return err
 	}

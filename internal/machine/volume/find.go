@@ -55,13 +55,7 @@ func (all Devices) Find(v Volume) (Device, error) {
 }
 
 // InUse reports whether the device is mounted anywhere.
-func (d Device) InUse() bool {
-	f, err := os.OpenFile(d.Path, os.O_RDONLY|os.O_EXCL, 0)
-	if err == nil {
-		_ = f.Close() // it was not written
-	}
-	return errors.Is(err, unix.EBUSY)
-}
+func (d Device) InUse() bool { return blockdev.InUse(d.Path) }
 
 // Disk is a block device or an image file that is not the running system.
 type Disk struct {

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/config"
@@ -57,24 +56,17 @@ func (h host) Open(ctx context.Context, access machine.Access) (*machine.Parts, 
 		return held.Release()
 	}})
 	if p.Booted, p.BootID = m.booted, m.BootID(); held != nil {
-		p.Store = m.store()
+		p.Lock, p.Store = held, m.store()
 	}
 	return p, nil
 }
 
 // lock gives nil if only the records may be read.
 func (h host) lock(ctx context.Context, access machine.Access) (*lock.Lock, error) {
-	switch {
-	case access == machine.ReadRecords:
-		return nil, nil
-	case access.Writes():
-		return lock.Exclusive(ctx, h.m.lockFile())
-	}
-	held, err := lock.Shared(ctx, h.m.lockFile())
-	if access == machine.ReadUnlessBusy && errors.Is(err, fault.Later) {
+	if access == machine.ReadRecords {
 		return nil, nil
 	}
-	return held, err
+	return machine.Lock(ctx, h.m.lockFile(), access, true)
 }
 
 // CheckHealth gives up after one round.

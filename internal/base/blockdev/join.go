@@ -1,0 +1,68 @@
+package blockdev
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A filesystem that is mounted through two devices has two caches. If one of them writes, the
+// other shows stale blocks beside fresh ones. So a reader joins the device and the mount that a writer has.
+
+// writersLoop opens a writable loop device that has the same range of the file. It gives nil
+// if there is none, or if the file is itself open for writing.
+func writersLoop(file *os.File, start, size int64) (*os.File, error) {
+	var st unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &st); err != nil {
+		return nil, err
+	}
+	if flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0); err != nil || flags&unix.O_ACCMODE != unix.O_RDONLY {
+		return nil, err
+	}
+	dirs, _ := filepath.Glob("/sys/block/loop*")
+	for _, dir := range dirs {
+		if offset, _ := os.ReadFile(dir + "/loop/offset"); strings.TrimSpace(string(offset)) != strconv.FormatInt(start, 10) {
+			continue
+		}
+		loop, err := os.Open("/dev/" + filepath.Base(dir))
+		if err != nil {
+			continue // it has been detached since
+		}
+		// Asked only now, since an open device cannot be given to another file.
+		info, err := unix.IoctlLoopGetStatus64(int(loop.Fd()))
+		if err == nil && backs(st, info) && info.Offset == uint64(start) && info.Sizelimit == uint64(size) && info.Flags&unix.LO_FLAGS_READ_ONLY == 0 {
+			return loop, nil
+		}
+		_ = loop.Close() // it was not written
+	}
+	return nil, nil
+}
+
+func backs(file unix.Stat_t, loop *unix.LoopInfo64) bool {
+	if file.Mode&unix.S_IFMT == unix.S_IFBLK {
+		return loop.Rdevice == file.Rdev
+	}
+	return loop.Device == file.Dev && loop.Inode == file.Ino
+}
+
+// joiningOptions are for a filesystem that is mounted for writing already, which the kernel
+// refuses to make read-only. The new mount is read-only all the same.
+func joiningOptions(options []string) []string {
+	return slices.DeleteFunc(slices.Clone(options), func(option string) bool {
+		return slices.Contains([]string{"ro", "noload", "norecovery", "rescue=nologreplay"}, option)
+	})
+}
+
+// InUse reports whether a block device is mounted, or claimed in another way.
+func InUse(device string) bool {
+	f, err := os.OpenFile(device, os.O_RDONLY|os.O_EXCL|unix.O_NONBLOCK, 0)
+	if err == nil {
+		_ = f.Close() // it was not written
+	}
+	return errors.Is(err, unix.EBUSY)
+}

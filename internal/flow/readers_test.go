@@ -1,0 +1,45 @@
+package flow_test
+
+import (
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
+	"github.com/osupgrade/osupgrade/pkg/image"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+func TestReadersWorkOnANodeThatStages(t *testing.T) {
+	m := testmachine.New(testmachine.NewWorld(t, "2"))
+	stager, reads := *m.Node, 0
+	stager.Progress = func(image.Progress) {
+		if reads++; reads > 1 {
+			return
+		}
+		if verdicts, err := m.Node.Verify(t.Context(), 0); err != nil || len(verdicts) != 1 || !verdicts[0].OK {
+			t.Errorf("verify: %+v, %v", verdicts, err)
+		}
+		if _, err := m.Node.LocalChanges(t.Context()); err != nil {
+			t.Errorf("diff --local: %v", err)
+		}
+	}
+	r, err := stager.Upgrade(t.Context(), flow.Request{Image: m.World.Image("2")})
+	if err != nil || r.Outcome != api.Armed || reads == 0 {
+		t.Fatalf("%+v, %v", r, err)
+	}
+}
+
+func TestAVerdictDoesNotWaitForAReader(t *testing.T) {
+	m := testmachine.New(testmachine.NewWorld(t, "2"))
+	_, err := m.Node.Upgrade(t.Context(), flow.Request{Image: m.World.Image("2")})
+	testenv.Check(t, err)
+	m.Boot()
+	reader, err := m.Node.Machine.Open(t.Context(), machine.Read)
+	testenv.Check(t, err)
+	defer reader.Close()
+	if r, err := m.Node.Rollback(t.Context(), 0); err != nil || r.Outcome != api.RolledBack {
+		t.Fatalf("%+v, %v", r, err)
+	}
+}
