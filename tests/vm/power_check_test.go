@@ -83,6 +83,9 @@ func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	if err := json.Unmarshal([]byte(out.Stdout), &status); err != nil || status.Next != id {
 		return fmt.Errorf("GRUB boots deployment %d, and status says: %v", id, out)
 	}
+	if err := mendAsInitWould(t, n, c); err != nil {
+		return err
+	}
 	trial := status.Deployment(id).State == "trial"
 	if trial && p.good == id {
 		return fmt.Errorf("deployment %d was confirmed, and is on trial again", id)
@@ -108,7 +111,7 @@ func (rec *recording) bootAllTheWay(n *vm.Node, id int, p promise) {
 	for _, edit := range p.edits {
 		n.WantOutput("cat /etc/"+edit, edit)
 	}
-	n.Run("osupgrade verify")
+	n.Run("osupgrade verify && osupgrade history | grep -q installed && findmnt /run/osupgrade/boot")
 	n.PowerCut()
 }
 

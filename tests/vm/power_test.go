@@ -35,13 +35,16 @@ type cut struct {
 	epoch   int            // so many flushes are done
 	partial bool           // and some of the later writes
 	writes  writelog.Epoch // namely these
+	torn    vm.Partition   // unless zero, they tear its ext4 superblock on purpose
 	boot    bool           // boot this one all the way
 }
 
 func TestAFewPowerCuts(t *testing.T) {
 	rec := record(t, vm.NewLab(t, debian.Small), "ab", 2)
 	r := rand.New(rand.NewPCG(*seed, 0))
-	wantNoneLost(t, rec.check(t, withBoots(r, slices.Concat(rec.sample(r, 5, false), rec.sample(r, 5, true)), 1), 1))
+	onBoot, onData := rec.tornExt4(t, vm.Boot), rec.tornExt4(t, vm.Data)
+	torn := []cut{onBoot[r.IntN(len(onBoot))], onData[r.IntN(len(onData))]}
+	wantNoneLost(t, rec.check(t, slices.Concat(rec.sample(r, 4, false), rec.sample(r, 4, true), withBoots(r, torn, 1)), 1))
 }
 
 func TestPowerCuts(t *testing.T) {
@@ -52,17 +55,19 @@ func TestPowerCuts(t *testing.T) {
 		r := rand.New(rand.NewPCG(*seed, 0))
 		cuts := rec.everyFlush(0, len(rec.epochs))
 		flushes := len(cuts)
-		cuts = slices.Concat(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true), rec.tornSuperblocks(t))
+		cuts = slices.Concat(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true), rec.tornSuperblocks(t), rec.everyTornExt4(t))
 		if *during != "" {
 			steps := regexp.MustCompile(*during)
 			elsewhere := func(c cut) bool { return !steps.MatchString(rec.promise(c).during) }
 			flushes = len(slices.DeleteFunc(slices.Clone(cuts[:flushes]), elsewhere))
 			cuts = slices.DeleteFunc(cuts, elsewhere)
 		}
-		lost := rec.check(t, withBoots(r, cuts, max(*states/100, 1)), runtime.NumCPU())
+		lost := rec.check(t, withBoots(r, bootLastTorn(cuts), max(*states/100, 1)), runtime.NumCPU())
 		booted := slices.DeleteFunc(slices.Clone(cuts), func(c cut) bool { return !c.boot })
 		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d in need of repair, %d lost",
 			len(cuts), flushes, len(cuts)-flushes, len(booted), rec.repaired.Load(), len(lost))
+		t.Logf("ext4 superblocks torn on purpose: %d on boot, %d on data, %d on a slot",
+			countTorn(cuts, vm.Boot), countTorn(cuts, vm.Data), countTorn(cuts, vm.RootA, vm.RootB))
 		wantNoneLost(t, lost)
 	})
 }

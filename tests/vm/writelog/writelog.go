@@ -29,6 +29,22 @@ type Write struct {
 	at             int64 // where the log has the data
 }
 
+// Part is the write cut down to the disk's bytes from start up to end, which must lie within it.
+func (w Write) Part(start, end int64) Write {
+	w.Offset, w.Length, w.at = start, end-start, w.at+start-w.Offset
+	return w
+}
+
+// Content is what the write leaves on the disk.
+func (w Write) Content(log io.ReaderAt) ([]byte, error) {
+	data := make([]byte, w.Length)
+	if w.Discard {
+		return data, nil
+	}
+	_, err := log.ReadAt(data, w.at)
+	return data, err
+}
+
 // Epoch is the writes between two flushes. All earlier epochs are safe on the
 // medium, and a power cut may leave any part of this one.
 type Epoch []Write
