@@ -71,7 +71,7 @@ func (s *State) ToArm(id int, automatic bool) (*Deployment, error) {
 // ToConfirm gives the booted trial, or offline the armed one. It is nil if all
 // is good already.
 func (s *State) ToConfirm() (*Deployment, error) {
-	switch d := cmp.Or(s.Find(s.Booted), s.Deployments[0]); s.Phase(d) {
+	switch d := cmp.Or(s.Find(s.Booted), s.Find(s.Order.Trial), s.Deployments[0]); s.Phase(d) {
 	case Good:
 		return nil, nil
 	case Trial:
