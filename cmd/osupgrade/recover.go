@@ -78,7 +78,7 @@ func (a *app) repairCommand() *cobra.Command {
 	flags.BoolVar(&repairs.CheckData, "data", false, "let e2fsck mend the data partition")
 	flags.BoolVar(&repairs.FormatData, "format-data", false, "give up /var and /home, and restore /etc from the rescue copy")
 	flags.StringVar(&repairs.UseEtc, "use-etc", "", "make the /etc that was set aside as `NAME` the node's again")
-	yes := flags.Bool("yes", false, "allow --format-data")
+	flags.BoolVar(&repairs.AllowLoss, "yes", false, "allow --format-data, and let --data delete or cut damaged files")
 	release := flags.Bool("release", false, "give back the turn to reboot that this node kept after a fallback, and nothing else")
 	for _, other := range []string{"disk", "boot", "bootloader", "data", "format-data", "use-etc"} {
 		cmd.MarkFlagsMutuallyExclusive("release", other)
@@ -90,8 +90,9 @@ func (a *app) repairCommand() *cobra.Command {
 		if err := positive(cmd, "boot", repairs.Boot); err != nil {
 			return err
 		}
-		if repairs.FormatData && !*yes {
-			return fault.Usage.Errorf("usage", "--format-data destroys /var and /home: add --yes if that is meant")
+		if repairs.FormatData && !repairs.AllowLoss {
+			return fault.Usage.Errorf("usage", "--format-data destroys all that the node has written: /var, /home, /root, /opt and each other shared directory, "+
+				"all that is set aside, and what the rescue copy lacks of /etc. Add --yes if that is meant")
 		}
 		return a.report(a.node().Repair(cmd.Context(), repairs))
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -22,14 +24,20 @@ type Repairs struct {
 	CheckData, FormatData bool
 	// UseEtc names an /etc that was set aside, to become the current deployment's.
 	UseEtc string
+	// AllowLoss lets CheckData delete or cut damaged files. Without it, Repair lists them and stops.
+	AllowLoss bool
 }
 
 // Repair rebuilds grub.cfg, grubenv and the records from what is on the disk.
 func (n *Node) Repair(ctx context.Context, repairs Repairs) (api.Result, error) {
 	return with(ctx, n, machine.Repair, func(s *session) (api.Result, error) {
 		r := &repair{session: s, Repairs: repairs, actions: s.repairs}
-		for _, step := range []func(context.Context) error{r.mendBootFiles, r.mendData, r.chooseBoot, r.mendEtc, r.mendLoader} {
+		for _, step := range []func(context.Context) error{r.mendBootFiles, r.mendData, r.chooseBoot, r.mendEtc, r.mendLoader, r.checkData} {
 			if err := step(ctx); err != nil {
+				// No result is printed, and a copy that was saved must still be named.
+				for _, action := range r.actions {
+					logrus.Info(action)
+				}
 				return api.Result{}, err
 			}
 		}
@@ -72,13 +80,17 @@ func (r *repair) mendBootFiles(context.Context) error {
 func (r *repair) mendData(ctx context.Context) error {
 	if r.FormatData {
 		r.did("made the data partition's filesystem anew; it is used from the next boot")
-		return r.disk.MendData(ctx, true)
+		return r.disk.MendData(ctx, machine.Format)
 	}
 	if !r.CheckData {
 		return nil
 	}
 	r.did("checked the data partition; it is used from the next boot")
-	if err := r.disk.MendData(ctx, false); err != nil {
+	how := machine.KeepFiles
+	if r.AllowLoss {
+		how = machine.AllowLoss
+	}
+	if err := r.disk.MendData(ctx, how); err != nil {
 		return err
 	}
 	data, err := r.disk.Data()
@@ -88,6 +100,26 @@ func (r *repair) mendData(ctx context.Context) error {
 	actions, err := data.LockTrustIfOrphaned(r.InUse().Info)
 	r.did(actions...)
 	return err
+}
+
+// checkData keeps a repair from reporting success while the node would boot without its state.
+func (r *repair) checkData(ctx context.Context) error {
+	_, unusable := r.disk.Data()
+	if unusable == nil || r.CheckData || r.FormatData || r.adoption != nil {
+		return nil
+	}
+	if r.Repairs != (Repairs{}) {
+		warn("the data partition is not repaired", unusable)
+		return nil
+	}
+	if err := r.disk.MendData(ctx, machine.SafeRepairs); err != nil {
+		return fmt.Errorf("all but the data partition is repaired: %w", err)
+	}
+	if _, err := r.disk.Data(); err != nil && r.Booted == 0 {
+		return fmt.Errorf("all but the data partition is repaired: %w", err)
+	}
+	r.did("checked the data partition; it is used from the next boot")
+	return nil
 }
 
 func (r *repair) chooseBoot(ctx context.Context) error {

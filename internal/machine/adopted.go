@@ -66,7 +66,7 @@ func (a *adoptedDisk) Etc(id int) (string, error) {
 	return etcOn(a, id)
 }
 
-func (*adoptedDisk) MendData(context.Context, bool) error {
+func (*adoptedDisk) MendData(context.Context, DataRepair) error {
 	return fault.Usage.Errorf("adopted", "an adopted machine keeps its data on its own root filesystem: check that with fsck, from a rescue system")
 }
 

@@ -103,11 +103,11 @@ func (b *bootedDisk) Data() (persist.Dir, error) {
 
 func (*bootedDisk) Etc(int) (string, error) { return "", nil }
 
-func (b *bootedDisk) MendData(ctx context.Context, format bool) error {
+func (b *bootedDisk) MendData(ctx context.Context, how DataRepair) error {
 	if live.Mounted(live.Data) {
 		return fault.Failed.Errorf("disk-in-use", "the data partition is mounted: a reboot checks it, or use --disk from a rescue system")
 	}
-	return b.openDisk.MendData(ctx, format)
+	return b.openDisk.MendData(ctx, how)
 }
 
 func (b *bootedDisk) Hardware() Hardware {

@@ -3,9 +3,6 @@ package machine
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 
@@ -15,7 +12,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
-	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -51,6 +47,9 @@ func (o *openDisk) open(path string, mode partition.Access) (err error) {
 
 // fill completes the parts, and mounts the boot partition unless they have it.
 func (o *openDisk) fill(ctx context.Context, p *Parts) error {
+	if o.access == Repair {
+		o.repairSuperblocks(ctx, p)
+	}
 	if p.Lock = o.held; o.held != nil {
 		p.Store = store.Open(o.disk, o.access == WriteStore)
 		o.closers = append(o.closers, p.Store.Close)
@@ -61,74 +60,6 @@ func (o *openDisk) fill(ctx context.Context, p *Parts) error {
 		}
 	}
 	p.Order = bootorder.GRUB(string(p.Boot), o.disk, o.efi)
-	return nil
-}
-
-func (o *openDisk) mountBoot(ctx context.Context, p *Parts) error {
-	mount := func() (*partition.Mount, error) { return o.disk.Mount(partition.Boot, o.access.Writes()) }
-	var checkErr error
-	if o.access == Repair {
-		// On a disk that fails, e2fsck would take what it cannot read for damage.
-		if err := o.disk.Probe(partition.Boot); err != nil {
-			return fault.IO("the boot partition", err)
-		}
-		checkErr = o.disk.Check(ctx, partition.Boot, true)
-	}
-	boot, err := mount()
-	// Only e2fsck's own verdict is a reason to start afresh.
-	if _, gaveUp := errors.AsType[*exec.ExitError](checkErr); gaveUp && err != nil && !fault.IsIO(err) {
-		p.Repairs = []string{"made the boot partition's filesystem anew"}
-		if err := o.disk.Format(ctx, partition.Boot); err != nil {
-			return err
-		}
-		boot, err = mount()
-	}
-	switch {
-	case err == nil:
-		p.Boot, o.closers = persist.Boot(boot.Path()), append(o.closers, boot.Close)
-	case fault.IsIO(err):
-		return fault.IO("the boot partition", err)
-	case o.access == Repair:
-		return errors.Join(checkErr, err)
-	case o.access.Writes():
-		return fault.Failed.Errorf("boot-unusable", "%w: run osupgrade repair", err)
-	default:
-		// GRUB finds no file there either, and goes by the deployments alone.
-		p.Boot, p.BootFault = os.DevNull, fmt.Errorf("the boot partition is damaged: %w: run osupgrade repair", err)
-	}
-	return nil
-}
-
-func (o *openDisk) Data() (_ persist.Dir, err error) {
-	if o.disk == nil {
-		return "", errors.New("the data partition is not mounted")
-	}
-	if o.data == nil {
-		if o.data, err = o.disk.Mount(partition.Data, o.access.Writes()); err != nil {
-			return "", fault.Failed.Errorf("data-unusable", "%w: run osupgrade repair --data", err)
-		}
-	}
-	return persist.Dir(o.data.Path()), nil
-}
-
-func (o *openDisk) unmountData() error {
-	mount := o.data
-	if o.data = nil; mount == nil {
-		return nil
-	}
-	return mount.Close()
-}
-
-func (o *openDisk) MendData(ctx context.Context, format bool) error {
-	if err := o.unmountData(); err != nil {
-		return err
-	}
-	if format {
-		return o.disk.Format(ctx, partition.Data)
-	}
-	if err := o.disk.Check(ctx, partition.Data, true); err != nil {
-		return fault.Failed.Errorf("data-unusable", "%w\ncopy off what can be saved; osupgrade repair --format-data --yes then starts with empty state", err)
-	}
 	return nil
 }
 

@@ -106,8 +106,8 @@ type Disk interface {
 	Data() (persist.Dir, error)
 	// Etc stands for /etc while that deployment is in use. It is "" for the real one.
 	Etc(id int) (string, error)
-	// MendData lets e2fsck mend the data partition, or with format empties it.
-	MendData(ctx context.Context, format bool) error
+	// MendData lets e2fsck mend the data partition, or empties it.
+	MendData(context.Context, DataRepair) error
 	// Hardware is that of the machine that boots the disk.
 	Hardware() Hardware
 	// Findings are the disk's own checks for doctor.

@@ -41,6 +41,8 @@ func (b Boot) Save(records state.Records) error {
 	records.Format = record.Format
 	if old, err := b.Load(); err == nil && record.Same(old, records) {
 		return nil
+	} else if errors.Is(err, record.ErrDamaged) {
+		record.KeepDamaged(b.stateFile())
 	}
 	if err := os.MkdirAll(b.Records(), 0o755); err != nil {
 		return err

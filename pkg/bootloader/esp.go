@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/fat32"
-	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fat"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
@@ -58,7 +57,7 @@ func (l *Loader) installESP(disk *partition.Disk) (err error) {
 	if err != nil {
 		return err
 	}
-	image, err := memoryFile("esp")
+	image, err := blockdev.MemoryFile("esp")
 	if err != nil {
 		return err
 	}
@@ -124,10 +123,3 @@ func readESP(disk *partition.Disk, name string) []byte {
 	return data
 }
 
-func memoryFile(name string) (*os.File, error) {
-	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -125,12 +126,12 @@ func makeImage(ctx context.Context, platform, pkg string, extra ...string) (imag
 	if found < 0 {
 		return nil, "", fault.Failed.Errorf("missing-tool", "GRUB's modules for %s are missing: install the package %s", platform, pkg)
 	}
-	out, err := memoryFile("grub")
+	out, err := blockdev.MemoryFile("grub")
 	if err != nil {
 		return nil, "", err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
-	path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), out.Fd())
+	path := blockdev.PathForChild(out)
 	args := []string{"--format", platform, "--directory", dirs[found], "--prefix", "(,gpt2)/EFI/BOOT", "--output", path}
 	if _, err := tool.GrubMkimage.Run(ctx, slices.Concat(args, modules, extra)...); err != nil {
 		return nil, "", err

@@ -12,6 +12,7 @@ import (
 	"strconv"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
 const (
@@ -90,6 +91,7 @@ func (g GRUB) Restore() error {
 	if err := g.checkScript(); err == nil || fault.IsIO(err) {
 		return err
 	}
+	record.KeepDamaged(filepath.Join(g.dir, scriptName))
 	return g.WriteScript()
 }
 

@@ -42,6 +42,8 @@ type RepairOptions struct {
 	CheckData, FormatData bool
 	// UseEtc names an /etc that was set aside, to be the node's again.
 	UseEtc string
+	// AllowLoss lets CheckData delete or cut damaged files. Without it, Repair lists them and stops.
+	AllowLoss bool
 }
 
 // Repair rebuilds what is damaged from what is on the disk.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,7 +30,9 @@ var btrfsFeatures = []string{"extref", "skinny-metadata", "no-holes", "free-spac
 // Format makes the filesystem that belongs on the partition.
 //
 // Deprecated: It destroys deployments and state unchecked. Use Install or Repair in pkg/node.
-func (d *Disk) Format(ctx context.Context, name Name) error {
+func (d *Disk) Format(ctx context.Context, name Name) error { return d.format(ctx, name) }
+
+func (d *Disk) format(ctx context.Context, name Name, ext4Args ...string) error {
 	device, err := d.device(name)
 	if err != nil {
 		return err
@@ -39,7 +40,7 @@ func (d *Disk) Format(ctx context.Context, name Name) error {
 	if name == Pool {
 		err = makeBtrfs(ctx, device)
 	} else {
-		err = makeExt4(ctx, device, name)
+		err = makeExt4(ctx, device, name, ext4Args...)
 	}
 	if err != nil {
 		return fmt.Errorf("format partition %q of %s: %w", name, d.path, err)
@@ -47,7 +48,7 @@ func (d *Disk) Format(ctx context.Context, name Name) error {
 	return nil
 }
 
-func makeExt4(ctx context.Context, device string, name Name) error {
+func makeExt4(ctx context.Context, device string, name Name, extra ...string) error {
 	features, bytesPerInode, reserved := ext4Features, "16384", "0"
 	switch name {
 	case RootA, RootB:
@@ -58,8 +59,11 @@ func makeExt4(ctx context.Context, device string, name Name) error {
 	default:
 		features += ",has_journal"
 	}
-	_, err := tool.Mke2fs.Run(ctx, "-q", "-F", "-t", "ext4", "-O", features, "-b", strconv.Itoa(blockSize), "-I", strconv.Itoa(footprint.InodeSize),
-		"-i", bytesPerInode, "-m", reserved, "-E", "lazy_itable_init=1,root_owner=0:0", "-L", "osupgrade-"+string(name), device)
+	args := []string{
+		"-q", "-F", "-t", "ext4", "-O", features, "-b", strconv.Itoa(blockSize), "-I", strconv.Itoa(footprint.InodeSize),
+		"-i", bytesPerInode, "-m", reserved, "-E", "lazy_itable_init=1,root_owner=0:0", "-L", "osupgrade-" + string(name),
+	}
+	_, err := tool.Mke2fs.Run(ctx, slices.Concat(args, extra, []string{device})...)
 	return err
 }
 
@@ -80,25 +84,6 @@ func makeBtrfs(ctx context.Context, device string) error {
 	}
 	_, err = tool.MkfsBtrfs.Run(ctx, "-q", "-f", "-O", strings.Join(features, ","), "-s", strconv.Itoa(blockSize),
 		"-d", "single", "-m", "dup", "-L", "osupgrade-pool", device)
-	return err
-}
-
-// Check runs e2fsck on an unmounted partition. Unless thorough, it makes only
-// the repairs that are safe with nobody watching.
-func (d *Disk) Check(ctx context.Context, name Name, thorough bool) error {
-	device, err := d.device(name)
-	if err != nil {
-		return err
-	}
-	mode := "-p"
-	if thorough {
-		mode = "-fy"
-	}
-	_, err = tool.E2fsck.Run(ctx, mode, device)
-	// Below 4, all that was wrong has been corrected.
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 && exit.ExitCode() < 4 {
-		return nil
-	}
 	return err
 }
 

@@ -27,6 +27,9 @@ func (d *Disk) Mount(name Name, writable bool) (*Mount, error) {
 	fsType, options := d.mountOptions(name, writable)
 	handle, err := blockdev.Mount(fsType, append(options, "source="+device), writable)
 	if err != nil {
+		if torn, readErr := d.tornHead(name, device); torn != nil && readErr == nil {
+			err = ErrTornSuperblock
+		}
 		return nil, fmt.Errorf("mount partition %q of %s: %w", name, d.path, err)
 	}
 	return &Mount{name: name, device: device, handle: handle}, nil

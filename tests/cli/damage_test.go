@@ -70,7 +70,7 @@ func TestAnEtcThatNothingClaimsIsSetAside(t *testing.T) {
 	t.Parallel()
 	for _, lost := range []partition.Name{partition.Boot, partition.RootB} {
 		d := edited(t, api.AB)
-		d.Overwrite(lost, zeroes)
+		d.Overwrite(lost, zeros(32<<20))
 		if next := d.Status().Next; next != 1 {
 			t.Errorf("without %s, status says that %d boots", lost, next)
 		}

@@ -99,7 +99,7 @@ func (d disk) Close() error               { return d.close() }
 
 func (disk) Hardware() machine.Hardware { return machine.Hardware{Arch: runtime.GOARCH} }
 
-func (disk) MendData(context.Context, bool) error {
+func (disk) MendData(context.Context, machine.DataRepair) error {
 	return errors.New("a directory has no filesystem to mend")
 }
 

@@ -1,0 +1,22 @@
+package record
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strconv"
+
+	"github.com/sirupsen/logrus"
+)
+
+// KeepDamaged gives a file that is about to be replaced a second name, such as PATH.damaged-1.
+// A person may still read a part of it, or may have edited it. A failure does not stop the repair.
+func KeepDamaged(path string) {
+	err := fs.ErrExist
+	for n := 1; errors.Is(err, fs.ErrExist); n++ {
+		err = os.Link(path, path+".damaged-"+strconv.Itoa(n))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		logrus.Warnf("no copy is kept of the damaged file: %v", err)
+	}
+}

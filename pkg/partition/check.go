@@ -1,0 +1,77 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+	"regexp"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/tool"
+)
+
+// Check runs e2fsck on an unmounted partition, and first mends a torn superblock. Unless
+// thorough, it makes only the repairs that are safe with nobody watching.
+func (d *Disk) Check(ctx context.Context, name Name, thorough bool) error {
+	device, err := d.device(name)
+	if err != nil {
+		return err
+	}
+	if mended, err := d.MendSuperblock(ctx, name); mended || err != nil && (!thorough || !CheckGaveUp(err)) {
+		return err
+	}
+	mode := "-p"
+	if thorough {
+		mode = "-fy"
+	}
+	_, err = e2fsck(ctx, mode, device)
+	return err
+}
+
+// CheckGaveUp reports whether err is e2fsck's own verdict, and not a failure to run it.
+func CheckGaveUp(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.Exited()
+}
+
+// Losses lists the repairs by which a thorough Check would delete or cut a file, in e2fsck's
+// words. It makes the repairs that are safe first, since e2fsck must replay the journal to tell.
+func (d *Disk) Losses(ctx context.Context, name Name) ([]string, error) {
+	device, err := d.device(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.Check(ctx, name, false); err != nil && !CheckGaveUp(err) {
+		return nil, err
+	}
+	report, err := e2fsck(ctx, "-fn", device)
+	if err != nil && !CheckGaveUp(err) {
+		return nil, err
+	}
+	return destructiveRepairs(report), nil
+}
+
+// e2fsck ends each problem with a question. The others only correct counts, or move files to lost+found.
+var destructiveQuestion = regexp.MustCompile(`(?:^|\s)(?:Clear|Clear inode|Truncate|Delete file|Salvage|Unlink|Relocate)\? no$`)
+
+func destructiveRepairs(report string) (repairs []string) {
+	for problem := range strings.SplitSeq(report, "\n\n") {
+		if problem = strings.TrimSpace(problem); destructiveQuestion.MatchString(problem) {
+			lines := strings.Split(strings.TrimSuffix(problem, " no"), "\n")
+			for len(lines) > 1 && (strings.HasPrefix(lines[0], "Pass ") || strings.HasPrefix(lines[0], "e2fsck ")) {
+				lines = lines[1:]
+			}
+			repairs = append(repairs, strings.Join(strings.Fields(strings.Join(lines, " ")), " "))
+		}
+	}
+	return repairs
+}
+
+func e2fsck(ctx context.Context, mode, device string) (report string, err error) {
+	report, err = tool.E2fsck.Run(ctx, mode, device)
+	// Below 4, all that was wrong has been corrected.
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 && exit.ExitCode() < 4 {
+		return report, nil
+	}
+	return report, err
+}
