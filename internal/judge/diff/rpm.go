@@ -1,8 +1,10 @@
 package diff
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -10,6 +12,7 @@ import (
 	_ "modernc.org/sqlite" // the driver that rpmdb expects, with no cgo
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/judge"
 )
 
 // rpmPaths has the three formats, the newest first, in the places of Fedora and SUSE, of ostree, and of the rest.
@@ -35,11 +38,41 @@ func readRPM(s source, path string) (_ []pkg, err error) {
 	if err := s.copyTo(f, path); err != nil {
 		return nil, err
 	}
+	if err := applyLog(s, path, f.Name()); err != nil {
+		return nil, err
+	}
 	packages, err := listRPM(f)
 	if err != nil && !fault.IsIO(err) {
 		return nil, damaged("%v", err)
 	}
 	return packages, err
+}
+
+// applyLog brings the copy of the database at path up to date with SQLite's write-ahead log,
+// if the system has one. The readers that follow look at the database's file alone.
+func applyLog(s source, path, copied string) error {
+	log, info, err := judge.Resolve(s.tree, path+"-wal")
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	f, err := os.Create(copied + "-wal")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(s.copyTo(f, log), f.Close()); err != nil {
+		return err
+	}
+	db, err := sql.Open("sqlite", copied)
+	if err != nil {
+		return err
+	}
+	_, err = db.Exec("PRAGMA wal_checkpoint(TRUNCATE)")
+	if err = errors.Join(err, db.Close()); err != nil {
+		return damaged("its log cannot be applied: %v", err)
+	}
+	return nil
 }
 
 func listRPM(f *os.File) (packages []pkg, err error) {

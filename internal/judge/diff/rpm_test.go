@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
@@ -112,4 +114,27 @@ func FuzzRPM(f *testing.F) {
 			t.Fatal(err)
 		}
 	})
+}
+
+// A build that ends while some program has the database open leaves its last changes in the log.
+func TestRPMChangesThatAreStillInTheLog(t *testing.T) {
+	t.Parallel()
+	from, dir := installRPMs(t, "sqlite", "rpmdb.sqlite", "bash 0 5.2"), t.TempDir()
+	testenv.Check(t, os.WriteFile(dir+"/db", []byte(from), 0o644))
+	testenv.Check(t, os.WriteFile(dir+"/new", []byte(installRPMs(t, "sqlite", "rpmdb.sqlite", "bash 0 5.3")), 0o644))
+	db, err := sql.Open("sqlite", dir+"/db")
+	testenv.Check(t, err)
+	defer db.Close()
+	_, err = db.Exec("PRAGMA journal_mode=WAL; ATTACH '" + dir + "/new' AS new; UPDATE Packages SET blob = (SELECT blob FROM new.Packages)")
+	testenv.Check(t, err)
+	log, err := os.ReadFile(dir + "/db-wal")
+	testenv.Check(t, err)
+
+	const path = "usr/lib/sysimage/rpm/rpmdb.sqlite"
+	with := func(log []byte) fstest.MapFS { return fstest.MapFS{path: {Data: []byte(from)}, path + "-wal": {Data: log}} }
+	wantPackages(t, compareTrees(t, holding(path, from), with(log)), "rpm", "upgraded bash noarch 5.2-1 5.3-1")
+	// As for rpm itself, a transaction that the log does not hold whole has not happened.
+	for _, incomplete := range [][]byte{nil, log[:len(log)-1], []byte(strings.Repeat("noise", 1000))} {
+		wantPackages(t, compareTrees(t, holding(path, from), with(incomplete)), "rpm")
+	}
 }
