@@ -47,15 +47,10 @@ func Holds(local []Local, diffIDs []digest.Digest) bool {
 // patching is a job's state for its patches.
 type patching struct {
 	mu sync.Mutex
-	// bases has the files of each older image, by path.
-	bases map[string]map[string]baseFile
+	// bases has the tree of each older image.
+	bases map[string]*tree
 	// unproved has the layers whose patch was begun, and has not given the diff id.
 	unproved sync.Map
-}
-
-type baseFile struct {
-	size int64
-	sum  fileindex.Sum
 }
 
 // fetchPatched gives an error of the layer's own only once the patch is proved.
@@ -133,26 +128,27 @@ func (j *job) openPatch(ctx context.Context, patch *hashingReader, layer Layer) 
 
 // baseOpener takes a path as the older image has it, and finds that content in the local trees.
 // So a patch reads nothing but that image's files, also where the node's ids have changed one.
+// The path may lead through that image's links, as the paths in its layers may.
 func (j *job) baseOpener(base []digest.Digest) (tardiff.Opener, error) {
-	files, err := j.patching.filesOf(j.options.Local, base)
+	older, err := j.patching.treeOf(j.options.Local, base)
 	return func(path string) (tardiff.Source, error) {
-		want, ok := files[fileindex.Clean(path)]
-		if !ok {
+		want := older.lookup(fileindex.Clean(path))
+		if want == nil || !want.isFile() {
 			return tardiff.Source{}, fmt.Errorf("it reads %s, which is no file of the older image", quote(path))
 		}
-		if want.size == 0 {
+		if want.Size == 0 {
 			return tardiff.Source{}, nil
 		}
-		for _, local := range j.local.copies(want.size, want.sum) {
+		for _, local := range j.local.copies(want.Size, want.Sum) {
 			if f, err := j.local.open(local); err == nil {
-				return tardiff.Source{ReaderAt: f, Closer: f, Size: want.size}, nil
+				return tardiff.Source{ReaderAt: f, Closer: f, Size: want.Size}, nil
 			}
 		}
 		return tardiff.Source{}, fmt.Errorf("the local copy of %s is damaged or missing", quote(path))
 	}, err
 }
 
-func (p *patching) filesOf(local []Local, base []digest.Digest) (map[string]baseFile, error) {
+func (p *patching) treeOf(local []Local, base []digest.Digest) (*tree, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key := fmt.Sprint(base)
@@ -163,17 +159,11 @@ func (p *patching) filesOf(local []Local, base []digest.Digest) (map[string]base
 	if err != nil {
 		return nil, err
 	}
-	files := map[string]baseFile{}
-	for e := range t.plan().entries() {
-		if e.Type == fileindex.File {
-			files[e.Path] = baseFile{e.Size, e.Sum}
-		}
-	}
 	if p.bases == nil {
-		p.bases = map[string]map[string]baseFile{}
+		p.bases = map[string]*tree{}
 	}
-	p.bases[key] = files
-	return files, nil
+	p.bases[key] = t
+	return t, nil
 }
 
 // blame passes a limit that was reached, or a full disk, on to a patch that may have used it up.

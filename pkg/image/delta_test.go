@@ -47,12 +47,18 @@ type holder struct {
 }
 
 func newHolder(t *testing.T, registry *testimage.Registry) *holder {
-	h := &holder{T: t, registry: registry, old: registry.Push(t, "os:1", rebuiltRelease(1)), now: registry.Push(t, "os:2", rebuiltRelease(2))}
-	old, index := open(t, h.old, plain), t.TempDir()
-	root, _, err := extract(t, old, image.ExtractOptions{Index: index})
-	testenv.Check(t, err)
-	h.config, h.options = old.Config(), image.ExtractOptions{Local: []image.Local{{Root: root, Index: index}}}
+	h := &holder{T: t, registry: registry}
+	h.hold(rebuiltRelease(1), rebuiltRelease(2))
 	return h
+}
+
+// hold pushes both releases, and extracts the first.
+func (h *holder) hold(first, second testimage.Image) {
+	h.old, h.now = h.registry.Push(h, "os:1", first), h.registry.Push(h, "os:2", second)
+	old, index := open(h.T, h.old, plain), h.TempDir()
+	root, _, err := extract(h.T, old, image.ExtractOptions{Index: index})
+	testenv.Check(h, err)
+	h.config, h.options = old.Config(), image.ExtractOptions{Local: []image.Local{{Root: root, Index: index}}}
 }
 
 func (h *holder) publish() image.Delta {
@@ -339,5 +345,19 @@ func TestPublishingLogsIn(t *testing.T) {
 		_, err = now.PublishDelta(t.Context(), open(t, h.old, plain), image.ExtractOptions{})
 		wantError(t, err, fault.Failed, "unauthorized")
 		check(err)
+	}
+}
+
+// Other programs name a source as its layer does, and that path may lead through a link.
+func TestAPatchMayNameItsSourceThroughALink(t *testing.T) {
+	t.Parallel()
+	h := &holder{T: t, registry: testimage.StartReferrersRegistry(t)}
+	h.hold(testimage.OS("1", testimage.File{Path: "lib/program", Data: programIn(2)}), rebuiltRelease(2))
+	before, after, _ := strings.Cut(string(rebuiltRelease(2).Layers[1].Tar(t)), programIn(2))
+	copyAll := string(binary.AppendUvarint([]byte{2}, uint64(len(programIn(2)))))
+	patch := tarDiff(t, operation(0, before), operation(1, "lib/program"), copyAll, operation(0, after))
+	h.attach(h.now, patch)
+	if fetched := h.upgrade(h.find(h.now, plain)); fetched != int64(len(patch)) {
+		t.Errorf("fetched %d for a patch of %d", fetched, len(patch))
 	}
 }
