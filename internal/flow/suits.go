@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/base/version"
 	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 
@@ -31,8 +33,14 @@ func (p *pull) suitChecks(system *image.System, tree fs.FS) []func() error {
 
 func (p *pull) checkVersion(system *image.System, tree fs.FS) error {
 	parent := cmp.Or(p.Find(p.inUse), p.Find(p.info.Parent))
+	if parent == nil || p.AllowDowngrade {
+		return nil
+	}
+	if err := p.checkDistribution(parent, tree); err != nil {
+		return err
+	}
 	// Anybody who can push can move a tag, so a tag proves nothing.
-	if parent == nil || p.AllowDowngrade || system.VersionFromTag || parent.Info.VersionFromTag || !version.Older(system.Version, parent.Info.Version) {
+	if system.VersionFromTag || parent.Info.VersionFromTag || !version.Older(system.Version, parent.Info.Version) {
 		return nil
 	}
 	before, now := judge.FromOSRelease, judge.SourceOf(system.Version, tree)
@@ -43,8 +51,29 @@ func (p *pull) checkVersion(system *image.System, tree fs.FS) error {
 	if before == judge.FromBase || now == judge.FromBase || before == judge.FromLabel && now == judge.FromOSRelease {
 		return nil
 	}
-	return fault.Refused.Errorf("downgrade", "%s is version %s, a downgrade from %s: use osupgrade rollback, or --allow-downgrade",
-		p.info.Image, system.Version, parent.Info.Version)
+	return p.refuseDowngrade("version "+system.Version, parent.Info.Version)
+}
+
+// checkDistribution refuses an older release of the parent's distribution, whatever the image's
+// own version is: its programs would meet data that newer ones have written.
+func (p *pull) checkDistribution(parent *state.Deployment, tree fs.FS) error {
+	// A damaged deployment still tells which release wrote the node's data.
+	root, err := p.store.Root(parent.Place)
+	if err != nil || parent.Old() {
+		return nil
+	}
+	before, now := judge.FilesOf(os.DirFS(root)).Release(), judge.FilesOf(tree).Release()
+	if before["ID"] != now["ID"] || !version.Older(now["VERSION_ID"], before["VERSION_ID"]) {
+		return nil
+	}
+	name := func(release map[string]string) string {
+		return text.Line(text.Clip(cmp.Or(release["ID"], "linux")+" "+release["VERSION_ID"], judge.MaxLabel))
+	}
+	return p.refuseDowngrade(name(now), name(before))
+}
+
+func (c *candidate) refuseDowngrade(to, from string) error {
+	return fault.Refused.Errorf("downgrade", "%s is %s, a downgrade from %s: use osupgrade rollback, or --allow-downgrade", c.info.Image, to, from)
 }
 
 func (c *candidate) checkAssembly() error {

@@ -2,11 +2,13 @@ package judge
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	order "github.com/osupgrade/osupgrade/internal/base/version"
 )
 
@@ -41,19 +43,26 @@ type candidate struct {
 	header    kernelHeader
 }
 
-// findKernel takes the first kernel that is complete, or reports on the first.
+// findKernel takes the first kernel, or another file of the same version if that one is complete.
+// It never falls back to another version: that would boot a kernel that the image has replaced.
 func (r *Report) findKernel(t tree, arch string) {
 	var first []Fault
 	for i, c := range candidates(t) {
 		faults := c.check(t, arch)
-		if r.HasKernel = true; len(faults) == 0 {
+		r.HasKernel = true
+		switch {
+		case len(faults) > 0 && i == 0:
+			r.Kernel, first = c.Kernel, faults
+		case len(faults) > 0:
+		case r.Kernel.Version == "" || r.Kernel.Version == c.Version:
 			r.Kernel, r.Drivers = c.Kernel, earlyDrivers(t, c.Kernel)
 			r.checkFilesystems()
 			r.checkTrialEnds(t)
 			return
-		}
-		if i == 0 {
-			r.Kernel, first = c.Kernel, faults
+		default:
+			first[len(first)-1].Message += text.Line(fmt.Sprintf("; or, to boot kernel %s, link /boot/vmlinuz to /%s", c.Version, c.Path))
+			r.Faults = append(r.Faults, first...)
+			return
 		}
 	}
 	switch uki := findUKI(t); {

@@ -26,17 +26,25 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 	} {
 		files = append(files, footprint.File{Path: name, Type: fileindex.File, Size: int64(size)})
 	}
-	// What GRUB loads is a hard link, unless an archive is put before it or its holes are filled.
+	initrd, err := i.initrdParts(tree, parts.Initramfs)
+	if err != nil {
+		return nil, err
+	}
+	var before int64
+	for _, part := range initrd[:len(initrd)-1] {
+		before += part.size + paddingAfter(part.size)
+	}
+	// What GRUB loads is a hard link, unless archives are put before it or its holes are filled.
 	for _, loaded := range []struct {
 		name, source string
-		archive      []byte
-	}{{"vmlinuz", parts.Kernel, nil}, {"initrd", parts.Initramfs, i.earlyArchive()}} {
+		before       int64
+	}{{"vmlinuz", parts.Kernel, 0}, {"initrd", parts.Initramfs, before}} {
 		info, err := fs.Lstat(tree, loaded.source)
 		if err != nil {
 			return nil, err
 		}
-		if entry, ok := info.Sys().(*fileindex.Entry); ok && entry.Sparse || loaded.archive != nil {
-			files = append(files, footprint.File{Path: Dir + "/" + loaded.name, Type: fileindex.File, Size: int64(len(loaded.archive)) + info.Size()})
+		if entry, ok := info.Sys().(*fileindex.Entry); ok && entry.Sparse || loaded.before > 0 {
+			files = append(files, footprint.File{Path: Dir + "/" + loaded.name, Type: fileindex.File, Size: loaded.before + info.Size()})
 		}
 	}
 	return files, nil

@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 
 	"github.com/cavaliergopher/cpio"
 
 	"github.com/osupgrade/osupgrade/internal/base/family"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
@@ -35,18 +38,55 @@ func (i Info) earlyArchive() []byte {
 		_, _ = io.WriteString(w, skip)
 	}
 	_ = w.Close()
-	// The next archive must be aligned. At a whole block, btrfs can share its extents too.
-	return append(b.Bytes(), make([]byte, -b.Len()&(footprint.BlockSize-1))...)
+	return b.Bytes()
 }
 
-// prepareEntry puts the early archive first: the kernel cannot find the end of every compression.
+// microcodeNames are the archives in /boot that grub-mkconfig loads before the initramfs, in its order.
+var microcodeNames = []string{"intel-uc.img", "intel-ucode.img", "amd-uc.img", "amd-ucode.img", "early_ucode.cpio", "microcode.cpio"}
+
+// initrdPart is a file of the tree, or else an archive of ours.
+type initrdPart struct {
+	path    string
+	archive []byte
+	size    int64
+}
+
+// initrdParts lists what is joined into the one initrd that GRUB loads. The kernel looks for microcode
+// only at the start, and cannot find the end of every compression, so the initramfs comes last.
+func (i Info) initrdParts(tree fs.FS, initramfs string) (parts []initrdPart, _ error) {
+	for _, name := range microcodeNames {
+		path, info, err := judge.Resolve(tree, "boot/"+name)
+		if fault.IsIO(err) {
+			return nil, err
+		}
+		if err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+			parts = append(parts, initrdPart{path: path, size: info.Size()})
+		}
+	}
+	if archive := i.earlyArchive(); archive != nil {
+		parts = append(parts, initrdPart{archive: archive, size: int64(len(archive))})
+	}
+	info, err := fs.Lstat(tree, initramfs)
+	if err != nil {
+		return nil, err
+	}
+	return append(parts, initrdPart{path: initramfs, size: info.Size()}), nil
+}
+
+// paddingAfter aligns the next archive, as the kernel requires. At a whole block, btrfs can share its extents too.
+func paddingAfter(size int64) int64 { return -size & (footprint.BlockSize - 1) }
+
+// prepareEntry joins the parts of the initrd, so that the grub.cfg of any release loads them all.
 func (t *tree) prepareEntry(info Info, parts Parts) error {
-	archive := info.earlyArchive()
-	if archive == nil {
+	initrd, err := info.initrdParts(os.DirFS(t.root), parts.Initramfs)
+	if err != nil {
+		return err
+	}
+	if len(initrd) == 1 {
 		return bootloader.PrepareEntry(t.root, parts.Kernel, parts.Initramfs)
 	}
 	const joined = Dir + "/initrd.new"
-	if err := concatenate(t.path(joined), archive, t.path(parts.Initramfs)); err != nil {
+	if err := t.join(joined, initrd); err != nil {
 		return err
 	}
 	if err := bootloader.PrepareEntry(t.root, parts.Kernel, joined); err != nil {
@@ -55,18 +95,30 @@ func (t *tree) prepareEntry(info Info, parts Parts) error {
 	return os.Remove(t.path(joined))
 }
 
-func concatenate(to string, head []byte, from string) error {
+func (t *tree) join(name string, parts []initrdPart) error {
+	out, err := os.OpenFile(t.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	var padding int64
+	for _, part := range parts {
+		if _, err = out.Write(append(make([]byte, padding), part.archive...)); err == nil && part.path != "" {
+			err = appendFile(out, t.path(part.path))
+		}
+		if err != nil {
+			break
+		}
+		padding = paddingAfter(part.size)
+	}
+	return errors.Join(err, out.Close())
+}
+
+func appendFile(out *os.File, from string) error {
 	in, err := os.Open(from)
 	if err != nil {
 		return err
 	}
 	defer in.Close()
-	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err = out.Write(head); err == nil {
-		_, err = io.Copy(out, in)
-	}
-	return errors.Join(err, out.Close())
+	_, err = io.Copy(out, in)
+	return err
 }
