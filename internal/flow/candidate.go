@@ -117,6 +117,9 @@ func (c *candidate) withOurs(ctx context.Context, system *image.System, tree fs.
 	if err != nil {
 		return nil, err
 	}
+	if c.policy != nil {
+		files = deployment.WithLabelCopies(files, c.policy)
+	}
 	if files = slices.Concat(files, ours, footprint.Files{binary}); reinstall {
 		files = files.Unshared()
 	}

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"context"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
+	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -51,8 +53,20 @@ func newPull(s *session, c *candidate, request Request) (*pull, error) {
 // options lets the pull take what it can from the deployments that stay.
 func (p *pull) options() image.ExtractOptions {
 	o := p.extractOptions(localTrees(p.session, p.info.Parent, p.displaced), p.spool)
-	o.Gentle = p.Gentle
+	o.Gentle, o.SystemRoot = p.Gentle, true
 	return o
+}
+
+// label gives the draft the labels of its policy. With no policy, a snapshot must lose its parent's.
+func (p *pull) label(ctx context.Context, draft store.Draft) error {
+	if p.policy != nil {
+		return deployment.Label(ctx, draft.Root, p.policy)
+	}
+	parent := p.Find(p.info.Parent)
+	if draft.Clones && parent != nil && (parent.Info.Labelled || selinux.HasLabel(draft.Root)) {
+		return selinux.ClearTree(ctx, draft.Root)
+	}
+	return nil
 }
 
 // localTrees lists the deployments that are not leaving, the parent first.

@@ -161,10 +161,10 @@ func (p *pull) fill(ctx context.Context, draft store.Draft, intact bool) error {
 		parts.Parent = parent
 	}
 	p.info.Created = now()
-	if err := deployment.Finish(draft.Root, p.info, parts); err != nil || p.policy == nil {
+	if err := deployment.Finish(draft.Root, p.info, parts); err != nil {
 		return err
 	}
-	return deployment.Label(ctx, draft.Root, p.policy)
+	return p.label(ctx, draft)
 }
 
 func (p *pull) explainFull(err error) error {

@@ -60,7 +60,7 @@ func Extract(ctx context.Context, dir string, layers []Layer, o Options) (Result
 		return Result{}, err
 	}
 	// The caller's directory keeps its own attributes, unless the image has some for it.
-	if !t.root.implied || o.Reconcile {
+	if !t.root.implied || o.Reconcile || o.SystemRoot {
 		err = finishDir(top, &t.root.Entry)
 	}
 	return plan.result(p.staging.written.Load()), err

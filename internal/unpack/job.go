@@ -96,6 +96,9 @@ func (j *job) buildTree(parent context.Context) (*tree, error) {
 	// What follows needs the memory more.
 	j.decoders = nil
 	t.applySelection(t.root, ".", j.selection)
+	if j.options.SystemRoot {
+		t.openRoot()
+	}
 	return t, j.dropOrphans(t)
 }
 

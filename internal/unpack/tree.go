@@ -3,6 +3,7 @@ package unpack
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -55,6 +56,14 @@ func impliedDir(layer int16) *inode {
 		Entry:    fileindex.Entry{Type: fileindex.Dir, Mode: 0o755, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
 		children: &directory{}, layer: layer, cleared: -1, implied: true,
 	}
+}
+
+// openRoot gives the root the rights that a running system needs. An image that was packed
+// from a temporary directory has that directory's, with which only root could run a program.
+func (t *tree) openRoot() {
+	root, usual := &t.root.Entry, impliedDir(0)
+	root.Mode, root.UID, root.GID = root.Mode&0o200|0o555, usual.UID, usual.GID
+	root.Xattrs = slices.DeleteFunc(root.Xattrs, func(x fileindex.Xattr) bool { return strings.HasPrefix(x.Name, "system.posix_acl_") })
 }
 
 // apply lays the next layer over the tree.

@@ -80,6 +80,9 @@ type Options struct {
 	Intact bool
 	// Portable refuses a tree that ext4 or btrfs could not hold.
 	Portable bool
+	// SystemRoot says that a machine will run on the tree. Its top directory is then the
+	// caller's, and open for all to read and for nobody else to write, whatever the image says.
+	SystemRoot bool
 	// Progress is told how much of a layer's blob is dealt with. Calls do not overlap.
 	Progress func(layer int, blobBytesDone int64)
 }

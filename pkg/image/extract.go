@@ -43,6 +43,9 @@ type ExtractOptions struct {
 	// Portable refuses a tree that ext4 or btrfs could not hold, wherever it is
 	// written: one with too many names, or too large attributes, for a file.
 	Portable bool
+	// SystemRoot says that a machine will run on the tree. Its top directory is then the
+	// caller's, and open for all to read and for nobody else to write, whatever the image says.
+	SystemRoot bool
 	// Spool is a directory that keeps downloads if it has room, so that an
 	// interrupted pull goes on from there. The caller deletes it after use.
 	Spool string
@@ -144,7 +147,7 @@ func (o ExtractOptions) unpack(layers []unpack.Layer) unpack.Options {
 	return unpack.Options{
 		Workers: o.Workers, LowMemory: o.LowMemory, Gentle: o.Gentle, Skip: o.Skip, Only: o.Only,
 		Index: o.Index, Local: o.locals(), Clone: o.Clone, Reconcile: o.Reconcile, Intact: o.Intact,
-		Portable: o.Portable, Progress: o.progress(layers),
+		Portable: o.Portable, SystemRoot: o.SystemRoot, Progress: o.progress(layers),
 	}
 }
 

@@ -3,6 +3,7 @@ package cli_test
 import (
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -89,4 +90,83 @@ func TestEveryLabelIsWhatTheImagesSetfilesGives(t *testing.T) {
 		}
 	})
 	d.Run("verify").Want(t, 0)
+}
+
+// policy takes pairs of a pattern and a type.
+func policy(pairs ...string) []file {
+	contexts := file{Path: "etc/selinux/default/contexts/files/file_contexts"}
+	for pair := range slices.Chunk(pairs, 2) {
+		label := pair[1]
+		if label != "<<none>>" {
+			label = "system_u:object_r:" + label + ":s0"
+		}
+		contexts.Data += pair[0] + " " + label + "\n"
+	}
+	return []file{
+		{Path: "etc/selinux/config", Data: "SELINUX=permissive\nSELINUXTYPE=default\n"},
+		{Path: "etc/selinux/default/policy/policy.33", Data: "policy"}, contexts,
+	}
+}
+
+func wantTypes(t *testing.T, d *rig.Disk, id int, types map[string]string) {
+	t.Helper()
+	d.Root(id, func(root string) {
+		labels := labelsIn(t, root)
+		for name, want := range types {
+			if got := strings.TrimSuffix(strings.TrimPrefix(labels[name], "system_u:object_r:"), ":s0"); got != want {
+				t.Errorf("in deployment %d, %s has the type %q, want %q", id, name, got, want)
+			}
+		}
+	})
+}
+
+func TestEachNameOfAFileGetsItsOwnLabel(t *testing.T) {
+	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
+		base := testimage.OS("1", shipped,
+			file{Path: "usr/bin/a", Data: "program", Mode: 0o4750, UID: 7, GID: 8, Xattrs: map[string]string{"user.note": "kept"}},
+			file{Path: "usr/bin/b", Hardlink: "usr/bin/a"}, file{Path: "usr/sbin/c", Hardlink: "usr/bin/a"}, file{Path: "usr/sbin/d", Hardlink: "usr/bin/a"},
+			file{Path: "usr/bin/link", Link: "a"}, file{Path: "usr/sbin/link", Hardlink: "usr/bin/link"},
+		).With(policy("/.*", "root_t", "/usr/bin/.*", "bin_t", "/usr/sbin/.*", "sbin_t")...)
+		d := rig.Install(t, base.Layout(t), layout)
+		d.Advance(base.With(testimage.OSRelease("2")).Layout(t))
+		for id := 1; id <= 2; id++ {
+			wantTypes(t, d, id, map[string]string{
+				"/usr/bin/a": "bin_t", "/usr/bin/b": "bin_t", "/usr/bin/link": "bin_t",
+				"/usr/sbin/c": "sbin_t", "/usr/sbin/d": "sbin_t", "/usr/sbin/link": "sbin_t",
+			})
+			d.Root(id, func(root string) {
+				got := testenv.Run(t, "stat", "-c%h %Y", root+"/usr/bin/a", root+"/usr/sbin/d")
+				if got += testenv.Run(t, "stat", "-c%Y", root+"/usr/sbin"); got != "2 1700000000\n2 1700000000\n1700000000\n" {
+					t.Errorf("the counts of names and the times are %q", got)
+				}
+			})
+		}
+		d.Run("verify").Want(t, 0)
+	})
+}
+
+func TestCopiesForLabelsAreCountedBeforeASlotIsGivenUp(t *testing.T) {
+	t.Parallel()
+	d := rig.Install(t, release(t, "1", shipped), api.AB, "--slot-size", "96M")
+	d.Advance(release(t, "2", shipped))
+	large := []file{shipped, {Path: "usr/bin/a", Data: zeros(50 << 20)}, {Path: "usr/sbin/a", Hardlink: "usr/bin/a"}}
+	d.Expect(1, "error/no-space", "upgrade", release(t, "3", append(large, policy("/.*", "root_t", "/usr/bin/.*", "bin_t")...)...))
+	d.WantState("*2:good 1:good")
+}
+
+func TestASnapshotKeepsNoLabelThatItsPolicyDoesNotGive(t *testing.T) {
+	t.Parallel()
+	base := testimage.OS("1", shipped)
+	d := rig.Install(t, base.With(policy("/.*", "root_t")...).Layout(t), api.Snapshots)
+	d.Advance(base.With(policy("/.*", "root_t", "/usr/bin/sh", "<<none>>")...).Layout(t))
+	wantTypes(t, d, 2, map[string]string{"/usr/bin": "root_t", "/usr/bin/sh": ""})
+	d.Advance(base.Layout(t))
+	d.Root(3, func(root string) {
+		for name, label := range labelsIn(t, root) {
+			if label != "" {
+				t.Errorf("%s still has the label %s", name, label)
+			}
+		}
+	})
+	wantTypes(t, d, 2, map[string]string{"/usr/bin": "root_t"})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 )
 
@@ -80,13 +81,42 @@ func readPolicy(tree fs.FS) (selinux.Config, *selinux.Policy, error) {
 	return config, policy, err
 }
 
-// Label gives a finished tree its labels, or leaves the rest of that to its first boot.
-func Label(ctx context.Context, root string, policy *selinux.Policy) error {
-	complete, err := policy.LabelTree(ctx, selinux.Tree{
+func labelledTree(root string) selinux.Tree {
+	return selinux.Tree{
 		Root: root, Secondary: []string{"/" + Dir, "/sysroot", "/ostree"},
 		// systemd gives a service its domain by the label of its program.
 		As: map[string]string{"/" + Binary: commandPath},
-	})
+	}
+}
+
+// WithLabelCopies counts a hard link as a file of its own where Label will make it one.
+// It tells files apart by their content, which can only count too many.
+func WithLabelCopies(files footprint.Files, policy *selinux.Policy) footprint.Files {
+	labels := map[fileindex.Sum][]string{}
+	for _, f := range files {
+		if f.Hardlink && f.Type == fileindex.File {
+			labels[f.Sum] = nil
+		}
+	}
+	files, tree := slices.Clone(files), labelledTree("")
+	for i, f := range files {
+		seen, linked := labels[f.Sum]
+		if !linked || f.Type != fileindex.File {
+			continue
+		}
+		if label := policy.OwnLabel(tree, "/"+f.Path); label != "" && !slices.Contains(seen, label) {
+			labels[f.Sum] = append(seen, label)
+			if f.Hardlink && len(seen) > 0 {
+				files[i].Hardlink, files[i].Holes = false, 0
+			}
+		}
+	}
+	return files
+}
+
+// Label gives a finished tree its labels, or leaves the rest of that to its first boot.
+func Label(ctx context.Context, root string, policy *selinux.Policy) error {
+	complete, err := policy.LabelTree(ctx, labelledTree(root))
 	switch {
 	case err != nil:
 		return err

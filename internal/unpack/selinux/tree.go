@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
 // Tree is a whole system.
@@ -22,15 +24,32 @@ type Tree struct {
 	Secondary []string
 }
 
-// LabelTree gives every file its label, and writes only those that differ. A running
-// policy forbids labels that it does not know: with complete false, some are left out.
+// isSecondary reports whether a name gives way to the other names of its file.
+func (t Tree) isSecondary(at string) bool {
+	return slices.ContainsFunc(t.Secondary, func(dir string) bool { return within(at, dir) })
+}
+
+// OwnLabel gives the label that a regular file must have under this name, or "" if any will do.
+func (p *Policy) OwnLabel(t Tree, at string) string {
+	if t.isSecondary(at) {
+		return ""
+	}
+	return p.lookup(cmp.Or(t.As[at], at), unix.S_IFREG).label
+}
+
+// LabelTree gives every file its label, and writes only those that differ. Hard links that
+// need different labels become copies. A running policy forbids labels that it does not
+// know: with complete false, some are left out.
 func (p *Policy) LabelTree(ctx context.Context, t Tree) (complete bool, err error) {
 	return p.labelTree(ctx, t, knownToKernel)
 }
 
 func (p *Policy) labelTree(ctx context.Context, t Tree, known func(label string) bool) (bool, error) {
-	l := &treeLabeller{Tree: t, policy: p, known: known, linked: map[uint64]int{}}
-	err := walk(ctx, Place{t.Root, "/"}, func(string) bool { return true }, l.visit)
+	l := &treeLabeller{Tree: t, policy: p, known: known, linked: map[uint64]*linkedFile{}}
+	err := walk(ctx, Place{t.Root, "/"}, everywhere, l.visit)
+	if err == nil {
+		err = l.splitLinks()
+	}
 	return !l.leftOut.Load(), err
 }
 
@@ -42,36 +61,89 @@ type treeLabeller struct {
 	leftOut atomic.Bool
 
 	mu sync.Mutex
-	// linked has, by inode, the best rank so far among the names of a file that has several.
-	linked map[uint64]int
+	// linked has the files with several names, by inode.
+	linked map[uint64]*linkedFile
 }
+
+// linkedFile takes the label of the name whose rule has the highest rank.
+type linkedFile struct {
+	rank  int
+	label string
+	// names has those that need their label.
+	names []labelledName
+}
+
+type labelledName struct{ path, label string }
 
 func (l *treeLabeller) visit(f file) error {
 	r := l.policy.lookup(cmp.Or(l.As[f.at], f.at), f.kind())
+	if f.stat.Nlink == 1 || f.kind() == unix.S_IFDIR {
+		return l.give(f, r.label)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	linked := l.linked[f.stat.Ino]
+	if linked == nil {
+		linked = &linkedFile{rank: -1}
+		l.linked[f.stat.Ino] = linked
+	}
+	rank := r.rank
 	if r.label == "" {
+		rank = 0
+	} else if !l.isSecondary(f.at) {
+		rank += len(l.policy.rules)
+		linked.names = append(linked.names, labelledName{f.at[1:], r.label})
+	}
+	if rank <= linked.rank {
 		return nil
 	}
-	if f.stat.Nlink > 1 && f.kind() != unix.S_IFDIR {
-		rank := r.rank
-		if !slices.ContainsFunc(l.Secondary, func(dir string) bool { return within(f.at, dir) }) {
-			rank += len(l.policy.rules)
-		}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if rank <= l.linked[f.stat.Ino] {
-			return nil
-		}
-		l.linked[f.stat.Ino] = rank
-	}
-	if have, err := f.label(); err != nil || have == r.label {
+	linked.rank, linked.label = rank, r.label
+	return l.give(f, r.label)
+}
+
+// splitLinks makes one copy of a file for each further label that its names need.
+func (l *treeLabeller) splitLinks() error {
+	top, err := beneath.Open(l.Root)
+	if err != nil {
 		return err
 	}
-	answer, asked := l.answers.Load(r.label)
+	defer top.Close()
+	for _, linked := range l.linked {
+		others := map[string][]string{}
+		for _, name := range linked.names {
+			if name.label != linked.label {
+				others[name.label] = append(others[name.label], name.path)
+			}
+		}
+		for label, paths := range others {
+			if err := splitOff(top, paths); err != nil {
+				return err
+			}
+			err := top.In(paths[0], func(dir beneath.Dir, name string) error {
+				return l.give(file{name: dir.Path(name), at: "/" + paths[0]}, label)
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// give takes "" for no label. A snapshot's file may have one from an earlier policy.
+func (l *treeLabeller) give(f file, label string) error {
+	if label == "" {
+		return f.clearLabel()
+	}
+	if have, err := f.label(); err != nil || have == label {
+		return err
+	}
+	answer, asked := l.answers.Load(label)
 	if !asked {
-		answer, _ = l.answers.LoadOrStore(r.label, l.known(r.label))
+		answer, _ = l.answers.LoadOrStore(label, l.known(label))
 	}
 	if answer == true {
-		if err := f.setLabel(r.label); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EACCES) {
+		if err := f.setLabel(label); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EACCES) {
 			return err
 		}
 	}
