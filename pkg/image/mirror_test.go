@@ -47,7 +47,7 @@ func TestTheRegistryIsAskedForASignatureThatTheMirrorLacks(t *testing.T) {
 		// The registry hears nothing if the mirror will do, or if it is blocked.
 		before = len(upstream.Requests("/"))
 		wantSigner(t, name, withKeys(theirs), "key")
-		s.Containers(t, "registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\nblocked = true\n[[registry.mirror]]\nlocation = %q", upstream.Host, mirror.Host))
+		s.Containers(t, "registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\nblocked = true\n[[registry.mirror]]\nlocation = %q\ninsecure = true", upstream.Host, mirror.Host))
 		wantError(t, tryOpen(t, name, o), fault.Refused, "untrusted-signature")
 		wantRequests(t, upstream, "/", before)
 	}

@@ -75,7 +75,7 @@ func TestRegistriesConfPicksTheSourceThatSkopeoPicks(t *testing.T) {
 func TestAPinnedTagKeepsItsTagOnlyMirror(t *testing.T) {
 	s, l := testimage.UseSettings(t), newLink(t, 1<<10)
 	upstream := testimage.DeadHost(t)
-	s.Containers(t, "registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\n[[registry.mirror]]\nlocation = %q\npull-from-mirror = 'tag-only'", upstream, l.registry.Host))
+	s.Containers(t, "registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\n[[registry.mirror]]\nlocation = %q\ninsecure = true\npull-from-mirror = 'tag-only'", upstream, l.registry.Host))
 	resolved, err := image.Head(t.Context(), upstream+"/os/node:1", hasty)
 	testenv.Check(t, err)
 	pinned, err := image.Pin(upstream+"/os/node:1", resolved)
@@ -105,7 +105,7 @@ func TestAProxyOfManyRegistriesIsToldWhichIsMeant(t *testing.T) {
 			next.ServeHTTP(w, r)
 		}
 	}, store.Redirect))
-	s.Containers(t, "registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\nblocked = true\n[[registry.mirror]]\nlocation = %q\nnamespace-proxy = 'registry.example'", upstream, front.Host))
+	s.Containers(t, "registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\nblocked = true\n[[registry.mirror]]\nlocation = %q\ninsecure = true\nnamespace-proxy = 'registry.example'", upstream, front.Host))
 	l.pull(t, upstream+"/os/node:1", hasty, image.ExtractOptions{})
 	export(t, upstream+"/os/node:1", hasty)
 	_, err := image.Head(t.Context(), upstream+"/os/node:1", hasty)

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 
 	dockerconfig "github.com/docker/cli/cli/config"
+	dockertypes "github.com/docker/cli/cli/config/types"
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/sirupsen/logrus"
 	"go.podman.io/image/v5/docker/reference"
@@ -116,6 +119,13 @@ func dockerCredentials(path string, name reference.Named) (authn.AuthConfig, err
 		// The library's error may quote the file.
 		return authn.AuthConfig{}, fmt.Errorf("%s is malformed: mend it, or log in again", path)
 	}
+	if c, ok := namespaceLogin(file.AuthConfigs, name); ok {
+		return authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}, nil
+	}
+	// Docker's library would take the login of any namespace for that of the whole host.
+	maps.DeleteFunc(file.AuthConfigs, func(key string, _ dockertypes.AuthConfig) bool {
+		return strings.Contains(strings.TrimSuffix(key, "/"), "/") && !strings.Contains(key, "://")
+	})
 	host := reference.Domain(name)
 	if host == dockerHub {
 		host = authn.DefaultAuthKey
@@ -125,6 +135,18 @@ func dockerCredentials(path string, name reference.Named) (authn.AuthConfig, err
 		logrus.Warnf("the credential store named in %s gave nothing for %s", path, host)
 	}
 	return authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}, nil
+}
+
+// namespaceLogin finds the login for the repository, or else for the nearest namespace above it.
+func namespaceLogin(logins map[string]dockertypes.AuthConfig, name reference.Named) (dockertypes.AuthConfig, bool) {
+	for scope := name.Name(); strings.Contains(scope, "/"); scope = filepath.Dir(scope) {
+		for _, key := range []string{scope, scope + "/"} {
+			if login, ok := logins[key]; ok {
+				return login, true
+			}
+		}
+	}
+	return dockertypes.AuthConfig{}, false
 }
 
 func describeAuthFile(path string) string {

@@ -32,7 +32,9 @@ type endpoint struct {
 	// namespace tells a proxy of many registries which one is meant.
 	namespace string
 	authFile  string
-	net       *network
+	// actions are those that its tokens are asked for.
+	actions string
+	net     *network
 
 	// handshake is held to replace the session. Unlike a mutex it can be
 	// waited for under a context.
@@ -57,11 +59,11 @@ type session struct {
 }
 
 func newEndpoint(source sysregistriesv2.PullSource, o Options) *endpoint {
-	host, insecure := reference.Domain(source.Reference), o.Insecure || source.Endpoint.Insecure
+	host := reference.Domain(source.Reference)
 	e := &endpoint{
 		name: source.Reference, host: host, namespace: source.Endpoint.NamespaceProxy,
-		authFile: o.AuthFile, handshake: semaphore.NewWeighted(1),
-		net: &network{registry: host, insecure: insecure, patience: o.Patience, hosts: map[string]*http.Transport{}},
+		authFile: o.AuthFile, actions: "pull", handshake: semaphore.NewWeighted(1),
+		net: &network{registry: host, insecure: source.Endpoint.Insecure, patience: o.Patience, hosts: map[string]*http.Transport{}},
 	}
 	if host == dockerHub {
 		e.host = dockerHubHost
@@ -74,7 +76,7 @@ func (e *endpoint) root() string { return "/v2/" + reference.Path(e.name) + "/" 
 // owns reports whether a URL is on the endpoint's own host and port. A redirect
 // may spell out the default port, or leave it out.
 func (e *endpoint) owns(u *url.URL) bool {
-	return u.Host == e.host || u.Scheme == "https" && strings.TrimSuffix(u.Host, httpsPort) == strings.TrimSuffix(e.host, httpsPort)
+	return u.Host == e.host || u.Scheme == "https" && sameServer(u.Host, e.host)
 }
 
 // query is a request to an endpoint.
@@ -190,15 +192,21 @@ func (e *endpoint) send(ctx context.Context, s *session, q query) (*http.Respons
 		if hop.URL.Scheme != "https" && !e.net.insecure && !strings.HasPrefix(q.path, e.root()+"blobs/") {
 			return nil, fault.Failed.Errorf("tls", "that is plain HTTP: mend the registry's redirect, or use --tls-verify=false")
 		}
-		if s.authorization != "" && e.owns(hop.URL) && (hop.URL.Scheme == s.scheme || hop.URL.Scheme == "https") {
-			hop = hop.Clone(hop.Context())
-			hop.Header.Set("Authorization", s.authorization)
-		}
+		hop = e.authorize(hop, s)
 		if q.path == pingPath {
 			return e.net.RoundTrip(hop)
 		}
 		return e.net.roundTrip(hop, cacheWait*e.net.patience)
 	}))
+}
+
+// authorize adds the session's login to a request for the endpoint itself.
+func (e *endpoint) authorize(req *http.Request, s *session) *http.Request {
+	if s.authorization != "" && e.owns(req.URL) && (req.URL.Scheme == s.scheme || req.URL.Scheme == "https") {
+		req = req.Clone(req.Context())
+		req.Header.Set("Authorization", s.authorization)
+	}
+	return req
 }
 
 // follow follows redirects. Its errors name any host but the one that was asked.

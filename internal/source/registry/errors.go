@@ -160,7 +160,7 @@ func (e *endpoint) explainNetwork(err error) error {
 	case isTLSAlert(err) && (strings.Contains(err.Error(), "certificate") || strings.Contains(err.Error(), "handshake failure")):
 		return fault.Failed.Errorf("tls", "%s: %w: if it wants a client certificate, put one in %s, as client.cert and client.key", e.host, err, dir)
 	case errors.Is(err, http.ErrSchemeMismatch):
-		return fault.Failed.Errorf("tls", "%s speaks plain HTTP: use --tls-verify=false, or mark it insecure in registries.conf", e.host)
+		return fault.Failed.Errorf("tls", "%s speaks plain HTTP: mark it insecure in registries.conf, or name an image in it together with --tls-verify=false", e.host)
 	case err.Error() == http.StatusText(http.StatusProxyAuthRequired): // all that net/http tells of a refused CONNECT
 		return proxyRefusal(e.host)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 
 	"github.com/docker/distribution/registry/client/auth/challenge"
@@ -41,6 +42,12 @@ func (e *endpoint) login(ctx context.Context, scheme string, refusal *http.Respo
 	return s, nil
 }
 
+// isMetadataAddress is true of link-local addresses, and of the one that EC2 uses with IPv6.
+func isMetadataAddress(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return err == nil && (address.Unmap().IsLinkLocalUnicast() || address == netip.MustParseAddr("fd00:ec2::254"))
+}
+
 // token leaves the exchange to go-containerregistry. The library's whole
 // transport would cost promises: it uses plain HTTP to private addresses unasked,
 // renews a token once for each request that found it stale, and quotes secrets
@@ -50,13 +57,12 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []s
 	if err != nil {
 		return "", fault.Failed.Errorf("registry-error", "%s names a malformed token service", e.host)
 	}
-	// The library refuses a token service at a private address unless it is
-	// the registry. One on another port of the same machine is that too.
-	host := e.host
-	if own := (url.URL{Host: host}); own.Hostname() == realm.Hostname() {
-		host = realm.Host
+	if own := (url.URL{Host: e.host}); own.Hostname() != realm.Hostname() && isMetadataAddress(realm.Hostname()) {
+		return "", fault.Failed.Errorf("registry-error", "%s names the token service %s, at an address where clouds serve a machine's own secrets: give the service another address", e.host, realm.Host)
 	}
-	reg, err := name.NewRegistry(host)
+	e.net.noteTokenService(realm)
+	// The library takes a private address only for the registry's own, so it is told that this is the registry.
+	reg, err := name.NewRegistry(realm.Host)
 	if err != nil {
 		return "", err
 	}
@@ -79,7 +85,7 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []s
 		}
 		return resp, failure
 	})
-	scopes := []string{"repository:" + reference.Path(e.name) + ":pull"}
+	scopes := []string{"repository:" + reference.Path(e.name) + ":" + e.actions}
 	// A proxy may know the repository by another name.
 	if wanted := c.Parameters["scope"]; c.Parameters["error"] == "insufficient_scope" && wanted != "" && wanted != scopes[0] {
 		scopes = append(scopes, wanted)

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	ggcr "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
@@ -15,6 +14,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"go.podman.io/image/v5/docker/reference"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
@@ -29,28 +30,25 @@ type Upload struct {
 // Attach pushes a referrer and those of its blobs that the registry lacks. Where
 // there is no referrers API, it is listed under the subject's tag. It passes the mirrors by.
 func (r *Repository) Attach(ctx context.Context, manifest *oci.Document, blobs []Upload) error {
-	e := r.endpoints[len(r.endpoints)-1]
-	auth, err := credentials(ctx, e.authFile, e.name)
-	if err != nil {
-		return err
-	}
-	return e.explainPush(ctx, e.push(ctx, auth, manifest, blobs), auth == authn.AuthConfig{})
+	last := r.endpoints[len(r.endpoints)-1]
+	// It has a session of its own, so that no pull holds a token that may push.
+	e := &endpoint{name: last.name, host: last.host, authFile: last.authFile, actions: "pull,push", net: last.net, handshake: semaphore.NewWeighted(1)}
+	return e.explainPush(ctx, e.push(ctx, manifest, blobs))
 }
 
-func (e *endpoint) push(ctx context.Context, auth authn.AuthConfig, manifest *oci.Document, blobs []Upload) error {
+func (e *endpoint) push(ctx context.Context, manifest *oci.Document, blobs []Upload) error {
+	if _, err := e.renew(ctx, nil, e.ping); err != nil {
+		return err
+	}
 	var options []name.Option
 	if e.net.insecure {
 		options = append(options, name.Insecure)
 	}
-	repo, err := name.NewRepository(e.name.Name(), options...)
+	repo, err := name.NewRepository(e.host+"/"+reference.Path(e.name), options...)
 	if err != nil {
 		return err
 	}
-	who := authn.Anonymous
-	if auth != (authn.AuthConfig{}) {
-		who = authn.FromConfig(auth)
-	}
-	pusher, err := remote.NewPusher(remote.WithAuth(who), remote.WithTransport(roundTripper(e.sendPush)), remote.WithUserAgent("osupgrade"))
+	pusher, err := remote.NewPusher(remote.WithTransport(roundTripper(e.sendPush)), remote.WithUserAgent("osupgrade"))
 	if err != nil {
 		return err
 	}
@@ -66,8 +64,30 @@ func (e *endpoint) push(ctx context.Context, auth authn.AuthConfig, manifest *oc
 	return pusher.Put(ctx, repo.Digest(manifest.Digest.String()), rawManifest(manifest.Raw))
 }
 
-// sendPush has no watchdog, since the answer to an upload comes only after all of it.
+// sendPush logs in as a pull does. The library never sees a challenge, so it does not log in by its own rules.
 func (e *endpoint) sendPush(req *http.Request) (*http.Response, error) {
+	s := e.session.Load()
+	resp, err := e.upload(e.authorize(req, s))
+	if err != nil || !e.wantsLogin(resp) {
+		return resp, err
+	}
+	discard(resp)
+	if s, err = e.renew(req.Context(), s, func(ctx context.Context) (*session, error) { return e.login(ctx, s.scheme, resp) }); err != nil {
+		return nil, err
+	}
+	if req = req.Clone(req.Context()); req.GetBody != nil {
+		if req.Body, err = req.GetBody(); err != nil {
+			return nil, err
+		}
+	}
+	if resp, err = e.upload(e.authorize(req, s)); err == nil {
+		resp.Header.Del("WWW-Authenticate")
+	}
+	return resp, err
+}
+
+// upload has no watchdog, since the answer to an upload comes only after all of it.
+func (e *endpoint) upload(req *http.Request) (*http.Response, error) {
 	// The library would use plain HTTP to a private address unasked.
 	if req.URL.Scheme != "https" && !e.net.insecure {
 		return nil, http.ErrSchemeMismatch
@@ -80,7 +100,7 @@ func (e *endpoint) sendPush(req *http.Request) (*http.Response, error) {
 }
 
 // explainPush quotes nothing of an answer, which may repeat the login.
-func (e *endpoint) explainPush(ctx context.Context, err error, anonymous bool) error {
+func (e *endpoint) explainPush(ctx context.Context, err error) error {
 	answer, answered := errors.AsType[*transport.Error](err)
 	switch {
 	case err == nil:
@@ -88,7 +108,7 @@ func (e *endpoint) explainPush(ctx context.Context, err error, anonymous bool) e
 	case !answered:
 		err = e.explain(ctx, withoutURL(err, e.host))
 	case answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden:
-		return e.denied(fmt.Errorf("it may not be pushed to (%w)", &statusError{code: answer.StatusCode}), anonymous)
+		return e.denied(fmt.Errorf("it may not be pushed to (%w)", &statusError{code: answer.StatusCode}), e.session.Load().anonymous)
 	case isTransient(answer.StatusCode):
 		err = fmt.Errorf("%s: %w", e.host, &statusError{code: answer.StatusCode})
 	default:

@@ -36,6 +36,7 @@ type Options struct {
 	// ShortName is the repository as it was given, if that was without a registry.
 	ShortName string
 	AuthFile  string
+	// Insecure holds for the registry of the name, and for none of its mirrors.
 	Insecure  bool
 	LimitRate int64 // bytes a second; 0 is no limit
 	// Patience is how long a connection may stall. The wait for an answer,
@@ -61,6 +62,9 @@ type Repository struct {
 // Open reads the settings for a name with a tag, a digest or both. It sends nothing.
 func Open(name reference.Named, o Options) (*Repository, error) {
 	sources, err := pullSources(name)
+	if err == nil && o.Insecure {
+		err = markInsecure(name, sources)
+	}
 	if err != nil {
 		return nil, err
 	}

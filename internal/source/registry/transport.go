@@ -22,6 +22,8 @@ type network struct {
 
 	mu    sync.Mutex
 	hosts map[string]*http.Transport
+	// ownTokenService is the host and port of one on the registry's machine, or "".
+	ownTokenService string
 }
 
 // transport trusts the registry's certs.d for every host, as podman does, and
@@ -32,7 +34,11 @@ func (n *network) transport(host string) (*http.Transport, error) {
 	if t := n.hosts[host]; t != nil {
 		return t, nil
 	}
-	conf := &tls.Config{InsecureSkipVerify: n.insecure}
+	unchecked, err := n.takesAnyCertificate(host)
+	if err != nil {
+		return nil, err
+	}
+	conf := &tls.Config{InsecureSkipVerify: unchecked}
 	if host != n.registry {
 		if err := addCertificates(conf, host); err != nil {
 			return nil, err
