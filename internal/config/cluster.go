@@ -49,7 +49,22 @@ func (c *Config) join(dir string) error {
 	if len(c.origins["reboot.kubernetes.kubeconfig"]) == 0 && absent(k.Kubeconfig) {
 		k.Handover = dir
 	}
+	c.own = new(c.Own())
 	return c.applyCluster(given.Settings)
+}
+
+// Tracked is what a node follows: the channel if there is one, and else the image.
+type Tracked struct {
+	Image   string
+	Channel Channel
+}
+
+// Own is what the node's own files track, whatever the cluster says.
+func (c Config) Own() Tracked {
+	if c.own != nil {
+		return *c.own
+	}
+	return Tracked{c.Image, c.Channel}
 }
 
 func (c *Config) applyCluster(all []handover.Settings) error {

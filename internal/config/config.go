@@ -35,6 +35,13 @@ type Config struct {
 
 	// origins lists the places that set each key, the winner last.
 	origins map[string][]place
+	// own is what the node's files track, once a cluster's settings lie over them.
+	own *Tracked
+	// insecureRegistry is the one that the file which turns TLSVerify off names, or "".
+	insecureRegistry string
+	// policyRoot holds the /usr of a node that is not the running system.
+	policyRoot string
+	flags      flags
 }
 
 // Channel is an Elemental channel to follow in place of Image.

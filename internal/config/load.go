@@ -66,6 +66,9 @@ func load(o Source) (Config, error) {
 			return c, err
 		}
 	}
+	if err := c.findInsecureRegistry(o); err != nil {
+		return c, err
+	}
 	if err := c.join(o.Handover); err != nil {
 		return c, err
 	}

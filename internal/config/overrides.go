@@ -36,5 +36,15 @@ func (o Overrides) Load(etc string) (Config, error) {
 	c.Trust.Policy = cmp.Or(o.Policy, c.Trust.Policy)
 	c.AuthFile, c.TLSVerify = *cmp.Or(o.AuthFile, &c.AuthFile), *cmp.Or(o.TLSVerify, &c.TLSVerify)
 	c.LimitRate, c.Workers, c.LowMemory = *cmp.Or(o.LimitRate, &c.LimitRate), *cmp.Or(o.Workers, &c.Workers), *cmp.Or(o.LowMemory, &c.LowMemory)
+	c.flags = flags{keys: len(o.Keys) > 0, policy: o.Policy != ""}
+	if o.TLSVerify != nil && !*o.TLSVerify {
+		c.flags.insecureFor = namedImage
+	}
 	return c, err
+}
+
+// flags notes which settings are the command's own, and not the node's.
+type flags struct {
+	keys, policy bool
+	insecureFor  insecureFor
 }

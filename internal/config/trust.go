@@ -6,6 +6,9 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/sysroot"
 )
 
 // Trust says whose signature an image needs.
@@ -14,6 +17,31 @@ type Trust struct {
 	Policy  string     `yaml:"policy,omitempty"`
 	Keyless []Identity `yaml:"keyless,omitempty"`
 }
+
+// TrustIn makes the files that the node's trust settings name those of a system that is not
+// the running one. A file that a flag names stays this machine's.
+func (c Config) TrustIn(system sysroot.System) (Config, error) {
+	var errs []error
+	locate := func(name *string) {
+		path, err := system.Path(*name)
+		*name, errs = path, append(errs, err)
+	}
+	c.Trust.Keys, c.Trust.Keyless = slices.Clone(c.Trust.Keys), slices.Clone(c.Trust.Keyless)
+	for i := 0; i < len(c.Trust.Keys) && !c.flags.keys; i++ {
+		locate(&c.Trust.Keys[i])
+	}
+	for i := range c.Trust.Keyless {
+		locate(&c.Trust.Keyless[i].TrustedRoot)
+	}
+	if !c.flags.policy {
+		locate(&c.Trust.Policy)
+		c.policyRoot = system.Root
+	}
+	return c, fault.Usage.Wrap("trust-settings", errors.Join(errs...))
+}
+
+// PolicyRoot holds the /usr that the policy is from, or is "" for this machine's.
+func (c Config) PolicyRoot() string { return c.policyRoot }
 
 // Identity is a signer without a key of their own.
 type Identity struct {

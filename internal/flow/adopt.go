@@ -91,7 +91,7 @@ func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err err
 	if a.survey, err = adoption.Look(ctx, request.Wishes); err != nil {
 		return a, err
 	}
-	c := request.Config
+	c := request.Config.ForInstall(request.Image)
 	c.KernelArgs, c.Persist = slices.Concat(a.survey.KernelArgs, c.KernelArgs), slices.Concat(a.survey.Persist, c.Persist)
 	if a.seeds, err = (Installation{Image: request.Image, Config: c}).seeds(); err != nil {
 		return a, err

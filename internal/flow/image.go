@@ -20,11 +20,12 @@ import (
 // ImageOptions says how the configuration wants images fetched and verified.
 func ImageOptions(c config.Config) image.Options {
 	c.ApplyProxy()
-	trust := image.Trust{Keys: c.Trust.Keys, Policy: c.Trust.Policy}
+	trust := image.Trust{Keys: c.Trust.Keys, Policy: c.Trust.Policy, Root: c.PolicyRoot()}
 	for _, id := range c.Trust.Keyless {
 		trust.Keyless = append(trust.Keyless, image.Identity(id))
 	}
-	return image.Options{Trust: trust, AuthFile: c.AuthFile, Insecure: !c.TLSVerify, LimitRate: c.LimitRate}
+	registries, named := c.InsecureRegistries()
+	return image.Options{Trust: trust, AuthFile: c.AuthFile, Insecure: named, InsecureRegistries: registries, LimitRate: c.LimitRate}
 }
 
 // ExtractOptions says how the configuration wants images unpacked.

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -32,6 +34,7 @@ type Installation struct {
 
 // Install makes a disk a node, with the image as its one good deployment.
 func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err error) {
+	i.Config = i.Config.ForInstall(i.Image)
 	// All that can be known to be missing is found out before the disk is touched.
 	seeds, err := i.seeds()
 	if err != nil {
@@ -100,4 +103,16 @@ func install(ctx context.Context, p *pull, disk machine.NewDisk, seeds seeds, na
 		r.Message += ", without Secure Boot: neither the image nor this host has shim and a signed GRUB"
 	}
 	return r, err
+}
+
+// insecureRegistry says whether the node gets an exception to TLS, and for which registry: the
+// one that the image comes from. For an image in a file it is the one that the node tracks, if known.
+func (i Installation) insecureRegistry() (registry string, insecure bool) {
+	registries, named := i.Config.InsecureRegistries()
+	for _, name := range []string{i.Image, i.Track, i.Config.Channel.Image} {
+		if registry := imagefile.RegistryOf(name); registry != "" && (named || slices.Contains(registries, registry)) {
+			return registry, true
+		}
+	}
+	return "", !i.Config.TLSVerify && len(registries) == 0
 }

@@ -21,6 +21,12 @@ func resolve(ctx context.Context, s *session, request Request) (*candidate, erro
 	if err = cmp.Or(err, persist.TrustLocked(settings)); err != nil {
 		return nil, err
 	}
+	if settings, err = withOwnTrustFiles(s, settings, etc); err != nil {
+		return nil, err
+	}
+	if request.Image == "" && !request.Reinstall {
+		settings = settings.ForTracked()
+	}
 	inUse, root := s.InUse().Info, s.rootOf(s.InUse())
 	if request, err = nameImage(ctx, request, settings, inUse); err != nil {
 		return nil, err
@@ -39,7 +45,7 @@ func resolve(ctx context.Context, s *session, request Request) (*candidate, erro
 	}
 	c, err := openImage(ctx, s.node, request, settings, etc, s.disk.Hardware(), inUse.VariantAt(root))
 	if err != nil {
-		return nil, err
+		return nil, noteUnopened(s, request, err)
 	}
 	c.info.Parent, c.info.Defaults, c.info.Adopted = s.Current().Info.ID, inUse.Defaults, s.adoption != nil
 	// A disk for another architecture keeps the osupgrade that it has.
@@ -47,7 +53,7 @@ func resolve(ctx context.Context, s *session, request Request) (*candidate, erro
 		c.binary = filepath.Join(root, deployment.Binary)
 	}
 	if err := verifyUnderEarlierSettings(ctx, s, data, c, request); err != nil {
-		return nil, errors.Join(err, c.image.Close())
+		return nil, errors.Join(noteUnopened(s, request, err), c.image.Close())
 	}
 	return c, nil
 }
@@ -78,20 +84,23 @@ func verifyUnderEarlierSettings(ctx context.Context, s *session, data persist.Di
 		return nil // the upgrade itself will ask
 	}
 	for _, name := range names {
-		if err := verifyUnder(ctx, s.node, c, filepath.Join(string(data), name)); err != nil {
+		if err := verifyUnder(ctx, s, c, filepath.Join(string(data), name)); err != nil {
 			return fmt.Errorf("under the settings in %s on the data partition, which this node used before: %w; name settings with --config, or see osupgrade doctor", name, err)
 		}
 	}
 	return err
 }
 
-func verifyUnder(ctx context.Context, n *Node, c *candidate, etc string) error {
-	earlier, err := n.Config(etc)
+func verifyUnder(ctx context.Context, s *session, c *candidate, etc string) error {
+	earlier, err := s.node.Config(etc)
 	if err != nil {
 		return err
 	}
 	settings := c.settings
 	settings.Trust = earlier.Trust
+	if settings, err = withOwnTrustFiles(s, settings, etc); err != nil {
+		return err
+	}
 	img, err := c.verifyImage(ctx, c.info.Pinned, settings, etc)
 	if err != nil {
 		return err

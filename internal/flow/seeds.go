@@ -12,6 +12,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
 
+const installFile = "osupgrade/config.d/00-install.yaml"
+
 // seeds is what an installation puts in the node's /etc.
 type seeds struct {
 	dir   string
@@ -38,8 +40,11 @@ func (i Installation) seeds() (seeds, error) {
 	if c.Channel.Source() != "" {
 		settings.Image = i.Track
 	}
-	if !c.TLSVerify {
+	if registry, insecure := i.insecureRegistry(); insecure {
 		settings.TLSVerify = new(false)
+		if registry != "" {
+			s.files[config.RegistryFile(installFile)] = []byte(registry + "\n")
+		}
 	}
 	for n, key := range c.Trust.Keys {
 		settings.Trust.Keys = append(settings.Trust.Keys, carry(fmt.Sprintf("key-%d.pub", n+1), key, os.ReadFile))
@@ -52,7 +57,7 @@ func (i Installation) seeds() (seeds, error) {
 		settings.Trust.Policy = carry("policy.json", c.Trust.Policy, func(string) ([]byte, error) { return ImageOptions(c).Trust.StandalonePolicy() })
 	}
 	content, err := settings.Marshal()
-	s.files["osupgrade/config.d/00-install.yaml"] = content
+	s.files[installFile] = content
 	return s, fault.Usage.Wrap("bad-config", errors.Join(append(errs, err)...))
 }
 

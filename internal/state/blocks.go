@@ -63,6 +63,11 @@ func (s *State) Refuse(info deployment.Info, reason, message string) {
 	info.ID = 0
 	s.Refusals = slices.DeleteFunc(s.Refusals, func(r Refusal) bool { return r.Info.Digest == info.Digest })
 	s.Refusals = last(append(s.Refusals, Refusal{Info: info, Reason: reason, Message: text.Clip(message, maxText), Time: s.Now}), maxRefusals)
+	s.LogRefusal(info, reason, message)
+}
+
+// LogRefusal only adds to the history, so the next attempt judges the image afresh.
+func (s *State) LogRefusal(info deployment.Info, reason, message string) {
 	// A script that retries must not push all else out of the history.
 	if n := len(s.History); n > 0 && s.History[n-1].Event == "refused" && s.History[n-1].Digest == info.Digest {
 		s.History = s.History[:n-1]

@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	podman "go.podman.io/image/v5/signature"
+
+	"github.com/osupgrade/osupgrade/internal/base/sysroot"
 )
 
 // StandalonePolicy returns the policy with the content of each file that it names
@@ -27,7 +28,7 @@ func StandalonePolicy(s Settings) ([]byte, error) {
 	}
 	for _, rule := range rules {
 		for i, r := range rule {
-			rule[i] = embedder{r, p.etc}
+			rule[i] = embedder{r, p.system}
 		}
 	}
 	data, err := json.MarshalIndent(p.Policy, "", "  ")
@@ -40,7 +41,7 @@ func StandalonePolicy(s Settings) ([]byte, error) {
 // embedder is a requirement that marshals with its files read in.
 type embedder struct {
 	podman.PolicyRequirement
-	etc string
+	system sysroot.System
 }
 
 func (e embedder) isGPG() bool { return typeOf(e.PolicyRequirement) == "signedBy" }
@@ -102,8 +103,9 @@ func (e embedder) files(list json.RawMessage, join bool) (json.RawMessage, error
 }
 
 func (e embedder) read(path string) ([]byte, error) {
-	if rest, ok := strings.CutPrefix(path, "/etc/"); ok && e.etc != "" {
-		path = filepath.Join(e.etc, rest)
+	path, err := e.system.Path(path)
+	if err != nil {
+		return nil, err
 	}
 	data, err := os.ReadFile(path)
 	if err != nil || !e.isGPG() {

@@ -16,20 +16,22 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/base/sysroot"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
 // policy is a policy.json. A nil one accepts anything.
 type policy struct {
 	*podman.Policy
-	name, etc string
+	name   string
+	system sysroot.System
 }
 
 func loadPolicy(s Settings) (*policy, error) {
-	path := s.Policy
+	path, name, system := s.Policy, s.Policy, sysroot.System{Etc: s.Etc, Root: s.Root}
 	if path == "" && s.Etc != "" {
-		path = filepath.Join(s.Etc, "containers/policy.json")
-		if found, err := podmanconf.Exists(path); !found {
+		var err error
+		if path, name, err = findPolicy(system); path == "" {
 			return nil, err
 		}
 	}
@@ -45,7 +47,40 @@ func loadPolicy(s Settings) (*policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("signature policy: %w", err)
 	}
-	return &policy{Policy: p, name: cmp.Or(path, "containers/policy.json"), etc: s.Etc}, nil
+	return &policy{Policy: p, name: cmp.Or(name, "containers/policy.json"), system: system}, nil
+}
+
+// findPolicy looks where podman would on a system that is not the running one. The path is "" if there is none.
+func findPolicy(system sysroot.System) (path, name string, err error) {
+	names := []string{"/etc/containers/policy.json"}
+	if system.Root != "" {
+		names = append(names, "/usr/share/containers/policy.json")
+	}
+	for _, name := range names {
+		if path, found, err := system.Find(name); err != nil {
+			return "", "", err
+		} else if found {
+			return path, name, nil
+		}
+	}
+	return "", "", nil
+}
+
+// restricts is false if the image falls under a rule for everything, and that accepts anything.
+func (p *policy) restricts(s Subject) bool {
+	if p == nil {
+		return false
+	}
+	scopes := pathScopes(s.Path)
+	if s.Transport == "docker" {
+		scopes = dockerScopes(s.Name)
+	}
+	_, named := p.rule(s.Transport, slices.DeleteFunc(scopes, func(scope string) bool { return scope == "" }))
+	return named || asksForSomething(p.requirements(s))
+}
+
+func asksForSomething(rule podman.PolicyRequirements) bool {
+	return slices.ContainsFunc(rule, func(r podman.PolicyRequirement) bool { return typeOf(r) != acceptAnything })
 }
 
 // check passes each requirement on the index or on the manifest.
@@ -55,7 +90,7 @@ func (p *policy) check(ctx context.Context, s Subject) ([]string, error) {
 	}
 	var names []string
 	for _, r := range p.requirements(s) {
-		req, err := newRequirement(r, p.etc)
+		req, err := newRequirement(r, p.system)
 		if err != nil {
 			return nil, badSettings(fmt.Errorf("%s: %w", p.name, err))
 		}
@@ -94,7 +129,7 @@ func (p *policy) requirements(s Subject) podman.PolicyRequirements {
 	if own, ok := p.rule(s.Transport, pathScopes(s.Path)); ok {
 		return own
 	}
-	if named && slices.ContainsFunc(byName, func(r podman.PolicyRequirement) bool { return typeOf(r) != acceptAnything }) {
+	if named && asksForSomething(byName) {
 		return byName
 	}
 	return p.Default
@@ -140,7 +175,7 @@ func (v *Verifier) ReadPolicyKeys(image string) error {
 		return nil
 	}
 	for _, r := range v.policy.requirements(Subject{Name: name, Transport: "docker"}) {
-		if _, err := newRequirement(r, v.policy.etc); err != nil {
+		if _, err := newRequirement(r, v.policy.system); err != nil {
 			return badSettings(fmt.Errorf("%s: %w", v.policy.name, err))
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"go.podman.io/image/v5/types"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/sysroot"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
@@ -44,8 +45,8 @@ func typeOf(r podman.PolicyRequirement) string {
 	return head.Type
 }
 
-func newRequirement(r podman.PolicyRequirement, etc string) (*requirement, error) {
-	raw, err := embedder{r, etc}.MarshalJSON()
+func newRequirement(r podman.PolicyRequirement, system sysroot.System) (*requirement, error) {
+	raw, err := embedder{r, system}.MarshalJSON()
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +80,7 @@ func (r *requirement) check(ctx context.Context, s Subject, policyName string) (
 					if err != nil || refusal == nil {
 						return r.signerName(sig, doc), err
 					}
-					o.reject(refusal)
+					o.reject(r.inPlainWords(refusal, sig, doc))
 					if gpg {
 						clock = cmp.Or(clock, checkClock(sig.data, r.KeyData))
 					}
@@ -91,6 +92,30 @@ func (r *requirement) check(ctx context.Context, s Subject, policyName string) (
 		o.remedy = "name its lookaside in /etc/containers/registries.d"
 	}
 	return "", cmp.Or(clock, o.explain(ctx, s, fmt.Sprintf("a signer of the %s rule in %s", r.Type, policyName)))
+}
+
+// inPlainWords replaces the library's account of a signature by another key, which speaks of ASN.1 or of entities.
+func (r *requirement) inPlainWords(refusal error, sig signature, doc *oci.Document) error {
+	if r.Type == "signedBy" {
+		keys, _ := openpgp.ReadKeyRing(bytes.NewReader(r.KeyData))
+		if message, err := openpgp.ReadMessage(bytes.NewReader(sig.data), keys, nil, nil); err == nil && message.IsSigned && message.SignedBy == nil {
+			return fmt.Errorf("%w, GPG key %016X", errOtherKey, message.SignedByKeyId)
+		}
+	} else if keys := r.keys(); len(keys) > 0 {
+		if _, err := sig.verify(keys, doc.Digest, nil); errors.Is(err, errOtherKey) {
+			return err
+		}
+	}
+	return fmt.Errorf("a signature that the rule turns down: %w", refusal)
+}
+
+// keys lists those of a sigstoreSigned rule.
+func (r *requirement) keys() (all []signer) {
+	for _, data := range append(r.KeyDatas, r.KeyData) {
+		keys, _ := parseKeys(data) // a keyless rule has none
+		all = append(all, keys...)
+	}
+	return all
 }
 
 // checkClock finds a signature by a trusted key that OpenPGP turns down only
@@ -189,12 +214,8 @@ func (r *requirement) signerName(sig signature, doc *oci.Document) string {
 	case r.PKI.SubjectEmail+r.PKI.SubjectHostname != "":
 		return "certificate of " + cmp.Or(r.PKI.SubjectEmail, r.PKI.SubjectHostname)
 	}
-	for _, data := range append(r.KeyDatas, r.KeyData) {
-		if keys, err := parseKeys(data); err == nil {
-			if name, err := sig.verify(keys, doc.Digest, nil); err == nil {
-				return name
-			}
-		}
+	if name, err := sig.verify(r.keys(), doc.Digest, nil); err == nil {
+		return name
 	}
 	return "a key of the policy"
 }

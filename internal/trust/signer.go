@@ -23,6 +23,7 @@ import (
 // signer is a key or a keyless identity that is trusted.
 type signer struct {
 	name    string
+	file    string   // the one that holds a key
 	keyless *keyless // nil for a key
 	policy  verify.PolicyOption
 	// verifiers has one for each way in which a key may have been used.
@@ -37,6 +38,9 @@ func loadKeys(path string) ([]signer, error) {
 	keys, err := parseKeys(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	for i := range keys {
+		keys[i].file = path
 	}
 	return keys, nil
 }

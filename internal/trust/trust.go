@@ -10,9 +10,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
 	"go.podman.io/image/v5/docker/reference"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -25,6 +27,7 @@ type Settings struct {
 	Keyless []Identity
 	Policy  string // "" is podman's default, which may be absent
 	Etc     string // if set, stands for /etc in the default policy's path and in a policy
+	Root    string // if set, holds the usr that stands for /usr there
 }
 
 // Subject is the image to verify.
@@ -35,6 +38,14 @@ type Subject struct {
 	Name reference.Named
 	// Transport and Path place the image in a policy.
 	Transport, Path string
+}
+
+// fullName is "" if the image has no name in a registry.
+func (s Subject) fullName() string {
+	if s.Name == nil {
+		return ""
+	}
+	return s.Name.String()
 }
 
 // Verifier holds the keys and the policy.
@@ -67,8 +78,28 @@ func Load(s Settings) (*Verifier, error) {
 
 func badSettings(err error) error { return fault.Usage.Wrap("trust-settings", err) }
 
+// Restricts is false if the settings take the image only because they take any. It needs no Signatures.
+func (v *Verifier) Restricts(s Subject) bool { return len(v.signers) > 0 || v.policy.restricts(s) }
+
+// Refusal is an error that says which image was not accepted.
+type Refusal struct {
+	Digest digest.Digest
+	err    error
+}
+
+func (r *Refusal) Error() string { return r.err.Error() }
+func (r *Refusal) Unwrap() error { return r.err }
+
 // Verify returns who signed. That is nobody if the settings ask for no signature.
 func (v *Verifier) Verify(ctx context.Context, s Subject) ([]string, error) {
+	names, err := v.verify(ctx, s)
+	if errors.Is(err, fault.Refused) {
+		err = &Refusal{s.Signatures.chain.Manifest().Digest, err}
+	}
+	return names, err
+}
+
+func (v *Verifier) verify(ctx context.Context, s Subject) ([]string, error) {
 	names, err := v.policy.check(ctx, s)
 	if err != nil || len(v.signers) == 0 {
 		return names, err
@@ -104,7 +135,9 @@ func (v *Verifier) checkSigners(ctx context.Context, s Subject) ([]string, error
 	}
 	wanted := make([]string, len(v.signers))
 	for i, signer := range v.signers {
-		wanted[i] = signer.name
+		if wanted[i] = signer.name; signer.file != "" {
+			wanted[i] += " (" + text.Line(filepath.Base(signer.file)) + ")"
+		}
 	}
 	return nil, o.explain(ctx, s, strings.Join(wanted, " or "))
 }
@@ -151,8 +184,8 @@ func (o *outcome) explain(ctx context.Context, s Subject, wanted string) error {
 		return kind.Errorf("signature-unavailable", "could not ask for the signatures of %s, so it is not trusted: %w%s%s",
 			d, o.fetchErr, aside("it found only %s", slices.Concat(o.rejected, o.notes)), s.Signatures.unreachable())
 	case len(o.rejected) > 0:
-		return fault.Refused.Errorf("untrusted-signature", "%s is signed, but not as this machine requires, by %s: %s%s",
-			d, wanted, firstFew(o.rejected), o.leftOut())
+		return fault.Refused.Errorf("untrusted-signature", "%s has no signature that this machine trusts. It needs one by %s, and has only %s%s. Have the image signed by a trusted signer",
+			cmp.Or(s.Path, s.fullName(), d.String()), wanted, firstFew(o.rejected), o.leftOut())
 	}
 	return fault.Refused.Errorf("no-signature", "found no signature of %s at %s%s, and one by %s is required: sign the image, or %s%s",
 		d, s.Signatures.sources(), aside("only %s", o.notes), wanted, cmp.Or(o.remedy, "copy it with its signatures"), o.leftOut())

@@ -37,8 +37,11 @@ type Options struct {
 	// AuthFile replaces the usual places for credentials. It is an auth.json, a
 	// Docker config.json, or the directory of a mounted Kubernetes pull secret.
 	AuthFile string
-	// Insecure allows plain HTTP, and any certificate.
+	// Insecure allows plain HTTP, and any certificate, for the image's registry. Its mirrors, and
+	// other hosts that it leads to, still need a valid certificate unless registries.conf marks them insecure.
 	Insecure bool
+	// InsecureRegistries has the same effect for an image in one of these, such as registry.example:5000.
+	InsecureRegistries []string
 	// LimitRate caps downloads, in bytes a second. 0 is no cap.
 	LimitRate int64
 	// Arch is the processor, as Go names it. The default is this one.

@@ -22,7 +22,6 @@ const spellings = "registry/repo:tag, repo@sha256:..., oci:DIR:TAG, oci-archive:
 var (
 	// A registry may be called "dir" or "oci", but then a port follows.
 	otherTransport = regexp.MustCompile(`^(dir|containers-storage|docker-daemon|ostree|sif|tarball|https?|file):\D`)
-	hostAndPort    = regexp.MustCompile(`^oci:\d+/`)
 	pinSuffix      = regexp.MustCompile(`@(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
 	userInfo       = regexp.MustCompile(`:.*@.+/`) // no slash follows a digest
 )
@@ -38,7 +37,7 @@ type location struct {
 
 func parseName(name string) (location, error) {
 	transport, rest, _ := strings.Cut(name, ":")
-	if slices.Contains(imagefile.Transports, transport) && !hostAndPort.MatchString(name) {
+	if imagefile.IsFile(name) {
 		return parseFile(transport, rest)
 	}
 	if userInfo.MatchString(name) {
@@ -131,7 +130,8 @@ func tagOf(named reference.Named) string {
 }
 
 func (l location) openRegistry(o Options) (*registry.Repository, error) {
-	return registry.Open(l.named, registry.Options{ShortName: l.short, AuthFile: o.AuthFile, Insecure: o.Insecure, LimitRate: o.LimitRate, Patience: o.Patience})
+	insecure := o.Insecure || slices.Contains(o.InsecureRegistries, reference.Domain(l.named))
+	return registry.Open(l.named, registry.Options{ShortName: l.short, AuthFile: o.AuthFile, Insecure: insecure, LimitRate: o.LimitRate, Patience: o.Patience})
 }
 
 // Pin gives a name that opens what Head found, even after the tag has moved.

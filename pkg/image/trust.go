@@ -26,6 +26,22 @@ type Trust struct {
 	// Etc, if set, stands for /etc in the default policy's path and in the
 	// paths within a policy. It serves a system that is not the running one.
 	Etc string
+	// Root, if set beside Etc, holds that system's usr, which then stands for /usr in the same way.
+	Root string
+}
+
+// Restricts reports whether the settings say anything of an image: they ask for a signature,
+// reject it, or have a rule that names its place. It asks no registry.
+func (t Trust) Restricts(name string) (bool, error) {
+	l, err := parseName(name)
+	if err != nil {
+		return false, err
+	}
+	verifier, err := trust.Load(t.settings())
+	if err != nil {
+		return false, err
+	}
+	return verifier.Restricts(trust.Subject{Name: l.named, Transport: l.transport, Path: l.path}), nil
 }
 
 // Identity is a keyless signer.
@@ -46,7 +62,7 @@ type Identity struct {
 func (t Trust) StandalonePolicy() ([]byte, error) { return trust.StandalonePolicy(t.settings()) }
 
 func (t Trust) settings() trust.Settings {
-	s := trust.Settings{Keys: t.Keys, Policy: t.Policy, Etc: t.Etc}
+	s := trust.Settings{Keys: t.Keys, Policy: t.Policy, Etc: t.Etc, Root: t.Root}
 	for _, id := range t.Keyless {
 		s.Keyless = append(s.Keyless, trust.Identity(id))
 	}

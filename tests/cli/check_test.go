@@ -88,7 +88,7 @@ func TestCheckNamesTheSigner(t *testing.T) {
 	public, err := os.ReadFile(key.Public)
 	testenv.Check(t, err)
 	d.Write(partition.Data, "deployments/1/etc/cosign.pub", string(public))
-	d.Write(partition.Data, "deployments/1/etc/osupgrade/config.yaml", "tlsVerify: false\ntrust: {keys: [/etc/cosign.pub]}\n")
+	d.Write(partition.Data, "deployments/1/etc/osupgrade/config.d/50-mine.yaml", "image: "+signed+"\ntlsVerify: false\ntrust: {keys: [/etc/cosign.pub]}\n")
 	if c := wantCheck(t, d, 100, "available/new-image", signed); !c.Signed || len(c.Signers) != 1 {
 		t.Errorf("it says %+v", c)
 	}

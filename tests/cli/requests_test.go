@@ -28,7 +28,7 @@ func TestAnUpgradeAsksTheRegistryNoMoreThanSkopeo(t *testing.T) {
 		return list
 	}
 	registry := testimage.StartRegistry(t)
-	d := rig.Install(t, release(t, "1", files(1)...), api.AB, "--tls-verify=false")
+	d := rig.Install(t, release(t, "1", files(1)...), api.AB)
 	for n, format := range []string{"gzip", "zstd:chunked"} {
 		version := fmt.Sprint(n + 2)
 		testenv.Run(t, "skopeo", "--insecure-policy", "copy", "--dest-tls-verify=false", "--dest-compress-format", format, "--dest-force-compress-format",
@@ -43,7 +43,7 @@ func TestAnUpgradeAsksTheRegistryNoMoreThanSkopeo(t *testing.T) {
 				testimage.Slow(32<<10, 16*time.Millisecond)(w, r, next)
 			}))
 		})
-		d.Advance(name)
+		d.Advance(name, "--tls-verify=false")
 		lookups := len(front.Requests("/referrers/")) + len(front.Requests("/manifests/sha256-"))
 		ours, ranges := len(front.Requests("/"))-skopeo-lookups, len(store.Requests("/"))-whole
 		t.Logf("%s: skopeo asks the registry %d times; an upgrade asks it %d times and %d for a delta, and the store %d times", format, skopeo, ours, lookups, ranges)

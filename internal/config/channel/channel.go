@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/distribution/reference"
-
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/version"
 	"github.com/osupgrade/osupgrade/internal/config"
@@ -35,13 +33,10 @@ func (e entry) image() string { return e.Spec.Metadata.UpgradeImage }
 // repository is "" for all but a registry's image, so that a channel cannot
 // point a node at one of its own files.
 func repository(image string) string {
-	image = strings.TrimPrefix(image, "docker://")
-	transport, _, _ := strings.Cut(image, ":")
-	named, err := reference.ParseNormalizedNamed(image)
-	if err != nil || slices.Contains(imagefile.Transports, transport) {
+	if transport, _, _ := strings.Cut(image, ":"); slices.Contains(imagefile.Transports, transport) {
 		return ""
 	}
-	return named.Name()
+	return imagefile.RepositoryOf(image)
 }
 
 // unfit says why the node cannot take the entry, or "".

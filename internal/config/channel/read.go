@@ -33,7 +33,7 @@ func (r *Reader) Tracked(ctx context.Context, c config.Config, o image.Options, 
 	case c.Channel.Image != "":
 		list, err = r.pull(ctx, c.Channel.Image, o)
 	default:
-		return c.Image, nil
+		return c.Image, CheckClusterImage(c, o.Trust, running)
 	}
 	if err != nil {
 		return "", fmt.Errorf("reading the channel: %w", err)
@@ -57,12 +57,26 @@ func (r *Reader) pull(ctx context.Context, name string, o image.Options) (_ []by
 	return list, err
 }
 
+// checkRedirect keeps a channel that was asked for over TLS from being read without,
+// since it chooses the node's image.
+func checkRedirect(next *http.Request, earlier []*http.Request) error {
+	// The query of the URL may be a secret.
+	next.Header.Del("Referer")
+	if earlier[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
+		return fmt.Errorf("it redirects to %s over plain HTTP: mend the redirect", next.URL.Host)
+	}
+	if len(earlier) >= 10 {
+		return errors.New("it redirects in a circle")
+	}
+	return nil
+}
+
 func download(ctx context.Context, url string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, errors.New("channel.url is malformed")
 	}
-	response, err := (&http.Client{Timeout: time.Minute}).Do(request)
+	response, err := (&http.Client{Timeout: time.Minute, CheckRedirect: checkRedirect}).Do(request)
 	if err != nil {
 		// The outer error repeats the URL, whose query may be a secret.
 		return nil, fault.Later.Errorf("unreachable", "%s: %w", request.URL.Host, errors.Unwrap(err))

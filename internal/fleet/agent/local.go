@@ -81,7 +81,7 @@ func showInStatus(r Report) {
 func Finder() func(context.Context, config.Config, api.Deployment) (Release, error) {
 	var channels channel.Reader
 	return func(ctx context.Context, c config.Config, running api.Deployment) (Release, error) {
-		options := flow.ImageOptions(c)
+		options := flow.ImageOptions(c.ForTracked())
 		name, err := channels.Tracked(ctx, c, options, channel.Running{Image: running.Image, Version: running.Version})
 		if err != nil {
 			return Release{}, err

@@ -16,6 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/config/channel"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/image"
@@ -122,6 +123,10 @@ func (r *run) resolve(ctx context.Context) error {
 	}
 	name := r.request.Image
 	if name == "" {
+		c = c.ForTracked()
+		if err := channel.CheckClusterImage(c, flow.ImageOptions(c).Trust, channel.Running{Image: r.booted.Image}); err != nil {
+			return err
+		}
 		if name, err = retag(cmp.Or(c.Image, r.booted.Image), r.request.Tag); err != nil {
 			return err
 		}
