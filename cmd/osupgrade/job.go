@@ -190,7 +190,7 @@ func (a *app) setFlags(flags map[string][]string) error {
 
 func (a *app) worker() *job.Worker {
 	n := flow.Booted(a.config)
-	n.Progress = job.LogProgress()
+	n.Progress = flow.LogProgress(5 * time.Second)
 	return &job.Worker{
 		Node:   n,
 		Config: func() (config.Config, error) { return a.config("") },

@@ -36,6 +36,8 @@ type pull struct {
 	examined bool
 	// files is what the deployment will hold, once the image is examined.
 	files footprint.Files
+	// report says how far it is.
+	report stagingReport
 	// bytes and summary say what writing it has cost, and what it changes.
 	bytes   *api.Bytes
 	summary string

@@ -9,16 +9,22 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // stage is the order that keeps a node safe: judge what can be judged, take a
 // place out of the boot order, fill it, and only then let it count.
 func (p *pull) stage(ctx context.Context) (*state.Deployment, error) {
+	endReport := p.beginReport(ctx)
+	defer endReport()
 	if err := p.preflight(ctx); err != nil {
 		return nil, err
 	}
@@ -43,6 +49,10 @@ func (p *pull) stage(ctx context.Context) (*state.Deployment, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A command prints this as its result. The agent and the job have only the log.
+	if b := p.bytes; p.Trigger.automatic() {
+		logrus.Infof("staged %s from %s (%s): fetched %s, reused %s, wrote %s", d, p.info.Image, p.info.Digest, text.Bytes(b.Fetched), text.Bytes(b.Reused), text.Bytes(b.Written))
+	}
 	p.Stage(d)
 	return d, inOrder(p.saveOrder, p.saveRecords, p.dropSpool)
 }
@@ -52,12 +62,23 @@ func (p *pull) dropSpool() error { return os.RemoveAll(p.data.Spool()) }
 // makeRoom removes deployments. One that has not failed goes only once the
 // image is known to be accepted, and to fit.
 func (p *pull) makeRoom(ctx context.Context, deployments []*state.Deployment) error {
-	if !p.examined && slices.ContainsFunc(deployments, func(d *state.Deployment) bool { return p.Phase(d) != state.Failed }) {
-		if err := p.examine(ctx); err != nil {
+	if slices.ContainsFunc(deployments, func(d *state.Deployment) bool { return p.Phase(d) != state.Failed }) {
+		if err := p.examineOnce(ctx); err != nil {
 			return err
 		}
 	}
+	if len(deployments) > 0 {
+		p.report.enter(api.StepRemoving)
+	}
 	return remove(ctx, p.session, deployments...)
+}
+
+func (p *pull) examineOnce(ctx context.Context) error {
+	if p.examined {
+		return nil
+	}
+	p.report.enter(api.StepReading)
+	return p.examine(ctx)
 }
 
 // keepReserve measures first where the node's data shares the store's space, so that no write finds it full.
@@ -65,17 +86,15 @@ func (p *pull) keepReserve(ctx context.Context) error {
 	if !p.store.SharesSpace() {
 		return nil
 	}
-	if !p.examined {
-		if err := p.examine(ctx); err != nil {
-			return err
-		}
+	if err := p.examineOnce(ctx); err != nil {
+		return err
 	}
 	for {
 		err := p.space.Fit(p.files, state.Places(p.Deployments))
 		if err == nil || len(p.Expendable()) == 0 {
 			return err
 		}
-		if err := remove(ctx, p.session, p.Expendable()[0]); err != nil {
+		if err := p.makeRoom(ctx, p.Expendable()[:1]); err != nil {
 			return err
 		}
 	}
@@ -109,6 +128,7 @@ func (p *pull) write(ctx context.Context) (*state.Deployment, error) {
 		proved, err = now(), p.fill(ctx, draft, false)
 	}
 	if err == nil {
+		p.report.enter(api.StepFlushing)
 		err = p.store.Commit(draft.Place, func() error { return p.bootOrder.Seal(draft.Root, p.info.Entry(p.store.RootArgs(draft.Place))) })
 	}
 	if err != nil {
@@ -132,11 +152,13 @@ func (p *pull) fill(ctx context.Context, draft store.Draft, intact bool) error {
 	o.Reconcile = o.Clone
 	parent := p.rootOf(p.Find(p.info.Parent))
 	o.Intact = intact && len(o.Local) > 0 && o.Local[0].Root == parent
+	p.report.enter(api.StepWriting)
 	stats, err := p.image.Extract(ctx, draft.Root, o)
 	if err != nil {
 		return err
 	}
 	p.bytes = bytesOf(stats)
+	p.report.enter(api.StepFinishing)
 	system, err := p.image.Judge(draft.Root)
 	if err != nil {
 		return err

@@ -49,6 +49,7 @@ func status(s *session) api.Status {
 	} else {
 		status.Tracking.Image = cmp.Or(c.Channel.String(), c.Image)
 	}
+	status.Staging = stagingOf(s.node)
 	status.Reset = describeReset(&s.State)
 	status.SetAside = asides(s)
 	s.node.Machine.CompleteStatus(&status)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/machine/adoption"
@@ -49,6 +50,8 @@ type System interface {
 	EndTrial()
 	// FailedUnits gives the suspects and the other units that failed in this boot.
 	FailedUnits(ctx context.Context, suspects []string) []state.Unit
+	// StagingDir is where a run that stages an image tells status how far it is.
+	StagingDir() (live.StagingDir, error)
 	// CompleteStatus and CompleteEvent add what only a running system knows.
 	CompleteStatus(*api.Status)
 	CompleteEvent(context.Context, *api.Event)

@@ -79,6 +79,24 @@ func TestReadersWorkBesideAnUpgrade(t *testing.T) {
 	})
 }
 
+func TestStatusShowsAStagingUntilItsRunDies(t *testing.T) {
+	t.Parallel()
+	d, _, v2, slow := slowUpgrade(t, api.AB, asFile)
+	if s := d.Status().Staging; s == nil || s.Image != v2 || s.Step != api.StepWriting || s.Done == 0 || s.Done >= s.Total {
+		t.Errorf("the staging is %+v", s)
+	}
+	d.Run("status").Want(t, 0, "Staging: "+v2, "Progress: unpacking the layers:", "of 16.0 MiB")
+	testenv.Check(t, slow.Process.Kill())
+	_ = slow.Wait() // it was killed
+	if s := d.Status().Staging; s != nil {
+		t.Errorf("a dead run still shows: %+v", s)
+	}
+	log := d.Run("upgrade", v2).Want(t, 0).Stderr
+	if _, after, _ := strings.Cut(log, "read 16.0 MiB of 16.0 MiB"); !strings.Contains(after, "putting the files in place") || !strings.Contains(after, "flushing") {
+		t.Errorf("nothing says what goes on after the last layer:\n%s", log)
+	}
+}
+
 func TestReadersJoinAnUpgradeOfABlockDevice(t *testing.T) {
 	t.Parallel()
 	_, device, v2, _ := slowUpgrade(t, api.AB, func(d *rig.Disk) string {

@@ -90,6 +90,17 @@ func (l *Lock) HasWriter() (bool, error) {
 	return held.Type != unix.F_UNLCK, err
 }
 
+// HasReader reports whether a reader holds the file, which may be a directory. It takes no right but to read that.
+func HasReader(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	held, err := (&Lock{file}).conflict(span(unix.F_WRLCK, readersRange))
+	return err == nil && held.Type != unix.F_UNLCK
+}
+
 func span(kind int16, start int64) unix.Flock_t {
 	return unix.Flock_t{Type: kind, Start: start, Len: int64(os.Getpid())}
 }

@@ -46,6 +46,7 @@ func LocalService(load func() (config.Config, error), reload <-chan os.Signal) (
 	s := &Service{Load: load, Reload: reload, Watch: []string{machine.BootedRecords + "/*.json", live.Boot + "/grub/grubenv", live.Dir + "/waiting/*.json"}}
 	s.Handover = handover.File(handover.Dir)
 	n := flow.Booted(func(string) (config.Config, error) { return s.Config(), nil })
+	n.Progress = flow.LogProgress(30 * time.Second)
 	a, err := Local(n)
 	if err != nil {
 		return nil, err

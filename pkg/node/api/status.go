@@ -16,6 +16,8 @@ type Status struct {
 	// Degraded says why this boot runs without the data partition.
 	Degraded string   `json:"degraded,omitempty"`
 	Faults   []string `json:"faults"`
+	// Staging is set while some run writes an image to the node.
+	Staging *Staging `json:"staging,omitempty"`
 	// Reset is set while one is under way.
 	Reset *Reset `json:"reset,omitempty"`
 	// UsrOverlay is set while /usr is writable, which ends with this boot.

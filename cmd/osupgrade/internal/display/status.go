@@ -30,6 +30,7 @@ func Status(s api.Status) string {
 		why := map[string]string{"rollback": "a rollback", "explicit-image": "an upgrade to a named image", "menu": "a choice in GRUB's menu"}[s.Tracking.Reason]
 		p.field("Paused", fmt.Sprintf("tracking is paused since %s, by %s. To resume: osupgrade upgrade", when(s.Tracking.Since), cmp.Or(why, s.Tracking.Reason)))
 	}
+	p.staging(s.Staging)
 	for _, w := range s.Waiting {
 		p.field("Waiting", fmt.Sprintf("for %s, since %s", w.For, when(w.Since)))
 	}
