@@ -74,7 +74,7 @@ func countTorn(cuts []cut, partitions ...vm.Partition) int {
 	return len(slices.DeleteFunc(slices.Clone(cuts), func(c cut) bool { return !slices.Contains(partitions, c.torn) }))
 }
 
-// mendAsInitWould stands in for the boot of a state that is not booted. Like init, it leaves the slots alone.
+// mendAsInitWould lets the host mount a state, since a guest's writes are discarded. Like init, it leaves the slots alone.
 func mendAsInitWould(t *testing.T, n *vm.Node, c cut) error {
 	disk, err := partition.Open(n.Disk, partition.Offline)
 	if err != nil {
@@ -82,8 +82,8 @@ func mendAsInitWould(t *testing.T, n *vm.Node, c cut) error {
 	}
 	for p, name := range map[vm.Partition]partition.Name{vm.Boot: partition.Boot, vm.Data: partition.Data} {
 		mended, mendErr := disk.MendSuperblock(t.Context(), name)
-		if err = errors.Join(err, mendErr); c.torn == p && mended == c.boot {
-			err = errors.Join(err, fmt.Errorf("the superblock of %s was torn; booted: %v, mended afterwards: %v", name, c.boot, mended))
+		if err = errors.Join(err, mendErr); c.torn == p && !mended {
+			err = errors.Join(err, fmt.Errorf("the superblock of %s was torn, and is not mended", name))
 		}
 	}
 	if err = errors.Join(err, disk.Close()); err != nil || c.torn != vm.Boot {
