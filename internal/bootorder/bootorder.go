@@ -30,8 +30,9 @@ type Order interface {
 	Findings() []api.Finding
 	// BackUp keeps the copy that Mend needs.
 	BackUp() error
-	// Mend repairs what Findings has found, and says what it did.
-	Mend(ctx context.Context) (actions []string, err error)
+	// Mend repairs what Findings has found, and says what it did. It hands keep
+	// whatever it has to remove.
+	Mend(ctx context.Context, kept []string, keep bootloader.KeepCopy) (actions []string, err error)
 	// Reinstall writes the loader anew. It takes a signed one as Update would.
 	Reinstall(ctx context.Context, kept []string) error
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/finding"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -59,19 +58,9 @@ func (g grub) Review(coming string, kept []string) []api.Finding {
 }
 
 func (g grub) Reinstall(ctx context.Context, kept []string) error {
-	loader, err := bootloader.BuildFor(ctx, g.disk.Arch())
+	loader, err := g.chain(kept).NewLoader(ctx)
 	if err != nil {
 		return err
-	}
-	if len(kept) > 0 {
-		loader.PreferSigned(kept[0])
-	}
-	if err := g.chain(kept).Protect(loader); err != nil {
-		return err
-	}
-	if !loader.Signed() && bootloader.InstalledSigned(g.disk) {
-		return fault.Failed.Errorf("missing-tool",
-			"the disk has shim and a signed GRUB, and would not boot under Secure Boot without them: install the packages shim-signed and grub-efi-ARCH-signed")
 	}
 	// Neither needs the other: the ESP has its own copy of the script.
 	return errors.Join(g.WriteScript(), g.Install(loader, g.disk))

@@ -60,11 +60,12 @@ func (g grub) Findings() []api.Finding {
 		table = finding.Fault(table.Check, beyondRepair.Error(), "repair cannot mend this: save the node's data before it reboots")
 	}
 	biosFaults, fromCopy := g.BIOSFaults(g.disk)
-	espErr, remedy := bootloader.CheckESP(g.disk), "osupgrade repair"
-	if espErr != nil || !fromCopy {
-		remedy = "osupgrade repair --bootloader, on a host that has GRUB's packages"
+	espFaults, espFromCopy := g.ESPFaults(g.disk)
+	remedy := "osupgrade repair"
+	if len(biosFaults) > 0 && !fromCopy || !espFromCopy {
+		remedy += ", on a host that has GRUB's packages"
 	}
-	return []api.Finding{finding.Of("boot-code", errors.Join(append(biosFaults, espErr)...), "GRUB is installed", remedy), table}
+	return []api.Finding{finding.Of("boot-code", errors.Join(append(biosFaults, espFaults...)...), "GRUB is installed", remedy), table}
 }
 
 func (g grub) BackUp() error {
@@ -74,14 +75,20 @@ func (g grub) BackUp() error {
 	return g.CopyBIOS(g.disk)
 }
 
-func (g grub) Mend(ctx context.Context) (actions []string, err error) {
+func (g grub) Mend(ctx context.Context, kept []string, keep bootloader.KeepCopy) (actions []string, err error) {
 	tableFaults, _ := g.disk.TableFaults() // MendTable meets the same error
 	if err := g.disk.MendTable(); err != nil {
 		return nil, err
 	}
 	biosFaults, _ := g.BIOSFaults(g.disk)
+	// A machine needs only one of the two, so a failure of one does not stop the other.
+	biosErr := g.MendBIOS(ctx, g.disk)
+	if biosErr != nil {
+		biosFaults = nil
+	}
 	for _, fault := range append(tableFaults, biosFaults...) {
 		actions = append(actions, "mended: "+fault.Error())
 	}
-	return actions, g.MendBIOS(ctx, g.disk)
+	onESP, espErr := g.chain(kept).MendESP(ctx, keep)
+	return append(actions, onESP...), errors.Join(biosErr, espErr)
 }

@@ -73,7 +73,9 @@ func (h Hooked) Findings() []api.Finding {
 }
 
 // Mend implements Order. MendEntries has done all that there is.
-func (Hooked) Mend(context.Context) ([]string, error) { return nil, nil }
+func (Hooked) Mend(context.Context, []string, bootloader.KeepCopy) ([]string, error) {
+	return nil, nil
+}
 
 // Reinstall implements Order.
 func (Hooked) Reinstall(context.Context, []string) error {

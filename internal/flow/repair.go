@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 
 	"github.com/sirupsen/logrus"
@@ -182,18 +183,28 @@ func (r *repair) useEtc(data persist.Dir, d *state.Deployment) error {
 }
 
 func (r *repair) mendLoader(ctx context.Context) error {
-	actions, err := r.bootOrder.Mend(ctx)
+	var kept []string // with none, the host's loader or the disk's own serves
+	if r.Phase(r.InUse()) == state.Good {
+		kept = r.keptRoots()
+	}
+	actions, err := r.bootOrder.Mend(ctx, kept, r.keepCopy)
 	if r.did(actions...); err == nil && r.Bootloader {
-		r.did("wrote GRUB anew")
-		var kept []string // with none, the host's loader or the disk's own serves
-		if r.Phase(r.InUse()) == state.Good {
-			kept = r.keptRoots()
+		if err = r.bootOrder.Reinstall(ctx, kept); err == nil {
+			r.did("wrote GRUB anew")
 		}
-		err = r.bootOrder.Reinstall(ctx, kept)
 	}
 	if err != nil {
 		return fmt.Errorf("all but the partition table or GRUB's code is repaired: %w", err)
 	}
 	r.did(r.updateLoader()...)
 	return nil
+}
+
+func (r *repair) keepCopy(name string, content io.Reader) (where string, err error) {
+	data, _ := r.disk.Data() // without it, the copy goes to this host
+	saved, err := persist.OpenSaved(data)
+	if err != nil {
+		return "", err
+	}
+	return saved.Keep(name, content)
 }

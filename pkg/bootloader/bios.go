@@ -131,13 +131,17 @@ func (g GRUB) MendBIOS(ctx context.Context, disk *partition.Disk) error {
 	return c.good.write(disk)
 }
 
-// Install is Loader.Install that also keeps a copy of the code for a BIOS. The
-// copy goes first, so that MendBIOS can finish what a power cut interrupts.
+// Install is Loader.Install that also keeps copies on the boot partition. That of the code
+// for a BIOS goes first, so that MendBIOS can finish what a power cut interrupts.
 func (g GRUB) Install(l *Loader, disk *partition.Disk) error {
 	code, err := l.biosCode(disk)
 	if code.core != nil {
 		err = g.saveBIOS(code)
 	}
 	// A full boot partition must not keep GRUB off the disk.
-	return errors.Join(err, l.Install(disk))
+	err = errors.Join(err, g.dropESPCopy())
+	if installErr := l.Install(disk); installErr != nil {
+		return errors.Join(err, installErr)
+	}
+	return errors.Join(err, g.copyESP(disk))
 }

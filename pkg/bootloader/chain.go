@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/osupgrade/osupgrade/internal/base/secureboot"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
@@ -78,8 +80,24 @@ func (s *signedLoader) ifNewerThan(installed *signedLoader) *signedLoader {
 }
 
 // Update brings the disk the loader of the deployment at root, and this release's grub.cfg,
-// where they are newer. It says what it did. A power cut leaves the old chain or the new.
+// where they are newer. First it restores a damaged shim or GRUB from the copy. It says what it did.
+// A power cut leaves the old chain or the new.
 func (c Chain) Update(root string) (actions []string, err error) {
+	restored, err := c.restorePrograms()
+	if err != nil {
+		return nil, err
+	}
+	actions, err = c.update(root)
+	if copyErr := c.GRUB.copyESP(c.Disk); copyErr != nil {
+		logrus.Warnf("the copy of the ESP's files is not up to date: %v", copyErr)
+	}
+	return append(restored, actions...), err
+}
+
+func (c Chain) update(root string) (actions []string, err error) {
+	if _, err := openESP(c.Disk); err != nil {
+		return nil, fmt.Errorf("read the ESP: %w: run osupgrade repair", err)
+	}
 	r, err := c.Review(root)
 	if err != nil {
 		return nil, err
@@ -90,7 +108,7 @@ func (c Chain) Update(root string) (actions []string, err error) {
 		actions = append(actions, fmt.Sprintf("replaced %s with %s", r.Installed, r.Newer))
 	}
 	if len(files) > 0 {
-		if err := c.replaceOnESP(files); err != nil {
+		if err := writeESP(c.Disk, files); err != nil {
 			actions, r.Withheld = nil, fmt.Errorf("write the ESP: %w", err)
 		}
 	}
@@ -120,19 +138,6 @@ func (c Chain) outdatedScripts() (files espFiles, text []byte) {
 		}
 	}
 	return files, text
-}
-
-func (c Chain) replaceOnESP(files espFiles) error {
-	release, err := c.Disk.Claim(partition.ESP)
-	if err != nil {
-		return err
-	}
-	defer release()
-	volume, err := openESP(c.Disk)
-	if err != nil {
-		return err
-	}
-	return volume.Replace(efiDir, files)
 }
 
 // Protect has the loader install what the disk has, unless Update would take its own.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"regexp"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -15,6 +16,8 @@ type grubContents struct {
 	modules []string
 	// dir is the directory below efiDir where it looks for grub.cfg.
 	dir string
+	// complete is set if every object could be read, up to the prefix, which is the last.
+	complete bool
 }
 
 var vendorPrefix = regexp.MustCompile(`(?i)^(?:\(.*\))?/EFI/([\w-]{1,32})/?$`)
@@ -37,6 +40,7 @@ func readGRUB(grub *secureboot.Program) grubContents {
 		case kindModule:
 			found.modules = append(found.modules, moduleName(content))
 		case kindPrefix:
+			found.complete = !slices.Contains(found.modules, "")
 			if m := vendorPrefix.FindStringSubmatch(unix.ByteSliceToString(content)); m != nil {
 				found.dir = m[1]
 			}

@@ -3,7 +3,6 @@ package bootloader
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fat"
+	"github.com/osupgrade/osupgrade/internal/base/secureboot"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
@@ -47,16 +47,33 @@ func filesystemModule(disk *partition.Disk) string {
 	return "ext2"
 }
 
-// installESP builds the filesystem in memory, since not every kernel mounts FAT.
-func (l *Loader) installESP(disk *partition.Disk) (err error) {
-	esp, ok := disk.Find(partition.ESP)
-	if !ok {
-		return errors.New("the disk has none")
-	}
+func (l *Loader) installESP(disk *partition.Disk) error {
 	files, err := l.files(disk)
 	if err != nil {
 		return err
 	}
+	return writeESP(disk, files)
+}
+
+// writeESP replaces files atomically, and leaves all others. It formats an ESP that has no whole filesystem.
+func writeESP(disk *partition.Disk, files espFiles) error {
+	release, err := disk.Claim(partition.ESP)
+	if err != nil {
+		return err
+	}
+	defer release()
+	volume, err := openESP(disk)
+	if errors.Is(err, fat.ErrDamaged) {
+		return formatESP(disk, files)
+	} else if err != nil {
+		return err
+	}
+	return volume.Replace(efiDir, files)
+}
+
+// formatESP builds the filesystem in memory, since not every kernel mounts FAT.
+func formatESP(disk *partition.Disk, files espFiles) (err error) {
+	esp, _ := disk.Find(partition.ESP)
 	image, err := blockdev.MemoryFile("esp")
 	if err != nil {
 		return err
@@ -97,20 +114,14 @@ func CheckInstalled(disk *partition.Disk) error {
 	return errors.Join(append(bios.faults, err, CheckESP(disk))...)
 }
 
-// CheckESP is the part of CheckInstalled that matters to UEFI.
-func CheckESP(disk *partition.Disk) error {
-	var errs []error
-	for _, f := range []struct{ name, magic string }{{firmwares[disk.Arch()].bootFile(), "MZ"}, {bootDir + "/" + scriptName, scriptStart}} {
-		if !bytes.HasPrefix(readESP(disk, f.name), []byte(f.magic)) {
-			errs = append(errs, fmt.Errorf("%s/%s on the ESP is missing or damaged", efiDir, f.name))
-		}
-	}
-	return errors.Join(errs...)
-}
-
 // InstalledSigned reports whether the disk starts GRUB through shim.
 func InstalledSigned(disk *partition.Disk) bool {
-	return len(readESP(disk, firmwares[disk.Arch()].file("grub"))) > 0
+	efi := firmwares[disk.Arch()]
+	if len(readESP(disk, efi.file("grub"))) > 0 {
+		return true
+	}
+	first, err := secureboot.Parse(readESP(disk, efi.bootFile()))
+	return err == nil && first.IsShim()
 }
 
 // readESP gives nil for a file that cannot be read.
@@ -122,4 +133,3 @@ func readESP(disk *partition.Disk, name string) []byte {
 	data, _ := volume.ReadFile(efiDir + "/" + name)
 	return data
 }
-

@@ -108,8 +108,14 @@ func readWithin(tree fs.FS, name string, limit int64) []byte {
 func installedSigned(disk *partition.Disk) *signedLoader {
 	efi := firmwares[disk.Arch()]
 	s := newSignedLoader(efi, parseSigned(readESP(disk, efi.bootFile()), efi), parseSigned(readESP(disk, efi.file("grub")), efi))
-	if s != nil {
-		s.mokManager, s.hashsum = readESP(disk, s.mokManagerFile()), readESP(disk, s.hashsumFile())
+	if s == nil {
+		return nil
+	}
+	if p := parseSigned(readESP(disk, s.mokManagerFile()), efi); p != nil {
+		s.mokManager = p.Data
+	}
+	if module := readESP(disk, s.hashsumFile()); moduleName(module) != "" {
+		s.hashsum = module
 	}
 	return s
 }
@@ -120,7 +126,7 @@ func (s *signedLoader) files(script []byte) espFiles {
 		s.efi.bootFile(): s.shim.Data, s.efi.file("grub"): s.grub.Data, s.inside.dir + "/" + scriptName: script,
 		s.efi.file("mm"): nil, suseGRUB: nil, suseMokManager: nil, s.hashsumFile(): s.hashsum,
 	}
-	if files[s.mokManagerFile()] = s.mokManager; s.shimStarts(suseGRUB) {
+	if files[s.mokManagerFile()] = s.mokManager; shimStarts(s.shim, suseGRUB) {
 		files[suseGRUB] = s.grub.Data
 	}
 	return files
@@ -130,20 +136,20 @@ func (s *signedLoader) files(script []byte) espFiles {
 const suseGRUB, suseMokManager = bootDir + "/grub.efi", bootDir + "/MokManager.efi"
 
 func (s *signedLoader) mokManagerFile() string {
-	if s.shimStarts(suseMokManager) {
+	if shimStarts(s.shim, suseMokManager) {
 		return suseMokManager
 	}
 	return s.efi.file("mm")
 }
 
-func (s *signedLoader) hashsumFile() string {
-	return s.inside.dir + "/" + s.efi.platform + "/hashsum.mod"
-}
+func (s *signedLoader) hashsumFile() string { return hashsumFile(s.inside.dir, s.efi) }
+
+func hashsumFile(dir string, efi firmware) string { return dir + "/" + efi.platform + "/hashsum.mod" }
 
 // shimStarts looks for the file's name in shim, which has it in UTF-16.
-func (s *signedLoader) shimStarts(file string) bool {
+func shimStarts(shim *secureboot.Program, file string) bool {
 	name := strings.Split(`\`+path.Base(file), "")
-	return bytes.Contains(s.shim.Data, []byte(strings.Join(name, "\x00")+"\x00"))
+	return bytes.Contains(shim.Data, []byte(strings.Join(name, "\x00")+"\x00"))
 }
 
 // checkModules fails if grub.cfg needs one that is not built in. Under Secure Boot GRUB loads no others.

@@ -112,7 +112,7 @@ func TestRepairChoosesWhatBootsAndRefreshesGRUB(t *testing.T) {
 
 	d.Overwrite(partition.ESP, testimage.Noise(1, 1<<20))
 	d.Poke(d.Path, 0, strings.Repeat("\x00", 440))
-	d.Run("doctor").Want(t, 1, "ESP", "MBR", "repair --bootloader")
+	d.Run("doctor").Want(t, 1, "ESP", "MBR", "remedy: osupgrade repair")
 	d.Want(0, "repair", "--bootloader")
 	d.Run("doctor").Want(t, 0)
 }

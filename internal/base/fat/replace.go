@@ -42,14 +42,24 @@ func (v *Volume) Replace(top string, files map[string][]byte) error {
 
 	at := int64(dir.endsAt - entrySize)
 	copy(root[at:], dir.own())
-	at -= at % v.sector
-	if _, err := v.device.WriteAt(root[at:at+v.sector], v.offset(v.root.clusters[at/v.cluster])+at%v.cluster); err != nil {
+	if err := v.writeSectorOf(v.root, root, at); err != nil {
 		return err
 	}
 	if err := v.device.Sync(); err != nil {
 		return err
 	}
+	return v.releaseUnowned()
+}
 
+// writeSectorOf writes the one sector of a directory's entries that holds the offset at.
+func (v *Volume) writeSectorOf(dir *node, entries []byte, at int64) error {
+	at -= at % v.sector
+	_, err := v.device.WriteAt(entries[at:at+v.sector], v.offset(dir.clusters[at/v.cluster])+at%v.cluster)
+	return err
+}
+
+// releaseUnowned frees on the disk the clusters that no file has any longer.
+func (v *Volume) releaseUnowned() error {
 	if err := v.saveFreeCount(v.freeUnowned()); err != nil {
 		return err
 	}
@@ -84,9 +94,13 @@ func (n *node) put(path []string, content []byte) error {
 		return child.put(path[1:], content)
 	}
 	if child.content = content; content == nil {
-		n.children = slices.DeleteFunc(n.children, func(c *node) bool { return c == child })
+		n.drop(child)
 	}
 	return nil
+}
+
+func (n *node) drop(child *node) {
+	n.children = slices.DeleteFunc(n.children, func(c *node) bool { return c == child })
 }
 
 // write gives a directory or a changed file new clusters, from free on.

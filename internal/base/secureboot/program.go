@@ -29,6 +29,8 @@ type Program struct {
 	// chains has, for each signature that holds, the signer and then its issuers.
 	chains [][]*x509.Certificate
 	sbat   []component
+	// hasSignatures is set even if none of them holds.
+	hasSignatures bool
 }
 
 // Parse succeeds for a program with no signature too.
@@ -52,6 +54,7 @@ func Parse(data []byte) (p *Program, err error) {
 	// The library would allocate whatever length an entry claims.
 	const header, maxSignatures = 8, 8
 	table := data[signed.Datadir.VirtualAddress:][:signed.Datadir.Size]
+	p.hasSignatures = len(table) > 0
 	for n := 0; len(table) > header && n < maxSignatures; n++ {
 		length := int(le.Uint32(table))
 		if chain := p.verify(table[header:length]); chain != nil {
