@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,6 +27,14 @@ type Consent struct {
 	DryRun bool
 	// Approve, if set, sees the plan first, and stops the command with its error.
 	Approve func(api.Plan) error
+}
+
+// access is what the machine is opened for. A dry run only reads.
+func (c Consent) access(forWork machine.Access) machine.Access {
+	if c.DryRun {
+		return machine.Read
+	}
+	return forWork
 }
 
 // ask gives the answer of a dry run, or nil if the work is to be done.
@@ -72,7 +81,12 @@ func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err e
 	if err != nil {
 		return api.Result{}, err
 	}
-	defer func() { err = errors.Join(err, a.image.Close(), os.RemoveAll(a.spool)) }()
+	defer func() {
+		// A dry run may add to the download cache, which another run may be reading.
+		if err = errors.Join(err, a.image.Close()); !request.DryRun {
+			err = errors.Join(err, os.RemoveAll(a.spool))
+		}
+	}()
 	if err := a.judge(ctx); err != nil {
 		return api.Result{}, err
 	}
@@ -97,10 +111,8 @@ func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err err
 		return a, err
 	}
 	s := &session{node: n, store: a.survey.Store(), bootOrder: a.survey.Order()}
-	if _, err := adoption.Load(a.survey.RootDir); err == nil {
-		// One that was cut short at once has no state yet, and Begin completes it.
-		s.State, _ = with(ctx, n, machine.Read, func(s *session) (state.State, error) { return s.State, nil })
-		a.again = true
+	if a.again, err = loadEarlierAdoption(ctx, s, a.survey.RootDir); err != nil {
+		return a, err
 	}
 	a.pull = &pull{
 		session: s, Request: Request{Image: request.Image, Retry: request.Retry},
@@ -111,6 +123,24 @@ func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err err
 	}
 	a.info.Parent, a.info.Adopted, a.info.Defaults = store.OldID, true, deployment.LatestDefaults
 	return a, nil
+}
+
+// loadEarlierAdoption gives the session the state that an earlier adoption of the machine at root has left, if one has begun.
+func loadEarlierAdoption(ctx context.Context, s *session, root string) (begun bool, err error) {
+	if _, err := adoption.Load(root); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	err = do(ctx, s.node, machine.Read, func(earlier *session) error {
+		s.State, s.faults = earlier.State, earlier.faults
+		return nil
+	})
+	// One that was cut short at once has no state yet, and Begin completes it.
+	if _, reason := fault.Of(err); reason == "no-deployment" {
+		s.faults, err = []error{err}, nil
+	}
+	return true, err
 }
 
 // judge reads the image through, and notes every reason why it would not come up here.
@@ -165,6 +195,10 @@ func (a adopter) adopt(ctx context.Context) (api.Result, error) {
 }
 
 func (a adopter) stageAndArm(ctx context.Context) (r api.Result, err error) {
+	// The plan read the records before this run had the lock.
+	if err := checkRecords(a.session, a.info, a.Request); err != nil {
+		return r, err
+	}
 	if a.data, err = a.disk.Data(); err != nil {
 		return r, err
 	}

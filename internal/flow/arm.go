@@ -26,6 +26,8 @@ func (n *Node) Arm(ctx context.Context, id int, trigger Trigger) (api.Result, er
 		if err := checkIDs(s, d); errors.Is(err, persist.ErrIDsClash) {
 			outdated = true
 			return api.Result{}, fault.Failed.Errorf("not-staged", "%s is given up: %w", d, err)
+		} else if err != nil {
+			return api.Result{}, err
 		}
 		return arm(ctx, s, d)
 	})

@@ -22,7 +22,11 @@ func (n *Node) Undo(ctx context.Context, consent Consent) (api.Result, error) {
 
 // undoAs needs no state, since a run that was cut short has deleted some of it.
 func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) (_ api.Result, err error) {
-	parts, err := on.Open(ctx, machine.Undo)
+	access := machine.Undo
+	if consent.DryRun {
+		access = machine.PlanUndo
+	}
+	parts, err := on.Open(ctx, access)
 	if err != nil {
 		return api.Result{}, err
 	}
@@ -43,10 +47,12 @@ func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) 
 		return api.Result{Outcome: api.Undone, Reason: "undone", Message: "the adoption is undone, and the machine is " + m.OldName + " again"}, inOrder(m.Unhook, m.Remove)
 	}
 	// This is for status, until the reboot.
-	if s := newSession(n, parts); !m.Undone && load(ctx, s, machine.Undo) == nil {
-		s.Disarm()
-		s.Prefer(store.OldID)
-		warn("the boot order", s.save())
+	if s := newSession(n, parts); !m.Undone {
+		warn("status may name the wrong next system until the reboot", inOrder(func() error { return load(ctx, s, machine.Undo) }, func() error {
+			s.Disarm()
+			s.Prefer(store.OldID)
+			return s.save()
+		}))
 	}
 	return api.Result{Outcome: api.Undone, Reason: "undone-at-reboot", Message: "the adoption is undone: the next shutdown deletes osupgrade's files, and the next boot is " + m.OldName},
 		inOrder(m.Unhook, m.RemoveAtShutdown)
@@ -54,7 +60,7 @@ func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) 
 
 // Finish gives up an adopted machine's old system, and deletes its own files.
 func (n *Node) Finish(ctx context.Context, consent Consent) (api.Result, error) {
-	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
+	return with(ctx, n, consent.access(machine.WriteOrder), func(s *session) (api.Result, error) {
 		m := s.adoption
 		switch {
 		case m == nil:

@@ -102,21 +102,22 @@ func (b *bootedDisk) openAdoptedNode(ctx context.Context, p *Parts, privileged b
 // openOldSystem is Booted.Open where osupgrade did not boot the machine. It fails with notBooted
 // unless that is adopted. Only an undo may write.
 func (b *bootedDisk) openOldSystem(ctx context.Context, notBooted error) (*Parts, error) {
-	if b.access == Undo {
+	undoes := b.access == Undo || b.access == PlanUndo
+	if undoes {
 		if err := adoption.CheckHost(); err != nil {
 			return nil, err
 		}
 	}
 	switch r, err := adoption.Load("/"); {
-	case errors.Is(err, fs.ErrNotExist) && b.access == Undo:
-		return &Parts{Disk: b}, adoption.RemoveStump("/")
+	case errors.Is(err, fs.ErrNotExist) && undoes:
+		return &Parts{Disk: b}, b.removeLeftovers(ctx, "/")
 	case errors.Is(err, fs.ErrNotExist), err == nil && r.Finished:
 		return nil, notBooted
 	case err != nil:
 		return nil, err
-	case b.access != Undo && r.Undone:
+	case !undoes && r.Undone:
 		return nil, fault.Usage.Errorf("not-a-node", "the adoption of this machine is undone, but not all removed: run osupgrade adopt --undo")
-	case b.access != Undo && b.access.Writes():
+	case !undoes && b.access.Writes():
 		return nil, fault.Usage.Errorf("not-a-node", "this is the machine's old system, on which only status, history, doctor, verify and adopt work")
 	}
 	if err := b.lockRunning(ctx); err != nil {
@@ -127,6 +128,17 @@ func (b *bootedDisk) openOldSystem(ctx context.Context, notBooted error) (*Parts
 		return nil, err
 	}
 	return b.partsOfOldSystem(open)
+}
+
+// removeLeftovers is all that an undo has to do where no adoption is recorded.
+func (b *bootedDisk) removeLeftovers(ctx context.Context, root string) error {
+	if !b.access.Writes() {
+		return nil
+	}
+	if err := b.lockRunning(ctx); err != nil {
+		return err
+	}
+	return adoption.RemoveStump(root)
 }
 
 func (b *bootedDisk) partsOfOldSystem(open *adoption.Open) (p *Parts, err error) {

@@ -69,6 +69,8 @@ const (
 	ReadUnlessBusy
 	// Read works beside any writer, which removes no deployment meanwhile.
 	Read
+	// PlanUndo is Undo for a dry run, and writes nothing.
+	PlanUndo
 	// WriteVerdict is WriteOrder for a boot or a trial's verdict, which have no time to check each deployment.
 	WriteVerdict
 	// WriteOrder changes the boot order and the records.
