@@ -20,8 +20,9 @@ func (a *app) resetCommand() *cobra.Command {
 		Short: "Return /etc and the shared directories to the image's at the next boot, with a new identity",
 		Long: `Return /etc and the shared directories to the image's at the next boot, with a new identity.
 
-It keeps osupgrade's settings, what install seeded, and what --keep names. The old
-state is deleted once the fresh system is healthy; otherwise the node goes back to it.
+It keeps osupgrade's settings, the credentials that they name, and what --keep names.
+Files that install seeded return to what was seeded. The old state is deleted once
+the fresh system is healthy; otherwise the node goes back to it.
 
 Without --yes it lists what it would remove, and changes nothing.`,
 		Example: "  osupgrade reset --keep /var/lib/postgresql --yes --reboot",

@@ -84,7 +84,7 @@ func (b *boot) prepareEtc() ([]api.Change, error) {
 		_, err := merge.EnsureMachineID(b.data.Etc(b.info.Parent))
 		warn("the machine id", err)
 	}
-	if b.Trial && b.info.NodeIDs && !b.data.Has(b.ID) {
+	if b.Trial && b.info.HasNodeIDs() && !b.data.Has(b.ID) {
 		if err := b.data.CheckIDs(b.info.Parent, "/"); err != nil {
 			return nil, err
 		}

@@ -2,11 +2,24 @@ package flow
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/ids"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
+
+// checkAccounts fails if an account file of the image or of the node is too large to be merged.
+func (p *pull) checkAccounts(tree fs.FS) error {
+	if err := ids.CheckImage(tree); err != nil || p.data == "" || p.inUse == 0 {
+		return err
+	}
+	return p.data.CheckAccounts(p.inUse)
+}
 
 // giveNodeIDs gives the tree at root the node's numbers, and keeps the new ones for it.
 func (p *pull) giveNodeIDs(ctx context.Context, root string) error {
@@ -16,8 +29,12 @@ func (p *pull) giveNodeIDs(ctx context.Context, root string) error {
 	if err := p.mapIDs(ctx, root); err != nil {
 		return err
 	}
-	// A clash that staging leaves is none that staging again would mend.
-	p.info.NodeIDs = p.data.CheckIDs(p.inUse, root) == nil
+	// Staging again cannot fix a clash that is left now, so no later step checks for one.
+	byRenaming, err := p.data.MatchIDs(p.inUse, root)
+	if err != nil && !errors.Is(err, persist.ErrIDsClash) {
+		return err
+	}
+	p.info.NodeIDs, p.info.RenamedIDs = err == nil && !byRenaming, byRenaming
 	return p.data.RememberIDs(p.inUse, p.rootInUse(), root)
 }
 
@@ -36,12 +53,43 @@ func (p *pull) rootInUse() string { return p.rootOf(p.Find(p.inUse)) }
 // checkIDs fails if an account that the node has made since the staging clashes with the deployment's.
 func checkIDs(s *session, d *state.Deployment) error {
 	data, err := s.disk.Data()
-	if err != nil || !d.Info.NodeIDs {
+	if err != nil {
 		return err
+	}
+	if !d.Info.HasNodeIDs() {
+		return data.CheckAccounts(s.InUse().Info.ID)
 	}
 	root, err := s.store.Root(d.Place)
 	if err != nil {
 		return err
 	}
 	return data.CheckIDs(s.InUse().Info.ID, root)
+}
+
+// reusable gives the deployment that has the image staged already, or nil if the image has to be written.
+func (p *pull) reusable() (*state.Deployment, error) {
+	d := p.StagedAs(p.info)
+	if d == nil || p.Reinstall {
+		return nil, nil
+	}
+	err := checkIDs(p.session, d)
+	if errors.Is(err, persist.ErrIDsClash) {
+		return nil, nil
+	}
+	return d, err
+}
+
+// mergeWithoutBoot makes a trial's /etc as its first boot would. Like that, it refuses
+// a clash of ids, since the image's files would belong to the node's new account.
+func mergeWithoutBoot(s *session, d *state.Deployment) error {
+	data, err := s.disk.Data()
+	if err != nil || data.Has(d.Info.ID) {
+		return err
+	}
+	if err := checkIDs(s, d); errors.Is(err, persist.ErrIDsClash) {
+		return fault.Failed.Errorf("not-staged", "%s is not confirmed: %w", d, err)
+	} else if err != nil {
+		return err
+	}
+	return ensureEtc(s, d, d.Info.Parent)
 }

@@ -83,7 +83,7 @@ func confirm(ctx context.Context, s *session) (api.Result, error) {
 		// No boot has loaded it or made its /etc, and it will outlive the parent that this comes from.
 		how = "offline, with no health check"
 		check(ctx, s, d, true)
-		if err := inOrder(d.Damaged, func() error { return ensureEtc(s, d, d.Info.Parent) }); err != nil {
+		if err := inOrder(d.Damaged, func() error { return mergeWithoutBoot(s, d) }); err != nil {
 			return api.Result{}, err
 		}
 	}

@@ -92,6 +92,9 @@ func install(ctx context.Context, p *pull, disk machine.NewDisk, seeds seeds, na
 	if err := p.data.NoteSeeded(seeds.dir); err != nil {
 		return r, err
 	}
+	if err := p.data.StoreSeeds(d.Info.ID); err != nil {
+		return r, err
+	}
 	p.Install(d)
 	if err := p.save(); err != nil {
 		return r, err

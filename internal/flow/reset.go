@@ -2,11 +2,10 @@ package flow
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -15,20 +14,16 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Reset has the next boot return /etc and the shared directories to the image's, but for
-// the paths to keep, osupgrade's settings and what was seeded. The result has the plan,
-// also beside an error of the consent.
+// Reset has the next boot return /etc and the shared directories to the image's, and seeded
+// files to what was seeded. The paths to keep and osupgrade's settings stay. The result has
+// the plan, also beside an error of the consent.
 func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.Result, error) {
-	access := machine.WriteOrder
-	if consent.DryRun {
-		access = machine.Read
-	}
-	return with(ctx, n, access, func(s *session) (api.Result, error) {
+	return with(ctx, n, consent.access(machine.WriteOrder), func(s *session) (api.Result, error) {
 		data, err := checkResettable(s)
 		if err != nil {
 			return api.Result{}, err
 		}
-		plan, kept, err := planReset(s, data, keep)
+		plan, kept, reseed, err := planReset(s, data, keep)
 		if err != nil {
 			return api.Result{}, err
 		}
@@ -45,7 +40,7 @@ func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.R
 		if err := inOrder(data.ClearReset, func() error { return fault.Failed.Wrap("data-full", data.Room()) }); err != nil {
 			return api.Result{}, err
 		}
-		s.RequestReset(kept, working)
+		s.RequestReset(kept, reseed, working)
 		r := result(api.Armed, "reset-armed", d, "the next boot starts afresh, and deletes the old state once it is healthy; osupgrade reset --cancel withdraws that")
 		r.Plan = &plan
 		return r, s.saveRecords()
@@ -67,54 +62,93 @@ func checkResettable(s *session) (persist.Dir, error) {
 	return s.disk.Data()
 }
 
-func planReset(s *session, data persist.Dir, named []string) (plan api.Plan, kept []string, err error) {
+// planReset gives the paths that the fresh state gets from the node, and those that it gets as they were seeded.
+func planReset(s *session, data persist.Dir, named []string) (plan api.Plan, kept, reseed []string, err error) {
 	d := s.Current()
-	shared, err := d.Info.Persistent(s.rootOf(d))
+	view, err := data.View(d.Info, s.rootOf(d))
 	if err != nil {
-		return plan, nil, err
+		return plan, nil, nil, err
 	}
-	settings, err := settingsFiles(s)
+	settings, warnings, err := settingsFiles(s, view)
 	if err != nil {
-		return plan, nil, err
+		return plan, nil, nil, err
 	}
-	seeded, recorded, err := data.Seeded()
+	if kept, err = view.Keepable(named, settings); err != nil {
+		return plan, nil, nil, err
+	}
+	seeds, err := planSeeds(s, data, view, kept)
 	if err != nil {
-		return plan, nil, err
-	} else if !recorded {
-		plan.Warnings = append(plan.Warnings, "what install seeded is not recorded on this node, so the usual places of network settings and logins are kept: add any other with --keep")
+		return plan, nil, nil, err
 	}
-	if kept, err = data.Keepable(d.Info.ID, shared, named, slices.Concat(settings, seeded)); err != nil {
-		return plan, nil, err
-	}
+	plan.Warnings = slices.Concat(warnings, seeds.warnings)
+	kept = slices.Sorted(slices.Values(slices.Concat(persist.Outermost(slices.Concat(kept, seeds.asTheyAre)), seeds.present)))
 	if plan.Deletes, plan.Keeps, err = data.Tally(d.Info.ID, kept); err != nil {
-		return plan, nil, err
+		return plan, nil, nil, err
 	}
 	etc := data.EtcOf(d.Info.ID)
 	changes, err := etc.Compare(etc.Image)
-	for _, c := range changes {
-		if !slices.ContainsFunc(kept, func(dir string) bool { return fileindex.Under(c.Path, dir) }) {
-			plan.Reverts = append(plan.Reverts, c)
-		}
-	}
-	return plan, kept, err
+	changes = slices.DeleteFunc(changes, func(c api.Change) bool { return underAny(c.Path, kept) || underAny(c.Path, seeds.stored) })
+	plan.Reverts = sortedChanges(changes, seeds.reverts)
+	return plan, kept, seeds.stored, err
 }
 
-// settingsFiles lists all that says which images the node takes, and how it gets them. A reset must not turn signatures off.
-func settingsFiles(s *session) ([]string, error) {
-	c, etc, err := s.config()
+func underAny(name string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return fileindex.Under(name, dir) })
+}
+
+// seedPlan is what a reset does with the files that install seeded.
+type seedPlan struct {
+	// stored return to what was seeded. present lists those of them that the node has, and reverts those that it has changed.
+	stored, present []string
+	reverts         []api.Change
+	// asTheyAre have no copy to return to.
+	asTheyAre, warnings []string
+}
+
+// planSeeds leaves out what is kept anyway.
+func planSeeds(s *session, data persist.Dir, view persist.View, kept []string) (p seedPlan, err error) {
+	const stays = "they are kept as they are now, with any key or password that was added since: check them before the node changes hands"
+	paths, recorded, err := data.Seeded()
 	if err != nil {
-		return nil, fmt.Errorf("%w; a reset keeps the settings, so mend them first", err)
+		return p, err
 	}
-	files := slices.Concat([]string{"/etc/osupgrade", "/etc/containers", "/etc/docker/certs.d", c.Trust.Policy, c.AuthFile}, c.Trust.Keys)
-	for _, id := range c.Trust.Keyless {
-		files = append(files, id.TrustedRoot)
+	paths = slices.DeleteFunc(slices.Clone(paths), func(name string) bool { return underAny(name, kept) })
+	if !recorded {
+		p.warnings = []string{"what install seeded is not recorded on this node, so the usual places of network settings and logins stand for it (add any other with --keep); " + stays}
+		p.asTheyAre, err = view.Existing(paths)
+		return p, err
 	}
-	for i, file := range files {
-		if rest, ok := strings.CutPrefix(file, etc+"/"); ok && etc != "" {
-			files[i] = "/etc/" + rest
+	canReseed, err := deployment.CanReseed(s.rootOf(s.Current()))
+	if err != nil {
+		return p, err
+	}
+	why := "the osupgrade that starts " + s.Current().String() + " is too old to restore what install seeded"
+	var changed []string
+	if canReseed {
+		why = "this node has no copy of what install seeded"
+		if p.stored, changed, err = data.StoredSeeds(s.Current().Info.ID, paths); err != nil {
+			return p, err
 		}
 	}
-	return files, nil
+	existing, err := view.Existing(paths)
+	for _, name := range existing {
+		if slices.Contains(p.stored, name) {
+			p.present = append(p.present, name)
+		} else {
+			p.asTheyAre = append(p.asTheyAre, name)
+		}
+	}
+	for _, name := range changed {
+		kind := api.Deleted
+		if slices.Contains(existing, name) {
+			kind = api.Changed
+		}
+		p.reverts = append(p.reverts, api.Change{Path: name, Kind: kind})
+	}
+	if len(p.asTheyAre) > 0 {
+		p.warnings = []string{why + " (" + text.Some(p.asTheyAre) + "); " + stays}
+	}
+	return p, err
 }
 
 // CancelReset withdraws a reset. If a boot has begun it, the next one goes back to the old state.

@@ -27,7 +27,7 @@ func (n *Node) ChooseState(ctx context.Context, data persist.Dir, root string) (
 			return err
 		}
 		if !done && s.BootsFresh() {
-			if err = inOrder(s.saveRecords, func() error { return data.UseFresh(s.Current().Info, root, s.Reset.Keep) }); err == nil {
+			if err = inOrder(s.saveRecords, func() error { return data.UseFresh(s.Current().Info, root, *s.Reset) }); err == nil {
 				fresh = true
 				return nil
 			}

@@ -82,8 +82,11 @@ func upgrade(ctx context.Context, p *pull) (r api.Result, err error) {
 	if err := checkRecords(p.session, p.info, p.Request); err != nil {
 		return r, err
 	}
-	d := p.StagedAs(p.info)
-	if d == nil || p.Reinstall || checkIDs(p.session, d) != nil {
+	d, err := p.reusable()
+	if err != nil {
+		return r, err
+	}
+	if d == nil {
 		p.spool = p.data.Spool()
 		if d, err = p.stage(ctx); err != nil {
 			return r, noteRefusal(p, err)
@@ -109,6 +112,10 @@ func upgrade(ctx context.Context, p *pull) (r api.Result, err error) {
 func checkRecords(s *session, info deployment.Info, r Request) error {
 	if r.Retry {
 		return nil
+	}
+	// Records that could not be read are not known to be empty.
+	if err := mayOverwrite(errors.Join(s.faults...), s.faults); err != nil {
+		return err
 	}
 	err := s.Blocked(info, r.Trigger.automatic())
 	if err == nil && r.Trigger.automatic() && !r.AllowDowngrade {

@@ -98,14 +98,16 @@ func (d Dir) Ensure(id, parent int, image string, boot Boot) (changes []api.Chan
 	if d.Has(parent) {
 		return d.merge(id, image, d.home(parent))
 	}
-	return nil, d.Start(id, image, func(etc string) error { return d.rescue(etc, boot.rescueFile()) })
+	return nil, d.Start(id, image, func(etc string) error { return d.rescue(etc, image, boot.rescueFile()) })
 }
 
 // merge makes a deployment's /etc from its image's and the changes in another home.
 func (d Dir) merge(id int, image, home string) (changes []api.Change, err error) {
 	err = d.create(id, image, func(etc string) (err error) {
-		changes, err = d.etcIn(home).Carry(d.etcIn(filepath.Dir(etc)))
-		return err
+		if changes, err = d.etcIn(home).Carry(d.etcIn(filepath.Dir(etc))); err != nil {
+			return err
+		}
+		return d.mendAccounts(etc, image, filepath.Join(home, etcName))
 	})
 	if err == nil {
 		_ = os.WriteFile(filepath.Join(home, carriedName), nil, 0o644) // without it, that /etc is only kept longer

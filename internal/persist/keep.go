@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -13,87 +12,86 @@ import (
 	"unicode/utf8"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
-	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// seeded lists the files that the installation put in /etc.
-type seeded struct {
-	Format int      `json:"format"`
-	Paths  []string `json:"paths"`
-}
-
-// waysIn stand for what was seeded, where that is not recorded.
-var waysIn = []string{
-	"/etc/systemd/network", "/etc/NetworkManager/system-connections", "/etc/network", "/etc/netplan", "/etc/sysconfig/network", "/etc/resolv.conf",
-	"/etc/ssh/authorized_keys", "/etc/ssh/authorized_keys.d", "/etc/ssh/sshd_config", "/etc/ssh/sshd_config.d", "/root/.ssh/authorized_keys",
-}
-
-// NoteSeeded records the files of a directory that was laid over /etc. With "" there were none.
-func (d Dir) NoteSeeded(dir string) error {
-	list := seeded{Format: record.Format}
-	if dir != "" {
-		err := filepath.WalkDir(dir+"/.", func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() {
-				return err
-			}
-			name, err = filepath.Rel(dir, name)
-			list.Paths = append(list.Paths, "/etc/"+name)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return record.Save(string(d.sub("seeded.json")), list)
-}
-
-// Seeded gives what NoteSeeded recorded. Without a record it gives the usual places of network settings and logins.
-func (d Dir) Seeded() (paths []string, recorded bool, err error) {
-	list, err := record.Load[seeded](string(d.sub("seeded.json")))
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, record.ErrDamaged) {
-		return waysIn, false, nil
-	}
-	return list.Paths, true, err
-}
-
-// statKept finds a path of /etc or the shared directories, through no link.
-func (d Dir) statKept(id int, name string) (info fs.FileInfo, err error) {
-	top := Dir(d.State(""))
-	if fileindex.Under(name, "/etc") {
-		top = Dir(d.home(id))
-	}
-	err = top.in(name[1:], func(parent beneath.Dir, name string) (err error) {
-		info, err = os.Lstat(parent.Path(name))
-		return err
-	})
-	if isUnreachable(err) {
-		return nil, fs.ErrNotExist
-	}
-	return info, err
-}
-
-// Keepable turns the paths that a reset is to keep into those that UseFresh takes. Each of
-// named has to be there, and any of usual may be missing.
-func (d Dir) Keepable(id int, shared []deployment.Persistent, named, usual []string) ([]string, error) {
-	kept := map[string]bool{}
+// Keepable turns the paths that a reset is to keep into those that UseFresh takes. Each of named
+// has to be there, and any of usual may be missing. A path is kept with all that the system shows
+// there: the shared directories that are mounted below it, and where it leads if it is a link.
+func (v View) Keepable(named, usual []string) ([]string, error) {
+	var kept []string
 	for i, given := range slices.Concat(named, usual) {
-		name, err := stateName(given, shared)
-		if err == nil {
-			if _, err = d.statKept(id, name); errors.Is(err, fs.ErrNotExist) {
-				err = fault.Usage.Errorf("usage", "%s cannot be kept, since the node has no such path, or a link leads to it: check its spelling, or name where the link leads", given)
-			}
-		}
+		names, err := v.namesToKeep(given)
 		if err != nil && (i < len(named) || !errors.Is(err, fault.Usage)) {
 			return nil, err
-		} else if err == nil {
-			kept[name] = true
+		}
+		kept = append(kept, names...)
+	}
+	return Outermost(kept), nil
+}
+
+func (v View) namesToKeep(given string) ([]string, error) {
+	if !path.IsAbs(given) || !utf8.ValidString(given) {
+		return nil, fault.Usage.Errorf("usage", "%q cannot be kept: name an absolute path, in UTF-8", given)
+	}
+	noSuchPath := fault.Usage.Errorf("usage", "%s cannot be kept, since the node has no such path: check its spelling", given)
+	// A link is kept even if it leads nowhere, or out of the node's state.
+	dir, _, err := v.resolve(path.Dir(path.Clean(given)))
+	if err != nil {
+		return nil, cmp.Or(onlyIO(err), noSuchPath)
+	}
+	own := path.Join(dir, path.Base(path.Clean(given)))
+	at, links, err := v.resolve(given)
+	if err != nil {
+		return nil, cmp.Or(onlyIO(err), noSuchPath)
+	}
+	if v.stateName(own) == "" && v.stateName(at) == "" {
+		dirs := []string{"/etc"}
+		for _, p := range v.shared {
+			dirs = append(dirs, p.Name)
+		}
+		return nil, fault.Usage.Errorf("usage", "%s cannot be kept, since a reset changes only %s: name a path in those", given, strings.Join(dirs, ", "))
+	}
+	paths := append(links, at)
+	for _, p := range v.shared {
+		if v.stateName(at) != "" && fileindex.Under(p.At, at) {
+			paths = append(paths, p.At)
 		}
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(kept)), func(name string) bool { return keeperOf(path.Dir(name), kept) != "" }), nil
+	var names []string
+	for _, p := range paths {
+		if name := v.stateName(p); name != "" && utf8.ValidString(name) {
+			names = append(names, name)
+		}
+	}
+	if names, err = v.Existing(names); err != nil {
+		return nil, err
+	} else if !slices.Contains(names, v.stateName(own)) && !slices.Contains(names, v.stateName(at)) {
+		return nil, noSuchPath
+	}
+	return names, nil
+}
+
+// Existing gives those of some paths that the node has, by their names on the partition. It follows no link.
+func (v View) Existing(names []string) (found []string, err error) {
+	for _, name := range names {
+		if _, err := v.data.statKept(v.id, name); err == nil {
+			found = append(found, name)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// Outermost sorts paths, and leaves out those that are below another.
+func Outermost(names []string) []string {
+	kept := map[string]bool{}
+	for _, name := range names {
+		kept[name] = true
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(kept)), func(name string) bool { return keeperOf(path.Dir(name), kept) != "" })
 }
 
 // keeperOf gives the kept path that name is, or is below, or "".
@@ -104,24 +102,6 @@ func keeperOf(name string, kept map[string]bool) string {
 		}
 	}
 	return ""
-}
-
-// stateName gives a shared directory the name that it has on the partition, also if an image has it behind a link.
-func stateName(given string, shared []deployment.Persistent) (string, error) {
-	name := path.Clean(given)
-	if !path.IsAbs(name) || !utf8.ValidString(name) {
-		return "", fault.Usage.Errorf("usage", "%q cannot be kept: name an absolute path, in UTF-8", given)
-	}
-	dirs := []string{"/etc"}
-	for _, p := range shared {
-		if dirs = append(dirs, p.Name); p.At != p.Name && fileindex.Under(name, p.At) {
-			return p.Name + strings.TrimPrefix(name, p.At), nil
-		}
-	}
-	if !slices.ContainsFunc(dirs, func(dir string) bool { return fileindex.Under(name, dir) }) {
-		return "", fault.Usage.Errorf("usage", "%s cannot be kept, since a reset changes only %s: name a path in those", given, strings.Join(dirs, ", "))
-	}
-	return name, nil
 }
 
 // Tally counts the files that a reset would delete, by directory, and those that it would keep.

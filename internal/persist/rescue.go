@@ -2,16 +2,13 @@ package persist
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
-	"syscall"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/sirupsen/logrus"
@@ -22,31 +19,56 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 const (
-	maxRescueEtc = 2 << 20
-	maxKeyFiles  = 32
-	maxKeySize   = 64 << 10
-	spareSuffix  = ".spare"
+	maxRescueEtc      = 2 << 20
+	maxRescueAccounts = 2 << 20
+	spareSuffix       = ".spare"
 )
 
 // rescueCopy is what keeps a node reachable when its data partition is lost: the
 // node's changes to /etc, and who may log in. It lives on the boot partition.
 type rescueCopy struct {
-	Format int       `json:"format"`
-	Etc    []byte    `json:"etc"`
-	Keys   []keyFile `json:"keys,omitempty"`
-	// Partial is set if another /etc, which is not in here, may ask for signatures.
+	Format int    `json:"format"`
+	Etc    []byte `json:"etc"`
+	// Accounts lets the account files be merged with another image than the one that they were saved on.
+	Accounts []byte    `json:"accounts,omitempty"`
+	Keys     []keyFile `json:"keys,omitempty"`
+	// Partial is set if settings that are not in here may ask for signatures.
 	Partial bool `json:"partial,omitzero"`
 }
 
-// keyFile is an authorized_keys, by its home below the shared directories.
-type keyFile struct {
-	Home    string `json:"home"`
-	UID     int    `json:"uid"`
-	GID     int    `json:"gid"`
-	Content []byte `json:"content"`
+// trustSettings are the paths that can ask for signatures.
+var trustSettings = []string{"/etc/osupgrade/config.yaml", "/etc/osupgrade/config.d", "/etc/containers/policy.json"}
+
+// makeRescueCopy also lists the changed files of /etc, and the key files, that do not fit.
+func (d Dir) makeRescueCopy(id int) (saved rescueCopy, leftOut []string, err error) {
+	saved.Format = record.Format
+	if saved.Etc, leftOut, err = merge.SaveChanges(d.Base(id), d.Etc(id), maxRescueEtc); err != nil {
+		return saved, nil, err
+	}
+	saved.Partial = slices.ContainsFunc(leftOut, func(name string) bool {
+		return slices.ContainsFunc(trustSettings, func(settings string) bool { return fileindex.Under(name, settings) })
+	})
+	if saved.Accounts, err = d.EtcOf(id).SaveAccounts(maxRescueAccounts); err != nil && !errors.Is(err, merge.ErrTooBig) {
+		return saved, nil, err
+	}
+	var keysLeftOut []string
+	saved.Keys, keysLeftOut, err = d.keyFiles()
+	return saved, append(keysLeftOut, leftOut...), err
+}
+
+// RescueLacks lists the key files, and then the changed files of a deployment's /etc, that the
+// rescue copy has no place for.
+func (d Dir) RescueLacks(id int) ([]string, error) {
+	_, leftOut, err := d.makeRescueCopy(id)
+	if err != nil {
+		return nil, err
+	}
+	elsewhere, err := d.keysElsewhere(id)
+	return append(elsewhere, leftOut...), err
 }
 
 // SaveRescue brings the rescue copy and its spare up to date with the /etc in use.
@@ -65,13 +87,11 @@ func (d Dir) SaveRescue(s *state.State, boot Boot) error {
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
 		return os.NewSyscallError("flock", err)
 	}
-	saved := rescueCopy{Format: record.Format, Partial: len(earlier) > 0}
-	if saved.Etc, err = merge.SaveChanges(d.Base(id), d.Etc(id), maxRescueEtc); err != nil {
+	saved, _, err := d.makeRescueCopy(id)
+	if err != nil {
 		return err
 	}
-	if saved.Keys, err = d.keyFiles(); err != nil {
-		return err
-	}
+	saved.Partial = saved.Partial || len(earlier) > 0
 	content, err := json.Marshal(saved)
 	for _, name := range []string{file, file + spareSuffix} {
 		if old, _ := os.ReadFile(name); err == nil && !bytes.Equal(old, content) {
@@ -96,7 +116,7 @@ func (d Dir) Fingerprint(id int) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	keys, err := d.keyFiles()
+	keys, _, err := d.keyFiles()
 	fmt.Fprint(hash, keys)
 	return hash.Sum64(), err
 }
@@ -109,70 +129,29 @@ func onlyIO(err error) error {
 	return nil
 }
 
-func (d Dir) keyFiles() (keys []keyFile, err error) {
-	shared, err := os.OpenRoot(d.State(""))
-	if err != nil {
-		return nil, onlyIO(err)
-	}
-	defer shared.Close()
-	users, err := fs.ReadDir(shared.FS(), "home")
-	if onlyIO(err) != nil {
-		return nil, err
-	}
-	dirs := []string{"root"}
-	for _, user := range users {
-		dirs = append(dirs, "home/"+user.Name())
-	}
-	for _, home := range dirs {
-		// Any other error is the doing of the home's owner, and must not stop the copy.
-		if key, err := readKeyFile(shared, home); errors.Is(err, unix.EIO) {
-			return nil, err
-		} else if err == nil && len(keys) < maxKeyFiles && fs.ValidPath(home) {
-			keys = append(keys, key)
-		}
-	}
-	return keys, nil
-}
-
-// readKeyFile stays inside the home, since its owner decides what is there.
-func readKeyFile(shared *os.Root, home string) (keyFile, error) {
-	dir, err := shared.OpenRoot(home)
-	if err != nil {
-		return keyFile{}, err
-	}
-	defer dir.Close()
-	f, err := dir.OpenFile(".ssh/authorized_keys", os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return keyFile{}, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	owner, ownerErr := dir.Stat(".")
-	if err = errors.Join(err, ownerErr); err != nil || !info.Mode().IsRegular() || info.Size() > maxKeySize {
-		return keyFile{}, cmp.Or(err, fs.ErrInvalid)
-	}
-	content, err := io.ReadAll(io.LimitReader(f, maxKeySize))
-	st := owner.Sys().(*syscall.Stat_t)
-	return keyFile{Home: home, UID: int(st.Uid), GID: int(st.Gid), Content: content}, err
-}
-
-// rescue applies the rescue copy in file, or else its spare, to a fresh etc. With
-// neither the node still boots, on the image's own /etc, but accepts no image.
-func (d Dir) rescue(etc, file string) error {
+// rescue applies the rescue copy in file, or else its spare, to a fresh copy of image at etc.
+// With neither the node still boots, on the image's own /etc, but accepts no image.
+func (d Dir) rescue(etc, image, file string) error {
 	for _, name := range []string{file, file + spareSuffix} {
 		saved, err := record.Load[rescueCopy](name)
 		if err == nil {
 			err = merge.ApplyChanges(etc, saved.Etc)
 		}
-		// What is made in memory lasts one boot, and a node must boot.
-		if fault.IsIO(err) && live.Mounted(string(d)) {
+		if d.stopsRescue(err) {
 			return err
 		} else if err != nil {
 			logrus.Warnf("the node's changes to /etc cannot be restored from %s: %v", filepath.Base(name), err)
 			continue
 		}
+		if err := d.restoreAccounts(etc, image, saved.Accounts); d.stopsRescue(err) {
+			return err
+		} else if err != nil {
+			logrus.Warnf("the node's accounts cannot be merged with the image's: %v", err)
+		}
 		for _, key := range saved.Keys {
-			if err := d.restoreKey(key); err != nil {
+			if err := d.restoreKey(key); d.stopsRescue(err) {
+				return err
+			} else if err != nil {
 				logrus.Warnf("the SSH keys of /%s cannot be restored: %v", key.Home, err)
 			}
 		}
@@ -184,27 +163,6 @@ func (d Dir) rescue(etc, file string) error {
 	return lockTrust(etc)
 }
 
-// restoreKey leaves a home that exists alone.
-func (d Dir) restoreKey(key keyFile) error {
-	if err := os.MkdirAll(d.State("home"), 0o755); err != nil {
-		return err
-	}
-	shared, err := os.OpenRoot(d.State(""))
-	if err != nil {
-		return err
-	}
-	defer shared.Close()
-	if _, err := shared.Lstat(key.Home); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	ssh := path.Join(key.Home, ".ssh")
-	keys := path.Join(ssh, "authorized_keys")
-	if err := shared.MkdirAll(ssh, 0o700); err != nil {
-		return err
-	}
-	err = shared.WriteFile(keys, key.Content, 0o600)
-	for _, name := range []string{key.Home, ssh, keys} {
-		err = cmp.Or(err, shared.Lchown(name, key.UID, key.GID))
-	}
-	return err
-}
+// stopsRescue reports whether an error has to stop the restoring of the rescue copy, since the
+// next one would be saved from what is incomplete. What is made in memory lasts one boot, and a node must boot.
+func (d Dir) stopsRescue(err error) bool { return fault.IsIO(err) && live.Mounted(string(d)) }

@@ -5,9 +5,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -39,10 +41,10 @@ func (d Dir) exists() (bool, error) {
 
 // UseFresh puts fresh state in use, and builds it from the tree at root unless an earlier call
 // has. If it is cut short, it or UseOld leaves one state whole.
-func (d Dir) UseFresh(info deployment.Info, root string, keep []string) error {
+func (d Dir) UseFresh(info deployment.Info, root string, request state.Reset) error {
 	built, err := d.sub(resetTrial).exists()
 	if err == nil && !built {
-		if err = d.buildFresh(info, root, keep); err != nil {
+		if err = d.buildFresh(info, root, request); err != nil {
 			err = errors.Join(err, merge.RemoveAll(string(d.sub(resetDraft))))
 		}
 	}
@@ -52,12 +54,15 @@ func (d Dir) UseFresh(info deployment.Info, root string, keep []string) error {
 	return d.swap(true)
 }
 
-func (d Dir) buildFresh(info deployment.Info, root string, keep []string) error {
+func (d Dir) buildFresh(info deployment.Info, root string, request state.Reset) error {
 	fresh := d.sub(resetDraft)
 	if err := merge.RemoveAll(string(fresh)); err != nil {
 		return err
 	}
 	if err := fresh.Start(info.ID, filepath.Join(root, "etc"), func(string) error { return nil }); err != nil {
+		return err
+	}
+	if err := d.reseed(fresh, info.ID, filepath.Join(root, "etc"), request.Reseed); err != nil {
 		return err
 	}
 	shared, err := fresh.Shared(info, root, nil)
@@ -68,7 +73,10 @@ func (d Dir) buildFresh(info deployment.Info, root string, keep []string) error 
 		return err
 	}
 	var moved []string
-	for _, name := range keep {
+	for _, name := range request.Keep {
+		if slices.Contains(request.Reseed, name) {
+			continue
+		}
 		if isDir, err := d.keepIn(fresh, info.ID, name); err != nil {
 			return err
 		} else if isDir {

@@ -14,13 +14,14 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 var (
 	resetInfo  = deployment.Info{ID: 2, Init: "usr/lib/systemd/systemd"}
-	resetKeeps = []string{"/etc/kept", "/home/me/note", "/srv", "/var/lib/db"}
+	resetKeeps = state.Reset{Keep: []string{"/etc/kept", "/home/me/note", "/srv", "/var/lib/db"}}
 	freshFiles = map[string]string{
 		"etc/motd": "image", "etc/kept/key": "mine", "var/lib/app/seed": "image", "var/lib/db/rows": "mine", "home/me/note": "mine", "srv/www": "mine",
 	}
@@ -141,15 +142,26 @@ func TestGoingBackSurvivesWhatTheFreshSystemDidToKeptDirectories(t *testing.T) {
 }
 
 func TestWhatCanBeKept(t *testing.T) {
-	d, _ := usedNode(t)
-	testenv.Check(t, os.Symlink("/etc", d.State("srv/link")))
-	shared := []deployment.Persistent{{Name: "/var", At: "/var"}, {Name: "/home", At: "/var/home"}, {Name: "/srv", At: "/srv"}}
-	got, err := d.Keepable(2, shared, []string{"/var/home/me/", "/home/me/note", "/etc/../etc/kept", "/srv/link"}, []string{"", "/etc/missing", "/usr/key", "/etc/kept/key"})
-	if want := []string{"/etc/kept", "/home/me", "/srv/link"}; err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %q, %v", got, err)
+	d, root := usedNode(t)
+	testenv.Check(t, errors.Join(os.Symlink("var/home", root+"/home"), os.Symlink("../var/lib/db", d.State("srv/link")),
+		os.Symlink("/run/gone", d.State("srv/dangling")), os.Symlink("loop", d.State("srv/loop"))))
+	view, err := d.View(resetInfo, root)
+	testenv.Check(t, err)
+	for named, want := range map[string]string{
+		"/var/home/me/ /home/me/note /etc/../etc/kept": "/etc/kept /home/me",
+		"/var":           "/etc/kept/key /home /var",
+		"/var/lib":       "/etc/kept/key /var/lib",
+		"/srv/link":      "/etc/kept/key /srv/link /var/lib/db",
+		"/srv/link/rows": "/etc/kept/key /srv/link /var/lib/db/rows",
+		"/srv/dangling":  "/etc/kept/key /srv/dangling",
+	} {
+		got, err := view.Keepable(strings.Fields(named), []string{"", "/etc/missing", "/usr/key", "/etc/kept/key"})
+		if err != nil || !slices.Equal(got, strings.Fields(want)) {
+			t.Errorf("%s: got %q, %v", named, got, err)
+		}
 	}
-	for _, wrong := range []string{"", "var", "/", "/usr", "/var/lib/typo", "/srv/link/passwd", "/srv/www/below", "/var/\xff"} {
-		if _, err := d.Keepable(2, shared, []string{wrong}, nil); !errors.Is(err, fault.Usage) {
+	for _, wrong := range []string{"", "var", "/", "/usr", "/var/lib/typo", "/srv/link/typo", "/srv/loop", "/srv/www/below", "/var/\xff"} {
+		if _, err := view.Keepable([]string{wrong}, nil); !errors.Is(err, fault.Usage) {
 			t.Errorf("%q gave %v", wrong, err)
 		}
 	}

@@ -16,6 +16,8 @@ type Reset struct {
 	Deployment int `json:"deployment"`
 	// Keep lists the paths that stay, as /etc and the shared directories name them.
 	Keep []string `json:"keep"`
+	// Reseed lists the paths that return to what install seeded, even if Keep has them too.
+	Reseed []string `json:"reseed,omitempty"`
 	// Route is set if the node had a default route, which it then has to get back.
 	Route bool `json:"route,omitzero"`
 	// Boots counts those that have begun on the fresh state.
@@ -50,8 +52,8 @@ func (s *State) CanReset() error {
 }
 
 // RequestReset has the next boot of the current system start afresh.
-func (s *State) RequestReset(keep []string, worked Arming) {
-	s.Reset = &Reset{Since: s.Now, Deployment: s.Current().Info.ID, Keep: keep, Route: worked.Route}
+func (s *State) RequestReset(keep, reseed []string, worked Arming) {
+	s.Reset = &Reset{Since: s.Now, Deployment: s.Current().Info.ID, Keep: keep, Reseed: reseed, Route: worked.Route}
 	s.Log(s.Current().Info, Event{Event: "reset-armed"})
 }
 

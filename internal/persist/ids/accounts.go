@@ -1,6 +1,7 @@
 package ids
 
 import (
+	"errors"
 	"io"
 	"path"
 	"regexp"
@@ -14,21 +15,18 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// maxFile is the most that a file of accounts may hold.
-const maxFile = 64 << 20
-
 // accountFile is one file that names accounts, by its path below a tree.
 type accountFile struct{ path, text string }
 
 // Read lists the accounts of the system at root.
 func Read(root string) (Table, error) {
 	files, err := readFiles(root, "etc", "usr/lib")
-	return tableOf(files), err
+	return tableOf(files), refuseTooLarge(err)
 }
 
-// ReadEtc lists the accounts that exist in an /etc.
-func ReadEtc(etc string) (Table, error) {
-	files, err := readFiles(etc, ".")
+// ReadDir lists the accounts that exist in the passwd and group of a directory, such as an /etc.
+func ReadDir(dir string) (Table, error) {
+	files, err := readFiles(dir, ".")
 	return tableOf(slices.DeleteFunc(files, accountFile.isSysusers)), err
 }
 
@@ -59,32 +57,29 @@ func readFiles(root string, dirs ...string) (files []accountFile, err error) {
 	}
 	for _, name := range append(lists, sysusers...) {
 		text, err := readFile(top, name)
-		if fault.IsIO(err) || len(text) > maxFile {
-			return nil, tooBigOr(name, err)
+		if errors.Is(err, ErrTooLarge) {
+			return nil, tooLarge(path.Join("/", name))
+		} else if fault.IsIO(err) {
+			return nil, beneath.Failure("read", "/"+name, err)
 		}
 		files = append(files, accountFile{name, text})
 	}
 	return files, nil
 }
 
-func tooBigOr(name string, err error) error {
-	if err != nil {
-		return beneath.Failure("read", "/"+name, err)
-	}
-	return fault.Refused.Errorf("limit", "/%s is past the limit on a file of accounts, %d MiB", name, maxFile>>20)
-}
-
 func readFile(top beneath.Dir, name string) (text string, err error) {
 	err = top.In(name, func(dir beneath.Dir, name string) error {
 		if st, err := dir.Stat(name); err != nil || fileindex.TypeOf(&st) != fileindex.File {
 			return err
+		} else if st.Size > maxFile {
+			return ErrTooLarge
 		}
 		f, err := dir.File(name)
 		if err != nil {
 			return err
 		}
 		defer f.Close()
-		data, err := io.ReadAll(io.LimitReader(f, maxFile+1))
+		data, err := io.ReadAll(io.LimitReader(f, maxFile))
 		text = string(data)
 		return err
 	})

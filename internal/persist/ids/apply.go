@@ -19,12 +19,12 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// originals keeps the account files as the image has them. Without them the next
+// originals keeps the rewritten files as the image has them. Without them the next
 // upgrade could not take their layer from this deployment, and would fetch it again.
 const originals = deployment.Dir + "/originals"
 
-// Apply gives an extracted tree the node's numbers, and its index too. Paths that
-// were left out of the tree are passed over.
+// Apply gives an extracted tree the node's numbers, and its index too. It passes over
+// the files of containers, and paths that were left out of the tree.
 func (m Map) Apply(ctx context.Context, root string) error {
 	if m.Empty() {
 		return nil
@@ -35,10 +35,16 @@ func (m Map) Apply(ctx context.Context, root string) error {
 	}
 	defer top.Close()
 	index := filepath.Join(root, deployment.Index)
+	stores := containerStores{top, map[string]bool{}}
 	err = fileindex.Rewrite(index, func(e *fileindex.Entry) error {
-		if !m.renumber(e) {
+		mapped := *e
+		if !m.renumber(&mapped) {
 			return nil
 		}
+		if held, err := stores.hold(e.Path); held || err != nil {
+			return err
+		}
+		*e = mapped
 		if err := setAttributes(top, *e); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -47,20 +53,34 @@ func (m Map) Apply(ctx context.Context, root string) error {
 	if err != nil {
 		return err
 	}
-	files, err := readFiles(root, "etc", "usr/lib")
+	files, err := m.rewriteFiles(top, root)
 	if err != nil {
 		return err
 	}
-	image, changed := tableOf(files), []string{originals}
+	changed := []string{originals}
 	for i, f := range files {
-		if text := m.rewrite(f, image); text != f.text {
-			if err := replace(ctx, top, root, f.path, text, strconv.Itoa(i)); err != nil {
-				return err
-			}
-			changed = append(changed, f.path)
+		if err := replace(ctx, top, root, f.path, f.text, strconv.Itoa(i)); err != nil {
+			return err
 		}
+		changed = append(changed, f.path)
 	}
 	return fileindex.Amend(index, root, changed...)
+}
+
+// rewriteFiles gives each file of the tree that names a number that changes, with its new text.
+func (m Map) rewriteFiles(top beneath.Dir, root string) ([]accountFile, error) {
+	files, err := readFiles(root, "etc", "usr/lib")
+	if err != nil {
+		return nil, err
+	}
+	changed, err := m.rewriteReferences(top, root)
+	image := tableOf(files)
+	for _, f := range files {
+		if text := m.rewrite(f, image); text != f.text {
+			changed = append(changed, accountFile{f.path, text})
+		}
+	}
+	return changed, err
 }
 
 // renumber reports whether it changed anything.

@@ -42,6 +42,73 @@ func (n Numbers) with(later Numbers) Numbers {
 	return all
 }
 
+// Or adds the accounts of another table that t has no name for, even if that gives a number two names.
+func (t Table) Or(other Table) Table {
+	return Table{t.Users.or(other.Users), t.Groups.or(other.Groups)}
+}
+
+func (n Numbers) or(other Numbers) Numbers {
+	all := Numbers{}
+	maps.Copy(all, other)
+	maps.Copy(all, n)
+	return all
+}
+
+// Without leaves out the names that another table has.
+func (t Table) Without(other Table) Table {
+	return Table{t.Users.without(other.Users), t.Groups.without(other.Groups)}
+}
+
+func (n Numbers) without(other Numbers) Numbers {
+	rest := Numbers{}
+	for name, id := range n {
+		if _, found := other[name]; !found {
+			rest[name] = id
+		}
+	}
+	return rest
+}
+
+// Renamed lists the accounts of an image's /etc that a node has given other names, as
+// usermod -l and groupmod -n do: the name is gone, and a new one has its number.
+func Renamed(image, node Table) Table {
+	return Table{renamed(image.Users, node.Users), renamed(image.Groups, node.Groups)}
+}
+
+func renamed(image, node Numbers) Numbers {
+	gone, taken := image.without(node), node.without(image).held()
+	maps.DeleteFunc(gone, func(_ string, id uint32) bool { return !taken[id] })
+	return gone
+}
+
+// Separate gives other numbers to the accounts of an image that a merge has put on the number of one of
+// the node's. The node had the accounts in before, and has those in merged now. ever has all that it once had.
+func Separate(image, before, merged, ever Table) Table {
+	return Table{separate(image.Users, before.Users, merged.Users, ever.Users), separate(image.Groups, before.Groups, merged.Groups, ever.Groups)}
+}
+
+func separate(image, before, merged, ever Numbers) Numbers {
+	has := func(n Numbers, name string, id uint32) bool { found, ok := n[name]; return ok && found == id }
+	nodes := map[uint32]bool{}
+	for name, id := range merged {
+		nodes[id] = nodes[id] || has(before, name, id) && !has(image, name, id)
+	}
+	moves, inUse, free := Numbers{}, merged.held(), newAllocator(image, ever)
+	maps.Copy(free.taken, inUse)
+	for _, name := range slices.Sorted(maps.Keys(merged)) {
+		id := merged[name]
+		if !nodes[id] || fixed(id) || has(before, name, id) {
+			continue
+		}
+		to, known := ever[name]
+		if !known || inUse[to] {
+			to = free.next(id)
+		}
+		moves[name], inUse[to] = to, true
+	}
+	return moves
+}
+
 func (n Numbers) held() map[uint32]bool {
 	held := map[uint32]bool{}
 	for _, id := range n {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/text"
@@ -16,16 +15,17 @@ type accountFile struct {
 	// main is the file that says whether an account exists.
 	main string
 	// kinds gives the fields that are not plain.
-	kinds  map[int]fieldKind
-	ranges bool
+	kinds map[int]fieldKind
 }
 
+func (f accountFile) hasRanges() bool { return f.kinds[1] == start }
+
 var accountFiles = map[string]accountFile{
-	"passwd":  {main: "passwd"},
+	"passwd":  {main: "passwd", kinds: map[int]fieldKind{2: number}},
 	"shadow":  {main: "passwd", kinds: map[int]fieldKind{2: timestamp}},
-	"subuid":  {main: "passwd", ranges: true},
-	"subgid":  {main: "passwd", ranges: true},
-	"group":   {main: "group", kinds: map[int]fieldKind{3: members}},
+	"subuid":  {main: "passwd", kinds: map[int]fieldKind{1: start}},
+	"subgid":  {main: "passwd", kinds: map[int]fieldKind{1: start}},
+	"group":   {main: "group", kinds: map[int]fieldKind{2: number, 3: members}},
 	"gshadow": {main: "group", kinds: map[int]fieldKind{2: members, 3: members}},
 }
 
@@ -41,9 +41,13 @@ const (
 	dropped             // by the image
 	changed             // by the node, and so kept although the image has dropped it
 	needed              // as the group of a user that stays
+	own                 // made by the node, and not in the image
 )
 
 type lineSides struct{ origin, node, next lines }
+
+// emptied reports whether the node's file has lost all its lines, even root's.
+func (f lineSides) emptied() bool { return len(f.node.order) == 0 && f.origin.named("root") != "" }
 
 // accountMerge keeps each account whole across the files.
 type accountMerge struct {
@@ -62,7 +66,8 @@ func newAccountMerge(etc sides) (*accountMerge, error) {
 			return nil, err
 		}
 		if s.node.isFile() && s.next.isFile() {
-			a.files[name] = lineSides{parseLines(origin, file.ranges), parseLines(node, file.ranges), parseLines(next, file.ranges)}
+			ranges := file.hasRanges()
+			a.files[name] = lineSides{parseLines(origin, ranges), parseLines(node, ranges), parseLines(next, ranges)}
 		}
 	}
 	a.decideFates()
@@ -72,11 +77,15 @@ func newAccountMerge(etc sides) (*accountMerge, error) {
 func (a *accountMerge) decideFates() {
 	for _, main := range []string{"passwd", "group"} {
 		f := a.files[main]
-		for _, key := range f.origin.order {
-			if f.node.named(key.name) == "" {
-				a.fates[account{main, key.name}] = deleted
-			} else if f.next.named(key.name) == "" {
-				a.fates[account{main, key.name}] = dropped
+		for _, key := range slices.Concat(f.origin.order, f.node.order) {
+			switch who, origin, node := (account{main, key.name}), f.origin.named(key.name), f.node.named(key.name); {
+			case node == "":
+				a.fates[who] = deleted
+			case f.next.named(key.name) != "":
+			case origin == "", origin != node && madeOnNode(accountFiles[main].kinds, origin):
+				a.fates[who] = own
+			default:
+				a.fates[who] = dropped
 			}
 		}
 	}
@@ -113,9 +122,6 @@ func (m *merger) mergeAccountFile(s sides) (result, origin *entry) {
 	name := strings.TrimPrefix(s.name, "/etc/")
 	f := m.accounts.files[name]
 	mine, origins := m.mergeAccountLines(name)
-	if accountFiles[name].ranges {
-		mine = separateRanges(mine, f.node)
-	}
 	// The content is settled, so the rule has only the attributes left to decide.
 	attributes := sides{name: s.name, origin: s.node.withData(nil), node: s.node.withData(nil), next: s.next.withData(nil)}
 	if s.origin.isFile() {
@@ -145,6 +151,11 @@ func (m *merger) mergeAccountLines(name string) (result, origins lines) {
 		origin, node, next := f.origin.text[key], f.node.text[key], f.next.text[key]
 		line, listedIn := mergeLine(file.kinds, origin, node, next), name
 		switch fate := m.accounts.fates[account{file.main, key.name}]; {
+		case (name == file.main || name == "shadow") && f.emptied():
+			// Nobody can log in without these lines, so restore has to offer them.
+			line = mergedLine{"", origin, next != "", next}
+		case fate == own && next == "":
+			line = mergedLine{result: node, origin: origin}
 		case fate == changed, fate == needed, fate == deleted && name != file.main:
 			// The main file speaks for the account.
 			line, listedIn = mergedLine{node, origin, fate == changed, next}, file.main
@@ -160,8 +171,11 @@ func (m *merger) mergeAccountLines(name string) (result, origins lines) {
 		} else if line.held && within(path, m.Mine...) {
 			line.origin = next
 		}
-		result.add(key, m.accounts.withoutDropped(file.kinds, line.result))
+		result.add(key, m.accounts.withoutGone(file.kinds, line.result, node))
 		origins.add(key, line.origin)
+	}
+	if file.hasRanges() {
+		separateRanges(result, f.node)
 	}
 	return result, origins
 }
@@ -177,42 +191,18 @@ func (m *merger) noteAccount(file, name, origin, node string, held bool) {
 	m.changes = append(m.changes, api.Change{Path: "/etc/" + file, Account: text.Clip(name, 256), Kind: kind, HeldBack: held})
 }
 
-// withoutDropped takes the users that go out of a group, so that a later one of
-// that name does not find itself a member.
-func (a *accountMerge) withoutDropped(kinds map[int]fieldKind, line string) string {
+// withoutGone takes the users that go out of a group's line, and lets no image add one that
+// the node has deleted or renamed. A later user of that name must not find itself a member.
+func (a *accountMerge) withoutGone(kinds map[int]fieldKind, line, node string) string {
 	fields := strings.Split(line, ":")
 	for i, kind := range kinds {
 		if kind == members && i < len(fields) {
+			listed := memberSet(field(node, i))
 			fields[i] = strings.Join(slices.DeleteFunc(strings.Split(fields[i], ","), func(user string) bool {
-				return a.fates[account{"passwd", user}] == dropped
+				fate := a.fates[account{"passwd", user}]
+				return fate == dropped || fate == deleted && !listed[user] && !a.files["passwd"].emptied()
 			}), ",")
 		}
 	}
 	return strings.Join(fields, ":")
-}
-
-// separateRanges moves each new range that overlaps another user's on the node.
-// Both sides start theirs at 100000, and users who share ids can read each other's files.
-func separateRanges(all, node lines) lines {
-	bounds := func(line string) (start, end uint64) {
-		start, _ = strconv.ParseUint(field(line, 1), 10, 32)
-		count, _ := strconv.ParseUint(field(line, 2), 10, 32)
-		return start, start + count
-	}
-	var free uint64
-	for _, line := range all.text {
-		_, end := bounds(line)
-		free = max(free, end)
-	}
-	for _, key := range all.order {
-		start, end := bounds(all.text[key])
-		if node.text[key] == "" && slices.ContainsFunc(node.order, func(other lineKey) bool {
-			from, to := bounds(all.text[other])
-			return other.name != key.name && from < end && start < to
-		}) {
-			all.text[key] = key.name + ":" + strconv.FormatUint(free, 10) + ":" + strconv.FormatUint(end-start, 10)
-			free += end - start
-		}
-	}
-	return all
 }

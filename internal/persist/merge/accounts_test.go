@@ -14,7 +14,7 @@ func BenchmarkMergeMembers(b *testing.B) {
 		}
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			for base := list.String(); b.Loop(); {
-				if mergeMembers(base, base+"mine", base+"theirs") != base+"mine,theirs" {
+				if got, _ := mergeMembers(base, base+"mine", base+"theirs"); got != base+"mine,theirs" {
 					b.Fatal("the members are not merged")
 				}
 			}

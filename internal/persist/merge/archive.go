@@ -25,10 +25,12 @@ const (
 	xattrRecord   = "SCHILY.xattr."
 
 	// maxUnpacked bounds the memory that reading an archive takes.
-	maxUnpacked = 64 << 20
+	maxUnpacked  = 64 << 20
+	maxSavedFile = maxUnpacked / 4
 )
 
-var errTooBig = errors.New("the changes to /etc do not fit in the space for them")
+// ErrTooBig means that an archive would be larger than its limit.
+var ErrTooBig = errors.New("the changes to /etc do not fit in the space for them")
 
 var tarTypes = map[uint32]byte{
 	unix.S_IFREG: tar.TypeReg, unix.S_IFDIR: tar.TypeDir, unix.S_IFLNK: tar.TypeSymlink,
@@ -42,7 +44,7 @@ type limitedWriter struct {
 
 func (w *limitedWriter) Write(p []byte) (int, error) {
 	if w.left -= int64(len(p)); w.left < 0 {
-		return 0, errTooBig
+		return 0, ErrTooBig
 	}
 	return w.Writer.Write(p)
 }
@@ -74,6 +76,10 @@ func encode(root *entry, changes []namedEntry, limit int64) ([]byte, error) {
 }
 
 func encodeEntry(tw *tar.Writer, name string, e *entry) error {
+	// A file that cannot fit is not read into memory.
+	if e.size > maxSavedFile {
+		return ErrTooBig
+	}
 	data, err := e.read()
 	if err != nil {
 		return err

@@ -11,41 +11,88 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// essentialPaths is what a node needs to be reached and logged in to.
-var essentialPaths = []string{
-	"passwd", "group", "shadow", "gshadow", "machine-id", "hostname", "hosts", "resolv.conf", "sudoers", "sudoers.d",
-	"ssh", "dropbear", "osupgrade", "containers", "systemd/network", "network", "netplan", "NetworkManager", "sysconfig/network", "wireguard",
-}
+// priority says which changes are saved first, if not all fit.
+type priority int
 
-// SaveChanges returns an archive of the node's edits and deletions, of at most
-// limit bytes. The same changes give the same bytes. If not all fit, accounts, SSH
-// and network settings come first, and then small files before large ones.
+const (
+	accountChanges priority = iota
+	loginChanges
+	reachChanges
+	otherChanges
+)
+
+var (
+	accountPaths = []string{"passwd", "group", "shadow", "gshadow", "machine-id", "hostname"}
+	loginPaths   = []string{"ssh", "dropbear", "sudoers", "sudoers.d", "doas.conf", "pam.d", "security", "nsswitch.conf", "sssd", "shells"}
+	// reachPaths let a node be reached, and reach the images that it trusts.
+	reachPaths = []string{
+		"hosts", "resolv.conf", "systemd/network", "network", "netplan", "NetworkManager", "sysconfig/network", "wireguard", "osupgrade", "containers",
+	}
+)
+
+// SaveChanges returns an archive of the node's edits and deletions, of at most limit bytes, and
+// the absolute paths of those that do not fit. The same changes give the same bytes. Accounts come
+// first, then logins, then network and trust settings, and among each small files before large ones.
 //
 // The archive holds secrets.
-func SaveChanges(base, node string, limit int64) ([]byte, error) {
+func SaveChanges(base, node string, limit int64) (saved []byte, leftOut []string, err error) {
 	var b, n *entry
 	var loading errgroup.Group
 	loading.Go(func() (err error) { b, err = loadHashed(base); return err })
 	loading.Go(func() (err error) { n, err = loadHashed(node); return err })
 	if err := loading.Wait(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	b.without(identityFiles...).without(cacheFiles...).without(updateStamp)
 	n.without(cacheFiles...).without(updateStamp)
 
-	changes := slices.DeleteFunc(diff("", b, n), func(c namedEntry) bool { return c.size > limit })
-	slices.SortStableFunc(changes, func(a, b namedEntry) int {
-		return cmp.Or(cmp.Compare(rank(a, limit), rank(b, limit)), cmp.Compare(a.size, b.size))
-	})
-	saved, err := encode(n, changes, limit)
-	if errors.Is(err, errTooBig) {
-		fit := sort.Search(len(changes), func(i int) bool {
-			_, err := encode(n, changes[:i+1], limit)
-			return err != nil
-		})
-		saved, err = encode(n, changes[:fit], limit)
+	changes := diff("", b, n)
+	if saved, err = encode(n, changes, limit); !errors.Is(err, ErrTooBig) {
+		return saved, nil, err
 	}
-	return saved, err
+	taken, left, err := chooseChanges(n, changes, limit)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, c := range left {
+		if !c.isDir() && !within("/etc/"+c.name, backups...) {
+			leftOut = append(leftOut, "/etc/"+c.name)
+		}
+	}
+	saved, err = encode(n, taken, limit)
+	return saved, leftOut, err
+}
+
+// chooseChanges divides the changes into those that fit and those that do not, each by priority.
+func chooseChanges(root *entry, changes []namedEntry, limit int64) (taken, left []namedEntry, err error) {
+	slices.SortStableFunc(changes, func(a, b namedEntry) int { return cmp.Compare(a.size, b.size) })
+	var waiting [otherChanges + 1][]namedEntry
+	for _, c := range changes {
+		waiting[priorityOf(c, limit)] = append(waiting[priorityOf(c, limit)], c)
+	}
+	// At first accounts and logins leave some room, since they are of no use without a network.
+	for _, turn := range []struct {
+		priority
+		limit int64
+	}{
+		{accountChanges, limit / 2}, {loginChanges, limit * 3 / 4}, {reachChanges, limit},
+		{accountChanges, limit}, {loginChanges, limit}, {otherChanges, limit},
+	} {
+		next := waiting[turn.priority]
+		tooMany := func(last int) bool {
+			_, encodeErr := encode(root, slices.Concat(taken, next[:last+1]), turn.limit)
+			if !errors.Is(encodeErr, ErrTooBig) {
+				err = cmp.Or(err, encodeErr)
+			}
+			return encodeErr != nil
+		}
+		fit := len(next)
+		if fit > 0 && tooMany(fit-1) {
+			fit = sort.Search(fit-1, tooMany)
+		}
+		taken, waiting[turn.priority] = append(taken, next[:fit]...), next[fit:]
+	}
+	return taken, slices.Concat(waiting[:]...), err
 }
 
 // ApplyChanges repeats saved changes on a copy of the image's /etc. A damaged
@@ -85,10 +132,16 @@ func diff(dir string, base, node *entry) []namedEntry {
 	return changes
 }
 
-func rank(c namedEntry, limit int64) int {
-	// One stray large file in an essential directory must not crowd out the rest.
-	if c.size <= limit/4 && within(c.name, essentialPaths...) {
-		return 0
+func priorityOf(c namedEntry, limit int64) priority {
+	switch {
+	case within(c.name, accountPaths...):
+		return accountChanges
+	case c.size > limit/4: // one stray large file among the settings must not crowd out the rest
+		return otherChanges
+	case within(c.name, loginPaths...):
+		return loginChanges
+	case within(c.name, reachPaths...):
+		return reachChanges
 	}
-	return 1
+	return otherChanges
 }

@@ -11,6 +11,8 @@ const (
 	plain     fieldKind = iota
 	members             // a set of names, with commas between
 	timestamp           // differs between any two builds, so it holds nothing back
+	number              // an id, which owns files, so the node's stays and holds nothing back
+	start               // tells a name's ranges apart
 )
 
 // lines is a file of lines whose first field is a name. Comments and lines
@@ -81,34 +83,41 @@ type mergedLine struct {
 
 // mergeLine goes field by field, so that a changed shell does not hold back a
 // changed home, nor one new member of a group another.
+//
+// A field that the node has set keeps its origin, also when an image comes to agree with
+// it. Otherwise going back to the earlier image would take the node's password away.
 func mergeLine(kinds map[int]fieldKind, origin, node, next string) mergedLine {
 	switch {
 	case node == "" && origin != "" && next == "":
 		return mergedLine{origin: origin}
-	case node == origin, node == next:
+	case node == origin:
 		return mergedLine{result: next, origin: next}
 	case next == origin:
 		return mergedLine{result: node, origin: origin}
 	}
 	was, mine, theirs := strings.Split(origin, ":"), strings.Split(node, ":"), strings.Split(next, ":")
-	if node == "" {
+	switch {
+	case (node == "" || next == "") && madeOnNode(kinds, origin):
+		return mergedLine{result: node, origin: origin}
+	case node == "":
 		return mergedLine{"", origin, len(was) != len(theirs) || differBeyondTimestamps(kinds, was, theirs), next}
-	}
-	if next == "" || len(mine) != len(theirs) || origin != "" && len(was) != len(mine) {
-		return mergedLine{node, origin, true, next}
-	}
-	if origin == "" {
+	case next == "" || len(mine) != len(theirs) || origin != "" && len(was) != len(mine):
+		return mergedLine{node, origin, node != next, next}
+	case origin == "":
 		was = make([]string, len(mine))
 	}
 	var held bool
 	restored, origins := slices.Clone(mine), slices.Clone(theirs)
-	for i := range mine {
+	for i := 1; i < len(mine); i++ {
 		switch before := was[i]; {
+		case kinds[i] == start:
 		case kinds[i] == members:
-			mine[i] = mergeMembers(before, mine[i], theirs[i])
-		case mine[i] == theirs[i], origin != "" && mine[i] == before:
+			mine[i], origins[i] = mergeMembers(before, mine[i], theirs[i])
+		case origin != "" && mine[i] == before:
 			mine[i] = theirs[i]
-		case kinds[i] != timestamp && (origin == "" || theirs[i] != before):
+		case mine[i] == theirs[i], kinds[i] == number, kinds[i] == timestamp:
+			origins[i] = before
+		case origin == "" || theirs[i] != before:
 			held, origins[i], restored[i] = true, before, theirs[i]
 			continue
 		}
@@ -120,6 +129,18 @@ func mergeLine(kinds map[int]fieldKind, origin, node, next string) mergedLine {
 	return mergedLine{strings.Join(mine, ":"), origin, held, strings.Join(restored, ":")}
 }
 
+// madeOnNode reports whether an origin is that of a line that the node had before any image
+// did. Such an origin has empty fields, since each value was the node's first.
+func madeOnNode(kinds map[int]fieldKind, origin string) bool {
+	fields := strings.Split(origin, ":")
+	for i := 1; i < len(fields); i++ {
+		if fields[i] != "" && kinds[i] != members && kinds[i] != start {
+			return false
+		}
+	}
+	return len(fields) > 1
+}
+
 func differBeyondTimestamps(kinds map[int]fieldKind, a, b []string) bool {
 	for i := range a {
 		if a[i] != b[i] && kinds[i] != timestamp {
@@ -129,22 +150,36 @@ func differBeyondTimestamps(kinds map[int]fieldKind, a, b []string) bool {
 	return false
 }
 
-func mergeMembers(base, node, next string) string {
-	split := func(s string) []string { return strings.FieldsFunc(s, func(r rune) bool { return r == ',' }) }
-	set := func(s string) map[string]bool {
-		names := map[string]bool{}
-		for _, name := range split(s) {
-			names[name] = true
+// mergeMembers also gives the list's next origin, which differs from the result by exactly
+// the members that the node has added and removed.
+func mergeMembers(base, node, next string) (result, origin string) {
+	b, n, x := memberSet(base), memberSet(node), memberSet(next)
+	result = filterMembers(node+","+next, func(name string) bool { return !b[name] || n[name] && x[name] })
+	origin = filterMembers(next+","+base, func(name string) bool {
+		if b[name] != n[name] {
+			return b[name]
 		}
-		return names
+		return x[name]
+	})
+	return result, origin
+}
+
+func memberSet(list string) map[string]bool {
+	names := map[string]bool{}
+	for name := range strings.SplitSeq(list, ",") {
+		names[name] = true
 	}
-	b, n, x, seen := set(base), set(node), set(next), map[string]bool{}
-	var merged []string
-	for _, name := range split(node + "," + next) {
-		removed := b[name] && (!n[name] || !x[name])
-		if !removed && !seen[name] {
-			merged, seen[name] = append(merged, name), true
+	return names
+}
+
+// filterMembers keeps each name once.
+func filterMembers(list string, keep func(name string) bool) string {
+	var kept []string
+	seen := map[string]bool{"": true}
+	for name := range strings.SplitSeq(list, ",") {
+		if !seen[name] && keep(name) {
+			kept, seen[name] = append(kept, name), true
 		}
 	}
-	return strings.Join(merged, ",")
+	return strings.Join(kept, ",")
 }

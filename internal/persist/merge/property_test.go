@@ -104,9 +104,9 @@ func TestSavedChangesRebuildTheNode(t *testing.T) {
 			base := mutate(r, nil, 25)
 			node := mutate(r, base, 10)
 			etc := base.write(t)
-			saved, err := SaveChanges(etc, node.write(t), 1<<20)
+			saved, _, err := SaveChanges(etc, node.write(t), 1<<20)
 			testenv.Check(t, err)
-			again, err := SaveChanges(etc, node.write(t), 1<<20)
+			again, _, err := SaveChanges(etc, node.write(t), 1<<20)
 			testenv.Check(t, err)
 			if !bytes.Equal(saved, again) {
 				t.Error("the same changes gave other bytes")
@@ -127,7 +127,7 @@ func TestSavedChangesPutAccessFirst(t *testing.T) {
 	node := tree{"app/a": noise(9004), "ssh/stray": noise(9005), "huge": noise(50006)}
 	maps.Copy(node, kept)
 	etc := tree{}.write(t)
-	saved, err := SaveChanges(etc, node.write(t), 14000)
+	saved, _, err := SaveChanges(etc, node.write(t), 14000)
 	testenv.Check(t, err)
 	if len(saved) > 14000 {
 		t.Errorf("the archive has %d bytes", len(saved))

@@ -36,6 +36,9 @@ const adoptionMarker = "\x00osupgrade boots adopted machines\x00"
 // resetMarker is in those that carry a reset out at boot.
 const resetMarker = "\x00osupgrade resets state\x00"
 
+// reseedMarker is in those whose reset returns seeded files to what was seeded.
+const reseedMarker = "\x00osupgrade restores seeded files\x00"
+
 // Self is the running program.
 const Self = "/proc/self/exe"
 
@@ -163,13 +166,18 @@ func (i Info) checkMarkers(program io.ReaderAt) (tooOld, err error) {
 }
 
 // CanReset reports whether the init of the deployment at root knows what a reset is.
-func CanReset(root string) (bool, error) {
+func CanReset(root string) (bool, error) { return initHas(root, resetMarker) }
+
+// CanReseed reports whether its reset also returns seeded files to what was seeded.
+func CanReseed(root string) (bool, error) { return initHas(root, reseedMarker) }
+
+func initHas(root, marker string) (bool, error) {
 	f, err := os.Open(filepath.Join(root, Binary))
 	if err != nil {
 		return false, err
 	}
 	defer f.Close()
-	return hasMarker(f, resetMarker)
+	return hasMarker(f, marker)
 }
 
 func hasMarker(r io.ReaderAt, marker string) (bool, error) {

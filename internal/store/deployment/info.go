@@ -70,6 +70,8 @@ type Info struct {
 	Defaults int `json:"defaults,omitzero"`
 	// NodeIDs says that its accounts were given the node's numbers as of its staging.
 	NodeIDs bool `json:"nodeIds,omitzero"`
+	// RenamedIDs is set in its place if the node has renamed one of them, which an older init would take for a clash.
+	RenamedIDs bool `json:"renamedIds,omitzero"`
 
 	// Adopted says that it lives in a directory of an adopted machine.
 	Adopted bool `json:"adopted,omitzero"`
@@ -99,3 +101,6 @@ func (i Info) VariantAt(root string) string {
 	}
 	return cmp.Or(i.Variant, config.Variant)
 }
+
+// HasNodeIDs reports whether its accounts had the node's numbers when it was staged.
+func (i Info) HasNodeIDs() bool { return i.NodeIDs || i.RenamedIDs }

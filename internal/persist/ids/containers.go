@@ -1,0 +1,41 @@
+package ids
+
+import (
+	"regexp"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
+)
+
+// inContainer matches the paths of containers' files. The group that matches is the directory of the
+// store that holds them: podman's, CRI-O's or Docker's, containerd's, or systemd's.
+var inContainer = regexp.MustCompile(`^(.*?/(?:containers/storage|io\.containerd\.snapshotter\.v1\.[^/]+|lib/machines|lib/portables))/` +
+	`|^(.*?)/(?:overlay2?/[^/]+/diff|vfs/dir/[^/]+|btrfs/subvolumes/[^/]+|volumes/[^/]+/_data)(?:/|$)`)
+
+// containerStores finds the files whose numbers mean a container's accounts, and not the image's.
+type containerStores struct {
+	top beneath.Dir
+	// rootful says of each store that was met whether root owns it.
+	rootful map[string]bool
+}
+
+// hold reports whether a path is in a store of root's. In a user's store the container's
+// root is that user, so those files have to follow the user's number.
+func (s containerStores) hold(name string) (bool, error) {
+	match := inContainer.FindStringSubmatch(name)
+	if match == nil {
+		return false, nil
+	}
+	store := match[1] + match[2]
+	if _, known := s.rootful[store]; !known {
+		err := s.top.In(store, func(dir beneath.Dir, name string) error {
+			st, err := dir.Stat(name)
+			s.rootful[store] = err == nil && st.Uid == 0
+			return err
+		})
+		if fault.IsIO(err) {
+			return false, err
+		}
+	}
+	return s.rootful[store], nil
+}
