@@ -1,6 +1,9 @@
 package debian
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Recipe says how to build one root.
 type Recipe struct {
@@ -70,6 +73,12 @@ var (
 	// releases of Debian. Nothing is left out, and no account's id is pinned.
 	Cloud12 = Recipe{"cloud12", "bookworm", cloud}
 	Cloud13 = Recipe{"cloud13", "trixie", cloud}
+
+	// Postgres12 has PostgreSQL 15, and Postgres13 has 17. Each build makes an empty cluster of
+	// its own, so Postgres13Rebuilt has the same packages and another cluster.
+	Postgres12        = Recipe{"postgres12", "bookworm", postgres}
+	Postgres13        = Recipe{"postgres13", "trixie", postgres}
+	Postgres13Rebuilt = Recipe{"postgres13-rebuilt", "trixie", postgres}
 )
 
 // Loader13 holds only the files of Debian 13's shim and signed GRUB, and of what they depend on.
@@ -77,5 +86,12 @@ var Loader13 = Recipe{"loader13", "trixie", []string{"--variant=extract", "--inc
 
 var cloud = []string{system, "--include=initramfs-tools,cloud-init,ca-certificates,sqlite3,sudo,nano,vim-tiny,cron", smallInitramfs}
 
+// PostgreSQL needs the time zones, and does without its compiler.
+var postgres = slices.Concat(
+	[]string{system, "--include=initramfs-tools,postgresql", smallInitramfs},
+	slices.DeleteFunc(slices.Clone(lean), func(arg string) bool { return strings.Contains(arg, "zoneinfo") }),
+	[]string{"--dpkgopt=path-exclude=/usr/lib/*/libLLVM*", "--dpkgopt=path-exclude=/usr/lib/*/libz3*", "--dpkgopt=path-exclude=/usr/lib/postgresql/*/lib/bitcode/*"},
+)
+
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Unpatched, Cloud12, Cloud13, Loader13, ARM64, Multipath, Server, ServerWithNM, ServerWithSELinux}
+var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Unpatched, Cloud12, Cloud13, Postgres12, Postgres13, Postgres13Rebuilt, Loader13, ARM64, Multipath, Server, ServerWithNM, ServerWithSELinux}
