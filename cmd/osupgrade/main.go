@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/umask"
 	"github.com/osupgrade/osupgrade/internal/boot"
 )
 
@@ -22,8 +24,7 @@ func main() {
 }
 
 func run(args []string) int {
-	// What is made on a node's disk must not depend on the caller's shell.
-	syscall.Umask(0o022)
+	umask.SetAside()
 	keepHeapTight()
 	releaseStartupPages()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
@@ -47,6 +48,10 @@ func run(args []string) int {
 		err = fault.Usage.Errorf("usage", "%w; see osupgrade --help", err)
 	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))):
 		err = fault.Failed.Errorf("interrupted", "interrupted: the node is as safe as before, and the same command goes on from here")
+	}
+	// Only root gets as far as running a hook.
+	if output := fault.Output(err); output != "" {
+		err = fmt.Errorf("%w, and ended with:\n%s", err, output)
 	}
 	return a.fail(err)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
@@ -92,6 +93,7 @@ func (b *boot) prepare(ctx context.Context) {
 		return
 	}
 	warn(live.Dir, errors.Join(os.MkdirAll(live.Boot, 0o755), os.MkdirAll(live.Data, 0o700)))
+	warn("the initramfs, which any user can read", coverExposed("/", live.Dir+"/covered"))
 	if b.Trial {
 		if err := b.startGuard(); err != nil {
 			b.abandon(ctx, state.NoBoot, err)
@@ -172,7 +174,7 @@ func (b *boot) setDeadline(c config.Config) {
 // abandon reboots. If the failure cannot be recorded, the tries bound the trial.
 func (b *boot) abandon(ctx context.Context, reason state.Reason, cause error) {
 	logrus.Errorf("giving up the trial of deployment %d (%s): %v", b.ID, reason, cause)
-	_, err := node.FailTrial(ctx, state.Failure{Reason: reason, Message: cause.Error()})
+	_, err := node.FailTrial(ctx, state.Failure{Reason: reason, Message: cause.Error(), Output: fault.Output(cause)})
 	warn("the node's records", err)
 	forceReboot()
 }

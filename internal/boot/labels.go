@@ -132,7 +132,7 @@ func labelInMemory(degraded bool, shared []deployment.Persistent) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(dir+"/osupgrade.relabel", []byte(list.String()), 0o644)
+	return os.WriteFile(dir+"/osupgrade.relabel", []byte(list.String()), 0o600)
 }
 
 // labelRoot sets the labels that the staging could not.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/family"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 )
 
@@ -38,7 +39,7 @@ func (b *boot) runStages(ctx context.Context) error {
 	if err != nil {
 		err = fmt.Errorf("%w; its output is in %s", err, stagesLog)
 		if b.Trial && !b.data.StagesFailed() {
-			return fmt.Errorf("%w, and ends: %s", err, endOfLog())
+			return fault.WithOutput(err, endOfLog())
 		}
 		b.facts.Stages = err.Error()
 	}

@@ -118,7 +118,7 @@ func TestAFailedPreArmHookArmsNothing(t *testing.T) {
 	n := newHookedNode(t)
 	n.write("pre-arm-a", "echo the dump failed; exit 1")
 	for range 2 {
-		if err := n.upgrade("2"); !errors.Is(err, fault.Later) || !strings.Contains(err.Error(), "the dump failed") {
+		if err := n.upgrade("2"); !errors.Is(err, fault.Later) || fault.Output(err) != "the dump failed" {
 			t.Fatalf("got %v", err)
 		}
 	}

@@ -89,7 +89,11 @@ func (s *session) saveOrder() error   { return s.bootOrder.Set(s.Order) }
 func (s *session) backUp() {
 	warn("no space is held in reserve for the records", s.boot.Reserve())
 	warn("the copy of GRUB's code is not up to date", s.bootOrder.BackUp())
-	if data, err := s.disk.Data(); err == nil && s.Phase(s.InUse()) == state.Good && data.Has(s.InUse().Info.ID) {
+	data, err := s.disk.Data()
+	if err == nil {
+		warn("any user can enter the data partition", data.MakePrivate())
+	}
+	if err == nil && s.Phase(s.InUse()) == state.Good && data.Has(s.InUse().Info.ID) {
 		warn("the rescue copy of /etc is not up to date", data.SaveRescue(&s.State, s.boot))
 		warn("the record of the node's ids is not up to date", data.RememberIDs(s.InUse().Info.ID))
 	}

@@ -117,13 +117,17 @@ func (c *convertedDisk) Close(err error) error {
 }
 
 func (c *convertedDisk) convert() error {
+	// qemu-img writes into the file that is there, which a killed run may have left with a wider mode.
+	if err := record.MakePrivate(c.partial()); err != nil {
+		return err
+	}
 	args := append([]string{"convert", "-f", "raw"}, c.format.output...)
 	if _, err := tool.QemuImg.Run(c.ctx, append(args, c.raw(), c.partial())...); err != nil {
 		return fmt.Errorf("%s is not written: %w", c.path, err)
 	}
-	mode := fs.FileMode(0o644)
+	mode := diskMode()
 	if c.old != nil {
-		mode = c.old.Mode().Perm()
+		mode &= c.old.Mode()
 	}
 	if err := errors.Join(os.Chmod(c.partial(), mode), record.Sync(c.partial()), c.checkUnused()); err != nil {
 		return err

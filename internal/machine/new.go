@@ -9,8 +9,12 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
+	"github.com/osupgrade/osupgrade/internal/base/umask"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
@@ -19,6 +23,9 @@ import (
 )
 
 const defaultDiskSize = 16 << 30
+
+// diskMode is that of an image file. Whoever can read one can read every secret of the node.
+func diskMode() fs.FileMode { return umask.Apply(0o600) }
 
 // Plan describes a disk to make.
 type Plan struct {
@@ -59,6 +66,7 @@ type newDisk struct {
 	open    offlineDisk
 	plan    partition.Plan
 	loader  *bootloader.Loader
+	path    string
 	created string // the image file, if it was missing
 }
 
@@ -71,7 +79,7 @@ func (plan Plan) Prepare(ctx context.Context) (NewDisk, error) {
 }
 
 func (plan Plan) prepareRaw(ctx context.Context) (NewDisk, error) {
-	n := &newDisk{open: offlineDisk{openDisk{access: WriteStore}}, plan: partition.Plan{Pool: plan.Layout == api.Snapshots, SlotSize: plan.SlotSize, SectorSize: plan.SectorSize, Arch: plan.Arch}}
+	n := &newDisk{path: plan.Disk, open: offlineDisk{openDisk{access: WriteStore}}, plan: partition.Plan{Pool: plan.Layout == api.Snapshots, SlotSize: plan.SlotSize, SectorSize: plan.SectorSize, Arch: plan.Arch}}
 	if err := n.findTools(ctx); err != nil {
 		return nil, err
 	}
@@ -108,7 +116,7 @@ func createFile(path string, size int64) (created bool, err error) {
 		}
 		return false, nil
 	}
-	f, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o644)
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, diskMode())
 	if err != nil {
 		return false, fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
 	}
@@ -144,6 +152,12 @@ func (n *newDisk) Drivers() []partition.Driver {
 }
 
 func (n *newDisk) Format(ctx context.Context) (*Parts, error) {
+	// A device's mode is udev's to choose, and a filesystem such as FAT has none.
+	if info, err := os.Stat(n.path); err == nil && info.Mode().IsRegular() {
+		if err := record.MakePrivate(n.path); err != nil {
+			logrus.Warnf("other users can read the node's secrets in the disk's file: %v", err)
+		}
+	}
 	if err := n.open.disk.Create(n.plan); err != nil {
 		return nil, err
 	}

@@ -33,13 +33,16 @@ func (b Boot) Load() (state.Records, error) {
 			d.Condition = state.Unreadable // until it is checked again
 		}
 	}
+	b.addOutputs(&records)
 	return records, err
 }
 
 // Save writes the records, if they have changed.
 func (b Boot) Save(records state.Records) error {
 	records.Format = record.Format
-	if old, err := b.Load(); err == nil && record.Same(old, records) {
+	records = b.setOutputsApart(records)
+	defer b.closeOtherRecords()
+	if old, err := record.Load[state.Records](b.stateFile()); err == nil && record.Same(old, records) {
 		return nil
 	} else if errors.Is(err, record.ErrDamaged) {
 		record.KeepDamaged(b.stateFile())

@@ -56,13 +56,15 @@ func Load[T any](path string) (T, error) {
 	return value, nil
 }
 
-// Save replaces the file atomically and durably.
-func Save[T any](path string, value T) error {
+// Save replaces the file atomically and durably. Any user can read it.
+func Save[T any](path string, value T) error { return save(path, value, 0o644) }
+
+func save[T any](path string, value T, mode os.FileMode) error {
 	data, err := encode(value)
 	if err != nil {
 		return err
 	}
-	return WriteFile(path, append(data, '\n'), 0o644)
+	return WriteFile(path, append(data, '\n'), mode)
 }
 
 // Same reports whether both values would be saved alike.

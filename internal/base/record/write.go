@@ -44,10 +44,11 @@ func WriteAtSynced(f *os.File, data []byte, at int64) error {
 }
 
 func writeAndSync(f *os.File, data []byte, mode os.FileMode) error {
-	if _, err := f.Write(data); err != nil {
+	// A file that a killed run left may have a wider mode.
+	if err := f.Chmod(mode); err != nil {
 		return err
 	}
-	if err := f.Chmod(mode); err != nil {
+	if _, err := f.Write(data); err != nil {
 		return err
 	}
 	return f.Sync()

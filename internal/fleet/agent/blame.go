@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -46,7 +48,9 @@ func (s *step) fault(ctx context.Context) string {
 		return ""
 	}
 	if failure := s.observe(ctx, t.Working); failure != nil && failure.Reason == "" {
-		return failure.Error()
+		// What the check printed may hold a secret, and this goes into Leases and Events.
+		logrus.Warn(failure)
+		return fmt.Sprintf("health check %s failed", failure.Name)
 	}
 	return ""
 }

@@ -126,7 +126,7 @@ func (s *step) load() (err error) {
 
 func (s *step) save() error {
 	s.Format = record.Format
-	if err := record.Save(s.path(), s.file); err != nil {
+	if err := record.SavePrivate(s.path(), s.file); err != nil {
 		return fmt.Errorf("recording the agent's progress: %w", err)
 	}
 	return nil

@@ -90,7 +90,7 @@ func (m *memory) recall(r Request) entry {
 func (m *memory) keep(e entry) error {
 	m.Requests = append(slices.DeleteFunc(m.Requests, e.sameRequest), e)
 	m.Requests = m.Requests[max(0, len(m.Requests)-maxRequests):]
-	if err := record.Save(m.path, m); err != nil {
+	if err := record.SavePrivate(m.path, m); err != nil {
 		return fmt.Errorf("the request could not be recorded, and nothing is rebooted without that: %w", err)
 	}
 	return nil

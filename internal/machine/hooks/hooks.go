@@ -48,15 +48,13 @@ type Failure struct {
 	Output string
 }
 
-// Summary leaves the output out.
+// Summary leaves the output out, which may hold a secret.
 func (f *Failure) Summary() string { return fmt.Sprintf("the hook %s failed: %v", f.Name, f.Cause) }
 
-func (f *Failure) Error() string {
-	if f.Output == "" {
-		return f.Summary()
-	}
-	return f.Summary() + ", and ended with:\n" + f.Output
-}
+func (f *Failure) Error() string { return f.Summary() }
+
+// Printed is for fault.Output.
+func (f *Failure) Printed() string { return f.Output }
 
 // pipeDelay is how long a hook's children may hold its output open after it.
 const pipeDelay = time.Second

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
@@ -39,13 +40,13 @@ func TestTheNodesHooksReplaceTheImages(t *testing.T) {
 func TestAFailureSaysWhyAndHasTheLastLines(t *testing.T) {
 	upgrade := state.Upgrade{To: state.End{Version: "$(exit 9)\x00"}}
 	for script, want := range map[string]string{
-		"#!/bin/sh\nseq 100; printf '\\033[2J' >&2; exit 3":                     "exit status 3, and ended with:\n92\n93\n94\n95\n96\n97\n98\n99\n100\n\\x1b[2J",
+		"#!/bin/sh\nseq 100; printf '\\033[2J' >&2; exit 3":                     "exit status 3\n92\n93\n94\n95\n96\n97\n98\n99\n100\n\\x1b[2J",
 		"#!/bin/sh\necho \"$OSUPGRADE_TO_VERSION $OSUPGRADE_NO_ADOPT.\"; false": "\n$(exit 9)\\x00 .",
 		"true":             "a script needs a #! line",
 		"#!/bin/sh\r\n:\r": "CRLF line ends",
 	} {
 		err := write(t, t.TempDir()+"/hook", script).Run(t.Context(), upgrade, time.Now().Add(time.Hour))
-		if _, ok := errors.AsType[*Failure](err); !ok || !strings.HasSuffix(err.Error(), want) {
+		if _, ok := errors.AsType[*Failure](err); !ok || !strings.HasSuffix(strings.TrimSpace(err.Error()+"\n"+fault.Output(err)), want) {
 			t.Errorf("%q gave %v", script, err)
 		}
 	}

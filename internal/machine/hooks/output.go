@@ -2,10 +2,11 @@ package hooks
 
 import (
 	"bytes"
+	"fmt"
+	"os"
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/journal"
-	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
@@ -53,11 +54,12 @@ func (o *output) end() string {
 	return strings.Join(o.last, "\n")
 }
 
-// journalLog writes to the journal whoever runs the hook, or with no journal to our own log.
+// journalLog writes to the journal whoever runs the hook, or with no journal to standard error.
+// Our own log would not do, since a job sends that to its pod.
 func journalLog(hook string) func(string) {
 	return func(line string) {
 		if journal.Send(line, journal.PriInfo, map[string]string{"SYSLOG_IDENTIFIER": "osupgrade-hook", "OSUPGRADE_HOOK": hook}) != nil {
-			logrus.Infof("%s: %s", hook, line)
+			fmt.Fprintf(os.Stderr, "%s: %s\n", text.Line(hook), line)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/umask"
 )
 
 // IsStdout reports whether name leads to this process's standard output.
@@ -70,7 +71,11 @@ func replace(path string, write func(io.Writer) error) error {
 	// that name may be a link, and is not written through.
 	partial := path + ".partial"
 	_ = os.Remove(partial)
-	f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	mode := umask.Apply(0o644)
+	if old, err := os.Stat(path); err == nil {
+		mode &= old.Mode()
+	}
+	f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}

@@ -34,7 +34,7 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 	for _, part := range initrd[:len(initrd)-1] {
 		before += part.size + paddingAfter(part.size)
 	}
-	// What GRUB loads is a hard link, unless archives are put before it or its holes are filled.
+	// What GRUB loads is a hard link, unless archives are put before it, its holes are filled, or the image hides it.
 	for _, loaded := range []struct {
 		name, source string
 		before       int64
@@ -43,7 +43,11 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 		if err != nil {
 			return nil, err
 		}
-		if entry, ok := info.Sys().(*fileindex.Entry); ok && entry.Sparse || loaded.before > 0 {
+		hidden, err := isHidden(tree, loaded.source)
+		if err != nil {
+			return nil, err
+		}
+		if entry, ok := info.Sys().(*fileindex.Entry); ok && entry.Sparse || loaded.before > 0 || hidden {
 			files = append(files, footprint.File{Path: Dir + "/" + loaded.name, Type: fileindex.File, Size: loaded.before + info.Size()})
 		}
 	}

@@ -82,17 +82,30 @@ func (t *tree) prepareEntry(info Info, parts Parts) error {
 	if err != nil {
 		return err
 	}
-	if len(initrd) == 1 {
-		return bootloader.PrepareEntry(t.root, parts.Kernel, parts.Initramfs)
-	}
-	const joined = Dir + "/initrd.new"
-	if err := t.join(joined, initrd); err != nil {
+	const kernelCopy, initrdCopy = Dir + "/vmlinuz.new", Dir + "/initrd.new"
+	kernel, err := t.toLink([]initrdPart{{path: parts.Kernel}}, kernelCopy)
+	if err != nil {
 		return err
 	}
-	if err := bootloader.PrepareEntry(t.root, parts.Kernel, joined); err != nil {
+	initramfs, err := t.toLink(initrd, initrdCopy)
+	if err != nil {
 		return err
 	}
-	return os.Remove(t.path(joined))
+	if err := bootloader.PrepareEntry(t.root, kernel, initramfs); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(t.path(kernelCopy)), os.RemoveAll(t.path(initrdCopy)))
+}
+
+// toLink gives the file that GRUB is to load: the image's own, or a copy under the name temp that
+// only root can read. It is a copy if there are several parts, or if the image hides the file.
+func (t *tree) toLink(parts []initrdPart, temp string) (string, error) {
+	if len(parts) == 1 {
+		if hidden, err := isHidden(os.DirFS(t.root), parts[0].path); !hidden {
+			return parts[0].path, err
+		}
+	}
+	return temp, t.join(temp, parts)
 }
 
 func (t *tree) join(name string, parts []initrdPart) error {

@@ -1,0 +1,22 @@
+package record
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+)
+
+// SavePrivate is Save for a file that only its owner may read.
+func SavePrivate[T any](path string, value T) error { return save(path, value, 0o600) }
+
+// MakePrivate takes all rights from a file's group and from others. A missing file is no error.
+func MakePrivate(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && info.Mode()&0o077 != 0 {
+		err = os.Chmod(path, info.Mode()&^0o077)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
