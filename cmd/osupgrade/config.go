@@ -14,7 +14,7 @@ func (a *app) configCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			c, err := a.config("")
-			if err != nil || check {
+			if c.LogWarnings(); err != nil || check {
 				return err
 			}
 			return printConfig(a, c)

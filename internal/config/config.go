@@ -35,6 +35,8 @@ type Config struct {
 
 	// origins lists the places that set each key, the winner last.
 	origins map[string][]place
+	// unread lists the files that look like configuration, and are not read.
+	unread []string
 	// own is what the node's files track, once a cluster's settings lie over them.
 	own *Tracked
 	// insecureRegistry is the one that the file which turns TLSVerify off names, or "".

@@ -104,10 +104,8 @@ func (c *Config) keyWithoutCoordinator() string {
 		return ""
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.origins)) {
-		if parts := strings.Split(name, "."); len(parts) == 3 && parts[0] == "reboot" {
-			if _, err := coordinator(parts[1]); err == nil {
-				return name
-			}
+		if _, ok := coordinatorOf(name); ok {
+			return name
 		}
 	}
 	return ""

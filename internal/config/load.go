@@ -11,7 +11,10 @@ import (
 	"strings"
 	"syscall"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
 const maxFileSize = 1 << 20
@@ -29,15 +32,19 @@ type Source struct {
 }
 
 type place struct {
-	file string
-	line int
+	// shown, if set, is the name that people know the file by.
+	file, shown string
+	line        int
+	// value is what the key was set to there.
+	value *yaml.Node
 }
 
 func (p place) String() string {
+	name := text.Line(cmp.Or(p.shown, p.file))
 	if p.line == 0 {
-		return p.file
+		return name
 	}
-	return fmt.Sprintf("%s:%d", p.file, p.line)
+	return fmt.Sprintf("%s:%d", name, p.line)
 }
 
 // Load reads the configuration. A later file replaces a key of an earlier one,
@@ -57,6 +64,7 @@ func load(o Source) (Config, error) {
 	if err != nil {
 		return c, err
 	}
+	c.unread = o.unread(files)
 	for _, file := range files {
 		data, err := readFile(file)
 		if err != nil {
@@ -85,11 +93,21 @@ func (c *Config) checkAndLocate() error {
 	return fmt.Errorf("%s: %s: %w", places[len(places)-1], name, err)
 }
 
+func (o Source) dir() string { return filepath.Join(cmp.Or(o.Etc, "/etc"), "osupgrade") }
+
+// shown is the name that a file has on its node. Where a disk is mounted means nothing to anybody else.
+func (o Source) shown(file string) string {
+	if rest, ok := strings.CutPrefix(file, o.dir()+"/"); ok {
+		return "/etc/osupgrade/" + rest
+	}
+	return file
+}
+
 func (o Source) files() ([]string, error) {
 	if o.File != "" {
 		return []string{o.File}, nil
 	}
-	dir := filepath.Join(cmp.Or(o.Etc, "/etc"), "osupgrade")
+	dir := o.dir()
 	var files []string
 	if main := filepath.Join(dir, "config.yaml"); !absent(main) {
 		files = append(files, main)
@@ -140,10 +158,12 @@ func (c *Config) apply(file string, data []byte, o Source) error {
 		err = d.section("", root)
 	}
 	if e, ok := errors.AsType[*lineError](err); ok {
-		return fmt.Errorf("%s: %w", place{file, e.line}, e)
+		return fmt.Errorf("%s: %w", place{shown: o.shown(file), line: e.line}, e)
 	}
-	for name, line := range d.lines {
-		c.origins[name] = append(c.origins[name], place{file, line})
+	for _, k := range d.keys {
+		if line, set := d.lines[k.name]; set && err == nil {
+			c.origins[k.name] = append(c.origins[k.name], place{file, o.shown(file), line, k.get()})
+		}
 	}
 	return err
 }

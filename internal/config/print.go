@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
 // YAML prints every key that is in effect, each with the place that set it.
@@ -46,7 +44,7 @@ func (c Config) tree() *yaml.Node {
 func (c Config) origin(name string) string {
 	var places []string
 	for _, p := range slices.Backward(c.origins[name]) {
-		places = append(places, text.Line(p.String()))
+		places = append(places, p.String())
 	}
 	return strings.Join(places, ", which overrides ")
 }
@@ -81,5 +79,5 @@ func (i Install) Marshal() ([]byte, error) {
 		return nil, err
 	}
 	c := Config{origins: map[string][]place{}}
-	return data, c.apply("00-install.yaml", data, Source{})
+	return data, c.apply(installFile, data, Source{})
 }

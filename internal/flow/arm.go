@@ -64,6 +64,11 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 	if err := data.Room(); err != nil {
 		return api.Result{}, fault.Failed.Errorf("data-full", "%s is staged and not armed: %w", d, err)
 	}
+	// The node's own may have changed since the staging.
+	if err := checkPrograms(s, s.treeOf(d)); err != nil {
+		return api.Result{}, fmt.Errorf("%s is staged and not armed: %w", d, err)
+	}
+	nameNeverRun(s, d)
 	working, err := s.node.Machine.Working(ctx)
 	if err != nil {
 		return api.Result{}, err

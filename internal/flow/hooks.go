@@ -8,6 +8,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/executable"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/text"
@@ -21,6 +22,9 @@ var owedStages = []state.HookStage{state.AfterRollback, state.FirstBoot, state.A
 
 // runPreArmHooks runs them all at each arming, since what an earlier run saved may be stale.
 func runPreArmHooks(ctx context.Context, s *session, d *state.Deployment) error {
+	if s.Booted == 0 {
+		namePreArmHooks(s, offlineArming)
+	}
 	list, err := s.node.Machine.Hooks(state.PreArm)
 	upgrade, deadline := s.UpgradeTo(d), time.Now().Add(s.node.hookLimit())
 	for _, h := range list {
@@ -112,8 +116,12 @@ func (n *Node) runNextHook(ctx context.Context, run state.HookRun, deadline time
 		return nil, err
 	}
 	if failed && run.Stage == state.FirstBoot {
+		reason := state.Checks
+		if executable.IsNodesFault(failure.Cause) {
+			reason = state.NodeFault
+		}
 		// A deployment that was confirmed offline has no trial to fail.
-		gaveUp, err := n.FailTrial(ctx, state.Failure{Reason: state.Checks, Check: failure.Name, Message: failure.Summary(), Output: failure.Output})
+		gaveUp, err := n.FailTrial(ctx, state.Failure{Reason: reason, Check: failure.Name, Message: failure.Summary(), Output: failure.Output})
 		if gaveUp || err != nil {
 			return nil, fault.Failed.Errorf("checks", "%w: %w", ErrFellBack, errors.Join(failure, err))
 		}

@@ -173,3 +173,21 @@ func TestOnlyAHookThatWasCutShortRunsAgain(t *testing.T) {
 	testenv.Check(t, n.boot(t.Context()))
 	n.wantRuns("pre-arm-a:1:2 pre-arm-b:1:2 first-boot-a:1:2 first-boot-b:1:2 first-boot-b:1:2")
 }
+
+func TestANodesHookThatLostItsModeFailsTheTrialButNotTheImage(t *testing.T) {
+	n := newHookedNode(t)
+	testenv.Check(t, n.upgrade("2"))
+	for _, hook := range []string{"first-boot.d/a", "rolled-back.d/a"} {
+		testenv.Check(t, os.Chmod(n.root+"/etc/osupgrade/hooks/"+hook, 0o644))
+	}
+	if err := n.boot(t.Context()); !errors.Is(err, flow.ErrFellBack) {
+		t.Fatalf("the trial gave %v", err)
+	}
+	if err := n.boot(t.Context()); err == nil || errors.Is(err, flow.ErrFellBack) {
+		t.Fatalf("the good system gave %v", err)
+	}
+	n.wantRuns("pre-arm-a:1:2 pre-arm-b:1:2 rolled-back-b:1:2")
+	if s := n.Status(); s.Next != 1 || s.Find(2).Reason != api.FailureNodeFault || len(s.Quarantine) > 0 {
+		t.Errorf("the node is %+v", s)
+	}
+}

@@ -7,7 +7,10 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
+	"github.com/osupgrade/osupgrade/internal/judge/diff"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -32,9 +35,10 @@ func preview(ctx context.Context, p *pull) (_ api.Result, err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(temp)) }()
 	unspooled := p.options()
 	p.spool = filepath.Join(temp, "spool")
-	if err := p.examine(ctx); err != nil {
+	if err := p.examineOnce(ctx); err != nil {
 		return api.Result{}, err
 	}
+	logrus.Info("finding what this node would hold back")
 	held, err := wouldHoldBack(ctx, p, filepath.Join(temp, "root"))
 	if err != nil {
 		return api.Result{}, err
@@ -43,6 +47,10 @@ func preview(ctx context.Context, p *pull) (_ api.Result, err error) {
 		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, ToKernel: p.info.Kernel,
 		KernelArgs: notNil(p.info.KernelArgs), Fetch: p.image.BytesToFetch(unspooled), Delta: p.image.HasDelta(),
 		Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), Replaces: []int{},
+	}
+	found.AddedKernelArgs, found.RemovedKernelArgs = diff.OnlyIn(p.info.Args(), current.Info.Args()), diff.OnlyIn(current.Info.Args(), p.info.Args())
+	if p.Booted == 0 && !p.StageOnly {
+		namePreArmHooks(p.session, offlineArming)
 	}
 	for _, d := range p.displaced {
 		found.Replaces = append(found.Replaces, d.Info.ID)

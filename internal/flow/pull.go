@@ -49,6 +49,10 @@ func newPull(s *session, c *candidate, request Request) (*pull, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The agent logs these when it reads the configuration.
+	if request.Trigger != Agent {
+		c.settings.LogWarnings()
+	}
 	return &pull{session: s, candidate: c, Request: request, space: s.store, data: data, inUse: s.InUse().Info.ID}, nil
 }
 

@@ -139,6 +139,7 @@ func (r *repair) chooseBoot(ctx context.Context) error {
 		// A repair has to work on a system whose systemd does not.
 		working, err = r.node.Machine.Working(ctx)
 		warn("the trial will not be held to the services that run now", err)
+		namePreArmHooks(r.session, "a repair runs none")
 	}
 	r.Choose(d, working)
 	r.did("chose " + d.String())

@@ -23,6 +23,7 @@ func (p *pull) suitChecks(system *image.System, tree fs.FS) []func() error {
 		func() error { return p.checkFilesystems(p.space.Filesystem(), system, tree) },
 		func() error { return p.checkVersion(system, tree) },
 		func() error { return p.checkBinary(tree) },
+		func() error { return checkPrograms(p.session, tree) },
 		func() error {
 			if p.checkLoader != nil {
 				return p.checkLoader(tree)

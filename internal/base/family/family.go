@@ -25,6 +25,8 @@ type Family struct {
 	Flags []string
 	// Stages are the commands that its initramfs would have run, in order.
 	Stages [][]string
+	// UpgradeStages are those that its own upgrade would have run. They are named, and not run.
+	UpgradeStages []string
 
 	// Loaders are where its packages put shim and GRUB. An image of any family may have them there.
 	Loaders []Loader
@@ -56,6 +58,7 @@ var All = []Family{
 			{"/usr/bin/kairos-agent", "run-stage", "rootfs"},
 			{"/usr/bin/kairos-agent", "run-stage", "initramfs"},
 		},
+		UpgradeStages: []string{"before-upgrade", "after-upgrade-chroot", "after-upgrade"},
 	},
 	{
 		Name:  "elemental",
@@ -74,7 +77,8 @@ var All = []Family{
 			{"/usr/bin/elemental", "run-stage", "rootfs"},
 			{"/usr/bin/elemental", "run-stage", "--strict", "initramfs"},
 		},
-		Loaders: []Loader{{"usr/lib/elemental/bootloader/shim*", "usr/lib/elemental/bootloader/grub*", "usr/lib/elemental/bootloader/mm*"}},
+		UpgradeStages: []string{"before-upgrade", "after-upgrade-chroot", "after-upgrade", "post-upgrade"},
+		Loaders:       []Loader{{"usr/lib/elemental/bootloader/shim*", "usr/lib/elemental/bootloader/grub*", "usr/lib/elemental/bootloader/mm*"}},
 	},
 	{
 		Name:        "bootc",

@@ -90,6 +90,7 @@ func (s *Service) configure() error {
 		c.ApplyProxy()
 		s.Agent.Configure(c)
 		s.configured = true
+		c.LogWarnings()
 		logrus.Info(describe(c))
 	}
 	return nil

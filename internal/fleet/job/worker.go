@@ -10,11 +10,9 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"golang.org/x/time/rate"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
-	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/config/channel"
 	"github.com/osupgrade/osupgrade/internal/flow"
@@ -242,12 +240,4 @@ func (r *run) poll(ctx context.Context, try func() (waiting string, err error)) 
 	defer cancel(nil)
 	defer context.AfterFunc(r.pod.present, func() { cancel(errPodGone) })()
 	return poll(ctx, time.Second, try)
-}
-
-// LogProgress returns a node's Progress that suits a log.
-func LogProgress() func(image.Progress) {
-	sometimes := rate.Sometimes{Interval: 5 * time.Second}
-	return func(p image.Progress) {
-		sometimes.Do(func() { logrus.Infof("read %s of %s", text.Bytes(p.Done), text.Bytes(p.Total)) })
-	}
 }

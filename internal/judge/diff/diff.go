@@ -38,7 +38,7 @@ func Read(about api.System, tree fs.FS, files func() ([]fileindex.Entry, error),
 func Compare(from, to System, withFiles bool) (d api.Diff, err error) {
 	d = api.Diff{
 		From: from.about, To: to.about, Packages: []api.PackageChange{}, Note: whyNoPackages(from, to),
-		AddedKernelArgs: onlyIn(to.about.KernelArgs, from.about.KernelArgs), RemovedKernelArgs: onlyIn(from.about.KernelArgs, to.about.KernelArgs),
+		AddedKernelArgs: OnlyIn(to.about.KernelArgs, from.about.KernelArgs), RemovedKernelArgs: OnlyIn(from.about.KernelArgs, to.about.KernelArgs),
 	}
 	if d.Note == "" {
 		d.PackageManager, d.Packages = to.packages.name, comparePackages(from.packages, to.packages)
@@ -67,7 +67,8 @@ func whyNoPackages(from, to System) string {
 	return ""
 }
 
-func onlyIn(list, other []string) []string {
+// OnlyIn gives the items of list that other lacks.
+func OnlyIn(list, other []string) []string {
 	return slices.DeleteFunc(append([]string{}, list...), func(s string) bool { return slices.Contains(other, s) })
 }
 

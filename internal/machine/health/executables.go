@@ -42,6 +42,8 @@ func execute(ctx context.Context, path string) error {
 		return nil
 	case ctx.Err() != nil:
 		err = errNoAnswer
+	case executable.IsNodesFault(err):
+		return nodeFault(executable.Explain(err))
 	default:
 		err = executable.Explain(err)
 	}

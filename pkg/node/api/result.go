@@ -59,6 +59,9 @@ type Preview struct {
 	FromKernel  string   `json:"fromKernel"`
 	ToKernel    string   `json:"toKernel"`
 	KernelArgs  []string `json:"kernelArgs"`
+	// AddedKernelArgs and RemovedKernelArgs count the image's own arguments too.
+	AddedKernelArgs   []string `json:"addedKernelArgs"`
+	RemovedKernelArgs []string `json:"removedKernelArgs"`
 	// Fetch is the most that the upgrade would download, in bytes.
 	Fetch int64 `json:"fetch"`
 	// Delta says that a delta was found, and gives the image.

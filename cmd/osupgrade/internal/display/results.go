@@ -27,6 +27,12 @@ func Result(r api.Result) string {
 		p.field("Version", change(v.FromVersion, r.Version))
 		p.field("Kernel", change(v.FromKernel, v.ToKernel))
 		p.field("Arguments", strings.Join(v.KernelArgs, " "))
+		for _, arg := range v.AddedKernelArgs {
+			p.field("Adds", "the kernel argument "+arg)
+		}
+		for _, arg := range v.RemovedKernelArgs {
+			p.field("Removes", "the kernel argument "+arg)
+		}
 		p.field("To fetch", describeFetch(text.Bytes(v.Fetch), v.Delta))
 		for _, id := range v.Replaces {
 			p.field("Replaces", fmt.Sprintf("deployment %d", id))
