@@ -24,6 +24,9 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			for i, fault := range status.Faults {
+				status.Faults[i] = a.withDisk(fault)
+			}
 			return answer(a, status, display.Status(status))
 		},
 	})

@@ -29,7 +29,7 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), s.store.Findings(), s.disk.Findings()), nil
 	})
 	if kind, _ := fault.Of(err); err != nil && kind == fault.Failed && ctx.Err() == nil {
-		return append(findings, finding.Fault("disk", err.Error(), "osupgrade repair; if that fails, osupgrade install")), nil
+		return append(findings, finding.Fault("disk", err.Error(), "do as the message says; if it names nothing to do, run osupgrade repair")), nil
 	} else if err != nil {
 		return nil, err
 	}

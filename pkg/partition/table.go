@@ -196,7 +196,7 @@ func (d *Disk) MendTable() error {
 
 func (d *Disk) tablesLost() error {
 	return fault.Failed.Errorf("table-lost", "both copies of the GPT on %s are lost, but the partitions may be whole: "+
-		"restore the table with sgdisk --load-backup or testdisk, or give the disk up with osupgrade install --yes", d.path)
+		"restore the table with sgdisk --load-backup or testdisk", d.path)
 }
 
 // hasBootLabel looks for the boot partition's filesystem wherever Create may have put it.

@@ -39,7 +39,7 @@ func TestRepairRestoresThePoolsSuperblock(t *testing.T) {
 			d := base.Copy(t)
 			d.Poke(d.Path, start+superblockAt, damaged)
 			d.Run("doctor").Want(t, 1, "FAULT pool the pool's superblock is damaged")
-			d.Run("upgrade", release(t, "3")).Want(t, 1, "osupgrade repair restores it")
+			d.Run("upgrade", release(t, "3")).Want(t, 1, "osupgrade repair --disk")
 			d.Run("repair").Want(t, 0, "mended: the pool's superblock is damaged")
 			if readSuperblock(t, d, superblockAt) != whole {
 				t.Error("the superblock is not the one that btrfs wrote")
