@@ -39,6 +39,8 @@ type Order interface {
 	// The rest is about the loader's own programs and script. kept has the roots of the
 	// deployments that must go on booting, the one in use first.
 
+	// Firmware identifies the keys that CheckImage goes by. It is "" where they are out of reach.
+	Firmware() string
 	// CheckImage refuses a kernel, or arguments for it, that the loader could not start.
 	CheckImage(tree fs.FS, kernel string, args, kept []string) error
 	// Update takes what is newer from the deployment in use, and says what it did.

@@ -7,12 +7,21 @@ import (
 	"io/fs"
 
 	"github.com/osupgrade/osupgrade/internal/base/finding"
+	"github.com/osupgrade/osupgrade/internal/base/secureboot"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 func (g grub) chain(kept []string) bootloader.Chain {
 	return bootloader.Chain{GRUB: g.GRUB, Disk: g.disk, EFI: g.efi, Kept: kept}
+}
+
+func (g grub) Firmware() string {
+	f, err := secureboot.ReadFirmware(g.efi, nil)
+	if err != nil {
+		return ""
+	}
+	return f.Digest()
 }
 
 func (g grub) CheckImage(tree fs.FS, kernel string, args, kept []string) error {

@@ -39,7 +39,7 @@ type Hooked struct {
 }
 
 // Hook gives the boot order of an adopted machine.
-func Hook(m Machine) Hooked { return Hooked{grub{GRUB: bootloader.Hooked(m.Counter)}, m} }
+func Hook(m Machine) Hooked { return Hooked{grub{GRUB: bootloader.Hooked(m.Counter), efi: m.EFI}, m} }
 
 // Read implements Order.
 func (h Hooked) Read() (bootloader.Order, bool, []error) {

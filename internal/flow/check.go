@@ -55,7 +55,7 @@ func describeOffer(ctx context.Context, s *session, c *candidate) (offer api.Che
 		return api.Check{}, err
 	}
 	offer.Delta = c.image.HasDelta()
-	if err := cmp.Or(checkPlatform(c), s.Blocked(c.info, false), s.Refused(c.info)); err != nil {
+	if err := cmp.Or(checkPlatform(c), s.Blocked(c.info, false), s.Refused(c.info, s.bootOrder.Firmware())); err != nil {
 		_, reason := fault.Of(err)
 		offer.Outcome, offer.Reason, offer.Message = "refused", reason, err.Error()
 		return offer, err

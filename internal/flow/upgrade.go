@@ -119,7 +119,7 @@ func checkRecords(s *session, info deployment.Info, r Request) error {
 	}
 	err := s.Blocked(info, r.Trigger.automatic())
 	if err == nil && r.Trigger.automatic() && !r.AllowDowngrade {
-		return s.Refused(info)
+		return s.Refused(info, s.bootOrder.Firmware())
 	}
 	return err
 }
@@ -153,7 +153,7 @@ func noteRefusal(p *pull, err error) error {
 	if kind != fault.Refused {
 		return err
 	}
-	p.Refuse(p.info, reason, err.Error())
+	p.Refuse(p.info, p.bootOrder.Firmware(), reason, err.Error())
 	return errors.Join(err, p.saveRecords(), p.dropSpool())
 }
 

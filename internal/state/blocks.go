@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
@@ -56,34 +55,4 @@ func (s *State) noVerdicts(info deployment.Info) (count int) {
 
 func (s *State) forgetNoVerdicts(info deployment.Info) {
 	s.Blocks = slices.DeleteFunc(s.Blocks, func(b Block) bool { return b.isNoVerdictOn(info) })
-}
-
-// Refuse notes why an image was refused.
-func (s *State) Refuse(info deployment.Info, reason, message string) {
-	info.ID = 0
-	s.Refusals = slices.DeleteFunc(s.Refusals, func(r Refusal) bool { return r.Info.Digest == info.Digest })
-	s.Refusals = last(append(s.Refusals, Refusal{Info: info, Reason: reason, Message: text.Clip(message, maxText), Time: s.Now}), maxRefusals)
-	s.LogRefusal(info, reason, message)
-}
-
-// LogRefusal only adds to the history, so the next attempt judges the image afresh.
-func (s *State) LogRefusal(info deployment.Info, reason, message string) {
-	// A script that retries must not push all else out of the history.
-	if n := len(s.History); n > 0 && s.History[n-1].Event == "refused" && s.History[n-1].Digest == info.Digest {
-		s.History = s.History[:n-1]
-	}
-	s.Log(info, Event{Event: "refused", Reason: reason, Message: message})
-}
-
-// IDChange is why the first release refused an image whose ids are now mapped.
-const IDChange = "id-change"
-
-// Refused repeats a refusal, if neither the image nor the node has changed since.
-func (s *State) Refused(info deployment.Info) error {
-	for _, r := range s.Refusals {
-		if r.Info.Same(info) && r.Info.Parent == info.Parent && r.Reason != IDChange {
-			return fault.Refused.Errorf(r.Reason, "%s", r.Message)
-		}
-	}
-	return nil
 }

@@ -2,6 +2,7 @@ package state
 
 import (
 	"testing"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
@@ -9,9 +10,29 @@ import (
 func TestARefusalForIDsHoldsNoLonger(t *testing.T) {
 	for reason, holds := range map[string]bool{IDChange: false, "downgrade": true} {
 		s, info := new(State), deployment.Info{Digest: "sha256:a"}
-		s.Refuse(info, reason, "no")
-		if err := s.Refused(info); (err != nil) != holds {
+		s.Refuse(info, "", reason, "no")
+		if err := s.Refused(info, ""); (err != nil) != holds {
 			t.Errorf("%s: %v", reason, err)
+		}
+	}
+}
+
+func TestARefusalEndsWhenTheNodeMayHaveChanged(t *testing.T) {
+	info := deployment.Info{Digest: "sha256:a"}
+	for reason, lasts := range map[string]bool{"secure-boot": false, "no-disk-driver": false, "bad-digest": false, "iso-image": true} {
+		refused := State{BootID: "first", Now: time.Now()}
+		refused.Refuse(info, "keys", reason, "no")
+		rebooted, later := refused, refused
+		rebooted.BootID, later.Now = "second", refused.Now.Add(25*time.Hour)
+		if refused.Refused(info, "keys") == nil {
+			t.Errorf("%s is not remembered", reason)
+		}
+		for change, err := range map[string]error{
+			"a reboot": rebooted.Refused(info, "keys"), "a day": later.Refused(info, "keys"), "a new key": refused.Refused(info, "more keys"),
+		} {
+			if (err != nil) != lasts {
+				t.Errorf("%s, after %s: %v", reason, change, err)
+			}
 		}
 	}
 }

@@ -126,7 +126,10 @@ type Refusal struct {
 	Reason  string          `json:"reason"`
 	Message string          `json:"message"`
 	Time    time.Time       `json:"time"`
-	Rest    record.Unknown  `json:",embed"`
+	// BootID and Firmware tell whether the node is still as it was.
+	BootID   string         `json:"bootId,omitempty"`
+	Firmware string         `json:"firmware,omitempty"`
+	Rest     record.Unknown `json:",embed"`
 }
 
 // Mark notes when, and why, something began.

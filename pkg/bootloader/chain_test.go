@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testsign"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
@@ -191,5 +192,36 @@ func TestAKernelThatSecureBootWouldRefuse(t *testing.T) {
 	for _, variables := range []files{{"MokListRT": owner.List(t)}, {"SecureBoot": "\x00"}} {
 		chain.EFI = w.firmware(variables)
 		testenv.Check(t, chain.CheckKernel(image, "kernel"))
+	}
+}
+
+func TestAnUpdateRestoresADamagedShimAndNeverAnOlderOne(t *testing.T) {
+	w := newWorld(t)
+	chain := w.installed()
+	esp, _ := chain.Disk.Find(partition.ESP)
+	put := func(name, content string) {
+		testenv.Run(t, "mcopy", "-o", "-i", fmt.Sprint(chain.Disk.File().Name(), "@@", esp.Start), directory(t, files{"f": content})+"/f", "::EFI/BOOT/"+name)
+	}
+	shim := onESP(chain, "BOOT/BOOTX64.EFI")
+	put("BOOTX64.EFI", shim[:len(shim)/2])
+	if actions, err := chain.Update(directory(t, w.fedora(1, 1))); err != nil || onESP(chain, "BOOT/BOOTX64.EFI") != shim {
+		t.Errorf("shim is not the one that was installed: %q, %v", actions, err)
+	}
+
+	// An earlier release replaces the loader, and knows of no copy.
+	newer := w.shim(3)
+	put("BOOTX64.EFI", newer)
+	put("grubx64.efi", w.grub(3, "/EFI/fedora", needed))
+	put("mmx64.efi", "rot")
+	if actions, err := chain.MendESP(t.Context(), nil); err != nil || onESP(chain, "BOOT/BOOTX64.EFI") != newer || bootloader.CheckESP(chain.Disk) != nil {
+		t.Errorf("the newer shim is gone, or the ESP is still damaged: %q, %v", actions, err)
+	}
+}
+
+func TestEnrollingAKeyChangesTheFirmwaresDigest(t *testing.T) {
+	w := newWorld(t)
+	digest := func(variables files) string { return bootorder.GRUB("", nil, w.firmware(variables)).Firmware() }
+	if before := digest(nil); before != digest(files{}) || before == digest(files{"MokListRT": w.vendor.List(t)}) || before == digest(files{"SecureBoot": "\x00"}) {
+		t.Error("the digest does not follow the keys")
 	}
 }

@@ -37,7 +37,7 @@ func (r *run) knownAnswer() (Answer, bool) {
 		return Answer{Exit: int(fault.FailedBefore), Result: result(api.RolledBack, "failed-before", d, message)}, true
 	}
 	v := r.entry.Refusal
-	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || v.Reason == state.IDChange {
+	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || !lasts(fault.Kind(v.Exit), v.Reason) {
 		return Answer{}, false
 	}
 	return Answer{Exit: v.Exit, Result: api.Result{Reason: v.Reason, Message: v.Message}}, true
@@ -58,14 +58,17 @@ func (r *run) failed() (api.Deployment, bool) {
 	return api.Deployment{}, false
 }
 
-// notRemembered lists the refusals that a new signature or setting can lift for
-// the same digest. Checking them again costs no download.
-var notRemembered = []string{"no-signature", "untrusted-signature", "policy", "registry-blocked", "selinux", "secure-boot"}
+// lasts is false of a refusal that a new signature, key or setting can lift for the same digest.
+// Checking again costs no download, since the node's records know what such a refusal depends on.
+func lasts(kind fault.Kind, reason string) bool {
+	dependsOnSettings := slices.Contains([]string{"selinux", "bad-kernel-arg", "not-bootable"}, reason)
+	return kind == fault.FailedBefore || kind == fault.Refused && state.RefusalLasts(reason) && !dependsOnSettings
+}
 
 // lastingRefusal returns err as a refusal to remember, or nil if another try may do better.
 func (r *run) lastingRefusal(err error) *refusal {
 	kind, reason := fault.Of(err)
-	if kind != fault.Refused && kind != fault.FailedBefore || slices.Contains(notRemembered, reason) {
+	if !lasts(kind, reason) {
 		return nil
 	}
 	return &refusal{
