@@ -4,6 +4,7 @@ kind: ConfigMap
 metadata: {name: osupgrade, namespace: osupgrade}
 data:
   # For every node. With no image here, each follows the one in its own files.
+  # A node with no trust settings takes only another tag or digest of that repository.
   config.yaml: |
     interval: 1h
   # ROLE.yaml is read next, on Nodes with the label node-role.kubernetes.io/ROLE.

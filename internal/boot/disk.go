@@ -49,7 +49,11 @@ func mountDisk(ctx context.Context) (err error) {
 	}
 	warn("the boot partition", check(ctx, disk, partition.Boot))
 	warn("the boot partition", attach(disk, partition.Boot, live.Boot, true))
-	if err := check(ctx, disk, partition.Data); err != nil {
+	if err := check(ctx, disk, partition.Data); partition.CheckGaveUp(err) {
+		// e2fsck names the node's files, and this error is shown to any user and to the cluster.
+		logrus.Error(err)
+		return fault.WithOutput(errors.New("the data partition is corrupt: the kernel's log has what e2fsck found"), err.Error())
+	} else if err != nil {
 		return fmt.Errorf("the data partition is corrupt: %w", err)
 	}
 	if err := attach(disk, partition.Data, live.Data, true); err != nil {

@@ -119,7 +119,8 @@ func (f FleetLock) post(ctx context.Context, endpoint string) (status int, answe
 	client := http.Client{Timeout: fleetLockTimeout, CheckRedirect: keepMethod}
 	response, err := client.Do(request)
 	if err != nil {
-		return 0, "", fmt.Errorf("FleetLock server: %w", err)
+		// The outer error repeats the URL, whose user or query may be a secret.
+		return 0, "", fmt.Errorf("FleetLock server %s: %w", base.Host, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	return response.StatusCode, describeAnswer(response), nil

@@ -90,3 +90,14 @@ func TestKuredRemovesOnlyItsOwnSentinel(t *testing.T) {
 		}
 	}
 }
+
+// The error goes to status and to the metrics.
+func TestFleetLockKeepsItsURLOutOfErrors(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer server.Close()
+	host := server.Listener.Addr().String()
+	err := FleetLock{URL: "http://secret-token@" + host + "/?key=secret", ID: "a"}.Acquire(t.Context(), Target{})
+	if err == nil || !strings.Contains(err.Error(), host) || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v", err)
+	}
+}
