@@ -95,7 +95,7 @@ func (v View) in(at string, do func(file string) error) error {
 	if name := v.stateName(at); name != "" {
 		return v.data.inState(v.id, name, do)
 	}
-	return do(path.Join(v.root, at))
+	return do(v.root + at) // not cleaned, since the root itself may be a link
 }
 
 // resolve follows the links in a path. It gives where they lead, which need not exist, and the links themselves.
