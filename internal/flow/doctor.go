@@ -26,7 +26,7 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 		return slices.Concat(s.bootOrder.Findings(), reviewLoader(s), []api.Finding{
 			finding.Of("boot-files", errors.Join(s.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
 			checkNext(s), checkSystem(&s.State), checkFallback(&s.State),
-		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), s.store.Findings(), s.disk.Findings()), nil
+		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), reviewSettings(s), reviewPrograms(s), s.store.Findings(), s.disk.Findings()), nil
 	})
 	if kind, _ := fault.Of(err); err != nil && kind == fault.Failed && ctx.Err() == nil {
 		return append(findings, finding.Fault("disk", err.Error(), "do as the message says; if it names nothing to do, run osupgrade repair")), nil
