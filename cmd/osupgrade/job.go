@@ -16,6 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/job"
 	"github.com/osupgrade/osupgrade/internal/flow"
@@ -160,12 +161,12 @@ func (a *app) workerCommand() *cobra.Command {
 
 func (a *app) serve(ctx context.Context, pod *job.Pod, request job.Request) job.Answer {
 	// This is in memory, and only root can enter it.
-	files, err := os.MkdirTemp(live.Dir, "pod-")
+	files, err := scratch.NewDirectory(live.Dir, scratch.Pod)
 	if err != nil {
 		return job.Failure(err)
 	}
-	defer func() { _ = os.RemoveAll(files) }()
-	if err := request.UnpackFiles(files); err != nil {
+	defer func() { _ = files.Remove() }()
+	if err := request.UnpackFiles(files.Path); err != nil {
 		return job.Failure(err)
 	}
 	if err := a.setFlags(request.Flags); err != nil {

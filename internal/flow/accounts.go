@@ -69,7 +69,7 @@ func checkIDs(s *session, d *state.Deployment) error {
 // reusable gives the deployment that has the image staged already, or nil if the image has to be written.
 func (p *pull) reusable() (*state.Deployment, error) {
 	d := p.StagedAs(p.info)
-	if d == nil || p.Reinstall {
+	if d == nil || p.Reinstall || p.boot.Damage().Suspects(d) {
 		return nil, nil
 	}
 	err := checkIDs(p.session, d)

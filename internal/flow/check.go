@@ -46,13 +46,15 @@ func describeOffer(ctx context.Context, s *session, c *candidate) (offer api.Che
 		offer.Outcome, offer.Reason, offer.Message = r.Outcome, r.Reason, r.Message
 		return offer, nil
 	}
+	if offer.Fetch, offer.FetchAtMost, err = forecastFetch(ctx, s, c.image); err != nil {
+		return api.Check{}, err
+	}
+	// An upgrade stages it again if it has turned out to be damaged, or its ids to clash with the node's.
 	if d := s.StagedAs(c.info); d != nil {
+		offer.Fetch = 0
 		offer.Available, offer.Outcome, offer.Deployment = true, api.Available, d.Info.ID
 		offer.Reason, offer.Message = "pending", d.String()+" is here already, and has yet to boot: see osupgrade status"
 		return offer, nil
-	}
-	if offer.Fetch, err = mostToFetch(ctx, s, c.image); err != nil {
-		return api.Check{}, err
 	}
 	offer.Delta = c.image.HasDelta()
 	if err := cmp.Or(checkPlatform(c), s.Blocked(c.info, false), s.Refused(c.info, s.bootOrder.Firmware())); err != nil {
@@ -96,15 +98,25 @@ func checkPlatform(c *candidate) error {
 	return nil
 }
 
-// mostToFetch goes by the layers of the current system's image, which any user may read.
+// forecastFetch expects the layers that the current system's image lacks, which any user may read.
 // Where that is damaged, all layers count.
-func mostToFetch(ctx context.Context, s *session, img *image.Image) (_ int64, err error) {
+func forecastFetch(ctx context.Context, s *session, img *image.Image) (expected, most int64, err error) {
 	var config []byte
 	if root := cmp.Or(s.node.Machine.RunningRoot(), s.rootOf(s.Current())); root != "" {
 		if config, err = deployment.ImageConfig(root); fault.IsIO(err) {
-			return 0, err
+			return 0, 0, err
 		}
 	}
-	img.FindDeltas(ctx, config)
-	return img.BytesToFetchAfter(config), context.Cause(ctx)
+	data, err := s.disk.Data()
+	if err != nil {
+		return 0, 0, err
+	}
+	var others []string
+	for _, d := range s.Deployments {
+		if !d.Old() {
+			others = append(others, d.Info.ConfigDigest)
+		}
+	}
+	img.SurveyDeltas(ctx, config, others)
+	return img.BytesToFetchAfter(config), img.MostToFetch(data.Spool()), context.Cause(ctx)
 }

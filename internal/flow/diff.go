@@ -131,18 +131,15 @@ func readTree(info deployment.Info, root string, config func() ([]byte, error)) 
 // readImage closes the image. The spool spares a second download of the layer that has the package database.
 func readImage(ctx context.Context, c *candidate, local []image.Local) (read diff.System, err error) {
 	defer func() { err = errors.Join(err, c.image.Close()) }()
-	temp, err := os.MkdirTemp(scratch.Dir(), "osupgrade-diff-")
-	if err != nil {
-		return read, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(temp)) }()
+	o := c.extractOptions(local, "")
+	o.TemporarySpool = true
 	c.findDeltas(ctx, local)
-	err = c.scan(ctx, c.extractOptions(local, filepath.Join(temp, "spool")), func(system *image.System, tree *unpack.Scanned) (err error) {
+	err = c.scan(ctx, o, func(system *image.System, tree *unpack.Scanned) (err error) {
 		if err := c.takeTree(system, tree); err != nil {
 			return err
 		}
 		entries := tree.Entries()
-		read, err = diff.Read(systemOf(c.info), tree, func() ([]fileindex.Entry, error) { return entries, nil }, temp)
+		read, err = diff.Read(systemOf(c.info), tree, func() ([]fileindex.Entry, error) { return entries, nil }, scratch.Dir())
 		return err
 	})
 	return read, err

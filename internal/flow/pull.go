@@ -59,8 +59,21 @@ func newPull(s *session, c *candidate, request Request) (*pull, error) {
 // options lets the pull take what it can from the deployments that stay.
 func (p *pull) options() image.ExtractOptions {
 	o := p.extractOptions(localTrees(p.session, p.info.Parent, p.displaced), p.spool)
-	o.Gentle, o.SystemRoot = p.Gentle, true
+	o.Gentle, o.SystemRoot, o.TemporarySpool = p.Gentle, true, p.DryRun
+	// A damaged local file must show in a forecast, and before a deployment is given
+	// up for a file that may hold a delta in place of the layer.
+	o.CheckLocal = p.DryRun || p.info.Repository == "" && p.image.HasDelta()
+	o.Intact = o.CheckLocal && p.parentIsIntact()
 	return o
+}
+
+// parentIsIntact reports whether a snapshot of the parent can keep its files without reading them back.
+func (p *pull) parentIsIntact() bool {
+	parent := p.Find(p.info.Parent)
+	if parent == nil || parent.Condition != state.Whole || p.Reinstall {
+		return false
+	}
+	return p.Intact(parent, p.store.Stamp(parent.Place)) && !p.boot.Damage().Voids(parent)
 }
 
 // label gives the draft the labels of its policy. With no policy, a snapshot must lose its parent's.

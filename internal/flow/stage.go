@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -62,7 +61,7 @@ func (p *pull) dropSpool() error { return os.RemoveAll(p.data.Spool()) }
 // makeRoom removes deployments. One that has not failed goes only once the
 // image is known to be accepted, and to fit.
 func (p *pull) makeRoom(ctx context.Context, deployments []*state.Deployment) error {
-	if slices.ContainsFunc(deployments, func(d *state.Deployment) bool { return p.Phase(d) != state.Failed }) {
+	if p.worthKeeping(deployments) {
 		if err := p.examineOnce(ctx); err != nil {
 			return err
 		}
@@ -119,7 +118,7 @@ func (p *pull) write(ctx context.Context) (*state.Deployment, error) {
 	if err != nil {
 		return nil, p.explainFull(err)
 	}
-	proved, intact := now(), from != "" && p.Intact(parent, p.store.Stamp(from))
+	proved, intact := now(), p.parentIsIntact()
 	if intact {
 		proved = parent.Proof.Time
 	}

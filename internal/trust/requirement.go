@@ -21,6 +21,7 @@ import (
 	"go.podman.io/image/v5/types"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/base/sysroot"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
@@ -158,21 +159,21 @@ func (s signature) stored() ([]byte, error) {
 // takes cosign signatures only from its own transports, and its registry client
 // would resolve the tag again.
 func (r *requirement) judge(ctx context.Context, doc *oci.Document, sig signature, name reference.Named) (refusal, err error) {
-	dir, err := os.MkdirTemp("", "osupgrade-")
+	dir, err := scratch.NewDirectory(os.TempDir(), scratch.Policy)
 	if err != nil {
 		return nil, fmt.Errorf("checking the signature policy: %w", err)
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	defer func() { err = errors.Join(err, dir.Remove()) }()
 	stored, err := sig.stored()
 	if err != nil {
 		return nil, err
 	}
 	for name, data := range map[string][]byte{"manifest.json": doc.Raw, "signature-1": stored} {
-		if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(dir.Path, name), data, 0o600); err != nil {
 			return nil, fmt.Errorf("checking the signature policy: %w", err)
 		}
 	}
-	ref, err := directory.NewReference(dir)
+	ref, err := directory.NewReference(dir.Path)
 	if err != nil {
 		return nil, err
 	}

@@ -8,13 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // These limits bound the cost of reading a scanned file beyond the head that was kept.
 // Past them, the file appears to end early.
 const (
-	maxRefetches   = 4
+	// MaxRereads is how often a scanned tree reads a layer again.
+	MaxRereads     = 4
 	maxRefetchSize = maxHeads / 2
 )
 
@@ -49,12 +49,8 @@ func (c *scannedContent) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func (c *scannedContent) useLocal(source beneath.File) error {
-	sum, err := fileindex.ReadSum(c.tree.ctx, &localReader{file: source}, c.n.Size, nil)
-	if err != nil {
+	if err := checkCopy(c.tree.ctx, c.n, source); err != nil {
 		return err
-	}
-	if sum != c.n.Sum {
-		return errDamaged
 	}
 	fd, err := unix.FcntlInt(uintptr(source), unix.F_DUPFD_CLOEXEC, 0)
 	if err == nil {
@@ -66,7 +62,7 @@ func (c *scannedContent) useLocal(source beneath.File) error {
 
 func (c *scannedContent) refetch() error {
 	t, length := c.tree, int(min(c.n.Size, maxRefetchSize))
-	if t.refetches < maxRefetches && t.heads.total+length <= maxHeads {
+	if t.refetches < MaxRereads && t.heads.total+length <= maxHeads {
 		t.refetches++
 		t.heads.keep = Keep{Head: func(string, int64) int { return length }}
 		if err := t.job.refetch(t.ctx, []*inode{c.n}); err != nil {

@@ -18,18 +18,29 @@ func ImageEntries(index string, diffIDs []digest.Digest, skip []string) ([]filei
 	if err != nil {
 		return nil, err
 	}
-	t.applySelection(t.root, ".", selection{skip: cleanAll(append([]string{stagingName}, skip...))})
+	t.leaveOut(skip)
 	return t.plan().list(), nil
 }
 
+func (t *tree) leaveOut(skip []string) {
+	t.applySelection(t.root, ".", selection{skip: cleanAll(append([]string{stagingName}, skip...))})
+}
+
 func treeOfListings(local []Local, diffIDs []digest.Digest) (*tree, error) {
+	return treeOf(diffIDs, func(id digest.Digest, layer int, all *imageUsage) ([]*inode, error) {
+		entries, _, err := readListing(local, id, layer, all)
+		return entries, err
+	})
+}
+
+func treeOf(diffIDs []digest.Digest, entriesOf func(id digest.Digest, layer int, all *imageUsage) ([]*inode, error)) (*tree, error) {
 	var all imageUsage
 	t := newTree(&all)
 	for i, id := range diffIDs {
 		if err := id.Validate(); err != nil {
 			return nil, fmt.Errorf("layer %d: %w", i+1, err)
 		}
-		entries, _, err := readListing(local, id, i, &all)
+		entries, err := entriesOf(id, i, &all)
 		if err == nil {
 			err = t.apply(entries)
 		}

@@ -47,7 +47,7 @@ func (j *job) fetch(ctx context.Context, index int, all *imageUsage, wanted func
 // mostForRanges is the most that ranges of a layer may cost, to be the cheapest way to it.
 func (j *job) mostForRanges(layer Layer) int64 {
 	switch local := j.options.Local; {
-	case layer.Annotations[tocPosition] == "":
+	case !IsChunked(layer.Annotations):
 		return 0
 	case layer.Patch == nil:
 		// A whole download can be resumed after a reboot, and its digest checked.

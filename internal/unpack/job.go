@@ -163,6 +163,11 @@ func (j *job) refetch(parent context.Context, missing []*inode) error {
 }
 
 func (j *job) refetchLayer(ctx context.Context, index int, missing map[int32]*inode) error {
+	if j.layers[index].Uncovered != nil {
+		if err := j.takeUncovered(ctx, index, missing); err != nil || len(missing) == 0 {
+			return err
+		}
+	}
 	entries, err := j.fetch(ctx, index, new(imageUsage), func(n *inode) bool { return missing[n.ordinal] != nil })
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package unpack
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"slices"
@@ -137,6 +138,15 @@ func (lf *localFiles) tryCopies(n *inode, use func(beneath.File) error) error {
 		}
 	}
 	return errDamaged
+}
+
+// checkCopy gives errDamaged unless the file has n's content.
+func checkCopy(ctx context.Context, n *inode, f beneath.File) error {
+	sum, err := fileindex.ReadSum(ctx, &localReader{file: f}, n.Size, nil)
+	if err == nil && sum != n.Sum {
+		return errDamaged
+	}
+	return err
 }
 
 // localReader turns a failure to read, such as a bad checksum on btrfs, into errDamaged.

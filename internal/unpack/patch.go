@@ -73,52 +73,62 @@ func (j *job) fetchPatched(ctx context.Context, r *tarReader) error {
 
 // readPatched goes on to the end of the tar even if r fails, to learn whose fault that is.
 func (j *job) readPatched(ctx context.Context, r *tarReader, layer Layer) (readErr, patchErr error) {
+	patchErr = j.applyPatch(ctx, r.layer, layer.Patch, func(ctx context.Context, tar io.Reader, abort func()) error {
+		hash := layer.DiffID.Algorithm().Digester()
+		hashed := newHashingReader(ctx, tar, hash.Hash(), j.budget.depth)
+		defer hashed.stop()
+		defer abort()
+		readErr = r.read(ctx, hashed)
+		if _, err := io.Copy(io.Discard, hashed); err != nil {
+			return err
+		}
+		if hash.Digest() != layer.DiffID {
+			return errors.New("it does not give the layer, so it is wrong or a local file is damaged")
+		}
+		return nil
+	})
+	return readErr, patchErr
+}
+
+// applyPatch gives use the tar that a layer's patch describes, and a function that ends the download.
+func (j *job) applyPatch(ctx context.Context, index int, p *Patch, use func(ctx context.Context, tar io.Reader, abort func()) error) error {
+	layer := j.layers[index]
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	body, err := layer.Patch.Blob.Open(ctx, 0)
+	body, err := p.Blob.Open(ctx, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer body.Close()
-	share := float64(layer.Size) / float64(layer.Patch.Size)
-	sized := &sizedReader{r: body, size: layer.Patch.Size, progress: func(done int64) { j.report(r.layer, int64(float64(done)*share)) }}
+	share := float64(layer.Size) / float64(p.Size)
+	sized := &sizedReader{r: body, size: p.Size, progress: func(done int64) { j.report(index, int64(float64(done)*share)) }}
 	patch := newHashingReader(ctx, sized, io.Discard, j.budget.depth/2)
 	defer patch.stop()
 	defer cancel()
-	tar, release, err := j.openPatch(ctx, patch, layer)
+	limit := tardiff.MaxSize(layer.Size)
+	tar, release, err := j.openPatch(ctx, patch, p.Base, limit)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer release()
-	hash := layer.DiffID.Algorithm().Digester()
-	hashed := newHashingReader(ctx, io.LimitReader(tar, tardiff.MaxSize(layer.Size)+1), hash.Hash(), j.budget.depth)
-	defer hashed.stop()
-	defer cancel()
-	readErr = r.read(ctx, hashed)
-	if _, err := io.Copy(io.Discard, hashed); err != nil {
-		return nil, err
-	}
-	if hash.Digest() != layer.DiffID {
-		return nil, errors.New("it does not give the layer, so it is wrong or a local file is damaged")
-	}
-	return readErr, nil
+	return use(ctx, io.LimitReader(tar, limit+1), cancel)
 }
 
-func (j *job) openPatch(ctx context.Context, patch *hashingReader, layer Layer) (tar io.Reader, release func(), _ error) {
+func (j *job) openPatch(ctx context.Context, patch *hashingReader, base []digest.Digest, limit int64) (tar io.Reader, release func(), _ error) {
 	head, _ := patch.peek()
 	memory := min(tardiff.Memory(head), j.budget.windows)
 	// Where a patch would be no smaller, a delta may hold the layer compressed anew.
 	if c, _ := detectCompression(head); c == gzipped {
 		return j.decompress(ctx, patch, c, head)
 	}
-	open, err := j.baseOpener(layer.Patch.Base)
+	open, err := j.baseOpener(base)
 	if err != nil {
 		return nil, nil, err
 	}
 	if err := j.windows.Acquire(ctx, memory); err != nil {
 		return nil, nil, err
 	}
-	reader, err := tardiff.NewReader(patch, open, memory, tardiff.MaxSize(layer.Size))
+	reader, err := tardiff.NewReader(patch, open, memory, limit)
 	if err != nil {
 		j.windows.Release(memory)
 		return nil, nil, err

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -48,21 +50,44 @@ func Scan(ctx context.Context, layers []Layer, o Options, keep Keep) (_ *Scanned
 		return nil, err
 	}
 	scanned := &Scanned{ctx: ctx, job: j, tree: t, plan: t.plan(), heads: h}
-	// Read the files that no local tree has, to verify them, and the sparse ones, since a
-	// listing does not record holes.
-	var missing []*inode
-	for _, n := range scanned.plan.nonDirs {
-		if !n.isFile() || n.Size == 0 || n.stored != 0 || !n.Sparse && len(j.local.copies(n.Size, n.Sum)) > 0 {
-			continue
-		}
-		err := j.local.tryCopies(n, func(source beneath.File) error { return h.copyIn(ctx, n, source) })
-		if errors.Is(err, errDamaged) {
-			missing = append(missing, n)
-		} else if err != nil {
-			return nil, err
-		}
+	if o.CheckLocal && o.Intact && len(o.Local) > 0 {
+		j.markUnchanged(t, scanned.plan)
+	}
+	missing, err := j.findMissing(ctx, scanned.plan, h)
+	if err != nil {
+		return nil, err
 	}
 	return scanned, j.refetch(ctx, missing)
+}
+
+// findMissing lists the files that were not in a stream, and that no local tree has.
+func (j *job) findMissing(ctx context.Context, plan *plan, h *headStore) (missing []*inode, _ error) {
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(j.budget.readers)
+	for _, n := range plan.nonDirs {
+		if !n.isFile() || n.Size == 0 || n.stored != 0 {
+			continue
+		}
+		read := checkCopy
+		if n.Sparse {
+			read = h.copyIn // a listing does not record holes
+		} else if (!j.options.CheckLocal || n.unchanged) && len(j.local.copies(n.Size, n.Sum)) > 0 {
+			continue
+		}
+		group.Go(func() error {
+			err := j.local.tryCopies(n, func(source beneath.File) error { return read(ctx, n, source) })
+			if !errors.Is(err, errDamaged) {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			missing = append(missing, n)
+			return nil
+		})
+	}
+	err := group.Wait()
+	return missing, err
 }
 
 // Unpacked is the file content that the tree holds.

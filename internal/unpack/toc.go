@@ -25,6 +25,9 @@ const (
 	maxTable = 32 << 20
 )
 
+// IsChunked reports whether a layer with these annotations may be fetched by ranges.
+func IsChunked(annotations map[string]string) bool { return annotations[tocPosition] != "" }
+
 // toc is what a chunked layer says of itself.
 type toc struct {
 	// files has the regular files that are not empty, in the archive's order.

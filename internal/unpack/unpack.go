@@ -45,6 +45,8 @@ type Layer struct {
 	Blob           Blob
 	// Patch, if set, is read in place of Blob.
 	Patch *Patch
+	// Uncovered, if set, gives the files of the layer that its base has replaced or deleted.
+	Uncovered *Patch
 }
 
 // Local is an earlier tree, and the index directory that was written with it.
@@ -78,6 +80,8 @@ type Options struct {
 	// Intact says, beside Reconcile, that the earlier tree is the first of Local, and is just
 	// as its index describes. Files that stay as they are are then not read.
 	Intact bool
+	// CheckLocal has a Scan read the local files that an extraction would, and fetch the damaged ones.
+	CheckLocal bool
 	// Portable refuses a tree that ext4 or btrfs could not hold.
 	Portable bool
 	// SystemRoot says that a machine will run on the tree. Its top directory is then the

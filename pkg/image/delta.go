@@ -116,7 +116,8 @@ func (i *Image) makeDelta(ctx context.Context, old *Image, o ExtractOptions) (_ 
 		return nil, fault.Usage.Errorf("same-image", "%s and %s are the same image: name an older release first", old.info.Name, i.info.Name)
 	}
 	o = ExtractOptions{Workers: o.Workers, LowMemory: o.LowMemory, Progress: o.Progress, Skip: o.Skip}
-	made := &madeDelta{patchMaker: &patchMaker{from: old, options: o}, builder: delta.NewBuilder(old.chain.Manifest(), i.chain.Manifest())}
+	maker := &patchMaker{from: old, options: o, mayUncover: mayUncover(old.config.RootFS.DiffIDs, i.config.RootFS.DiffIDs)}
+	made := &madeDelta{patchMaker: maker, builder: delta.NewBuilder(old.chain.Manifest(), i.chain.Manifest())}
 	defer func() {
 		if err != nil {
 			made.close()
@@ -140,18 +141,39 @@ func (i *Image) makeDelta(ctx context.Context, old *Image, o ExtractOptions) (_ 
 		if err != nil {
 			return nil, i.source.Blame(err)
 		}
-		made.add(i.chain.Manifest().Layers[n], p)
+		made.builder.Rebuild(layer.Digest, made.add(i.chain.Manifest().Layers[n], p))
 	}
-	return made, nil
+	return made, i.addUncovered(ctx, made, layers)
 }
 
-func (m *madeDelta) add(layer v1.Descriptor, p *storedPatch) {
+// addUncovered adds the files of reused layers that the older image has replaced or deleted, and this one has not.
+func (i *Image) addUncovered(ctx context.Context, made *madeDelta, layers []unpack.Layer) error {
+	uncovered, err := made.findUncovered(ctx, i.config.RootFS.DiffIDs)
+	if err != nil {
+		return err
+	}
+	done := map[digest.Digest]bool{}
+	for n, layer := range layers {
+		if files := uncovered[layer.DiffID]; files != nil && !done[layer.Digest] {
+			done[layer.Digest] = true
+			p, err := made.makeUncovered(ctx, layer, files)
+			if err != nil {
+				return err
+			}
+			made.builder.Uncover(layer.Digest, made.add(i.chain.Manifest().Layers[n], p))
+		}
+	}
+	return nil
+}
+
+// add returns the blob that nodes are to read for the layer: the patch, or with none the layer itself.
+func (m *madeDelta) add(layer v1.Descriptor, p *storedPatch) v1.Descriptor {
 	from := layer
 	if p != nil {
 		from, m.patches = p.desc, append(m.patches, *p)
 	} else {
 		m.whole = append(m.whole, layer.Digest)
 	}
-	m.builder.Rebuild(layer.Digest, from)
 	m.Size, m.Without = m.Size+from.Size, m.Without+layer.Size
+	return from
 }

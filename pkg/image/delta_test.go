@@ -361,3 +361,27 @@ func TestAPatchMayNameItsSourceThroughALink(t *testing.T) {
 		t.Errorf("fetched %d for a patch of %d", fetched, len(patch))
 	}
 }
+
+func TestWhatADeltaUncoversMustMatchTheListing(t *testing.T) {
+	t.Parallel()
+	h := &holder{T: t, registry: testimage.StartReferrersRegistry(t)}
+	// The second release has no layer that the first lacks.
+	second := rebuiltRelease(2)
+	h.hold(second.With(testimage.File{Path: "usr/lib/app-1.2/program", Data: programIn(1)}), second)
+	d := h.publish()
+	if fetched := h.upgrade(h.find(h.now, plain)); fetched != d.Size || d.Size > 210<<10 {
+		t.Errorf("fetched %d for %+v", fetched, d)
+	}
+	// The patch starts from the file that had replaced it.
+	testenv.Check(t, os.WriteFile(h.options.Local[0].Root+"/usr/lib/app-1.2/program", []byte(programIn(3)), 0o644))
+	h.options.Spool = roomySpool(t)
+	scanned, written := h.find(h.now, plain), h.find(h.now, plain)
+	most := written.MostToFetch(h.options.Spool)
+	if fetched := h.upgrade(written); fetched != d.Size+d.Without || fetched > most || written.HasDelta() {
+		t.Errorf("fetched %d of at most %d, for %+v", fetched, most, d)
+	}
+	h.options.Spool = ""
+	if _, err := scanned.Inspect(t.Context(), h.options); err != nil || scanned.HasDelta() {
+		t.Errorf("a scan took the patch, or failed: %v", err)
+	}
+}

@@ -6,6 +6,9 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
+
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
@@ -40,6 +43,9 @@ type ExtractOptions struct {
 	// Intact says, beside Reconcile, that the earlier tree is the first of Local, and is just
 	// as its Index describes. Files that stay as they are are then not read.
 	Intact bool
+	// CheckLocal has Scan and Inspect read the files that Extract would take from Local, and
+	// fetch those that are damaged. They then need all that Extract needs of the source.
+	CheckLocal bool
 	// Portable refuses a tree that ext4 or btrfs could not hold, wherever it is
 	// written: one with too many names, or too large attributes, for a file.
 	Portable bool
@@ -49,6 +55,9 @@ type ExtractOptions struct {
 	// Spool is a directory that keeps downloads if it has room, so that an
 	// interrupted pull goes on from there. The caller deletes it after use.
 	Spool string
+	// TemporarySpool, with no Spool, keeps downloads in $TMPDIR until the Image is closed.
+	// Its files have no names, so a killed process leaves none.
+	TemporarySpool bool
 	// Progress is called as layers are read. Calls do not overlap.
 	Progress func(Progress)
 }
@@ -67,7 +76,7 @@ type Progress struct {
 
 // Stats count bytes.
 type Stats struct {
-	// Fetched is what was read of layers from the source, since Open.
+	// Fetched is what was read of layers from the source, since Open. Each byte of a file counts once.
 	Fetched int64
 	// Reused is file content that came from Local.
 	Reused int64
@@ -86,18 +95,22 @@ func (i *Image) Extract(ctx context.Context, dir string, o ExtractOptions) (Stat
 		return err
 	})
 	i.unpacked = result.Unpacked
-	return Stats{Fetched: i.source.Fetched() - i.overhead, Reused: result.Reused, Written: result.Written, Unpacked: result.Unpacked}, err
+	return Stats{Fetched: i.fetched(), Reused: result.Reused, Written: result.Written, Unpacked: result.Unpacked}, err
 }
 
-// BytesToFetch is the size of the layers that no Local holds, or of their deltas, less
-// what the Spool has. Layers in zstd:chunked form may cost less.
+// BytesToFetch is what Extract is expected to fetch, going by the indexes alone: the layers
+// that no Local holds, or their deltas, less what the Spool has. Layers in zstd:chunked
+// form may cost less, and a file that Local lacks may cost its layer.
 func (i *Image) BytesToFetch(o ExtractOptions) int64 {
 	var total int64
-	for _, layer := range i.missing(o) {
-		if p := i.choosePatch(layer, o); p != nil {
-			layer = p.desc
+	missing := i.missing(o)
+	for _, layer := range uniqueLayers(i.chain.Manifest().Layers) {
+		isMissing := slices.ContainsFunc(missing, func(m v1.Descriptor) bool { return m.Digest == layer.Digest })
+		if p := i.choosePatch(layer, o); p != nil && (isMissing || p.uncovers) {
+			total += leftOf(p.desc, o)
+		} else if isMissing {
+			total += leftOf(layer, o)
 		}
-		total += leftOf(layer, o)
 	}
 	return total
 }
@@ -146,7 +159,7 @@ func (o ExtractOptions) locals() []unpack.Local {
 func (o ExtractOptions) unpack(layers []unpack.Layer) unpack.Options {
 	return unpack.Options{
 		Workers: o.Workers, LowMemory: o.LowMemory, Gentle: o.Gentle, Skip: o.Skip, Only: o.Only,
-		Index: o.Index, Local: o.locals(), Clone: o.Clone, Reconcile: o.Reconcile, Intact: o.Intact,
+		Index: o.Index, Local: o.locals(), Clone: o.Clone, Reconcile: o.Reconcile, Intact: o.Intact, CheckLocal: o.CheckLocal,
 		Portable: o.Portable, SystemRoot: o.SystemRoot, Progress: o.progress(layers),
 	}
 }

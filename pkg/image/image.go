@@ -28,6 +28,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
+	"github.com/osupgrade/osupgrade/internal/source/spool"
 	"github.com/osupgrade/osupgrade/internal/trust"
 )
 
@@ -96,8 +97,18 @@ type Image struct {
 	config     *oci.Config
 	rawConfig  []byte
 
+	patches patches
+	// otherPatches start from images that are known only by their config's digest.
+	otherPatches []v1.Descriptor
+
+	// temporary is made when it is first asked for. resumes says that the
+	// spool in spoolDir has what an earlier run fetched, which may be damaged.
+	temporary *spool.Spool
+	spoolDir  string
+	resumes   bool
+
+	reads       readLog
 	heads       heads
-	patches     patches
 	scanned     *judge.Heads  // of the last scan of all layers
 	drivers     judge.Drivers // of the last verdict
 	overhead    int64         // bytes fetched that were not of layers
@@ -242,4 +253,7 @@ func (i *Image) Manifest() []byte { return bytes.Clone(i.chain.Manifest().Raw) }
 func (i *Image) Config() []byte { return bytes.Clone(i.rawConfig) }
 
 // Close releases the files and connections.
-func (i *Image) Close() error { return i.source.Close() }
+func (i *Image) Close() error {
+	i.temporary.Discard()
+	return i.source.Close()
+}

@@ -30,10 +30,19 @@ type layerBlob struct {
 	head   []byte
 	source unpack.RangeBlob
 	budget *ranges.Budget // nil for one stream only
+	log    *readLog
+}
+
+func (i *Image) blob(desc v1.Descriptor, s *spool.Spool, budget *ranges.Budget) layerBlob {
+	return layerBlob{desc: desc, spool: s, head: i.heads[desc.Digest], source: i.source.Blob(desc), budget: budget, log: &i.reads}
 }
 
 func (b layerBlob) Open(ctx context.Context, offset int64) (io.ReadCloser, error) {
-	return b.spool.Read(ctx, b.desc.Digest, offset, b.desc.Size, b.download)
+	r, err := b.spool.Read(ctx, b.desc.Digest, offset, b.desc.Size, b.download)
+	if err != nil {
+		return nil, err
+	}
+	return b.log.note(b.desc.Digest, offset, len(b.head), r), nil
 }
 
 func (b layerBlob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser, error) {
@@ -48,7 +57,11 @@ func (b layerBlob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadC
 	if err != nil {
 		return nil, err
 	}
-	return oci.ReadCloser{Reader: io.MultiReader(append(kept, rest)...), Closer: rest}, nil
+	key := spool.RangesKey(b.desc.Digest, spans)
+	if len(spans) == 1 && spans[0].Offset == 0 {
+		key = b.desc.Digest // the head
+	}
+	return oci.ReadCloser{Reader: io.MultiReader(append(kept, b.log.note(key, 0, 0, rest))...), Closer: rest}, nil
 }
 
 func (b layerBlob) download(ctx context.Context, offset int64) (rest io.ReadCloser, err error) {
@@ -69,14 +82,16 @@ func (i *Image) layers(o ExtractOptions, s *spool.Spool) []unpack.Layer {
 	if i.parallel {
 		budget = ranges.NewBudget(o.LowMemory)
 	}
-	blob := func(desc v1.Descriptor) layerBlob {
-		return layerBlob{desc: desc, spool: s, head: i.heads[desc.Digest], source: i.source.Blob(desc), budget: budget}
-	}
 	var layers []unpack.Layer
 	for n, desc := range i.chain.Manifest().Layers {
-		layer := unpack.Layer{Digest: desc.Digest, DiffID: i.config.RootFS.DiffIDs[n], Size: desc.Size, Annotations: desc.Annotations, Blob: blob(desc)}
+		layer := unpack.Layer{Digest: desc.Digest, DiffID: i.config.RootFS.DiffIDs[n], Size: desc.Size, Annotations: desc.Annotations, Blob: i.blob(desc, s, budget)}
 		if p := i.choosePatch(desc, o); p != nil {
-			layer.Patch = &unpack.Patch{Blob: blob(p.desc), Size: p.desc.Size, Base: p.base.diffIDs}
+			chosen := &unpack.Patch{Blob: i.blob(p.desc, s, budget), Size: p.desc.Size, Base: p.base.diffIDs}
+			if p.uncovers {
+				layer.Uncovered = chosen
+			} else {
+				layer.Patch = chosen
+			}
 		}
 		layers = append(layers, layer)
 	}
@@ -99,18 +114,28 @@ func (i *Image) openSpool(o ExtractOptions) *spool.Spool {
 	if i.isFile() {
 		return nil // a file needs no second copy
 	}
-	wanted := i.patches.digests()
-	for _, layer := range i.chain.Manifest().Layers {
-		wanted = append(wanted, layer.Digest)
+	if o.Spool == "" && o.TemporarySpool {
+		if i.temporary == nil {
+			i.temporary = spool.Temporary()
+		}
+		return i.temporary
 	}
-	return spool.Open(o.Spool, wanted, o.Gentle)
+	var wanted []digest.Digest
+	for _, blob := range slices.Concat(i.patches.all(), i.chain.Manifest().Layers) {
+		wanted = append(wanted, blob.Digest)
+	}
+	s := spool.Open(o.Spool, wanted, o.Gentle)
+	if s != nil && i.spoolDir != o.Spool {
+		i.spoolDir, i.resumes = o.Spool, !spool.IsEmpty(o.Spool)
+	}
+	return s
 }
 
-// withLayers runs read, and again if a delta or the spool may be why it failed. It
-// keeps no bytes that may be wrong.
+// withLayers runs read, and again if a delta, or what an earlier run left in the spool, may be
+// why it failed. It keeps no bytes that may be wrong.
 func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]unpack.Layer) error) error {
 	s := i.openSpool(o)
-	for again := true; ; again = false {
+	for {
 		err := i.withPatches(ctx, o, s, read)
 		if err == nil || ctx.Err() != nil || errors.Is(err, fault.Later) || errors.Is(err, syscall.ENOSPC) {
 			return err
@@ -119,9 +144,10 @@ func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]un
 			return err // the registry's refusal, which says nothing of the spool
 		}
 		clear(i.heads)
-		if used := s.Discard(); !used || !again {
+		if used := s.Discard(); !used || !i.resumes {
 			return i.source.Blame(err)
 		}
+		i.resumes = false
 		logrus.Warnf("downloading again, in case what was kept from an earlier download is damaged: %v", err)
 	}
 }

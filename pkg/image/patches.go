@@ -23,9 +23,11 @@ import (
 type patches map[digest.Digest][]*patch
 
 type patch struct {
-	desc    v1.Descriptor
-	base    *base
-	retried bool
+	desc v1.Descriptor
+	base *base
+	// uncovers says that base has the layer, and that the patch gives only the files of it that base lacks.
+	uncovers bool
+	retried  bool
 }
 
 // base is an image that patches start from.
@@ -43,27 +45,41 @@ func (b *base) isHeld(o ExtractOptions) bool {
 	return b.held
 }
 
-func (all patches) digests() (digests []digest.Digest) {
-	for _, list := range all {
+func (byLayer patches) all() (blobs []v1.Descriptor) {
+	for _, list := range byLayer {
 		for _, p := range list {
-			digests = append(digests, p.desc.Digest)
+			blobs = append(blobs, p.desc)
 		}
 	}
-	return digests
+	return blobs
 }
 
 // FindDeltas looks beside the image for deltas from older images, each given by what its
 // Config returned. Extract and Scan then rebuild a layer from a delta where that is cheapest and
 // Local holds the older image. A delta that fails costs the layer's download, and is no error.
-func (i *Image) FindDeltas(ctx context.Context, configs ...[]byte) {
-	bases, held := map[digest.Digest]*base{}, []digest.Digest{}
+func (i *Image) FindDeltas(ctx context.Context, configs ...[]byte) { i.findDeltas(ctx, configs, nil) }
+
+// SurveyDeltas is FindDeltas for a caller that can read one config, and has the digests of the
+// others that an Extract might be given. Deltas from those count only for MostToFetch.
+func (i *Image) SurveyDeltas(ctx context.Context, config []byte, others []string) {
+	i.findDeltas(ctx, [][]byte{config}, others)
+}
+
+func (i *Image) findDeltas(ctx context.Context, configs [][]byte, others []string) {
+	i.patches, i.otherPatches = patches{}, nil
+	bases := map[digest.Digest]*base{}
+	for _, other := range others {
+		bases[digest.Digest(other)] = nil
+	}
 	for _, config := range configs {
-		if ids := diffIDsIn(config); len(ids) > 0 {
-			bases[digest.FromBytes(config)], held = &base{diffIDs: ids}, append(held, ids...)
+		ids := diffIDsIn(config)
+		if slices.Equal(ids, i.config.RootFS.DiffIDs) {
+			return
+		} else if len(ids) > 0 {
+			bases[digest.FromBytes(config)] = &base{diffIDs: ids}
 		}
 	}
-	i.patches = patches{}
-	if len(bases) == 0 || len(i.layersBeyond(held)) == 0 {
+	if len(bases) == 0 {
 		return
 	}
 	m := i.chain.Manifest()
@@ -73,10 +89,23 @@ func (i *Image) FindDeltas(ctx context.Context, configs ...[]byte) {
 	}
 	for _, d := range found {
 		for _, layer := range uniqueLayers(m.Layers) {
-			if desc, ok := d.For(layer.Digest); ok && desc.Size > 0 && (desc.Size < layer.Size || i.isFile()) {
-				i.patches[layer.Digest] = append(i.patches[layer.Digest], &patch{desc: desc, base: bases[d.SourceConfig()]})
-			}
+			i.addPatch(d, layer, bases[d.SourceConfig()])
 		}
+	}
+}
+
+// addPatch notes what a delta offers for a layer, if that can be cheaper. from is nil if it is not known.
+func (i *Image) addPatch(d delta.Delta, layer v1.Descriptor, from *base) {
+	desc, rebuilds := d.For(layer.Digest)
+	if !rebuilds {
+		desc, _ = d.Uncovered(layer.Digest)
+	}
+	switch {
+	case desc.Size <= 0, desc.Size >= layer.Size && !i.isFile():
+	case from == nil:
+		i.otherPatches = append(i.otherPatches, desc)
+	default:
+		i.patches[layer.Digest] = append(i.patches[layer.Digest], &patch{desc: desc, base: from, uncovers: !rebuilds})
 	}
 }
 
@@ -89,16 +118,6 @@ func diffIDsIn(config []byte) []digest.Digest {
 	return c.RootFS.DiffIDs
 }
 
-// layersBeyond lists the layers that have none of these diff ids, each once.
-func (i *Image) layersBeyond(held []digest.Digest) (layers []v1.Descriptor) {
-	for n, layer := range i.chain.Manifest().Layers {
-		if !slices.Contains(held, i.config.RootFS.DiffIDs[n]) {
-			layers = append(layers, layer)
-		}
-	}
-	return uniqueLayers(layers)
-}
-
 func uniqueLayers(layers []v1.Descriptor) []v1.Descriptor {
 	seen := map[digest.Digest]bool{}
 	return slices.DeleteFunc(slices.Clone(layers), func(l v1.Descriptor) bool {
@@ -109,20 +128,29 @@ func uniqueLayers(layers []v1.Descriptor) []v1.Descriptor {
 }
 
 // HasDelta reports whether FindDeltas has found one that has not failed since.
-func (i *Image) HasDelta() bool { return len(i.patches.digests()) > 0 }
+func (i *Image) HasDelta() bool { return len(i.patches.all()) > 0 }
 
 // BytesToFetchAfter is BytesToFetch for a node that has the image with this Config, which may be nil.
 // It reads no index, and so needs no privilege.
 func (i *Image) BytesToFetchAfter(config []byte) (total int64) {
-	held := diffIDsIn(config)
-	for _, layer := range i.layersBeyond(held) {
-		size := layer.Size
+	held, counted := diffIDsIn(config), map[digest.Digest]bool{}
+	for n, layer := range i.chain.Manifest().Layers {
+		if counted[layer.Digest] {
+			continue
+		}
+		counted[layer.Digest] = true
+		has := slices.Contains(held, i.config.RootFS.DiffIDs[n])
+		var sizes []int64
 		for _, p := range i.patches[layer.Digest] {
-			if slices.Equal(p.base.diffIDs, held) {
-				size = min(size, p.desc.Size)
+			if p.uncovers == has && slices.Equal(p.base.diffIDs, held) {
+				sizes = append(sizes, p.desc.Size)
 			}
 		}
-		total += size
+		if sizes != nil {
+			total += slices.Min(sizes)
+		} else if !has {
+			total += layer.Size
+		}
 	}
 	return total
 }
@@ -158,7 +186,7 @@ func (i *Image) withPatches(ctx context.Context, o ExtractOptions, s *spool.Spoo
 		chosen, resumed := map[digest.Digest]*patch{}, map[digest.Digest]bool{}
 		for _, layer := range i.chain.Manifest().Layers {
 			if p := i.choosePatch(layer, o); p != nil {
-				chosen[layer.Digest], resumed[layer.Digest] = p, leftOf(p.desc, o) < p.desc.Size
+				chosen[layer.Digest], resumed[layer.Digest] = p, i.resumes && leftOf(p.desc, o) < p.desc.Size
 			}
 		}
 		err := read(i.layers(o, s))

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
+	"slices"
 
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -16,6 +18,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/unpack"
+	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/tardiff"
 )
 
@@ -24,6 +27,9 @@ type patchMaker struct {
 	from    *Image
 	options ExtractOptions
 	old     *tardiff.Old
+	// With mayUncover, listings gets the entries of both images' layers.
+	mayUncover bool
+	listings   unpack.Listings
 	// oldFiles is old's scratch file, and stored has the patches end to end.
 	oldFiles, stored *os.File
 }
@@ -43,7 +49,16 @@ func (m *patchMaker) close() {
 	_, _ = m.oldFiles.Close(), m.stored.Close()
 }
 
+// mayUncover is false if the newer image shares no layer with the older, or only adds to it.
+func mayUncover(older, newer []digest.Digest) bool {
+	onlyAdds := len(newer) >= len(older) && slices.Equal(newer[:len(older)], older)
+	return !onlyAdds && slices.ContainsFunc(newer, func(id digest.Digest) bool { return slices.Contains(older, id) })
+}
+
 func (m *patchMaker) readOld(ctx context.Context) (err error) {
+	if m.old != nil {
+		return nil
+	}
 	if m.oldFiles, err = scratch.File(); err != nil {
 		return err
 	}
@@ -57,34 +72,68 @@ func (m *patchMaker) readOld(ctx context.Context) (err error) {
 		return fmt.Errorf("%s: %w", m.from.info.Name, m.from.source.Blame(err))
 	}
 	defer tree.Close()
+	m.listings = tree.Listings()
 	return m.old.List(tree.Entries())
 }
 
 // makePatch gives nil where a node is better off with the layer itself.
-func (m *patchMaker) makePatch(ctx context.Context, layer unpack.Layer, progress func(int, int64)) (_ *storedPatch, err error) {
-	defer func() {
-		if _, inScratch := errors.AsType[*fs.PathError](err); inScratch {
-			err = fault.Failed.Errorf("scratch", "%w: set TMPDIR to a directory with room for the older image's files and a layer", err)
+func (m *patchMaker) makePatch(ctx context.Context, layer unpack.Layer, progress func(int, int64)) (*storedPatch, error) {
+	return m.patchFor(ctx, layer, func(tar *os.File) (digest.Digest, error) {
+		err := unpack.WriteTar(ctx, tar, layer, unpack.Options{LowMemory: m.options.LowMemory, Progress: progress})
+		if err == nil && m.mayUncover {
+			err = m.listings.Add(ctx, layer, bufio.NewReaderSize(io.NewSectionReader(tar, 0, math.MaxInt64), 1<<20))
 		}
-	}()
-	if m.old == nil {
-		if err := m.readOld(ctx); err != nil {
-			return nil, err
-		}
+		return layer.DiffID, err
+	})
+}
+
+// findUncovered comes after makePatch has seen each layer that the older image lacks.
+func (m *patchMaker) findUncovered(ctx context.Context, diffIDs []digest.Digest) (map[digest.Digest][]fileindex.Entry, error) {
+	if !m.mayUncover {
+		return nil, nil
+	}
+	if err := m.readOld(ctx); err != nil {
+		return nil, explainScratch(err)
+	}
+	return m.listings.Uncovered(m.from.config.RootFS.DiffIDs, diffIDs, m.options.Skip)
+}
+
+// makeUncovered is makePatch for some files of a layer that the older image has too.
+func (m *patchMaker) makeUncovered(ctx context.Context, layer unpack.Layer, files []fileindex.Entry) (*storedPatch, error) {
+	return m.patchFor(ctx, layer, func(tar *os.File) (digest.Digest, error) {
+		hash := digest.SHA256.Digester()
+		err := unpack.WriteUncovered(io.MultiWriter(tar, hash.Hash()), files, m.old.Content)
+		return hash.Digest(), err
+	})
+}
+
+func explainScratch(err error) error {
+	if _, inScratch := errors.AsType[*fs.PathError](err); inScratch {
+		return fault.Failed.Errorf("scratch", "%w: set TMPDIR to a directory with room for the older image's files and a layer", err)
+	}
+	return err
+}
+
+// patchFor makes the patch to a tar that stands in for the layer. write makes that tar, and returns its digest.
+func (m *patchMaker) patchFor(ctx context.Context, layer unpack.Layer, write func(*os.File) (digest.Digest, error)) (_ *storedPatch, err error) {
+	defer func() { err = explainScratch(err) }()
+	if err := m.readOld(ctx); err != nil {
+		return nil, err
 	}
 	tar, err := scratch.File()
 	if err != nil {
 		return nil, err
 	}
 	defer tar.Close()
-	if err := unpack.WriteTar(ctx, tar, layer, unpack.Options{LowMemory: m.options.LowMemory, Progress: progress}); err != nil {
+	want, err := write(tar)
+	if err != nil {
 		return nil, fmt.Errorf("layer %s: %w", layer.Digest, err)
 	}
 	p, err := m.diff(ctx, tar)
 	if err != nil || p.desc.Size >= layer.Size {
 		return nil, err
 	}
-	if err := m.prove(ctx, p, layer); err != nil {
+	if err := m.prove(ctx, p, want, tardiff.MaxSize(layer.Size)); err != nil {
 		logrus.Warnf("layer %.19s stays whole, since nodes would not take its patch: %v", layer.Digest, err)
 		return nil, ctx.Err()
 	}
@@ -109,15 +158,15 @@ func (m *patchMaker) diff(ctx context.Context, tar *os.File) (*storedPatch, erro
 }
 
 // prove applies a patch under the limits that a node with little memory has.
-func (m *patchMaker) prove(ctx context.Context, p *storedPatch, layer unpack.Layer) error {
+func (m *patchMaker) prove(ctx context.Context, p *storedPatch, want digest.Digest, maxSize int64) error {
 	patch, _ := p.Open(ctx, 0)
-	tar, err := tardiff.NewReader(patch, m.old.Open, tardiff.UsualMemory, tardiff.MaxSize(layer.Size))
+	tar, err := tardiff.NewReader(patch, m.old.Open, tardiff.UsualMemory, maxSize)
 	if err != nil {
 		return err
 	}
 	defer tar.Close()
-	got, err := layer.DiffID.Algorithm().FromReader(tar)
-	if err == nil && got != layer.DiffID {
+	got, err := want.Algorithm().FromReader(tar)
+	if err == nil && got != want {
 		err = fmt.Errorf("it gives %s", got)
 	}
 	return err

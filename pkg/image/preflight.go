@@ -24,6 +24,8 @@ const (
 	headSize   = 192 << 10
 	largeHeads = 24
 	smallHead  = 4 << 10
+	// gzipTail is the length field at the end of a gzip stream.
+	gzipTail = 4
 	// What may follow an ISO in a carrier's layer: from a checksum file and the
 	// padding, up to a BusyBox userland that was squashed in with it.
 	minSlack, maxSlack = 12 << 10, 24 << 20
@@ -105,7 +107,7 @@ func (i *Image) holdsNoMore(ctx context.Context, layer v1.Descriptor, h judge.La
 	case h.Gzip:
 		// gzip ends with the length, modulo 2^32. A stream of many members ends
 		// with that of the last, which is short.
-		tail, err := readSpan(ctx, i.source.Blob(layer), unpack.Span{Offset: layer.Size - 4, Length: 4})
+		tail, err := readSpan(ctx, i.blob(layer, nil, nil), unpack.Span{Offset: layer.Size - gzipTail, Length: gzipTail})
 		if err == nil && binary.LittleEndian.Uint32(tail) > 1<<20 {
 			return binary.LittleEndian.Uint32(tail)-uint32(h.End) <= uint32(slack)
 		}
@@ -131,7 +133,7 @@ func (i *Image) readHeads(ctx context.Context, layers []v1.Descriptor, s *spool.
 				spooled[n] = true
 				return nil
 			}
-			data[n], err = readSpan(ctx, layerBlob{desc: layer, head: i.heads[layer.Digest], source: i.source.Blob(layer)}, span)
+			data[n], err = readSpan(ctx, i.blob(layer, nil, nil), span)
 			return err
 		})
 	}

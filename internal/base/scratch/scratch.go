@@ -4,6 +4,7 @@ package scratch
 import (
 	"errors"
 	"os"
+	"sync"
 )
 
 // Dir is $TMPDIR. Without that it avoids /tmp where it can, since that is often memory.
@@ -14,8 +15,11 @@ func Dir() string {
 	return os.TempDir()
 }
 
+var sweepOnce = sync.OnceFunc(func() { sweep(Dir()) })
+
 // File has no name, so a killed process leaves nothing behind.
 func File() (*os.File, error) {
+	sweepOnce()
 	f, err := os.CreateTemp(Dir(), "osupgrade-")
 	if err != nil {
 		return nil, err

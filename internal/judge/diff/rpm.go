@@ -12,6 +12,7 @@ import (
 	_ "modernc.org/sqlite" // the driver that rpmdb expects, with no cgo
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/judge"
 )
 
@@ -25,12 +26,12 @@ func rpmPaths() (paths []string) {
 
 // readRPM works on a copy, since the library and SQLite want a plain path.
 func readRPM(s source, path string) (_ []pkg, err error) {
-	dir, err := os.MkdirTemp(s.scratch, "osupgrade-rpmdb-")
+	dir, err := scratch.NewDirectory(s.scratch, scratch.RPMDB)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	f, err := os.Create(filepath.Join(dir, "packages"))
+	defer func() { err = errors.Join(err, dir.Remove()) }()
+	f, err := os.Create(filepath.Join(dir.Path, "packages"))
 	if err != nil {
 		return nil, err
 	}

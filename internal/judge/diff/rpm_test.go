@@ -131,7 +131,9 @@ func TestRPMChangesThatAreStillInTheLog(t *testing.T) {
 	testenv.Check(t, err)
 
 	const path = "usr/lib/sysimage/rpm/rpmdb.sqlite"
-	with := func(log []byte) fstest.MapFS { return fstest.MapFS{path: {Data: []byte(from)}, path + "-wal": {Data: log}} }
+	with := func(log []byte) fstest.MapFS {
+		return fstest.MapFS{path: {Data: []byte(from)}, path + "-wal": {Data: log}}
+	}
 	wantPackages(t, compareTrees(t, holding(path, from), with(log)), "rpm", "upgraded bash noarch 5.2-1 5.3-1")
 	// As for rpm itself, a transaction that the log does not hold whole has not happened.
 	for _, incomplete := range [][]byte{nil, log[:len(log)-1], []byte(strings.Repeat("noise", 1000))} {

@@ -29,8 +29,9 @@ const (
 	keyTo      = prefix + "to"
 )
 
-// What a layer of the manifest holds. Other readers pass over the last two, which are
-// ours: what a whole archive lists in its index, and the blobs that go with that.
+// What a layer of the manifest holds. Other readers pass over the last three, which are
+// ours: what a whole archive lists in its index, the blobs that go with that, and the files
+// of a reused layer that the old image has replaced or deleted, and the new one has not.
 const (
 	imageManifest    = "image-manifest"
 	imageConfig      = "image-config"
@@ -39,6 +40,7 @@ const (
 	signatureContent = "cosign-signature-content"
 	listed           = "osupgrade-listed"
 	listedContent    = "osupgrade-listed-content"
+	uncovered        = "osupgrade-uncovered"
 )
 
 // Builder makes a manifest.
@@ -75,6 +77,12 @@ func (b *Builder) Reuse(layer, diffID digest.Digest) {
 // Rebuild notes the blob that gives a layer: a patch, or the layer itself.
 func (b *Builder) Rebuild(layer digest.Digest, from v1.Descriptor) {
 	b.add(from, imageLayer, map[string]string{keyTo: layer.String()})
+}
+
+// Uncover notes the blob that gives the files that the old image lacks of a reused layer:
+// a patch, or the layer itself.
+func (b *Builder) Uncover(layer digest.Digest, from v1.Descriptor) {
+	b.add(from, uncovered, map[string]string{keyTo: layer.String()})
 }
 
 // Embed adds what an archive of the image would list in its index, and the blobs that it needs.
@@ -124,9 +132,14 @@ func (d Delta) Source() string { return d.doc.Annotations[keySource] }
 func (d Delta) SourceConfig() digest.Digest { return digest.Digest(d.doc.Annotations[keySourceConfig]) }
 
 // For gives the blob that rebuilds a layer, unless that is the layer itself.
-func (d Delta) For(layer digest.Digest) (v1.Descriptor, bool) {
+func (d Delta) For(layer digest.Digest) (v1.Descriptor, bool) { return d.find(imageLayer, layer) }
+
+// Uncovered gives the blob with the files that the old image lacks of a layer, unless that is the layer itself.
+func (d Delta) Uncovered(layer digest.Digest) (v1.Descriptor, bool) { return d.find(uncovered, layer) }
+
+func (d Delta) find(content string, layer digest.Digest) (v1.Descriptor, bool) {
 	n := slices.IndexFunc(d.doc.Layers, func(l v1.Descriptor) bool {
-		return l.Annotations[keyContent] == imageLayer && l.Annotations[keyTo] == layer.String() && l.Digest != layer
+		return l.Annotations[keyContent] == content && l.Annotations[keyTo] == layer.String() && l.Digest != layer
 	})
 	if n < 0 {
 		return v1.Descriptor{}, false

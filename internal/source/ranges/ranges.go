@@ -29,7 +29,19 @@ const (
 	minChunk  = 256 << 10
 	// maxWidth is the number of chunks that one reader may hold.
 	maxWidth = 12
+	// A Budget has at most maxBuffers of maxChunk each.
+	maxBuffers, maxChunk = 16, 2 << 20
 )
+
+// MostAhead bounds what readers of blobs with these sizes have fetched ahead, and lose if they are closed early.
+func MostAhead(sizes []int64) (most int64) {
+	for _, size := range sizes {
+		if size >= minRest {
+			most += min(size, maxWidth*maxChunk)
+		}
+	}
+	return min(most, maxBuffers*maxChunk)
+}
 
 // Budget is the memory that all readers of an image share.
 type Budget struct {
@@ -39,7 +51,7 @@ type Budget struct {
 
 // NewBudget allows 32 MiB, or 8 MiB.
 func NewBudget(lowMemory bool) *Budget {
-	count, size := 16, 2<<20
+	count, size := maxBuffers, maxChunk
 	if lowMemory {
 		count, size = 8, 1<<20
 	}

@@ -14,6 +14,11 @@ import (
 // rangesMark parts a blob's digest from the hash of the ranges that a file holds.
 const rangesMark = "+"
 
+// RangesKey stands for some spans of a blob, as a digest does for all of it.
+func RangesKey(d digest.Digest, spans []unpack.Span) digest.Digest {
+	return d + rangesMark + digest.Digest(digest.FromString(fmt.Sprint(spans)).Encoded())
+}
+
 // ReadRanges gives the source's spans of a blob, and keeps them end to end in a
 // file of their own, for whoever asks for the same spans again.
 func (s *Spool) ReadRanges(ctx context.Context, d digest.Digest, spans []unpack.Span, source unpack.RangeBlob) (io.ReadCloser, error) {
@@ -27,8 +32,7 @@ func (s *Spool) ReadRanges(ctx context.Context, d digest.Digest, spans []unpack.
 	open := func(ctx context.Context, offset int64) (io.ReadCloser, error) {
 		return source.OpenSpans(ctx, skip(spans, offset))
 	}
-	key := d + rangesMark + digest.Digest(digest.FromString(fmt.Sprint(spans)).Encoded())
-	body, err := s.Read(ctx, key, 0, size, open)
+	body, err := s.Read(ctx, RangesKey(d, spans), 0, size, open)
 	// A source that serves no ranges must say so now, and not at the first read.
 	if r, ok := body.(*reader); ok && r.have == 0 {
 		if r.source, err = open(ctx, 0); err != nil {

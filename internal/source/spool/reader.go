@@ -12,6 +12,7 @@ import (
 type reader struct {
 	ctx    context.Context
 	file   *os.File
+	remove func()
 	open   Opener
 	source io.ReadCloser
 
@@ -57,7 +58,7 @@ func (r *reader) store(p []byte) {
 		logrus.Warnf("an interrupted download will start again, since it cannot be kept: %v", err)
 		// The disk is full or failing, and others need it more.
 		r.keep = false
-		_ = os.Remove(r.file.Name())
+		r.remove()
 		_ = r.file.Truncate(0)
 		return
 	}

@@ -9,10 +9,10 @@ package spool
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -20,21 +20,20 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
 const (
-	// The digit is the version of the format.
-	suffix = ".blob1"
 	// By default the kubelet evicts pods when less than 15% is free.
 	reservePercent = 15
 	flushEvery     = 4 << 20
 )
 
-// Spool is a directory of blobs. A nil one keeps nothing.
+// Spool keeps blobs. A nil one keeps nothing.
 type Spool struct {
-	dir    string
+	files  files
 	gentle bool
 
 	mu      sync.Mutex
@@ -50,50 +49,30 @@ func Open(dir string, wanted []digest.Digest, gentle bool) *Spool {
 	if dir == "" {
 		return nil
 	}
-	s := &Spool{dir: dir, gentle: gentle, granted: map[digest.Digest]bool{}}
-	var fs unix.Statfs_t
-	err := os.MkdirAll(dir, 0o700)
-	if err == nil {
-		s.prune(wanted)
-		err = unix.Statfs(dir, &fs)
-	}
-	if err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		logrus.Warnf("an interrupted download will start again, since it cannot be kept: %v", err)
 		return nil
 	}
-	s.room = (int64(fs.Bavail) - int64(fs.Blocks)*reservePercent/100) * fs.Bsize
-	return s
+	directory(dir).prune(wanted)
+	return &Spool{files: directory(dir), gentle: gentle, room: Room(dir), granted: map[digest.Digest]bool{}}
 }
 
-func blobPath(dir string, d digest.Digest) string {
-	return filepath.Join(dir, d.Algorithm().String()+"-"+d.Encoded()+suffix)
+// Temporary keeps blobs in the temporary directory until Discard, or until the process ends.
+func Temporary() *Spool {
+	return &Spool{files: &unnamed{blobs: map[digest.Digest]*os.File{}}, room: Room(scratch.Dir()), granted: map[digest.Digest]bool{}}
 }
 
-func (s *Spool) prune(wanted []digest.Digest) {
-	keep := map[string]bool{}
-	for _, d := range wanted {
-		keep[blobPath(s.dir, d)] = true
+// Room is how much more the spool in dir may take, or 0 if that cannot be told. Its parent must exist.
+func Room(dir string) int64 {
+	var fs unix.Statfs_t
+	err := unix.Statfs(dir, &fs)
+	if dir != "" && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES)) {
+		err = unix.Statfs(filepath.Dir(dir), &fs)
 	}
-	entries, _ := os.ReadDir(s.dir)
-	for _, e := range entries {
-		path := filepath.Join(s.dir, e.Name())
-		blob, _, _ := strings.Cut(strings.TrimSuffix(e.Name(), suffix), rangesMark)
-		if strings.HasSuffix(path, suffix) && !keep[filepath.Join(s.dir, blob+suffix)] {
-			_ = os.Remove(path)
-		}
-	}
-}
-
-// Have is how much of a blob the spool in dir holds.
-func Have(dir string, d digest.Digest) int64 {
-	if dir == "" {
+	if err != nil {
 		return 0
 	}
-	info, err := os.Lstat(blobPath(dir, d))
-	if err != nil || !info.Mode().IsRegular() {
-		return 0
-	}
-	return info.Size()
+	return max((int64(fs.Bavail)-int64(fs.Blocks)*reservePercent/100)*fs.Bsize, 0)
 }
 
 // Discard deletes every blob, and reports whether any was read from.
@@ -101,14 +80,14 @@ func (s *Spool) Discard() (used bool) {
 	if s == nil {
 		return false
 	}
-	s.prune(nil)
+	s.files.removeAll()
 	return s.used.Swap(false)
 }
 
 // Remove deletes one blob.
 func (s *Spool) Remove(d digest.Digest) {
 	if s != nil {
-		_ = os.Remove(blobPath(s.dir, d))
+		s.files.remove(d)
 	}
 }
 
@@ -131,22 +110,20 @@ func (s *Spool) Read(ctx context.Context, d digest.Digest, offset, size int64, s
 	if s == nil {
 		return source(ctx, offset)
 	}
-	have := min(Have(s.dir, d), size)
+	have := min(s.files.size(d), size)
 	if offset > have {
 		return source(ctx, offset)
 	}
-	keep, flags := s.grant(d, size-have), os.O_RDWR|unix.O_NOFOLLOW
-	if keep {
-		flags |= os.O_CREATE
-	}
-	f, err := os.OpenFile(blobPath(s.dir, d), flags, 0o600)
+	keep := s.grant(d, size-have)
+	f, err := s.files.open(d, keep)
 	if err != nil {
 		return source(ctx, offset)
 	}
 	if have > offset {
 		s.used.Store(true)
 	}
-	return &reader{ctx: ctx, file: f, open: source, at: offset, have: have, size: size, keep: keep, gentle: s.gentle, flushed: have}, nil
+	remove := func() { s.Remove(d) }
+	return &reader{ctx: ctx, file: f, remove: remove, open: source, at: offset, have: have, size: size, keep: keep, gentle: s.gentle, flushed: have}, nil
 }
 
 // Spans gives parts of a blob, or nil unless the spool has them all.
@@ -154,10 +131,10 @@ func (s *Spool) Spans(d digest.Digest, spans []unpack.Span) io.ReadCloser {
 	if len(spans) == 0 {
 		return nil
 	}
-	if last := spans[len(spans)-1]; s == nil || last.Offset+last.Length > Have(s.dir, d) {
+	if last := spans[len(spans)-1]; s == nil || last.Offset+last.Length > s.files.size(d) {
 		return nil
 	}
-	f, err := os.Open(blobPath(s.dir, d))
+	f, err := s.files.open(d, false)
 	if err != nil {
 		return nil
 	}

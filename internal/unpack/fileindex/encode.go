@@ -65,6 +65,11 @@ func (e Encoded) Path() string { return e.list.file }
 // Size is the length in bytes of a list that is in memory.
 func (e Encoded) Size() int64 { return int64(len(e.data)) }
 
+// Read is List.Read for a list that is in memory.
+func (e Encoded) Read(visit func(Entry) error) error {
+	return e.list.decode(bytes.NewReader(e.data), visit)
+}
+
 // Save stores the list in an index. It does not flush: a new index counts only
 // once the tree's filesystem has been flushed.
 func (e Encoded) Save(indexDir string) error {

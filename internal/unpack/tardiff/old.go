@@ -21,6 +21,8 @@ type Old struct {
 	offsets map[*fileindex.Entry]int64
 	failure error
 
+	// stored has the offset of every content, also of files that a later layer has hidden.
+	stored  map[fileindex.Sum]int64
 	byPath  map[string]*oldFile
 	bySum   map[fileindex.Sum]*oldFile
 	pairing pairing
@@ -53,13 +55,13 @@ func (o *Old) Keep(e *fileindex.Entry) func(io.Reader) {
 
 // List names the files that a patch may read: those of the finished tree.
 func (o *Old) List(tree []fileindex.Entry) error {
-	offsets := map[fileindex.Sum]int64{}
+	o.stored = map[fileindex.Sum]int64{}
 	for e, offset := range o.offsets {
-		offsets[e.Sum] = offset
+		o.stored[e.Sum] = offset
 	}
 	o.offsets, o.byPath, o.bySum, o.pairing = nil, map[string]*oldFile{}, map[fileindex.Sum]*oldFile{}, pairing{}
 	for _, e := range tree {
-		offset, kept := offsets[e.Sum]
+		offset, kept := o.stored[e.Sum]
 		// Other readers take a sparse file as its tar has it, or not at all.
 		if !kept || e.Type != fileindex.File || e.Size == 0 || e.Sparse || isObject(e.Path) {
 			continue
@@ -80,6 +82,15 @@ func (o *Old) Open(path string) (Source, error) {
 		return Source{}, fmt.Errorf("the old image has no file %q", path)
 	}
 	return Source{ReaderAt: io.NewSectionReader(o.scratch, f.offset, f.size), Size: f.size}, nil
+}
+
+// Content reads a file of any of the old image's layers, whether or not its tree has it.
+func (o *Old) Content(e fileindex.Entry) (io.Reader, error) {
+	offset, kept := o.stored[e.Sum]
+	if !kept {
+		return nil, fmt.Errorf("the old image's layers have no file %q", e.Path)
+	}
+	return io.NewSectionReader(o.scratch, offset, e.Size), nil
 }
 
 // mapped gives use a part of a file, in memory that the kernel can take back.

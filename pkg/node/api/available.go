@@ -19,9 +19,11 @@ type Check struct {
 	VersionFrom string   `json:"versionFrom,omitempty"`
 	Signed      bool     `json:"signed"`
 	Signers     []string `json:"signers"`
-	// Fetch is the most that the upgrade would download, and Size that of all layers, in bytes.
+	// Fetch is what the upgrade is expected to download, and Size that of all layers, in bytes.
 	Fetch int64 `json:"fetch"`
 	Size  int64 `json:"size"`
+	// FetchAtMost holds even if no file of the node can be reused, and every delta fails.
+	FetchAtMost int64 `json:"fetchAtMost"`
 	// Delta says that Fetch counts on a delta. If that fails, its layers are fetched too.
 	Delta bool `json:"delta,omitempty"`
 	// Deployment is set if the image is staged or armed already.

@@ -19,7 +19,7 @@ func Check(c api.Check) string {
 	p.field("Version", version)
 	p.field("Signed", signature(c.Signers))
 	if c.Available {
-		p.field("To fetch", describeFetch(text.Bytes(c.Fetch)+" of "+text.Bytes(c.Size), c.Delta))
+		p.field("To fetch", describeFetch("probably "+text.Bytes(c.Fetch)+" of "+text.Bytes(c.Size), c.Delta)+"; at most "+text.Bytes(c.FetchAtMost))
 	}
 	p.WriteString("Digest: " + text.Line(c.Digest) + "\n")
 	return p.String()
@@ -29,5 +29,5 @@ func describeFetch(size string, delta bool) string {
 	if delta {
 		return size + ", with a delta"
 	}
-	return "at most " + size
+	return size
 }
