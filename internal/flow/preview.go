@@ -28,24 +28,26 @@ func preview(ctx context.Context, p *pull) (_ api.Result, err error) {
 	if err := p.preflight(ctx); err != nil {
 		return api.Result{}, err
 	}
-	temp, err := os.MkdirTemp(scratch.Dir(), "osupgrade-preview-")
-	if err != nil {
-		return api.Result{}, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(temp)) }()
-	unspooled := p.options()
-	p.spool = filepath.Join(temp, "spool")
 	if err := p.examineOnce(ctx); err != nil {
 		return api.Result{}, err
 	}
+	fetch, err := p.bytesToFetch()
+	if err != nil {
+		return api.Result{}, err
+	}
 	logrus.Info("finding what this node would hold back")
-	held, err := wouldHoldBack(ctx, p, filepath.Join(temp, "root"))
+	temp, err := scratch.NewDirectory(scratch.Dir(), scratch.Preview)
+	if err != nil {
+		return api.Result{}, err
+	}
+	defer func() { err = errors.Join(err, temp.Remove()) }()
+	held, err := wouldHoldBack(ctx, p, filepath.Join(temp.Path, "root"))
 	if err != nil {
 		return api.Result{}, err
 	}
 	found := &api.Preview{
 		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, ToKernel: p.info.Kernel,
-		KernelArgs: notNil(p.info.KernelArgs), Fetch: p.image.BytesToFetch(unspooled), Delta: p.image.HasDelta(),
+		KernelArgs: notNil(p.info.KernelArgs), Fetch: fetch, Delta: p.image.HasDelta(),
 		Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), Replaces: []int{},
 	}
 	found.AddedKernelArgs, found.RemovedKernelArgs = diff.OnlyIn(p.info.Args(), current.Info.Args()), diff.OnlyIn(current.Info.Args(), p.info.Args())

@@ -25,7 +25,7 @@ func (b Boot) SaveDamage(damage state.Damage) error {
 		return errors.New("the boot partition is not mounted")
 	}
 	damage.Format = record.Format
-	if err := record.Save(b.damageFile(), damage); err != nil {
+	if err := record.SavePrivate(b.damageFile(), damage); err != nil {
 		return err
 	}
 	return record.SyncFS(string(b))

@@ -62,7 +62,7 @@ type Preview struct {
 	// AddedKernelArgs and RemovedKernelArgs count the image's own arguments too.
 	AddedKernelArgs   []string `json:"addedKernelArgs"`
 	RemovedKernelArgs []string `json:"removedKernelArgs"`
-	// Fetch is the most that the upgrade would download, in bytes.
+	// Fetch is what the upgrade would download, in bytes.
 	Fetch int64 `json:"fetch"`
 	// Delta says that a delta was found, and gives the image.
 	Delta bool `json:"delta,omitempty"`
