@@ -7,12 +7,14 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
 )
 
@@ -48,6 +50,26 @@ func (n resetNode) wantEnd(want string) {
 	events, err := n.Node.History(n.t.Context())
 	if last := events[len(events)-1]; err != nil || last.Event+"/"+last.Reason != want {
 		n.t.Errorf("want %s, got %+v, %v", want, last, err)
+	}
+}
+
+func TestKeepingVarKeepsTheHomesThatAreMountedInIt(t *testing.T) {
+	c := config.Default()
+	c.Image = testimage.OS("1").Without("home").With(testimage.File{Path: "var/home", Dir: true}, testimage.File{Path: "home", Link: "var/home"}).Layout(t)
+	m := testmachine.Install(testmachine.NewWorld(t, "1"), c)
+	data := persist.Dir(filepath.Join(m.Etc(), "../../.."))
+	for _, name := range []string{"home/me/thesis", "var/lib/db/rows", "srv/www"} {
+		writeBelow(t, data.State(""), name, "mine")
+	}
+	_, err := m.Node.Reset(t.Context(), []string{"/var"}, flow.Consent{})
+	testenv.Check(t, err)
+	m.Boot()
+	_, err = m.Node.ChooseState(t.Context(), data, m.Root())
+	testenv.Check(t, errors.Join(err, m.Node.JudgeReset(t.Context())))
+	for name, kept := range map[string]bool{"home/me/thesis": true, "var/lib/db/rows": true, "srv/www": false} {
+		if _, err := os.Stat(data.State(name)); (err == nil) != kept {
+			t.Errorf("/%s gives %v", name, err)
+		}
 	}
 }
 

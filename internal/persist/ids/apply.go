@@ -36,7 +36,11 @@ func (m Map) Apply(ctx context.Context, root string) error {
 	defer top.Close()
 	index := filepath.Join(root, deployment.Index)
 	stores := containerStores{top, map[string]bool{}}
+	var settings []string
 	err = fileindex.Rewrite(index, func(e *fileindex.Entry) error {
+		if mayNameNumbers(e.Path) {
+			settings = append(settings, e.Path)
+		}
 		mapped := *e
 		if !m.renumber(&mapped) {
 			return nil
@@ -53,7 +57,7 @@ func (m Map) Apply(ctx context.Context, root string) error {
 	if err != nil {
 		return err
 	}
-	files, err := m.rewriteFiles(top, root)
+	files, err := m.rewriteFiles(top, root, settings)
 	if err != nil {
 		return err
 	}
@@ -67,13 +71,13 @@ func (m Map) Apply(ctx context.Context, root string) error {
 	return fileindex.Amend(index, root, changed...)
 }
 
-// rewriteFiles gives each file of the tree that names a number that changes, with its new text.
-func (m Map) rewriteFiles(top beneath.Dir, root string) ([]accountFile, error) {
+// rewriteFiles gives each account file, and each of settings, that names a number that changes, with its new text.
+func (m Map) rewriteFiles(top beneath.Dir, root string, settings []string) ([]accountFile, error) {
 	files, err := readFiles(root, "etc", "usr/lib")
 	if err != nil {
 		return nil, err
 	}
-	changed, err := m.rewriteReferences(top, root)
+	changed, err := m.rewriteSettings(top, settings)
 	image := tableOf(files)
 	for _, f := range files {
 		if text := m.rewrite(f, image); text != f.text {

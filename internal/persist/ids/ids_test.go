@@ -68,6 +68,42 @@ func TestNoNumberEverChangesHands(t *testing.T) {
 	}
 }
 
+var swapped = Plan(Table{Numbers{"a": 5}, Numbers{"a": 5}}, Table{}, Table{Numbers{"a": 6}, Numbers{"a": 7}})
+
+func TestNumbersInSettingsFollowTheAccounts(t *testing.T) {
+	for text, want := range map[string]string{
+		"d /run/5 0755 5 5 5d 5\r\n":                         "d /run/5 0755 6 7 5d 5\r\n",
+		`d "/run/a 5 5" - :5 "5"`:                            `d "/run/a 5 5" - :6 "7"`,
+		"d /run/a\\ b - a5 55\n\n  # d /run - 5 5\nd /short": "d /run/a\\ b - a5 55\n\n  # d /run - 5 5\nd /short",
+		"a+ /run - - - - u:5:r,d:group:5:rw,user:a:r,m::r":   "a+ /run - - - - u:6:r,d:group:7:rw,user:a:r,m::r",
+		"f /run/a - - - - u:5:r":                             "f /run/a - - - - u:5:r",
+	} {
+		if got := swapped.rewriteTmpfiles(text); got != want {
+			t.Errorf("%q became %q", text, got)
+		}
+	}
+	for text, want := range map[string]string{
+		"User = 5\r\nSupplementaryGroups=a 5 55\n#Group=5\nNice=5\n": "User = 6\r\nSupplementaryGroups=a 7 55\n#Group=5\nNice=5\n",
+		"User=5\nRootImage=/a.raw\n":                                 "User=5\nRootImage=/a.raw\n",
+	} {
+		if got := swapped.rewriteUnit(text); got != want {
+			t.Errorf("%q became %q", text, got)
+		}
+	}
+}
+
+func FuzzRewriteSettings(f *testing.F) {
+	f.Add("a+ '/run/a b' - :5 5 - u:5:r\nUser=5\n\v\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		if got := (Map{}).rewriteUnit((Map{}).rewriteTmpfiles(text)); got != text {
+			t.Errorf("with no account mapped, %q became %q", text, got)
+		}
+		if got := swapped.rewriteUnit(swapped.rewriteTmpfiles(text)); digits.ReplaceAllString(got, "0") != digits.ReplaceAllString(text, "0") {
+			t.Errorf("%q became %q", text, got)
+		}
+	})
+}
+
 func FuzzRewrite(f *testing.F) {
 	f.Add("a:x:5:5::/:\n", "a:x:5:\n", "u a 5:5 -\ng b -\nu c\n")
 	f.Fuzz(func(t *testing.T, passwd, group, sysusers string) {

@@ -1,9 +1,6 @@
 package ids
 
 import (
-	"io/fs"
-	"os"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,43 +9,35 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
-// referringFiles lists the settings in which systemd takes an account's number as well as
-// its name. The patterns start at each of settingsDirs.
-var referringFiles = []struct {
-	patterns []string
-	rewrite  func(Map, string) string
-}{
-	{[]string{"tmpfiles.d/*.conf"}, Map.rewriteTmpfiles},
-	{[]string{"systemd/system/*.service", "systemd/system/*.socket", "systemd/system/*.d/*.conf"}, Map.rewriteUnit},
+// In these settings systemd takes an account's number as well as its name.
+const settingsDirs = `^(etc|usr/local/lib|usr/lib|lib)/`
+
+var (
+	tmpfilesPath = regexp.MustCompile(settingsDirs + `tmpfiles\.d/[^/]+\.conf$`)
+	unitPath     = regexp.MustCompile(settingsDirs + `systemd/system/[^/]+\.(service|socket|d/[^/]+\.conf)$`)
+)
+
+// mayNameNumbers reports whether a path of a tree is one of those settings.
+func mayNameNumbers(name string) bool {
+	return strings.Contains(name, "/tmpfiles.d/") && tmpfilesPath.MatchString(name) || strings.Contains(name, "/systemd/") && unitPath.MatchString(name)
 }
 
-var settingsDirs = []string{"etc", "usr/local/lib", "usr/lib", "lib"}
-
-// rewriteReferences gives each of the referring files that changes, with its new text.
-// It passes over links.
-func (m Map) rewriteReferences(top beneath.Dir, root string) (changed []accountFile, err error) {
-	for _, kind := range referringFiles {
-		for _, name := range findSettings(os.DirFS(root), kind.patterns) {
-			old, err := readFile(top, name)
-			if fault.IsIO(err) {
-				return nil, beneath.Failure("read", "/"+name, err)
-			}
-			if text := kind.rewrite(m, old); err == nil && text != old {
-				changed = append(changed, accountFile{name, text})
-			}
+// rewriteSettings gives each of those files that changes, with its new text. It passes over links.
+func (m Map) rewriteSettings(top beneath.Dir, names []string) (changed []accountFile, err error) {
+	for _, name := range names {
+		old, err := readFile(top, name)
+		if fault.IsIO(err) {
+			return nil, beneath.Failure("read", "/"+name, err)
+		}
+		rewrite := m.rewriteUnit
+		if tmpfilesPath.MatchString(name) {
+			rewrite = m.rewriteTmpfiles
+		}
+		if text := rewrite(old); text != old {
+			changed = append(changed, accountFile{name, text})
 		}
 	}
 	return changed, nil
-}
-
-func findSettings(tree fs.FS, patterns []string) (names []string) {
-	for _, dir := range settingsDirs {
-		for _, pattern := range patterns {
-			found, _ := fs.Glob(tree, path.Join(dir, pattern)) // it fails only on a malformed pattern
-			names = append(names, found...)
-		}
-	}
-	return names
 }
 
 var (
@@ -78,12 +67,12 @@ func (m Map) rewriteTmpfiles(text string) string {
 		kind, n := strings.TrimSpace(line), -1
 		out.WriteString(tmpfilesField.ReplaceAllStringFunc(line, func(field string) string {
 			switch n++; {
-			case kind[0] == '#':
+			case strings.HasPrefix(kind, "#"):
 			case n == userField:
 				return m.users.asOwner(field)
 			case n == groupField:
 				return m.groups.asOwner(field)
-			case n >= argumentField && (kind[0] == 'a' || kind[0] == 'A'):
+			case n >= argumentField && strings.HasPrefix(strings.ToLower(kind), "a"):
 				return aclGroup.ReplaceAllStringFunc(aclUser.ReplaceAllStringFunc(field, m.users.inText), m.groups.inText)
 			}
 			return field

@@ -70,6 +70,18 @@ func (a *AccountEditor) put(file, line string) {
 	a.lines[file] = l
 }
 
+// putWhole is put for passwd or group. It adds a locked line to shadow or gshadow, if the account has none there.
+func (a *AccountEditor) putWhole(file, line string) {
+	a.put(file, line)
+	name, passwords, locked := field(line, 0), "shadow", ":!:::::::"
+	if file == "group" {
+		passwords, locked = "gshadow", ":!::"+field(line, membersField)
+	}
+	if field(line, 1) == "x" && a.lines[passwords].named(name) == "" {
+		a.put(passwords, name+locked)
+	}
+}
+
 const idField, primaryGroupField, membersField = 2, 3, 3
 
 func withID(line string, n int, id uint32) string {
@@ -92,7 +104,7 @@ func (a *AccountEditor) Renumber(to ids.Table, settled ids.Numbers, vendor *Acco
 	groups := map[string]uint32{}
 	for _, name := range slices.Sorted(maps.Keys(to.Groups)) {
 		groups[field(lineOf("group", name), idField)] = to.Groups[name]
-		a.put("group", withID(lineOf("group", name), idField, to.Groups[name]))
+		a.putWhole("group", withID(lineOf("group", name), idField, to.Groups[name]))
 	}
 	for _, key := range slices.Concat(a.lines["passwd"].order, vendor.lines["passwd"].order) {
 		line := lineOf("passwd", key.name)
@@ -104,7 +116,7 @@ func (a *AccountEditor) Renumber(to ids.Table, settled ids.Numbers, vendor *Acco
 			line = withID(line, primaryGroupField, gid)
 		}
 		if line != lineOf("passwd", key.name) {
-			a.put("passwd", line)
+			a.putWhole("passwd", line)
 		}
 	}
 }
@@ -126,10 +138,8 @@ func (a *AccountEditor) CompleteGroups(former ids.Numbers, image, vendor *Accoun
 		if !used || exists(name) || taken[gid] || image.lines["group"].named(name) != "" {
 			continue
 		}
-		a.put("group", fmt.Sprintf("%s:x:%s:%s", name, gid, field(line, membersField)))
-		if taken[gid] = true; line == "" {
-			a.put("gshadow", name+":!::")
-		}
+		a.putWhole("group", fmt.Sprintf("%s:x:%s:%s", name, gid, field(line, membersField)))
+		taken[gid] = true
 	}
 	var kept lines
 	for _, key := range a.lines["gshadow"].order {

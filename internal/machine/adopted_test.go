@@ -1,0 +1,19 @@
+package machine
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/osupgrade/osupgrade/internal/machine/adoption"
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+)
+
+func TestPlanningAnUndoKeepsTheDownloadCache(t *testing.T) {
+	root := t.TempDir()
+	cache := filepath.Join(root, adoption.Spool)
+	testenv.Check(t, os.MkdirAll(cache, 0o700))
+	testenv.Check(t, (&bootedDisk{openDisk{access: PlanUndo}}).removeLeftovers(t.Context(), root))
+	_, err := os.Stat(cache)
+	testenv.Check(t, err)
+}
