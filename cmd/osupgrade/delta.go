@@ -79,7 +79,7 @@ func describeDelta(d image.Delta, old, now image.Info, file string) deltaResult 
 	switch {
 	case file != "":
 		r.Outcome, r.Reason = "exported", "exported"
-		r.Message = fmt.Sprintf("%s is exported as %s: on a node that has %s, run osupgrade upgrade oci-archive:%s", now.Name, sizes, old.Name, file)
+		r.Message = fmt.Sprintf("%s is exported as %s: on a node that has %s, run osupgrade upgrade %s", now.Name, sizes, old.Name, text.Shell("oci-archive:"+file))
 	case d.Digest == "":
 		r.Outcome, r.Reason = api.Unchanged, "no-gain"
 		r.Message = fmt.Sprintf("nothing is published: a node that has %s fetches %s for %s, and a delta would be no smaller", old.Name, text.Bytes(d.Without), now.Name)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -24,10 +23,11 @@ func answer[T any](a *app, value T, forPeople string) error {
 		_, err := fmt.Fprint(out, forPeople)
 		return err
 	}
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	encoded, err := encodeAnswer(value)
+	if err == nil {
+		_, err = out.Write(encoded)
+	}
+	return err
 }
 
 // report prints the result of a command that changes something, unless it failed.
@@ -73,5 +73,5 @@ func (logFormat) Format(e *logrus.Entry) ([]byte, error) {
 	if e.Level != logrus.InfoLevel {
 		prefix = e.Level.String() + ": "
 	}
-	return []byte(prefix + text.Block(e.Message) + "\n"), nil
+	return []byte(prefix + text.Block(display.Remedies.Complete(e.Message)) + "\n"), nil
 }

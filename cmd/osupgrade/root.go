@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
+	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/remedy"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
@@ -87,6 +88,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 				logrus.SetLevel(logrus.DebugLevel)
 			}
 			a.command, a.started = cmd, true
+			display.Remedies = remedy.Finder{Root: cmd.Root(), Disk: a.disk}
 			return nil
 		},
 	}

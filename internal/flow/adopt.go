@@ -115,7 +115,7 @@ func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err err
 		return a, err
 	}
 	a.pull = &pull{
-		session: s, Request: Request{Image: request.Image, Retry: request.Retry},
+		session: s, Request: Request{Image: request.Image, Retry: request.Retry, wishes: request.Wishes},
 		space: s.store, inUse: store.OldID, spool: filepath.Join(a.survey.RootDir, adoption.Spool),
 	}
 	if a.candidate, err = openImage(ctx, n, a.Request, c, "", machine.HardwareOf(&a.survey.Machine), ""); err != nil {

@@ -51,7 +51,7 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 		check(ctx, s, d, false)
 	}
 	if d.Damaged() != nil {
-		return api.Result{}, fmt.Errorf("%w: run osupgrade upgrade again", d.Damaged())
+		return api.Result{}, fmt.Errorf("%w: write it anew with %s", d.Damaged(), s.UpgradeCommand(d))
 	}
 	if s.Phase(d) == state.Trial {
 		return armed("already-armed"), nil

@@ -23,17 +23,18 @@ func (n *Node) Check(ctx context.Context, name string) (api.Check, error) {
 		if s.Current().Old() {
 			return api.Check{}, s.CanUpgrade(false)
 		}
-		c, err := resolve(ctx, s, Request{Image: name, onlyLooks: true})
+		request := Request{Image: name, onlyLooks: true}
+		c, err := resolve(ctx, s, request)
 		if err != nil {
 			return api.Check{}, err
 		}
 		defer func() { err = errors.Join(err, c.image.Close()) }()
-		return describeOffer(ctx, s, c)
+		return describeOffer(ctx, s, c, request)
 	})
 }
 
 // describeOffer says what the image would mean for the node.
-func describeOffer(ctx context.Context, s *session, c *candidate) (offer api.Check, err error) {
+func describeOffer(ctx context.Context, s *session, c *candidate, request Request) (offer api.Check, err error) {
 	about, current := c.image.Info(), s.Current()
 	offer = api.Check{
 		Image: c.info.Image, Digest: about.Digest, FromVersion: current.Info.Version,
@@ -57,7 +58,7 @@ func describeOffer(ctx context.Context, s *session, c *candidate) (offer api.Che
 		return offer, nil
 	}
 	offer.Delta = c.image.HasDelta()
-	if err := cmp.Or(checkPlatform(c), s.Blocked(c.info, false), s.Refused(c.info, s.bootOrder.Firmware())); err != nil {
+	if err := cmp.Or(checkPlatform(c), checkBlocked(s, c.info, request), s.Refused(c.info, s.bootOrder.Firmware())); err != nil {
 		_, reason := fault.Of(err)
 		offer.Outcome, offer.Reason, offer.Message = "refused", reason, err.Error()
 		return offer, err

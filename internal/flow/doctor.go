@@ -23,10 +23,10 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 	var installed time.Time
 	findings, err := with(ctx, n, machine.Read, func(s *session) ([]api.Finding, error) {
 		installed = s.Current().Info.Created
-		return slices.Concat(s.bootOrder.Findings(), reviewLoader(s), []api.Finding{
+		return usableRemedies(s, slices.Concat(s.bootOrder.Findings(), reviewLoader(s), []api.Finding{
 			finding.Of("boot-files", errors.Join(s.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
 			checkNext(s), checkSystem(&s.State), checkFallback(&s.State),
-		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), reviewSettings(s), reviewPrograms(s), s.store.Findings(), s.disk.Findings()), nil
+		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), reviewSettings(s), reviewPrograms(s), s.store.Findings(), s.disk.Findings())), nil
 	})
 	if kind, _ := fault.Of(err); err != nil && kind == fault.Failed && ctx.Err() == nil {
 		return append(findings, finding.Fault("disk", err.Error(), "do as the message says; if it names nothing to do, run osupgrade repair")), nil
@@ -55,7 +55,7 @@ func checkNext(s *session) api.Finding {
 	case len(faults) > 0:
 		return faults[0]
 	case trial != nil && trial != s.Current() && trial.Damaged() != nil:
-		return finding.Fault("next-boot", fmt.Sprintf("GRUB starts %s, and the trial of %v", s.starts, trial.Damaged()), "osupgrade upgrade writes it anew")
+		return finding.Fault("next-boot", fmt.Sprintf("GRUB starts %s, and the trial of %v", s.starts, trial.Damaged()), s.UpgradeCommand(trial)+" writes it anew")
 	case s.starts.Damaged() != nil:
 		return finding.Fault("next-boot", fmt.Sprintf("GRUB starts it, but %v", s.starts.Damaged()), "osupgrade repair, before any reboot")
 	case s.starts == trial:
@@ -86,7 +86,7 @@ func checkFallback(s *state.State) api.Finding {
 			}
 		}
 	}
-	return finding.Of("fallback", damage, "an upgrade falls back to the current system; there is no older one", "osupgrade upgrade, or upgrade --reinstall, leaves a whole one")
+	return finding.Of("fallback", damage, "an upgrade falls back to the current system; there is no older one", "the next upgrade leaves a whole one, and so does osupgrade upgrade --reinstall")
 }
 
 func checkData(s *session) []api.Finding {
@@ -110,12 +110,12 @@ func checkData(s *session) []api.Finding {
 func checkState(d *state.Deployment) (findings []api.Finding) {
 	if d.HeldBack > 0 {
 		findings = append(findings, finding.Warning("held-back", fmt.Sprintf("this node's version stays at %d paths that the image has changed", d.HeldBack),
-			"osupgrade diff --local lists them, and osupgrade restore settles them"))
+			"osupgrade diff --local lists them, and osupgrade restore PATH settles them"))
 	}
 	missing := slices.DeleteFunc(slices.Clone(deployment.UsualPaths), func(name string) bool { return slices.Contains(d.Info.Persist, name) })
 	if d.Info.Defaults == 0 && !d.Old() && len(missing) > 0 {
 		findings = append(findings, finding.Warning("persist", "kubelet, k3s, RKE2 and installers cannot write to "+strings.Join(missing, ", "),
-			"if this node needs them, add them to persist and run osupgrade upgrade"))
+			"if this node needs them, add them to persist: the next upgrade applies that"))
 	}
 	return findings
 }
@@ -123,7 +123,7 @@ func checkState(d *state.Deployment) (findings []api.Finding) {
 func checkConfig(s *session) []api.Finding {
 	c, _, err := s.config()
 	if err != nil {
-		return []api.Finding{finding.Fault("config", err.Error(), "mend that file; osupgrade config checks it")}
+		return []api.Finding{finding.Fault("config", err.Error(), "correct that file, and run osupgrade doctor again")}
 	}
 	var missing error
 	for _, file := range append([]string{c.Trust.Policy, c.AuthFile}, c.Trust.Keys...) {

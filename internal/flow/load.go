@@ -46,7 +46,7 @@ func load(ctx context.Context, s *session, access machine.Access) (err error) {
 	}
 	if s.Settle(orderLost); s.Default() == nil || s.Current() == nil {
 		return errors.Join(append(s.faults, fault.Failed.Errorf("no-deployment",
-			"no complete deployment can be found on this disk: run osupgrade status as root, or osupgrade install to start anew"))...)
+			"no complete deployment can be found on this disk: run osupgrade doctor, as root"))...)
 	}
 	if access.Writes() {
 		for _, fault := range s.faults {

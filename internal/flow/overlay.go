@@ -17,7 +17,7 @@ func (n *Node) OverlayUsr(ctx context.Context) (api.Result, error) {
 			return api.Result{}, fault.Usage.Errorf("not-a-node", "%s has a /usr of its own, and needs no overlay", d)
 		case s.Phase(d) == state.Trial && d.Info.ID == s.Booted:
 			return api.Result{}, fault.Later.Errorf("trial-running",
-				"%s is on trial, and must not pass its checks by files that the next boot loses: wait for it, or run osupgrade confirm or rollback", d)
+				"%s is on trial, and must not pass its checks by files that the next boot loses: wait for its verdict; osupgrade confirm says which check holds it up", d)
 		}
 		if changed, err := n.Machine.OverlayUsr(ctx); err != nil {
 			return api.Result{}, err

@@ -49,7 +49,7 @@ func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.R
 
 func checkResettable(s *session) (persist.Dir, error) {
 	if s.adoption != nil {
-		return "", fault.Usage.Errorf("adopted", "an adopted machine cannot be reset, since its homes, network and mounts came from its old system: use osupgrade restore, or install it anew")
+		return "", fault.Usage.Errorf("adopted", "an adopted machine cannot be reset, since its homes, network and mounts came from its old system: use osupgrade restore PATH, or install it anew")
 	}
 	if err := s.CanReset(); err != nil {
 		return "", err

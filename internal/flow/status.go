@@ -87,7 +87,7 @@ func faults(s *session) (list []string) {
 			list = append(list, err.Error()+": run osupgrade doctor")
 		}
 	}
-	for _, f := range append(s.bootOrder.Findings(), checkOrder(s)...) {
+	for _, f := range usableRemedies(s, append(s.bootOrder.Findings(), checkOrder(s)...)) {
 		if f.Level == api.Fault {
 			list = append(list, f.Message+": "+f.Remedy)
 		}

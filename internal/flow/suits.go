@@ -75,7 +75,7 @@ func (p *pull) checkDistribution(parent *state.Deployment, tree fs.FS) error {
 }
 
 func (c *candidate) refuseDowngrade(to, from string) error {
-	return fault.Refused.Errorf("downgrade", "%s is %s, a downgrade from %s: use osupgrade rollback, or --allow-downgrade", c.info.Image, to, from)
+	return fault.Refused.Errorf("downgrade", "%s is %s, a downgrade from %s: if that is meant, add --allow-downgrade", c.info.Image, to, from)
 }
 
 func (c *candidate) checkAssembly() error {

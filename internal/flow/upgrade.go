@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -47,6 +48,8 @@ type Request struct {
 
 	// onlyLooks is set by the commands that install nothing, and may lack root.
 	onlyLooks bool
+	// wishes are those of an adoption.
+	wishes adoption.Wishes
 }
 
 // Upgrade stages an image and, unless told not to, arms it.
@@ -117,7 +120,7 @@ func checkRecords(s *session, info deployment.Info, r Request) error {
 	if err := mayOverwrite(errors.Join(s.faults...), s.faults); err != nil {
 		return err
 	}
-	err := s.Blocked(info, r.Trigger.automatic())
+	err := checkBlocked(s, info, r)
 	if err == nil && r.Trigger.automatic() && !r.AllowDowngrade {
 		return s.Refused(info, s.bootOrder.Firmware())
 	}

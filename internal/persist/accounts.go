@@ -142,7 +142,7 @@ func (d Dir) MatchIDs(id int, root string) (byRenaming bool, err error) {
 		return false, err
 	}
 	if clashes := a.plan(image, a.now); !clashes.Empty() {
-		return false, fmt.Errorf("%w (%s): run osupgrade upgrade again", ErrIDsClash, clashes)
+		return false, fmt.Errorf("%w (%s): run the same upgrade again", ErrIDsClash, clashes)
 	}
 	return !ids.Plan(image, a.now, a.now).Empty(), nil
 }

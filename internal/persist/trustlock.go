@@ -53,7 +53,7 @@ func TrustLocked(c config.Config) error {
 		return nil
 	}
 	return fault.Refused.Errorf("trust-lost",
-		"this node's settings were lost, and may have asked for a signature: restore them and delete /etc/%s, or name a key with --key", trustLockFile)
+		"this node's settings were lost, and may have asked for a signature: restore them and delete the node's /etc/%s, or name a key with --key", trustLockFile)
 }
 
 // LockTrustIfOrphaned covers trust settings that e2fsck may have moved to

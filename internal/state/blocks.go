@@ -23,7 +23,7 @@ func (s *State) Blocked(info deployment.Info, automatic bool) error {
 	for _, b := range slices.Backward(s.Blocks) {
 		if b.covers(info) && (b.Quarantine || automatic) {
 			return fault.FailedBefore.Errorf("failed-before",
-				"%s failed on this node as deployment %d, on %s (%s): osupgrade history says more; use a fixed image, or osupgrade upgrade --retry",
+				"%s failed on this node as deployment %d, on %s (%s): osupgrade history says more",
 				info.Image, b.Info.ID, b.Time.Format(time.DateOnly), b.Reason)
 		}
 	}

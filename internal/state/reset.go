@@ -42,7 +42,7 @@ func (s *State) CanReset() error {
 	case s.Reset != nil && s.Reset.Boots > 0:
 		return s.resetInTheWay()
 	case s.Phase(d) != Good:
-		return fault.Later.Errorf("trial-running", "the running system, %s, is not confirmed: wait for it, or go back with osupgrade rollback --reboot", d)
+		return fault.Later.Errorf("trial-running", "the running system, %s, is not confirmed: wait for it, or go back with osupgrade rollback, and reboot", d)
 	case d.Damaged() != nil:
 		return fmt.Errorf("%w: run osupgrade upgrade --reinstall first", d.Damaged())
 	case s.Upcoming() != d || s.InUse() != d:

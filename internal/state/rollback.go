@@ -56,7 +56,7 @@ func (s *State) good(id int) bool {
 func (s *State) noParent(d *Deployment) error {
 	remedy := "install an older image with osupgrade upgrade --allow-downgrade IMAGE"
 	if len(s.Order.Good) > 1 {
-		remedy = "choose another with --to"
+		remedy = "choose another with osupgrade rollback --to N"
 	}
 	if d.Info.Parent == 0 {
 		return fault.Failed.Errorf("no-rollback-target", "deployment %d is the first on this disk, with nothing to go back to: %s", d.Info.ID, remedy)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
@@ -11,11 +12,11 @@ import (
 func (s *State) CanUpgrade(obeyPause bool) error {
 	switch current := s.Current(); {
 	case current.Old():
-		return fault.Usage.Errorf("not-a-node", "%s is what this machine starts, and takes no upgrade: run osupgrade adopt on it", current)
+		return fault.Usage.Errorf("not-a-node", "%s is what this machine starts, and takes no upgrade: run osupgrade adopt IMAGE on it", current)
 	case s.Phase(current) == Failed:
 		return fault.Later.Errorf("reboot-first", "the running system, %s, has failed or was rolled back: reboot into %s first", current, s.Default())
 	case s.Phase(current) == Trial:
-		return fault.Later.Errorf("trial-running", "the running system, %s, is on trial: wait for it, or run osupgrade confirm or rollback", current)
+		return fault.Later.Errorf("trial-running", "the running system, %s, is on trial: wait for its verdict; osupgrade confirm says which check holds it up", current)
 	case obeyPause && s.Paused != nil:
 		return fault.Later.Errorf("paused", "tracking is paused: run osupgrade upgrade with no image to resume it")
 	}
@@ -63,7 +64,7 @@ func (s *State) Stage(d *Deployment) {
 func (s *State) ToArm(id int, automatic bool) (*Deployment, error) {
 	d := s.Pending()
 	if d == nil || d.Info.ID != id || d.Info.Parent != s.Current().Info.ID {
-		return nil, fault.Failed.Errorf("not-staged", "deployment %d is not staged on top of the current system: run osupgrade upgrade again", id)
+		return nil, fault.Failed.Errorf("not-staged", "deployment %d is not staged on top of the current system: repeat the upgrade", id)
 	}
 	return d, s.Blocked(d.Info, automatic)
 }
@@ -77,11 +78,25 @@ func (s *State) ToConfirm() (*Deployment, error) {
 	case Trial:
 		return d, nil
 	case Staged:
-		return nil, fault.Failed.Errorf("no-trial", "%s is staged, not on trial: arm it with osupgrade upgrade", d)
+		return nil, fault.Failed.Errorf("no-trial", "%s is staged, not on trial: arm it with %s", d, s.UpgradeCommand(d))
 	default:
-		return nil, fault.Failed.Errorf("no-trial", "%s has failed (%s) and cannot be confirmed: osupgrade repair --boot %d gives it another chance",
-			d, d.Failure.Reason, d.Info.ID)
+		first := ""
+		if d.Info.ID == s.Booted {
+			// While it runs, that command would make it good with no check.
+			first = "reboot out of it, and then "
+		}
+		return nil, fault.Failed.Errorf("no-trial", "%s has failed (%s) and cannot be confirmed: %sgive it another trial with osupgrade repair --boot %d",
+			d, d.Failure.Reason, first, d.Info.ID)
 	}
+}
+
+// UpgradeCommand is the one that upgrades to the deployment's image. With no image named it would
+// take the tracked one, and with one named it would pause tracking.
+func (s *State) UpgradeCommand(d *Deployment) string {
+	if s.Paused == nil {
+		return "osupgrade upgrade"
+	}
+	return "osupgrade upgrade " + text.Shell(cmp.Or(d.Info.Image, "IMAGE"))
 }
 
 // Install makes a deployment the first good one of a new node.

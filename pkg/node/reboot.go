@@ -84,7 +84,7 @@ func (n *Node) rebootInto(ctx context.Context, r api.Result) (api.Result, error)
 		return r, err
 	}
 	if _, err := n.settings.Load(""); err != nil {
-		return r, fmt.Errorf("%s, but the reboot cannot be coordinated: %w; mend that, or run osupgrade reboot --now", r.Message, err)
+		return r, fmt.Errorf("%s, but the reboot cannot be coordinated: %w; correct that, and run osupgrade reboot", r.Message, err)
 	}
 	if _, err := n.Reboot(ctx, RebootOptions{}); err != nil {
 		logrus.Info(r.Message)

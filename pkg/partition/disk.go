@@ -202,7 +202,7 @@ func (d *Disk) Installed() error {
 	if unfinished, err := d.unfinished(); err != nil {
 		return err
 	} else if unfinished {
-		return fault.Failed.Errorf("not-installed", "the installation on %s was interrupted: run osupgrade install again", d.path)
+		return fault.Failed.Errorf("not-installed", "the installation on %s was interrupted: run the same install again", d.path)
 	}
 	if d.wrongSectors != nil {
 		return d.wrongSectors
@@ -216,5 +216,5 @@ func (d *Disk) Installed() error {
 		return d.tablesLost()
 	}
 	return fault.Failed.Errorf("not-installed",
-		"osupgrade did not install %s: check the name, or use osupgrade install; osupgrade adopt takes a machine over as it runs", d.path)
+		"osupgrade did not install %s: check the name; osupgrade install --help says how to make a node of a disk, and osupgrade adopt --help of a running machine", d.path)
 }

@@ -30,7 +30,7 @@ func (a *Agent) Reboot(ctx context.Context, request Request) (api.Result, error)
 	var direct bool
 	err := a.lockedWhenFree(ctx, func(s *step) error {
 		if s.booted.State == state.Trial {
-			return fault.Later.Errorf("trial-running", "%s is on trial: wait for it, or run osupgrade confirm or rollback", s.booted.Version)
+			return fault.Later.Errorf("trial-running", "%s is on trial: wait for its verdict; osupgrade confirm says which check holds it up", s.booted.Version)
 		}
 		t = *s.newTurn(s.pending())
 		if direct = s.Turn != nil && s.Turn.Deployment == s.booted.ID && s.booted.State == state.Failed; direct {

@@ -35,7 +35,7 @@ func findHost(root, cmdlineFile string) (Host, error) {
 	info, err := deployment.Read(root)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Host{}, fault.Usage.Errorf("not-a-node",
-			"osupgrade did not install the system at %s: keep this node out of the job's selector, or run osupgrade adopt on it", root)
+			"osupgrade did not install the system at %s: keep this node out of the job's selector, or run osupgrade adopt IMAGE on it", root)
 	}
 	// A description that this release cannot parse is the host's to judge.
 	if err != nil && !errors.Is(err, record.ErrNewer) && !errors.Is(err, record.ErrDamaged) {

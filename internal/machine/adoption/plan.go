@@ -44,7 +44,7 @@ func (s *Survey) describe() {
 	}
 	for _, name := range s.people.logins {
 		if home := s.people.files["passwd"].named(name)[homeField]; len(s.old.List(home)) > 0 && home != "/" && !s.reachesNode(home) {
-			s.warn("the home of %s, %s, is left with the old system: add --share %[2]s", name, home)
+			s.warn("the home of %s, %s, is left with the old system: add --share %s", name, home, text.Shell(home))
 		}
 	}
 }

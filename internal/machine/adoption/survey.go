@@ -131,7 +131,7 @@ func checkInstaller(args []string) error {
 		{"Kairos or Elemental", "/run/cos", "cos-img/filename"},
 	} {
 		if _, err := os.Lstat(other.mark); err == nil || cmdline.Value(args, other.arg) != "" {
-			return fault.Failed.Errorf("other-updater", "%s installed this machine, and its own updates would undo the hook in GRUB: install it anew, with osupgrade install", other.name)
+			return fault.Failed.Errorf("other-updater", "%s installed this machine, and its own updates would undo the hook in GRUB: install it anew from a rescue system, with osupgrade install IMAGE --disk DISK", other.name)
 		}
 	}
 	return nil

@@ -19,7 +19,7 @@ type page struct{ strings.Builder }
 func (p *page) line(prefix, s string) {
 	indent := strings.Repeat(" ", len(prefix))
 	for paragraph := range strings.SplitSeq(strings.TrimRight(s, "\n"), "\n") {
-		for _, row := range wrap(text.Line(paragraph), width-len(prefix)) {
+		for _, row := range wrapCommands(text.Line(Remedies.Complete(paragraph)), width-len(prefix)) {
 			p.WriteString(strings.TrimRight(prefix+row, " ") + "\n")
 			prefix = indent
 		}

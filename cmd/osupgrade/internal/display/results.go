@@ -19,7 +19,7 @@ func Result(r api.Result) string {
 		p.line("- ", action)
 	}
 	// Left whole, since scripts and logs search it.
-	p.WriteString(text.Line(r.Message) + "\n")
+	p.WriteString(text.Line(Remedies.Complete(r.Message)) + "\n")
 	if b := r.Bytes; b != nil {
 		p.line("", fmt.Sprintf("fetched %s, reused %s, wrote %s", text.Bytes(b.Fetched), text.Bytes(b.Reused), text.Bytes(b.Written)))
 	}

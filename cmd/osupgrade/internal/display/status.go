@@ -26,7 +26,8 @@ func Status(s api.Status) string {
 	p.field("Trial", lastTrial(s))
 	p.field("Layout", string(s.Layout))
 	p.field("Tracking", s.Tracking.Image)
-	if s.Tracking.Paused {
+	// An adopted machine's old system follows no image.
+	if s.Tracking.Paused && (s.Booted == nil || !s.Find(*s.Booted).Old) {
 		why := map[string]string{"rollback": "a rollback", "explicit-image": "an upgrade to a named image", "menu": "a choice in GRUB's menu"}[s.Tracking.Reason]
 		p.field("Paused", fmt.Sprintf("tracking is paused since %s, by %s. To resume: osupgrade upgrade", when(s.Tracking.Since), cmp.Or(why, s.Tracking.Reason)))
 	}
@@ -57,7 +58,7 @@ func Status(s api.Status) string {
 		p.deployment(d)
 	}
 	if len(s.Quarantine) > 0 {
-		p.line("", "\nQuarantined (upgrade --retry overrides):")
+		p.line("", "\nQuarantined (--retry overrides):")
 	}
 	for _, q := range s.Quarantine[max(0, len(s.Quarantine)-5):] {
 		p.line("  ", fmt.Sprintf("%s  %s  %s", text.Line(q.Version), q.Reason, short(q.Digest)))
@@ -72,7 +73,7 @@ func lastTrial(s api.Status) string {
 	}
 	switch d := s.Deployments[0]; {
 	case d.Old:
-		return "there is no image yet: run osupgrade adopt"
+		return "there is no image yet: run osupgrade adopt IMAGE"
 	case d.State == api.StateFailed:
 		return fmt.Sprintf("%s failed: %s. See osupgrade history", text.Line(d.Version), d.Message)
 	case d.State == api.StateGood:
@@ -80,7 +81,7 @@ func lastTrial(s api.Status) string {
 	case d.State == api.StateTrial:
 		return text.Line(d.Version) + " is tried at the next boot"
 	default:
-		return text.Line(d.Version) + " was not armed: run osupgrade adopt again"
+		return text.Line(d.Version) + " was not armed: run osupgrade adopt " + text.Line(text.Shell(d.Image))
 	}
 }
 
