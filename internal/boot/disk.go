@@ -64,7 +64,12 @@ func mountDisk(ctx context.Context) (err error) {
 }
 
 func check(ctx context.Context, disk *partition.Disk, name partition.Name) error {
-	err := disk.Check(ctx, name, false)
+	mended, err := disk.MendSuperblock(ctx, name)
+	if mended {
+		logrus.Info(machine.MendedSuperblock(name))
+	} else if err == nil {
+		err = disk.Check(ctx, name, false)
+	}
 	if _, reason := fault.Of(err); reason == "missing-tool" {
 		logrus.Warn(err)
 		return nil

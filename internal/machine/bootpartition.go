@@ -52,11 +52,12 @@ func (o *openDisk) mountMended(ctx context.Context, name partition.Name) (*parti
 	if _, err := o.disk.MendSuperblock(ctx, name); err != nil {
 		return nil, err
 	}
-	logrus.Warn(mendedSuperblock(name))
+	logrus.Warn(MendedSuperblock(name))
 	return o.disk.Mount(name, true)
 }
 
-func mendedSuperblock(name partition.Name) string {
+// MendedSuperblock tells a person that a torn superblock was mended.
+func MendedSuperblock(name partition.Name) string {
 	return fmt.Sprintf("mended: the superblock of partition %q had a wrong checksum, and e2fsck has checked the filesystem", name)
 }
 
@@ -64,7 +65,7 @@ func mendedSuperblock(name partition.Name) string {
 func (o *openDisk) repairSuperblocks(ctx context.Context, p *Parts) {
 	for _, name := range []partition.Name{partition.Boot, partition.Data, partition.RootA, partition.RootB} {
 		if mended, _ := o.disk.MendSuperblock(ctx, name); mended {
-			p.Repairs = append(p.Repairs, mendedSuperblock(name))
+			p.Repairs = append(p.Repairs, MendedSuperblock(name))
 		}
 	}
 }
@@ -89,8 +90,11 @@ func (o *openDisk) repairBoot(ctx context.Context, p *Parts) (*partition.Mount, 
 	}
 	boot, err := o.disk.Mount(partition.Boot, true)
 	switch {
-	case err == nil, fault.IsIO(err):
-		return boot, err
+	case err == nil:
+		p.Repairs = append(p.Repairs, persist.Boot(boot.Path()).ReclaimOrphans()...)
+		return boot, nil
+	case fault.IsIO(err):
+		return nil, err
 	case !partition.CheckGaveUp(checkErr):
 		// Only e2fsck's own verdict is a reason to start afresh.
 		return nil, errors.Join(checkErr, err)
@@ -126,7 +130,7 @@ func (o *openDisk) formatBoot(ctx context.Context, p *Parts) error {
 	if remains, err := o.disk.SalvageBoot(ctx); err == nil {
 		defer remains.Close()
 		from = remains.Path()
-	} else if fault.IsIO(err) {
+	} else if ctx.Err() != nil {
 		return err
 	}
 	if err := files.Collect(from); err != nil {

@@ -59,13 +59,17 @@ type BootFiles string
 // BootFiles has those that a repair left when it was cut short, if there are any.
 func (s Saved) BootFiles() BootFiles { return BootFiles(filepath.Join(s.dir, "boot-files")) }
 
-// Collect copies each file below from that can still be read, unless it has that file already.
-// An empty from adds none.
+// bootFilesLimit keeps files whose sizes are damaged from filling the new filesystem.
+const bootFilesLimit = 32 << 20
+
+// Collect copies each of our files below from that can still be read, unless it has that file
+// already. An empty from adds none.
 func (b BootFiles) Collect(from string) error {
 	if err := os.MkdirAll(string(b), 0o755); err != nil || from == "" {
 		return err
 	}
-	err := fs.WalkDir(os.DirFS(from), ".", func(name string, entry fs.DirEntry, unreadable error) error {
+	room := int64(bootFilesLimit)
+	collect := func(name string, entry fs.DirEntry, unreadable error) error {
 		if unreadable != nil {
 			return nil
 		}
@@ -77,21 +81,36 @@ func (b BootFiles) Collect(from string) error {
 		switch {
 		case info.IsDir():
 			return os.Mkdir(to, info.Mode().Perm())
-		case info.Mode().IsRegular() && info.Size() <= maxBootFile:
+		case info.Mode().IsRegular() && info.Size() <= room:
 			if content, unreadable := os.ReadFile(from + "/" + name); unreadable == nil {
+				room -= info.Size()
 				return record.WriteFile(to, content, info.Mode().Perm())
 			}
 		}
 		return nil
-	})
-	if fault.IsIO(err) {
-		return fault.IO("the copy of the boot partition's files", err)
 	}
-	return err
+	for _, dir := range bootDirs {
+		if err := fs.WalkDir(os.DirFS(from), dir.name, collect); err != nil {
+			return fault.IO("the copy of the boot partition's files", err)
+		}
+	}
+	return nil
 }
 
-// maxBootFile passes over a file whose size is damaged.
-const maxBootFile = 32 << 20
+// bootDirs are the directories of the boot partition, each with a file that only it has.
+var bootDirs = []struct{ name, mark string }{{"records", "state.json"}, {"grub", "grubenv"}}
+
+// ReclaimOrphans puts back the directories that e2fsck has moved to lost+found, and says what it did.
+func (b Boot) ReclaimOrphans() (actions []string) {
+	for _, dir := range bootDirs {
+		found, _ := filepath.Glob(filepath.Join(string(b), "lost+found", "*", dir.mark))
+		// The rename replaces no directory.
+		if len(found) == 1 && os.Rename(filepath.Dir(found[0]), filepath.Join(string(b), dir.name)) == nil {
+			actions = append(actions, fmt.Sprintf("took the boot partition's directory %q back from lost+found", dir.name))
+		}
+	}
+	return actions
+}
 
 // HasRecords reports whether the history and the quarantine are among the files.
 func (b BootFiles) HasRecords() bool {

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
 // Bytes reads a partition as it lies on the disk.
@@ -38,8 +37,8 @@ func (d *Disk) ViewBoot() (*Mount, error) {
 // SalvageBoot is ViewBoot that goes further than GRUB. If the superblock or the group descriptors
 // are lost, mke2fs writes them into the copy again, and that leads to the files that are left.
 func (d *Disk) SalvageBoot(ctx context.Context) (*Mount, error) {
-	if view, err := d.ViewBoot(); err == nil || fault.IsIO(err) {
-		return view, err
+	if view, err := d.ViewBoot(); err == nil {
+		return view, nil
 	}
 	return d.mountBootCopy(func(image *os.File) error {
 		// The last -E counts.

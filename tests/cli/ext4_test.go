@@ -150,6 +150,12 @@ func TestADamagedSuperblockOnBootCostsNoRecord(t *testing.T) {
 		d.Run("repair").Want(t, 0, "kept its history and quarantine")
 		wantRecords(t, d)
 	})
+	t.Run("a directory has lost its name", func(t *testing.T) {
+		d := whole.Copy(t)
+		debugfs(t, d, partition.Boot, "unlink records")
+		d.Run("repair").Want(t, 0, "back from lost+found")
+		wantRecords(t, d)
+	})
 	t.Run("zeroed, with the group descriptors", func(t *testing.T) {
 		d, boot := whole.Copy(t), whole.Partition(partition.Boot)
 		d.Overwrite(partition.Boot, zeros(8192))

@@ -26,7 +26,7 @@ import (
 
 var (
 	states = flag.Int("states", 300, "how many states TestPowerCuts checks at least, half on each layout")
-	during = flag.String("during", "", "a regexp for the steps that TestPowerCuts cuts, such as 'trial|after'")
+	during = flag.String("during", "", "a regexp for the steps that TestPowerCuts cuts, such as 'trial|after'; 'ext4' picks the torn ext4 superblocks")
 	seed   = flag.Uint64("seed", 1, "chooses the power cuts")
 )
 
@@ -58,7 +58,9 @@ func TestPowerCuts(t *testing.T) {
 		cuts = slices.Concat(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true), rec.tornSuperblocks(t), rec.everyTornExt4(t))
 		if *during != "" {
 			steps := regexp.MustCompile(*during)
-			elsewhere := func(c cut) bool { return !steps.MatchString(rec.promise(c).during) }
+			elsewhere := func(c cut) bool {
+				return !steps.MatchString(rec.promise(c).during) && (c.torn == 0 || !steps.MatchString("ext4"))
+			}
 			flushes = len(slices.DeleteFunc(slices.Clone(cuts[:flushes]), elsewhere))
 			cuts = slices.DeleteFunc(cuts, elsewhere)
 		}
