@@ -3,20 +3,18 @@ package flow
 import (
 	"context"
 	"errors"
-	"io/fs"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/persist/ids"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// checkAccounts fails if an account file of the image or of the node is too large to be merged.
-func (p *pull) checkAccounts(tree fs.FS) error {
-	if err := ids.CheckImage(tree); err != nil || p.data == "" || p.inUse == 0 {
-		return err
+// checkAccounts fails if an account file of the node is too large to be merged.
+func (p *pull) checkAccounts() error {
+	if p.data == "" || p.inUse == 0 {
+		return nil
 	}
 	return p.data.CheckAccounts(p.inUse)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist/ids"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -104,7 +105,7 @@ func takeSystem(info *deployment.Info, system *image.System, tree fs.FS) (*selin
 	if err != nil {
 		return nil, err
 	}
-	return policy, inOrder(info.CheckImageArgs, func() error { return info.Check(tree) })
+	return policy, inOrder(info.CheckImageArgs, func() error { return info.Check(tree) }, func() error { return ids.CheckImage(tree) })
 }
 
 // withOurs adds our own files to the image's, with the copy of osupgrade last.

@@ -19,7 +19,7 @@ func (p *pull) suitChecks(system *image.System, tree fs.FS) []func() error {
 	return []func() error{
 		p.checkDrivers,
 		p.checkAssembly,
-		func() error { return p.checkAccounts(tree) },
+		p.checkAccounts,
 		func() error { return p.checkFilesystems(p.space.Filesystem(), system, tree) },
 		func() error { return p.checkVersion(system, tree) },
 		func() error { return p.checkBinary(tree) },
