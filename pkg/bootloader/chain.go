@@ -83,21 +83,15 @@ func (s *signedLoader) ifNewerThan(installed *signedLoader) *signedLoader {
 // where they are newer. First it restores a damaged shim or GRUB from the copy. It says what it did.
 // A power cut leaves the old chain or the new.
 func (c Chain) Update(root string) (actions []string, err error) {
-	restored, err := c.restorePrograms()
-	if err != nil {
-		return nil, err
-	}
+	restored, restoreErr := c.restorePrograms()
 	actions, err = c.update(root)
 	if copyErr := c.GRUB.copyESP(c.Disk); copyErr != nil {
 		logrus.Warnf("the copy of the ESP's files is not up to date: %v", copyErr)
 	}
-	return append(restored, actions...), err
+	return append(restored, actions...), errors.Join(restoreErr, err)
 }
 
 func (c Chain) update(root string) (actions []string, err error) {
-	if _, err := openESP(c.Disk); err != nil {
-		return nil, fmt.Errorf("read the ESP: %w: run osupgrade repair", err)
-	}
 	r, err := c.Review(root)
 	if err != nil {
 		return nil, err
@@ -108,7 +102,12 @@ func (c Chain) update(root string) (actions []string, err error) {
 		actions = append(actions, fmt.Sprintf("replaced %s with %s", r.Installed, r.Newer))
 	}
 	if len(files) > 0 {
-		if err := writeESP(c.Disk, files); err != nil {
+		// Only a repair may format the ESP, since it saves what is there.
+		_, err := openESP(c.Disk)
+		if err == nil {
+			err = writeESP(c.Disk, files)
+		}
+		if err != nil {
 			actions, r.Withheld = nil, fmt.Errorf("write the ESP: %w", err)
 		}
 	}

@@ -115,15 +115,17 @@ func (c *espCheck) parseProgram(data, saved []byte) (*secureboot.Program, error)
 	switch {
 	case p.Arch != c.efi.arch:
 		return nil, errors.New("it is no program for " + c.efi.arch)
-	case p.Section("mods") != nil && !readGRUB(p).complete:
+	case p.Damage() != nil:
+		return nil, p.Damage()
+	case !p.Signed() && p.Section("mods") != nil && !readGRUB(p).complete:
 		return nil, errors.New("its modules are not whole")
-	case p.Damage() == nil && len(data) == len(saved) && !bytes.Equal(data, saved):
+	case len(data) == len(saved) && !bytes.Equal(data, saved):
 		// It may be another build of the same size only if a signature vouches for it.
 		if before, err := secureboot.Parse(saved); err == nil && (!p.Signed() || p.SameCode(before)) {
 			return nil, errors.New("it has changed since it was installed")
 		}
 	}
-	return p, p.Damage()
+	return p, nil
 }
 
 // script accepts that of another release.

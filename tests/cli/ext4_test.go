@@ -156,6 +156,15 @@ func TestADamagedSuperblockOnBootCostsNoRecord(t *testing.T) {
 		d.Run("repair").Want(t, 0, "back from lost+found")
 		wantRecords(t, d)
 	})
+	t.Run("a repair was cut short while it formatted", func(t *testing.T) {
+		d := whole.Copy(t)
+		for _, name := range []string{"records/state.json", "grub/grubenv"} {
+			d.Write(partition.Data, "state/var/lib/osupgrade-saved/boot-files/"+name, d.Read(partition.Boot, name))
+		}
+		d.Overwrite(partition.Boot, zeros(32<<20))
+		d.Run("repair").Want(t, 0, "kept its history and quarantine")
+		wantRecords(t, d)
+	})
 	t.Run("zeroed, with the group descriptors", func(t *testing.T) {
 		d, boot := whole.Copy(t), whole.Partition(partition.Boot)
 		d.Overwrite(partition.Boot, zeros(8192))
