@@ -39,8 +39,9 @@ type staging struct {
 	clone atomic.Bool
 	// skipLocalContent says not to store content that a local tree has: it is cloned later.
 	skipLocalContent bool
-	// tolerateFull says that a full disk is not yet an error, since an upper layer may still
-	// free space. Contents are then discarded, and full is set.
+	// tolerateFull says that a full disk is not yet an error, since a later entry may still
+	// free space. Contents are then discarded, and full is set. A single layer hardly ever
+	// replaces its own files, so it fails at once, unless a system may have been given up for it.
 	tolerateFull bool
 	full         atomic.Bool
 
@@ -51,7 +52,7 @@ type staging struct {
 func newStaging(top beneath.Dir, j *job) (*staging, error) {
 	s := &staging{
 		top: top, local: j.local, flusher: flusher{dir: top, every: j.budget.flushEvery},
-		skipLocalContent: j.options.Clone, tolerateFull: len(j.layers) > 1,
+		skipLocalContent: j.options.Clone, tolerateFull: len(j.layers) > 1 || j.options.SystemRoot,
 	}
 	s.clone.Store(j.options.Clone)
 	var err error

@@ -20,8 +20,10 @@ func wantTrueForecasts(t *testing.T, d *rig.Disk, image string) (check api.Check
 	t.Helper()
 	check = rig.Decode[api.Check](t, d.Run("check", image, "--json").Want(t, 100))
 	preview := d.Want(0, "upgrade", image, "--dry-run").Preview
-	r := d.Advance(image)
-	if fetched = r.Bytes.Fetched; preview.Fetch != fetched || check.FetchAtMost < fetched {
+	if bytes := d.Advance(image).Bytes; bytes != nil {
+		fetched = bytes.Fetched
+	}
+	if preview.Fetch != fetched || check.FetchAtMost < fetched {
 		t.Errorf("fetched %d; the dry run said %d, and check at most %d", fetched, preview.Fetch, check.FetchAtMost)
 	}
 	return check, fetched

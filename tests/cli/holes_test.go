@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
@@ -43,4 +44,14 @@ func TestFilledHolesAreCountedBeforeASlotIsGivenUp(t *testing.T) {
 	initramfs.Hole = 96 << 20
 	wantRefused(t, d, release(t, "3", initramfs), verdict{1, "no-space"})
 	d.WantState("*2:good 1:good")
+}
+
+func TestASlotNeedsRoomOnlyForTheLastVersionOfAFile(t *testing.T) {
+	t.Parallel()
+	d := rig.Install(t, release(t, "1", shipped), api.AB, "--slot-size", "96M")
+	d.Advance(release(t, "2", shipped))
+	next := testimage.OS("3", shipped, file{Path: "usr/a", Data: zeros(50 << 20)}, file{Path: "usr/a", Data: zeros(50<<20) + "last"})
+	next.Layers = []testimage.Layer{slices.Concat(next.Layers...)}
+	d.Advance(next.Layout(t))
+	d.Run("verify", "3").Want(t, 0)
 }

@@ -149,7 +149,10 @@ func TestCopiesForLabelsAreCountedBeforeASlotIsGivenUp(t *testing.T) {
 	t.Parallel()
 	d := rig.Install(t, release(t, "1", shipped), api.AB, "--slot-size", "96M")
 	d.Advance(release(t, "2", shipped))
-	large := []file{shipped, {Path: "usr/bin/a", Data: zeros(50 << 20)}, {Path: "usr/sbin/a", Hardlink: "usr/bin/a"}}
+	// Without this mark the real program would be added, and fill the slot by itself.
+	program := shipped
+	program.Data += "\x00osupgrade labels files and runs stages\x00"
+	large := []file{program, {Path: "usr/bin/a", Data: zeros(50 << 20)}, {Path: "usr/sbin/a", Hardlink: "usr/bin/a"}}
 	d.Expect(1, "error/no-space", "upgrade", release(t, "3", append(large, policy("/.*", "root_t", "/usr/bin/.*", "bin_t")...)...))
 	d.WantState("*2:good 1:good")
 }
