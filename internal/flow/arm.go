@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,7 +66,7 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 		return api.Result{}, fault.Failed.Errorf("data-full", "%s is staged and not armed: %w", d, err)
 	}
 	// The node's own may have changed since the staging.
-	if err := checkPrograms(s, s.treeOf(d)); err != nil {
+	if err := cmp.Or(checkPrograms(s, s.treeOf(d)), checkRunsHooks(s, d)); err != nil {
 		return api.Result{}, fmt.Errorf("%s is staged and not armed: %w", d, err)
 	}
 	nameNeverRun(s, d)

@@ -16,6 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // Hooks and health checks are in these directories, of an image and of the node's /etc.
@@ -154,4 +155,18 @@ func checkPrograms(s *session, tree fs.FS) error {
 		return err
 	}
 	return system{s.treeOf(s.InUse()), next.etc}.checkModes(ofCurrent, false)
+}
+
+// checkRunsHooks refuses a deployment that has first-boot hooks, and an osupgrade too old to run them.
+// Its services would start on data that was not migrated.
+func checkRunsHooks(s *session, d *state.Deployment) error {
+	programs, err := s.systemWith(s.treeOf(d)).programs(hooksDir(state.FirstBoot), true)
+	i := slices.IndexFunc(programs, program.isMeantToRun)
+	if err != nil || i < 0 {
+		return err
+	}
+	if can, err := deployment.CanRunHooks(s.rootOf(d)); can || err != nil {
+		return err
+	}
+	return fault.Failed.Errorf("old-init", "the image's own osupgrade is too old to run the hook %s: use an image with a newer one, or with none", programs[i].path)
 }

@@ -7,6 +7,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 )
 
+// A reader waits only for a removal, a repair or an installation. Those end by themselves, but on btrfs not always soon.
+const readerPatience = 10 * lock.Patience
+
 // Lock takes the lock that an access needs, on a file that stands for the machine. It gives
 // nil if only the records may be read.
 //
@@ -21,7 +24,7 @@ func Lock(ctx context.Context, file string, access Access, mounted bool) (*lock.
 		return held, err
 	}
 	if !access.Writes() {
-		return lock.Reader(ctx, file, lock.Patience)
+		return lock.Reader(ctx, file, readerPatience)
 	}
 	held, err := lock.Writer(ctx, file, lock.Patience)
 	if err != nil || mounted && access != Repair && access != Undo {

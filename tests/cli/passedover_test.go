@@ -73,3 +73,14 @@ func TestKernelArgumentsThatAreLostAreShown(t *testing.T) {
 		t.Errorf("the preview is %+v", p)
 	}
 }
+
+func TestAnOsupgradeThatWouldSkipTheFirstBootHooksIsNotArmed(t *testing.T) {
+	t.Parallel()
+	d := rig.Install(t, release(t, "1"), api.AB)
+	migrate := file{Path: "usr/lib/osupgrade/hooks/first-boot.d/10-migrate", Data: script, Mode: 0o755}
+	d.Expect(1, "error/old-init", "upgrade", release(t, "2", shipped, migrate))
+	d.WantState("2:staged *1:good")
+	newer := shipped
+	newer.Data += "\x00osupgrade resets state\x00"
+	d.Expect(0, "armed/armed", "upgrade", release(t, "2", newer, migrate))
+}

@@ -200,6 +200,9 @@ func (r *run) armAndReboot(ctx context.Context, staged api.Result) (Answer, erro
 	if err != nil {
 		return Answer{}, err
 	}
+	if c, err := r.Node.Config(""); err == nil && len(c.Reboot.Schedule.Windows) > 0 {
+		logrus.Warn("reboot.windows does not hold for a job, which reboots now: give the Plan or the Job a window of its own")
+	}
 	pending := func(reason, why string) Answer {
 		armed.Outcome, armed.Reason, armed.Bytes = waiting, reason, staged.Bytes
 		armed.Message = fmt.Sprintf("%s (deployment %d) is armed, and %s; a run after the reboot says how it went", armed.Version, armed.Deployment, why)

@@ -168,6 +168,9 @@ func (i Info) checkMarkers(program io.ReaderAt) (tooOld, err error) {
 // CanReset reports whether the init of the deployment at root knows what a reset is.
 func CanReset(root string) (bool, error) { return initHas(root, resetMarker) }
 
+// CanRunHooks reports whether its init runs hooks. Those came with the same release as the reset.
+func CanRunHooks(root string) (bool, error) { return CanReset(root) }
+
 // CanReseed reports whether its reset also returns seeded files to what was seeded.
 func CanReseed(root string) (bool, error) { return initHas(root, reseedMarker) }
 
