@@ -166,7 +166,7 @@ type failureKeeper struct {
 
 func (k *failureKeeper) Read(p []byte) (int, error) {
 	n, err := k.r.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // io.Reader's contract
+	if err != nil && err != io.EOF {
 		k.failure = err
 	}
 	return n, err
