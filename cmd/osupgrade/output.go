@@ -40,13 +40,12 @@ func (a *app) report(r api.Result, err error) error {
 
 // fail is the one place where an error is printed. It returns the exit code.
 func (a *app) fail(err error) int {
-	kind, reason := fault.Of(err)
-	err = kind.Errorf(reason, "%s", a.withDisk(err.Error()))
 	logrus.Error(err)
 	if a.json && !a.answered {
 		// With stdout gone too, the exit code is all that is left.
 		_ = answer(a, failed(api.Result{}, err), "")
 	}
+	kind, _ := fault.Of(err)
 	return int(kind)
 }
 

@@ -52,9 +52,6 @@ func (a *app) doctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			for i, f := range findings {
-				findings[i].Message, findings[i].Remedy = a.withDisk(f.Message), a.withDisk(f.Remedy)
-			}
 			ok := !slices.ContainsFunc(findings, func(f api.Finding) bool { return f.Level == api.Fault })
 			err = answer(a, struct {
 				OK       bool          `json:"ok"`

@@ -24,9 +24,6 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			for i, fault := range status.Faults {
-				status.Faults[i] = a.withDisk(fault)
-			}
 			return answer(a, status, display.Status(status))
 		},
 	})

@@ -85,7 +85,7 @@ func mergeWithoutBoot(s *session, d *state.Deployment) error {
 		return err
 	}
 	if err := checkIDs(s, d); errors.Is(err, persist.ErrIDsClash) {
-		return fault.Failed.Errorf("not-staged", "%s is not confirmed: %w", d, err)
+		return fault.Failed.Errorf("not-staged", "%s is not confirmed: %w, with %s", d, err, s.UpgradeCommand(d))
 	} else if err != nil {
 		return err
 	}

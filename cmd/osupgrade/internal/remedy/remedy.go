@@ -84,5 +84,6 @@ func (c Command) lacksDisk() bool {
 	has := func(flag string) bool { return slices.Contains(c.Words, flag) }
 	// Only a machine that runs is adopted, or has a turn to release.
 	offline := c.Runs.Flag("disk") != nil && (c.Runs.Name() != "adopt" || has("--undo")) && !has("--release")
-	return offline && !has("--disk") && !has("--help")
+	// The disk that install destroys is for a person to name.
+	return offline && c.Runs.Name() != "install" && !has("--disk") && !has("--help")
 }
