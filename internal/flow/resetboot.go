@@ -50,7 +50,7 @@ func (n *Node) JudgeReset(ctx context.Context) error {
 		if s.Reset == nil || s.Reset.Boots == 0 {
 			return nil, nil
 		}
-		return &state.Deployment{Info: s.Current().Info, Armed: &state.Arming{Route: s.Reset.Route}}, nil
+		return &state.Deployment{Info: s.Current().Info, Armed: s.Reset.Required()}, nil
 	})
 	if err == nil && trial != nil {
 		err = n.Machine.CheckHealth(ctx, trial, true, nil)

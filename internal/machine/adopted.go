@@ -168,7 +168,7 @@ func (o OldSystem) Open(ctx context.Context, access Access) (_ *Parts, err error
 
 // Working implements System.
 func (o OldSystem) Working(ctx context.Context) (state.Arming, error) {
-	working, err := health.Working(ctx)
+	working, err := health.Working(ctx, duties()...)
 	working.Reach = &o.Survey.Reach
 	return working, err
 }

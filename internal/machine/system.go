@@ -23,7 +23,9 @@ import (
 )
 
 // Working implements System.
-func (Booted) Working(ctx context.Context) (state.Arming, error) { return health.Working(ctx) }
+func (Booted) Working(ctx context.Context) (state.Arming, error) {
+	return health.Working(ctx, duties()...)
+}
 
 // RunningRoot implements System.
 func (Booted) RunningRoot() string { return "/" }
@@ -38,7 +40,7 @@ func (Booted) FailedUnits(ctx context.Context, suspects []string) []state.Unit {
 
 // CheckHealth implements System.
 func (Booted) CheckHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error {
-	checks := append(health.ForTrial(trial), extra...)
+	checks := append(health.ForTrial(trial, duties()...), extra...)
 	if !wait {
 		return health.Wait(ctx, checks, time.Now(), nil)
 	}
@@ -57,7 +59,7 @@ func (Booted) CheckHealth(ctx context.Context, trial *state.Deployment, wait boo
 
 // Observe implements System.
 func (Booted) Observe(ctx context.Context, before state.Arming) *health.Failure {
-	return health.Observe(ctx, before)
+	return health.Observe(ctx, before, duties()...)
 }
 
 // Hooks implements System.

@@ -20,11 +20,18 @@ type Reset struct {
 	Reseed []string `json:"reseed,omitempty"`
 	// Route is set if the node had a default route, which it then has to get back.
 	Route bool `json:"route,omitzero"`
+	// Logins are the notes of LoginDuty.
+	Logins []Note `json:"logins,omitempty"`
 	// Boots counts those that have begun on the fresh state.
 	Boots int `json:"boots,omitzero"`
 	// Failure is set once the fresh state is given up, until a boot has gone back.
 	Failure *Failure       `json:"failure,omitempty"`
 	Rest    record.Unknown `json:",embed"`
+}
+
+// Required gives what the fresh system must do again.
+func (r *Reset) Required() *Arming {
+	return &Arming{Route: r.Route, Duties: map[string][]Note{LoginDuty: r.Logins}}
 }
 
 // resetInTheWay keeps the system as it is while its state is being replaced.
@@ -53,7 +60,7 @@ func (s *State) CanReset() error {
 
 // RequestReset has the next boot of the current system start afresh.
 func (s *State) RequestReset(keep, reseed []string, worked Arming) {
-	s.Reset = &Reset{Since: s.Now, Deployment: s.Current().Info.ID, Keep: keep, Reseed: reseed, Route: worked.Route}
+	s.Reset = &Reset{Since: s.Now, Deployment: s.Current().Info.ID, Keep: keep, Reseed: reseed, Route: worked.Route, Logins: worked.Duties[LoginDuty]}
 	s.Log(s.Current().Info, Event{Event: "reset-armed"})
 }
 

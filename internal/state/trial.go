@@ -20,12 +20,26 @@ type Arming struct {
 	Route bool `json:"route,omitzero"`
 	// Services are the enabled ones that ran steadily.
 	Services []string `json:"services,omitempty"`
+	// Duties has the notes of each duty, by its name. An older release, or an arming offline, leaves none.
+	Duties map[string][]Note `json:"duties,omitzero"`
 	// Reach is set for the first trial of an adopted machine.
 	Reach *Reach `json:"reach,omitempty"`
 	// TrialBootID is that of the last try that got as far as early boot.
 	TrialBootID string         `json:"trialBootId,omitempty"`
 	Rest        record.Unknown `json:",embed"`
 }
+
+// Note is one thing that the node did at an arming. Any user can read it, so it holds no secret.
+type Note struct {
+	// Line names it to people, and in health.ignore.
+	Line string `json:"line"`
+	// Facts are what its duty needs to find it again.
+	Facts map[string]string `json:"facts,omitempty"`
+	Rest  record.Unknown    `json:",embed"`
+}
+
+// LoginDuty is the name of the only duty that a reset is held to.
+const LoginDuty = "login"
 
 // Reach is how people got to a machine.
 type Reach struct {

@@ -1,4 +1,13 @@
 // Package health decides whether a booted system is fit to be kept.
+//
+// A [Check] is a condition that every system must meet. A [Duty] compares a system with the one
+// before it: arming stores the duty's notes in [state.Arming], and the trial, like a canary's soak,
+// must find each of them again. A note has a [Line], such as "port:5432", by which doctor and
+// history name it and health.ignore excuses it. A [Miss] is retried until health.timeout, unless
+// it is final.
+//
+// To add a duty, implement [Duty] in a package of its own, and list it in internal/machine/duties.go.
+// [NoteDuties] and [CheckOf] run one by itself, as a test does.
 package health
 
 import (
@@ -39,27 +48,31 @@ type Failure struct {
 	Units  []string // those to blame, where the check knows
 	// Reason is set if the failure is not the image's fault.
 	Reason state.Reason
+	// Lines would excuse it, in health.ignore.
+	Lines []string
+	// Final is set if nothing will try again.
+	Final bool
 }
 
 func (f *Failure) Error() string { return fmt.Sprintf("health check %s failed: %s", f.Name, f.Output) }
 
 // ForTrial returns the checks of the booted trial.
-func ForTrial(d *state.Deployment) []Check {
-	return standardChecks(d.Info.Image, *cmp.Or(d.Armed, &state.Arming{}), false)
+func ForTrial(d *state.Deployment, duties ...Duty) []Check {
+	return standardChecks(d.Info.Image, *cmp.Or(d.Armed, &state.Arming{}), false, duties)
 }
 
 // Observe runs the checks once on any running system, and gives the first that
 // fails. It starts no unit. They have until ctx's deadline, if it has one.
-func Observe(ctx context.Context, before state.Arming) *Failure {
+func Observe(ctx context.Context, before state.Arming, duties ...Duty) *Failure {
 	timeout := lastRound
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = time.Until(deadline)
 	}
-	return round(ctx, standardChecks("", before, true), timeout)
+	return round(ctx, standardChecks("", before, true, duties), timeout)
 }
 
 // standardChecks puts boot-complete.target late, since its units are started only once.
-func standardChecks(image string, before state.Arming, observe bool) []Check {
+func standardChecks(image string, before state.Arming, observe bool, duties []Duty) []Check {
 	checks := []Check{
 		{"config", func(context.Context) error { return settingsReadable(config.Source{}, image) }},
 		{"default-target", defaultTarget},
@@ -75,6 +88,9 @@ func standardChecks(image string, before state.Arming, observe bool) []Check {
 		Check{"services", func(ctx context.Context) error { return services(ctx, before.Services) }},
 		Check{"boot-complete", func(ctx context.Context) error { return bootComplete(ctx, observe) }},
 	)
+	for _, duty := range duties {
+		checks = append(checks, CheckOf(duty, before, nodeConfig))
+	}
 	return append(checks, executables("/usr/lib/osupgrade/health.d", "/etc/osupgrade/health.d")...)
 }
 
@@ -119,7 +135,7 @@ func round(ctx context.Context, checks []Check, timeout time.Duration) *Failure 
 			if !ok {
 				f = &Failure{Output: err.Error()}
 			}
-			return &Failure{Name: check.Name, Output: lastBytes(f.Output), Units: f.Units, Reason: f.Reason}
+			return &Failure{Name: check.Name, Output: lastBytes(f.Output), Units: f.Units, Reason: f.Reason, Lines: f.Lines, Final: f.Final}
 		}
 	}
 	return nil

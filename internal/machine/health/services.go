@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -30,7 +29,7 @@ const (
 func (u unit) isSteady() bool { return u.isRunning() && u.activeFor >= steadyAfter }
 
 // Working notes what works on the running system, and so must work in a trial.
-func Working(ctx context.Context) (state.Arming, error) {
+func Working(ctx context.Context, duties ...Duty) (state.Arming, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	services, err := steadyServices(ctx)
@@ -40,7 +39,11 @@ func Working(ctx context.Context) (state.Arming, error) {
 		// Later, because an agent that has drained the node should not give up its turn.
 		return state.Arming{}, fault.Later.Errorf("no-systemd", "nothing is armed, since the services that must survive the upgrade are unknown: %w; try again when systemctl works", err)
 	}
-	return state.Arming{Route: hasDefaultRoute(), Services: services}, nil
+	arming := state.Arming{Route: hasDefaultRoute(), Services: services}
+	if err := NoteDuties(ctx, &arming, duties...); err != nil {
+		return state.Arming{}, fault.Later.Errorf("not-noted", "nothing is armed: %w", err)
+	}
+	return arming, nil
 }
 
 // initIsNotSystemd does not go by /run/systemd, which an initramfs leaves behind.
@@ -158,13 +161,5 @@ func (us *units) isEnabled(u unit, seen map[string]bool) bool {
 }
 
 func ignored(u unit, patterns []string) bool {
-	for _, pattern := range patterns {
-		for _, name := range u.names {
-			// In a unit's name a backslash stands for itself.
-			if match, _ := path.Match(strings.ReplaceAll(pattern, `\`, `\\`), name); match {
-				return true
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(u.names, func(name string) bool { return Excused(name, patterns) })
 }
