@@ -23,11 +23,12 @@ func (a *app) addCompletions(root *cobra.Command) {
 		"--arch":           oneOf("amd64", "arm64"),
 		"--sector-size":    oneOf("512", "4096"),
 		"verify":           firstArgs(1, a.deployments(fromImage)),
-		"diff":             firstArgs(2, a.deployments(fromImage)),
-		"restore":          a.changedPaths,
+		"diff":             ifFlag("local", a.changedPaths, firstArgs(2, a.deployments(fromImage))),
+		"restore":          ifFlag("undo", firstArgs(1, a.setAside), a.changedPaths),
 		"rollback --to":    a.deployments(isGood),
 		"repair --boot":    a.deployments(isAny),
 		"repair --use-etc": a.setAside,
+		"prune --drop":     a.setAside,
 		"prune --drop-etc": a.setAside,
 	}
 	var visit func(cmd *cobra.Command)
@@ -65,6 +66,15 @@ func byUsage(flag *pflag.Flag) cobra.CompletionFunc {
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	}
 	return cobra.NoFileCompletions
+}
+
+func ifFlag(flag string, set, unset cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if cmd.Flags().Changed(flag) {
+			return set(cmd, args, typed)
+		}
+		return unset(cmd, args, typed)
+	}
 }
 
 func firstArgs(count int, complete cobra.CompletionFunc) cobra.CompletionFunc {
@@ -114,7 +124,7 @@ func (a *app) changedPaths(cmd *cobra.Command, args []string, typed string) ([]s
 		case text.Line(c.Path) != c.Path, !strings.HasPrefix(c.Path, typed), slices.Contains(args, c.Path):
 		case c.HeldBack:
 			heldBack = append(heldBack, c.Path)
-		case !keepMine && c.Kind != api.Added && c.Account == "":
+		case !keepMine && c.Kind != api.Added && c.Kind != api.InUse && c.Account == "":
 			others = append(others, c.Path)
 		}
 	}

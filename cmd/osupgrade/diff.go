@@ -14,7 +14,7 @@ func (a *app) diffCommand() *cobra.Command {
 		local bool
 	)
 	cmd := &cobra.Command{
-		Use:   "diff [FROM] [TO] | --local",
+		Use:   "diff [FROM] [TO] | --local [PATH...]",
 		Short: "List the packages and the kernel that an upgrade changes, or what this node has changed",
 		Long: `List the packages and the kernel that an upgrade changes, or what this node has changed.
 
@@ -22,17 +22,19 @@ FROM and TO are images or numbers of deployments: by default the current system
 and the pending one. A lone image is TO. Two images need neither a node nor root.
 
 It reads the database of dpkg, rpm, apk or pacman, and runs nothing from an
-image. Where there is none, it lists files.`,
+image. Where there is none, it lists files.
+
+With --local and paths, it shows this node's text beside the image's.`,
 		Example: `  osupgrade diff
   osupgrade diff registry.example/os/node:1.5
   osupgrade diff 1 2 --files
-  osupgrade diff --local`,
-		Args: cobra.MaximumNArgs(2),
+  osupgrade diff --local
+  osupgrade diff --local /etc/ssh/sshd_config`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if local && len(args) > 0 {
-				return fault.Usage.Errorf("usage", "--local compares this node with its own image: name no other")
-			} else if local {
-				return a.localChanges(cmd.Context())
+			if local {
+				return a.localDiff(cmd.Context(), args)
+			} else if len(args) > 2 {
+				return fault.Usage.Errorf("usage", "diff compares two systems, and %d are named", len(args))
 			}
 			var sides [2]string
 			copy(sides[:], args)

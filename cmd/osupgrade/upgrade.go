@@ -78,8 +78,9 @@ func (a *app) rollbackCommand() *cobra.Command {
 
 func (a *app) pruneCommand() *cobra.Command {
 	var (
-		keep    int
-		dropEtc string
+		keep          int
+		drop, dropEtc string
+		yes           bool
 	)
 	cmd := &cobra.Command{
 		Use:   "prune",
@@ -89,7 +90,9 @@ func (a *app) pruneCommand() *cobra.Command {
 			if err := positive(cmd, "keep", keep); err != nil {
 				return err
 			}
-			if cmd.Flags().Changed("drop-etc") {
+			if cmd.Flags().Changed("drop") {
+				return a.report(a.node().Drop(cmd.Context(), drop, node.DropOptions{Yes: yes}))
+			} else if cmd.Flags().Changed("drop-etc") {
 				return a.report(a.node().DropEtc(cmd.Context(), dropEtc))
 			}
 			return a.report(a.node().Prune(cmd.Context(), keep))
@@ -97,7 +100,9 @@ func (a *app) pruneCommand() *cobra.Command {
 	}
 	a.offline(cmd).Flags().IntVar(&keep, "keep", 0, "keep `N` good deployments (default: keep in the configuration)")
 	cmd.Flags().StringVar(&dropEtc, "drop-etc", "", "delete the /etc that was set aside as `NAME`, and nothing else")
-	cmd.MarkFlagsMutuallyExclusive("keep", "drop-etc")
+	cmd.Flags().StringVar(&drop, "drop", "", "delete what was set aside as `NAME`, and nothing else")
+	cmd.Flags().BoolVar(&yes, "yes", false, "allow --drop, which otherwise only lists what would be lost")
+	cmd.MarkFlagsMutuallyExclusive("keep", "drop", "drop-etc")
 	return cmd
 }
 

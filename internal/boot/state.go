@@ -50,6 +50,7 @@ func (b *boot) bindState(ctx context.Context) error {
 			return fmt.Errorf("go back to the state from before the reset: %w", err)
 		}
 	}
+	warn("a restore that was cut short is not taken back", b.data.FinishRestore())
 	inEtc, err := b.prepareEtc()
 	if err != nil {
 		return err
@@ -109,7 +110,7 @@ func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []ap
 	if err != nil || shared.Merged() {
 		return err
 	}
-	inShared, err := shared.Merge(merge.Choice{})
+	inShared, err := shared.Merge()
 	if err != nil {
 		return err
 	}

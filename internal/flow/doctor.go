@@ -100,8 +100,7 @@ func checkData(s *session) []api.Finding {
 		findings = append(findings, finding.Fault("set-aside", err.Error(), "osupgrade repair --data, and reboot"))
 	}
 	for _, aside := range asides {
-		findings = append(findings, finding.Warning("set-aside", "an /etc that this node has used is set aside as "+aside.Name,
-			fmt.Sprintf("osupgrade repair --use-etc %s, or osupgrade prune --drop-etc %[1]s", aside.Name)))
+		findings = append(findings, asideFinding(aside))
 	}
 	return findings
 }
@@ -110,7 +109,7 @@ func checkData(s *session) []api.Finding {
 func checkState(d *state.Deployment) (findings []api.Finding) {
 	if d.HeldBack > 0 {
 		findings = append(findings, finding.Warning("held-back", fmt.Sprintf("this node's version stays at %d paths that the image has changed", d.HeldBack),
-			"osupgrade diff --local lists them, and osupgrade restore PATH settles them"))
+			"osupgrade diff --local lists them, and says how to choose a version"))
 	}
 	missing := slices.DeleteFunc(slices.Clone(deployment.UsualPaths), func(name string) bool { return slices.Contains(d.Info.Persist, name) })
 	if d.Info.Defaults == 0 && !d.Old() && len(missing) > 0 {

@@ -2,86 +2,38 @@ package flow
 
 import (
 	"context"
-	"fmt"
-	"path"
-	"slices"
-	"strings"
+	"errors"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// LocalChanges lists where the node departs from its image, and what it holds back.
-func (n *Node) LocalChanges(ctx context.Context) ([]api.Change, error) {
-	return with(ctx, n, machine.Read, func(s *session) ([]api.Change, error) {
-		l, err := openLocal(s)
-		if err != nil {
-			return nil, err
-		}
-		return l.changes()
-	})
-}
-
-// Restore takes the image's version of what the node has changed at or below
-// some absolute paths. With keepMine it holds the node's back no longer instead.
-func (n *Node) Restore(ctx context.Context, paths []string, keepMine bool) (api.Result, error) {
-	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
-		l, err := openLocal(s)
-		if err != nil {
-			return api.Result{}, err
-		}
-		before, err := l.changes()
-		if err != nil {
-			return api.Result{}, err
-		}
-		choice, actions, err := choose(before, paths, keepMine)
-		if err != nil {
-			return api.Result{}, err
-		}
-		if len(actions) == 0 {
-			return api.Result{Outcome: api.Unchanged, Reason: "nothing-to-restore", Message: "there is nothing to settle there: see osupgrade diff --local"}, nil
-		}
-		if err := inOrder(func() error { return l.settle(choice) }, func() error { return l.count(s) }, s.saveRecords); err != nil {
-			return api.Result{}, err
-		}
-		s.backUp()
-		return api.Result{Outcome: api.Restored, Reason: "restored", Actions: actions, Message: fmt.Sprintf("still held back: %d", s.InUse().HeldBack)}, nil
-	})
-}
-
-// choose says what settling the paths would do.
-func choose(changes []api.Change, paths []string, keepMine bool) (choice merge.Choice, actions []string, err error) {
-	var clean []string
-	for _, p := range paths {
-		if !path.IsAbs(p) {
-			return choice, nil, fault.Usage.Errorf("usage", "%q is not an absolute path: name it as osupgrade diff --local does", p)
-		}
-		clean = append(clean, path.Clean(p))
+// LocalDiff lists where the node departs from its image, and what it holds back. Given
+// absolute paths, it lists only what is at or below them, with both versions of each file.
+func (n *Node) LocalDiff(ctx context.Context, paths []string) (api.LocalDiff, error) {
+	paths, err := cleanPaths(paths)
+	if err != nil {
+		return api.LocalDiff{}, err
 	}
-	for _, c := range changes {
+	return with(ctx, n, machine.Read, func(s *session) (d api.LocalDiff, err error) {
+		l, err := openLocal(s)
 		switch {
-		case !slices.ContainsFunc(clean, func(p string) bool { return p == "/" || fileindex.Under(c.Path, p) }):
-		case keepMine && c.HeldBack:
-			actions = append(actions, "kept this node's "+c.String())
-		// What the node added has no other version, and its accounts are for usermod.
-		case !keepMine && (c.HeldBack || c.Kind != api.Added && c.Account == ""):
-			actions = append(actions, "took the image's "+c.String())
+		case err != nil:
+		case paths == nil:
+			d.Changes, err = l.shared.Local().Compare()
+		default:
+			d.Changes, d.Texts, err = l.shared.Local().Texts(paths)
 		}
-	}
-	if keepMine {
-		return merge.Choice{Mine: clean}, actions, nil
-	}
-	return merge.Choice{Image: clean}, actions, nil
+		return d, err
+	})
 }
 
 // local is the node's own state, beside the image of the deployment in use.
 type local struct {
-	etc    merge.Etc
+	data   persist.Dir
 	shared *persist.Shared
 }
 
@@ -90,16 +42,14 @@ func openLocal(s *session) (l local, err error) {
 	if d.Old() {
 		return l, errNoImage(d)
 	}
-	data, err := s.disk.Data()
-	if err != nil {
+	if l.data, err = s.disk.Data(); err != nil {
 		return l, err
 	}
 	root, err := s.store.Root(d.Place)
 	if err != nil {
 		return l, err
 	}
-	l.etc = data.EtcOf(d.Info.ID)
-	l.shared, err = openShared(s, data, d.Info, root)
+	l.shared, err = openShared(s, l.data, d.Info, root)
 	return l, err
 }
 
@@ -123,32 +73,16 @@ func openShared(s *session, data persist.Dir, info deployment.Info, root string)
 	return shared, err
 }
 
-func (l local) changes() ([]api.Change, error) {
-	etc, err := l.etc.Compare(l.etc.Image)
-	if err != nil {
-		return nil, err
-	}
-	shared, err := l.shared.Compare()
-	return sortedChanges(etc, shared), err
-}
-
-func sortedChanges(etc, shared []api.Change) []api.Change {
-	all := notNil(slices.Concat(etc, shared))
-	slices.SortStableFunc(all, func(a, b api.Change) int { return strings.Compare(a.Path, b.Path) })
-	return all
-}
-
-func (l local) settle(choice merge.Choice) error {
-	if _, err := l.etc.Settle(choice); err != nil {
-		return err
-	}
-	_, err := l.shared.Merge(choice)
-	return err
+// record adds a restore or its undoing to the history, and brings the records and the rescue copy up to date.
+func (l local) record(s *session, event, message string) error {
+	s.Log(s.InUse().Info, state.Event{Event: event, Message: message})
+	defer s.backUp()
+	return errors.Join(l.count(s), s.saveRecords())
 }
 
 // count notes what is held back in the records, where status finds it.
 func (l local) count(s *session) error {
-	changes, err := l.changes()
+	changes, err := l.shared.Local().Compare()
 	if err == nil {
 		s.InUse().NoteHeldBack(changes)
 	}

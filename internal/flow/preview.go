@@ -11,6 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/judge/diff"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -41,14 +42,15 @@ func preview(ctx context.Context, p *pull) (_ api.Result, err error) {
 		return api.Result{}, err
 	}
 	defer func() { err = errors.Join(err, temp.Remove()) }()
-	held, err := wouldHoldBack(ctx, p, filepath.Join(temp.Path, "root"))
+	changes, err := wouldChange(ctx, p, filepath.Join(temp.Path, "root"))
 	if err != nil {
 		return api.Result{}, err
 	}
+	held := state.HeldBack(changes)
 	found := &api.Preview{
 		FromVersion: current.Info.Version, FromKernel: current.Info.Kernel, ToKernel: p.info.Kernel,
 		KernelArgs: notNil(p.info.KernelArgs), Fetch: fetch, Delta: p.image.HasDelta(),
-		Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), Replaces: []int{},
+		Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), InUse: notNil(state.InUse(changes)), Replaces: []int{},
 	}
 	found.AddedKernelArgs, found.RemovedKernelArgs = diff.OnlyIn(p.info.Args(), current.Info.Args()), diff.OnlyIn(current.Info.Args(), p.info.Args())
 	if p.Booted == 0 && !p.StageOnly {
@@ -63,9 +65,9 @@ func preview(ctx context.Context, p *pull) (_ api.Result, err error) {
 	}, nil
 }
 
-// wouldHoldBack extracts below root what the image has of the node's state, and lists
-// what the node would hold back of it.
-func wouldHoldBack(ctx context.Context, p *pull, root string) ([]api.Change, error) {
+// wouldChange extracts below root what the image has of the node's state, and lists
+// where the node would depart from it.
+func wouldChange(ctx context.Context, p *pull, root string) ([]api.Change, error) {
 	o, etc := p.options(), filepath.Join(root, "etc")
 	o.Index, o.Only = filepath.Join(root, deployment.Index), []string{"etc", "usr/lib/passwd", "usr/lib/group", "usr/lib/sysusers.d"}
 	for _, dir := range p.shared {
@@ -90,5 +92,5 @@ func wouldHoldBack(ctx context.Context, p *pull, root string) ([]api.Change, err
 		return nil, err
 	}
 	inShared, err := shared.Compare()
-	return state.HeldBack(sortedChanges(inEtc, inShared)), err
+	return merge.Sorted(inEtc, inShared), err
 }

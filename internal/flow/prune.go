@@ -34,22 +34,11 @@ func (n *Node) Prune(ctx context.Context, keep int) (api.Result, error) {
 		}
 		if data, err := s.disk.Data(); err == nil {
 			if s.Reset == nil {
-				err = data.ClearReset()
+				err = inOrder(data.SetFailedResetAside, data.ClearReset)
 			}
 			return r, errors.Join(err, os.RemoveAll(data.Spool()))
 		}
 		return r, nil
-	})
-}
-
-// DropEtc deletes an /etc that was set aside.
-func (n *Node) DropEtc(ctx context.Context, name string) (api.Result, error) {
-	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
-		data, err := s.disk.Data()
-		if err == nil {
-			err = inOrder(func() error { return data.Sweep(&s.State) }, func() error { return data.Drop(name) })
-		}
-		return api.Result{Outcome: api.Pruned, Reason: "pruned", Message: "the /etc that was set aside as " + name + " is deleted"}, err
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -87,8 +88,10 @@ func planReset(s *session, data persist.Dir, named []string) (plan api.Plan, kep
 	}
 	etc := data.EtcOf(d.Info.ID)
 	changes, err := etc.Compare(etc.Image)
-	changes = slices.DeleteFunc(changes, func(c api.Change) bool { return underAny(c.Path, kept) || underAny(c.Path, seeds.stored) })
-	plan.Reverts = sortedChanges(changes, seeds.reverts)
+	changes = slices.DeleteFunc(changes, func(c api.Change) bool {
+		return c.Kind == api.InUse || underAny(c.Path, kept) || underAny(c.Path, seeds.stored)
+	})
+	plan.Reverts = merge.Sorted(changes, seeds.reverts)
 	return plan, kept, seeds.stored, err
 }
 

@@ -102,7 +102,7 @@ func describe(s *state.State, d *state.Deployment) api.Deployment {
 		Parent: i.Parent, Place: d.Place, OS: i.OS, Kernel: i.Kernel, KernelArgs: notNil(i.KernelArgs),
 		ImageKernelArgs: i.ImageArgs, Family: i.Family, Old: d.Old(), Variant: i.Variant,
 		Signed: len(i.Signers) > 0, Signers: notNil(i.Signers), Created: i.Created,
-		Summary: d.Summary, Damage: d.Damage, HeldBack: d.HeldBack, Conflicts: d.Conflicts,
+		Summary: d.Summary, Damage: d.Damage, HeldBack: d.HeldBack, Conflicts: d.Conflicts, InUse: d.InUse,
 	}
 	if d.Failure != nil {
 		report.Reason, report.Message, report.Check = d.Failure.Reason, d.Failure.Message, d.Failure.Check

@@ -9,18 +9,29 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/osupgrade/osupgrade/pkg/node/api"
+	"syscall"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// The first release deletes what it does not know in homes, and never looks here.
-const asideDir = "set-aside"
+const (
+	// asideDir holds all that is set aside. The first release deletes what it does not know in homes, and never looks here.
+	asideDir = "set-aside"
+	// givenUpName marks a home whose deployment was removed on purpose.
+	givenUpName = "given-up"
+)
 
 func (d Dir) aside(name string) string { return filepath.Join(string(d), asideDir, name) }
+
+func (d Dir) asides() merge.Asides {
+	return merge.Asides{Dir: d.aside(""), Draft: filepath.Join(string(d), homes, asideDir+unfinished), Shared: d.State(""), Etc: d.Etc}
+}
+
+// FinishRestore takes back a restore that was killed halfway.
+func (d Dir) FinishRestore() error { return d.asides().Recover() }
 
 func (d Dir) setAside(id int) error {
 	name := strconv.Itoa(id)
@@ -43,29 +54,73 @@ func (d Dir) names(dir string) (names []string, err error) {
 	return names, err
 }
 
-// Asides lists what is set aside, and what Sweep would set aside.
+// Asides lists what is set aside, and each /etc that Sweep will set aside since nothing claims it.
 func (d Dir) Asides(s *state.State) (list []api.Aside, err error) {
-	claimed, retired := s.Claimed(d.Has), s.Retired
-	for _, dir := range []string{asideDir, homes} {
-		names, err := d.names(dir)
-		if err != nil {
-			return nil, err
-		}
-		for _, name := range names {
-			if id, err := strconv.Atoi(name); dir == asideDir || err == nil && !slices.Contains(claimed, id) && !slices.Contains(retired, id) {
-				list = append(list, api.Aside{Name: name, Path: filepath.Join(dir, name, etcName)})
+	batches, batchesErr := d.asides().Batches()
+	names, namesErr := d.names(asideDir)
+	inHomes, homesErr := d.names(homes)
+	if err := errors.Join(batchesErr, namesErr, homesErr); err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		aside := api.Aside{Name: name, Path: filepath.Join(asideDir, name), Paths: len(batches[name].Paths)}
+		switch cause, _, _ := strings.Cut(name, "-"); {
+		case batches[name].Cause != "":
+			aside.Cause, aside.Path = batches[name].Cause, filepath.Join(aside.Path, "files")
+		case deploymentOf(name) == 0:
+			aside.Cause = api.AsideCause(cause)
+		default:
+			aside.Cause, aside.Path = api.AsideUnclaimed, filepath.Join(aside.Path, etcName)
+			if givenUp, err := Dir(d.aside(name)).sub(givenUpName).exists(); onlyIO(err) != nil {
+				return nil, err
+			} else if givenUp {
+				aside.Cause = api.AsideGivenUp
 			}
+		}
+		list = append(list, aside)
+	}
+	claimed := s.Claimed(d.Has)
+	for _, name := range inHomes {
+		if id, err := strconv.Atoi(name); err == nil && !slices.Contains(claimed, id) && !slices.Contains(s.Retired, id) {
+			list = append(list, api.Aside{Name: name, Path: filepath.Join(homes, name, etcName), Cause: api.AsideUnclaimed})
 		}
 	}
 	return list, nil
 }
 
+// deploymentOf gives the deployment whose /etc is set aside under a name, or zero if it is no /etc.
+func deploymentOf(name string) int {
+	number, _, _ := strings.Cut(name, "-")
+	id, _ := strconv.Atoi(number)
+	return id
+}
+
+// FindAside gives what is set aside under a name that somebody has typed, and the node's paths that only it has.
+func (d Dir) FindAside(s *state.State, name string) (aside api.Aside, paths []string, err error) {
+	list, err := d.Asides(s)
+	if err != nil {
+		return aside, nil, err
+	}
+	i := slices.IndexFunc(list, func(a api.Aside) bool { return a.Name == name })
+	if i < 0 {
+		return aside, nil, fault.Usage.Errorf("not-set-aside", "nothing is set aside as %q: osupgrade status lists what is", name)
+	}
+	if aside = list[i]; aside.IsEtc() {
+		paths, err = d.etcIn(filepath.Join(string(d), filepath.Dir(aside.Path))).Leftovers(d.EtcOf(s.InUse().Info.ID))
+		return aside, paths, onlyIO(err)
+	}
+	batches, err := d.asides().Batches()
+	return aside, batches[name].Paths, err
+}
+
 // Earlier lists, below the partition, each /etc that the node may have used
-// since the one in use, and whose changes nothing has carried on.
+// since the one in use, and whose changes nothing has carried on and nobody has given up.
 func (d Dir) Earlier(s *state.State) (etcs []string, err error) {
 	asides, err := d.Asides(s)
 	for _, aside := range asides {
-		etcs = append(etcs, aside.Path)
+		if aside.Cause == api.AsideUnclaimed {
+			etcs = append(etcs, aside.Path)
+		}
 	}
 	for _, other := range s.Deployments {
 		if id := other.Info.ID; id > s.InUse().Info.ID && !s.Superseded(other) && d.Has(id) {
@@ -75,16 +130,21 @@ func (d Dir) Earlier(s *state.State) (etcs []string, err error) {
 	return etcs, err
 }
 
-// Sweep deletes the /etc of the retired deployments, and what a killed run left
-// unfinished. Any other that no deployment claims is set aside.
+// Sweep deletes what a killed run left unfinished, and each retired deployment's /etc that holds
+// nothing of its own. Any other /etc that no deployment claims is set aside.
 func (d Dir) Sweep(s *state.State) error {
-	claimed, retired := s.Claimed(d.Has), s.Retired
+	if err := d.FinishRestore(); err != nil {
+		return err
+	}
+	claimed := s.Claimed(d.Has)
 	names, err := d.names(homes)
 	for _, name := range names {
 		switch id, notNumber := strconv.Atoi(name); {
 		case err != nil, slices.Contains(claimed, id) && notNumber == nil:
-		case strings.HasSuffix(name, unfinished), slices.Contains(retired, id):
+		case strings.HasSuffix(name, unfinished):
 			err = merge.RemoveAll(filepath.Join(string(d), homes, name))
+		case slices.Contains(s.Retired, id):
+			err = d.giveUp(id, s.InUse().Info.ID)
 		case notNumber == nil:
 			err = d.setAside(id)
 		}
@@ -95,10 +155,40 @@ func (d Dir) Sweep(s *state.State) error {
 	return err
 }
 
+func (d Dir) giveUp(id, inUse int) error {
+	if spent, err := d.spent(id, d.home(inUse)); err != nil {
+		return err
+	} else if spent {
+		return d.discard(d.home(id))
+	}
+	// With no room for the mark it still is set aside, as one that nothing claims.
+	_ = os.WriteFile(filepath.Join(d.home(id), givenUpName), nil, 0o600)
+	return d.setAside(id)
+}
+
+// spent reports whether nothing that the node wrote is lost with a deployment's /etc, given the home in use.
+func (d Dir) spent(id int, inUse string) (bool, error) {
+	if !d.Has(id) {
+		return true, nil
+	}
+	etc := d.EtcOf(id)
+	knows, knowsErr := etc.KnowsWhatItPassedOn()
+	carried, carriedErr := Dir(d.home(id)).sub(carriedName).exists()
+	if err := errors.Join(knowsErr, carriedErr); err != nil {
+		return false, onlyIO(err)
+	}
+	// An older release recorded only that it passed its changes on.
+	if !knows && carried && id < deploymentOf(filepath.Base(inUse)) {
+		return true, nil
+	}
+	paths, err := etc.Leftovers(d.etcIn(inUse))
+	return len(paths) == 0 && err == nil, onlyIO(err)
+}
+
 // Use gives a deployment the changes in an /etc that was set aside, and sets
 // its own aside in turn. It returns those changes.
 func (d Dir) Use(name string, id int, image string) (changes []api.Change, err error) {
-	if err := d.findAside(name); err != nil {
+	if err := d.FindEtc(name); err != nil {
 		return nil, err
 	}
 	if changes, err = d.merge(id, image, d.aside(name)); err != nil {
@@ -107,26 +197,41 @@ func (d Dir) Use(name string, id int, image string) (changes []api.Change, err e
 	return changes, d.Drop(name)
 }
 
-// Drop deletes an /etc that was set aside.
-func (d Dir) Drop(name string) error {
-	if err := d.findAside(name); err != nil {
-		return err
+// FindEtc fails unless a whole /etc is set aside under a name.
+func (d Dir) FindEtc(name string) error {
+	names, err := d.names(asideDir)
+	if err == nil && (!slices.Contains(names, name) || deploymentOf(name) == 0) {
+		return fault.Usage.Errorf("no-such-etc", "no /etc is set aside as %q: osupgrade status lists them", name)
 	}
-	// Half of one must not be left to be used again.
+	return err
+}
+
+// Drop deletes what FindAside or FindEtc has found.
+func (d Dir) Drop(name string) error { return d.discard(d.aside(name)) }
+
+// discard renames a directory before it deletes it, so that half of one is never taken for the whole.
+func (d Dir) discard(dir string) error {
 	doomed := filepath.Join(string(d), homes, "dropped"+unfinished)
 	if err := merge.RemoveAll(doomed); err != nil {
 		return err
 	}
-	if err := d.move(d.aside(name), doomed); err != nil {
+	// On a full partition a new name may not fit.
+	if err := d.move(dir, doomed); errors.Is(err, syscall.ENOSPC) {
+		doomed = dir
+	} else if err != nil {
 		return err
 	}
 	return merge.RemoveAll(doomed)
 }
 
-func (d Dir) findAside(name string) error {
-	names, err := d.names(asideDir)
-	if err == nil && !slices.Contains(names, name) {
-		return fault.Usage.Errorf("no-such-etc", "no /etc is set aside as %q: osupgrade status lists them", name)
+// SetFailedResetAside keeps what the node wrote while it ran on a fresh state that was then given up.
+func (d Dir) SetFailedResetAside() error {
+	name, err := d.asides().FreeName(api.AsideReset)
+	if err == nil {
+		err = d.move(string(d.sub(resetFailed)), d.aside(name))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
 	return err
 }
@@ -135,9 +240,7 @@ func (d Dir) findAside(name string) error {
 func (d Dir) LastID() (last int, err error) {
 	all, err := d.Asides(new(state.State))
 	for _, aside := range all {
-		number, _, _ := strings.Cut(aside.Name, "-")
-		id, _ := strconv.Atoi(number)
-		last = max(last, id)
+		last = max(last, deploymentOf(aside.Name))
 	}
 	return last, err
 }

@@ -40,10 +40,29 @@ func (d Dir) Etc(id int) string { return filepath.Join(d.home(id), etcName) }
 func (d Dir) Base(id int) string { return filepath.Join(d.home(id), baseName) }
 
 // EtcOf is the deployment's /etc, for a merge.
-func (d Dir) EtcOf(id int) merge.Etc { return d.etcIn(d.home(id)) }
+func (d Dir) EtcOf(id int) merge.Etc {
+	etc := d.etcIn(d.home(id))
+	etc.ID = id
+	return etc
+}
 
 func (d Dir) etcIn(home string) merge.Etc {
-	return merge.Etc{Dir: filepath.Join(home, etcName), Image: filepath.Join(home, baseName), Records: filepath.Join(home, originsName), Shared: d.State("")}
+	return merge.Etc{
+		Dir: filepath.Join(home, etcName), Image: filepath.Join(home, baseName), Records: filepath.Join(home, originsName),
+		Shared: d.State(""), Asides: d.asides(),
+		Seeded: func() ([]string, error) {
+			if paths, recorded, err := d.Seeded(); recorded {
+				return paths, err
+			}
+			return nil, nil
+		},
+	}
+}
+
+// target describes a merge for a deployment.
+func (d Dir) target(id int, version string) (merge.Target, error) {
+	others, err := d.homesWith(etcName)
+	return merge.Target{ID: id, Version: version, Others: slices.DeleteFunc(others, func(other int) bool { return other == id })}, err
 }
 
 // homesWith lists, in order, the deployments whose home has that file.
@@ -103,8 +122,15 @@ func (d Dir) Ensure(id, parent int, image string, boot Boot) (changes []api.Chan
 
 // merge makes a deployment's /etc from its image's and the changes in another home.
 func (d Dir) merge(id int, image, home string) (changes []api.Change, err error) {
+	if err := d.FinishRestore(); err != nil {
+		return nil, err
+	}
 	err = d.create(id, image, func(etc string) (err error) {
-		if changes, err = d.etcIn(home).Carry(d.etcIn(filepath.Dir(etc))); err != nil {
+		to := d.etcIn(filepath.Dir(etc))
+		if to.Target, err = d.target(id, ""); err != nil {
+			return err
+		}
+		if changes, err = d.etcIn(home).Carry(to); err != nil {
 			return err
 		}
 		return d.mendAccounts(etc, image, filepath.Join(home, etcName))
@@ -140,7 +166,11 @@ func (d Dir) create(id int, image string, fill func(etc string) error) (err erro
 		return err
 	}
 	if d.awaitsRollback(id) {
-		return d.exchange(temp, d.home(id))
+		if spent, err := d.spentInRollback(id, temp); err != nil {
+			return err
+		} else if spent {
+			return d.exchange(temp, d.home(id))
+		}
 	}
 	if err := d.setAside(id); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
@@ -72,7 +71,7 @@ func TestSharedDirectoriesCountAsMergedOnlyWhenTheyAre(t *testing.T) {
 		testenv.Check(t, err)
 		return s
 	}
-	_, err := open(1).Merge(merge.Choice{})
+	_, err := open(1).Merge()
 	testenv.Check(t, err)
 	if !open(1).Merged() || open(2).Merged() {
 		t.Error("the merge does not count for its deployment alone")
@@ -83,7 +82,7 @@ func TestSharedDirectoriesCountAsMergedOnlyWhenTheyAre(t *testing.T) {
 	origins := filepath.Join(string(d), originsName, "origins.gz")
 	testenv.Check(t, os.Remove(origins))
 	testenv.Check(t, os.Symlink("/proc/self/mem", origins))
-	if _, err := open(2).Merge(merge.Choice{}); err == nil || open(1).Merged() || open(2).Merged() {
+	if _, err := open(2).Merge(); err == nil || open(1).Merged() || open(2).Merged() {
 		t.Errorf("a merge that cannot read the origins gave %v, or counts", err)
 	}
 	wantFile(t, d.State("/srv/file"), "")

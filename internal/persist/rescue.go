@@ -110,6 +110,9 @@ func (d Dir) Fingerprint(id int) (uint64, error) {
 		if err == nil {
 			err = unix.Lstat(name, &st)
 		}
+		if errors.Is(err, unix.ENAMETOOLONG) {
+			return nil // its directory's time has to do
+		}
 		fmt.Fprint(hash, st.Ctim)
 		return onlyIO(err)
 	})

@@ -69,7 +69,7 @@ func (d Dir) buildFresh(info deployment.Info, root string, request state.Reset) 
 	if err != nil {
 		return err
 	}
-	if _, err := shared.Merge(merge.Choice{}); err != nil {
+	if _, err := shared.Merge(); err != nil {
 		return err
 	}
 	var moved []string

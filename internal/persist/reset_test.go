@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
@@ -50,7 +49,7 @@ func usedNode(t *testing.T) (d Dir, root string) {
 	}
 	shared, err := d.Shared(resetInfo, root, nil)
 	testenv.Check(t, err)
-	_, err = shared.Merge(merge.Choice{})
+	_, err = shared.Merge()
 	testenv.Check(t, errors.Join(err, os.Remove(d.State("var/lib/db/empty"))))
 	writeFiles(t, d.State(""), map[string]string{"var/lib/app/seed": "mine", "var/lib/db/rows": "mine", "home/me/note": "mine", "home/me/secret": "mine", "srv/www": "mine"})
 	return d, root

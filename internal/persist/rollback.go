@@ -60,6 +60,14 @@ func (d Dir) awaitsRollback(id int) bool {
 	return takeErr == nil && carriedErr == nil
 }
 
+// spentInRollback reports whether the /etc in a fresh home has had all that the deployment's own holds.
+func (d Dir) spentInRollback(id int, fresh string) (bool, error) {
+	if knows, err := d.EtcOf(id).KnowsWhatItPassedOn(); !knows {
+		return err == nil, onlyIO(err) // an older release has merged it, and its mark has to do
+	}
+	return d.spent(id, fresh)
+}
+
 // exchange puts a new home in the place of an old one, whose /etc it keeps.
 func (d Dir) exchange(fresh, home string) error {
 	if err := unix.Renameat2(unix.AT_FDCWD, fresh, unix.AT_FDCWD, home, unix.RENAME_EXCHANGE); err != nil {

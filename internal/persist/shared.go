@@ -42,8 +42,12 @@ func (d Dir) Shared(info deployment.Info, root string, follow []string) (*Shared
 	if err != nil {
 		return nil, err
 	}
+	target, err := d.target(info.ID, info.Version)
+	if err != nil {
+		return nil, err
+	}
 	s := &Shared{data: d, id: info.ID, image: merge.Image{}, dirs: merge.Shared{
-		Dir: d.State(""), Records: filepath.Join(string(d), originsName), Follow: follow,
+		Dir: d.State(""), Records: filepath.Join(string(d), originsName), Follow: follow, Asides: d.asides(), Target: target,
 		// Such a system would not get back what it needs after a fallback.
 		KeepDropped: len(populated) > 0,
 	}}
@@ -102,21 +106,26 @@ func (s *Shared) Merged() bool {
 		}
 	}
 	mark, _ := os.ReadFile(s.markFile()) // another Merge does no harm
-	return string(mark) == strconv.Itoa(s.id)
+	return string(mark) == strconv.Itoa(s.id) && s.dirs.FollowsAsBefore()
 }
 
 // Compare lists what the node has changed of the image's paths, and writes nothing.
 func (s *Shared) Compare() ([]api.Change, error) { return s.dirs.Compare(s.image) }
 
+// Local is these directories and the deployment's /etc, for a restore.
+func (s *Shared) Local() merge.Local {
+	return merge.Local{Etc: s.data.EtcOf(s.id), Shared: s.dirs, Image: s.image}
+}
+
 // Merge brings the directories to the deployment's image, and returns what Compare would have.
-func (s *Shared) Merge(choice merge.Choice) ([]api.Change, error) {
+func (s *Shared) Merge() ([]api.Change, error) {
 	if err := s.Record(); err != nil {
 		return nil, err
 	}
 	if err := os.Remove(s.markFile()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	changes, err := s.dirs.Merge(s.image, choice)
+	changes, err := s.dirs.Merge(s.image)
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,7 @@ const (
 	maxRefusals  = 4
 	maxText      = 2000
 	maxConflicts = 100
+	maxInUse     = 20
 )
 
 // Records is what the boot partition keeps.
@@ -66,9 +67,11 @@ type Deployment struct {
 	Summary string `json:"summary,omitempty"`
 	// HeldBack counts the paths at which the node's version stays although the
 	// image's has changed. Conflicts names the first of them in /etc.
-	HeldBack  int            `json:"heldBack,omitzero"`
-	Conflicts []string       `json:"conflicts,omitempty"`
-	Rest      record.Unknown `json:",embed"`
+	HeldBack  int      `json:"heldBack,omitzero"`
+	Conflicts []string `json:"conflicts,omitempty"`
+	// InUse has the first of the applications' directories that keep another image's files.
+	InUse []api.Change   `json:"inUse,omitempty"`
+	Rest  record.Unknown `json:",embed"`
 }
 
 // Old reports whether it stands for the system that an adopted machine had. That has
@@ -91,6 +94,13 @@ func (d *Deployment) NoteHeldBack(changes []api.Change) {
 	held := HeldBack(changes)
 	paths := Conflicts(held)
 	d.HeldBack, d.Conflicts = len(held), paths[:min(len(paths), maxConflicts)]
+	d.InUse = InUse(changes)
+	d.InUse = d.InUse[:min(len(d.InUse), maxInUse)]
+}
+
+// InUse picks the applications' directories that do not get the image's files.
+func InUse(changes []api.Change) []api.Change {
+	return slices.DeleteFunc(slices.Clone(changes), func(c api.Change) bool { return !c.Differs })
 }
 
 // HeldBack picks the changes that hold the image's back.

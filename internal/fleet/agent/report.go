@@ -37,6 +37,8 @@ type Report struct {
 	Pending time.Time
 	// Faults counts those that `osupgrade status` lists.
 	Faults int
+	// HeldBack and SetAside count what it lists as those.
+	HeldBack, SetAside int
 	// Err is what holds the agent up.
 	Err error
 	// Next is how long it has nothing to do, unless the node changes.
@@ -88,7 +90,7 @@ func (s *step) announce(ctx context.Context, state reboot.State, message string)
 }
 
 func (s *step) baseReport() Report {
-	r := Report{Faults: len(s.status.Faults), Next: refreshEvery}
+	r := Report{Faults: len(s.status.Faults), HeldBack: s.booted.HeldBack, SetAside: len(s.status.SetAside), Next: refreshEvery}
 	r.OS, r.Version, r.Digest, r.Checked = s.OS, s.booted.Version, s.booted.Digest, s.tracking.checked
 	if s.status.Degraded != "" {
 		r.Faults++

@@ -198,7 +198,7 @@ func (s *Service) show(r Report) {
 	} else {
 		s.watchdog.expect(stepLimit)
 	}
-	s.warn("metrics file", s.exporter.Set(metrics.Sample{Status: r.Status, For: r.For, Pending: r.Pending, Faults: r.Faults, BadConfig: s.configErr != nil}))
+	s.warn("metrics file", s.exporter.Set(metrics.Sample{Status: r.Status, For: r.For, Pending: r.Pending, Faults: r.Faults, HeldBack: r.HeldBack, SetAside: r.SetAside, BadConfig: s.configErr != nil}))
 	if r.State != s.logged.State || r.Message != s.logged.Message {
 		s.logged = r
 		r.Log()

@@ -29,6 +29,8 @@ type Sample struct {
 	Pending   time.Time
 	Faults    int
 	BadConfig bool
+	// HeldBack counts paths, and SetAside what osupgrade status lists as that.
+	HeldBack, SetAside int
 }
 
 // Exporter publishes nothing until it is configured to.
@@ -119,6 +121,8 @@ func (e *Exporter) Gather() ([]*dto.MetricFamily, error) {
 	stamp("pending_since", "Since when a reboot has been due or under way.", s.Pending, nil)
 	stamp("last_check", "When the tracked image was last resolved.", s.Checked, nil)
 	gauge("faults", "The faults that osupgrade status lists.", float64(s.Faults), nil)
+	gauge("held_back_paths", "The paths at which the node's version stays although the image's has changed.", float64(s.HeldBack), nil)
+	gauge("set_aside", "What osupgrade status lists as set aside.", float64(s.SetAside), nil)
 	gauge("config_valid", "0 if the last configuration read was refused.", oneIf(!s.BadConfig), nil)
 	return registry.Gather()
 }

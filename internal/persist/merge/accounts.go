@@ -127,7 +127,7 @@ func (m *merger) mergeAccountFile(s sides) (result, origin *entry) {
 	if s.origin.isFile() {
 		attributes.origin = s.origin.withData(nil)
 	}
-	result, origin = m.mergeParts(attributes)
+	result, origin = m.mergeParts(attributes, true)
 	switch {
 	case maps.Equal(mine.text, f.node.text):
 		result = compose(s.node, result, result)

@@ -15,32 +15,41 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// step changes one path, with all below it, from old to new.
+// step changes one absolute path, with all below it, from old to new.
 type step struct {
 	name     string
 	old, new *entry
+	// whole replaces a directory, and does not go into it.
+	whole bool
 }
 
 // keepsFile reports whether only the attributes change.
 func (s step) keepsFile() bool {
-	return s.old.isDir() && s.new.isDir() || s.old.isFile() && s.new.isFile() && s.old.source == s.new.source && !s.dropsPrivileges()
+	return s.old.isDir() && s.new.isDir() && !s.whole || s.old.isFile() && s.new.isFile() && s.old.source == s.new.source && !s.dropsPrivileges()
 }
 
 // dropsPrivileges reports whether a chown would clear the file's setuid bits or
 // capabilities. After a power cut just then, the loss would pass for the node's edit.
 func (s step) dropsPrivileges() bool {
-	hasCapabilities := slices.ContainsFunc(s.old.xattrs, func(x fileindex.Xattr) bool { return x.Name == "security.capability" })
+	hasCapabilities := slices.ContainsFunc(s.old.xattrs, func(x fileindex.Xattr) bool { return x.Name == capabilities })
 	return s.old.ownerPart() != s.new.ownerPart() && (s.old.mode&(unix.S_ISUID|unix.S_ISGID) != 0 || hasCapabilities)
 }
 
-func planSteps(name string, old, new *entry) (steps []step) {
-	s := step{name, old, new}
+func planSteps(name string, old, new *entry) []step {
+	return planStepsUnless(name, old, new, func(string) bool { return false })
+}
+
+// planStepsUnless goes into each directory, unless it is to be replaced whole.
+func planStepsUnless(name string, old, new *entry, whole func(name string) bool) (steps []step) {
+	if whole(name) && !sameTree(old, new) {
+		return []step{{name, old, new, true}}
+	}
 	if !same(old, new) {
-		steps = []step{s}
+		steps = []step{{name: name, old: old, new: new}}
 	}
 	if old != new && old.isDir() && new.isDir() {
 		for _, child := range names(old, new) {
-			steps = append(steps, planSteps(path.Join(name, child), old.child(child), new.child(child))...)
+			steps = append(steps, planStepsUnless(path.Join(name, child), old.child(child), new.child(child), whole)...)
 		}
 	}
 	return steps
@@ -77,7 +86,7 @@ func apply(dir, staging string, steps []step) (err error) {
 	}
 	defer top.Close()
 	for i, s := range steps {
-		if err := top.In(s.name, func(parent beneath.Dir, name string) error { return s.take(parent, name, spare(i)) }); err != nil {
+		if err := top.In(s.name[1:], func(parent beneath.Dir, name string) error { return s.take(parent, name, spare(i)) }); err != nil {
 			return err
 		}
 		afterStep()

@@ -29,49 +29,40 @@ type Etc struct {
 	Records string
 	// Shared is the Dir of the shared directories.
 	Shared string
+	// Seeded lists the files that the installation put in /etc.
+	Seeded func() ([]string, error)
+	Asides Asides
+	Target
 }
 
 // Carry creates to.Dir and to.Records, from to.Image and the node's changes in e.
 // They are for the caller to flush. It returns what Compare would have.
 func (e Etc) Carry(to Etc) ([]api.Change, error) {
-	p, err := e.planFor(to.Image)
+	o, due, err := e.outcomeFor(to.Image, to.Target)
 	if err != nil {
 		return nil, err
 	}
-	if err := p.result.create(to.Dir); err != nil {
+	if err := o.result.create(to.Dir); err != nil {
 		return nil, err
 	}
-	if err := to.saveOrigins(p.origins); err != nil {
+	displacing, _ := o.steps()
+	if err := e.Asides.keepCopies(displacing); err != nil {
 		return nil, err
 	}
-	return p.changes, to.saveDue(p.due)
+	o.notes.Carried = o.carried()
+	if err := cmp.Or(to.saveOrigins(o.origins), o.notesAfter().save(to.Records), o.notes.save(e.Records)); err != nil {
+		return nil, err
+	}
+	return o.changes, to.saveDue(due)
 }
 
 // Compare lists what the node has changed, and what it holds back of the image's /etc.
 func (e Etc) Compare(image string) ([]api.Change, error) {
-	p, err := e.planFor(image)
-	return p.changes, err
-}
-
-// Settle carries out a choice in place, and returns what Compare would have before.
-func (e Etc) Settle(choice Choice) ([]api.Change, error) {
-	s, err := e.load(e.Image)
+	o, _, err := e.outcomeFor(image, e.Target)
 	if err != nil {
 		return nil, err
 	}
-	// The caches stay as the node has them, with their origins.
-	choice.Mine = append(slices.Clone(choice.Mine), absolute(cacheFiles)...)
-	p, err := mergeEtc(s, merger{Choice: choice}, absolute(cacheFiles))
-	if err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(e.Records, 0o700); err != nil {
-		return nil, err
-	}
-	if err := apply(e.Dir, filepath.Join(e.Records, "staging"), planSteps(".", s.node, p.result)); err != nil {
-		return nil, err
-	}
-	return p.changes, e.saveOrigins(p.origins)
+	return o.changes, nil
 }
 
 // Copy creates dst as an image's /etc, with working defaults and no identity.
@@ -80,7 +71,10 @@ func Copy(dst, image string) error {
 	if err != nil {
 		return err
 	}
-	return withDefaults(root.without(identityFiles...).without(updateStamp)).create(dst)
+	if err := addDefaults(root.without(identityFiles...).without(updateStamp)); err != nil {
+		return err
+	}
+	return root.create(dst)
 }
 
 // Seed lays a user's directory over etc. Its files become root's, and
@@ -100,33 +94,41 @@ func Seed(etc, dir string) error {
 	return root.overlay(etc, func(*entry, string) error { return nil })
 }
 
-type etcPlan struct {
-	result, origins *entry
-	changes         []api.Change
-	// due lists the generators that have to run.
-	due []string
-}
-
-func (e Etc) planFor(image string) (etcPlan, error) {
+// outcomeFor is the merge with an image. It also lists the generators that have to run afterwards.
+func (e Etc) outcomeFor(image string, target Target) (o outcome, due []string, err error) {
 	s, err := e.load(image)
 	if err != nil {
-		return etcPlan{}, err
+		return o, nil, err
 	}
 	due, outputs, err := e.outdated(s)
 	if err != nil {
-		return etcPlan{}, err
+		return o, nil, err
 	}
 	s.origin.without(cacheFiles...)
 	s.node.without(cacheFiles...)
-	m := merger{Choice: Choice{Mine: outputs}, canMove: func(name string) bool {
-		rel, inEtc := strings.CutPrefix(name, "/etc/")
+	m := &merger{choice: choice{Mine: outputs}, claims: claims{Target: target}, canMove: func(from, to string) bool {
+		rel, inEtc := strings.CutPrefix(to, "/etc/")
 		dir := path.Dir(rel)
 		// Its directory must be one in the result, whichever side that comes from.
-		return inEtc && s.next.at(rel) == nil && s.node.at(rel) == nil && s.next.at(dir).isDir() && untouchedOrDirs(s, dir)
+		free := inEtc && s.next.at(rel) == nil && s.node.at(rel) == nil && s.next.at(dir).isDir() && untouchedOrDirs(s, dir)
+		// What a private directory hid must not come out into the open.
+		return free && s.node.openToAll(strings.TrimPrefix(from, "/etc/"))
 	}}
-	p, err := mergeEtc(s, m, outputs)
-	p.due = due
-	return p, err
+	o, err = e.merge(s, m, outputs)
+	return o, due, err
+}
+
+// outcomeInPlace is the merge with the /etc's own image, under a choice. It lists what Compare does.
+func (e Etc) outcomeInPlace(c choice) (outcome, error) {
+	s, err := e.load(e.Image)
+	if err != nil {
+		return outcome{}, err
+	}
+	_, outputs, err := e.outdated(s)
+	if err != nil {
+		return outcome{}, err
+	}
+	return e.merge(s, &merger{choice: c, claims: claims{Target: e.Target}}, append(outputs, absolute(cacheFiles)...))
 }
 
 // untouchedOrDirs reports whether the node has put nothing in the way of the image's directory.
@@ -139,21 +141,50 @@ func untouchedOrDirs(s sides, dir string) bool {
 	return true
 }
 
-// mergeEtc lists no change at the unlisted paths.
-func mergeEtc(s sides, m merger, unlisted []string) (p etcPlan, err error) {
+// merge lists no change at the unlisted paths.
+func (e Etc) merge(s sides, m *merger, unlisted []string) (o outcome, err error) {
 	if m.accounts, err = newAccountMerge(s); err != nil {
-		return p, err
+		return o, err
 	}
+	if o.notes, err = e.loadNotes(); err != nil {
+		return o, err
+	}
+	m.claims.before = o.notes.Claims
 	// The directory itself is the node's.
 	s.origin = s.next.withChildren(s.origin.children)
-	p.result, p.origins = m.mergeDir(s)
-	// The result may share directories with the origins, which must not get these files.
-	p.result = union(p.result, p.result)
-	for _, moved := range m.moves {
-		p.result.put(strings.TrimPrefix(moved.name, "/etc"), moved.entry)
+	// A seeded file that equals the image's counts as edited.
+	for name, held := range o.notes.Claims {
+		below := strings.TrimPrefix(string(name), "/etc")
+		if origin := s.origin.at(below); held.Seeded && !origin.isDir() && sameContent(origin, s.node.at(below)) {
+			s.origin.put(below, compose(&entry{}, origin, origin))
+		}
 	}
-	p.changes = slices.DeleteFunc(m.changes, func(c api.Change) bool { return within(c.Path, unlisted...) || within(c.Path, backups...) })
-	return p, nil
+	o.sides, o.merger = s, m
+	o.result, o.origins = m.mergeDir(s)
+	// The result may share directories with the origins, which must not get these files.
+	o.result = union(o.result, o.result)
+	for _, moved := range m.moves {
+		o.result.put(strings.TrimPrefix(moved.name, "/etc"), moved.entry)
+	}
+	m.changes = slices.DeleteFunc(m.changes, func(c api.Change) bool { return within(c.Path, unlisted...) || within(c.Path, backups...) })
+	m.changes = append(m.changes, m.inUse(nil, nil)...)
+	return o, nil
+}
+
+// loadNotes starts them from what was seeded. Account files are left out, since they merge line by line.
+func (e Etc) loadNotes() (notes, error) {
+	n, err := loadNotes(e.Records)
+	if err != nil || n.Format != 0 || e.Seeded == nil {
+		return n, err
+	}
+	seeded, err := e.Seeded()
+	n.Claims = map[rawText]claim{}
+	for _, name := range seeded {
+		if _, isAccounts := accountFiles[strings.TrimPrefix(name, "/etc/")]; !isAccounts {
+			n.Claims[rawText(name)] = claim{Seeded: true}
+		}
+	}
+	return n, err
 }
 
 func (e Etc) load(image string) (s sides, err error) {
@@ -167,8 +198,7 @@ func (e Etc) load(image string) (s sides, err error) {
 	}
 	s.origin.without(identityFiles...).without(updateStamp)
 	s.node.without(updateStamp)
-	withDefaults(s.next.without(identityFiles...).without(updateStamp))
-	return s, nil
+	return s, addDefaults(s.next.without(identityFiles...).without(updateStamp))
 }
 
 func (e Etc) loadOrigins() (*entry, error) {

@@ -12,14 +12,19 @@ import (
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
-func settle(t *testing.T, etc Etc, choice Choice) []string {
+// restore lists what is then held back.
+func restore(t *testing.T, l Local, take Take, paths ...string) []string {
 	t.Helper()
-	_, err := etc.Settle(choice)
+	plan, err := l.PlanRestore(paths, take)
 	testenv.Check(t, err)
-	changes, err := etc.Compare(etc.Image)
+	_, err = plan.Apply()
+	testenv.Check(t, err)
+	changes, err := l.Compare()
 	testenv.Check(t, err)
 	return heldBack(changes, "/etc/")
 }
+
+func onlyEtc(t *testing.T, etc Etc) Local { return Local{Etc: etc, Shared: newShared(t)} }
 
 func TestHeldBackUntilSettled(t *testing.T) {
 	image := func(text string) tree {
@@ -33,8 +38,8 @@ func TestHeldBackUntilSettled(t *testing.T) {
 		etc, held = carry(t, etc, image("2"))
 		wantHeld(t, held, "a", "b", "d/gone", "shadow (root)")
 	}
-	wantHeld(t, settle(t, etc, Choice{Mine: []string{"/etc/a"}}), "b", "d/gone", "shadow (root)")
-	wantHeld(t, settle(t, etc, Choice{Image: []string{"/etc/b", "/etc/d", "/etc/shadow"}}))
+	wantHeld(t, restore(t, onlyEtc(t, etc), TakeMine, "/etc/a"), "b", "d/gone", "shadow (root)")
+	wantHeld(t, restore(t, onlyEtc(t, etc), TakeImage, "/etc/b", "/etc/d", "/etc/shadow"))
 	want(t, etc.Dir, tree{"a": reg("mine"), "b": reg("2"), "d/gone": reg("2"), "d/own": reg("own"), "shadow": reg("root:2:1\nother:2:1\nme:pw:1\n")})
 
 	etc, held = carry(t, etc, image("2"))

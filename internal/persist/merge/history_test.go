@@ -31,13 +31,13 @@ func (f *fileModel) edit(text string) {
 }
 
 // boot reports whether the image's is held back.
-func (f *fileModel) boot(image string, onlyAdd bool) bool {
+func (f *fileModel) boot(image string, frozen bool) bool {
 	switch {
+	case frozen:
+		return false
 	case f.own:
 		f.shipped = f.shipped || image != ""
 		return image != f.madeOn && (f.has != "" || image != "")
-	case onlyAdd && f.has != "":
-		return image != f.has && image != ""
 	}
 	f.has = image
 	return false

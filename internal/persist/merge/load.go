@@ -11,6 +11,7 @@ import (
 	"github.com/zeebo/blake3"
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
@@ -36,19 +37,19 @@ func loadTree(name string) (*entry, error) {
 	if !e.isDir() {
 		return e, err
 	}
-	list, err := os.ReadDir(name)
+	list, err := namesIn(name, -1)
 	if err != nil {
 		return nil, err
 	}
 	for _, item := range list {
-		child, err := loadTree(filepath.Join(name, item.Name()))
+		child, err := loadTree(filepath.Join(name, item))
 		switch {
 		case errors.Is(err, fs.ErrNotExist), child.is(unix.S_IFSOCK):
 			// Gone already, or of no use without the process behind it.
 		case err != nil:
 			return nil, err
 		default:
-			e.children[item.Name()] = child
+			e.children[item] = child
 		}
 	}
 	return e, nil
@@ -79,25 +80,61 @@ func loadAlong(name string, guides ...*entry) (*entry, error) {
 			e.children[childName] = child
 		}
 	}
-	e.more, err = hasMoreThan(name, len(e.children))
-	return e, err
+	if e.more, err = hasMoreThan(name, len(e.children)); !e.more {
+		return e, err
+	}
+	return e, e.loadJournals(name)
+}
+
+// loadJournals adds to a directory the journals that SQLite keeps beside its files.
+func (e *entry) loadJournals(dir string) error {
+	for _, name := range names(e) {
+		for _, suffix := range journalSuffixes {
+			if !e.children[name].isFile() || e.children[name+suffix] != nil {
+				continue
+			}
+			journal, err := loadOne(filepath.Join(dir, name+suffix))
+			if journal.isFile() {
+				e.children[name+suffix] = journal
+			} else if !errors.Is(err, unix.ENAMETOOLONG) && unlessMissing(err) != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func hasMoreThan(dir string, count int) (bool, error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return false, err
-	}
-	defer f.Close()
-	found, err := f.Readdirnames(count + 1)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
+	found, err := namesIn(dir, count+1)
 	return len(found) > count, err
 }
 
+// namesIn lists up to so many of a directory's names, or for -1 all.
+func namesIn(dir string, most int) ([]string, error) {
+	f, err := openFile(dir + "/.")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	found, err := f.Readdirnames(most)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return found, err
+}
+
 // loadOne reads neither content nor children.
-func loadOne(name string) (*entry, error) {
+func loadOne(name string) (e *entry, err error) {
+	err = beneath.Reach(name, func(short string) (err error) {
+		if e, err = statEntry(short); e.isFile() {
+			e.source = name
+		}
+		return err
+	})
+	return e, err
+}
+
+func statEntry(name string) (*entry, error) {
 	var st unix.Statx_t
 	if err := unix.Statx(unix.AT_FDCWD, name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &st); err != nil {
 		return nil, &fs.PathError{Op: "stat", Path: filepath.Clean(name), Err: err}
@@ -112,7 +149,7 @@ func loadOne(name string) (*entry, error) {
 	}
 	switch e.mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		e.source, e.size = name, int64(st.Size)
+		e.size = int64(st.Size)
 	case unix.S_IFLNK:
 		e.target, err = os.Readlink(name)
 	case unix.S_IFDIR:

@@ -2,7 +2,6 @@ package merge
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -15,7 +14,7 @@ import (
 const allLocks = unix.STATX_ATTR_IMMUTABLE | unix.STATX_ATTR_APPEND
 
 func setLocks(name string, locks uint32) error {
-	f, err := os.OpenFile(name, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	f, err := openFile(name)
 	if err != nil {
 		return err
 	}
@@ -32,14 +31,22 @@ func RemoveAll(dir string) error {
 	if err := os.RemoveAll(dir); !errors.Is(err, unix.EPERM) {
 		return err
 	}
-	err := filepath.WalkDir(dir, func(name string, d fs.DirEntry, err error) error {
-		if err == nil && (d.IsDir() || d.Type().IsRegular()) {
-			err = setLocks(name, 0)
-		}
-		return err
-	})
+	tree, err := loadTree(dir)
+	if err == nil {
+		err = tree.unlockAll(dir)
+	}
 	if err != nil {
 		return err
 	}
 	return os.RemoveAll(dir)
+}
+
+func (e *entry) unlockAll(name string) (err error) {
+	if e.isLocked() {
+		err = setLocks(name, 0)
+	}
+	for base, child := range e.children {
+		err = errors.Join(err, child.unlockAll(filepath.Join(name, base)))
+	}
+	return err
 }

@@ -18,10 +18,10 @@ func (m *merger) moveAlong(s sides) bool {
 		target = path.Join(path.Dir(s.name), target)
 	}
 	added, only := additions(path.Clean(target), s.origin, s.node)
-	if !only || slices.ContainsFunc(added, func(e namedEntry) bool { return !m.canMove(e.name) }) {
+	if !only || slices.ContainsFunc(added, func(e namedEntry) bool { return !m.canMove(s.name, e.name) }) {
 		return false
 	}
-	m.moves = append(m.moves, added...)
+	m.moves, m.movedDirs = append(m.moves, added...), append(m.movedDirs, s.name)
 	return true
 }
 

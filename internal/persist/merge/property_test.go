@@ -36,8 +36,8 @@ func mutate(r *rand.Rand, tr tree, n int) tree {
 
 func under(name, parent string) bool { return strings.HasPrefix(name+"/", parent+"/") }
 
-// byParts is the rule for three versions of one type.
-func byParts(base, node, next file) (result file, held bool) {
+// byParts is the rule for three versions of one type. own says that it is, or holds, the node's content.
+func byParts(base, node, next file, own bool) (result file, held bool) {
 	result = next
 	if node.Text != base.Text {
 		result.Text, held = node.Text, next.Text != base.Text && next.Text != node.Text
@@ -48,6 +48,12 @@ func byParts(base, node, next file) (result file, held bool) {
 	if access := func(f file) file { return file{Mode: f.Mode, Xattr: f.Xattr} }; access(node) != access(base) {
 		result.Mode, result.Xattr = node.Mode, node.Xattr
 		held = held || access(next) != access(base) && access(next) != access(node)
+	}
+	if own && result.Owner != node.Owner {
+		result.Owner, held = node.Owner, true
+	}
+	if own && result.Mode&^node.Mode != 0 {
+		result.Mode, result.Xattr, held = node.Mode, node.Xattr, true
 	}
 	return result, held
 }
@@ -72,7 +78,10 @@ func TestMergeProperties(t *testing.T) {
 					slices.ContainsFunc(slices.Collect(maps.Keys(got)), func(p string) bool { return path.Dir(p) == name })
 				switch {
 				case b.Kind != 0 && b.Kind == n.Kind && b.Kind == x.Kind && !slices.ContainsFunc(conflicts, func(c string) bool { return c != name && under(name, c) }):
-					if want, held := byParts(b, n, x); g != want || held != slices.Contains(conflicts, name) {
+					own := slices.ContainsFunc(slices.Collect(maps.Keys(node)), func(p string) bool {
+						return under(p, name) && node[p].Kind != 'd' && (node[p].Kind != base[p].Kind || node[p].Text != base[p].Text)
+					})
+					if want, held := byParts(b, n, x, own); g != want || held != slices.Contains(conflicts, name) {
 						t.Errorf("%s: from %v, %v and %v came %v, and held back are %q", name, b, n, x, g, conflicts)
 					}
 				case n != b && g != n && (n.Kind != 0 || !holder):

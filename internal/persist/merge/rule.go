@@ -7,6 +7,9 @@
 // moves on only when the node's does, so a deletion is remembered, and a file
 // stays held back for as long as the image's differs from its origin.
 //
+// Whatever the rule decides, content that the node wrote is only ever displaced
+// into an Asides, from where it can be put back.
+//
 // Nothing here follows a link inside a tree, and owners, modes, times and xattrs are kept.
 package merge
 
@@ -17,46 +20,56 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Choice settles what the node has changed at or below some absolute paths.
-type Choice struct {
-	// Image lists where the image's version is taken, and Mine where the node's
-	// stays and is held back no longer.
-	Image, Mine []string
+// choice overrules the rule for what the node has changed at or below some absolute paths.
+type choice struct {
+	// Image lists where the image's version is taken, and Rights where only its owner and
+	// permissions are. Mine lists where the node's stays, and stops being held back.
+	Image, Rights, Mine []string
 }
 
 // merger applies the rule. Its paths are absolute, as the running system sees them.
 type merger struct {
-	Choice
+	choice
+	claims claims
 	// follow lists what goes by the rule although it is in an application's directory.
 	follow []string
 	// keepDropped leaves in place what the image no longer has.
 	keepDropped bool
 	accounts    *accountMerge
-	// moves lists what belongs behind a link that has replaced its directory.
-	moves []namedEntry
-	// canMove says whether a path is free for such a file. If nil, none is.
-	canMove func(name string) bool
+	// canMove says whether a path is free for a file whose directory becomes a link. If nil, none is.
+	canMove func(from, to string) bool
 
-	changes []api.Change
+	// moves lists such files by their new paths, and movedDirs the directories that they leave.
+	moves     []namedEntry
+	movedDirs []string
+	changes   []api.Change
+	// applications lists the applications' directories and databases that are in use.
+	applications []*application
 }
 
 // sides is one path in the three trees.
 type sides struct {
 	name               string
 	origin, node, next *entry
-	// inUse is set in an application's directory that the node has written to.
-	inUse bool
+	// app is set at and below what an application has written to.
+	app *application
 }
 
 func (s sides) child(name string) sides {
-	return sides{path.Join(s.name, name), s.origin.child(name), s.node.child(name), s.next.child(name), s.inUse}
+	return sides{path.Join(s.name, name), s.origin.child(name), s.node.child(name), s.next.child(name), s.app}
 }
 
 // merge gives what the node gets at a path, and that path's new origin.
 func (m *merger) merge(s sides) (result, origin *entry) {
-	s.inUse = s.inUse || isApplicationDir(s.name) && s.node.isDir() && !sameTree(s.origin, s.node)
+	if s.app == nil && isApplicationDir(s.name) && written(s.origin, s.node) {
+		s.app = m.newApplication(s)
+	}
 	was, dirs := s.origin.unlessHolder(), (s.node == nil || s.node.isDir()) && (s.next == nil || s.next.isDir())
 	switch {
+	case describesSystem(s):
+		return m.followSystem(s)
+	case m.frozen(s):
+		return m.mergeFrozen(s)
 	case s.node.isLocked() && !m.accounts.has(s), s.next == nil && s.node != nil && m.keepDropped:
 		return m.keep(s)
 	case dirs && (s.origin.isDir() || s.node != nil && s.next != nil):
@@ -65,97 +78,107 @@ func (m *merger) merge(s sides) (result, origin *entry) {
 		return m.mergeAccountFile(s)
 	case s.node == nil && was != nil:
 		return m.keep(s)
-	case sameTree(s.node, s.next):
-		return s.node, s.next
-	case s.node != nil && m.frozen(s):
-		return m.keep(s)
+	case sameType(s.node, s.next) && sameType(s.node, was):
+		return m.mergeParts(s, false)
 	case sameTree(was, s.node), m.moveAlong(s):
 		return s.next, s.next
-	case sameType(s.node, s.next) && sameType(s.node, was):
-		return m.mergeParts(s)
 	}
 	return m.keep(s)
 }
 
-// frozen reports whether images may only add here, since a database must never
-// become a mix of two builds.
-func (m *merger) frozen(s sides) bool { return s.inUse && !within(s.name, m.follow...) }
-
-func isApplicationDir(name string) bool {
-	parent := path.Dir(name)
-	return parent == "/var/lib" || parent == "/srv" || parent == "/var" && name != "/var/lib"
-}
-
 // keep leaves the node's version, whole.
 func (m *merger) keep(s sides) (result, origin *entry) {
-	was := s.origin.unlessHolder()
-	if was == madeHere {
-		was = nil
+	was, origin := s.origin.unlessHolder(), s.origin
+	if was == nil || was == madeHere {
+		was, origin = nil, madeHere
 	}
 	kind := api.Changed
 	switch {
-	case s.node != nil && s.node.isLocked() && sameTree(s.node.unlocked(), s.next):
-		return s.node, s.next
+	case s.node != nil && sameTree(s.node.unlocked(), s.next):
+		if same(was, s.next) || m.claims.shipped(s) {
+			origin = s.next
+		}
+		return s.node, origin
 	case s.next == nil && (s.node == nil || sameTree(was, s.node)):
 		return s.node, s.origin // nothing of the node's is in the way of anything
 	case s.node == nil:
 		kind = api.Deleted
 	case was == nil && s.next == nil:
-		m.note(s.name, api.Added, false)
+		m.changes = append(m.changes, api.Change{Path: s.name, Kind: api.Added})
 		return s.node, s.origin
 	case was == nil:
 		kind = api.Added
-	case sameTree(was, s.node):
-		kind = api.InUse
 	}
-	origin = s.origin
-	if was == nil {
-		origin = madeHere
-	}
-	return m.settle(s, kind, !sameTree(was, s.next), s.node, origin)
+	return m.choose(s, api.Change{Kind: kind, HeldBack: !sameTree(was, s.next)}, s.node, origin)
 }
 
-// settle notes a change of the node's, and lets the choice overrule what the rule gave.
-func (m *merger) settle(s sides, kind api.ChangeKind, held bool, result, origin *entry) (*entry, *entry) {
-	m.note(s.name, kind, held)
+// choose lists a change of the node's, and lets the choice overrule what the rule gave.
+func (m *merger) choose(s sides, c api.Change, result, origin *entry) (*entry, *entry) {
+	c.Path = s.name
+	m.changes = append(m.changes, c)
 	switch {
 	case within(s.name, m.Image...):
 		return s.next, s.next
 	case within(s.name, m.Mine...):
 		return result, s.next
+	case within(s.name, m.Rights...) && sameType(result, s.next):
+		if sameType(origin.unlessHolder(), s.next) {
+			origin = compose(origin, s.next, s.next)
+		}
+		return compose(result, s.next, s.next), origin
 	}
 	return result, origin
 }
 
-func (m *merger) note(name string, kind api.ChangeKind, held bool) {
-	m.changes = append(m.changes, api.Change{Path: name, Kind: kind, HeldBack: held})
-}
-
-// mergeParts goes by the rule for content, owner and access each.
-func (m *merger) mergeParts(s sides) (result, origin *entry) {
+// mergeParts goes by the rule for content, owner and access each. With guardsOwn the entry
+// holds something of the node's that its content does not show, as a directory does.
+func (m *merger) mergeParts(s sides, guardsOwn bool) (result, origin *entry) {
 	c, o, a := mergePart(s, (*entry).contentPart), mergePart(s, (*entry).ownerPart), mergePart(s, (*entry).accessPart)
+	if (c.matched || o.matched || a.matched) && m.claims.shipped(s) {
+		c, o, a = c.yielded(s), o.yielded(s), a.yielded(s)
+	}
+	rights := false
+	if guardsOwn || c.result == s.node && m.claims.wrote(s.name, s.origin, s.node) {
+		held := mergedPart{result: s.node, origin: s.origin, held: true}
+		if o.result.ownerPart() != s.node.ownerPart() {
+			o, rights = held, true
+		}
+		if widens(s.node, a.result) {
+			a, rights = held, true
+		}
+	}
 	result, origin = compose(c.result, o.result, a.result), compose(c.origin, o.origin, a.origin)
 	if same(result, s.next) {
 		return result, origin
 	}
-	return m.settle(s, api.Changed, c.held || o.held || a.held, result, origin)
+	return m.choose(s, api.Change{Kind: api.Changed, HeldBack: c.held || o.held || a.held, Rights: rights}, result, origin)
 }
 
 // mergedPart names the sides that a part is taken from.
 type mergedPart struct {
 	result, origin *entry
 	held           bool
+	// matched says that the image now ships what the node had changed the part to.
+	matched bool
 }
 
 func mergePart[T comparable](s sides, part func(*entry) T) mergedPart {
 	switch was, mine, next := part(s.origin), part(s.node), part(s.next); mine {
 	case next:
-		return mergedPart{result: s.node, origin: s.next}
+		return mergedPart{result: s.node, origin: s.origin, matched: mine != was}
 	case was:
 		return mergedPart{result: s.next, origin: s.next}
 	default:
-		return mergedPart{s.node, s.origin, next != was}
+		return mergedPart{result: s.node, origin: s.origin, held: next != was}
 	}
+}
+
+// yielded makes a matched part the image's.
+func (p mergedPart) yielded(s sides) mergedPart {
+	if p.matched {
+		p.origin = s.next
+	}
+	return p
 }
 
 // mergeDir goes file by file even where one side removed the directory:
@@ -164,7 +187,11 @@ func mergePart[T comparable](s sides, part func(*entry) T) mergedPart {
 func (m *merger) mergeDir(s sides) (result, origin *entry) {
 	origins := map[string]*entry{}
 	children := eachChild(func(name string) *entry {
-		child, origin := m.merge(s.child(name))
+		below := s.child(name)
+		if below.app == nil && databaseInUse(s, name) {
+			below.app = m.newApplication(below)
+		}
+		child, origin := m.merge(below)
 		if origin != nil {
 			origins[name] = origin
 		}
@@ -189,24 +216,17 @@ func (m *merger) mergeDir(s sides) (result, origin *entry) {
 
 // mergeDirItself merges a directory's own attributes.
 func (m *merger) mergeDirItself(s sides, filled bool) (result, origin *entry) {
-	bare := func(e *entry) *entry {
-		if !e.isDir() || e.holder {
-			return nil
-		}
-		dir := e.withChildren(nil)
-		dir.more = false
-		return dir
-	}
-	s.origin, s.node, s.next = bare(s.origin), bare(s.node), bare(s.next)
+	guardsOwn := !same(s.node, s.next) && m.claims.wrote(s.name, s.origin, s.node)
+	s.origin, s.node, s.next = s.origin.bareDir(), s.node.bareDir(), s.next.bareDir()
 	switch {
-	case s.node == nil && (s.origin == nil || filled):
+	case s.node == nil && (filled || s.origin == nil && !m.frozen(s)):
 		return s.next, s.next
-	case s.node != nil && same(s.node, s.next):
-		return s.node, s.next
-	case s.origin == nil, s.node == nil, m.frozen(s):
+	case m.frozen(s):
+		return s.node, s.origin
+	case s.origin == nil, s.node == nil:
 		return m.keep(s)
 	case s.next != nil:
-		return m.mergeParts(s)
+		return m.mergeParts(s, guardsOwn)
 	case same(s.origin, s.node) && !filled:
 		return nil, nil
 	}

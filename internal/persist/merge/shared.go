@@ -1,11 +1,13 @@
 package merge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -30,12 +32,6 @@ var sharedIdentityFiles = []string{
 	"/var/lib/random-seed", "/var/lib/dbus/machine-id",
 }
 
-// alwaysFollowed holds no database, but describes the image from an application's directory.
-var alwaysFollowed = []string{
-	Alternatives, "/var/lib/alternatives", "/var/lib/ca-certificates", "/var/lib/selinux", "/var/lib/systemd/catalog",
-	"/var/lib/systemd/deb-systemd-helper-enabled", "/var/lib/systemd/deb-systemd-user-helper-enabled",
-}
-
 // neverListed is what every running system writes, and nobody wants the image's version of.
 var neverListed = []string{"/var/log", "/var/cache", "/var/tmp", "/var/backups", "/var/lib/ca-certificates", "/var/lib/systemd/catalog"}
 
@@ -52,6 +48,8 @@ type Shared struct {
 	KeepDropped bool
 	// Earlier lists the images that put files here and left no origins, the oldest first.
 	Earlier []Earlier
+	Asides  Asides
+	Target
 }
 
 // Earlier is an image that only a file index tells of. At gives each shared directory's path in there.
@@ -65,15 +63,21 @@ type Image map[string]string
 
 // Compare lists what the node has changed of the image's paths, and writes nothing.
 func (s Shared) Compare(image Image) ([]api.Change, error) {
-	p, err := s.plan(image, Choice{})
-	return p.changes, err
+	o, err := s.outcome(image, choice{})
+	if err != nil {
+		return nil, err
+	}
+	return listed(o.changes), nil
+}
+
+func listed(changes []api.Change) []api.Change {
+	return slices.DeleteFunc(changes, func(c api.Change) bool { return within(c.Path, neverListed...) })
 }
 
 // Merge brings the directories to the image, and returns what Compare would have.
 // If it is cut short, the next one takes up from there, whatever its image.
-func (s Shared) Merge(image Image, choice Choice) ([]api.Change, error) {
-	p, err := s.plan(image, choice)
-	if err != nil {
+func (s Shared) Merge(image Image) ([]api.Change, error) {
+	if err := s.Asides.Recover(); err != nil {
 		return nil, err
 	}
 	for name := range image {
@@ -81,16 +85,48 @@ func (s Shared) Merge(image Image, choice Choice) ([]api.Change, error) {
 			return nil, err
 		}
 	}
-	if err := s.save(p.before); err != nil {
+	o, err := s.outcome(image, choice{})
+	if err != nil {
 		return nil, err
 	}
-	if err := saveOrigins(planList, s.Records, p.after); err != nil {
+	// A claim has to be on the disk before the origin moves on, and stays until its file is set aside.
+	during, after := o.notes, o.notesAfter()
+	during.Claims = maps.Clone(after.Claims)
+	maps.Insert(during.Claims, maps.All(o.notes.Claims))
+	after.Builds, after.Follow = o.builds(), s.Follow
+	if err := cmp.Or(s.save(o.origin), during.save(s.Records), saveOrigins(planList, s.Records, o.origins)); err != nil {
 		return nil, err
 	}
-	if err := apply(s.Dir, filepath.Join(s.Records, "staging"), p.steps); err != nil {
+	displacing, others := o.steps()
+	if _, err := s.Asides.displace(api.AsideMerge, s.ID, displacing); err != nil {
 		return nil, err
 	}
-	return p.changes, s.save(p.after)
+	if err := apply(s.Dir, filepath.Join(s.Records, "staging"), others); err != nil {
+		return nil, err
+	}
+	return listed(o.changes), cmp.Or(s.save(o.origins), after.save(s.Records))
+}
+
+// FollowsAsBefore reports whether the last Merge had the same Follow.
+func (s Shared) FollowsAsBefore() bool {
+	n, err := loadNotes(s.Records)
+	return err == nil && slices.Equal(n.Follow, s.Follow)
+}
+
+// builds gives the release that each application's directory has its image's files from, after the merge.
+func (o outcome) builds() map[rawText]string {
+	builds := map[rawText]string{}
+	for _, parent := range applicationParents {
+		for _, name := range names(o.next.at(parent)) {
+			builds[rawText(path.Join(parent, name))] = o.claims.Version
+		}
+	}
+	for _, app := range o.applications {
+		if app.differs {
+			builds[rawText(app.path)] = o.notes.Builds[rawText(app.path)]
+		}
+	}
+	return builds
 }
 
 // Record saves the origins, with those of the earlier images.
@@ -116,36 +152,33 @@ func (e Earlier) load() (*entry, error) {
 	return image.without(sharedIdentityFiles...).without(PackageDatabases...), nil
 }
 
-type sharedPlan struct {
-	before, after *entry // the origins
-	steps         []step
-	changes       []api.Change
-}
-
-func (s Shared) plan(image Image, choice Choice) (p sharedPlan, err error) {
-	next, err := image.load()
-	if err != nil {
-		return p, err
+func (s Shared) outcome(image Image, c choice) (o outcome, err error) {
+	o.name = "/"
+	if o.next, err = image.load(); err != nil {
+		return o, err
 	}
-	origins, node, err := s.load(next)
-	if err != nil {
-		return p, err
+	if o.origin, o.node, err = s.load(o.next); err != nil {
+		return o, err
 	}
-	// The union is a copy of the directories, in which the new origins can be put.
-	p.before, p.after = origins, union(origins, origins)
-	m := merger{Choice: choice, follow: slices.Concat(alwaysFollowed, s.Follow), keepDropped: s.KeepDropped}
+	if o.notes, err = loadNotes(s.Records); err != nil {
+		return o, err
+	}
+	o.node = cmp.Or(o.node, newHolder())
+	o.merger = &merger{choice: c, claims: claims{Target: s.Target, before: o.notes.Claims}, follow: slices.Concat(alwaysFollowed, s.Follow), keepDropped: s.KeepDropped}
+	// A union is a copy of the directories, in which the new entries can be put.
+	o.result, o.origins = union(o.node, o.node), union(o.origin, o.origin)
 	for _, name := range slices.Sorted(maps.Keys(image)) {
-		dir := sides{name: name, node: node.at(name), next: next.at(name)}
+		dir := sides{name: name, node: o.node.at(name), next: o.next.at(name)}
 		// With the whole directory gone, it starts anew.
 		if dir.node != nil {
-			dir.origin = origins.at(name)
+			dir.origin = o.origin.at(name)
 		}
-		result, origin := m.merge(dir)
-		p.after.put(name, origin)
-		p.steps = append(p.steps, planSteps(name[1:], dir.node, result)...)
+		result, origin := o.merge(dir)
+		o.result.put(name, result)
+		o.origins.put(name, origin)
 	}
-	p.changes = slices.DeleteFunc(m.changes, func(c api.Change) bool { return within(c.Path, neverListed...) })
-	return p, nil
+	o.changes = append(o.changes, o.inUse(s.Follow, o.notes.Builds)...)
+	return o, nil
 }
 
 func (image Image) load() (*entry, error) {

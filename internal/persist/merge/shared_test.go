@@ -14,7 +14,7 @@ import (
 
 func newShared(t testing.TB) Shared {
 	data := t.TempDir()
-	return Shared{Dir: data + "/state", Records: data + "/origins"}
+	return Shared{Dir: data + "/state", Records: data + "/origins", Asides: Asides{Dir: data + "/set-aside", Draft: data + "/draft", Shared: data + "/state"}}
 }
 
 func imageOf(t *testing.T, files tree) Image {
@@ -30,13 +30,17 @@ func imageOf(t *testing.T, files tree) Image {
 // boot lists what is then held back.
 func boot(t *testing.T, s Shared, files tree) []string {
 	t.Helper()
-	changes, err := s.Merge(imageOf(t, files), Choice{})
+	changes, err := s.Merge(imageOf(t, files))
 	testenv.Check(t, err)
 	return heldBack(changes, "/")
 }
 
 // cutShort is a boot in which the power goes after so many steps.
 func cutShort(t *testing.T, s Shared, steps int, files tree) {
+	cutAfter(steps, func() { boot(t, s, files) })
+}
+
+func cutAfter(steps int, do func()) {
 	defer func() {
 		afterStep = func() {}
 		if cut := recover(); cut != nil && cut != "cut" {
@@ -48,7 +52,7 @@ func cutShort(t *testing.T, s Shared, steps int, files tree) {
 			panic("cut")
 		}
 	}
-	boot(t, s, files)
+	do()
 }
 
 func write(t testing.TB, name, text string) {
@@ -65,34 +69,6 @@ func TestRevokedKeyStaysRevoked(t *testing.T) {
 	for _, image := range []tree{{keys: reg("key")}, {"root": dir}, {keys: reg("key")}, {keys: reg("another")}} {
 		boot(t, s, image)
 		want(t, s.Dir, tree{"root": dir})
-	}
-}
-
-func TestImagesOnlyAddWhereAnApplicationHasWritten(t *testing.T) {
-	image := func(text string) tree {
-		return tree{
-			"var/lib/db/data": reg(text), "var/lib/db/" + text: reg(text), "var/lib/db/plugins/p": reg(text), "var/lib/idle/" + text: reg(text),
-			"var/lib/ca-certificates/pem": reg(text), "var/log/dpkg.log": reg(text), "var/lib/systemd/random-seed": reg(text),
-			"var/lib/dpkg/status": reg(text), "var/lib/dpkg/alternatives/editor": reg(text),
-		}
-	}
-	s := newShared(t)
-	s.Follow = []string{"/var/lib/db/plugins"}
-	boot(t, s, image("1"))
-	for _, name := range []string{"lib/db/wal", "lib/ca-certificates/own", "log/dpkg.log"} {
-		write(t, s.Dir+"/var/"+name, "mine")
-	}
-	wantHeld(t, boot(t, s, image("2")), "var/lib/db/data")
-	want(t, s.Dir, tree{
-		"var/lib/db/data": reg("1"), "var/lib/db/1": reg("1"), "var/lib/db/2": reg("2"), "var/lib/db/wal": reg("mine"), "var/lib/db/plugins/p": reg("2"),
-		"var/lib/idle/2": reg("2"), "var/lib/ca-certificates/pem": reg("2"), "var/lib/ca-certificates/own": reg("mine"), "var/log/dpkg.log": reg("mine"),
-		"var/lib/systemd": dir, "var/lib/dpkg/alternatives/editor": reg("2"),
-	})
-
-	_, err := s.Merge(imageOf(t, image("2")), Choice{Image: []string{"/var/lib/db"}})
-	testenv.Check(t, err)
-	if got := read(t, s.Dir); got["var/lib/db/data"] != reg("2") || got["var/lib/db/wal"] != reg("mine") {
-		t.Errorf("after a restore: %v", got)
 	}
 }
 
@@ -143,14 +119,14 @@ func TestDamagedOriginsLoseNothing(t *testing.T) {
 
 func TestSetuidBitOutlastsACutInAChangeOfOwner(t *testing.T) {
 	image := func(owner int) tree { return tree{"opt/tool": {Kind: 'f', Text: "image", Mode: 0o4755, Owner: owner}} }
-	for _, text := range []string{"image", "mine"} {
+	for text, owner := range map[string]int{"image": 6, "mine": 5} {
 		for steps := 1; steps <= 2; steps++ {
 			s := newShared(t)
 			boot(t, s, image(5))
 			write(t, s.Dir+"/opt/tool", text)
 			cutShort(t, s, steps, image(6))
 			boot(t, s, image(6))
-			want(t, s.Dir, tree{"opt/tool": {Kind: 'f', Text: text, Mode: 0o4755, Owner: 6}})
+			want(t, s.Dir, tree{"opt/tool": {Kind: 'f', Text: text, Mode: 0o4755, Owner: owner}})
 		}
 	}
 }
@@ -174,7 +150,7 @@ func BenchmarkMergeShared(b *testing.B) {
 		b.Run(strconv.Itoa(count), func(b *testing.B) {
 			for b.Loop() {
 				slices.Reverse(images)
-				_, err := s.Merge(images[0], Choice{})
+				_, err := s.Merge(images[0])
 				testenv.Check(b, err)
 			}
 		})

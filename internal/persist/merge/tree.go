@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
@@ -91,7 +92,7 @@ func (e *entry) child(name string) *entry {
 
 // at finds the entry at a path below e.
 func (e *entry) at(name string) *entry {
-	for part := range strings.SplitSeq(strings.Trim(name, "/"), "/") {
+	for part := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '/' }) {
 		e = e.child(part)
 	}
 	return e
@@ -102,6 +103,27 @@ func (e *entry) withChildren(children map[string]*entry) *entry {
 	dir := *e
 	dir.children = children
 	return &dir
+}
+
+// bareDir gives a directory's own attributes, and nil for anything else.
+func (e *entry) bareDir() *entry {
+	if !e.isDir() || e.holder {
+		return nil
+	}
+	dir := e.withChildren(nil)
+	dir.more = false
+	return dir
+}
+
+// files counts all but the directories at and below e.
+func (e *entry) files() (count int) {
+	_ = e.each(func(e *entry) error {
+		if !e.isDir() {
+			count++
+		}
+		return nil
+	})
+	return count
 }
 
 // withData copies a file's attributes.
@@ -139,7 +161,26 @@ func same(a, b *entry) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	return a.contentPart() == b.contentPart() && a.ownerPart() == b.ownerPart() && a.accessPart() == b.accessPart()
+	return a.contentPart() == b.contentPart() && sameRights(a, b)
+}
+
+func sameRights(a, b *entry) bool {
+	return a.ownerPart() == b.ownerPart() && a.accessPart() == b.accessPart()
+}
+
+func sameContent(a, b *entry) bool { return sameType(a, b) && a.contentPart() == b.contentPart() }
+
+// fingerprint is equal for trees that are the same.
+func fingerprint(e *entry) string {
+	if e == nil {
+		return "absent"
+	}
+	parts := fmt.Appendf(nil, "%v %v %v", e.contentPart(), e.ownerPart(), e.accessPart())
+	for _, name := range names(e) {
+		parts = fmt.Appendf(parts, " %q %s", name, fingerprint(e.children[name]))
+	}
+	sum := fileindex.SumOf(parts)
+	return fmt.Sprintf("%x", sum[:16])
 }
 
 func sameTree(a, b *entry) bool {
@@ -185,7 +226,15 @@ func (e *entry) open() (io.ReadCloser, error) {
 	if e.source == "" {
 		return io.NopCloser(bytes.NewReader(e.data)), nil
 	}
-	return os.OpenFile(e.source, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	return openFile(e.source)
+}
+
+func openFile(name string) (f *os.File, err error) {
+	err = beneath.Reach(name, func(name string) (err error) {
+		f, err = os.OpenFile(name, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+		return err
+	})
+	return f, err
 }
 
 func (e *entry) read() ([]byte, error) {

@@ -123,14 +123,20 @@ func want(t *testing.T, root string, wanted tree) {
 // newEtc is a node's /etc, which has come from the image base.
 func newEtc(t *testing.T, base, node tree) Etc {
 	t.Helper()
-	return Etc{Dir: node.write(t), Image: base.write(t), Records: t.TempDir() + "/origins", Shared: t.TempDir()}
+	return etcAt(t, node.write(t), base.write(t), t.TempDir(), Target{ID: 1})
+}
+
+func etcAt(t *testing.T, dir, image, data string, target Target) Etc {
+	asides := Asides{Dir: data + "/set-aside", Draft: data + "/draft", Shared: data + "/state", Etc: func(int) string { return dir }}
+	return Etc{Dir: dir, Image: image, Records: t.TempDir() + "/origins", Shared: asides.Shared, Asides: asides, Target: target}
 }
 
 // carry boots another image, and lists what is then held back, by the paths below /etc.
 func carry(t *testing.T, from Etc, image tree) (Etc, []string) {
 	t.Helper()
 	home, next := t.TempDir(), image.write(t)
-	to := Etc{Dir: home + "/etc", Image: home + "/image", Records: home + "/origins", Shared: from.Shared}
+	to := etcAt(t, home+"/etc", home+"/image", filepath.Dir(from.Asides.Dir), Target{ID: from.ID + 1, Others: []int{from.ID}})
+	to.Shared = from.Shared
 	foretold, err := from.Compare(next)
 	testenv.Check(t, err)
 	testenv.Check(t, Copy(to.Image, next))

@@ -13,7 +13,9 @@ import (
 )
 
 // create writes the entry and all below it at a name that is free.
-func (e *entry) create(name string) error {
+func (e *entry) create(name string) error { return beneath.Reach(name, e.createAt) }
+
+func (e *entry) createAt(name string) error {
 	var err error
 	switch e.mode & unix.S_IFMT {
 	case unix.S_IFDIR:
@@ -59,8 +61,28 @@ func (e *entry) createFile(name string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(f, r)
+	if source, isFile := r.(*os.File); isFile {
+		err = copyWithHoles(f, source)
+	} else {
+		_, err = io.Copy(f, r)
+	}
 	return errors.Join(err, f.Close())
+}
+
+// copyWithHoles takes no more room than the source does.
+func copyWithHoles(to, from *os.File) error {
+	size, err := from.Seek(0, io.SeekEnd)
+	for start, end := int64(0), int64(0); err == nil && end < size; {
+		if start, err = from.Seek(end, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			return to.Truncate(size) // the rest is a hole
+		} else if err == nil {
+			end, err = from.Seek(start, unix.SEEK_HOLE)
+		}
+		if err == nil {
+			_, err = io.Copy(io.NewOffsetWriter(to, start), io.NewSectionReader(from, start, end-start))
+		}
+	}
+	return err
 }
 
 // setAttributes starts with the owner, since a chown clears setuid bits and

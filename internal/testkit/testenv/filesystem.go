@@ -20,3 +20,13 @@ func Filesystem(tb testing.TB, kind string, size int64) string {
 	tb.Cleanup(func() { Check(tb, unix.Unmount(point, unix.MNT_DETACH)) })
 	return point
 }
+
+// Memory is a directory on a tmpfs of its own, for a test that flushes often.
+func Memory(tb testing.TB) string {
+	tb.Helper()
+	NeedRoot(tb)
+	point := tb.TempDir()
+	Check(tb, unix.Mount("tmpfs", point, "tmpfs", 0, "mode=755"))
+	tb.Cleanup(func() { Check(tb, unix.Unmount(point, unix.MNT_DETACH)) })
+	return point
+}

@@ -34,8 +34,8 @@ func (d Dir) Sub(rel string) (Dir, error) {
 		Flags:   dirFlags,
 		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
 	})
-	// Kernels before 5.6 lack the call, and some seccomp filters deny it.
-	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+	// Kernels before 5.6 lack the call, and some seccomp filters deny it. It takes no path past PATH_MAX.
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.ENAMETOOLONG) || errors.Is(err, unix.EPERM) {
 		fd, err = d.stepwise(rel)
 	}
 	return Dir(fd), Failure("open", rel, err)
@@ -131,6 +131,24 @@ func (d Dir) Clear() error {
 // Path names an entry for the calls that have no *at form.
 func (d Dir) Path(name string) string {
 	return "/proc/self/fd/" + strconv.Itoa(int(d)) + "/" + name
+}
+
+// Reach calls do with a name for the path that a system call takes, however long the path is.
+// Links on the way are followed, as in any path.
+func Reach(name string, do func(short string) error) error {
+	cut := strings.LastIndexByte(name[:min(len(name), unix.PathMax-1)], '/')
+	if len(name) < unix.PathMax || cut <= 0 {
+		return do(name)
+	}
+	dir, err := Open(name[:cut])
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if rest := dir.Path(name[cut+1:]); len(rest) < len(name) {
+		return Reach(rest, do)
+	}
+	return do(name) // one name in it is too long
 }
 
 // Failure names the operation and the path of a system call's error, if it had one.

@@ -8,12 +8,23 @@ type Change struct {
 	Kind    ChangeKind `json:"kind"`
 	// HeldBack says that the image has changed it too, and the node's version stays.
 	HeldBack bool `json:"heldBack"`
+	// Rights says that the image's owner or wider permissions are among what is held back.
+	Rights bool `json:"rights,omitempty"`
+
+	// The rest is for the kind InUse. Differs says that the image's files are not the ones that the
+	// node's came from, and From names the release that those are from, if it is known.
+	Differs bool   `json:"differs,omitempty"`
+	From    string `json:"from,omitempty"`
+	// Withheld counts the image's new files that the node does not get. Follow is the line of
+	// the configuration that would take them.
+	Withheld int    `json:"withheld,omitempty"`
+	Follow   string `json:"follow,omitempty"`
 }
 
 // ChangeKind says what the node has done to a path, or in a Diff what has become of a path or a package.
 type ChangeKind string
 
-// The kinds. InUse is an image's file in an application's directory that the node has written to.
+// The kinds. InUse is an application's directory or a database that the node has written to, and that images leave alone.
 const (
 	Added   ChangeKind = "added"
 	Changed ChangeKind = "changed"
@@ -27,4 +38,22 @@ func (c Change) String() string {
 		return c.Path
 	}
 	return c.Path + " (" + c.Account + ")"
+}
+
+// LocalDiff is the answer of `osupgrade diff --local`.
+type LocalDiff struct {
+	Changes []Change `json:"changes"`
+	// Texts is set if paths were named.
+	Texts []Text `json:"texts,omitempty"`
+}
+
+// Text is the node's version of a path beside the image's.
+type Text struct {
+	Path string `json:"path"`
+	// Node and Image give each side's type, size and rights, for people.
+	Node  string `json:"node"`
+	Image string `json:"image"`
+	// Diff is a unified diff from the image's text to the node's, unless NotShown says why there is none.
+	Diff     string `json:"diff,omitempty"`
+	NotShown string `json:"notShown,omitempty"`
 }

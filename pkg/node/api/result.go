@@ -44,6 +44,8 @@ type Result struct {
 	Plan *Plan `json:"plan,omitempty"`
 	// Actions lists what a repair, a prune or a restore did.
 	Actions []string `json:"actions,omitempty"`
+	// SetAside is the name under which a restore has set the node's files aside.
+	SetAside string `json:"setAside,omitempty"`
 }
 
 // Bytes says what a pull cost.
@@ -70,6 +72,8 @@ type Preview struct {
 	Conflicts []string `json:"conflicts"`
 	// HeldBack lists those too, and what the shared directories would hold back.
 	HeldBack []Change `json:"heldBack"`
+	// InUse lists the applications' directories that would not get the image's files.
+	InUse []Change `json:"inUse"`
 	// Replaces lists the deployments that would be given up.
 	Replaces []int `json:"replaces"`
 }

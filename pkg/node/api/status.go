@@ -22,7 +22,7 @@ type Status struct {
 	Reset *Reset `json:"reset,omitempty"`
 	// UsrOverlay is set while /usr is writable, which ends with this boot.
 	UsrOverlay bool `json:"usrOverlay,omitempty"`
-	// SetAside lists each /etc that no deployment claims.
+	// SetAside lists what of the node's has had to make way.
 	SetAside []Aside `json:"setAside,omitempty"`
 }
 
@@ -64,6 +64,8 @@ type Deployment struct {
 	// image's has changed. Conflicts names up to 100 of them in /etc.
 	HeldBack  int      `json:"heldBack,omitempty"`
 	Conflicts []string `json:"conflicts,omitempty"`
+	// InUse lists up to 20 applications' directories that keep another image's files.
+	InUse []Change `json:"inUse,omitempty"`
 }
 
 // Reset is a return to the image's state.
@@ -148,14 +150,6 @@ const (
 // BlamesImage reports whether the failure is the image's fault.
 func (f Failure) BlamesImage() bool {
 	return f != FailureNotAttempted && f != FailureNodeFault && f != FailureNoVerdict
-}
-
-// Aside is an /etc that was the node's once, and that no deployment claims.
-type Aside struct {
-	// Name is the number of its deployment, with "-2" and so on if that is taken.
-	Name string `json:"name"`
-	// Path is below the data partition.
-	Path string `json:"path"`
 }
 
 // Event is one entry of `osupgrade history --json`.

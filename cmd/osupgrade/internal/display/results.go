@@ -43,6 +43,7 @@ func Result(r api.Result) string {
 		for _, c := range v.HeldBack {
 			p.field("Held back", text.Line(c.String())+": this node's version would stay")
 		}
+		p.inUse("In use", v.InUse)
 	}
 	return p.String()
 }
@@ -98,23 +99,6 @@ func Verdicts(verdicts []api.Verdict) string {
 			}
 			p.line(fmt.Sprintf("  %-9s", d.Kind), text.Line(what))
 		}
-	}
-	return p.String()
-}
-
-// Changes shows where a node departs from its image.
-func Changes(changes []api.Change) string {
-	var p page
-	for _, c := range changes {
-		// Left whole, since people copy the path.
-		fmt.Fprintf(&p, "%-8s%s", c.Kind, text.Line(c.String()))
-		if c.HeldBack {
-			p.WriteString("  HELD BACK: the image's has changed too")
-		}
-		p.WriteString("\n")
-	}
-	if len(changes) == 0 {
-		p.line("", "this node has changed nothing")
 	}
 	return p.String()
 }

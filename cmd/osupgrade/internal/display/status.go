@@ -52,7 +52,11 @@ func Status(s api.Status) string {
 		p.field("Fault", fault)
 	}
 	for _, aside := range s.SetAside {
-		p.field("Set aside", fmt.Sprintf("the /etc of deployment %s, in %s on the data partition: see osupgrade doctor", aside.Name, aside.Path))
+		what := aside.Describe()
+		if aside.Paths > 0 {
+			what += fmt.Sprintf(" (paths: %d)", aside.Paths)
+		}
+		p.field("Set aside", fmt.Sprintf("%s, in %s on the data partition: see osupgrade doctor", what, aside.Path))
 	}
 	for _, d := range s.Deployments {
 		p.deployment(d)
@@ -116,4 +120,5 @@ func (p *page) deployment(d api.Deployment) {
 		}
 		p.field("  Held", held)
 	}
+	p.inUse("  In use", d.InUse)
 }

@@ -1,0 +1,79 @@
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// LocalDiff shows where a node departs from its image, at the paths or anywhere.
+func LocalDiff(d api.LocalDiff, paths []string) string {
+	var p page
+	for _, c := range d.Changes {
+		// Left whole, since people copy the path.
+		fmt.Fprintf(&p, "%-8s%s", c.Kind, text.Line(c.String()))
+		switch {
+		case c.Kind == api.InUse:
+			p.WriteString("  " + describeInUse(c))
+		case c.Rights:
+			p.WriteString("  HELD BACK: the image has another owner or wider permissions")
+		case c.HeldBack:
+			p.WriteString("  HELD BACK: the image's has changed too")
+		}
+		p.WriteString("\n")
+	}
+	for _, t := range d.Texts {
+		p.text(t)
+	}
+	switch {
+	case len(d.Changes) == 0 && len(paths) > 0:
+		p.line("", "this node has changed nothing there")
+	case len(d.Changes) == 0:
+		p.line("", "this node has changed nothing")
+	case len(paths) == 0 && slices.ContainsFunc(d.Changes, func(c api.Change) bool { return c.HeldBack }):
+		p.WriteString("\nTo see both versions:     osupgrade diff --local PATH\n" +
+			"To keep this node's:      osupgrade restore --keep-mine PATH\n" +
+			"To take the image's:      osupgrade restore PATH\n" +
+			"To take only its rights:  osupgrade restore --rights PATH\n")
+	}
+	return p.String()
+}
+
+// describeInUse is not wrapped, since people copy the follow line.
+func describeInUse(c api.Change) string {
+	s := "in use, so images leave it alone"
+	if c.Differs {
+		s += "; what an image gave it is from " + cmp.Or(c.From, "an earlier release")
+	}
+	if c.Withheld > 0 {
+		s += fmt.Sprintf("; new files withheld: %d", c.Withheld)
+	}
+	if c.Follow != "" {
+		s += ". Only if they are no part of its data, this setting takes them at the next boot: " + c.Follow
+	}
+	return text.Line(s)
+}
+
+func (p *page) inUse(label string, changes []api.Change) {
+	for _, c := range changes {
+		fmt.Fprintf(p, "%-11s%s: %s\n", label+":", text.Line(c.Path), describeInUse(c))
+	}
+}
+
+func (p *page) text(t api.Text) {
+	fmt.Fprintf(p, "\n%s\n  the image's: %s\n  this node's: %s\n", text.Line(t.Path), text.Line(t.Image), text.Line(t.Node))
+	if t.NotShown != "" {
+		p.line("  ", "the content is not shown, since "+t.NotShown)
+	}
+	for line := range strings.Lines(t.Diff) {
+		cells := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
+		for i := range cells {
+			cells[i] = text.Line(cells[i])
+		}
+		p.WriteString(strings.Join(cells, "\t") + "\n")
+	}
+}

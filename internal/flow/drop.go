@@ -1,0 +1,77 @@
+package flow
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/finding"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Drop deletes something that is set aside. Without yes it fails, with a list of what would be lost.
+func (n *Node) Drop(ctx context.Context, name string, yes bool) (api.Result, error) {
+	return with(ctx, n, accessFor(!yes), func(s *session) (api.Result, error) {
+		data, err := s.disk.Data()
+		if err == nil && yes {
+			err = data.Sweep(&s.State)
+		}
+		if err != nil {
+			return api.Result{}, err
+		}
+		return drop(s, data, name, yes)
+	})
+}
+
+// DropEtc is Drop for a whole /etc.
+func (n *Node) DropEtc(ctx context.Context, name string) (api.Result, error) {
+	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
+		data, err := s.disk.Data()
+		if err == nil {
+			err = inOrder(func() error { return data.Sweep(&s.State) }, func() error { return data.FindEtc(name) })
+		}
+		if err != nil {
+			return api.Result{}, err
+		}
+		return drop(s, data, name, true)
+	})
+}
+
+func drop(s *session, data persist.Dir, name string, yes bool) (api.Result, error) {
+	aside, paths, err := data.FindAside(&s.State, name)
+	if err != nil {
+		return api.Result{}, err
+	}
+	if !yes {
+		list := ""
+		for _, p := range paths {
+			list += "\n  " + text.Line(p)
+		}
+		if list != "" {
+			list = ", with the only copy of:" + list
+		}
+		return api.Result{}, fault.Usage.Errorf("needs-yes", "this would delete %s, in %s on the data partition%s\nAdd --yes if that is meant", aside.Describe(), aside.Path, list)
+	}
+	if err := data.Drop(name); err != nil {
+		return api.Result{}, err
+	}
+	r := api.Result{Outcome: api.Pruned, Reason: "pruned", Actions: prefixed("deleted the set-aside copy of ", paths), Message: fmt.Sprintf("%s is deleted: %s", name, aside.Describe())}
+	s.Log(s.InUse().Info, state.Event{Event: "dropped", Message: r.Message})
+	return r, s.saveRecords()
+}
+
+// asideFinding has a remedy that changes nothing, since only a person knows whether the files are needed.
+func asideFinding(aside api.Aside) api.Finding {
+	remedy := fmt.Sprintf("osupgrade restore --undo %s --dry-run lists what it holds, and how to put it back or delete it", aside.Name)
+	switch {
+	case aside.Cause == api.AsideUnclaimed:
+		remedy += fmt.Sprintf(". If it has this node's latest settings: osupgrade repair --use-etc %s", aside.Name)
+	case !aside.IsEtc() && aside.Paths == 0:
+		remedy = fmt.Sprintf("look in %s on the data partition; osupgrade prune --drop %s offers to delete it", aside.Path, aside.Name)
+	}
+	return finding.Warning("set-aside", fmt.Sprintf("%s is set aside as %s", aside.Describe(), aside.Name), remedy)
+}

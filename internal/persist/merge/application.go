@@ -1,0 +1,135 @@
+package merge
+
+import (
+	"encoding/json"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// applicationParents are where each application has a directory of its own.
+var applicationParents = []string{"/var/lib", "/var/log", "/var/cache", "/var/spool", "/var/opt", "/var", "/srv"}
+
+func isApplicationDir(name string) bool {
+	return slices.Contains(applicationParents, path.Dir(name)) && !slices.Contains(applicationParents, name) && !within(name, PackageDatabases...)
+}
+
+// alwaysFollowed holds no database, but is the image's way to tell an application something.
+var alwaysFollowed = []string{
+	"/var/lib/alternatives", "/var/lib/ca-certificates", "/var/lib/selinux", "/var/lib/systemd/catalog", "/var/lib/systemd/linger",
+	"/var/lib/systemd/deb-systemd-helper-enabled", "/var/lib/systemd/deb-systemd-user-helper-enabled",
+	"/var/spool/cron/crontabs",
+	"/var/lib/rancher/k3s/server/manifests", "/var/lib/rancher/k3s/agent/images",
+	"/var/lib/rancher/rke2/server/manifests", "/var/lib/rancher/rke2/agent/images",
+}
+
+// journalSuffixes end the names of the files that SQLite keeps beside a database.
+var journalSuffixes = []string{"-wal", "-shm", "-journal"}
+
+// written reports whether the node has made, changed, deleted or locked anything at or below a
+// path. An empty directory or another owner is no data: systemd gives a service those before it first runs.
+func written(origin, node *entry) bool {
+	switch {
+	case node == nil:
+		return len(names(origin)) > 0
+	case node.more, node.isLocked():
+		return true
+	case !node.isDir():
+		return !sameContent(origin, node)
+	}
+	return slices.ContainsFunc(names(origin, node), func(name string) bool {
+		was, mine := origin.child(name), node.child(name)
+		return mine == nil && was.unlessHolder() != nil || written(was, mine)
+	})
+}
+
+// databaseInUse reports whether a file is a SQLite database or one of its journals, and the node has
+// written to one of those. Wherever they are, they only make sense together.
+func databaseInUse(dir sides, name string) bool {
+	for _, suffix := range journalSuffixes {
+		name = strings.TrimSuffix(name, suffix)
+	}
+	if !dir.node.child(name).isFile() {
+		return false
+	}
+	hasJournal, inUse := false, written(dir.origin.child(name), dir.node.child(name))
+	for _, suffix := range journalSuffixes {
+		mine := dir.node.child(name + suffix)
+		hasJournal = hasJournal || mine.isFile() || dir.next.child(name+suffix).isFile()
+		inUse = inUse || mine.isFile() && written(dir.origin.child(name+suffix), mine)
+	}
+	return hasJournal && inUse
+}
+
+// application is a directory or a database that the node has written to. Data must never become
+// a mix of two builds, so images leave it alone.
+type application struct {
+	path string
+	// withheld counts the image's files that the node does not get, and newPaths has the topmost of them.
+	withheld int
+	newPaths []string
+	// differs says that the image's files are not the ones that the node's came from.
+	differs bool
+}
+
+func (m *merger) newApplication(s sides) *application {
+	app := &application{path: s.name}
+	if s.next != nil && !within(s.name, m.follow...) {
+		m.applications = append(m.applications, app)
+	}
+	return app
+}
+
+func (m *merger) frozen(s sides) bool { return s.app != nil && !within(s.name, m.follow...) }
+
+// mergeFrozen adds only directories that the image ships empty, and the way to a path that follows.
+func (m *merger) mergeFrozen(s sides) (result, origin *entry) {
+	was := s.origin.unlessHolder()
+	leadsToFollowed := slices.ContainsFunc(m.follow, func(name string) bool {
+		return within(name, s.name) && s.next.at(strings.TrimPrefix(name, s.name)) != nil
+	})
+	switch isNew := s.node == nil && was == nil && s.next != nil; {
+	case s.node.isLocked():
+	case s.node.isDir() && (s.next == nil || s.next.isDir()), s.node == nil && s.next.isDir() && leadsToFollowed:
+		return m.mergeDir(s)
+	case isNew && s.next.files() == 0:
+		return s.next, s.next
+	case isNew:
+		s.app.withheld += s.next.files()
+		s.app.newPaths = append(s.app.newPaths, s.name)
+	}
+	s.app.differs = s.app.differs || fingerprint(was) != fingerprint(s.next)
+	return s.node, s.origin
+}
+
+// inUse gives each application its one line. builds has the release that each last came from whole.
+func (m *merger) inUse(follow []string, builds map[rawText]string) (changes []api.Change) {
+	for _, app := range m.applications {
+		c := api.Change{Path: app.path, Kind: api.InUse, Differs: app.differs, Withheld: app.withheld}
+		if app.differs {
+			c.From = builds[rawText(app.path)]
+		}
+		if app.withheld > 0 && m.follow != nil {
+			list, _ := json.Marshal(slices.Concat(follow, fewPaths(app.newPaths))) // JSON is YAML
+			c.Follow = "follow: " + string(list)
+		}
+		changes = append(changes, c)
+	}
+	return changes
+}
+
+// fewPaths gives the paths, or the one directory that holds them all if they would not fit a line.
+func fewPaths(paths []string) []string {
+	if len(paths) <= 4 {
+		return paths
+	}
+	dir := paths[0]
+	for _, name := range paths {
+		for !within(name, dir) {
+			dir = path.Dir(dir)
+		}
+	}
+	return []string{dir}
+}

@@ -1,0 +1,293 @@
+package merge
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
+)
+
+// Local is the node's state beside the image of the deployment in use.
+type Local struct {
+	Etc    Etc
+	Shared Shared
+	Image  Image
+}
+
+// Compare lists what the node has changed, by path, and writes nothing.
+func (l Local) Compare() ([]api.Change, error) {
+	etc, err := l.Etc.Compare(l.Etc.Image)
+	if err != nil {
+		return nil, err
+	}
+	shared, err := l.Shared.Compare(l.Image)
+	return Sorted(etc, shared), err
+}
+
+// Sorted joins the changes in /etc and those in the shared directories. The list is never nil.
+func Sorted(etc, shared []api.Change) []api.Change {
+	all := append(append([]api.Change{}, etc...), shared...)
+	slices.SortStableFunc(all, func(a, b api.Change) int { return strings.Compare(a.Path, b.Path) })
+	return all
+}
+
+// Take says what a restore takes.
+type Take int
+
+const (
+	// TakeImage takes the image's version.
+	TakeImage Take = iota
+	// TakeRights takes the image's owner and permissions, and keeps the node's content.
+	TakeRights
+	// TakeMine changes no file, and stops listing it as held back.
+	TakeMine
+)
+
+// Restoration is a restore that is planned.
+type Restoration struct {
+	// Changes lists what it undoes, or with TakeMine what it accepts.
+	Changes []api.Change
+	// Applications has those of the changes that are an application's data, and LeftAlone the
+	// applications' directories that lie below the paths but were not named.
+	Applications, LeftAlone []string
+
+	local       Local
+	take        Take
+	etc, shared restoredTree
+}
+
+// restoredTree is /etc or the shared directories, before and after a restore.
+type restoredTree struct {
+	outcome
+	// files and origins are the node's, with only the chosen paths as the outcome has them.
+	files, origins *entry
+}
+
+func newRestoredTree(o outcome) restoredTree {
+	return restoredTree{o, union(o.node, o.node), union(o.origin, o.origin)}
+}
+
+// PlanRestore works out what a restore of some clean, absolute paths would do, and writes nothing.
+func (l Local) PlanRestore(paths []string, take Take) (*Restoration, error) {
+	etc, shared, err := l.outcomes(map[Take]choice{TakeImage: {Image: paths}, TakeRights: {Rights: paths}, TakeMine: {Mine: paths}}[take])
+	if err != nil {
+		return nil, err
+	}
+	r := &Restoration{local: l, take: take, etc: newRestoredTree(etc), shared: newRestoredTree(shared)}
+	for _, t := range []*restoredTree{&r.etc, &r.shared} {
+		for _, c := range t.changes {
+			switch {
+			// Logs and caches are restored only by name.
+			case within(c.Path, neverListed...) && !slices.ContainsFunc(paths, func(p string) bool { return within(p, neverListed...) && related(p, c.Path) }):
+			case c.Kind == api.InUse:
+				r.planApplication(t, c, paths)
+			case within(c.Path, paths...) && r.concerns(t, c):
+				r.Changes = append(r.Changes, c)
+				t.take(c, take)
+			}
+		}
+	}
+	r.Changes = Sorted(r.Changes, nil)
+	return r, nil
+}
+
+func (l Local) outcomes(c choice) (etc, shared outcome, err error) {
+	if etc, err = l.Etc.outcomeInPlace(c); err == nil {
+		shared, err = l.Shared.outcome(l.Image, c)
+	}
+	return etc, shared, err
+}
+
+func related(a, b string) bool { return within(a, b) || within(b, a) }
+
+// concerns reports whether the restore has anything to do about a change.
+func (r *Restoration) concerns(t *restoredTree, c api.Change) bool {
+	switch r.take {
+	case TakeMine:
+		return c.HeldBack
+	case TakeRights:
+		return c.Account == "" && sameType(t.find(t.node, c.Path), t.find(t.next, c.Path)) && !sameRights(t.find(t.node, c.Path), t.find(t.next, c.Path))
+	}
+	// What the node added has no other version, and its accounts are for usermod.
+	return c.HeldBack || c.Kind != api.Added && c.Account == ""
+}
+
+// planApplication replaces what is named whole, so that no mix of two builds is left.
+func (r *Restoration) planApplication(t *restoredTree, app api.Change, paths []string) {
+	for _, name := range paths {
+		mine, theirs := t.find(t.node, name), t.find(t.next, name)
+		switch {
+		case r.take == TakeMine, !related(name, app.Path):
+		case !within(name, app.Path):
+			r.LeftAlone = append(r.LeftAlone, app.Path)
+		case r.take == TakeRights:
+			if sameType(mine, theirs) && !sameRights(mine, theirs) {
+				r.Changes, r.Applications = append(r.Changes, api.Change{Path: name, Kind: api.InUse}), append(r.Applications, name)
+				t.graft(t.files, name, compose(mine, theirs, theirs))
+			}
+		case !within(name, t.follow...) && !within(name, r.Applications...) && theirs != nil && !sameTree(mine, theirs):
+			r.Changes, r.Applications = append(r.Changes, api.Change{Path: name, Kind: api.InUse}), append(r.Applications, name)
+			t.graft(t.files, name, theirs)
+			t.graft(t.origins, name, theirs)
+		}
+	}
+}
+
+// take copies the outcome at one change's path.
+func (t *restoredTree) take(c api.Change, take Take) {
+	paths := []string{c.Path}
+	if c.Account != "" {
+		paths = absolute(slices.Sorted(maps.Keys(accountFiles))) // an account's lines go together
+	}
+	for _, name := range paths {
+		if c.Account != "" && !t.find(t.node, name).isFile() {
+			continue
+		}
+		t.graftOne(t.origins, name, t.find(t.outcome.origins, name))
+		if take != TakeMine {
+			t.graftOne(t.files, name, t.find(t.result, name))
+		}
+	}
+}
+
+// graftOne is graft, but a directory that stays one keeps its children, which are changes of their own.
+func (t *restoredTree) graftOne(tree *entry, name string, e *entry) {
+	if old := t.find(tree, name); old.isDir() && e.isDir() {
+		e = e.withChildren(old.children)
+	}
+	t.graft(tree, name, e)
+}
+
+// graft puts a copy of e at a path. Directories that are missing on the way are made as the image has them.
+func (t *restoredTree) graft(tree *entry, name string, e *entry) {
+	if dir := path.Dir(name); e != nil && dir != t.name && !t.find(tree, dir).isDir() {
+		t.graft(tree, dir, cmp.Or(t.find(t.next, dir).bareDir(), newHolder()).withChildren(map[string]*entry{}))
+	}
+	if t.find(tree, path.Dir(name)).isDir() {
+		tree.put(strings.TrimPrefix(name, t.name), union(e, e))
+	}
+}
+
+func (r *Restoration) steps(t *restoredTree) []step {
+	return planStepsUnless(t.name, t.node, t.files, func(name string) bool { return r.take == TakeImage && slices.Contains(r.Applications, name) })
+}
+
+// Apply carries the restore out, all or nothing. It returns the name under which the node's versions are set aside, if any.
+func (r *Restoration) Apply() (aside string, err error) {
+	l := r.local
+	if aside, err = l.Etc.Asides.displace(api.AsideRestore, l.Etc.ID, slices.Concat(r.steps(&r.etc), r.steps(&r.shared))); err != nil {
+		return "", err
+	}
+	if aside != "" {
+		// With these, what is put back is held back as it was.
+		etc, shared := l.recordsIn(filepath.Join(l.Etc.Asides.Dir, aside))
+		if err := cmp.Or(etc.saveOrigins(r.etc.origin), shared.save(r.shared.origin)); err != nil {
+			return aside, err
+		}
+	}
+	if err := cmp.Or(l.Etc.saveOrigins(r.etc.origins), l.Shared.save(r.shared.origins)); err != nil || r.take != TakeImage {
+		return aside, err
+	}
+	for dir, t := range map[string]*restoredTree{l.Etc.Records: &r.etc, l.Shared.Records: &r.shared} {
+		for _, c := range r.Changes {
+			delete(t.notes.Claims, rawText(c.Path))
+			if _, had := t.notes.Builds[rawText(c.Path)]; had {
+				t.notes.Builds[rawText(c.Path)] = l.Shared.Version
+			}
+		}
+		if err := t.notes.save(dir); err != nil {
+			return aside, err
+		}
+	}
+	return aside, nil
+}
+
+// recordsIn says where a batch keeps the origins from before it.
+func (l Local) recordsIn(batch string) (Etc, Shared) {
+	return Etc{Records: filepath.Join(batch, "etc-origins")}, Shared{Records: filepath.Join(batch, "shared-origins")}
+}
+
+// Undoing puts files back that were set aside.
+type Undoing struct {
+	// Name is the batch's, and Paths lists what goes back.
+	Name  string
+	Paths []string
+
+	local Local
+	batch *batch
+	items []*item
+}
+
+// PlanUndo takes the name of a batch, or absolute paths in the newest one that has any of them.
+// With neither it takes the newest batch. It writes nothing.
+func (l Local) PlanUndo(name string, paths []string) (*Undoing, error) {
+	list, err := l.Etc.Asides.batches()
+	if err != nil {
+		return nil, err
+	}
+	for _, b := range list {
+		items := slices.DeleteFunc(slices.Clone(b.Items), func(it *item) bool {
+			return paths != nil && !slices.ContainsFunc(paths, func(p string) bool { return related(p, string(it.Path)) })
+		})
+		// What an undo displaced is put back only by name, or a second undo would cancel the first.
+		if len(items) > 0 && (name == b.name() || name == "" && b.Cause != api.AsideUndo) {
+			return &Undoing{b.name(), pathsOf(items), l, b, items}, nil
+		}
+	}
+	if name == "" && paths == nil {
+		return &Undoing{}, nil
+	}
+	return nil, fault.Usage.Errorf("not-set-aside", "no files are set aside as %s: osupgrade status lists what is", cmp.Or(name, text.Some(paths)))
+}
+
+// Apply puts the files back, all or none. What has been written in their place since stays set aside,
+// and is listed.
+func (u *Undoing) Apply() (displaced []string, err error) {
+	b, whole := u.batch, len(u.items) == len(u.batch.Items)
+	b.Deployment = u.local.Etc.ID
+	if err := b.exchange(u.items, b.save); err != nil {
+		return nil, err
+	}
+	if err := u.restoreOrigins(); err != nil {
+		return nil, err
+	}
+	if whole {
+		b.Cause = api.AsideUndo
+	}
+	err = b.dropImagesFiles(u.items)
+	return pathsOf(slices.DeleteFunc(u.items, func(it *item) bool { return !slices.Contains(b.Items, it) })), err
+}
+
+// restoreOrigins has nothing to do for a merge's batch: there the image's version stays the origin.
+func (u *Undoing) restoreOrigins() error {
+	l := u.local
+	etcThen, sharedThen := l.recordsIn(u.batch.dir)
+	if u.batch.Cause != api.AsideRestore || !originsList.IsIn(sharedThen.Records) {
+		return nil
+	}
+	oldEtc, oldEtcErr := etcThen.loadOrigins()
+	oldShared, oldSharedErr := sharedThen.read(originsList)
+	etc, etcErr := l.Etc.loadOrigins()
+	shared, _, sharedErr := l.Shared.load(nil)
+	if err := cmp.Or(oldEtcErr, oldSharedErr, etcErr, sharedErr); err != nil {
+		return err
+	}
+	for _, it := range u.items {
+		now, then, name := shared, oldShared, string(it.Path)
+		if within(name, "/etc") {
+			now, then, name = etc, oldEtc, strings.TrimPrefix(name, "/etc")
+		}
+		origin := then.at(name)
+		if it.Rights != nil && origin.isDir() && now.at(name).isDir() {
+			origin = origin.withChildren(now.at(name).children)
+		}
+		now.put(name, origin)
+	}
+	return cmp.Or(l.Etc.saveOrigins(etc), l.Shared.save(shared))
+}
