@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -56,7 +57,10 @@ func openLocal(s *session) (l local, err error) {
 // openShared adds the origins that only the indexes of earlier deployments have.
 func openShared(s *session, data persist.Dir, info deployment.Info, root string) (*persist.Shared, error) {
 	// A broken configuration may be the very thing to restore.
-	c, _, _ := s.config()
+	c, _, err := s.config()
+	if fault.IsIO(err) {
+		return nil, err
+	}
 	shared, err := data.Shared(info, root, c.Follow)
 	if err != nil {
 		return nil, err

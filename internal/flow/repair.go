@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -154,7 +155,9 @@ func (r *repair) mendEtc(context.Context) error {
 	}
 	data, err := r.disk.Data()
 	if err == nil {
-		err = data.Sweep(&r.State)
+		if err = data.Sweep(&r.State); fault.IsIO(err) {
+			return fault.IO("the data partition", err)
+		}
 	}
 	switch {
 	case r.UseEtc != "":

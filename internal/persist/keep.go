@@ -6,13 +6,13 @@ import (
 	"io/fs"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -111,21 +111,16 @@ func (d Dir) Tally(id int, keep []string) (deletes, keeps []api.Portion, err err
 		kept[name], portions[name] = true, api.Portion{Path: name}
 	}
 	for top, at := range map[string]string{d.Etc(id): "/etc", d.State(""): ""} {
-		err := filepath.WalkDir(top, func(file string, entry fs.DirEntry, err error) error {
-			var info fs.FileInfo
-			if err == nil && !entry.IsDir() {
-				info, err = entry.Info()
-			}
-			if info == nil {
-				return onlyIO(err) // files come and go on a running node
-			}
-			name := at + strings.TrimPrefix(file, top)
-			key := cmp.Or(keeperOf(name, kept), groupOf(name))
-			portions[key] = api.Portion{Path: key, Files: portions[key].Files + 1, Bytes: portions[key].Bytes + info.Size()}
-			return nil
-		})
+		files, err := footprint.Read(top)
 		if err != nil {
 			return nil, nil, err
+		}
+		for _, f := range files {
+			if f.Type != fileindex.Dir {
+				name := at + "/" + f.Path
+				key := cmp.Or(keeperOf(name, kept), groupOf(name))
+				portions[key] = api.Portion{Path: key, Files: portions[key].Files + 1, Bytes: portions[key].Bytes + f.Size}
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(portions)) {

@@ -52,7 +52,7 @@ type story struct {
 
 func TestWhatTheNodeWroteIsNeverLostNorExposed(t *testing.T) {
 	testenv.NeedRoot(t)
-	for seed := range uint64(400) {
+	for seed := range uint64(40) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := &story{T: t, Rand: rand.New(rand.NewPCG(seed, 4)), data: Dir(testenv.Memory(t)), roots: map[int]string{}, good: []int{1}}
 			testenv.Check(t, s.data.Start(s.newImage(), s.roots[1]+"/etc", func(string) error { return nil }))

@@ -59,7 +59,7 @@ func TestRestoreSetsAsideAndCanBeUndone(t *testing.T) {
 	wantData(t, d, "deployments/2/etc/conf", "a\nimage 2\n", "state/opt/app/old", "", "state/var/log/x", "mine", "set-aside/restore-1/files/opt/app/old", "mine")
 	d.Run("status").Want(t, 0, "Set aside", "(paths: 2)")
 	d.Run("history").Want(t, 0, "restored", "took the image's /opt/app/old")
-	d.Run("doctor").Want(t, 0, "restore --undo restore-1 --dry-run")
+	d.Run("doctor").Want(t, 0, "restore --undo", "restore-1 --dry-run")
 	d.Run("prune", "--drop", "restore-1").Want(t, 2, "/opt/app/old", "--yes")
 	d.Run("prune", "--drop", "../deployments/2", "--yes").Want(t, 2, "nothing is set aside")
 	d.Want(0, "prune", "--keep", "1")

@@ -156,7 +156,7 @@ func (e Etc) merge(s sides, m *merger, unlisted []string) (o outcome, err error)
 	for name, held := range o.notes.Claims {
 		below := strings.TrimPrefix(string(name), "/etc")
 		if origin := s.origin.at(below); held.Seeded && !origin.isDir() && sameContent(origin, s.node.at(below)) {
-			s.origin.put(below, compose(&entry{}, origin, origin))
+			s.origin.put(below, origin.withUnknownContent())
 		}
 	}
 	o.sides, o.merger = s, m

@@ -46,8 +46,9 @@ func (e Etc) Leftovers(inUse Etc) (paths []string, err error) {
 	}
 	generated = slices.Concat(generated, absolute(cacheFiles), backups)
 	for name, mine := range (&claims{before: own.Claims}).own("/etc", s.origin, s.node) {
-		_, seen := theirs.Carried[versionOf(name, mine)]
-		if !seen && !within(name, generated...) && !sameContent(mine, live.at(name[len("/etc"):])) {
+		// One that was last carried before e's time has come back since, by an undo.
+		last, seen := theirs.Carried[versionOf(name, mine)]
+		if (!seen || last < e.ID) && !within(name, generated...) && !sameContent(mine, live.at(name[len("/etc"):])) {
 			paths = append(paths, name)
 		}
 	}

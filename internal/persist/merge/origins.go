@@ -27,6 +27,11 @@ func (e *entry) unlessHolder() *entry {
 	return e
 }
 
+// withUnknownContent is an origin against which any content counts as an edit.
+func (e *entry) withUnknownContent() *entry {
+	return compose(&entry{sum: fileindex.Sum{1}}, e, e) // a file that was not hashed has the zero sum
+}
+
 func (e *entry) unlocked() *entry {
 	free := *e
 	free.locks = 0

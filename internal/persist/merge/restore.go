@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -211,83 +209,4 @@ func (r *Restoration) Apply() (aside string, err error) {
 // recordsIn says where a batch keeps the origins from before it.
 func (l Local) recordsIn(batch string) (Etc, Shared) {
 	return Etc{Records: filepath.Join(batch, "etc-origins")}, Shared{Records: filepath.Join(batch, "shared-origins")}
-}
-
-// Undoing puts files back that were set aside.
-type Undoing struct {
-	// Name is the batch's, and Paths lists what goes back.
-	Name  string
-	Paths []string
-
-	local Local
-	batch *batch
-	items []*item
-}
-
-// PlanUndo takes the name of a batch, or absolute paths in the newest one that has any of them.
-// With neither it takes the newest batch. It writes nothing.
-func (l Local) PlanUndo(name string, paths []string) (*Undoing, error) {
-	list, err := l.Etc.Asides.batches()
-	if err != nil {
-		return nil, err
-	}
-	for _, b := range list {
-		items := slices.DeleteFunc(slices.Clone(b.Items), func(it *item) bool {
-			return paths != nil && !slices.ContainsFunc(paths, func(p string) bool { return related(p, string(it.Path)) })
-		})
-		// What an undo displaced is put back only by name, or a second undo would cancel the first.
-		if len(items) > 0 && (name == b.name() || name == "" && b.Cause != api.AsideUndo) {
-			return &Undoing{b.name(), pathsOf(items), l, b, items}, nil
-		}
-	}
-	if name == "" && paths == nil {
-		return &Undoing{}, nil
-	}
-	return nil, fault.Usage.Errorf("not-set-aside", "no files are set aside as %s: osupgrade status lists what is", cmp.Or(name, text.Some(paths)))
-}
-
-// Apply puts the files back, all or none. What has been written in their place since stays set aside,
-// and is listed.
-func (u *Undoing) Apply() (displaced []string, err error) {
-	b, whole := u.batch, len(u.items) == len(u.batch.Items)
-	b.Deployment = u.local.Etc.ID
-	if err := b.exchange(u.items, b.save); err != nil {
-		return nil, err
-	}
-	if err := u.restoreOrigins(); err != nil {
-		return nil, err
-	}
-	if whole {
-		b.Cause = api.AsideUndo
-	}
-	err = b.dropImagesFiles(u.items)
-	return pathsOf(slices.DeleteFunc(u.items, func(it *item) bool { return !slices.Contains(b.Items, it) })), err
-}
-
-// restoreOrigins has nothing to do for a merge's batch: there the image's version stays the origin.
-func (u *Undoing) restoreOrigins() error {
-	l := u.local
-	etcThen, sharedThen := l.recordsIn(u.batch.dir)
-	if u.batch.Cause != api.AsideRestore || !originsList.IsIn(sharedThen.Records) {
-		return nil
-	}
-	oldEtc, oldEtcErr := etcThen.loadOrigins()
-	oldShared, oldSharedErr := sharedThen.read(originsList)
-	etc, etcErr := l.Etc.loadOrigins()
-	shared, _, sharedErr := l.Shared.load(nil)
-	if err := cmp.Or(oldEtcErr, oldSharedErr, etcErr, sharedErr); err != nil {
-		return err
-	}
-	for _, it := range u.items {
-		now, then, name := shared, oldShared, string(it.Path)
-		if within(name, "/etc") {
-			now, then, name = etc, oldEtc, strings.TrimPrefix(name, "/etc")
-		}
-		origin := then.at(name)
-		if it.Rights != nil && origin.isDir() && now.at(name).isDir() {
-			origin = origin.withChildren(now.at(name).children)
-		}
-		now.put(name, origin)
-	}
-	return cmp.Or(l.Etc.saveOrigins(etc), l.Shared.save(shared))
 }

@@ -119,6 +119,8 @@ func (m *merger) choose(s sides, c api.Change, result, origin *entry) (*entry, *
 	switch {
 	case within(s.name, m.Image...):
 		return s.next, s.next
+	case within(s.name, m.Mine...) && !result.isDir() && sameContent(result, s.next) && !sameContent(s.origin, s.next):
+		return result, s.next.withUnknownContent() // the text is still the node's
 	case within(s.name, m.Mine...):
 		return result, s.next
 	case within(s.name, m.Rights...) && sameType(result, s.next):
