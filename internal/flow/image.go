@@ -69,6 +69,7 @@ func Extract(ctx context.Context, img *image.Image, dir string, o image.ExtractO
 	if err != nil {
 		return api.Result{}, err
 	}
+	logrus.Info("flushing the files to the disk")
 	about := img.Info()
 	return api.Result{
 		Outcome: "extracted", Reason: "extracted", Message: fmt.Sprintf("%s is extracted into %s", about.Name, dir),

@@ -78,6 +78,8 @@ func install(ctx context.Context, p *pull, disk machine.NewDisk, seeds seeds, na
 	if p.data, err = p.disk.Data(); err != nil {
 		return r, err
 	}
+	endReport := p.beginReport(ctx)
+	defer endReport()
 	d, err := p.write(ctx)
 	if err != nil {
 		return r, err

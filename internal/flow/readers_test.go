@@ -1,7 +1,9 @@
 package flow_test
 
 import (
+	"errors"
 	"testing"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -41,5 +43,28 @@ func TestAVerdictDoesNotWaitForAReader(t *testing.T) {
 	defer reader.Close()
 	if r, err := m.Node.Rollback(t.Context(), 0); err != nil || r.Outcome != api.RolledBack {
 		t.Fatalf("%+v, %v", r, err)
+	}
+}
+
+func TestADeploymentIsNotRemovedUnderAReader(t *testing.T) {
+	m, logged := testmachine.New(testmachine.NewWorld(t, "2")), captureLog(t)
+	_, err := m.Node.Upgrade(t.Context(), flow.Request{Image: m.World.Image("2")})
+	testenv.Check(t, err)
+	reader, err := m.Node.Machine.Open(t.Context(), machine.Read)
+	testenv.Check(t, err)
+	replaced := make(chan error, 1)
+	go func() {
+		_, err := m.Node.Upgrade(t.Context(), flow.Request{Image: m.World.Image("3")})
+		replaced <- err
+	}()
+	for !logged("waiting for") && len(replaced) == 0 {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if s := m.Status(); s.Next != 2 || s.Staging == nil || s.Staging.Step != api.StepRemoving {
+		t.Errorf("beside the reader the node is %+v", s)
+	}
+	testenv.Check(t, errors.Join(reader.Close(), <-replaced))
+	if s := m.Status(); s.Next != 3 {
+		t.Errorf("after the reader the node is %+v", s)
 	}
 }
