@@ -54,7 +54,7 @@ func drop(s *session, data persist.Dir, name string, yes bool) (api.Result, erro
 		if list != "" {
 			list = ", with the only copy of:" + list
 		}
-		return api.Result{}, fault.Usage.Errorf("needs-yes", "this would delete %s, in %s on the data partition%s\nAdd --yes if that is meant", aside.Describe(), aside.Path, list)
+		return api.Result{}, fault.Usage.Errorf("not-approved", "this would delete %s, in %s on the data partition%s\nAdd --yes if that is meant", aside.Describe(), aside.Path, list)
 	}
 	if err := data.Drop(name); err != nil {
 		return api.Result{}, err

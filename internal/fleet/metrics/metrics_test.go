@@ -17,6 +17,17 @@ func TestAlertRules(t *testing.T) {
 	testenv.Run(t, "promtool", "test", "rules", "testdata/alerts_test.yaml")
 }
 
+func TestWhatIsHeldBackIsCounted(t *testing.T) {
+	var e Exporter
+	file := filepath.Join(t.TempDir(), "osupgrade.prom")
+	testenv.Check(t, e.Configure(config.Metrics{Textfile: file}))
+	testenv.Check(t, e.Set(Sample{HeldBack: 3, SetAside: 2}))
+	content, err := os.ReadFile(file)
+	if written := string(content); !strings.Contains(written, "\nosupgrade_held_back_paths 3\n") || !strings.Contains(written, "\nosupgrade_set_aside 2\n") {
+		t.Errorf("%s%v", written, err)
+	}
+}
+
 func TestTextFromAnImageStaysALabel(t *testing.T) {
 	testenv.Need(t, "promtool")
 	const hostile = "1\"} 1\nosupgrade_forged 1\n\xff"

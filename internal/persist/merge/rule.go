@@ -108,6 +108,8 @@ func (m *merger) keep(s sides) (result, origin *entry) {
 		return s.node, s.origin
 	case was == nil:
 		kind = api.Added
+	case !was.isDir() && sameContent(was, s.node) && m.claims.wrote(s.name, was, s.node):
+		origin = was.withUnknownContent() // this deployment lacks the node's text, so the claim holds again
 	}
 	return m.choose(s, api.Change{Kind: kind, HeldBack: !sameTree(was, s.next)}, s.node, origin)
 }
