@@ -58,8 +58,9 @@ func (s System) Find(name string) (path string, found bool, err error) {
 	if !found {
 		return path, false, err
 	}
-	if target, err := os.Readlink(filepath.Join(dir, filepath.Base(name))); err == nil {
-		return path, false, fmt.Errorf("%s is a link to %s, which is missing: restore that, or remove the link", name, target)
+	link := filepath.Join(dir, filepath.Base(name))
+	if target, err := os.Readlink(link); err == nil {
+		return path, false, fmt.Errorf("%s is a link to %s, which is missing: restore that, or remove the link", link, target)
 	}
 	return path, false, nil
 }
