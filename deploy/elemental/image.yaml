@@ -12,9 +12,14 @@ spec:
     matchLabels:
       osupgrade: enabled
   concurrency: 1
-  # The job drains, and only if the node has to reboot. The operator's drain, which
-  # is on unless it is null, would come again with each new run of its Plan.
-  drain: null
+  # The job drains, and only if the node has to reboot. The operator's drain would come
+  # again with each new run of its Plan, so it gets a selector that no pod can match.
+  # "drain: null" would not do: kubectl apply drops a null, and the default drain returns.
+  drain:
+    podSelector:
+      matchExpressions:
+        - {key: osupgrade, operator: Exists}
+        - {key: osupgrade, operator: DoesNotExist}
   cordon: false
   prepare:
     image: registry.example/osupgrade:latest

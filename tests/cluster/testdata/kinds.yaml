@@ -1,5 +1,5 @@
-# These only make the kinds exist. With -crds the tests use the projects' own
-# definitions, which have schemas.
+# These make the kinds exist, with Elemental's default drain. With -crds the tests use
+# the projects' own definitions, which have schemas.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -29,4 +29,11 @@ spec:
       served: true
       storage: true
       schema:
-        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                drain: {type: object, x-kubernetes-preserve-unknown-fields: true, nullable: true, default: {force: true}}
