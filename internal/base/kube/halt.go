@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"time"
 
 	leasev1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
@@ -49,10 +51,26 @@ func (l Leases) Halt(ctx context.Context, h Halt) error {
 	setClaim(lease, Claim{Node: h.Node, Image: h.Image, Since: h.Since})
 	Set(lease.Annotations, annotationReason, text.Clip(h.Reason, maxReason))
 	Set(lease.Annotations, annotationReporter, h.Reporter)
-	if _, err := l.write(ctx, lease); err != nil {
+	written, err := l.write(ctx, lease)
+	if err == nil && written == nil {
+		err = l.haltUnderAnotherName(ctx, lease, h.Image)
+	}
+	if err != nil {
 		return fmt.Errorf("halting the image for the fleet: %w", err)
 	}
 	return nil
+}
+
+// haltUnderAnotherName does not trust a name that is taken: any node can make a
+// Lease of that name which halts nothing. Nobody can take a generated name first.
+func (l Leases) haltUnderAnotherName(ctx context.Context, lease *leasev1.Lease, image Image) error {
+	board, err := l.read(ctx, labelKind+"="+kindHalt)
+	if err != nil || slices.ContainsFunc(board.Halts, func(h Halt) bool { return h.Digest == image.Digest && h.ConfigDigest == image.ConfigDigest }) {
+		return err
+	}
+	lease.Name, lease.GenerateName = "", lease.Name+"-"
+	_, err = l.api.Create(ctx, lease, metav1.CreateOptions{FieldManager: Manager})
+	return err
 }
 
 // Lift removes a halt that was read.
