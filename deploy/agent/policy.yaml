@@ -25,6 +25,9 @@ spec:
       expression: object.metadata.?annotations.orValue({})
     - name: oldNotes
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    # With these a node keeps autoscalers off during its turn.
+    - name: autoscalerNotes
+      expression: "['karpenter.sh/do-not-disrupt', 'cluster-autoscaler.kubernetes.io/scale-down-disabled']"
     - name: kind
       expression: variables.labels[?'osupgrade/lease'].orValue('')
     - name: holder
@@ -39,13 +42,18 @@ spec:
     - message: a node may change only its own Node
       reason: Forbidden
       expression: variables.what != 'nodes' || request.name == variables.me
-    - message: a node may change only the labels and annotations under osupgrade/, and not osupgrade/hold
+    - message: a node may change only the labels under osupgrade/, and not osupgrade/hold
       reason: Forbidden
       expression: >-
         variables.what != 'nodes' ||
-        [[variables.labels, variables.oldLabels], [variables.oldLabels, variables.labels],
-         [variables.notes, variables.oldNotes], [variables.oldNotes, variables.notes]].all(pair, pair[0].all(key,
+        [[variables.labels, variables.oldLabels], [variables.oldLabels, variables.labels]].all(pair, pair[0].all(key,
           key.startsWith('osupgrade/') && key != 'osupgrade/hold' || key in pair[1] && pair[1][key] == pair[0][key]))
+    - message: a node may change only the annotations under osupgrade/, and the two that keep autoscalers off
+      reason: Forbidden
+      expression: >-
+        variables.what != 'nodes' ||
+        [[variables.notes, variables.oldNotes], [variables.oldNotes, variables.notes]].all(pair, pair[0].all(key,
+          key.startsWith('osupgrade/') || key in variables.autoscalerNotes || key in pair[1] && pair[1][key] == pair[0][key]))
     - message: of the rest of its Node, a node may change only the cordon and the taint osupgrade/draining
       reason: Forbidden
       expression: >-

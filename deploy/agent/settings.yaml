@@ -8,8 +8,15 @@ data:
   config.yaml: |
     interval: 1h
   # ROLE.yaml is read next, on Nodes with the label node-role.kubernetes.io/ROLE.
-  # However wide the rollout, these go one at a time, so that etcd keeps its quorum.
+  # etcd's members go one at a time in any group. This one lets others come after them.
   control-plane.yaml: |
+    reboot:
+      kubernetes:
+        group: control-plane
+        maxUnavailable: 1
+        after: []
+  # On k3s and RKE2 a Node may have this role alone.
+  etcd.yaml: |
     reboot:
       kubernetes:
         group: control-plane

@@ -9,9 +9,10 @@ kind: ClusterRole
 metadata:
   name: osupgrade-job
 rules:
+  # A member of etcd lists the others, and waits while one is down.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]

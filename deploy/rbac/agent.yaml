@@ -21,7 +21,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
-  # Drain by eviction only, so that disruption budgets always hold.
+  # See whether etcd's pods are Ready. Drain by eviction only, so that disruption budgets always hold.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

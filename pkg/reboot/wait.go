@@ -19,11 +19,12 @@ const (
 	ReasonCanary    Reason = "canary"    // one other node tries the image first
 	ReasonSoak      Reason = "soak"      // this node is the canary, and has to stay healthy
 	ReasonBudget    Reason = "budget"    // too many nodes are down
+	ReasonQuorum    Reason = "quorum"    // another member of etcd is down, or has a turn
 	ReasonPaused    Reason = "paused"    // somebody has paused the fleet, or holds this node back
 	ReasonOperator  Reason = "operator"  // an outside program has the next move
 	ReasonDrain     Reason = "drain"     // the node has the turn, and pods are left on it
 	ReasonInhibitor Reason = "inhibitor" // logind will not reboot yet
-	ReasonNode      Reason = "node"      // the Kubernetes Node is not Ready
+	ReasonNode      Reason = "node"      // the Kubernetes Node is not Ready, or is being deleted
 	ReasonHeld      Reason = "held"      // the turn is kept after a fallback, to stop the rollout
 )
 

@@ -1,14 +1,19 @@
 package cluster_test
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -16,6 +21,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
 )
 
 var crds = flag.String("crds", "testdata/kinds.yaml", "the definitions of Plan and ManagedOSImage: `FILE`s, joined by commas")
@@ -32,7 +39,7 @@ func TestDeploy(t *testing.T) {
 	c.Kubectl(t, "wait", "--for=condition=Established", "--timeout=4m", "crd", "--all")
 	c.Kubectl(t, "create", "namespace", planNamespace)
 	c.Kubectl(t, "create", "namespace", "fleet-default")
-	for _, dir := range []string{deploy, deploy + "/elemental", deploy + "/job", "testdata/overlay", "testdata/agent"} {
+	for _, dir := range []string{deploy, deploy + "/job", "testdata/overlay", "testdata/agent"} {
 		c.Kubectl(t, "apply", "--server-side", "--validate=strict", "-k", dir)
 	}
 
@@ -44,16 +51,52 @@ func TestDeploy(t *testing.T) {
 	})
 
 	// Before v0.15.3 the controller takes a deadline of 0 for its default. It drains
-	// at each run if a Plan asks for that, and Elemental's does unless told not to.
+	// at each run if a Plan asks for that.
 	t.Run("the Plans leave the deadline and the drain to no controller", func(t *testing.T) {
 		got := c.Kubectl(t, "get", "plans", "-n", planNamespace, "-o", "jsonpath={range .items[*]}{.spec.jobActiveDeadlineSecs} {.spec.drain}{.spec.cordon}{.spec.upgrade.command[1]};{end}")
 		if want := strings.Repeat("2592000 --drain=true;", 2); got != want {
 			t.Errorf("the Plans have %q, want %q", got, want)
 		}
-		got = c.Kubectl(t, "get", "managedosimage", "osupgrade", "-n", "fleet-default", "-o", "jsonpath={.spec.drain} {.spec.cordon} {.spec.upgradeContainer.command[1]}")
-		if want := "null false --drain=true"; got != want {
-			t.Errorf("the ManagedOSImage has %q, want %q", got, want)
+	})
+
+	t.Run("Elemental's own drain evicts nothing, however it is applied", func(t *testing.T) {
+		c.AddNode(t, "elemental")
+		c.AddPod(t, "elemental", "plain")
+		c.AddPod(t, "elemental", "labelled", func(p *corev1.Pod) { p.Labels["osupgrade"] = "enabled" })
+		for _, serverSide := range []string{"false", "false", "true"} {
+			c.Kubectl(t, "apply", "--server-side="+serverSide, "--validate=strict", "-k", deploy+"/elemental")
+			var spec struct {
+				Drain            *struct{ PodSelector *metav1.LabelSelector }
+				UpgradeContainer struct{ Command []string }
+			}
+			testenv.Check(t, json.Unmarshal([]byte(c.Kubectl(t, "get", "managedosimage", "osupgrade", "-n", "fleet-default", "-o", "jsonpath={.spec}")), &spec))
+			if spec.Drain != nil {
+				// This is the command that the controller runs.
+				selector, err := metav1.LabelSelectorAsSelector(cmp.Or(spec.Drain.PodSelector, &metav1.LabelSelector{}))
+				testenv.Check(t, err)
+				c.Kubectl(t, "drain", "elemental", "--pod-selector="+selector.String(), "--timeout=4m")
+			}
+			if pods := c.Pods(t, "elemental"); len(pods) != 2 || !slices.Contains(spec.UpgradeContainer.Command, "--drain=true") {
+				t.Fatalf("with --server-side=%s the pods %v are left, and the job is %v", serverSide, pods, spec.UpgradeContainer.Command)
+			}
 		}
+	})
+
+	t.Run("the job's account can wait for etcd's members", func(t *testing.T) {
+		account := c.Config(testkube.Admin)
+		account.Impersonate = rest.ImpersonationConfig{UserName: planAccount}
+		for _, name := range []string{"member", "dead"} {
+			c.AddNode(t, name)
+			c.PatchNode(t, name, `{"metadata":{"labels":{"node-role.kubernetes.io/etcd":"true"}}}`)
+		}
+		c.ReportNode(t, "dead", "", corev1.ConditionUnknown)
+		drainer, err := kubernetes.NewDrainer(account, "member", reboot.DrainOptions{})
+		testenv.Check(t, err)
+		if err := drainer.Acquire(t.Context(), reboot.Target{}); !errors.Is(err, fault.Later) || !strings.Contains(err.Error(), "dead is NotReady") {
+			t.Fatalf("beside a dead member: %v", err)
+		}
+		c.DeleteNode(t, "dead")
+		testenv.Check(t, drainer.Acquire(t.Context(), reboot.Target{}))
 	})
 
 	t.Run("an overlay reaches the DaemonSet and its settings", func(t *testing.T) {

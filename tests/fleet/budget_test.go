@@ -67,7 +67,7 @@ func loweredBudgetHolds(l lab) {
 	}
 }
 
-func deathInTrialHalts(l lab) {
+func deletedNodeHaltsNothing(l lab) {
 	ctx, v2, at := l.Context(), l.proven(l.prefix+"2"), new(clock)
 	o := kubernetes.Options{Clock: at.now}
 	draining, trying, next := l.peer("draining", o), l.peer("trying", o), l.peer("next", o)
@@ -81,8 +81,6 @@ func deathInTrialHalts(l lab) {
 	l.DeleteNode(l, trying.name)
 	at.ahead += time.Hour
 	l.wantWaitSoon(next, v2, reboot.ReasonLock, "deleted node "+trying.name)
-	l.wantWait(next.Acquire(ctx, v2), reboot.ReasonHalted, trying.name+" (its Node was deleted during the trial)")
-	l.resume(v2.Digest)
 	l.ok(next.Acquire(ctx, v2))
 }
 

@@ -113,11 +113,6 @@ func canaryFailsItsSoak(l lab) {
 			l.wantWait(s.next.Acquire(l.Context(), s.target), reboot.ReasonCanary, "")
 			l.DeleteNode(l, s.canary.name)
 		}, "turned NotReady during the soak"},
-		"gone": {func(s soaking) {
-			l.DeleteNode(l, s.canary.name)
-			s.ahead += 6 * time.Minute
-			l.wantWaitSoon(s.next, s.target, reboot.ReasonCanary, "dropped out")
-		}, "deleted during the soak"},
 	} {
 		s := l.soaking(name)
 		c.befall(s)
@@ -151,14 +146,12 @@ func canaryDropsOut(l lab) {
 	l.wantWaitSoon(c, v2, reboot.ReasonCanary, "dropped out")
 	l.ok(c.Acquire(ctx, v2))
 
-	l.Log("one that dies in its trial keeps it, and halts the image when it is deleted")
+	l.Log("one that dies in its trial keeps it until it is deleted")
 	l.ReportNode(l, c.name, "", corev1.ConditionUnknown)
 	at.ahead += 24 * time.Hour
 	l.wantWait(d.Acquire(ctx, v2), reboot.ReasonCanary, c.name+" to prove")
 	l.DeleteNode(l, c.name)
 	l.wantWaitSoon(d, v2, reboot.ReasonCanary, "dropped out")
-	l.wantWait(d.Acquire(ctx, v2), reboot.ReasonHalted, "deleted during the trial")
-	l.resume(v2.Version)
 	l.ok(l.peer("e", kubernetes.Options{Group: "c", Clock: at.now}).Acquire(ctx, v2))
 }
 

@@ -43,10 +43,10 @@ func (n *simNode) atFault() bool { return n.fate == dataLost || n.fate == passed
 
 // dealFates kills some nodes outright, and gives each other fate to one in 200.
 func (s *simulation) dealFates() {
-	order := s.random.Perm(len(s.nodes))
+	order := s.random.Perm(len(s.nodes) - etcdMembers)
 	deal := func(f fate, count int) {
 		for _, i := range order[:count] {
-			s.nodes[i].fate = f
+			s.nodes[etcdMembers+i].fate = f
 		}
 		order = order[count:]
 	}
@@ -89,7 +89,7 @@ func (s *simulation) hardware(n *simNode) bool {
 	case n.fate == scaledAway && queued, !n.deleteAt.IsZero():
 		s.delete(n)
 		return false
-	case n.GoingDown && s.lose > 0 && s.random.IntN(len(s.nodes)/(2*s.lose)+1) == 0:
+	case n.GoingDown && !n.runsEtcd && s.lose > 0 && s.random.IntN(len(s.nodes)/(2*s.lose)+1) == 0:
 		s.lose--
 		n.deleteAt = now.Add(10 * time.Minute)
 		n.wake = n.deleteAt

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"strings"
@@ -40,6 +41,27 @@ func (l lab) leaseOf(target reboot.Target) string {
 	board, err := l.Client.LeasesIn("osupgrade").Read(l.Context())
 	l.ok(err)
 	return board.Canary(kube.Image{Digest: target.Digest, ConfigDigest: target.ConfigDigest}).Name
+}
+
+func haltsNameIsTaken(l lab) {
+	ctx, bad := l.Context(), l.proven(l.prefix+"bad")
+	first, failed := l.peer("first", kubernetes.Options{}), l.peer("failed", kubernetes.Options{})
+	client, err := kube.NewClient(l.NodeConfig(l, first.name))
+	l.ok(err)
+	sum := sha256.Sum256([]byte(bad.Digest))
+	l.ok(client.Core.RESTClient().Post().AbsPath(leasesPath).SetHeader("Content-Type", "application/json").Body(fmt.Appendf(nil,
+		`{"metadata":{"name":"halt.%x","labels":{"osupgrade/lease":"halt"},"annotations":{"osupgrade/reporter":%q}},"spec":{}}`, sum[:8], first.name)).Do(ctx).Error())
+	before := len(l.status().Halts)
+	for range 2 {
+		l.ok(failed.Release(ctx, bad, reboot.FellBack))
+	}
+	l.wantWait(first.Acquire(ctx, bad), reboot.ReasonHalted, failed.name)
+	if added := len(l.status().Halts) - before; added != 1 {
+		l.Errorf("one failure has made %d halts", added)
+	}
+	l.resume(bad.Version)
+	l.ok(first.Acquire(ctx, bad))
+	l.resume("")
 }
 
 func policyRefuses(l lab) {
@@ -94,6 +116,8 @@ func policyRefuses(l lab) {
 		"a new label":        {patch(`{"metadata":{"labels":{"node-role.kubernetes.io/control-plane":""}}}`), "under osupgrade/"},
 		"a label's removal":  {patch(`{"metadata":{"labels":{"kubernetes.io/hostname":null}}}`), "under osupgrade/"},
 		"an annotation":      {patch(`{"metadata":{"annotations":{"a":"b"}}}`), "under osupgrade/"},
+		"an autoscaler's":    {patch(`{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":"true"}}}`), allowed},
+		"that as a label":    {patch(`{"metadata":{"labels":{"karpenter.sh/do-not-disrupt":"true"}}}`), "under osupgrade/"},
 		"its hold":           {patch(`{"metadata":{"labels":{"osupgrade/hold":null}}}`), "not osupgrade/hold"},
 		"its taints":         {patch(`{"spec":{"taints":null}}`), "only the cordon"},
 		"its provider":       {patch(`{"spec":{"providerID":"x"}}`), "only the cordon"},

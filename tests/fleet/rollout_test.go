@@ -68,15 +68,15 @@ func rollOut(s *simulation) float64 {
 		s.Errorf("the bad image was tried %d times", casualties)
 	}
 
-	began, lost, resumed := s.world.Now, 1+len(s.nodes)/2500, 0
-	s.lose, s.operator = lost, func() { resumed += s.resumeAfterLoss(good) }
+	began, lost := s.world.Now, 1+len(s.nodes)/2500
+	s.lose, s.operator = lost, func() { s.wantNoHalt(good) }
 	s.publish(good)
+	// It is still down when the canary has passed, and the other members ask for a turn.
+	s.breakDown(s.nodes[0], 20*time.Minute)
 	s.runUntil(func(n *simNode) bool {
 		return n.state == reboot.Idle && n.Version() == good || n.atFault() && n.state == reboot.RolledBack && n.reason == "" && strings.HasPrefix(n.message, good)
 	})
-	if s.operator(); resumed > lost-s.lose {
-		s.Errorf("%d halts for %d lost nodes", resumed, lost-s.lose)
-	}
+	s.wantNoHalt(good)
 	requests, total, kills, atFault, noVerdicts := map[string]int{}, 0, 0, 0, 0
 	for _, n := range s.nodes {
 		tried := slices.DeleteFunc(slices.Clone(n.Tried), func(version string) bool { return version == bad })
@@ -106,29 +106,21 @@ func rollOut(s *simulation) float64 {
 		kinds = append(kinds, fmt.Sprintf("%s %.1f", kind, float64(requests[kind])/size))
 	}
 	s.Logf("%d nodes, maxUnavailable %d: %d kills (%d power cuts), %d outages (%d trials with no verdict)", len(s.nodes), s.maxUnavailable, kills, s.powerCuts, s.outages, noVerdicts)
-	s.Logf("  %d breakdowns, %d nodes at fault, %d deleted (%d in their trial, for %d halts)", s.breakdowns, atFault, s.deleted, lost-s.lose, resumed)
-	s.Logf("  at most %d down and %d cordoned; the bad image was tried by %d", s.mostDown, cordoned, casualties)
+	s.Logf("  %d breakdowns, %d nodes at fault, %d deleted (%d in their trial)", s.breakdowns, atFault, s.deleted, lost-s.lose)
+	s.Logf("  at most %d down and %d cordoned, and %d of %d etcd members down; the bad image was tried by %d", s.mostDown, cordoned, s.mostMembersDown, etcdMembers, casualties)
 	s.Logf("  the good image took %s of simulated time; all took %s", s.world.Now.Sub(began), time.Since(started).Round(time.Second))
 	s.Logf("  %.1f requests per node: %s", float64(total)/size, strings.Join(kinds, ", "))
 	return float64(total) / size
 }
 
-// resumeAfterLoss lifts a halt on the good image, for which a node that was lost
-// in its trial is the only excuse. It returns how many it lifted.
-func (s *simulation) resumeAfterLoss(good string) (lifted int) {
+func (s *simulation) wantNoHalt(good string) {
 	board, err := s.Client.LeasesIn("osupgrade").Read(s.Context())
 	s.ok(err)
 	for _, halt := range board.Halts {
-		if halt.Version != good {
-			continue
-		}
-		if !slices.ContainsFunc(s.nodes, func(n *simNode) bool { return n.name == halt.Node && n.gone && !n.deleteAt.IsZero() }) {
+		if halt.Version == good {
 			s.Fatalf("the good image is halted: %+v", halt)
 		}
-		s.resume(good)
-		lifted++
 	}
-	return lifted
 }
 
 func (s *simulation) wantAllInService() {

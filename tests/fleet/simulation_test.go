@@ -28,6 +28,8 @@ const (
 	tick        = 3 * time.Second
 	rebootTakes = 45 * time.Second
 	checksTake  = 5 * time.Second
+	// The first nodes run etcd. Each has a group of its own, so that no budget protects them.
+	etcdMembers = 3
 )
 
 // simulation runs real agents, coordinators and upgrades against the real API server, on
@@ -52,14 +54,16 @@ type simulation struct {
 	// broken are the nodes that are out of service through no upgrade, each since when.
 	broken map[*simNode]time.Time
 
-	mostDown, outages, deleted, powerCuts, breakdowns int
+	mostDown, mostMembersDown, outages, deleted, powerCuts, breakdowns int
 }
 
 type simNode struct {
 	*testmachine.Machine
-	sim    *simulation
-	name   string
-	random *rand.Rand
+	sim  *simulation
+	name string
+	// runsEtcd nodes are outside the group, and meet only the faults that befall all.
+	runsEtcd bool
+	random   *rand.Rand
 	// wake is the next step, boot or confirm.
 	wake, confirm, deleteAt time.Time
 	cluster                 *rest.Config
@@ -87,6 +91,9 @@ func newSimulation(l lab, size, maxUnavailable int, seed uint64) *simulation {
 		n.Config.Interval, n.Config.Reboot.Coordinator = 24*time.Hour, config.CoordinatorKubernetes
 		n.Hook, n.Connect = n.mayDie, n.connect
 		l.AddNode(l, n.name)
+		if n.runsEtcd = i < etcdMembers; n.runsEtcd {
+			l.giveRoles(n.name, etcd)
+		}
 		n.cluster = l.NodeConfig(l, n.name)
 		s.nodes = append(s.nodes, n)
 	}
@@ -96,8 +103,12 @@ func newSimulation(l lab, size, maxUnavailable int, seed uint64) *simulation {
 func (n *simNode) connect(_ config.Reboot, bootID string) (reboot.Coordinator, error) {
 	cluster := rest.CopyConfig(n.cluster)
 	cluster.Wrap(func(next http.RoundTripper) http.RoundTripper { return faultyLink{n, next} })
+	group := n.sim.prefix + "group"
+	if n.runsEtcd {
+		group = n.name
+	}
 	return kubernetes.New(cluster, kubernetes.Options{
-		Node: n.name, BootID: bootID, Group: n.sim.prefix + "group", MaxUnavailable: n.sim.maxUnavailable, Soak: n.sim.soak,
+		Node: n.name, BootID: bootID, Group: group, MaxUnavailable: n.sim.maxUnavailable, Soak: n.sim.soak,
 		Clock: func() time.Time { return n.World.Now },
 	})
 }
@@ -134,6 +145,7 @@ func (s *simulation) runUntil(done func(*simNode) bool) {
 		}
 		s.stepAll()
 		s.countDown()
+		s.checkQuorum()
 	}
 }
 
@@ -162,7 +174,7 @@ func (s *simulation) stepAll() {
 func (s *simulation) countDown() {
 	const known = 5 * time.Minute
 	down, more := 0, false
-	for _, n := range s.nodes {
+	for _, n := range s.nodes[etcdMembers:] {
 		out := !n.gone && (n.GoingDown || n.OnTrial())
 		since, broken := s.broken[n]
 		if out || broken && s.world.Now.Sub(since) > known {
@@ -178,7 +190,19 @@ func (s *simulation) countDown() {
 	}
 }
 
-// watchCordons counts cordoned Nodes at every write, as the API server orders
+func (s *simulation) checkQuorum() {
+	var down []string
+	for _, n := range s.nodes[:etcdMembers] {
+		if n.GoingDown || n.OnTrial() || n.isBroken() {
+			down = append(down, n.name)
+		}
+	}
+	if s.mostMembersDown = max(s.mostMembersDown, len(down)); len(down) > 1 {
+		s.Fatalf("the etcd members %v are down together at %s:\n%s", down, s.world.Now, s.status())
+	}
+}
+
+// watchCordons counts the group's cordoned Nodes at every write, as the API server orders
 // them. The function that it returns gives the most at once.
 func (s *simulation) watchCordons() (stop func() int) {
 	// The product's client would end the watch at its timeout.
@@ -192,7 +216,7 @@ func (s *simulation) watchCordons() (stop func() int) {
 	go func() {
 		cordoned, peak := map[string]bool{}, 0
 		for event := range watch.ResultChan() {
-			if node, ok := event.Object.(*corev1.Node); ok && strings.HasPrefix(node.Name, s.prefix) {
+			if node, ok := event.Object.(*corev1.Node); ok && strings.HasPrefix(node.Name, s.prefix) && node.Name >= s.nodes[etcdMembers].name {
 				if cordoned[node.Name] = true; !node.Spec.Unschedulable || event.Type == "DELETED" {
 					delete(cordoned, node.Name)
 				}

@@ -33,7 +33,7 @@ type Canary struct {
 	Until   time.Time `json:"until,omitzero"`
 	BootID  string    `json:"-"`
 	Warning string    `json:"warning,omitempty"`
-	// Excused lists the nodes whose trial a fault of their own has ended.
+	// Excused lists the nodes whose trial or soak was ended by a fault of their own, or by their deletion.
 	Excused []string `json:"excused,omitempty"`
 	lease   *leasev1.Lease
 }

@@ -87,6 +87,21 @@ func Down(node *corev1.Node) string {
 	return ""
 }
 
+// Leaving completes a sentence about a Node that is being removed from the cluster, or is "".
+func Leaving(node *corev1.Node) string {
+	if node.DeletionTimestamp != nil {
+		return "is being deleted"
+	}
+	for _, taint := range node.Spec.Taints {
+		switch taint.Key {
+		// Karpenter's key was karpenter.sh/disruption before its version 1.
+		case "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption":
+			return "has an autoscaler's taint " + taint.Key
+		}
+	}
+	return ""
+}
+
 // Held reports whether the labels hold a Node back.
 func Held(labels map[string]string) bool {
 	value, set := labels[LabelHold]

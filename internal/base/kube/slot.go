@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	leasev1 "k8s.io/api/coordination/v1"
@@ -12,12 +13,14 @@ import (
 )
 
 const (
-	annotationQueue     = "osupgrade/queue"
-	annotationCounted   = "osupgrade/counted"
-	annotationCounting  = "osupgrade/counting"
-	annotationSize      = "osupgrade/size"
-	annotationDown      = "osupgrade/down"
-	annotationDownNames = "osupgrade/down-names"
+	annotationQueue      = "osupgrade/queue"
+	annotationCounted    = "osupgrade/counted"
+	annotationCounting   = "osupgrade/counting"
+	annotationSize       = "osupgrade/size"
+	annotationDown       = "osupgrade/down"
+	annotationDownNames  = "osupgrade/down-names"
+	annotationLostDigest = "osupgrade/lost-digest"
+	annotationLost       = "osupgrade/lost"
 )
 
 // Slot admits one node of a group. It never expires: a node that is dead may
@@ -27,7 +30,14 @@ type Slot struct {
 	Group  string `json:"group"`
 	Claim  Claim  `json:"claim"`
 	Census Census `json:"-"`
+	Lost   Lost   `json:"-"`
 	lease  *leasev1.Lease
+}
+
+// Lost lists a slot's latest holders, if each was deleted during its trial of one image.
+type Lost struct {
+	Digest string
+	Nodes  []string
 }
 
 // Census is a count of a group's Nodes. One node takes it, and leaves it in a
@@ -59,7 +69,8 @@ func slotOf(lease *leasev1.Lease) Slot {
 		Size: count(annotationSize), Waiting: count(annotationQueue), Down: count(annotationDown), DownNames: text.Clip(a[annotationDownNames], 900),
 		Counted: ParseTimestamp(a[annotationCounted]), Counting: ParseTimestamp(a[annotationCounting]),
 	}
-	return Slot{Name: lease.Name, Group: lease.Labels[LabelGroup], Claim: claimOf(lease), Census: census, lease: lease}
+	lost := Lost{Digest: a[annotationLostDigest], Nodes: strings.Fields(a[annotationLost])}
+	return Slot{Name: lease.Name, Group: lease.Labels[LabelGroup], Claim: claimOf(lease), Census: census, Lost: lost, lease: lease}
 }
 
 // WriteSlot stores the slot, unless it has changed since it was read or written.
@@ -73,6 +84,8 @@ func (l Leases) WriteSlot(ctx context.Context, s *Slot) (written bool, err error
 	Set(a, annotationDownNames, c.DownNames)
 	Set(a, annotationCounted, Timestamp(c.Counted))
 	Set(a, annotationCounting, Timestamp(c.Counting))
+	Set(a, annotationLostDigest, s.Lost.Digest)
+	Set(a, annotationLost, strings.Join(s.Lost.Nodes, " "))
 	if lease, err = l.write(ctx, lease); lease != nil {
 		s.lease = lease
 	}

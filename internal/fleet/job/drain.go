@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
@@ -58,13 +59,29 @@ func (d Drain) Around(ctx context.Context, request Request, ask func(Request) An
 		}
 		answer = ask(request)
 	}
-	if answer.Exit != 0 {
+	outcome := reboot.Succeeded
+	if answer.Back {
+		outcome = reboot.FellBack
+	} else if answer.Exit != 0 {
 		return answer
 	}
-	if err := d.retry(ctx, func() error { return d.drainer.Release(ctx, reboot.Target{}, reboot.Succeeded) }); err != nil {
+	if err := d.retry(ctx, func() error { return d.drainer.Release(ctx, reboot.Target{}, outcome) }); err != nil {
 		return Failure(err)
 	}
 	return answer
+}
+
+// EndFailedTurn is for a run that does not drain. A Plan's prepare step is one, and after
+// a fallback it fails first, so the step that has begun the turn does not run again.
+func EndFailedTurn(ctx context.Context, node string) {
+	d, err := DrainOfPod(node, reboot.DrainOptions{})
+	if err != nil {
+		// A pod that cannot reach the cluster has begun no turn.
+		return
+	}
+	if err := d.drainer.Release(ctx, reboot.Target{}, reboot.FellBack); err != nil {
+		logrus.Warnf("if this node was drained, etcd's other members may still wait for it: %v", err)
+	}
 }
 
 // retry keeps trying while the API server is down, since another Plan may be rebooting it.
@@ -74,7 +91,7 @@ func (d Drain) retry(ctx context.Context, try func() error) error {
 		case err == nil:
 			return "", nil
 		case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
-			return "", fault.Usage.Errorf("no-cluster", "--drain: the Node must exist, and the pod's service account must be allowed to get and patch it: %w", err)
+			return "", fault.Usage.Errorf("no-cluster", "--drain: the Node must exist, and the pod's service account must be allowed to get, list and patch Nodes, as in deploy/plans: %w", err)
 		default:
 			return "drain: " + err.Error(), nil
 		}

@@ -34,7 +34,7 @@ func (r *run) knownAnswer() (Answer, bool) {
 			where = "the node's next boot is the old system"
 		}
 		message := fmt.Sprintf("%s failed (%s): %s; %s; osupgrade history says more", describe(d), d.Reason, d.Message, where)
-		return Answer{Exit: int(fault.FailedBefore), Result: result(api.RolledBack, "failed-before", d, message)}, true
+		return Answer{Exit: int(fault.FailedBefore), Result: result(api.RolledBack, "failed-before", d, message), Back: r.booted.State != state.Failed}, true
 	}
 	v := r.entry.Refusal
 	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || !lasts(fault.Kind(v.Exit), v.Reason) {

@@ -58,6 +58,8 @@ type Request struct {
 type Answer struct {
 	Exit   int        `json:"exit"`
 	Result api.Result `json:"result"`
+	// Back is true once a failed trial is over, and the node runs its old system again.
+	Back bool `json:"back,omitzero"`
 }
 
 // Err is nil if the run succeeded.

@@ -73,7 +73,7 @@ func TestAFallbackStaysAFailureUntilOneRetry(t *testing.T) {
 	m.Boot()
 	answer := m.later(r)
 	m.fallBack()
-	if a := wantAnswer(t, <-answer, 5, "failed-before"); !strings.Contains(a.Result.Message, "back on 1.0") {
+	if a := wantAnswer(t, <-answer, 5, "failed-before"); !a.Back || !strings.Contains(a.Result.Message, "back on 1.0") {
 		t.Errorf("it does not say what runs: %+v", a)
 	}
 	m.wantQuietly(prepare(r), 5, "failed-before")

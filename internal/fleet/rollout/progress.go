@@ -89,6 +89,8 @@ func (s Status) whyNoEstimate(version string, moving []Node, done int) string {
 		return "the rest wait for their window"
 	case all(reboot.ReasonBudget):
 		return "too many nodes are down"
+	case all(reboot.ReasonQuorum):
+		return "the rest wait for a member of etcd"
 	case done < 2:
 		return "too few nodes have finished"
 	}

@@ -73,7 +73,7 @@ func (c *coordinator) setRequest(f *kubenode.Fields, needed, inProgress bool) {
 
 func (c *coordinator) Acquire(ctx context.Context, _ reboot.Target) error {
 	var wait error
-	_, err := c.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) {
+	node, err := c.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) {
 		switch ok := c.isTrue(node.Annotations, rebootOK); {
 		case !ok:
 			c.setRequest(f, true, false)
@@ -85,12 +85,17 @@ func (c *coordinator) Acquire(ctx context.Context, _ reboot.Target) error {
 			wait = c.waitForClose(node)
 		default:
 			c.setRequest(f, true, true)
-			f.KeepPodsOff(node, c.Drain)
-			f.Annotations[c.Prefix+madeUnschedulable] = strconv.FormatBool(f.Cordon)
 			wait = nil
 		}
 	})
 	if err := cmp.Or(err, wait); err != nil {
+		return err
+	}
+	if err := c.node.Admit(ctx, node); err != nil {
+		return err
+	}
+	noteCordon := func(f *kubenode.Fields) { f.Annotations[c.Prefix+madeUnschedulable] = strconv.FormatBool(f.Cordon) }
+	if err := c.node.BeginTurn(ctx, c.Drain, noteCordon); err != nil {
 		return err
 	}
 	return c.node.Drain(ctx, c.Drain)
@@ -116,14 +121,14 @@ func (c *coordinator) finish(node *corev1.Node, f *kubenode.Fields, outcome rebo
 	}
 	if outcome == reboot.NoVerdict {
 		// The request stands, so that the operator lets no other node try meanwhile.
-		f.LetPodsOn()
+		f.EndTurn()
 		return nil
 	}
 	c.setRequest(f, false, false)
 	if rebooted && c.isTrue(node.Annotations, rebootOK) {
 		return c.waitForClose(node)
 	}
-	f.LetPodsOn()
+	f.EndTurn()
 	f.Annotations[c.Prefix+madeUnschedulable] = "false"
 	return nil
 }

@@ -63,6 +63,9 @@ func (t *turn) acquire(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := t.node.Admit(ctx, node); err != nil {
+		return err
+	}
 	if err := t.drain(ctx); err != nil {
 		return err
 	}
@@ -100,20 +103,21 @@ func (t *turn) admit(ctx context.Context) (*corev1.Node, error) {
 	return node, t.advance(ctx, node, t.slot.Claim.Stage)
 }
 
+// readUnlessHeld returns a *reboot.Wait for a Node that is held back, or is being deleted.
 func (t *turn) readUnlessHeld(ctx context.Context) (*corev1.Node, error) {
 	node, err := t.node.Read(ctx)
-	if err == nil && kube.Held(node.Labels) {
-		err = &reboot.Wait{Reason: reboot.ReasonPaused, Retry: stoppedRetry, For: fmt.Sprintf("the label %s to be taken off Node %s", kube.LabelHold, t.Node)}
+	if err != nil {
+		return nil, err
 	}
-	return node, err
+	if kube.Held(node.Labels) {
+		return nil, &reboot.Wait{Reason: reboot.ReasonPaused, Retry: stoppedRetry, For: fmt.Sprintf("the label %s to be taken off Node %s", kube.LabelHold, t.Node)}
+	}
+	return node, kubenode.Staying(node)
 }
 
 // drain reports all that fails as a wait for the drain, which has a time limit.
 func (t *turn) drain(ctx context.Context) error {
-	_, err := t.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) {
-		f.Labels[kube.LabelClaim] = "true"
-		f.KeepPodsOff(node, t.Drain)
-	})
+	err := t.node.BeginTurn(ctx, t.Drain, func(f *kubenode.Fields) { f.Labels[kube.LabelClaim] = "true" })
 	if err != nil {
 		return reboot.Waitf(reboot.ReasonDrain, "the cordon (%s)", text.Line(text.Clip(err.Error(), 300)))
 	}

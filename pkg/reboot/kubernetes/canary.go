@@ -19,7 +19,7 @@ const (
 	recoveryTakes = 5 * time.Minute
 	// A canary whose trial had no verdict keeps its place for this long.
 	keptForRetry = 30 * time.Minute
-	// After so many canaries in a row, a fault of the node is no longer believed.
+	// After so many nodes in a row that vanished or seemed at fault themselves, the image is blamed.
 	maxExcused = 3
 )
 
@@ -75,7 +75,12 @@ func (t *turn) checkOnCanary(ctx context.Context, claim kube.Claim) error {
 		return err
 	}
 	if node == nil {
-		// Left for later, its slot would halt the image again after a resume.
+		if mayHaveBooted(claim) {
+			if err := t.excuse(ctx, claim.Node, "its Node was deleted"); err != nil {
+				return err
+			}
+		}
+		// Left for later, its slot would count the loss again.
 		if err := t.freeSlotsOf(ctx, func(c kube.Claim) bool { return c.Node == claim.Node && c.UID == claim.UID }); err != nil {
 			return err
 		}
@@ -84,7 +89,7 @@ func (t *turn) checkOnCanary(ctx context.Context, claim kube.Claim) error {
 		dead := ready.Status != corev1.ConditionTrue && t.age(ready.LastTransitionTime.Time) >= recoveryTakes
 		absent := node.Labels[kube.LabelClaim] == "" && t.age(claim.Since) >= keptForRetry
 		switch {
-		case claim.Stage == kube.Soaking && dead:
+		case claim.Stage == kube.Soaking && dead && kube.Leaving(node) == "":
 			return t.halt(ctx, claim.Image, claim.Node, "its Node turned NotReady during the soak")
 		case claim.Stage != kube.Chosen || !dead && !absent:
 			return nil
@@ -108,16 +113,21 @@ func (t *turn) leaveCanary(ctx context.Context, outcome reboot.Outcome) error {
 		c.Claim.Stage, c.Claim.Since = kube.Chosen, t.Clock()
 		return t.writeCanary(ctx)
 	case outcome == reboot.NodeFault && !slices.Contains(c.Excused, t.Node):
-		c.Excused = append(c.Excused, t.Node)
-		if len(c.Excused) >= maxExcused {
-			reason := fmt.Sprintf("it ran on none of %s, though each seemed to be at fault itself: %s", strings.Join(c.Excused, ", "), t.target.Fault)
-			if err := t.halt(ctx, t.image, t.Node, reason); err != nil {
-				return err
-			}
+		if err := t.excuse(ctx, t.Node, t.target.Fault); err != nil {
+			return err
 		}
 	}
 	c.Vacate()
 	return t.writeCanary(ctx)
+}
+
+// excuse counts a canary that has dropped out through no plain fault of the image.
+func (t *turn) excuse(ctx context.Context, node, fault string) error {
+	c := t.canary
+	if c.Excused = append(c.Excused, node); len(c.Excused) < maxExcused {
+		return nil
+	}
+	return t.halt(ctx, t.image, node, fmt.Sprintf("it ran on none of %s, though each seemed to be at fault itself: %s", strings.Join(c.Excused, ", "), fault))
 }
 
 // soak returns nil once the image has passed, or is halted. The first fault only

@@ -87,7 +87,7 @@ func (t *turn) count(ctx context.Context) (kube.Census, error) {
 			down = append(down, node.Name+" is "+why)
 		}
 		switch reboot.Reason(node.Annotations[kube.AnnotationWaiting]) {
-		case reboot.ReasonLock, reboot.ReasonGroup, reboot.ReasonCanary, reboot.ReasonBudget, reboot.ReasonPaused, reboot.ReasonHalted:
+		case reboot.ReasonLock, reboot.ReasonGroup, reboot.ReasonCanary, reboot.ReasonBudget, reboot.ReasonQuorum, reboot.ReasonPaused, reboot.ReasonHalted:
 			if kube.Readiness(node).Status == corev1.ConditionTrue && !kube.Held(node.Labels) {
 				census.Waiting++
 			}

@@ -17,7 +17,8 @@ type drainer struct {
 }
 
 // NewDrainer is the coordinator of a node whose turn something else has chosen.
-// It takes no lock, and only drains the Node and lets pods on again. It makes no request.
+// It takes no slot. It waits for etcd's other members, drains the Node, and lets pods
+// on again, though not after FellBack. It makes no request.
 func NewDrainer(config *rest.Config, node string, o reboot.DrainOptions) (reboot.Coordinator, error) {
 	n, err := kubenode.New(config, node, "")
 	if err != nil {
@@ -27,14 +28,27 @@ func NewDrainer(config *rest.Config, node string, o reboot.DrainOptions) (reboot
 }
 
 func (d drainer) Acquire(ctx context.Context, _ reboot.Target) error {
-	if _, err := d.node.Edit(ctx, func(node *corev1.Node, f *kubenode.Fields) { f.KeepPodsOff(node, d.options) }); err != nil {
+	node, err := d.node.Read(ctx)
+	if err != nil {
+		return err
+	}
+	if err := d.node.Admit(ctx, node); err != nil {
+		return err
+	}
+	if err := d.node.BeginTurn(ctx, d.options, func(*kubenode.Fields) {}); err != nil {
 		return err
 	}
 	return d.node.Drain(ctx, d.options)
 }
 
-func (d drainer) Release(ctx context.Context, _ reboot.Target, _ reboot.Outcome) error {
+func (d drainer) Release(ctx context.Context, _ reboot.Target, outcome reboot.Outcome) error {
 	d.node.EndDrain()
-	_, err := d.node.Edit(ctx, func(_ *corev1.Node, f *kubenode.Fields) { f.LetPodsOn() })
+	_, err := d.node.Edit(ctx, func(_ *corev1.Node, f *kubenode.Fields) {
+		if outcome != reboot.FellBack {
+			f.LetPodsOn()
+		}
+		f.LetMembersGo()
+		f.LetAutoscalersOn()
+	})
 	return err
 }

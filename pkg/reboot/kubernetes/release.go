@@ -19,7 +19,14 @@ func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome
 		return err
 	}
 	if outcome == reboot.FellBack && target.Digest != "" && !t.wasResumed() {
-		if err := c.halt(ctx, t.image, c.Node, target.Fault); err != nil {
+		leaving, err := t.isLeaving(ctx)
+		if leaving {
+			// Whoever removes a Node also takes its pods and its credentials, which fails any trial.
+			outcome = reboot.NodeFault
+		} else if err == nil {
+			err = c.halt(ctx, t.image, c.Node, target.Fault)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -55,6 +62,13 @@ func (t *turn) prove(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if kube.Leaving(node) != "" {
+		t.target.Fault = "its Node " + kube.Leaving(node)
+		if err := t.leaveCanary(ctx, reboot.NodeFault); err != nil {
+			return err
+		}
+		return t.returnToService(ctx, false, false)
+	}
 	fault := t.target.Fault
 	if what := t.node.NotReady(node); what != "" {
 		fault = cmp.Or(fault, "it waits for "+what)
@@ -76,7 +90,11 @@ func (t *turn) returnToService(ctx context.Context, whenReady, stillCanary bool)
 		if notReady != nil {
 			return
 		}
-		if f.LetPodsOn(); !stillCanary {
+		f.LetPodsOn()
+		f.LetMembersGo()
+		// A canary that has just been drained is the first node that an autoscaler would remove.
+		if !stillCanary {
+			f.LetAutoscalersOn()
 			delete(f.Labels, kube.LabelClaim)
 		}
 	})
@@ -85,6 +103,10 @@ func (t *turn) returnToService(ctx context.Context, whenReady, stillCanary bool)
 	}
 	if notReady != nil {
 		return notReady
+	}
+	if whenReady && t.slot != nil {
+		// A node has come back, which ends a row of lost ones.
+		t.slot.Lost = kube.Lost{}
 	}
 	return t.freeSlotsOf(ctx, func(c kube.Claim) bool { return c.Node == t.Node })
 }

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/pkg/reboot/internal/kubenode"
 )
 
 // The Node of a younger claim is assumed to exist, which saves a request per poll.
@@ -44,6 +44,12 @@ func (t *turn) takeSlot(ctx context.Context) (*corev1.Node, error) {
 	if what := t.node.NotReady(node); what != "" && t.image.Digest != "" {
 		// Its trial would fail, and the image would get the blame.
 		return nil, &reboot.Wait{Reason: reboot.ReasonNode, Retry: time.Minute, For: what + " before it tries an image"}
+	}
+	if kubenode.HasMemberRole(node) {
+		// Admit decides. This spares a member the slot that it would give back at once.
+		if err := t.node.AwaitMembers(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if err := t.becomeCanary(ctx, node); err != nil {
 		return nil, err
@@ -112,6 +118,9 @@ func (t *turn) reclaim(ctx context.Context) error {
 		if node, err := t.holder(ctx, claim); err != nil || node != nil {
 			return err
 		}
+		if err := t.noteLoss(ctx, &slot); err != nil {
+			return err
+		}
 		slot.Claim = kube.Claim{}
 		if err := t.writeSlot(ctx, &slot); err != nil {
 			return err
@@ -119,23 +128,6 @@ func (t *turn) reclaim(ctx context.Context) error {
 		return reboot.Waitf(reboot.ReasonLock, "a turn in group %s: the slot of the deleted node %s has just been freed", t.Group, claim.Node)
 	}
 	return nil
-}
-
-// holder gives the Node of another's claim. It gives nil if that was deleted, or
-// is another of the same name, and then halts the image if it may have been the cause.
-func (t *turn) holder(ctx context.Context, claim kube.Claim) (*corev1.Node, error) {
-	node, err := t.node.GetNode(ctx, claim.Node)
-	switch {
-	case err == nil && (claim.UID == "" || node.UID == claim.UID):
-		return node, nil
-	case err != nil && !apierrors.IsNotFound(err):
-		return nil, err
-	case claim.Digest != "" && claim.Stage == kube.Trying:
-		return nil, t.halt(ctx, claim.Image, claim.Node, "its Node was deleted during the trial")
-	case claim.Stage == kube.Soaking:
-		return nil, t.halt(ctx, claim.Image, claim.Node, "its Node was deleted during the soak")
-	}
-	return nil, nil
 }
 
 func (c *coordinator) halt(ctx context.Context, image kube.Image, node, reason string) error {

@@ -1,5 +1,5 @@
-// Package kubenode is what the kubernetes and flatcar coordinators both do to
-// their own Node: label it, cordon it and drain it.
+// Package kubenode is what the job and the kubernetes and flatcar coordinators all
+// do with their own Node: label it, cordon it, drain it, and keep etcd's quorum.
 package kubenode
 
 import (
@@ -67,14 +67,24 @@ type Fields struct {
 	Taint  bool
 }
 
-// KeepPodsOff does not adopt a cordon that somebody else has set.
-func (f *Fields) KeepPodsOff(node *corev1.Node, o reboot.DrainOptions) {
+// keepPodsOff does not adopt a cordon that somebody else has set.
+func (f *Fields) keepPodsOff(node *corev1.Node, o reboot.DrainOptions) {
 	f.Taint = f.Taint || !o.Skip && o.Taint
 	f.Cordon = f.Cordon || !o.Skip && !o.Taint && !node.Spec.Unschedulable
 }
 
-// LetPodsOn undoes KeepPodsOff.
+// LetPodsOn lifts our cordon or taint.
 func (f *Fields) LetPodsOn() { f.Cordon, f.Taint = false, false }
+
+// LetMembersGo frees etcd's other members to take a turn.
+func (f *Fields) LetMembersGo() { delete(f.Annotations, annotationEtcdTurn) }
+
+// EndTurn undoes Admit and BeginTurn.
+func (f *Fields) EndTurn() {
+	f.LetPodsOn()
+	f.LetMembersGo()
+	f.LetAutoscalersOn()
+}
 
 var conflictBackoff = wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.6, Jitter: 1}
 

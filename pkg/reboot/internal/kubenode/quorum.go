@@ -1,0 +1,100 @@
+package kubenode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/osupgrade/osupgrade/internal/base/kube"
+	"github.com/osupgrade/osupgrade/pkg/reboot"
+)
+
+// annotationEtcdTurn is the lock of etcd's members. It is on their Nodes and in
+// no Lease, because the account that Elemental gives the job has no right to Leases.
+const (
+	annotationEtcdTurn = "osupgrade/etcd-turn"
+	asking             = "asking"
+	granted            = "granted"
+)
+
+// Admit returns a *reboot.Wait if the node may not go down now, whoever has given
+// it the turn. Otherwise no other member of etcd is admitted until EndTurn.
+func (n *Node) Admit(ctx context.Context, node *corev1.Node) error {
+	err := Staying(node)
+	if err == nil {
+		err = n.takeEtcdTurn(ctx, node)
+	}
+	if _, waits := errors.AsType[*reboot.Wait](err); waits && n.last != nil && n.last.Annotations[annotationEtcdTurn] != "" {
+		// The member that it waits for may need a turn to recover.
+		if err := n.markEtcdTurn(ctx, ""); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// takeEtcdTurn marks its own Node before it reads the others. Of two members that
+// ask together, at least one therefore sees the other's mark, and waits.
+func (n *Node) takeEtcdTurn(ctx context.Context, node *corev1.Node) error {
+	if isMember, err := n.isMember(ctx, node); err != nil || !isMember {
+		return err
+	}
+	hasTurn := node.Annotations[annotationEtcdTurn] == granted
+	if err := n.awaitMembers(ctx, hasTurn); err != nil || hasTurn {
+		return err
+	}
+	if err := n.markEtcdTurn(ctx, asking); err != nil {
+		return err
+	}
+	if err := n.AwaitMembers(ctx); err != nil {
+		return err
+	}
+	return n.markEtcdTurn(ctx, granted)
+}
+
+func (n *Node) markEtcdTurn(ctx context.Context, mark string) error {
+	_, err := n.Edit(ctx, func(_ *corev1.Node, f *Fields) { kube.Set(f.Annotations, annotationEtcdTurn, mark) })
+	return err
+}
+
+// AwaitMembers returns a *reboot.Wait while another member is down or has a turn. It writes nothing.
+func (n *Node) AwaitMembers(ctx context.Context) error { return n.awaitMembers(ctx, false) }
+
+func (n *Node) awaitMembers(ctx context.Context, hasTurn bool) error {
+	members, err := n.members(ctx)
+	if err != nil {
+		return err
+	}
+	for _, m := range members {
+		if m.Name == n.Name {
+			continue
+		}
+		if what := m.awaited(members, hasTurn); what != "" {
+			return &reboot.Wait{Reason: reboot.ReasonQuorum, For: what, Retry: 30 * time.Second}
+		}
+	}
+	return nil
+}
+
+// awaited completes "waiting for ...", or is "" if the member is in nobody's way.
+// One that is only asking gives way to the node that has the turn.
+func (m member) awaited(all []member, hasTurn bool) string {
+	mark := m.Annotations[annotationEtcdTurn]
+	// Earlier releases mark a turn only with the claim, which a canary keeps while it soaks in service.
+	claims := m.Labels[kube.LabelClaim] != "" && m.Annotations[kube.AnnotationWaiting] != string(reboot.ReasonSoak)
+	down := m.whyDown(all)
+	switch {
+	case down != "" && (mark == granted || claims):
+		return fmt.Sprintf("etcd member %s to come back from its turn: it %s. If it stays down, repair it, or remove it from etcd and then delete its Node", m.Name, down)
+	case down != "":
+		return fmt.Sprintf("a member of etcd to come back: %s %s. Repair it, or remove it from etcd and then delete its Node", m.Name, down)
+	case claims:
+		return fmt.Sprintf("etcd member %s to end its turn. `osupgrade fleet status` says what it is doing", m.Name)
+	case mark == granted, mark != "" && !hasTurn:
+		return fmt.Sprintf("etcd member %s to end its turn. If nothing is upgrading it any more, run `kubectl annotate node %[1]s %s-`", m.Name, annotationEtcdTurn)
+	}
+	return ""
+}
