@@ -1,102 +1,60 @@
 package vm_test
 
 import (
-	"encoding/json"
-	"regexp"
-	"strings"
+	"slices"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
-	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/tests/vm"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 )
 
-// advisedCommand finds our commands in a remedy, with their flags and the names that those take.
-var advisedCommand = regexp.MustCompile(`osupgrade [a-z-]+( --[a-z-]+( (\S*\d+|/\S+))?)*`)
-
-// followDoctor runs each command that doctor advises, as it is printed.
-func followDoctor(t *testing.T, n *vm.Node) (commands []string) {
-	t.Helper()
-	var doctor struct{ Findings []api.Finding }
-	testenv.Check(t, json.Unmarshal([]byte(n.Run("osupgrade doctor --json")), &doctor))
-	for _, f := range doctor.Findings {
-		for _, command := range advisedCommand.FindAllString(f.Remedy, -1) {
-			t.Logf("%s: %s\n%s", f.Message, command, n.Run(command))
-			commands = append(commands, command)
-		}
-	}
-	return commands
-}
-
-func TestPostgreSQLOutlastsARebuildAFailedTrialAndARollback(t *testing.T) {
+func TestTheExamplesHooksUpgradePostgreSQL(t *testing.T) {
 	vm.Long(t)
-	const key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl ops\n"
-	lab := vm.NewLab(t, debian.Postgres13)
-	v1 := lab.Release("1")
-	n := lab.Install(v1, vm.Options{Size: "6G", Etc: []vm.File{{Path: "osupgrade/config.d/50-slow.yaml", Data: "health:\n  timeout: 10m\n"}}})
-	lab.UseRoot(debian.Postgres13Rebuilt)
-	conf := lab.RootFile("etc/postgresql/17/main/postgresql.conf")
-	conf.Data += "work_mem = 8MB\n"
-	v2 := lab.Release("2", conf)
-	broken := vm.File{Path: "usr/lib/systemd/system/postgresql@.service.d/broken.conf", Data: "[Service]\nExecStartPost=/bin/false\n"}
-	v3 := lab.Release("3", conf, broken, vm.File{Path: "root/.ssh/authorized_keys", Data: key, Mode: 0o600},
-		vm.Script("usr/lib/osupgrade/health.d/postgres", "systemctl is-active postgresql@17-main"))
-
-	sql := func(query string) string {
-		n.Eventually("pg_isready")
-		return n.Run(`cd /; runuser -u postgres -- psql -qAtc "` + query + `"`)
-	}
-	const checksum = "select count(*), md5(string_agg(note, '' order by id)), (select system_identifier from pg_control_system()) from orders"
-	var sum string
-	write := func() {
-		sql("insert into orders(note) select md5(random()::text) from generate_series(1, 5000)")
-		sum = sql(checksum)
-	}
-	wantIntact := func(release vm.Release) []string {
-		t.Helper()
-		n.WantVersion(release)
-		advised := followDoctor(t, n)
-		if got := sql(checksum); got != sum {
-			t.Fatalf("on %s the table is %s, and was %s", release.Version, got, sum)
-		}
-		n.WantOutput("cat /root/.ssh/authorized_keys", strings.TrimSpace(key))
-		write()
-		return advised
-	}
-
+	lab := vm.NewLab(t, debian.Postgres12)
+	hooks := exampleFiles(t, "database")
+	v1 := lab.Release("1", hooks...)
+	lab.UseRoot(debian.Postgres13)
+	// The hook calls this when the rows are copied, and the new cluster does not have its name yet.
+	vacuumdb := lab.RootFile("usr/lib/postgresql/17/bin/vacuumdb")
+	v2 := lab.Release("2", slices.Concat(hooks, []vm.File{
+		{Path: vacuumdb.Path + ".real", Data: vacuumdb.Data, Mode: 0o755},
+		vm.Script(vacuumdb.Path, `[ -e /var/tmp/cut ] || { touch /var/tmp/cut; sync; echo '<2>hanging in the copy' | systemd-cat; sleep 1000; }; exec $0.real "$@"`),
+		{Path: "etc/systemd/journald.conf.d/console.conf", Data: "[Journal]\nForwardToConsole=yes\nMaxLevelConsole=crit\n"},
+	})...)
+	n := lab.Install(v1, vm.Options{Layout: "snapshot", Size: "6G"})
 	n.Boot()
-	sql("create table orders(id serial primary key, note text)")
-	write()
-	n.Run("echo 'max_connections = 50' >> /" + conf.Path + "; umask 077; mkdir -p /root/.ssh; echo '" + strings.TrimSpace(key) + "' > /root/.ssh/authorized_keys")
-
-	t.Log("a rebuilt image has another empty cluster")
-	rebootInto(n, n.Upgrade(v2))
-	if advised := wantIntact(v2); len(advised) == 0 {
-		t.Error("doctor does not name the postgresql.conf that is held back")
+	sql := func(database, statement string) string {
+		return `cd /; runuser -u postgres -- psql -XAtq -d ` + database + ` -c "` + statement + `"`
 	}
-	wantIn(t, n.Run("osupgrade diff --local | grep postgresql"), "postgresql.conf  HELD BACK", "in-use  /var/lib/postgresql  ")
-	n.WantExit(1, "osupgrade diff --local | grep /var/lib/postgresql/")
-	wantIn(t, n.WantExit(2, "osupgrade restore /var/lib/postgresql/17/main/global/pg_control").Stderr, "application's data")
-	n.Run("osupgrade restore /" + conf.Path)
-	wantIntact(v2)
-	n.Run("osupgrade restore --undo && grep -q 'max_connections = 50' /" + conf.Path)
+	rows := sql("shop", "SELECT current_setting('server_version_num')::int / 10000, string_agg(item, ',' ORDER BY id) FROM orders")
+	n.Run(sql("postgres", "CREATE ROLE clerk LOGIN PASSWORD 'secret'") + ` -c "CREATE DATABASE shop OWNER clerk" -c "ALTER SYSTEM SET work_mem = '7MB'"`)
+	n.Run(sql("shop", "CREATE TABLE orders (id serial, item text); INSERT INTO orders (item) VALUES ('early')"))
+	n.Run("echo 'local shop clerk scram-sha-256' >>/etc/postgresql/15/main/pg_hba.conf; echo 'max_connections = 42' >>/etc/postgresql/15/main/postgresql.conf")
 
-	t.Log("a rollback")
+	t.Log("a row is written after the arming, and the power goes then and during the copy")
+	n.Upgrade(v2)
+	n.Run(sql("shop", "INSERT INTO orders (item) VALUES ('armed')") + "; sync")
+	n.PowerCut()
+	n.PowerOn()
+	n.Console.Expect("hanging in the copy")
+	n.PowerCut()
+	bootInto(n, 2)
+	n.WantVersion(v2)
+	n.WantOutput(rows, "17|early,armed")
+	n.WantOutput(sql("postgres", "SELECT current_setting('work_mem'), current_setting('max_connections'), rolpassword LIKE 'SCRAM%' FROM pg_authid WHERE rolname = 'clerk'"), "7MB|42|t")
+	n.WantOutput("grep -c clerk /etc/postgresql/17/main/pg_hba.conf; ls /var/lib/postgresql/17 /var/lib/postgresql-upgrade/2 | xargs",
+		"1\n/var/lib/postgresql-upgrade/2: from to /var/lib/postgresql/17: main")
+
+	t.Log("a rollback has the rows too, and keeps those that came later")
+	n.Run(sql("shop", "INSERT INTO orders (item) VALUES ('after the upgrade')"))
 	n.Run("osupgrade rollback")
 	rebootInto(n, 1)
-	wantIntact(v1)
+	n.WantOutput(rows, "15|early,armed")
+	n.Run("grep -rq 'after the upgrade' /var/lib/postgresql/17/given-up-2/base && ! test -e /var/lib/postgresql/17/main")
+	n.WantOutput("systemctl is-system-running", "running")
 
-	t.Log("a failed trial, of an image that ships the node's key")
-	n.Run("echo 'health: {timeout: 2m}' > /etc/osupgrade/config.d/50-slow.yaml")
-	id := n.Upgrade(v3)
-	n.Console.Skip()
-	n.Send("systemctl reboot")
-	n.WantBoots(id, 1)
-	n.WaitUp()
-	n.WantFailed(id, "checks")
-	wantIntact(v1)
-	t.Log(n.Run("osupgrade prune; osupgrade status"))
-	wantIntact(v1)
-	n.WantOutput("cd /; runuser -u postgres -- /usr/lib/postgresql/17/bin/pg_amcheck --install-missing --heapallindexed postgres && echo sound", "sound")
+	t.Log("a release with the same major version saves nothing")
+	lab.UseRoot(debian.Postgres12)
+	n.Upgrade(lab.Release("3", hooks...))
+	n.WantOutput("ls /var/lib/postgresql-upgrade", "")
 }
