@@ -27,9 +27,13 @@ var (
 	Journalctl  = Tool{[]string{"journalctl"}, "systemd"}
 	Reboot      = Tool{[]string{"reboot"}, "systemd-sysv"}
 	Chroot      = Tool{[]string{"chroot"}, "coreutils"}
+	Sudo        = Tool{[]string{"sudo"}, "sudo"}
 	QemuImg     = Tool{[]string{"qemu-img"}, "qemu-utils (qemu-img on Fedora, qemu-tools on SUSE)"}
 	GrubMkimage = Tool{[]string{"grub-mkimage", "grub2-mkimage"}, "grub-common (grub2-tools on Fedora, grub2 on SUSE)"}
 )
+
+// At is the program at this absolute path.
+func At(path string) Tool { return Tool{[]string{path}, "that provides it"} }
 
 // Path finds the program, or names the package that has it.
 func (t Tool) Path() (string, error) {
