@@ -19,7 +19,7 @@ import (
 )
 
 // lateAgents is how long after the boot's last job an agent may still change sshd's or sudo's settings.
-const lateAgents = 15 * time.Second
+const lateAgents = 10 * time.Second
 
 var sshUnits = []string{"*ssh*", "dropbear*"}
 
