@@ -61,7 +61,6 @@ var lockOuts = map[string]struct{ before, after, why string }{
 
 // harmless are upgrades that look like a lock-out, and are none or cannot be judged.
 var harmless = map[string]struct{ before, after string }{
-	"nothing changes":                  {"key root", ""},
 	"another administrator":            {"key root; admin", noRoot},
 	"one with a password for sudo":     {"key root; " + sudoGroup + "password alice", noRoot},
 	"one whom sudo does not ask":       {"key root; " + sudoGroup + "echo 'Defaults:alice !authenticate' >>/etc/sudoers", noRoot},
@@ -92,12 +91,22 @@ func TestUpgradesOfARealSSHD(t *testing.T) {
 			if len(r.Misses) != 1 || r.Misses[0].Line != "login:ssh" || !strings.Contains(r.Misses[0].Problem, c.why) {
 				t.Errorf("want a miss with %q, got %+v", c.why, r)
 			}
+			if r.GotIn {
+				t.Error("sshd and sudo let somebody become root")
+			}
 		})
 	}
 	for name, c := range harmless {
 		t.Run("no alarm/"+name, func(t *testing.T) {
 			if r := upgrade(t, root, c.before, c.after); len(r.Notes) != 1 || len(r.Misses) != 0 {
 				t.Errorf("want a note and no miss, got %+v", r)
+			}
+		})
+	}
+	for user, before := range map[string]string{"root": "key root", "alice": "admin"} {
+		t.Run("nothing changes for "+user, func(t *testing.T) {
+			if r := upgrade(t, root, before, ""); len(r.Notes) != 1 || r.Notes[0].Facts[userFact] != user || len(r.Misses) != 0 || !r.GotIn {
+				t.Errorf("want a note, no miss and a login, got %+v", r)
 			}
 		})
 	}

@@ -37,7 +37,16 @@ ca() { conf 'TrustedUserCAKeys /etc/ssh/ssh_host_ecdsa_key.pub'; }
 type report struct {
 	Notes  []state.Note
 	Misses []health.Miss
+	// GotIn is what a real login with the test's keys showed afterwards.
+	GotIn bool
 }
+
+// tryLogins connects the node to itself, within its own network. sshd does not see that as loopback.
+const tryLogins = `ip address add 192.0.2.2/32 dev lo
+for user in root alice; do
+	ssh -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o KexAlgorithms=curve25519-sha256 \
+		-i /etc/ssh/ssh_host_ed25519_key -i /etc/ssh/ssh_host_rsa_key $user@192.0.2.2 'id -u; sudo -n id -u' | grep -x 0 && exit
+done`
 
 func TestMain(m *testing.M) {
 	root := os.Getenv(rootVariable)
@@ -127,5 +136,8 @@ func upgradeIn(root, scratch, before, after string) (r report, err error) {
 	}
 	r.Notes = arming.Duties[state.LoginDuty]
 	r.Misses, err = Duty{}.Missing(context.Background(), arming)
+	if len(r.Misses) > 0 || after == "" {
+		r.GotIn = exec.Command("timeout", "60", "sh", "-c", tryLogins).Run() == nil
+	}
 	return r, err
 }
