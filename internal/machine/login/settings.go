@@ -104,6 +104,9 @@ func (d *daemon) load(ctx context.Context, firstUser string) answer {
 		return cannotTell("sshd -T fails: %s", lastLine(output))
 	}
 	s := parseSettings(output)
+	if len(s["permitrootlogin"]) == 0 {
+		return cannotTell("sshd -T prints no settings") // a security policy may have closed its output
+	}
 	d.asked = map[question]settings{first: s}
 	ports := d.ports
 	if d.pid != 0 {
