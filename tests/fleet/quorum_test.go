@@ -110,6 +110,7 @@ func cordonedMemberBesideADeadOne(l lab) {
 
 	l.Log("the member that is down may reboot")
 	l.ok(dead.Acquire(ctx, reboot.Target{}))
+	l.wantWait(cordoned.Acquire(ctx, v2), reboot.ReasonQuorum, dead.name+" is NotReady. If it stays down")
 	l.ReportNode(l, dead.name, "", corev1.ConditionTrue)
 	l.ok(dead.Release(ctx, reboot.Target{}, reboot.Succeeded))
 	l.takesATurn(cordoned, v2)
@@ -124,7 +125,7 @@ func deadMemberWithoutOurLabel(l lab) {
 
 	l.Log("it dies during the other's drain")
 	l.ReportNode(l, stranger, "", corev1.ConditionUnknown)
-	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonQuorum, stranger+" is NotReady. Repair it, or remove it from etcd and then delete its Node")
+	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonQuorum, stranger+" is NotReady. If it stays down, repair it, or remove it from etcd and then delete its Node")
 	l.wantCordon(a.name, false)
 	l.wantNoTurn(a.name)
 
@@ -158,7 +159,7 @@ func etcdIsDownOnAReadyNode(l lab) {
 	l.wantWait(a.Acquire(ctx, v2), reboot.ReasonQuorum, b.name+" is not a healthy voter")
 }
 
-// Two agents and a job ask at the same moment, until each has had its turn.
+// Two agents and a job ask at the same moment, until three turns have been taken.
 func membersRace(l lab) {
 	ctx, v2 := l.Context(), l.proven("2")
 	left := []peer{l.etcdMember("a", etcd), l.etcdMember("b", etcd), l.etcdMember("job", etcd)}

@@ -51,9 +51,13 @@ func (c *coordinator) Acquire(ctx context.Context, target reboot.Target) error {
 		return err
 	}
 	err = t.acquire(ctx)
-	if wait, ok := errors.AsType[*reboot.Wait](err); ok && wait.Reason != reboot.ReasonDrain && (t.slot != nil || t.isCanary()) {
+	switch wait, ok := errors.AsType[*reboot.Wait](err); {
+	case !ok, wait.Reason == reboot.ReasonDrain:
+	case t.slot != nil, t.isCanary():
 		// A node that waits for others holds nothing, even if it was in the middle of a drain.
 		return cmp.Or(c.Release(ctx, target, reboot.Cancelled), err)
+	case wait.Reason == reboot.ReasonLock, wait.Reason == reboot.ReasonCanary:
+		return c.node.NameDownMember(ctx, err)
 	}
 	return err
 }

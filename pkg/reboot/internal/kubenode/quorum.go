@@ -1,6 +1,7 @@
 package kubenode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,19 +65,38 @@ func (n *Node) markEtcdTurn(ctx context.Context, mark string) error {
 func (n *Node) AwaitMembers(ctx context.Context) error { return n.awaitMembers(ctx, false) }
 
 func (n *Node) awaitMembers(ctx context.Context, hasTurn bool) error {
+	return n.firstAwaited(ctx, func(m member, all []member) string { return m.awaited(all, hasTurn) })
+}
+
+// NameDownMember replaces a member's wait for a slot or a canary while another member is
+// down, since the wait may then need a person. It makes no request on any other node.
+func (n *Node) NameDownMember(ctx context.Context, wait error) error {
+	if n.last == nil || !HasMemberRole(n.last) {
+		return wait
+	}
+	return cmp.Or(n.firstAwaited(ctx, member.awaitedBack), wait)
+}
+
+func (n *Node) firstAwaited(ctx context.Context, awaited func(member, []member) string) error {
 	members, err := n.members(ctx)
 	if err != nil {
 		return err
 	}
 	for _, m := range members {
-		if m.Name == n.Name {
-			continue
-		}
-		if what := m.awaited(members, hasTurn); what != "" {
+		if what := awaited(m, members); what != "" && m.Name != n.Name {
 			return &reboot.Wait{Reason: reboot.ReasonQuorum, For: what, Retry: 30 * time.Second}
 		}
 	}
 	return nil
+}
+
+// awaitedBack completes "waiting for ...", or is "" if the member is up.
+func (m member) awaitedBack(all []member) string {
+	down := m.whyDown(all)
+	if down == "" {
+		return ""
+	}
+	return fmt.Sprintf("a member of etcd to come back: %s %s. If it stays down, repair it, or remove it from etcd and then delete its Node", m.Name, down)
 }
 
 // awaited completes "waiting for ...", or is "" if the member is in nobody's way.
@@ -85,12 +105,9 @@ func (m member) awaited(all []member, hasTurn bool) string {
 	mark := m.Annotations[annotationEtcdTurn]
 	// Earlier releases mark a turn only with the claim, which a canary keeps while it soaks in service.
 	claims := m.Labels[kube.LabelClaim] != "" && m.Annotations[kube.AnnotationWaiting] != string(reboot.ReasonSoak)
-	down := m.whyDown(all)
-	switch {
-	case down != "" && (mark == granted || claims):
-		return fmt.Sprintf("etcd member %s to come back from its turn: it %s. If it stays down, repair it, or remove it from etcd and then delete its Node", m.Name, down)
-	case down != "":
-		return fmt.Sprintf("a member of etcd to come back: %s %s. Repair it, or remove it from etcd and then delete its Node", m.Name, down)
+	switch back := m.awaitedBack(all); {
+	case back != "":
+		return back
 	case claims:
 		return fmt.Sprintf("etcd member %s to end its turn. `osupgrade fleet status` says what it is doing", m.Name)
 	case mark == granted, mark != "" && !hasTurn:
