@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/executable"
+	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
@@ -95,6 +96,9 @@ func (h Hook) environment(u state.Upgrade, limit time.Duration) []string {
 	env := []string{
 		"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root",
 		"OSUPGRADE_STAGE=" + string(h.Stage), fmt.Sprintf("OSUPGRADE_TIME_LIMIT=%.0f", limit.Seconds()),
+	}
+	if h.Stage == state.FirstBoot {
+		env = append(env, "OSUPGRADE_MIGRATED="+live.MigratedFile(u.To.ID))
 	}
 	for i, end := range []state.End{u.From, u.To} {
 		prefix := []string{"OSUPGRADE_FROM_", "OSUPGRADE_TO_"}[i]
