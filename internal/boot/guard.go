@@ -2,8 +2,10 @@ package boot
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -38,6 +40,7 @@ func (b *boot) startGuard() error {
 		return fmt.Errorf("start the trial's guard: %w", err)
 	}
 	b.toGuard = toGuard
+	warn("the unit that ends emergency mode", installEmergencyUnit())
 	return nil
 }
 
@@ -59,11 +62,32 @@ func guard(ctx context.Context) {
 			late.Reset(facts.Left() + guardGrace)
 		}
 	}()
-	// Any other boot that has a guard is on the fresh state of a reset.
-	if <-late.C; !boot.Trial {
-		giveUpReset(ctx)
-	} else if !decided(ctx, boot.ID) {
-		fallBack(ctx, boot.ID)
+	<-late.C
+	fallBack(ctx, boot, "the boot had not finished at health.timeout")
+}
+
+// emergencyName is the name under which this program ends a trial that has dropped into emergency mode.
+const emergencyName = "osupgrade-emergency"
+
+// Nothing leaves emergency mode but a person, and one who asks for it in GRUB may stay until the deadline.
+const emergencyUnit = `[Unit]
+Description=End the osupgrade trial, since the boot has failed
+DefaultDependencies=no
+ConditionKernelCommandLine=!emergency
+ConditionKernelCommandLine=!-b
+ConditionKernelCommandLine=!systemd.unit=emergency.target
+
+[Service]
+ExecStart=@` + self + " " + emergencyName + "\n"
+
+func installEmergencyUnit() error {
+	const name = emergencyName + ".service"
+	return errors.Join(writeUnit(name, emergencyUnit), symlink("../"+name, filepath.Join(unitDir, "emergency.target.wants", name)))
+}
+
+func endEmergency(ctx context.Context) {
+	if boot, err := deployment.Booted(); err == nil {
+		fallBack(ctx, boot, "the boot ended in emergency mode")
 	}
 }
 
@@ -75,28 +99,48 @@ func decided(ctx context.Context, id int) bool {
 	return d != nil && (d.State == state.Good || d.Reason == state.RolledBack)
 }
 
-func fallBack(ctx context.Context, id int) {
-	// Whatever hung the boot may hang the write, too.
-	failed := make(chan bool, 1)
-	go func() {
-		ours, err := node.FailTrial(ctx, state.Failure{Reason: state.NoBoot, Message: "the boot had not finished at health.timeout"})
+// giveUp records the end of a trial or of a reset. It reports whether the node may stay as it
+// is, since that was decided already, and else how long the reboot may take.
+func giveUp(ctx context.Context, boot deployment.Boot, failure state.Failure) (stay bool, patience time.Duration) {
+	// Any other boot that has a guard is on the fresh state of a reset.
+	if !boot.Trial {
+		mustLeave, err := node.FailReset(ctx, failure)
 		warn("the node's records", err)
-		failed <- ours || err != nil
-	}()
-	patience := hungReboot
-	select {
-	case ours := <-failed:
-		if decided(ctx, id) {
-			return
-		}
-		if !ours {
-			patience = orderlyReboot
-		}
-	case <-time.After(time.Minute):
+		return !mustLeave && err == nil, hungReboot
 	}
-	logrus.Errorf("deployment %d was not confirmed in time: falling back", id)
+	ours, err := node.FailTrial(ctx, failure)
+	warn("the node's records", err)
+	if ours || err != nil {
+		return decided(ctx, boot.ID), hungReboot
+	}
+	return decided(ctx, boot.ID), orderlyReboot
+}
+
+// fallBack ends a trial, or a boot on fresh state. If the failure cannot be recorded, the count of tries bounds either.
+func fallBack(ctx context.Context, boot deployment.Boot, why string) {
+	if boot.Trial && decided(ctx, boot.ID) {
+		return
+	}
+	type verdict struct {
+		stay     bool
+		patience time.Duration
+	}
+	recorded := make(chan verdict, 1)
+	go func() {
+		stay, patience := giveUp(ctx, boot, state.Failure{Reason: state.NoBoot, Message: why})
+		recorded <- verdict{stay, patience}
+	}()
+	v := verdict{patience: hungReboot}
+	select {
+	case v = <-recorded:
+	case <-time.After(time.Minute): // whatever hung the boot may hang the write, too
+	}
+	if v.stay {
+		return
+	}
+	logrus.Errorf("deployment %d: %s: falling back", boot.ID, why)
 	warn("systemd", syscall.Kill(1, systemdReboot))
-	time.Sleep(patience)
+	time.Sleep(v.patience)
 	forceReboot()
 }
 

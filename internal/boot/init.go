@@ -53,6 +53,10 @@ func Dispatch() {
 		logToConsole()
 		guard(context.Background())
 		os.Exit(0)
+	case os.Args[0] == emergencyName:
+		logToConsole()
+		endEmergency(context.Background())
+		os.Exit(0)
 	case os.Args[0] == resetName:
 		runUnit(judgeReset)
 	case os.Args[0] == hooksName && len(os.Args) == 2:

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
-	"github.com/osupgrade/osupgrade/internal/state"
 )
 
 // resetName is the name under which this program judges a reset.
@@ -55,25 +53,4 @@ func judgeReset(ctx context.Context) error {
 		return syscall.Kill(1, systemdReboot)
 	}
 	return err
-}
-
-// giveUpReset is the guard's end of a boot on fresh state. If the failure cannot be recorded, the count of boots bounds the reset.
-func giveUpReset(ctx context.Context) {
-	decided := make(chan bool, 1)
-	go func() {
-		mustLeave, err := node.FailReset(ctx, state.Failure{Reason: state.NoBoot, Message: "the boot had not finished at health.timeout"})
-		warn("the node's records", err)
-		decided <- !mustLeave && err == nil
-	}()
-	select {
-	case stay := <-decided:
-		if stay {
-			return
-		}
-	case <-time.After(time.Minute):
-	}
-	logrus.Error("the fresh system was not healthy in time: going back to the old state")
-	warn("systemd", syscall.Kill(1, systemdReboot))
-	time.Sleep(hungReboot)
-	forceReboot()
 }

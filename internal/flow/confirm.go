@@ -1,10 +1,8 @@
 package flow
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -18,8 +16,8 @@ import (
 var ErrFellBack = errors.New("the trial has failed, and the next boot is the old system")
 
 // Confirm runs the health checks, with the extra ones last, and marks the
-// booted trial good. With wait it retries them up to the trial's deadline, and
-// then fails the trial. Without, it runs them once, and a failure changes nothing.
+// booted trial good. With wait it retries them up to the trial's deadline or a final
+// failure, and then fails the trial. Without, it runs them once, and a failure changes nothing.
 //
 // Offline no check can run, and it takes the caller's word for the armed trial.
 func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (api.Result, error) {
@@ -60,10 +58,7 @@ func (n *Node) checkHealth(ctx context.Context, trial *state.Deployment, wait bo
 	if !wait {
 		return fault.Failed.Errorf("checks", "%s is not confirmed: %w", trial, err)
 	}
-	failed, failErr := n.FailTrial(ctx, state.Failure{
-		Reason: cmp.Or(failure.Reason, state.Checks), Check: failure.Name, Output: failure.Output,
-		Message: fmt.Sprintf("the check %s still failed at health.timeout", failure.Name),
-	}, failure.Units...)
+	failed, failErr := n.FailTrial(ctx, failure.Record(), failure.Units...)
 	if !failed {
 		return failErr // if nil, somebody has decided by hand, and confirm finds out how
 	}

@@ -108,6 +108,9 @@ func (n *Node) RunHooks(ctx context.Context, stage state.HookStage) (failures er
 func (n *Node) runNextHook(ctx context.Context, run state.HookRun, deadline time.Time) (*hooks.Failure, error) {
 	list, err := n.Machine.Hooks(run.Stage)
 	list = slices.DeleteFunc(list, func(h hooks.Hook) bool { return slices.Contains(run.Ran, h.Name()) })
+	if run.Stage == state.FirstBoot && len(run.Ran) == 0 && len(list) > 0 {
+		warn("an earlier trial's list of migrated directories", hooks.ForgetMigrated(run.Upgrade))
+	}
 	if run.Done = len(list) <= 1; len(list) > 0 {
 		run.Ran, err = append(run.Ran, list[0].Name()), runHook(ctx, list[0], run.Upgrade, deadline)
 	}

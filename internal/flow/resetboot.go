@@ -3,7 +3,6 @@ package flow
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
@@ -56,9 +55,7 @@ func (n *Node) JudgeReset(ctx context.Context) error {
 		err = n.Machine.CheckHealth(ctx, trial, true, nil)
 	}
 	if failure, ok := errors.AsType[*health.Failure](err); ok {
-		_, err := n.FailReset(ctx, state.Failure{
-			Reason: state.Checks, Check: failure.Name, Output: failure.Output, Message: fmt.Sprintf("the check %s still failed at health.timeout", failure.Name),
-		})
+		_, err := n.FailReset(ctx, failure.Record())
 		return errors.Join(ErrResetGivenUp, failure, err)
 	} else if err != nil {
 		return err

@@ -3,7 +3,10 @@ package machine
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -153,5 +156,21 @@ func (b Booted) Findings(ctx context.Context, installed time.Time) []api.Finding
 	if failure := b.Observe(ctx, state.Arming{}); failure != nil {
 		checks = finding.Warning("health", failure.Error(), "mend it, or the next trial fails on it too")
 	}
-	return []api.Finding{clock, watchdog, checks}
+	return append([]api.Finding{clock, watchdog, checks}, b.requirements(ctx)...)
+}
+
+// requirements says what a trial would be held to if it were armed now.
+func (b Booted) requirements(ctx context.Context) (findings []api.Finding) {
+	if os.Geteuid() != 0 {
+		return nil // only root sees what other processes hold
+	}
+	working, err := b.Working(ctx)
+	if err != nil {
+		return []api.Finding{finding.Warning("required", err.Error(), "repair that, or no upgrade can be armed")}
+	}
+	required, _ := health.Required(working) // the check on the configuration reports that error
+	for _, duty := range slices.Sorted(maps.Keys(required)) {
+		findings = append(findings, finding.OK("required-"+duty, "a trial must find again: "+strings.Join(required[duty], ", ")))
+	}
+	return findings
 }

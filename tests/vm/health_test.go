@@ -37,9 +37,9 @@ func services(bodies map[string]string) (files []vm.File) {
 
 // failure is a failed event of "osupgrade history --json".
 type failure struct {
-	Event, Reason, Check, Output, BootID string
-	NoJournal                            bool
-	Units                                []struct {
+	Event, Reason, Message, Check, Output, BootID string
+	NoJournal                                     bool
+	Units                                         []struct {
 		Name string
 		Log  []string
 	}
@@ -81,14 +81,34 @@ func wantExplained(t *testing.T, n *vm.Node, unit, line string) {
 	wantIn(t, n.Run(commands[len(commands)-1]+" -o cat | grep -F '"+line+"'"), line)
 }
 
-// runOutOfTime brings the trial's deadline forward, so that a story can first
-// look around at any speed. It restarts the confirm unit to make it notice.
-func runOutOfTime(n *vm.Node) {
+// lastUnit keeps a boot going until endBoot. No failure is final meanwhile, so a story can look around at any speed.
+var lastUnit = oneshot("last.service", "multi-user.target", "After=multi-user.target", "sh -c 'touch /run/last; until test -e /run/end; do sleep 1; done'")
+
+// awaitLastUnit follows a boot of that deployment up to lastUnit.
+func awaitLastUnit(n *vm.Node, id int) {
+	n.WantBoots(id)
+	n.WaitShell()
+	n.Eventually("test -e /run/last")
+}
+
+// endBoot ends lastUnit, and sees the trial fall back.
+func endBoot(n *vm.Node) {
 	n.Console.Skip()
-	n.Send(`echo "{\"format\": 1, \"deadline\": $(($(cut -d. -f1 /proc/uptime) + 10))}" > /run/osupgrade/boot.json
-		systemctl restart osupgrade-confirm`)
+	n.Send("touch /run/end")
 	n.WantBoots(1)
 	n.WaitUp()
+}
+
+// wantFastFailure checks that a trial has failed this check without waiting for health.timeout.
+func wantFastFailure(t *testing.T, n *vm.Node, id int, check string) failure {
+	t.Helper()
+	n.WantFailed(id, "checks")
+	f := lastFailure(t, n)
+	if f.Check != check || !strings.Contains(f.Message, "nothing was going to try again") {
+		n.Fatalf("want the check %s to have failed for good: %+v", check, f)
+	}
+	t.Log(n.Try("journalctl -o short-monotonic --no-hostname -b " + f.BootID + " | grep -E 'Startup finished|Failed with result|osupgrade\\[|Stopped target.*Multi' | tail -12 | cut -c1-200").Stdout)
+	return f
 }
 
 // armOffline is much faster than an upgrade in the guest, and notes no service.
@@ -113,12 +133,7 @@ func TestReleasesThatBreakWhatWorked(t *testing.T) {
 	wantChecksFailed := func(id int, check string) failure {
 		t.Helper()
 		n.WantVersion(v1)
-		n.WantFailed(id, "checks")
-		f := lastFailure(t, n)
-		if f.Check != check {
-			n.Fatalf("want the check %s to have failed: %+v", check, f)
-		}
-		return f
+		return wantFastFailure(t, n, id, check)
 	}
 
 	t.Log("services that die two seconds after each start")
@@ -129,9 +144,7 @@ func TestReleasesThatBreakWhatWorked(t *testing.T) {
 		{Path: systemUnits + "old-name.service", Link: "new-name.service"},
 		vm.Enable("removed.service", "multi-user.target"), vm.Enable("masked.service", "multi-user.target"), vm.Mask("masked.service"),
 	})...))
-	rebootInto(n, 2)
-	wantIn(t, n.WantExit(1, "osupgrade confirm").Stderr, "loops.service")
-	runOutOfTime(n)
+	rebootInto(n, 2, 1)
 	blamed := regexp.MustCompile(`(\S+)\.service`).FindAllString(wantChecksFailed(2, "services").Output, -1)
 	if want := []string{"dies.service", "exits.service", "loops.service", "new-name.service", "worker@1.service"}; !slices.Equal(blamed, want) {
 		t.Errorf("the check blames %q, want %q", blamed, want)
@@ -139,24 +152,24 @@ func TestReleasesThatBreakWhatWorked(t *testing.T) {
 	wantExplained(t, n, "loops.service", "no such plugin")
 
 	t.Log("a oneshot that boot-complete.target requires, and that fails")
-	id := armOffline(n, lab.Release("3.0.0",
+	id := armOffline(n, lab.Release("3.0.0", append(slices.Clone(lastUnit),
 		vm.File{Path: systemUnits + "app-ready.service", Data: "[Unit]\nBefore=boot-complete.target\n[Service]\nType=oneshot\n" +
 			"ExecStart=sh -c 'echo start >> /var/starts; echo the app is not ready; exit 1'\n"},
 		vm.File{Path: systemUnits + "boot-complete.target.requires/app-ready.service", Link: "../app-ready.service"},
-	))
-	bootInto(n, id)
+	)...))
+	n.PowerOn()
+	awaitLastUnit(n, id)
 	n.Eventually("test -e /var/starts")
 	wantIn(t, n.WantExit(1, "osupgrade confirm").Stderr, "app-ready.service")
 	wantIn(t, n.Try("osupgrade doctor --json").Stdout, "app-ready.service")
-	runOutOfTime(n)
+	endBoot(n)
 	wantChecksFailed(id, "boot-complete")
 	n.WantOutput("cat /var/starts", "start")
 	wantExplained(t, n, "app-ready.service", "the app is not ready")
 	n.Try("osupgrade doctor")
 	n.WantOutput("systemctl show -P ActiveState boot-complete.target", "inactive")
 
-	t.Log("a misspelt key, which must not cost the node its own timeout")
-	n.Run("echo 'health: {timeout: 20s}' > /etc/osupgrade/config.d/50-health.yaml")
+	t.Log("a misspelt key")
 	id = armOffline(n, lab.Release("4.0.0", vm.File{Path: "etc/osupgrade/config.d/60-image.yaml", Data: "intervall: 1h\n"}))
 	bootInto(n, id, 1)
 	wantIn(t, wantChecksFailed(id, "config").Output, "60-image.yaml", `unknown key "intervall"`)

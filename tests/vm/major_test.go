@@ -104,6 +104,34 @@ func TestDebian12To13AndBack(t *testing.T) {
 	t.Log(n.Run("osupgrade diff --local | grep HELD; osupgrade prune"))
 }
 
+func TestANewMajorOfPostgreSQLNeedsAMigration(t *testing.T) {
+	vm.Long(t)
+	lab := vm.NewLab(t, debian.Postgres12)
+	v12 := lab.Release("12")
+	n := lab.Install(v12, vm.Options{})
+	lab.UseRoot(debian.Postgres13)
+	v13 := lab.Release("13")
+	n.Offline("upgrade", "--stage-only", v13.Name)
+	n.Boot()
+	const psql = "cd /; runuser -u postgres -- /usr/lib/postgresql/15/bin/psql -Atc "
+	n.Eventually(psql + "'create table kept as select 42'")
+	wantMigrationAsked := func(id int, check string) {
+		t.Helper()
+		rebootInto(n, id, 1)
+		wantIn(t, wantFastFailure(t, n, id, check).Output, "postgresql@17-main.service", "/var/lib/postgresql/15/main", "a migration is needed")
+		t.Log(n.Run("osupgrade history | grep -A2 'check '"))
+		n.WantVersion(v12)
+		n.WantOutput(psql+"'select * from kept'", "42")
+	}
+
+	t.Log("the image's new cluster is withheld, so the new server does not start")
+	wantMigrationAsked(n.Upgrade(v13), "services")
+
+	t.Log("the node takes the new cluster, and the new server serves it, empty")
+	n.Run("mkdir -p /etc/osupgrade/config.d; echo 'follow: [/var/lib/postgresql/17]' > /etc/osupgrade/config.d/50-follow.yaml; osupgrade upgrade --retry " + v13.Name)
+	wantMigrationAsked(n.Status().Next, "data-in-use")
+}
+
 func cloudSeed(t *testing.T) string {
 	dir := t.TempDir()
 	disk := filepath.Join(dir, "seed.img")

@@ -38,6 +38,13 @@ type Miss struct {
 	Final bool
 	// Unit, if set, has its last log lines saved in the history.
 	Unit string
+
+	// alsoExcusedBy has the unit's aliases, or the service that held a port or a directory.
+	alsoExcusedBy []string
+}
+
+func (m Miss) isExcused(patterns []string) bool {
+	return m.Line != "" && slices.ContainsFunc(append([]string{m.Line}, m.alsoExcusedBy...), func(line string) bool { return Excused(line, patterns) })
 }
 
 var notInLine = regexp.MustCompile(`[^\w.:-]+`)
@@ -78,7 +85,7 @@ func NoteDuties(ctx context.Context, arming *state.Arming, duties ...Duty) error
 
 // CheckOf makes the health check of a duty. Each round calls load, since a person may mend the configuration meanwhile.
 func CheckOf(duty Duty, before state.Arming, load func() (config.Config, error)) Check {
-	return Check{duty.Name(), func(ctx context.Context) error {
+	return Check{Name: duty.Name(), Run: func(ctx context.Context) error {
 		c, err := load()
 		if err != nil {
 			return err
@@ -87,7 +94,7 @@ func CheckOf(duty Duty, before state.Arming, load func() (config.Config, error))
 		if err != nil {
 			return err
 		}
-		return failureOfMisses(slices.DeleteFunc(misses, func(m Miss) bool { return Excused(m.Line, c.Health.Ignore) }))
+		return failureOfMisses(slices.DeleteFunc(misses, func(m Miss) bool { return m.isExcused(c.Health.Ignore) }))
 	}}
 }
 

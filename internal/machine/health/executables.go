@@ -20,10 +20,10 @@ const pipeDelay = time.Second
 func executables(dirs ...string) (checks []Check) {
 	paths, err := executable.List(dirs...)
 	if err != nil {
-		checks = append(checks, Check{filepath.Base(dirs[0]), func(context.Context) error { return err }})
+		checks = append(checks, Check{Name: filepath.Base(dirs[0]), Run: func(context.Context) error { return err }})
 	}
 	for _, path := range paths {
-		checks = append(checks, Check{filepath.Base(path), func(ctx context.Context) error { return execute(ctx, path) }})
+		checks = append(checks, Check{Name: filepath.Base(path), Run: func(ctx context.Context) error { return execute(ctx, path) }})
 	}
 	return checks
 }

@@ -31,6 +31,9 @@ const (
 	// guard of a trial reboots the node, so that the failing check gets recorded.
 	lastRound = 20 * time.Second
 
+	// finalAfter is how long a final failure must last. A unit is down for a moment whenever somebody restarts it.
+	finalAfter = 8 * time.Second
+
 	// outputLimit keeps a talkative check from filling the node's records.
 	outputLimit = 2048
 )
@@ -39,6 +42,8 @@ const (
 type Check struct {
 	Name string
 	Run  func(context.Context) error
+	// alwaysRuns is set if it needs no earlier check to pass. While one is retried, a final failure of this one ends the wait.
+	alwaysRuns bool
 }
 
 // Failure is a check that did not pass, with the end of what it said.
@@ -52,6 +57,21 @@ type Failure struct {
 	Lines []string
 	// Final is set if nothing will try again.
 	Final bool
+
+	// booting is set while the boot is under way. Nothing is final then, and further checks would only slow it.
+	booting bool
+}
+
+// Record gives the failure as the node's history keeps it. Any user may read the message.
+func (f *Failure) Record() state.Failure {
+	message := fmt.Sprintf("the check %s still failed at health.timeout", f.Name)
+	if f.Final {
+		message = fmt.Sprintf("the check %s failed, and nothing was going to try again", f.Name)
+	}
+	if len(f.Lines) > 0 {
+		message += "; health.ignore would excuse it with: " + strings.Join(f.Lines, ", ")
+	}
+	return state.Failure{Reason: cmp.Or(f.Reason, state.Checks), Check: f.Name, Output: f.Output, Message: message}
 }
 
 func (f *Failure) Error() string { return fmt.Sprintf("health check %s failed: %s", f.Name, f.Output) }
@@ -74,20 +94,22 @@ func Observe(ctx context.Context, before state.Arming, duties ...Duty) *Failure 
 // standardChecks puts boot-complete.target late, since its units are started only once.
 func standardChecks(image string, before state.Arming, observe bool, duties []Duty) []Check {
 	checks := []Check{
-		{"config", func(context.Context) error { return settingsReadable(config.Source{}, image) }},
-		{"default-target", defaultTarget},
-		{"data", func(context.Context) error { return nodeFault(dataMounted(live.Data)) }},
+		{Name: "config", Run: func(ctx context.Context) error { return finalAfterBoot(ctx, settingsReadable(config.Source{}, image)) }},
+		{Name: "default-target", Run: defaultTarget},
+		{Name: "data", Run: func(context.Context) error { return nodeFault(dataMounted(live.Data)) }},
 	}
 	if before.Route {
-		checks = append(checks, Check{"default-route", defaultRoute})
+		checks = append(checks, Check{Name: "default-route", Run: defaultRoute})
 	}
 	if before.Reach != nil {
-		checks = append(checks, Check{"network", func(ctx context.Context) error { return network.Check(ctx, *before.Reach) }})
+		checks = append(checks, Check{Name: "network", Run: func(ctx context.Context) error { return network.Check(ctx, *before.Reach) }})
 	}
-	checks = append(checks,
-		Check{"services", func(ctx context.Context) error { return services(ctx, before.Services) }},
-		Check{"boot-complete", func(ctx context.Context) error { return bootComplete(ctx, observe) }},
-	)
+	for _, duty := range ownDuties(nil, nil) {
+		check := CheckOf(duty, before, nodeConfig)
+		check.alwaysRuns = true
+		checks = append(checks, check)
+	}
+	checks = append(checks, Check{Name: "boot-complete", Run: func(ctx context.Context) error { return bootComplete(ctx, observe) }})
 	for _, duty := range duties {
 		checks = append(checks, CheckOf(duty, before, nodeConfig))
 	}
@@ -101,18 +123,26 @@ func nodeFault(err error) error {
 	return &Failure{Output: err.Error(), Reason: state.NodeFault}
 }
 
-// Wait runs the checks in order until all pass in one round, and calls waiting,
-// if given, after each round that fails. It runs at least one round, and returns
-// the last *Failure once the deadline has passed.
+// Wait runs the checks in order until all pass in one round, and calls waiting, if given, after each
+// round that fails. It runs at least one round. It returns the last *Failure once the deadline has
+// passed, or sooner if that is final.
 func Wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(*Failure)) error {
+	var finalSince time.Time
 	for {
+		began := time.Now()
 		failure := round(ctx, checks, max(time.Until(deadline), 0)+lastRound)
-		switch {
-		case failure == nil:
+		if failure == nil {
 			return nil
+		}
+		if !failure.Final {
+			finalSince = time.Time{}
+		} else if finalSince.IsZero() {
+			finalSince = time.Now()
+		}
+		switch {
 		case ctx.Err() != nil:
 			return ctx.Err() // being stopped says nothing of the system's health
-		case !time.Now().Before(deadline):
+		case !time.Now().Before(deadline), failure.Final && began.Sub(finalSince) >= finalAfter:
 			return failure
 		case waiting != nil:
 			waiting(failure)
@@ -120,25 +150,48 @@ func Wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(min(retryInterval, time.Until(deadline))):
+		case <-time.After(min(max(retryInterval-time.Since(began), retryInterval/4), time.Until(deadline))):
 		}
 	}
 }
 
-// round stops at the first failure, since later checks assume the earlier ones.
+// round gives the first failure, since later checks assume the earlier ones. But a final failure that
+// is found behind it is the better answer, unless the first is the node's fault.
 func round(ctx context.Context, checks []Check, timeout time.Duration) *Failure {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for _, check := range checks {
-		if err := run(ctx, check); err != nil {
-			f, ok := errors.AsType[*Failure](err)
-			if !ok {
-				f = &Failure{Output: err.Error()}
-			}
-			return &Failure{Name: check.Name, Output: lastBytes(f.Output), Units: f.Units, Reason: f.Reason, Lines: f.Lines, Final: f.Final}
+	for i, check := range checks {
+		first := failureOfCheck(ctx, check)
+		if first == nil {
+			continue
 		}
+		if first.Final || first.Reason != "" || first.booting {
+			return first
+		}
+		for _, later := range checks[i+1:] {
+			if !later.alwaysRuns || ctx.Err() != nil {
+				continue
+			}
+			if f := failureOfCheck(ctx, later); f != nil && f.Final {
+				return f
+			}
+		}
+		return first
 	}
 	return nil
+}
+
+func failureOfCheck(ctx context.Context, check Check) *Failure {
+	err := run(ctx, check)
+	if err == nil {
+		return nil
+	}
+	f := Failure{Output: err.Error()}
+	if own, ok := errors.AsType[*Failure](err); ok {
+		f = *own
+	}
+	f.Name, f.Output = check.Name, lastBytes(f.Output)
+	return &f
 }
 
 var errNoAnswer = errors.New("did not finish in time")

@@ -27,7 +27,7 @@ func failure(t *testing.T, err error) *Failure {
 }
 
 func passesFrom(when time.Time) Check {
-	return Check{"late", func(context.Context) error {
+	return Check{Name: "late", Run: func(context.Context) error {
 		if time.Now().Before(when) {
 			return errors.New("not yet")
 		}
@@ -55,7 +55,7 @@ func TestWaitRetriesUntilTheDeadline(t *testing.T) {
 
 func TestWaitOutlastsAStuckCheck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		stuck := Check{"stuck", func(context.Context) error { <-t.Context().Done(); return nil }}
+		stuck := Check{Name: "stuck", Run: func(context.Context) error { <-t.Context().Done(); return nil }}
 		start := time.Now()
 		f := failure(t, Wait(t.Context(), []Check{stuck}, start, nil))
 		if f.Name != "stuck" || time.Since(start) >= 30*time.Second {
@@ -66,7 +66,7 @@ func TestWaitOutlastsAStuckCheck(t *testing.T) {
 
 func TestBeingStoppedIsNoFailure(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	check := Check{"c", func(context.Context) error { cancel(); return errors.New("killed") }}
+	check := Check{Name: "c", Run: func(context.Context) error { cancel(); return errors.New("killed") }}
 	if err := Wait(ctx, []Check{check}, time.Now(), nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}

@@ -4,15 +4,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/dbus"
-	"github.com/sirupsen/logrus"
-
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
@@ -26,140 +21,217 @@ const (
 	confirmUnit = "osupgrade-confirm.service"
 )
 
+// The facts of a note.
+const (
+	// oneshotFact marks a service that has done its job, and has no process. It is lateOneshot
+	// if the job ended well after the default target was reached.
+	oneshotFact, earlyOneshot, lateOneshot = "oneshot", "early", "late"
+	// besideFact lists the other versions of a service that were there at the arming.
+	besideFact = "beside"
+	// serviceFact is the service that held a port or a directory.
+	serviceFact = "service"
+)
+
 func (u unit) isSteady() bool { return u.isRunning() && u.activeFor >= steadyAfter }
 
-// Working notes what works on the running system, and so must work in a trial.
-func Working(ctx context.Context, duties ...Duty) (state.Arming, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	services, err := steadyServices(ctx)
-	if err != nil && initIsNotSystemd() {
-		logrus.Warn("systemd is not running, so the trial is held to no service but those of health.units")
-	} else if err != nil {
-		// Later, because an agent that has drained the node should not give up its turn.
-		return state.Arming{}, fault.Later.Errorf("no-systemd", "nothing is armed, since the services that must survive the upgrade are unknown: %w; try again when systemctl works", err)
-	}
-	arming := state.Arming{Route: hasDefaultRoute(), Services: services}
-	if err := NoteDuties(ctx, &arming, duties...); err != nil {
-		return state.Arming{}, fault.Later.Errorf("not-noted", "nothing is armed: %w", err)
-	}
-	return arming, nil
-}
-
-// initIsNotSystemd does not go by /run/systemd, which an initramfs leaves behind.
-func initIsNotSystemd() bool {
-	name, err := os.ReadFile("/proc/1/comm")
-	return err == nil && string(name) != "systemd\n"
-}
-
-func steadyServices(ctx context.Context) (names []string, err error) {
-	err = withSystemd(ctx, func(conn *dbus.Conn) error {
-		listed, err := conn.ListUnitsByPatternsContext(ctx, []string{"running", "reloading"}, []string{"*.service"})
-		if err != nil {
-			return fmt.Errorf("list the services: %w", err)
-		}
-		_, err = findAfterSettling(ctx, conn, func(us *units) (justStarted []unit) {
-			names = nil
-			for _, item := range listed {
-				switch u := us.get(item.Name); {
-				case u.name == confirmUnit || !us.isEnabled(u, map[string]bool{}):
-				case u.isSteady():
-					names = append(names, u.name)
-				case u.isRunning():
-					justStarted = append(justStarted, u)
-				}
+func (us *units) steadyServices(ctx context.Context) (names []string, err error) {
+	err = us.settle(ctx, func() (justStarted []unit) {
+		names = nil
+		for _, item := range us.listed(".service") {
+			if item.SubState != "running" && item.ActiveState != "reloading" || item.Name == confirmUnit {
+				continue
 			}
-			return justStarted
-		})
-		return err
+			switch u := us.get(item.Name); {
+			case !us.isEnabled(u):
+			case u.isSteady():
+				names = append(names, u.name)
+			case u.isRunning():
+				justStarted = append(justStarted, u)
+			}
+		}
+		return justStarted
 	})
-	slices.Sort(names)
 	return names, err
 }
 
-// services checks those that ran before the upgrade, and the units that the owner requires.
-func services(ctx context.Context, before []string) error {
-	c, err := config.Load(config.Source{})
-	if err != nil {
-		return err
+// settle calls find. If all the units that it reports are running and have only just
+// started, settle waits for them to become steady and calls find again.
+func (us *units) settle(ctx context.Context, find func() []unit) error {
+	found := find()
+	if len(found) == 0 || slices.ContainsFunc(found, func(u unit) bool { return !u.isRunning() }) {
+		return us.err
 	}
-	return withSystemd(ctx, func(conn *dbus.Conn) error {
-		broken, err := findAfterSettling(ctx, conn, func(us *units) []unit { return us.broken(before, c.Health) })
-		if err != nil {
-			return err
-		}
-		return failureOf(broken)
-	})
-}
-
-// findAfterSettling returns the units that find reports. If all of them are running and
-// have only just started, it waits for them to become steady and calls find again.
-func findAfterSettling(ctx context.Context, conn *dbus.Conn, find func(*units) []unit) ([]unit, error) {
-	us := newUnits(ctx, conn)
-	found := find(us)
 	var wait time.Duration
 	for _, u := range found {
-		if !u.isRunning() {
-			return found, us.err
-		}
 		wait = max(wait, steadyAfter-u.activeFor)
 	}
 	select {
 	case <-ctx.Done():
-		return nil, errNoAnswer
+		return errNoAnswer
 	case <-time.After(wait):
 	}
 	maps.DeleteFunc(us.known, func(_ string, u unit) bool { return u.isRunning() && !u.isSteady() })
-	found = find(us)
-	return found, us.err
+	find()
+	return us.err
 }
 
-func (us *units) broken(before []string, c config.Health) (broken []unit) {
+func noteServices(us *units, steady []string) (notes []state.Note, _ error) {
+	for _, name := range steady {
+		note := state.Note{Line: name}
+		if others := us.otherVersions(name); len(others) > 0 {
+			note.Facts = map[string]string{besideFact: strings.Join(others, " ")}
+		}
+		notes = append(notes, note)
+	}
+	for _, item := range us.listed(".service") {
+		if item.LoadState != "loaded" || item.SubState != "exited" && item.SubState != "dead" || isIncidental(item.Name) {
+			continue
+		}
+		u := us.get(item.Name)
+		done := u.isActive() && !u.isRunning() || u.kind == "oneshot" && u.hasFinished() && !u.skipped
+		// What a timer or the like starts runs at moments of its own, and not for the boot.
+		if !done || len(u.triggeredBy) > 0 || !us.isEnabled(u) {
+			continue
+		}
+		when := earlyOneshot
+		if us.get("default.target").activeFor-u.changedAgo > steadyAfter {
+			when = lateOneshot
+		}
+		notes = append(notes, state.Note{Line: u.name, Facts: map[string]string{oneshotFact: when}})
+	}
+	return notes, nil
+}
+
+// isIncidental is true of the oneshots that osupgrade adds to some boots, and of those that wait
+// for the network. These fail whenever a spare link is down, and the route has its own check.
+func isIncidental(name string) bool {
+	return strings.HasPrefix(name, "osupgrade-") || strings.Contains(name, "-wait-online")
+}
+
+// missingServices checks those that ran before the upgrade, and the units that the owner requires.
+func missingServices(ctx context.Context, us *units, before state.Arming) (misses []Miss, _ error) {
+	c, err := nodeConfig()
+	if err != nil {
+		return nil, err
+	}
+	err = us.settle(ctx, func() (broken []unit) {
+		misses = us.brokenServices(before, c.Health)
+		for _, m := range misses {
+			broken = append(broken, us.get(m.Unit))
+		}
+		return broken
+	})
+	return misses, err
+}
+
+func (us *units) brokenServices(before state.Arming, c config.Health) (misses []Miss) {
+	add := func(m Miss) {
+		if !m.isExcused(c.Ignore) && !slices.ContainsFunc(misses, func(other Miss) bool { return other.Unit == m.Unit }) {
+			misses = append(misses, m)
+		}
+	}
 	for _, name := range c.Units {
 		if u := us.get(name); !u.isActive() || u.isRunning() && !u.isSteady() {
-			broken = append(broken, u)
+			add(Miss{Problem: u.String(), Unit: u.name, Final: us.staysDown(u)})
 		}
 	}
-	for _, name := range before {
-		u := us.get(name)
-		listed := slices.ContainsFunc(broken, func(other unit) bool { return other.name == u.name })
-		if !listed && !ignored(u, c.Ignore) && us.hasRegressed(u) {
-			broken = append(broken, u)
+	for _, name := range before.Services {
+		if u := us.get(name); us.hasRegressed(u) {
+			add(us.missOf(u))
+		}
+		for _, next := range us.successors(name, before) {
+			if us.hasRegressed(next) {
+				m := us.missOf(next)
+				m.Problem += fmt.Sprintf(", and it replaces %s%s", name, migrationHint(name, before))
+				m.alsoExcusedBy = append(m.alsoExcusedBy, name)
+				add(m)
+			}
 		}
 	}
-	return broken
+	for _, note := range before.Duties[servicesDuty] {
+		if when := note.Facts[oneshotFact]; when != "" && !us.isListedActive(note.Line) {
+			if u := us.get(note.Line); us.isUndone(u, when == lateOneshot) {
+				add(us.missOf(u))
+			}
+		}
+	}
+	return misses
+}
+
+func (us *units) missOf(u unit) Miss {
+	return Miss{Line: u.name, alsoExcusedBy: slices.Clip(u.names), Problem: u.String(), Unit: u.name, Final: us.staysDown(u)}
+}
+
+// isRemoved is true if the unit's file or template is gone, or masked.
+func (u unit) isRemoved() bool { return u.load == "not-found" || u.load == "masked" }
+
+// isRetired is true of a unit that this system is not meant to start.
+func (us *units) isRetired(u unit) bool {
+	return u.isRemoved() || !us.isEnabled(u) || u.active == "inactive" && (u.skipped || us.anyActive(u.conflicts))
+}
+
+// isIdle is true of a service whose exit is in order: it has done its job, or is started on demand.
+func (us *units) isIdle(u unit) bool {
+	if u.isActive() {
+		return !u.isRunning() && u.kind == "oneshot"
+	}
+	return u.hasFinished() && !u.skipped && (u.kind == "oneshot" || u.kind == "dbus" || us.anyActive(u.triggeredBy))
 }
 
 // hasRegressed judges a service that ran before the upgrade.
 func (us *units) hasRegressed(u unit) bool {
-	switch {
-	case u.isSteady(), u.load == "not-found", u.load == "masked", !us.isEnabled(u, map[string]bool{}):
-		return false
-	case u.isActive():
-		return u.isRunning() || u.kind != "oneshot"
-	case u.active != "inactive":
-		return true
-	case u.skipped, us.anyActive(u.conflicts):
-		return false
+	return !u.isSteady() && !us.isRetired(u) && !us.isIdle(u)
+}
+
+// isUndone judges a oneshot that had done its job before the upgrade. A late one is not waited
+// for: it may take longer than health.timeout, or itself wait for the confirmation.
+func (us *units) isUndone(u unit, late bool) bool {
+	underWay := (u.hasJob || u.active == "activating") && !u.isDown() && u.restarts == 0
+	return !u.isActive() && !u.hasFinished() && (!late || !underWay) && !us.isRetired(u)
+}
+
+// withoutVersion makes one name of postgresql@15-main and postgresql@17-main, or of php8.2-fpm and php8.4-fpm.
+func withoutVersion(name string) string { return versionNumber.ReplaceAllString(name, "") }
+
+// otherVersions lists the enabled services whose names differ from this one only in their numbers.
+func (us *units) otherVersions(name string) (others []string) {
+	for _, item := range us.listed(".service") {
+		if item.Name != name && withoutVersion(item.Name) == withoutVersion(name) && us.isEnabled(us.get(item.Name)) {
+			others = append(others, item.Name)
+		}
 	}
-	// An exit is in order for a service that has done its job, or is started on demand.
-	return !u.hasFinished() || u.kind != "oneshot" && u.kind != "dbus" && !us.anyActive(u.triggeredBy)
+	return others
+}
+
+// successors gives the new versions of a noted service that this system no longer starts.
+func (us *units) successors(name string, before state.Arming) (found []unit) {
+	if u := us.get(name); u.isActive() || !us.isRetired(u) {
+		return nil
+	}
+	known := slices.Clone(before.Services)
+	for _, note := range before.Duties[servicesDuty] {
+		known = append(known, strings.Fields(note.Facts[besideFact])...)
+	}
+	for _, other := range us.otherVersions(name) {
+		if !slices.Contains(known, other) {
+			found = append(found, us.get(other))
+		}
+	}
+	return found
 }
 
 // isEnabled reports whether an active target pulls u in, however indirectly.
 // UnitFileState would not do: it misses a vendor's links in /usr, and takes an
 // alias for enough.
-func (us *units) isEnabled(u unit, seen map[string]bool) bool {
+func (us *units) isEnabled(u unit) bool { return us.isPulledIn(u, map[string]bool{}) }
+
+func (us *units) isPulledIn(u unit, seen map[string]bool) bool {
 	return slices.ContainsFunc(u.wantedBy, func(name string) bool {
 		if seen[name] {
 			return false
 		}
 		seen[name] = true
 		parent := us.get(name)
-		return strings.HasSuffix(name, ".target") && parent.isActive() || us.isEnabled(parent, seen)
+		return strings.HasSuffix(name, ".target") && parent.isActive() || us.isPulledIn(parent, seen)
 	})
-}
-
-func ignored(u unit, patterns []string) bool {
-	return slices.ContainsFunc(u.names, func(name string) bool { return Excused(name, patterns) })
 }

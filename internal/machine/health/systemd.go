@@ -1,14 +1,17 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/pid1"
@@ -24,8 +27,14 @@ type unit struct {
 	started           bool          // at any time in this boot
 	skipped           bool          // by a condition
 	activeFor         time.Duration // since it last became active
+	changedAgo        time.Duration // since its state last changed
+	hasJob            bool          // systemd is about to start or stop it
+	hasFile           bool
+	mainPID           int
+	cgroup            string
+	delegates         bool // it manages the control groups below its own
 
-	requires, wantedBy, triggeredBy, conflicts []string
+	requires, wantedBy, triggeredBy, upheldBy, conflicts, onFailure []string
 }
 
 func (u unit) isActive() bool { return u.active == "active" || u.active == "reloading" }
@@ -67,12 +76,54 @@ func (u unit) String() string {
 type units struct {
 	ask   func(name string) (unit, error)
 	known map[string]unit
+	// list gives the state of all loaded units in one query, and processes all processes. Each keeps its first answer.
+	list      func() ([]dbus.UnitStatus, error)
+	processes func() (map[string][]procfs.Proc, error)
 	// err is the first failed query. If it is set, no result can be trusted.
 	err error
 }
 
 func newUnits(ctx context.Context, conn *dbus.Conn) *units {
-	return &units{known: map[string]unit{}, ask: func(name string) (unit, error) { return askUnit(ctx, conn, name) }}
+	return &units{
+		known: map[string]unit{},
+		ask:   func(name string) (unit, error) { return askUnit(ctx, conn, name) },
+		list: sync.OnceValues(func() ([]dbus.UnitStatus, error) {
+			all, err := conn.ListUnitsContext(ctx)
+			slices.SortFunc(all, func(a, b dbus.UnitStatus) int { return strings.Compare(a.Name, b.Name) })
+			return all, err
+		}),
+		processes: sync.OnceValues(processesByCgroup),
+	}
+}
+
+// withUnits fails if any query has failed.
+func withUnits(ctx context.Context, use func(*units) error) error {
+	return withSystemd(ctx, func(conn *dbus.Conn) error {
+		us := newUnits(ctx, conn)
+		err := use(us)
+		return cmp.Or(us.err, err)
+	})
+}
+
+// listed gives the loaded units whose names end in suffix.
+func (us *units) listed(suffix string) []dbus.UnitStatus {
+	all, err := us.list()
+	if err != nil && us.err == nil {
+		us.err = fmt.Errorf("list systemd's units: %w", err)
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(item dbus.UnitStatus) bool { return !strings.HasSuffix(item.Name, suffix) })
+}
+
+// isListedActive saves a query for each unit that is fine.
+func (us *units) isListedActive(name string) bool {
+	return slices.ContainsFunc(us.listed(name), func(item dbus.UnitStatus) bool { return item.Name == name && item.ActiveState == "active" })
+}
+
+// sinceBoot reads the clock of systemd's monotonic timestamps.
+func sinceBoot() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail for this clock
+	return time.Duration(now.Nano())
 }
 
 func (us *units) get(name string) unit {
@@ -103,17 +154,22 @@ func askUnit(ctx context.Context, conn *dbus.Conn, name string) (unit, error) {
 	}
 	restarts, _ := p["NRestarts"].(uint32)
 	conditionsMet, _ := p["ConditionResult"].(bool)
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail for this clock
+	delegates, _ := p["Delegate"].(bool)
+	mainPID, _ := p["MainPID"].(uint32)
+	job, _ := p["Job"].([]any) // its id, which is 0 for none, and its path
+	ago := func(key string) time.Duration { return sinceBoot() - time.Duration(stamp(key))*time.Microsecond }
 	u := unit{
 		name: word("Id"), names: list("Names"),
 		load: word("LoadState"), active: word("ActiveState"), sub: word("SubState"), result: word("Result"),
 		restarts:  restarts,
 		started:   stamp("InactiveExit") != 0,
 		skipped:   stamp("Condition") != 0 && !conditionsMet || word("Result") == "exec-condition",
-		activeFor: time.Duration(now.Nano()) - time.Duration(stamp("ActiveEnter"))*time.Microsecond,
-		requires:  list("Requires", "Requisite", "BindsTo"), wantedBy: list("WantedBy", "RequiredBy", "BoundBy", "UpheldBy"),
+		activeFor: ago("ActiveEnter"), changedAgo: ago("StateChange"),
+		hasJob: len(job) > 0 && job[0] != uint32(0), hasFile: word("FragmentPath") != "",
+		mainPID: int(mainPID), cgroup: word("ControlGroup"), delegates: delegates,
+		requires: list("Requires", "Requisite", "BindsTo"), wantedBy: list("WantedBy", "RequiredBy", "BoundBy", "UpheldBy"),
 		triggeredBy: list("TriggeredBy"), conflicts: list("Conflicts", "ConflictedBy"),
+		upheldBy: list("UpheldBy"), onFailure: list("OnFailure"),
 	}
 	if strings.HasSuffix(u.name, ".service") { // a mount has a Type too
 		u.kind = word("Type")
@@ -130,16 +186,11 @@ func withSystemd(ctx context.Context, use func(*dbus.Conn) error) error {
 	return use(conn)
 }
 
-// failureOf gives the failure that these units cause, or nil if there are none.
-func failureOf(failed []unit) error {
-	if len(failed) == 0 {
-		return nil
-	}
-	var f Failure
-	var states []string
+// failureOf gives the failure that these units cause, or nil if there are none. health.ignore does not excuse it.
+func (us *units) failureOf(failed []unit) error {
+	var misses []Miss
 	for _, u := range failed {
-		f.Units, states = append(f.Units, u.name), append(states, u.String())
+		misses = append(misses, Miss{Problem: u.String(), Unit: u.name, Final: us.staysDown(u) && us.bootIsOver()})
 	}
-	f.Output = strings.Join(states, "; ")
-	return &f
+	return cmp.Or(us.err, failureOfMisses(misses))
 }

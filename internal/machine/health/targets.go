@@ -1,8 +1,8 @@
 package health
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,7 +16,17 @@ import (
 const bootCompleteTarget = "boot-complete.target"
 
 func defaultTarget(ctx context.Context) error {
-	return withSystemd(ctx, func(conn *dbus.Conn) error { return wantActive(ctx, conn, "default.target") })
+	return withSystemd(ctx, func(conn *dbus.Conn) error {
+		err := wantActive(ctx, conn, "default.target")
+		if f, ok := errors.AsType[*Failure](err); ok {
+			// With no job left for it, a unit that the target requires has failed.
+			us := newUnits(ctx, conn)
+			target := us.get("default.target")
+			f.booting = target.hasJob || target.isActive()
+			f.Final = !f.booting && us.staysDown(target) && us.bootIsOver() && us.err == nil
+		}
+		return err
+	})
 }
 
 // bootComplete starts the target, which nothing else does on a node without systemd-boot.
@@ -28,13 +38,13 @@ func bootComplete(ctx context.Context, observe bool) error {
 		// Each start of the target would start these again.
 		down := us.failedDependencies(target, map[string]bool{})
 		if us.err != nil || len(down) > 0 || target.isActive() || observe {
-			return cmp.Or(us.err, failureOf(down))
+			return us.failureOf(down)
 		}
 		mode := "replace"
 		if live.BootCompleteStarted() {
 			// A unit that failed the first start may have recovered since.
 			if pending := us.unfinished(target.requires); us.err != nil || len(pending) > 0 {
-				return cmp.Or(us.err, failureOf(pending))
+				return us.failureOf(pending)
 			}
 			mode = "ignore-requirements"
 		}

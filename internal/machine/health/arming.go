@@ -1,0 +1,114 @@
+package health
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+// Working notes what works on the running system, and so must work in a trial.
+func Working(ctx context.Context, duties ...Duty) (state.Arming, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	arming := state.Arming{Route: hasDefaultRoute()}
+	err := withUnits(ctx, func(us *units) error {
+		// A look at a service's files hangs if they are on a dead network filesystem.
+		noted := arming
+		err := run(ctx, Check{Run: func(ctx context.Context) (err error) {
+			if noted.Services, err = us.steadyServices(ctx); err != nil {
+				return err
+			}
+			return NoteDuties(ctx, &noted, ownDuties(us, noted.Services)...)
+		}})
+		if err == nil {
+			arming = noted
+		}
+		return err
+	})
+	if err != nil && initIsNotSystemd() {
+		logrus.Warn("systemd is not running, so the trial is held to no service but those of health.units")
+	} else if err != nil {
+		// Later, because an agent that has drained the node should not give up its turn.
+		return state.Arming{}, fault.Later.Errorf("no-systemd", "nothing is armed, since the services that must survive the upgrade are unknown: %w; try again when systemctl works", err)
+	}
+	if err := NoteDuties(ctx, &arming, duties...); err != nil {
+		return state.Arming{}, fault.Later.Errorf("not-noted", "nothing is armed: %w", err)
+	}
+	return arming, nil
+}
+
+// initIsNotSystemd does not go by /run/systemd, which an initramfs leaves behind.
+func initIsNotSystemd() bool {
+	name, err := os.ReadFile("/proc/1/comm")
+	return err == nil && string(name) != "systemd\n"
+}
+
+// unitDuty is a duty that systemd's units have.
+type unitDuty struct {
+	name string
+	// note is given the enabled services that run steadily.
+	note    func(us *units, steady []string) ([]state.Note, error)
+	missing func(ctx context.Context, us *units, before state.Arming) ([]Miss, error)
+
+	// At an arming the duties share these, since each query of systemd is expensive.
+	units  *units
+	steady []string
+}
+
+// The names of this package's duties.
+const servicesDuty, mountsDuty, portsDuty, dataDuty = "services", "mounts", "ports", "data-in-use"
+
+// ownDuties has data after ports, since a server opens its data before it listens.
+func ownDuties(us *units, steady []string) []Duty {
+	return []Duty{
+		unitDuty{mountsDuty, noteMounts, missingMounts, us, steady},
+		unitDuty{servicesDuty, noteServices, missingServices, us, steady},
+		unitDuty{portsDuty, notePorts, missingPorts, us, steady},
+		unitDuty{dataDuty, noteData, missingData, us, steady},
+	}
+}
+
+func (d unitDuty) Name() string { return d.name }
+
+func (d unitDuty) Note(context.Context) ([]state.Note, error) {
+	notes, err := d.note(d.units, d.steady)
+	if d.units.err != nil {
+		return nil, d.units.err
+	}
+	return notes, err
+}
+
+func (d unitDuty) Missing(ctx context.Context, before state.Arming) (misses []Miss, err error) {
+	err = withUnits(ctx, func(us *units) error {
+		misses, err = d.missing(ctx, us, before)
+		if slices.ContainsFunc(misses, func(m Miss) bool { return m.Final }) && !us.bootIsOver() {
+			for i := range misses {
+				misses[i].Final = false
+			}
+		}
+		return err
+	})
+	return misses, err
+}
+
+// Required lists, by duty, the lines that a trial would have to find again. It leaves out what health.ignore excuses.
+func Required(arming state.Arming) (map[string][]string, error) {
+	c, err := nodeConfig()
+	required := map[string][]string{}
+	for duty, notes := range arming.Duties {
+		for _, note := range notes {
+			m := Miss{Line: note.Line, alsoExcusedBy: strings.Fields(note.Facts[serviceFact])}
+			if !m.isExcused(c.Health.Ignore) && !slices.Contains(required[duty], note.Line) {
+				required[duty] = append(required[duty], note.Line)
+			}
+		}
+	}
+	return required, err
+}

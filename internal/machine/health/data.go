@@ -1,0 +1,192 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/store/deployment"
+)
+
+const dirFact, timeFact = "dir", "time"
+
+func dataNote(service, dir string) state.Note {
+	return state.Note{Line: Line("data", dir), Facts: map[string]string{dirFact: dir, serviceFact: service, timeFact: time.Now().UTC().Format(time.RFC3339Nano)}}
+}
+
+func noteData(us *units, steady []string) (notes []state.Note, _ error) {
+	for _, name := range steady {
+		for _, dir := range us.dataDirs(us.get(name)) {
+			notes = append(notes, dataNote(name, dir))
+		}
+	}
+	return notes, nil
+}
+
+func missingData(_ context.Context, us *units, before state.Arming) ([]Miss, error) {
+	migrated, err := migratedDirs()
+	if err != nil {
+		return nil, err
+	}
+	return us.abandonedData(before, migrated)
+}
+
+// abandonedData finds the directories that are closed while another copy is in use. Closed
+// alone is no fault, since many services open their data only when they need it.
+func (us *units) abandonedData(before state.Arming, migrated dirList) (misses []Miss, _ error) {
+	notes, noted := before.Duties[dataDuty]
+	if !noted {
+		notes = us.guessData(before)
+	}
+	for _, note := range notes {
+		dir, service := note.Facts[dirFact], note.Facts[serviceFact]
+		if migrated.has(dir) || slices.ContainsFunc(us.dataDirs(us.get(service)), func(open string) bool { return covers(dir, open) }) {
+			continue
+		}
+		heirs, err := us.heirs(service, before)
+		if err != nil {
+			return nil, err
+		}
+		if m, found := us.copyInUse(note, heirs, notes); found {
+			misses = append(misses, m)
+		}
+	}
+	return misses, nil
+}
+
+// copyInUse gives a miss if none of the heirs has the noted directory open, and one has a copy of it open that is not noted itself.
+func (us *units) copyInUse(note state.Note, heirs []unit, all []state.Note) (m Miss, found bool) {
+	dir, service := note.Facts[dirFact], note.Facts[serviceFact]
+	armed, _ := time.Parse(time.RFC3339Nano, note.Facts[timeFact])
+	for _, u := range heirs {
+		for _, open := range us.dataDirs(u) {
+			if covers(dir, open) || isSameDir(dir, open) {
+				return Miss{}, false
+			}
+			if !slices.ContainsFunc(all, func(n state.Note) bool { return covers(n.Facts[dirFact], open) }) && isCopy(open, dir, armed) {
+				found, m = true, Miss{
+					Line: note.Line, alsoExcusedBy: append([]string{service}, u.names...), Unit: u.name, Final: true,
+					Problem: fmt.Sprintf("%s uses %s, and not the data that %s had in %s: a migration is needed, %s", u.name, open, service, dir, howToMigrate),
+				}
+			}
+		}
+	}
+	return m, found
+}
+
+// isSameDir sees through a link or a bind mount.
+func isSameDir(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
+// heirs gives the running services that do the job of a noted one: itself, its other versions
+// and instances, and those that hold its ports. One that was noted has a job of its own.
+func (us *units) heirs(service string, before state.Arming) (heirs []unit, _ error) {
+	listening, err := listeners()
+	template, _, isInstance := strings.Cut(service, "@")
+	holdsItsPort := func(u unit) bool {
+		return slices.ContainsFunc(before.Duties[portsDuty], func(note state.Note) bool {
+			port, _ := strconv.Atoi(note.Facts[portFact])
+			return note.Facts[serviceFact] == service && slices.Contains(us.portsOf(u, listening), port)
+		})
+	}
+	for _, item := range us.listed(".service") {
+		if item.SubState != "running" {
+			continue
+		}
+		u := us.get(item.Name)
+		related := withoutVersion(u.name) == withoutVersion(service) || isInstance && strings.HasPrefix(u.name, template+"@")
+		if slices.Contains(u.names, service) || related && !slices.Contains(before.Services, u.name) || holdsItsPort(u) {
+			heirs = append(heirs, u)
+		}
+	}
+	return heirs, err
+}
+
+// guessData stands in for the notes of an older release, which noted only services. If app@17 has replaced
+// app@15 and uses /var/lib/app/17, then app@15 had /var/lib/app/15.
+func (us *units) guessData(before state.Arming) (notes []state.Note) {
+	for _, service := range before.Services {
+		for _, next := range us.successors(service, before) {
+			old, current := versionsIn(service), versionsIn(next.name)
+			for _, dir := range us.dataDirs(next) {
+				guess := versionNumber.ReplaceAllStringFunc(dir, func(s string) string {
+					if i := slices.Index(current, versionsIn(s)[0]); i >= 0 && i < len(old) {
+						return strings.Replace(s, current[i], old[i], 1)
+					}
+					return s
+				})
+				if guess != dir {
+					notes = append(notes, dataNote(service, guess))
+				}
+			}
+		}
+	}
+	return notes
+}
+
+func versionsIn(name string) (versions []string) {
+	for _, match := range versionNumber.FindAllString(name, -1) {
+		versions = append(versions, strings.TrimLeft(match, "-_v"))
+	}
+	return versions
+}
+
+const howToMigrate = "which a first-boot hook can do"
+
+// migrationHint ends a sentence about a service that this system no longer runs.
+func migrationHint(service string, before state.Arming) string {
+	notes, noted := before.Duties[dataDuty]
+	if !noted {
+		return ": if that kept data, a migration is needed, " + howToMigrate
+	}
+	migrated, _ := migratedDirs() // the check on data reports the error
+	var dirs []string
+	for _, note := range notes {
+		if note.Facts[serviceFact] == service && !migrated.has(note.Facts[dirFact]) {
+			dirs = append(dirs, note.Facts[dirFact])
+		}
+	}
+	if len(dirs) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(": for its data in %s a migration is needed, %s", strings.Join(dirs, " and "), howToMigrate)
+}
+
+// dirList holds directories, each with all that is below it.
+type dirList []string
+
+func (l dirList) has(dir string) bool {
+	return slices.ContainsFunc(l, func(listed string) bool { return isWithin(dir, listed) || isSameDir(dir, listed) })
+}
+
+// parseDirList skips what is no absolute path, such as a blank line.
+func parseDirList(text string) (l dirList) {
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		if line = strings.TrimSpace(line); path.IsAbs(line) {
+			l = append(l, path.Clean(line))
+		}
+	}
+	return l
+}
+
+// migratedDirs gives what the booted deployment's first-boot hooks have migrated.
+func migratedDirs() (dirList, error) {
+	boot, _ := deployment.Booted() // any other system has no such file
+	text, err := os.ReadFile(live.MigratedFile(boot.ID))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return parseDirList(string(text)), err
+}
