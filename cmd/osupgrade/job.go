@@ -21,6 +21,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fleet/job"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	clusterduty "github.com/osupgrade/osupgrade/internal/machine/cluster"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
@@ -196,5 +197,6 @@ func (a *app) worker() *job.Worker {
 		Node:   n,
 		Config: func() (config.Config, error) { return a.config("") },
 		Reboot: reboot.Now, Records: machine.BootedRecords, Run: live.Dir, BusyTimeout: 15 * time.Second,
+		Starting: clusterduty.Local().Starting,
 	}
 }

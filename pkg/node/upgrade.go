@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
-	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
 // UpgradeOptions change what Upgrade does, as the command's flags of the same names do.
@@ -56,10 +54,10 @@ type ConfirmOptions struct {
 // Confirm runs the health checks, and marks the booted trial good. A trial does
 // this by itself. On a disk no check can run, and it marks the armed trial good.
 func (n *Node) Confirm(ctx context.Context, o ConfirmOptions) (api.Result, error) {
-	r, err := n.flow.Confirm(ctx, o.Wait, agent.NodeReady(n.settings.Load, live.BootID))
+	r, err := n.flow.Confirm(ctx, o.Wait)
 	if errors.Is(err, flow.ErrFellBack) {
 		// If this is refused, the trial's guard reboots.
-		err = errors.Join(err, reboot.Now(ctx))
+		err = errors.Join(err, agent.LocalFallback(n.flow.Machine).Run(ctx))
 	}
 	return r, err
 }

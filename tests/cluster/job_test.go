@@ -22,10 +22,7 @@ import (
 func TestJobUnderARealKubelet(t *testing.T) {
 	n := newKubeNode(t, testkube.Options{Controllers: []string{"job"}, Pods: true})
 	n.cluster.Kubectl(t, "delete", "daemonset", "osupgrade", "-n", "osupgrade")
-	n.cluster.Kubectl(t, "create", "-f", *crds)
-	n.cluster.Kubectl(t, "wait", "--for=condition=Established", "--timeout=4m", "crd", "--all")
-	n.cluster.Kubectl(t, "create", "namespace", planNamespace)
-	n.cluster.Kubectl(t, "apply", "-k", deploy+"/plans")
+	n.applyPlans()
 	v1 := n.release("1.0")
 	v2 := n.release("2.0", vm.Script("usr/lib/osupgrade/health.d/gate", "test -e /run/healthy"))
 	broken := n.release("3.0", vm.File{Path: "usr/lib/x86_64-linux-gnu/systemd/libsystemd-core-252.so", Data: "not a library"})
@@ -70,6 +67,13 @@ func TestJobUnderARealKubelet(t *testing.T) {
 	n.wantReady()
 	n.WantVersion(v2)
 	n.wantAllBoots("1 2 3 3 2")
+}
+
+func (n *kubeNode) applyPlans() {
+	n.cluster.Kubectl(n.t, "create", "-f", *crds)
+	n.cluster.Kubectl(n.t, "wait", "--for=condition=Established", "--timeout=4m", "crd", "--all")
+	n.cluster.Kubectl(n.t, "create", "namespace", planNamespace)
+	n.cluster.Kubectl(n.t, "apply", "-k", deploy+"/plans")
 }
 
 func readManifest[T any](t *testing.T, name string) (manifest T) {

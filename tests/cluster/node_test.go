@@ -107,7 +107,7 @@ func (n *kubeNode) release(version string, files ...vm.File) vm.Release {
 
 // join installs the release, and boots it.
 func (n *kubeNode) join(r vm.Release) {
-	kubeconfig := n.cluster.KubeconfigAt(n.t, testkube.Admin, fmt.Sprintf("%s:%d", qemu.Host, apiPort))
+	kubeconfig := n.cluster.KubeletKubeconfig(n.t, nodeName, fmt.Sprintf("%s:%d", qemu.Host, apiPort))
 	n.Node = n.lab.Install(r, vm.Options{
 		Layout: "snapshot", Size: "8G",
 		Etc:     []vm.File{{Path: "kubernetes/kubeconfig", Data: string(kubeconfig), Mode: 0o600}},

@@ -2,8 +2,6 @@ package fleet
 
 import (
 	"context"
-	"errors"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -12,9 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/osupgrade/osupgrade/internal/base/kube"
+	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
-
+	"github.com/osupgrade/osupgrade/internal/machine/cluster"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
@@ -78,15 +77,20 @@ func (l lab) wantVersion(m *member) {
 	}
 }
 
-// readyCheck is the real one. Each of the trials signs in with the next of these
-// kubeconfigs, and those after them with the member's own.
+// readyCheck is the real one, with no kubelet. Each of the trials signs in with the next of
+// these kubeconfigs, and those after them with the member's own.
 func (m *member) readyCheck(kubeconfigs ...string) {
-	m.checks = []health.Check{{Name: "kubernetes-node", Run: func(ctx context.Context) error {
+	m.checks = []health.Check{{Name: cluster.Name, Run: func(ctx context.Context) error {
 		c := m.Config
 		if len(kubeconfigs) > 0 {
 			c.Reboot.Kubernetes.Kubeconfig, kubeconfigs = kubeconfigs[0], kubeconfigs[1:]
 		}
-		return agent.NodeReady(func(string) (config.Config, error) { return c, nil }, func() (string, error) { return m.BootID(), nil }).Run(ctx)
+		duty := &cluster.Duty{
+			Config: func() (config.Config, error) { return c, nil },
+			Host:   cluster.Host{Root: m.l.TempDir(), BootID: func() (string, error) { return m.BootID(), nil }, Uptime: live.Uptime, Clock: time.Now},
+		}
+		// An older release has armed the trial, and noted nothing.
+		return health.CheckOf(duty, state.Arming{}, duty.Config).Run(ctx)
 	}}}
 }
 
@@ -105,10 +109,8 @@ func (m *member) runUntilEnd() {
 }
 
 func apiServerAway(l lab) {
-	closed, err := net.Listen("tcp", "127.0.0.1:0")
-	l.ok(errors.Join(err, closed.Close()))
 	down, refused := l.TempDir()+"/down", l.Kubeconfig(l, "nobody")
-	l.ok(os.WriteFile(down, l.KubeconfigAt(l, testkube.Agent, closed.Addr().String()), 0o600))
+	l.ok(os.WriteFile(down, l.KubeconfigAt(l, testkube.Agent, l.closedAddress()), 0o600))
 	content, err := os.ReadFile(refused)
 	l.ok(err)
 	l.ok(os.WriteFile(refused, []byte(strings.Replace(string(content), "user: {}", "user: {token: expired}", 1)), 0o600))

@@ -31,6 +31,8 @@ type Agent struct {
 	Find    func(context.Context, config.Config, api.Deployment) (Release, error)
 	Connect func(config.Reboot) (reboot.Coordinator, error)
 	Clock   func() time.Time
+	// Starting, if set, says what has yet to come up after the boot, or is "".
+	Starting func(context.Context) string
 	// Show hears each report, also from the middle of a step.
 	Show func(Report)
 	// OS is the running system's id, as in os-release.
@@ -131,7 +133,7 @@ func (s *step) move(ctx context.Context) error {
 	}
 	switch s.Turn.Phase {
 	case queued:
-		return s.awaitWindow()
+		return s.awaitWindow(ctx)
 	case asking, draining:
 		return s.acquire(ctx)
 	case arming:

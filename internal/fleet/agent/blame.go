@@ -3,26 +3,40 @@ package agent
 import (
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/machine/cluster"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// noteHealth lets the fleet be told later what the image has broken, and what it has not.
-func (s *step) noteHealth(ctx context.Context) {
+// noteForSoak comes before the drain, since a canary soaks in service. The trial is held
+// to what works at the arming, since the node stays drained for it.
+func (s *step) noteForSoak(ctx context.Context) {
+	if s.Turn.Coordinator == config.CoordinatorKubernetes && s.settings().Kubernetes.Soak > 0 {
+		// If this fails, noteFailing tries again.
+		s.Turn.Working, _ = s.Node.Machine.Working(ctx)
+	}
+}
+
+// noteFailing lets the fleet be told later what the image has not broken.
+func (s *step) noteFailing(ctx context.Context) {
 	t := s.Turn
 	if !t.keepsOthersWaiting() {
 		return
 	}
-	// If this fails, so does the arming.
-	t.Working, _ = s.Node.Machine.Working(ctx)
+	if t.Working.Duties == nil {
+		s.noteForSoak(ctx)
+	}
 	t.Failing = ""
-	if failure := s.observe(ctx, state.Arming{}); failure != nil {
+	if failure := s.observe(ctx, withoutCluster(state.Arming{})); failure != nil {
 		t.Failing = failure.Name
 	}
 }
@@ -47,12 +61,28 @@ func (s *step) fault(ctx context.Context) string {
 	if t.Outcome != reboot.Succeeded || t.Deployment == 0 || s.settings().Kubernetes.Soak == 0 {
 		return ""
 	}
-	if failure := s.observe(ctx, t.Working); failure != nil && failure.Reason == "" {
+	failure := s.observe(ctx, t.Working)
+	if failure != nil && failure.Name == cluster.Name && failure.Reason != "" {
+		// That says nothing of the image, but the checks after it may.
+		failure = s.observe(ctx, withoutCluster(t.Working))
+	}
+	if failure != nil && failure.Reason == "" {
 		// What the check printed may hold a secret, and this goes into Leases and Events.
 		logrus.Warn(failure)
+		if len(failure.Lines) > 0 {
+			return fmt.Sprintf("health check %s failed for %s", failure.Name, text.Some(failure.Lines))
+		}
 		return fmt.Sprintf("health check %s failed", failure.Name)
 	}
 	return ""
+}
+
+// withoutCluster requires nothing of the Node and its pods.
+func withoutCluster(before state.Arming) state.Arming {
+	duties := map[string][]state.Note{}
+	maps.Copy(duties, before.Duties)
+	duties[cluster.Name], before.Duties = nil, duties
+	return before
 }
 
 // observe allows for the agent's low priority, under which checks are slow on a busy node.

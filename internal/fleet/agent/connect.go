@@ -1,17 +1,10 @@
 package agent
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"strings"
 
-	"k8s.io/client-go/rest"
-
-	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/machine/cluster"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/flatcar"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
@@ -38,35 +31,14 @@ func inCluster(r config.Reboot, bootID string) (reboot.Coordinator, error) {
 		Skip: !d.Enabled, Taint: d.Taint, PodSelector: d.PodSelector, NamespaceSelector: d.NamespaceSelector,
 		Force: d.Force, DeleteEmptyDirData: d.DeleteEmptyDirData,
 	}
-	cluster, name, err := locate(k)
+	server, name, err := cluster.Locate(k)
 	if err != nil {
 		return nil, err
 	}
 	if r.Coordinator == config.CoordinatorFlatcar {
-		return flatcar.New(cluster, flatcar.Options{Node: name, BootID: bootID, Prefix: r.Flatcar.Prefix, Group: k.Group, Drain: drain})
+		return flatcar.New(server, flatcar.Options{Node: name, BootID: bootID, Prefix: r.Flatcar.Prefix, Group: k.Group, Drain: drain})
 	}
-	return kubernetes.New(cluster, kubernetes.Options{
+	return kubernetes.New(server, kubernetes.Options{
 		Node: name, BootID: bootID, Namespace: k.Namespace, Group: k.Group, MaxUnavailable: k.MaxUnavailable, After: k.After, Soak: k.Soak, Drain: drain,
 	})
-}
-
-// locate names the Node as the kubelet does, unless it is told.
-func locate(k config.Kubernetes) (cluster *rest.Config, name string, err error) {
-	host, err := os.Hostname()
-	if err != nil {
-		return nil, "", err
-	}
-	name = cmp.Or(k.Node, strings.ToLower(host))
-	if k.Handover != "" {
-		cluster, err = kube.FromHandover(k.Handover)
-		return cluster, name, err
-	}
-	cluster, err = kube.LoadConfig(k.Kubeconfig, "")
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%w; make one, or apply deploy/agent to the cluster", err)
-	}
-	if err != nil {
-		return nil, "", fmt.Errorf("reboot.kubernetes.kubeconfig: %w", err)
-	}
-	return cluster, name, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config/channel"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/machine/cluster"
 	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -37,7 +38,8 @@ func Local(n *flow.Node) (*Agent, error) {
 	}
 	return &Agent{
 		Node: n, BootID: bootID, Records: machine.BootedRecords, Run: live.Dir, OS: osID(), Clock: time.Now, Show: showInStatus,
-		Connect: func(settings config.Reboot) (reboot.Coordinator, error) { return Connect(settings, bootID) },
+		Starting: cluster.Local().Starting,
+		Connect:  func(settings config.Reboot) (reboot.Coordinator, error) { return Connect(settings, bootID) },
 	}, nil
 }
 
@@ -53,6 +55,11 @@ func LocalService(load func() (config.Config, error), reload <-chan os.Signal) (
 	}
 	a.Find, s.Agent = Finder(), a
 	return s, nil
+}
+
+// LocalFallback is that of the running system.
+func LocalFallback(m machine.Machine) Fallback {
+	return Fallback{Cluster: cluster.Local(), StopGuard: m.EndTrial, Reboot: reboot.Now, Interval: 15 * time.Second}
 }
 
 func osID() string {

@@ -67,7 +67,7 @@ type turn struct {
 	Granted     time.Time          `json:"granted,omitzero"`
 	// Armed is set if the agent armed the deployment, and so may disarm it.
 	Armed bool `json:"armed,omitzero"`
-	// Working is what worked just before the arming, and Failing the health check that did not.
+	// Working is what worked before the drain, and Failing the health check that failed at the arming.
 	Working state.Arming   `json:"working,omitzero"`
 	Failing string         `json:"failing,omitempty"`
 	Outcome reboot.Outcome `json:"outcome,omitempty"`

@@ -27,7 +27,7 @@ func (s *step) begin(ctx context.Context) error {
 	return s.track(ctx)
 }
 
-func (s *step) awaitWindow() error {
+func (s *step) awaitWindow(ctx context.Context) error {
 	now, settings := s.Clock(), s.settings()
 	if b := s.Turn.Setback; b != nil && now.Before(b.Until) && b.Until.Sub(now) <= longestSetback {
 		return until(now, b.Until, cmp.Or(b.Reason, reboot.ReasonDrain), "another try at %s: %s", b.Until.Format(time.RFC3339), b.Why)
@@ -35,12 +35,19 @@ func (s *step) awaitWindow() error {
 	if opens := settings.Schedule.Next(now); opens.After(now) {
 		return until(now, opens, ReasonWindow, "the next window, at %s (%s)", opens.Format("Mon 2006-01-02 15:04"), opens.Location())
 	}
+	if d := s.status.Find(s.Turn.Deployment); d != nil && d.State == state.Staged && s.Starting != nil {
+		if what := s.Starting(ctx); what != "" {
+			return reboot.Waitf(reboot.ReasonNode, "%s", what)
+		}
+	}
 	s.Turn.Coordinator = settings.Coordinator
+	s.noteForSoak(ctx)
 	return s.enter(asking)
 }
 
 func (s *step) acquire(ctx context.Context) error {
 	t := s.Turn
+	hasWaited := s.asked.question == t.question()
 	err := s.ask(func(c reboot.Coordinator) error { return c.Acquire(ctx, t.target()) })
 	wait, waiting := errors.AsType[*reboot.Wait](err)
 	granted := err == nil || waiting && wait.Reason == reboot.ReasonDrain
@@ -50,6 +57,9 @@ func (s *step) acquire(ctx context.Context) error {
 		}
 		t.Granted = s.Clock().UTC()
 		s.lookAgain()
+		if hasWaited {
+			s.noteForSoak(ctx)
+		}
 	}
 	timeout := s.settings().Drain.Timeout
 	switch {
@@ -137,7 +147,7 @@ func (s *step) arm(ctx context.Context) error {
 	}
 	if !t.Armed {
 		t.Armed = true
-		s.noteHealth(ctx)
+		s.noteFailing(ctx)
 		if err := s.save(); err != nil {
 			return err
 		}

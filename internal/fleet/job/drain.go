@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
@@ -20,8 +21,11 @@ import (
 // before each run, also of a node that is done.
 type Drain struct {
 	drainer reboot.Coordinator
+	node    kube.Node
 	// Interval is the time between rounds of evictions.
 	Interval time.Duration
+	// Patience is how long a node whose image is confirmed may take to be Ready.
+	Patience time.Duration
 }
 
 // DrainOfPod acts as the pod's service account.
@@ -44,7 +48,11 @@ func NewDrain(cluster *rest.Config, node string, o reboot.DrainOptions) (Drain, 
 	o.PodSelector = strings.TrimSuffix("!upgrade.cattle.io/controller,"+strings.TrimSpace(o.PodSelector), ",")
 	o.DeleteEmptyDirData, o.Patience = true, time.Minute
 	drainer, err := kubernetes.NewDrainer(cluster, node, o)
-	return Drain{drainer, 5 * time.Second}, err
+	if err != nil {
+		return Drain{}, err
+	}
+	own, err := ownNode(cluster, node)
+	return Drain{drainer, own, 5 * time.Second, 10 * time.Minute}, err
 }
 
 // Around has the host stage the image, drains if a reboot is to come, and only
@@ -64,6 +72,11 @@ func (d Drain) Around(ctx context.Context, request Request, ask func(Request) An
 		outcome = reboot.FellBack
 	} else if answer.Exit != 0 {
 		return answer
+	}
+	if answer.Exit == 0 {
+		if err := d.awaitReady(ctx); err != nil {
+			return Failure(err)
+		}
 	}
 	if err := d.retry(ctx, func() error { return d.drainer.Release(ctx, reboot.Target{}, outcome) }); err != nil {
 		return Failure(err)

@@ -29,6 +29,8 @@ type Worker struct {
 	// Reboot is not the host's coordinator: whoever runs the job has chosen the
 	// node and the time, and has drained it.
 	Reboot func(context.Context) error
+	// Starting, if set, says what has yet to come up after the boot, or is "".
+	Starting func(context.Context) string
 	// Records is a directory that outlives the boot; Run need not.
 	Records, Run string
 	// BusyTimeout is how long another run may hold the node before the job gives up.
@@ -81,6 +83,9 @@ func (r *run) advance(ctx context.Context) (Answer, error) {
 		return answer, nil
 	}
 	staged, err := r.stage(ctx)
+	if err == nil && staged.Outcome == api.Staged {
+		err = r.awaitStart(ctx)
+	}
 	if err != nil || staged.Outcome == api.Unchanged || r.request.StageOnly {
 		return Answer{Result: staged}, err
 	}
@@ -152,6 +157,19 @@ func (r *run) awaitConfirm(ctx context.Context) error {
 			what = r.status.Waiting[i].For
 		}
 		return fmt.Sprintf("%s is booted, and its confirm waits for %s", describe(r.booted), what), nil
+	})
+}
+
+// awaitStart comes before the drain. The trial is held only to what works at the arming.
+func (r *run) awaitStart(ctx context.Context) error {
+	if r.Starting == nil {
+		return nil
+	}
+	return r.poll(ctx, func() (string, error) {
+		if what := r.Starting(ctx); what != "" {
+			return "waiting for " + what, nil
+		}
+		return "", nil
 	})
 }
 

@@ -83,7 +83,7 @@ func Start(tb testing.TB, o Options) *Cluster {
 	c.run(tb, "kube-apiserver", append([]string{
 		"--etcd-servers", etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port", port,
 		"--tls-cert-file", c.path("server.crt"), "--tls-private-key-file", c.path("server.key"), "--cert-dir", c.dir,
-		"--token-auth-file", c.path("tokens.csv"), "--authorization-mode=RBAC", "--endpoint-reconciler-type=none",
+		"--token-auth-file", c.path("tokens.csv"), "--authorization-mode=Node,RBAC", "--endpoint-reconciler-type=none",
 		"--service-account-key-file", c.path("accounts.key"), "--service-account-signing-key-file", c.path("accounts.key"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/24",
 		"--allow-privileged",
@@ -126,9 +126,20 @@ func (c *Cluster) Config(user User) *rest.Config {
 // KubeconfigAt is a kubeconfig for a user who reaches the server at address.
 func (c *Cluster) KubeconfigAt(tb testing.TB, user User, address string) []byte {
 	tb.Helper()
+	return c.kubeconfig(tb, &api.AuthInfo{Token: c.tokens[user]}, address)
+}
+
+// KubeletKubeconfig has the rights of that Node's kubelet, and no more.
+func (c *Cluster) KubeletKubeconfig(tb testing.TB, node, address string) []byte {
+	tb.Helper()
+	return c.kubeconfig(tb, &api.AuthInfo{Token: c.tokens[Admin], Impersonate: "system:node:" + node, ImpersonateGroups: []string{"system:nodes"}}, address)
+}
+
+func (c *Cluster) kubeconfig(tb testing.TB, user *api.AuthInfo, address string) []byte {
+	tb.Helper()
 	content, err := clientcmd.Write(api.Config{
 		Clusters:       map[string]*api.Cluster{"test": {Server: "https://" + address, CertificateAuthorityData: c.ca}},
-		AuthInfos:      map[string]*api.AuthInfo{"test": {Token: c.tokens[user]}},
+		AuthInfos:      map[string]*api.AuthInfo{"test": user},
 		Contexts:       map[string]*api.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",
 	})

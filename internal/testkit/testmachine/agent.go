@@ -16,6 +16,9 @@ func (m *Machine) Command() *agent.Agent {
 		Node: m.newNode(hookedHost{host{m: m}}), BootID: m.BootID(), Records: m.Records(), Run: m.Run(), Connect: m.connect,
 		Clock: func() time.Time { return m.World.Now }, Show: func(agent.Report) {},
 	}
+	if m.Cluster != nil {
+		a.Starting = m.Cluster.Starting
+	}
 	a.Configure(m.Config)
 	return a
 }

@@ -1,6 +1,7 @@
 package testmachine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -70,18 +71,30 @@ func (h host) lock(ctx context.Context, access machine.Access) (*lock.Lock, erro
 }
 
 // CheckHealth gives up after one round.
-func (h host) CheckHealth(ctx context.Context, _ *state.Deployment, _ bool, extra []health.Check) error {
-	if failure := h.Observe(ctx, state.Arming{}); failure != nil {
+func (h host) CheckHealth(ctx context.Context, trial *state.Deployment, _ bool, extra []health.Check) error {
+	if failure := h.Observe(ctx, *cmp.Or(trial.Armed, &state.Arming{})); failure != nil {
 		return failure
 	}
 	return health.Wait(ctx, extra, time.Now(), nil)
 }
 
-func (h host) Observe(context.Context, state.Arming) *health.Failure {
+func (h host) Working(ctx context.Context) (arming state.Arming, err error) {
+	if h.m.Cluster != nil {
+		err = health.NoteDuties(ctx, &arming, h.m.Cluster)
+	}
+	return arming, err
+}
+
+func (h host) Observe(ctx context.Context, before state.Arming) *health.Failure {
 	if h.m.Sick || strings.HasPrefix(h.m.version, "sick") {
 		return &health.Failure{Name: "database", Output: "it does not answer"}
 	}
-	return nil
+	if h.m.Cluster == nil {
+		return nil
+	}
+	check := health.CheckOf(h.m.Cluster, before, h.m.Cluster.Config)
+	failure, _ := errors.AsType[*health.Failure](health.Wait(ctx, []health.Check{check}, time.Now(), nil))
+	return failure
 }
 
 func (h host) EndTrial() { h.m.onTrial = false }

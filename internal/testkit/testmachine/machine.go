@@ -13,6 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/machine/cluster"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -30,6 +31,9 @@ type Machine struct {
 	// Hook may call Kill. It runs before and after an agent opens the machine,
 	// sets the boot order, commits or removes a tree, or calls its coordinator.
 	Hook func()
+
+	// Cluster, if set, is noted at an arming, and checked in a trial and a soak.
+	Cluster *cluster.Duty
 
 	Inhibited bool
 	// Sick fails a health check, whatever the version.

@@ -1,0 +1,50 @@
+package cluster
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+// When etcd's pod fails, the API server that would say so may fail with it. So the node looks for
+// itself, through the link that the kubelet makes to each container's log: POD_NAMESPACE_CONTAINER-ID.log.
+const etcdLog = "_kube-system_etcd-"
+
+var etcdLine = health.Line("pod", "kube-system", "etcd")
+
+// etcdAges says, by its pod's name, how long each etcd container has been running.
+func (h Host) etcdAges() map[string]time.Duration {
+	ages, running := map[string]time.Duration{}, h.running()
+	links, _ := os.ReadDir(filepath.Join(h.Root, "var/log/containers")) // with none, nothing has run
+	for _, link := range links {
+		pod, id, isEtcd := strings.Cut(strings.TrimSuffix(link.Name(), ".log"), etcdLog)
+		if started, found := running[id]; isEtcd && found {
+			ages[pod] = h.Uptime() - started
+		}
+	}
+	return ages
+}
+
+func (h Host) noteEtcd() []state.Note {
+	for pod, age := range h.etcdAges() {
+		if age >= steadyAfter {
+			return []state.Note{{Line: etcdLine, Facts: map[string]string{factStatic: pod}}}
+		}
+	}
+	return nil
+}
+
+// etcdFinding blames nobody for an etcd that was only just started: its startup probe restarts it while it has no quorum.
+func (h Host) etcdFinding(pod string) finding {
+	switch age, found := h.etcdAges()[pod]; {
+	case !found:
+		return finding{broken, "does not run, says the node itself"}
+	case age < steadyAfter:
+		return finding{young, "has run for less than a minute"}
+	}
+	return finding{}
+}
