@@ -16,12 +16,10 @@ import (
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
-// startUntil starts a command, and returns once its log has a line with the phrase. The command
-// is in a mount namespace of its own, as the job's pod is.
+// startUntil starts a command, and returns once its log has a line with the phrase.
 func startUntil(t *testing.T, phrase string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := rig.Command(t, args...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	stderr, err := cmd.StderrPipe()
 	testenv.Check(t, err)
 	testenv.Check(t, cmd.Start())
