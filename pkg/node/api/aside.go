@@ -41,7 +41,7 @@ func (a Aside) Describe() string {
 	case AsideMerge:
 		return "this node's version of what a boot replaced"
 	case AsideUndo:
-		return "what restore --undo replaced"
+		return "this node's version of what an undo replaced"
 	}
 	return "this node's version of what restore replaced"
 }
