@@ -3,11 +3,14 @@ package machine
 import (
 	"github.com/osupgrade/osupgrade/internal/machine/cluster"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/machine/login"
 )
 
-// duties lists those that package health does not have itself. They are checked in this order, after its own.
+// duties lists those that package health does not have itself. They are checked
+// in this order, after its own unless they are a health.EarlyDuty.
 func duties() []health.Duty {
 	return []health.Duty{
+		login.Duty{},
 		cluster.Local(),
 	}
 }

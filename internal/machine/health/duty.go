@@ -28,6 +28,13 @@ type Duty interface {
 	Missing(ctx context.Context, before state.Arming) ([]Miss, error)
 }
 
+// EarlyDuty is one that does not depend on the services. It is checked while those are still
+// running their first seconds, which a trial waits for anyway, and so it delays no confirmation.
+type EarlyDuty interface {
+	Duty
+	CheckEarly()
+}
+
 // Miss is something that the node did before, and does not do now.
 type Miss struct {
 	// Line is the note's. That line in health.ignore excuses the miss.

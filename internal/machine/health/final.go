@@ -39,10 +39,14 @@ func finalAfterBoot(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	var over bool
-	askErr := withUnits(ctx, func(us *units) error {
+	return &Failure{Output: err.Error(), Final: BootIsOver(ctx)}
+}
+
+// BootIsOver reports whether every enabled unit has had its turn. It is false if systemd does not say.
+func BootIsOver(ctx context.Context) (over bool) {
+	err := withUnits(ctx, func(us *units) error {
 		over = us.bootIsOver()
 		return nil
 	})
-	return &Failure{Output: err.Error(), Final: over && askErr == nil}
+	return over && err == nil
 }

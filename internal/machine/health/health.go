@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -104,16 +105,21 @@ func standardChecks(image string, before state.Arming, observe bool, duties []Du
 	if before.Reach != nil {
 		checks = append(checks, Check{Name: "network", Run: func(ctx context.Context) error { return network.Check(ctx, *before.Reach) }})
 	}
+	var late []Check
+	for _, duty := range duties {
+		if _, early := duty.(EarlyDuty); early {
+			checks = append(checks, CheckOf(duty, before, nodeConfig))
+		} else {
+			late = append(late, CheckOf(duty, before, nodeConfig))
+		}
+	}
 	for _, duty := range ownDuties(nil, nil) {
 		check := CheckOf(duty, before, nodeConfig)
 		check.alwaysRuns = true
 		checks = append(checks, check)
 	}
 	checks = append(checks, Check{Name: "boot-complete", Run: func(ctx context.Context) error { return bootComplete(ctx, observe) }})
-	for _, duty := range duties {
-		checks = append(checks, CheckOf(duty, before, nodeConfig))
-	}
-	return append(checks, executables("/usr/lib/osupgrade/health.d", "/etc/osupgrade/health.d")...)
+	return slices.Concat(checks, late, executables("/usr/lib/osupgrade/health.d", "/etc/osupgrade/health.d"))
 }
 
 func nodeFault(err error) error {

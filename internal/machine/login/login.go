@@ -19,7 +19,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// Duty implements health.Duty for the running system.
+// Duty implements health.EarlyDuty for the running system.
 type Duty struct{}
 
 var line = health.Line(state.LoginDuty, "ssh")
@@ -32,6 +32,9 @@ const (
 
 // Name implements health.Duty.
 func (Duty) Name() string { return state.LoginDuty }
+
+// CheckEarly implements health.EarlyDuty.
+func (Duty) CheckEarly() {}
 
 // Note implements health.Duty. It names the first administrator that it finds.
 func (Duty) Note(ctx context.Context) ([]state.Note, error) {
@@ -73,7 +76,7 @@ func (Duty) Missing(ctx context.Context, before state.Arming) ([]health.Miss, er
 	return []health.Miss{{
 		Line:    line,
 		Problem: "nobody can log in over SSH and become root: " + found.why,
-		Final:   !found.mayCome && bootIsOver(ctx),
+		Final:   !found.mayCome && health.BootIsOver(ctx) && !isRestarting(ctx),
 	}}, nil
 }
 

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
@@ -17,9 +16,6 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/pid1"
 )
-
-// lateAgents is how long after the boot's last job an agent may still change sshd's or sudo's settings.
-const lateAgents = 10 * time.Second
 
 var sshUnits = []string{"*ssh*", "dropbear*"}
 
@@ -105,17 +101,13 @@ func socketServer(ctx context.Context, conn *dbus.Conn, socket string) (s server
 	return s, nil
 }
 
-// bootIsOver reports whether all that starts at boot, such as cloud-init, has had its turn.
-func bootIsOver(ctx context.Context) bool {
+// isRestarting reports whether systemd is about to start an SSH server, or does not say.
+func isRestarting(ctx context.Context) bool {
 	conn, err := connect(ctx)
 	if err != nil {
-		return false
+		return true
 	}
 	defer conn.Close()
-	text, _ := conn.GetManagerProperty("FinishTimestampMonotonic") // as in "@t 12345"
-	finished, _ := strconv.ParseInt(strings.TrimPrefix(text, "@t "), 10, 64)
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail for this clock
-	restarting, err := conn.ListUnitsByPatternsContext(ctx, []string{"activating", "deactivating", "reloading"}, sshUnits)
-	return err == nil && len(restarting) == 0 && finished > 0 && time.Duration(now.Nano())-time.Duration(finished)*time.Microsecond > lateAgents
+	busy, err := conn.ListUnitsByPatternsContext(ctx, []string{"activating", "deactivating", "reloading"}, sshUnits)
+	return err != nil || len(busy) > 0
 }
