@@ -97,7 +97,11 @@ func askHost(ctx context.Context, request job.Request, place jobPlace) job.Answe
 	}
 	ask := func(r job.Request) job.Answer { return host.Ask(ctx, r, os.Stderr) }
 	if !place.drain || request.StageOnly {
-		return ask(request)
+		answer := ask(request)
+		if answer.Back {
+			job.EndFailedTurn(ctx, env.Node)
+		}
+		return answer
 	}
 	drain, err := job.DrainOfPod(env.Node, place.drainOptions)
 	if err != nil {
