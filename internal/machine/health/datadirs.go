@@ -89,6 +89,10 @@ func (h handle) workDir() string {
 		return ""
 	}
 	if path.Base(h.link) == "cwd" {
+		// That is where a program is installed, as in /opt/app-1.2.
+		if parent := path.Dir(h.target); parent == "/opt" || parent == "/usr/local" {
+			return ""
+		}
 		return h.target
 	}
 	// The mode of the link says how the file was opened.

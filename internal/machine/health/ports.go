@@ -18,6 +18,8 @@ const (
 	portFact = "port"
 	// tcpListen is the kernel's number for that state of a socket.
 	tcpListen = 10
+	// systemd-resolved opens llmnrPort only on some links, and distributions are turning that off.
+	llmnrPort = 5355
 	// By default the kernel hands out ports from firstEphemeral up, and Kubernetes its NodePorts from firstNodePort.
 	firstEphemeral, firstNodePort = 32768, 30000
 )
@@ -71,7 +73,7 @@ func notePorts(us *units, steady []string) (notes []state.Note, _ error) {
 		u := us.get(name)
 		for _, port := range us.portsOf(u, listening) {
 			// k3s holds the NodePorts of the cluster's Services.
-			if port < random && (port < firstNodePort || !u.delegates) {
+			if port < random && port != llmnrPort && (port < firstNodePort || !u.delegates) {
 				number := strconv.Itoa(port)
 				notes = append(notes, state.Note{Line: Line("port", number), Facts: map[string]string{portFact: number, serviceFact: name}})
 			}

@@ -132,7 +132,9 @@ func (us *units) brokenServices(before state.Arming, c config.Health) (misses []
 	}
 	for _, name := range c.Units {
 		if u := us.get(name); !u.isActive() || u.isRunning() && !u.isSteady() {
-			add(Miss{Problem: u.String(), Unit: u.name, Final: us.staysDown(u)})
+			// A unit that the boot does not start may yet be started by a program.
+			hadItsTurn := u.started || us.isEnabled(u) || u.isRemoved() && strings.HasSuffix(name, ".service")
+			add(Miss{Problem: u.String(), Unit: u.name, Final: hadItsTurn && us.staysDown(u)})
 		}
 	}
 	for _, name := range before.Services {

@@ -111,6 +111,16 @@ func TestWhatNothingWillRetry(t *testing.T) {
 	}
 }
 
+func TestARequiredUnitThatAProgramStartsIsWaitedFor(t *testing.T) {
+	required := config.Health{Units: []string{"app.service"}}
+	if got := system(enabled("app.service", disabled)).brokenServices(state.Arming{}, required); len(got) != 1 || got[0].Final {
+		t.Errorf("not started yet: got %+v", got)
+	}
+	if got := system().brokenServices(state.Arming{}, required); len(got) != 1 || !got[0].Final || got[0].Line != "" {
+		t.Errorf("removed: got %+v", got)
+	}
+}
+
 func TestAFinalFailureEndsTheWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		failsUntil := func(name string, until time.Time, f Failure) Check {
