@@ -36,7 +36,7 @@ func TestATrialIsHeldToWhatTheNodeDid(t *testing.T) {
 	v1 := release("1.0.0", map[string]string{
 		"web": "ExecStart=server 8001", "removed": "ExecStart=server 8002 /var/lib/removed/db", "old-name": "ExecStart=server 8003 /var/lib/app/db",
 		"random": "ExecStart=server 0", "lazy": "ExecStart=server 8004 /var/lib/lazy/db /run/open", "activated": "ExecStart=server 8005",
-		"engine": "Delegate=yes\nExecStart=sh -c 'server 8006 & exec sleep infinity'", "boxed": "ExecStart=unshare --pid --fork server 8007",
+		"engine": "Delegate=yes\nExecStart=sh -c 'server 8006 & exec sleep infinity'", "boxed": "KillSignal=SIGKILL\nExecStart=unshare --pid --fork server 8007",
 		"db-15": "ExecStart=server 8008 /var/lib/db/15/rows", "firewall": oneshotThat + "true", "repaired": runs, "broken": oneshotThat + "false",
 	}, timer("true")...)
 	n := lab.Install(v1, vm.Options{

@@ -165,7 +165,7 @@ func TestDataInUse(t *testing.T) {
 		got, err := system(enabled(cmp.Or(tc.service, "db@15.service"), current)).abandonedData(before, migrated)
 		testenv.Check(t, err)
 		stop()
-		if (len(got) > 0) != tc.broken || tc.broken && !(got[0].Final && strings.Contains(got[0].Problem, filepath.Dir(tc.before)+": a migration is needed")) {
+		if (len(got) > 0) != tc.broken || tc.broken && (!got[0].Final || !strings.Contains(got[0].Problem, filepath.Dir(tc.before)+": a migration is needed")) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

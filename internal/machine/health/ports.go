@@ -30,8 +30,8 @@ func listeners() (map[string]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	v4, err := proc.NetTCP()
-	v6, err6 := proc.NetTCP6()
+	v4, err := proc.NetTCP()              //nolint:staticcheck // netlink would need the module tcp_diag, which an image may lack
+	v6, err6 := proc.NetTCP6()            //nolint:staticcheck // likewise
 	if !errors.Is(err6, fs.ErrNotExist) { // IPv6 may be turned off
 		err = errors.Join(err, err6)
 	}
