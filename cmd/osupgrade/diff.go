@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
@@ -33,6 +35,8 @@ With --local and paths, it shows this node's text beside the image's.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if local {
 				return a.localDiff(cmd.Context(), args)
+			} else if len(args) == 1 && strings.HasPrefix(args[0], "/etc/") {
+				return fault.Usage.Errorf("usage", "to compare a file of this node with the image's, add --local")
 			} else if len(args) > 2 {
 				return fault.Usage.Errorf("usage", "diff compares two systems, and %d are named", len(args))
 			}

@@ -120,7 +120,10 @@ func checkState(d *state.Deployment) (findings []api.Finding) {
 }
 
 func checkConfig(s *session) []api.Finding {
-	c, _, err := s.config()
+	c, etc, err := s.config()
+	if etc == "" {
+		return nil // checkData says why there is no /etc to read
+	}
 	if err != nil {
 		return []api.Finding{finding.Fault("config", err.Error(), "correct that file, and run osupgrade doctor again")}
 	}

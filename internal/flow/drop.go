@@ -66,7 +66,7 @@ func drop(s *session, data persist.Dir, name string, yes bool) (api.Result, erro
 
 // asideFinding has a remedy that changes nothing, since only a person knows whether the files are needed.
 func asideFinding(aside api.Aside) api.Finding {
-	remedy := fmt.Sprintf("osupgrade restore --undo %s --dry-run lists what it holds, and how to put it back or delete it", aside.Name)
+	remedy := fmt.Sprintf("osupgrade restore --dry-run --undo %s lists what it holds, and how to put it back or delete it", aside.Name)
 	switch {
 	case aside.Cause == api.AsideUnclaimed:
 		remedy += fmt.Sprintf(". If it has this node's latest settings: osupgrade repair --use-etc %s", aside.Name)

@@ -26,7 +26,9 @@ func (n *Node) LocalDiff(ctx context.Context, paths []string) (api.LocalDiff, er
 		case paths == nil:
 			d.Changes, err = l.shared.Local().Compare()
 		default:
-			d.Changes, d.Texts, err = l.shared.Local().Texts(paths)
+			if err = l.shared.Local().CheckPaths(paths); err == nil {
+				d.Changes, d.Texts, err = l.shared.Local().Texts(paths)
+			}
 		}
 		return d, err
 	})

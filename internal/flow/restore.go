@@ -42,6 +42,9 @@ func (n *Node) Restore(ctx context.Context, paths []string, how Restoring) (api.
 		if err == nil && !how.DryRun {
 			err = l.data.FinishRestore()
 		}
+		if err == nil {
+			err = l.shared.Local().CheckPaths(paths)
+		}
 		if err != nil {
 			return api.Result{}, err
 		}
@@ -53,9 +56,13 @@ func (n *Node) Restore(ctx context.Context, paths []string, how Restoring) (api.
 			return api.Result{}, fault.Usage.Errorf("in-use", "there is nothing to restore there but applications' data, in %s: restore replaces such a directory only if you name it",
 				text.Line(text.Some(plan.LeftAlone)))
 		case len(plan.Changes) == 0:
-			return api.Result{Outcome: api.Unchanged, Reason: "nothing-to-restore", Message: "there is nothing to restore there: osupgrade diff --local lists this node's changes"}, nil
+			return api.Result{Outcome: api.Unchanged, Reason: "nothing-to-restore", Message: "there is nothing to restore there: the image has no other version, and what only this node has stays"}, nil
 		case how.DryRun:
-			return api.Result{Outcome: api.DryRun, Reason: "would-restore", Actions: describeRestore(plan, how), Message: "nothing was changed"}, nil
+			r := api.Result{Outcome: api.DryRun, Reason: "would-restore", Actions: describeRestore(plan, how), Message: "nothing was changed"}
+			if len(plan.Applications) > 0 && !how.Applications {
+				r.Message += "; an application's data is replaced only with --yes"
+			}
+			return r, nil
 		case len(plan.Applications) > 0 && !how.Applications:
 			return api.Result{}, fault.Usage.Errorf("in-use", "%s holds an application's data, so nothing was changed. Upgrades leave it alone, and it needs no restore. "+
 				"Only if the application is stopped and is to start again from the image's files, add --yes", text.Line(text.Some(plan.Applications)))
@@ -153,9 +160,12 @@ func (n *Node) UndoRestore(ctx context.Context, args []string, dryRun bool) (api
 			return api.Result{}, err
 		}
 		r := api.Result{Outcome: api.Restored, Reason: "put-back", Actions: prefixed("put back this node's ", plan.Paths), Message: "what was set aside as " + plan.Name + " is back"}
+		if plan.Left > 0 {
+			r.Message = fmt.Sprintf("that is back; paths that stay set aside as %s: %d", plan.Name, plan.Left)
+		}
 		if len(displaced) > 0 {
 			r.SetAside = plan.Name
-			r.Message += fmt.Sprintf("; %s had changed since, and that version now has the name %s", text.Some(displaced), plan.Name)
+			r.Message += fmt.Sprintf("; what had been written to %s since the restore is now set aside as %s", text.Some(displaced), plan.Name)
 		}
 		return r, l.record(s, "put-back", strings.Join(r.Actions, "; "))
 	})

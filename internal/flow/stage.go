@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -207,6 +208,16 @@ func ensureEtc(s *session, d *state.Deployment, from int) error {
 		return err
 	}
 	changes, err := data.Ensure(d.Info.ID, from, filepath.Join(root, "etc"), s.boot)
-	d.NoteHeldBack(changes)
-	return err
+	if err != nil {
+		return err
+	}
+	// That boot merges the shared directories. What it will hold back there is only counted now.
+	var inShared []api.Change
+	shared, err := openShared(s, data, d.Info, root)
+	if err == nil {
+		inShared, err = shared.Compare()
+	}
+	warn("what the shared directories will hold back is not counted", err)
+	d.NoteHeldBack(slices.Concat(changes, inShared))
+	return nil
 }

@@ -27,7 +27,7 @@ const (
 func (d Dir) aside(name string) string { return filepath.Join(string(d), asideDir, name) }
 
 func (d Dir) asides() merge.Asides {
-	return merge.Asides{Dir: d.aside(""), Draft: filepath.Join(string(d), homes, asideDir+unfinished), Shared: d.State(""), Etc: d.Etc}
+	return merge.Asides{Dir: d.aside(""), Draft: filepath.Join(string(d), homes, asideDir+unfinished), Counter: d.aside("") + ".last", Shared: d.State(""), Etc: d.Etc}
 }
 
 // FinishRestore takes back a restore that was killed halfway.
@@ -226,14 +226,14 @@ func (d Dir) discard(dir string) error {
 
 // SetFailedResetAside keeps what the node wrote while it ran on a fresh state that was then given up.
 func (d Dir) SetFailedResetAside() error {
+	if found, err := d.sub(resetFailed).exists(); !found {
+		return err
+	}
 	name, err := d.asides().FreeName(api.AsideReset)
-	if err == nil {
-		err = d.move(string(d.sub(resetFailed)), d.aside(name))
+	if err != nil {
+		return err
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return d.move(string(d.sub(resetFailed)), d.aside(name))
 }
 
 // LastID is the highest deployment that has left something here.

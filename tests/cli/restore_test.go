@@ -49,18 +49,20 @@ func TestRestoreSetsAsideAndCanBeUndone(t *testing.T) {
 	if out := d.Run("diff", "--local", "/etc/conf").Want(t, 0); !strings.Contains(out.Stdout, " a\n-image 2\n+\tmine\\x1b\n") {
 		t.Errorf("the two texts are shown as:\n%s", out.Stdout)
 	}
+	d.Run("diff", "--local").Want(t, 0, "osupgrade restore --keep-mine PATH --disk")
+	d.Run("restore", "/etc/cnof").Want(t, 2, "spelling")
 	d.Run("restore", "/", "--dry-run").Want(t, 0, "would take the image's /etc/conf", "would take the image's /opt/app/old", "nothing was changed")
 	wantData(t, d, "deployments/2/etc/conf", "a\n\tmine\x1b\n", "state/opt/app/old", "mine")
 
 	r := d.Expect(0, "restored/restored", "restore", "/")
-	if len(r.Actions) != 2 || r.SetAside != "restore-1" {
+	if len(r.Actions) != 2 || r.SetAside != "restore-2" {
 		t.Errorf("got %+v", r)
 	}
-	wantData(t, d, "deployments/2/etc/conf", "a\nimage 2\n", "state/opt/app/old", "", "state/var/log/x", "mine", "set-aside/restore-1/files/opt/app/old", "mine")
+	wantData(t, d, "deployments/2/etc/conf", "a\nimage 2\n", "state/opt/app/old", "", "state/var/log/x", "mine", "set-aside/restore-2/files/opt/app/old", "mine")
 	d.Run("status").Want(t, 0, "Set aside", "(paths: 2)")
 	d.Run("history").Want(t, 0, "restored", "took the image's /opt/app/old")
-	d.Run("doctor").Want(t, 0, "restore --undo", "restore-1 --dry-run")
-	d.Run("prune", "--drop", "restore-1").Want(t, 2, "/opt/app/old", "--yes")
+	d.Run("doctor").Want(t, 0, "restore --dry-run --undo restore-2 --disk")
+	d.Run("prune", "--drop", "restore-2").Want(t, 2, "/opt/app/old", "--yes")
 	d.Run("prune", "--drop", "../deployments/2", "--yes").Want(t, 2, "nothing is set aside")
 	d.Want(0, "prune", "--keep", "1")
 
@@ -82,8 +84,8 @@ func TestARealDatabaseIsNeitherMixedNorRestored(t *testing.T) {
 	seed := file{Path: "var/lib/app/app.db", Data: read(t, build+"/app.db")}
 	d := rig.Install(t, withScratch(t, "1", seed), api.AB)
 	mergeShared(d, 1)
-	query := func(sql string) (out string) {
-		d.Mount(partition.Data, func(dir string) { out = testenv.Run(t, "sqlite3", dir+"/state/var/lib/app/app.db", sql) })
+	query := func(sql ...string) (out string) {
+		d.Mount(partition.Data, func(dir string) { out = testenv.Run(t, "sqlite3", append([]string{dir + "/state/var/lib/app/app.db"}, sql...)...) })
 		return strings.TrimSpace(out)
 	}
 	query("insert into t select value from generate_series(1, 5000)")
@@ -102,13 +104,19 @@ func TestARealDatabaseIsNeitherMixedNorRestored(t *testing.T) {
 	if rows := query("select count(*) from t"); rows != "5001" {
 		t.Fatalf("%s rows are left", rows)
 	}
-	d.Expect(0, "restored/restored", "restore", "/var/lib/app", "--yes")
-	if rows := query("select count(*) from t"); rows != "1" {
-		t.Errorf("the image's database has %s rows", rows)
-	}
-	d.Expect(0, "restored/put-back", "restore", "--undo", "/var/lib/app")
-	if rows := query("select count(*) from t"); rows != "5001" {
-		t.Errorf("%s rows are back", rows)
+	// Each side leaves its last row in a log, as a killed application does.
+	for i, path := range []string{"/var/lib/app", "/var/lib/app/app.db", "/var/lib/app/app.db-wal"} {
+		query(".dbconfig no_ckpt_on_close on", "insert into t values (-1)")
+		d.Expect(0, "restored/restored", "restore", path, "--yes")
+		if rows := query("select count(*) from t"); rows != "1" {
+			t.Errorf("%s: the image's database has %s rows", path, rows)
+		}
+		query(".dbconfig no_ckpt_on_close on", "insert into t values (-2)")
+		d.Expect(0, "restored/put-back", "restore", "--undo", path)
+		if rows := query("select count(*) from t where n <> -2"); rows != fmt.Sprint(5002+i) {
+			t.Errorf("%s: %s rows are back", path, rows)
+		}
+		d.Run("status").Want(t, 0, "is from 1")
 	}
 }
 

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"encoding/json"
 	"path"
 	"slices"
@@ -28,6 +29,14 @@ var alwaysFollowed = []string{
 // journalSuffixes end the names of the files that SQLite keeps beside a database.
 var journalSuffixes = []string{"-wal", "-shm", "-journal"}
 
+// databaseOf gives the database that a journal belongs to. Any other name stays as it is.
+func databaseOf(name string) string {
+	for _, suffix := range journalSuffixes {
+		name = strings.TrimSuffix(name, suffix)
+	}
+	return name
+}
+
 // written reports whether the node has made, changed, deleted or locked anything at or below a
 // path. An empty directory or another owner is no data: systemd gives a service those before it first runs.
 func written(origin, node *entry) bool {
@@ -48,9 +57,7 @@ func written(origin, node *entry) bool {
 // databaseInUse reports whether a file is a SQLite database or one of its journals, and the node has
 // written to one of those. Wherever they are, they only make sense together.
 func databaseInUse(dir sides, name string) bool {
-	for _, suffix := range journalSuffixes {
-		name = strings.TrimSuffix(name, suffix)
-	}
+	name = databaseOf(name)
 	if !dir.node.child(name).isFile() {
 		return false
 	}
@@ -67,7 +74,7 @@ func databaseInUse(dir sides, name string) bool {
 // a mix of two builds, so images leave it alone.
 type application struct {
 	path string
-	// withheld counts the image's files that the node does not get, and newPaths has the topmost of them.
+	// withheld counts the image's files that the node does not get, and newPaths has what to follow to get them.
 	withheld int
 	newPaths []string
 	// differs says that the image's files are not the ones that the node's came from.
@@ -93,12 +100,17 @@ func (m *merger) mergeFrozen(s sides) (result, origin *entry) {
 	switch isNew := s.node == nil && was == nil && s.next != nil; {
 	case s.node.isLocked():
 	case s.node.isDir() && (s.next == nil || s.next.isDir()), s.node == nil && s.next.isDir() && leadsToFollowed:
+		if s.unwritten == "" && s.name != s.app.path && !written(s.origin, s.node) {
+			s.unwritten = s.name
+		}
 		return m.mergeDir(s)
 	case isNew && s.next.files() == 0:
 		return s.next, s.next
 	case isNew:
 		s.app.withheld += s.next.files()
-		s.app.newPaths = append(s.app.newPaths, s.name)
+		if name := cmp.Or(s.unwritten, s.name); !within(name, s.app.newPaths[max(0, len(s.app.newPaths)-1):]...) {
+			s.app.newPaths = append(s.app.newPaths, name)
+		}
 	}
 	s.app.differs = s.app.differs || fingerprint(was) != fingerprint(s.next)
 	return s.node, s.origin

@@ -41,7 +41,7 @@ func planSteps(name string, old, new *entry) []step {
 
 // planStepsUnless goes into each directory, unless it is to be replaced whole.
 func planStepsUnless(name string, old, new *entry, whole func(name string) bool) (steps []step) {
-	if whole(name) && !sameTree(old, new) {
+	if whole(name) {
 		return []step{{name, old, new, true}}
 	}
 	if !same(old, new) {

@@ -21,6 +21,8 @@ import (
 type Asides struct {
 	// Dir holds the batches. Draft is a free name beside it, for a batch that is being made.
 	Dir, Draft string
+	// Counter is a file that keeps a batch's name from being given out again.
+	Counter string
 	// Shared and Etc say where the node's files are. All of these are on one filesystem.
 	Shared string
 	Etc    func(deployment int) string
@@ -49,6 +51,8 @@ type item struct {
 	Rights *rights `json:"rights,omitempty"`
 	// Image is the fingerprint of what took the place of the node's version.
 	Image string `json:"image,omitempty"`
+	// Undone is set once the node's version is back. The slot then has what had been written in its place.
+	Undone bool `json:"undone,omitzero"`
 	// Move is set while the slot and the node's path are changing places.
 	Move *move `json:"move,omitempty"`
 }
@@ -113,14 +117,20 @@ func (b *batch) publish() error {
 	return record.SyncFS(dir)
 }
 
-// FreeName gives a name such as restore-3, whose number is higher than any other's.
+// FreeName gives a name such as restore-3, whose number is higher than any other's has been.
+// So a command from the shell's history cannot drop other files than it did.
 func (a Asides) FreeName(cause api.AsideCause) (string, error) {
-	entries, err := os.ReadDir(a.Dir)
-	last := 0
+	entries, dirErr := os.ReadDir(a.Dir)
+	counted, counterErr := os.ReadFile(a.Counter)
+	if err := errors.Join(unlessMissing(dirErr), unlessMissing(counterErr)); err != nil {
+		return "", err
+	}
+	last := numberOf(string(counted))
 	for _, e := range entries {
 		last = max(last, numberOf(e.Name()))
 	}
-	return fmt.Sprintf("%s-%d", cause, last+1), unlessMissing(err)
+	name := fmt.Sprintf("%s-%d", cause, last+1)
+	return name, record.WriteFile(a.Counter, []byte(name), 0o600)
 }
 
 func numberOf(name string) int {

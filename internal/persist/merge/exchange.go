@@ -85,12 +85,19 @@ func (b *batch) takeBack() error {
 
 // dropImagesFiles forgets those of some items whose slots hold only what an image gave. A batch with no items goes.
 func (b *batch) dropImagesFiles(items []*item) error {
-	spent := map[*item]bool{}
+	spent, needed := map[*item]bool{}, map[string]bool{}
 	for _, it := range items {
 		var err error
 		if spent[it], err = b.holdsImages(it); err != nil {
 			return err
 		}
+		if database := databaseOf(string(it.Path)); !spent[it] {
+			needed[database] = true
+		}
+	}
+	// A database and its journals are kept together.
+	for _, it := range items {
+		spent[it] = spent[it] && !needed[databaseOf(string(it.Path))]
 	}
 	b.Items = slices.DeleteFunc(slices.Clone(b.Items), func(it *item) bool { return spent[it] })
 	if err := b.save(); err != nil {
@@ -115,8 +122,8 @@ func (b *batch) holdsImages(it *item) (bool, error) {
 	}
 	held, err := loadTree(b.slot(it))
 	if errors.Is(err, fs.ErrNotExist) {
-		return it.Image == fingerprint(nil) || it.Image == "", nil
-	} else if err != nil || it.Image == "" {
+		return it.Image == fingerprint(nil), nil
+	} else if err != nil {
 		return false, err
 	}
 	err = held.each((*entry).hash)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -33,6 +35,28 @@ func Sorted(etc, shared []api.Change) []api.Change {
 	all := append(append([]api.Change{}, etc...), shared...)
 	slices.SortStableFunc(all, func(a, b api.Change) int { return strings.Compare(a.Path, b.Path) })
 	return all
+}
+
+// CheckPaths fails for a path of /etc or the shared directories that neither the node nor the image has.
+func (l Local) CheckPaths(paths []string) error {
+	for _, name := range paths {
+		var places []string
+		if within(name, "/etc") {
+			places = []string{l.Etc.Dir + name[len("/etc"):], l.Etc.Image + name[len("/etc"):]}
+		}
+		for top, dir := range l.Image {
+			if within(name, top) && name != top {
+				places = []string{l.Shared.Dir + name, dir + name[len(top):]}
+			}
+		}
+		if places != nil && !slices.ContainsFunc(places, func(place string) bool {
+			_, err := loadOne(place)
+			return err == nil || fault.IsIO(err)
+		}) {
+			return fault.Usage.Errorf("usage", "neither this node nor its image has %s: check the spelling against osupgrade diff --local", text.Line(name))
+		}
+	}
+	return nil
 }
 
 // Take says what a restore takes.
@@ -121,19 +145,45 @@ func (r *Restoration) planApplication(t *restoredTree, app api.Change, paths []s
 	for _, name := range paths {
 		mine, theirs := t.find(t.node, name), t.find(t.next, name)
 		switch {
-		case r.take == TakeMine, !related(name, app.Path):
-		case !within(name, app.Path):
+		case r.take == TakeMine, !related(name, app.Path) && databaseOf(name) != app.Path:
+		case !within(databaseOf(name), app.Path) && !within(name, app.Path):
 			r.LeftAlone = append(r.LeftAlone, app.Path)
 		case r.take == TakeRights:
 			if sameType(mine, theirs) && !sameRights(mine, theirs) {
 				r.Changes, r.Applications = append(r.Changes, api.Change{Path: name, Kind: api.InUse}), append(r.Applications, name)
 				t.graft(t.files, name, compose(mine, theirs, theirs))
 			}
-		case !within(name, t.follow...) && !within(name, r.Applications...) && theirs != nil && !sameTree(mine, theirs):
-			r.Changes, r.Applications = append(r.Changes, api.Change{Path: name, Kind: api.InUse}), append(r.Applications, name)
-			t.graft(t.files, name, theirs)
-			t.graft(t.origins, name, theirs)
+		case !within(name, t.follow...) && !within(name, r.Applications...) && (theirs != nil || t.find(t.next, databaseOf(name)).isFile()):
+			r.replaceWhole(t, t.withJournals(name))
 		}
+	}
+}
+
+// withJournals gives a path, or if it is part of a database, each of that one's files that either side has.
+func (t *restoredTree) withJournals(name string) []string {
+	database := databaseOf(name)
+	if !t.find(t.node, database).isFile() {
+		return []string{name}
+	}
+	paths := []string{database}
+	for _, suffix := range journalSuffixes {
+		if t.find(t.node, database+suffix).isFile() || t.find(t.next, database+suffix).isFile() {
+			paths = append(paths, database+suffix)
+		}
+	}
+	return paths
+}
+
+// replaceWhole takes the image's version of all the paths, if any of them differs.
+func (r *Restoration) replaceWhole(t *restoredTree, paths []string) {
+	differs := func(name string) bool { return !sameTree(t.find(t.node, name), t.find(t.next, name)) }
+	if !slices.ContainsFunc(paths, differs) || slices.Contains(r.Applications, paths[0]) {
+		return
+	}
+	for _, name := range paths {
+		r.Changes, r.Applications = append(r.Changes, api.Change{Path: name, Kind: api.InUse}), append(r.Applications, name)
+		t.graft(t.files, name, t.find(t.next, name))
+		t.graft(t.origins, name, t.find(t.next, name))
 	}
 }
 
@@ -185,7 +235,7 @@ func (r *Restoration) Apply() (aside string, err error) {
 	if aside != "" {
 		// With these, what is put back is held back as it was.
 		etc, shared := l.recordsIn(filepath.Join(l.Etc.Asides.Dir, aside))
-		if err := cmp.Or(etc.saveOrigins(r.etc.origin), shared.save(r.shared.origin)); err != nil {
+		if err := cmp.Or(etc.saveOrigins(r.etc.origin), shared.save(r.shared.origin), r.shared.notes.save(shared.Records)); err != nil {
 			return aside, err
 		}
 	}

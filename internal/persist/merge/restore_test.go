@@ -94,6 +94,19 @@ func TestAnApplicationsDirectoryIsReplacedWhole(t *testing.T) {
 	wantAside(t, l.Etc.Asides, "restore-1", tree{"var/lib/db/seed": reg("2"), "var/lib/db/rows": reg("written since"), "var/lib/mysql/rows": reg("mine")})
 }
 
+func TestASecondUndoDoesNotCancelTheFirst(t *testing.T) {
+	l := editedNode(t)
+	before := snapshot(t, l)
+	restore(t, l, TakeImage, "/")
+	write(t, l.Etc.Dir+"/a", "later")
+	undo(t, l, "/etc/a")
+	undo(t, l)
+	if now := snapshot(t, l); !maps.Equal(now, before) {
+		t.Errorf("the node has %v", now)
+	}
+	wantAside(t, l.Etc.Asides, "restore-1", tree{"etc/a": reg("later")})
+}
+
 func TestRestoreIsAllOrNothing(t *testing.T) {
 	l := editedNode(t)
 	testenv.Check(t, setLocks(l.Shared.Dir+"/opt/app/z", unix.STATX_ATTR_IMMUTABLE))

@@ -53,10 +53,12 @@ type sides struct {
 	origin, node, next *entry
 	// app is set at and below what an application has written to.
 	app *application
+	// unwritten is the topmost directory in there that holds this path and nothing of the application's.
+	unwritten string
 }
 
 func (s sides) child(name string) sides {
-	return sides{path.Join(s.name, name), s.origin.child(name), s.node.child(name), s.next.child(name), s.app}
+	return sides{path.Join(s.name, name), s.origin.child(name), s.node.child(name), s.next.child(name), s.app, s.unwritten}
 }
 
 // merge gives what the node gets at a path, and that path's new origin.
@@ -155,7 +157,7 @@ func (m *merger) mergeParts(s sides, guardsOwn bool) (result, origin *entry) {
 	if same(result, s.next) {
 		return result, origin
 	}
-	return m.choose(s, api.Change{Kind: api.Changed, HeldBack: c.held || o.held || a.held, Rights: rights}, result, origin)
+	return m.choose(s, api.Change{Kind: api.Changed, HeldBack: c.held || o.held || a.held, Rights: rights && !c.held}, result, origin)
 }
 
 // mergedPart names the sides that a part is taken from.

@@ -14,7 +14,7 @@ import (
 
 func newShared(t testing.TB) Shared {
 	data := t.TempDir()
-	return Shared{Dir: data + "/state", Records: data + "/origins", Asides: Asides{Dir: data + "/set-aside", Draft: data + "/draft", Shared: data + "/state"}}
+	return Shared{Dir: data + "/state", Records: data + "/origins", Asides: Asides{Dir: data + "/set-aside", Draft: data + "/draft", Counter: data + "/last", Shared: data + "/state"}}
 }
 
 func imageOf(t *testing.T, files tree) Image {

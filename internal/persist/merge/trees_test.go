@@ -127,7 +127,7 @@ func newEtc(t *testing.T, base, node tree) Etc {
 }
 
 func etcAt(t *testing.T, dir, image, data string, target Target) Etc {
-	asides := Asides{Dir: data + "/set-aside", Draft: data + "/draft", Shared: data + "/state", Etc: func(int) string { return dir }}
+	asides := Asides{Dir: data + "/set-aside", Draft: data + "/draft", Counter: data + "/last", Shared: data + "/state", Etc: func(int) string { return dir }}
 	return Etc{Dir: dir, Image: image, Records: t.TempDir() + "/origins", Shared: asides.Shared, Asides: asides, Target: target}
 }
 

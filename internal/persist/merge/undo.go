@@ -2,11 +2,15 @@ package merge
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -15,6 +19,8 @@ type Undoing struct {
 	// Name is the batch's, and Paths lists what goes back.
 	Name  string
 	Paths []string
+	// Left counts the paths of that batch that stay set aside.
+	Left int
 
 	local Local
 	batch *batch
@@ -29,36 +35,82 @@ func (l Local) PlanUndo(name string, paths []string) (*Undoing, error) {
 		return nil, err
 	}
 	for _, b := range list {
-		items := slices.DeleteFunc(slices.Clone(b.Items), func(it *item) bool {
-			return paths != nil && !slices.ContainsFunc(paths, func(p string) bool { return related(p, string(it.Path)) })
-		})
+		items := b.itemsAt(paths, false)
 		// What an undo displaced is put back only by name, or a second undo would cancel the first.
-		if len(items) > 0 && (name == b.name() || name == "" && b.Cause != api.AsideUndo) {
-			return &Undoing{b.name(), pathsOf(items), l, b, items}, nil
+		if name == b.name() && len(items) == 0 {
+			items = b.itemsAt(nil, true)
+		}
+		if len(items) > 0 && (name == "" || name == b.name()) {
+			u := &Undoing{Name: b.name(), Paths: pathsOf(items), Left: len(b.itemsAt(nil, false)), local: l, batch: b, items: items}
+			u.Left, b.Deployment = max(0, u.Left-len(items)), l.Etc.ID
+			return u, nil
 		}
 	}
 	if name == "" && paths == nil {
 		return &Undoing{}, nil
 	}
-	return nil, fault.Usage.Errorf("not-set-aside", "no files are set aside as %s: osupgrade status lists what is", cmp.Or(name, text.Some(paths)))
+	return nil, fault.Usage.Errorf("not-set-aside", "no restore or boot has set %s aside. osupgrade status lists what is set aside; a whole /etc goes back by its name",
+		text.Line(cmp.Or(name, text.Some(paths))))
+}
+
+// itemsAt lists the items at, above or below some paths, or with none all. A database's journals go with it.
+func (b *batch) itemsAt(paths []string, undone bool) []*item {
+	return slices.DeleteFunc(slices.Clone(b.Items), func(it *item) bool {
+		named := func(p string) bool {
+			return related(p, string(it.Path)) || databaseOf(p) == databaseOf(string(it.Path))
+		}
+		return it.Undone != undone || paths != nil && !slices.ContainsFunc(paths, named)
+	})
 }
 
 // Apply puts the files back, all or none. What has been written in their place since stays set aside,
 // and is listed.
 func (u *Undoing) Apply() (displaced []string, err error) {
-	b, whole := u.batch, len(u.items) == len(u.batch.Items)
-	b.Deployment = u.local.Etc.ID
+	b := u.batch
+	if err := u.addJournals(); err != nil {
+		return nil, err
+	}
 	if err := b.exchange(u.items, b.save); err != nil {
 		return nil, err
 	}
 	if err := u.reclaim(); err != nil {
 		return nil, err
 	}
-	if whole {
+	for _, it := range u.items {
+		it.Undone = true
+	}
+	if u.Left == 0 {
 		b.Cause = api.AsideUndo
 	}
 	err = b.dropImagesFiles(u.items)
 	return pathsOf(slices.DeleteFunc(u.items, func(it *item) bool { return !slices.Contains(b.Items, it) })), err
+}
+
+// addJournals moves a journal out of the way too, if one has appeared beside a file. SQLite would apply it to the database that comes back.
+func (u *Undoing) addJournals() error {
+	b, listed := u.batch, map[rawText]bool{}
+	for _, it := range b.Items {
+		listed[it.Path] = true
+	}
+	for _, it := range u.items {
+		for _, suffix := range journalSuffixes {
+			journal := &item{Path: it.Path + rawText(suffix), Image: fingerprint(nil)}
+			if it.Rights != nil || listed[journal.Path] {
+				continue
+			}
+			var found *entry
+			err := b.atNode(journal, func(parent beneath.Dir, name string) (err error) {
+				found, err = loadOne(parent.Path(name))
+				return err
+			})
+			if found.isFile() {
+				b.Items, u.items = append(b.Items, journal), append(u.items, journal)
+			} else if fault.IsIO(err) && !errors.Is(err, unix.ENAMETOOLONG) {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // reclaim makes what is back the node's again, even where an image has the same bytes. After a
@@ -74,8 +126,14 @@ func (u *Undoing) reclaim() error {
 		var etcErr, sharedErr error
 		oldEtc, etcErr = etcThen.loadOrigins()
 		oldShared, sharedErr = sharedThen.read(originsList)
-		if err := cmp.Or(etcErr, sharedErr); err != nil {
+		oldNotes, notesErr := loadNotes(sharedThen.Records)
+		if err := cmp.Or(etcErr, sharedErr, notesErr); err != nil {
 			return err
+		}
+		for _, it := range u.items {
+			if _, isApplication := shared.notes.Builds[it.Path]; isApplication {
+				shared.notes.Builds[it.Path] = oldNotes.Builds[it.Path]
+			}
 		}
 	}
 	for _, it := range u.items {

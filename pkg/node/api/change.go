@@ -8,7 +8,7 @@ type Change struct {
 	Kind    ChangeKind `json:"kind"`
 	// HeldBack says that the image has changed it too, and the node's version stays.
 	HeldBack bool `json:"heldBack"`
-	// Rights says that the image's owner or wider permissions are among what is held back.
+	// Rights says that the image's owner or wider permissions are held back, and its text is not.
 	Rights bool `json:"rights,omitempty"`
 
 	// The rest is for the kind InUse. Differs says that the image's files are not the ones that the

@@ -35,10 +35,11 @@ func LocalDiff(d api.LocalDiff, paths []string) string {
 	case len(d.Changes) == 0:
 		p.line("", "this node has changed nothing")
 	case len(paths) == 0 && slices.ContainsFunc(d.Changes, func(c api.Change) bool { return c.HeldBack }):
-		p.WriteString("\nTo see both versions:     osupgrade diff --local PATH\n" +
-			"To keep this node's:      osupgrade restore --keep-mine PATH\n" +
-			"To take the image's:      osupgrade restore PATH\n" +
-			"To take only its rights:  osupgrade restore --rights PATH\n")
+		p.WriteString("\n")
+		p.line("To see both versions:     ", "osupgrade diff --local PATH")
+		p.line("To keep this node's:      ", "osupgrade restore --keep-mine PATH")
+		p.line("To take the image's:      ", "osupgrade restore PATH")
+		p.line("To take only its rights:  ", "osupgrade restore --rights PATH")
 	}
 	return p.String()
 }
