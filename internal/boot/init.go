@@ -18,6 +18,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/base/lockup"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/machine/adoption"
@@ -135,6 +136,7 @@ func (b *boot) prepare(ctx context.Context) {
 	}
 	// The time that those took is not the health checks'.
 	b.setDeadline(b.config())
+	warn("the kernel's lock-up settings", b.panicOnLockup(onTrial))
 	warn("the units", installUnits(onTrial))
 	if err := b.installHooks(ctx, onTrial); err != nil && b.Trial {
 		b.abandon(ctx, state.NodeFault, fmt.Errorf("prepare the hooks: %w", err))
@@ -142,6 +144,17 @@ func (b *boot) prepare(ctx context.Context) {
 		warn("the hooks", err)
 	}
 	warn("the generated files", installRegenerate(b.data.EtcOf(b.ID), done))
+}
+
+// panicOnLockup lasts until the confirmation. GRUB may have taken a deployment for a trial that is one no longer.
+func (b *boot) panicOnLockup(onTrial bool) error {
+	if !onTrial && !b.Trial {
+		return nil
+	}
+	if err := lockup.Booted.Begin(b.info.LockupSettings("/")); err != nil || onTrial {
+		return err
+	}
+	return lockup.Booted.End()
 }
 
 func (b *boot) identify() (err error) {

@@ -93,6 +93,7 @@ func (c *candidate) takeTree(system *image.System, tree fs.FS) (err error) {
 	c.info.OS, c.info.Version, c.info.VersionFromTag = system.ID, system.Version, system.VersionFromTag
 	c.info.Kernel, c.info.Init = system.Kernel.Version, system.Init
 	if c.policy, err = takeSystem(&c.info, system, tree); err == nil {
+		c.info.TakeInitramfs(c.image.LacksInit())
 		c.shared, err = c.info.PersistentIn(tree)
 	}
 	return err

@@ -178,6 +178,7 @@ func (p *pull) fill(ctx context.Context, draft store.Draft, intact bool) error {
 	}
 	parts := deployment.Parts{
 		Manifest: p.image.Manifest(), Config: p.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs, Binary: p.binary,
+		Pool: draft.Pool, HealthTimeout: p.settings.Health.Timeout,
 	}
 	if o.Clone {
 		parts.Parent = parent

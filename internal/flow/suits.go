@@ -19,6 +19,7 @@ func (p *pull) suitChecks(system *image.System, tree fs.FS) []func() error {
 	return []func() error{
 		p.checkDrivers,
 		p.checkAssembly,
+		p.checkFIPS,
 		p.checkAccounts,
 		func() error { return p.checkFilesystems(p.space.Filesystem(), system, tree) },
 		func() error { return p.checkVersion(system, tree) },
@@ -84,6 +85,13 @@ func (c *candidate) checkAssembly() error {
 			return fault.Refused.Errorf("no-root-assembly", "%s could not assemble this machine's root, since its initramfs has no %s: install %s in the image, and build the initramfs after that",
 				c.info.Image, program, missing)
 		}
+	}
+	return nil
+}
+
+func (c *candidate) checkFIPS() error {
+	if obstacle := c.image.FIPSObstacle(c.info.Args(), c.info.Adopted); obstacle != "" {
+		return fault.Refused.Errorf("bad-kernel-arg", "%s would not boot: %s", c.info.Image, text.Line(obstacle))
 	}
 	return nil
 }

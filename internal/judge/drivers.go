@@ -17,7 +17,9 @@ type Drivers struct {
 	aliases string
 	builder builder
 	// programs has those of assemblers that the initramfs holds.
-	programs []string
+	programs  []string
+	lacksInit bool
+	fips      fipsCheck
 }
 
 // assemblers are the programs that put a root together, each with its package.
@@ -26,10 +28,11 @@ var assemblers = map[string]string{"lvm": "lvm2", "mdadm": "mdadm"}
 func earlyDrivers(t tree, k Kernel) Drivers {
 	list := moduleDir(t, k.Version) + "/modules.builtin"
 	found := t.initramfs(k.Initramfs)
+	d := Drivers{lacksInit: found.seenAll && !found.hasInit, fips: findFIPSCheck(t, k)}
 	if !found.complete || !t.readsWhole(list) {
-		return Drivers{}
+		return d
 	}
-	d := Drivers{maps.Clone(found.modules), string(found.aliases), found.builder(), found.programs}
+	d.modules, d.aliases, d.builder, d.programs = maps.Clone(found.modules), string(found.aliases), found.builder(), found.programs
 	for _, line := range t.lines(list) {
 		d.modules[moduleName(line)] = true
 	}
@@ -51,6 +54,9 @@ func (d Drivers) Lacks(module, modalias string) bool {
 	}
 	return true
 }
+
+// LacksInit reports whether it is shown that the initramfs has no /init.
+func (d Drivers) LacksInit() bool { return d.lacksInit }
 
 // MissingPackage names the one to install if it is shown that the initramfs lacks lvm or mdadm.
 func (d Drivers) MissingPackage(program string) string {

@@ -35,10 +35,11 @@ type initramfs struct {
 	// marks has the files that tell which program built it.
 	marks []string
 	// programs has those of assemblers that it holds.
-	programs []string
-	// knowsTrials is true if a script or a unit of it looks for a trial.
-	knowsTrials bool
-	// complete is true if every name was seen, so that an absence means something.
+	programs            []string
+	hasInit, checksFIPS bool
+	// seenAll is true if the name of each file in it was seen.
+	seenAll bool
+	// complete is true if those names also tell its modules, so that an absence means something.
 	complete bool
 }
 
@@ -95,7 +96,8 @@ func readInitramfs(f io.Reader, size int64) initramfs {
 		}
 		ended = found.scan(r)
 	}
-	found.complete = found.complete && ended && len(found.marks)+len(found.versions)+len(found.modules) > 0 && maxInitramfsScan-stored.N == size
+	found.seenAll = ended && maxInitramfsScan-stored.N == size
+	found.complete = found.complete && found.seenAll && len(found.marks)+len(found.versions)+len(found.modules) > 0
 	return found
 }
 
@@ -136,6 +138,8 @@ func (i *initramfs) note(name string, content io.Reader) {
 	if program := path.Base(name); strings.HasSuffix(path.Dir(name), "bin") && assemblers[program] != "" && !slices.Contains(i.programs, program) {
 		i.programs = append(i.programs, program)
 	}
+	i.hasInit = i.hasInit || name == "init"
+	i.checksFIPS = i.checksFIPS || strings.HasSuffix(name, "bin/"+fipsScript)
 	switch module := moduleName(name); {
 	case module != "" && len(i.modules) < maxModules:
 		i.modules[module] = true
@@ -144,9 +148,6 @@ func (i *initramfs) note(name string, content io.Reader) {
 		i.complete = false
 	case path.Base(name) == "modules.alias":
 		i.aliases, _ = io.ReadAll(io.LimitReader(content, maxAliases))
-	case !i.knowsTrials && mayEndTrials(name):
-		text, _ := io.ReadAll(io.LimitReader(content, maxText))
-		i.knowsTrials = bytes.Contains(text, []byte(trialArg))
 	}
 }
 

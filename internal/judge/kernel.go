@@ -57,7 +57,6 @@ func (r *Report) findKernel(t tree, arch string) {
 		case r.Kernel.Version == "" || r.Kernel.Version == c.Version:
 			r.Kernel, r.Drivers = c.Kernel, earlyDrivers(t, c.Kernel)
 			r.checkFilesystems()
-			r.checkTrialEnds(t)
 			return
 		default:
 			first[len(first)-1].Message += text.Line(fmt.Sprintf("; or, to boot kernel %s, link /boot/vmlinuz to /%s", c.Version, c.Path))

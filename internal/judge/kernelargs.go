@@ -40,4 +40,7 @@ func (r *Report) readKernelArgs(t tree, arch string, f family.Family) {
 			r.KernelArgs = append(r.KernelArgs, cmdline.Split(strings.Join(file.Kargs, " "))...)
 		}
 	}
+	if obstacle := r.Drivers.FIPSObstacle(r.KernelArgs, false); obstacle != "" {
+		r.add("bad-kernel-arg", "%s", obstacle)
+	}
 }

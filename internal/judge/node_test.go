@@ -60,17 +60,38 @@ func TestARenamedDriverIsKnownByItsAlias(t *testing.T) {
 	}
 }
 
-func TestAnInitramfsThatWouldWaitForEverIsRefused(t *testing.T) {
-	with := func(added ...testimage.File) files {
-		return withInitramfs(append(testimage.Layer{testimage.Modules(v)}, added...).Cpio())
+// The early guard ends their trials.
+func TestAnInitramfsThatWaitsForAPersonIsAccepted(t *testing.T) {
+	for _, mark := range []string{"init_functions", "usr/lib/systemd/systemd", "etc/booster.init.yaml"} {
+		wantFault(t, withInitramfs(testimage.Layer{testimage.Modules(v), {Path: mark}}.Cpio()), "")
 	}
-	systemd := testimage.File{Path: "usr/lib/systemd/systemd"}
-	wantFault(t, with(testimage.File{Path: "init_functions"}), "endless-trial", "RUN sed", "mkinitcpio -P")
-	wantFault(t, with(testimage.File{Path: "init_functions", Data: "grep -qw osupgrade.trial /proc/cmdline && reboot -f"}), "")
-	wantFault(t, with(systemd), "endless-trial", "end-trial.service")
-	wantFault(t, with(systemd, testimage.File{Path: "usr/lib/systemd/system/end-trial.service", Data: "ConditionKernelCommandLine=osupgrade.trial"}), "")
-	wantFault(t, with(systemd, testimage.File{Path: "usr/lib/dracut-lib.sh"}), "")
-	wantFault(t, with(testimage.File{Path: "etc/booster.init.yaml"}), "endless-trial", "dracut")
+}
+
+func TestFIPSNeedsTheKernelsHMACInBoot(t *testing.T) {
+	asking := func(args string, script string) files {
+		return withInitramfs(testimage.Layer{testimage.Modules(v), {Path: script}}.Cpio()).with(files{"usr/lib/bootc/kargs.d/fips.toml": "kargs = [" + args + "]"})
+	}
+	const script = "usr/sbin/fips.sh"
+	hmac := files{"boot/.vmlinuz-" + v + ".hmac": "abc"}
+	wantFault(t, asking(`"fips=1"`, script), "bad-kernel-arg", "/boot/.vmlinuz-"+v+".hmac")
+	wantFault(t, asking(`"fips=1"`, script).with(hmac), "")
+	wantFault(t, asking(`"fips=1", "boot=LABEL=boot"`, script).with(hmac), "bad-kernel-arg", "boot=")
+	wantFault(t, asking(`"fips=0"`, script), "")
+	wantFault(t, asking(`"fips=1"`, "init"), "")
+
+	d := asking("", script).with(hmac).judge(t, "amd64").Drivers
+	if args := []string{"fips=1"}; d.FIPSObstacle(args, false) != "" || d.FIPSObstacle(args, true) == "" {
+		t.Error("only on an adopted machine is /boot another system's")
+	}
+}
+
+func TestOnlyAnInitramfsThatWasReadWholeLacksItsInit(t *testing.T) {
+	bare := testimage.Layer{testimage.Modules(v)}.Cpio()
+	for initramfs, want := range map[string]bool{bare: true, bare + testimage.Cpio("./init"): false, bare + "another format": false} {
+		if got := withInitramfs(initramfs).judge(t, "amd64").Drivers.LacksInit(); got != want {
+			t.Errorf("%q lacks an init: %v", initramfs, got)
+		}
+	}
 }
 
 func TestAHiddenDynamicLoaderIsRefused(t *testing.T) {

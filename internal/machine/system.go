@@ -16,6 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/finding"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/lockup"
 	"github.com/osupgrade/osupgrade/internal/machine/health"
 	"github.com/osupgrade/osupgrade/internal/machine/hooks"
 	"github.com/osupgrade/osupgrade/internal/machine/overlay"
@@ -101,6 +102,9 @@ func (Booted) EndTrial() {
 	if err := live.StopGuard(); err != nil {
 		logrus.Warnf("the trial's guard stays until its deadline: %v", err)
 	}
+	if err := lockup.Booted.End(); err != nil {
+		logrus.Warnf("a lock-up panics the kernel until the next boot: %v", err)
+	}
 	reload, err := live.EndTrial()
 	if reload {
 		err = syscall.Kill(1, syscall.SIGHUP) // systemd's daemon-reload
@@ -150,7 +154,7 @@ func (b Booted) Findings(ctx context.Context, installed time.Time) []api.Finding
 	watchdog := finding.OK("watchdog", "a watchdog guards trials")
 	// To open the device would be to arm it.
 	if _, err := os.Stat("/sys/class/watchdog/watchdog0"); err != nil {
-		watchdog = finding.Warning("watchdog", "there is no watchdog, so a trial whose kernel hangs needs a power cycle", "enable one in the firmware, and put its driver in the image")
+		watchdog = finding.OK("watchdog", "there is no hardware watchdog; the kernel's lock-up detectors guard trials")
 	}
 	checks := finding.OK("health", "the health checks pass")
 	if failure := b.Observe(ctx, state.Arming{}); failure != nil {

@@ -18,7 +18,7 @@ const IDChange = "id-change"
 func RefusalLasts(reason string) bool {
 	return slices.Contains([]string{
 		"iso-image", "disk-image", "not-an-os", "not-an-image", "encrypted-image", "no-kernel", "bad-layer",
-		"not-bootable", "no-loader", "endless-trial", "selinux", "bad-kernel-arg", "downgrade",
+		"not-bootable", "no-loader", "selinux", "bad-kernel-arg", "downgrade",
 	}, reason)
 }
 

@@ -74,7 +74,11 @@ func (p pool) Fit(files footprint.Files, staying []string) error {
 
 func (p pool) Create(ctx context.Context, id int, from string, kept []string) (Draft, error) {
 	place, root, err := p.Pool.Create(ctx, id, from, kept)
-	return Draft{Place: place, Root: root, Clones: true}, err
+	if err != nil {
+		return Draft{}, err
+	}
+	pool, err := poolID(p.disk)
+	return Draft{Place: place, Root: root, Clones: true, Pool: pool}, err
 }
 
 func (p pool) Sweep(ctx context.Context, kept []string) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/btrfs"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -67,6 +68,8 @@ type Draft struct {
 	// Clones is set if files can share their extents with other trees'. Root may
 	// then hold files already.
 	Clones bool
+	// Pool is the id of the pool that holds Root, if one does.
+	Pool *btrfs.ID
 }
 
 // Open opens the store that a disk has. It mounts nothing until asked.

@@ -50,6 +50,14 @@ func (i *Image) LacksDriver(module, modalias string) bool { return i.drivers.Lac
 // MissingPackage names the one to install if that has shown that the initramfs lacks "lvm" or "mdadm".
 func (i *Image) MissingPackage(program string) string { return i.drivers.MissingPackage(program) }
 
+// LacksInit reports whether that has shown that the initramfs has no /init, so that the kernel mounts the root itself.
+func (i *Image) LacksInit() bool { return i.drivers.LacksInit() }
+
+// FIPSObstacle says why the initramfs's FIPS check would halt with these kernel arguments, or is "".
+func (i *Image) FIPSObstacle(args []string, adopted bool) string {
+	return i.drivers.FIPSObstacle(args, adopted)
+}
+
 // DriverRemedy tells the image's author how to add modules to the initramfs.
 func (i *Image) DriverRemedy(modules ...string) string { return i.drivers.Remedy(modules...) }
 

@@ -97,6 +97,10 @@ func TestTheKernelAndTheInitramfsAreAsPrivateAsInTheImage(t *testing.T) {
 		}
 		d.Run("verify").Want(t, 0)
 		d.WantState("*2:good 1:good")
+
+		secret := file{Path: "boot/initrd.img-" + testimage.KernelVersion, Data: testimage.Initramfs(testimage.KernelVersion), Mode: 0o640}
+		d.Advance(release(t, "3", secret))
+		d.Root(3, func(root string) { wantMode(t, root+"/.osupgrade/initrd", 0o600) })
 	})
 }
 

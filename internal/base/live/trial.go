@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// The confirm unit has this as its condition.
-	trialFile        = Dir + "/trial"
+	// TrialFile exists until the confirmation. The confirm unit has it as its condition.
+	TrialFile        = Dir + "/trial"
 	watchdogFile     = "/run/systemd/system.conf.d/10-osupgrade-trial.conf"
 	bootCompleteFile = Dir + "/boot-complete-started"
 )
@@ -31,7 +31,7 @@ func StopGuard() error {
 // BeginTrial lets the confirm unit run, and has systemd use a hardware
 // watchdog if there is one, which alone ends a hang in the kernel.
 func BeginTrial() error {
-	if err := os.WriteFile(trialFile, nil, 0o644); err != nil {
+	if err := os.WriteFile(TrialFile, nil, 0o644); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(watchdogFile), 0o755); err != nil {
@@ -52,7 +52,7 @@ func BootCompleteStarted() bool {
 // EndTrial undoes BeginTrial. It reports whether systemd has to reload, to let
 // go of the watchdog.
 func EndTrial() (reload bool, err error) {
-	err = errors.Join(os.Remove(trialFile), os.Remove(watchdogFile))
+	err = errors.Join(os.Remove(TrialFile), os.Remove(watchdogFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}

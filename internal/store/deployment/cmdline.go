@@ -9,6 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
 	"github.com/osupgrade/osupgrade/internal/base/family"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/lockup"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
@@ -17,10 +18,11 @@ const (
 	trialArg = "osupgrade.trial"
 )
 
-// Each of these turns a way in which a boot hangs into a reboot: the kernel's
-// panic, initramfs-tools' shell, and dracut's wait and shell. A good deployment
+// Each of these turns a way in which a boot hangs into a reboot: the kernel's panic
+// and lock-up, initramfs-tools' shell, and dracut's wait and shell. A good deployment
 // has none, so that its shell is there for whoever has to mend it.
-var trialArgs = []string{trialArg, "panic=5", "rd.timeout=180", "rd.shell=0", "rd.emergency=reboot"}
+var trialArgs = slices.Concat([]string{trialArg}, lockup.TrialArgs,
+	[]string{"rd.timeout=" + strconv.Itoa(int(rootWait.Seconds())), "rd.shell=0", "rd.emergency=reboot"})
 
 // Entry is the boot entry, given the arguments that find the root filesystem.
 func (i Info) Entry(rootArgs []string) bootloader.Entry {
@@ -30,7 +32,11 @@ func (i Info) Entry(rootArgs []string) bootloader.Entry {
 		// Its disk may have a DOS table, and the leftovers of a GPT. rootArgs name its init.
 		ours = []string{"ro", "systemd.gpt_auto=no", idArg + strconv.Itoa(i.ID)}
 	}
-	return bootloader.Entry{ID: i.ID, Version: i.Version, Args: slices.Concat(rootArgs, ours, i.Args()), TrialArgs: trialArgs}
+	args := slices.Concat(rootArgs, ours, i.Args())
+	if !i.Adopted && cmdline.Value(rootArgs, "rootfstype") == "btrfs" {
+		args = append(args, i.guardArgs(poolGuard)...)
+	}
+	return bootloader.Entry{ID: i.ID, Version: i.Version, Args: args, TrialArgs: slices.Concat(trialArgs, i.guardArgs(trialGuard))}
 }
 
 // Args are the image's and then the node's, which so have the last word.
@@ -54,7 +60,7 @@ func CheckKernelArgs(args []string) error {
 		}
 	}
 	// Leave room for our own.
-	return fault.Usage.Wrap("bad-kernel-arg", bootloader.CheckArgs(append([]string{strings.Repeat("x", 300)}, args...)))
+	return fault.Usage.Wrap("bad-kernel-arg", bootloader.CheckArgs(append([]string{strings.Repeat("x", 400)}, args...)))
 }
 
 // TakeFamily notes an image's family, and those of its own arguments that suit this node.

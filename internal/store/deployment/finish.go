@@ -4,7 +4,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/btrfs"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
@@ -25,6 +27,10 @@ type Parts struct {
 	Binary string
 	// Parent, if set, is the root of a deployment that has just passed CheckInit, and can share extents with this one.
 	Parent string
+	// Pool is the id of the pool that holds the tree, if one does.
+	Pool *btrfs.ID
+	// HealthTimeout is the node's health.timeout.
+	HealthTimeout time.Duration
 }
 
 // Finish adds our files to an extracted tree, and to its index. The tree stays

@@ -26,7 +26,7 @@ func (i Info) Additions(tree fs.FS, parts Parts) (footprint.Files, error) {
 	} {
 		files = append(files, footprint.File{Path: name, Type: fileindex.File, Size: int64(size)})
 	}
-	initrd, err := i.initrdParts(tree, parts.Initramfs)
+	initrd, err := i.initrdParts(tree, parts.Initramfs, make([]byte, guardArchiveSize))
 	if err != nil {
 		return nil, err
 	}

@@ -61,6 +61,9 @@ type Info struct {
 	// Labelled says that its files have the labels of its SELinux policy.
 	Labelled bool `json:"labelled,omitzero"`
 
+	// Unguarded says that its initramfs has no init for the early guard to start.
+	Unguarded bool `json:"unguarded,omitzero"`
+
 	// ImageArgs come from the image and its family, and go before the node's own KernelArgs.
 	ImageArgs  []string `json:"imageArgs,omitempty"`
 	KernelArgs []string `json:"kernelArgs,omitempty"`

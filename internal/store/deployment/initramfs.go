@@ -53,7 +53,7 @@ type initrdPart struct {
 
 // initrdParts lists what is joined into the one initrd that GRUB loads. The kernel looks for microcode
 // only at the start, and cannot find the end of every compression, so the initramfs comes last.
-func (i Info) initrdParts(tree fs.FS, initramfs string) (parts []initrdPart, _ error) {
+func (i Info) initrdParts(tree fs.FS, initramfs string, guard []byte) (parts []initrdPart, _ error) {
 	for _, name := range microcodeNames {
 		path, info, err := judge.Resolve(tree, "boot/"+name)
 		if fault.IsIO(err) {
@@ -65,6 +65,9 @@ func (i Info) initrdParts(tree fs.FS, initramfs string) (parts []initrdPart, _ e
 	}
 	if archive := i.earlyArchive(); archive != nil {
 		parts = append(parts, initrdPart{archive: archive, size: int64(len(archive))})
+	}
+	if !i.Unguarded {
+		parts = append(parts, initrdPart{archive: guard, size: int64(len(guard))})
 	}
 	info, err := fs.Lstat(tree, initramfs)
 	if err != nil {
@@ -78,7 +81,11 @@ func paddingAfter(size int64) int64 { return -size & (footprint.BlockSize - 1) }
 
 // prepareEntry joins the parts of the initrd, so that the grub.cfg of any release loads them all.
 func (t *tree) prepareEntry(info Info, parts Parts) error {
-	initrd, err := info.initrdParts(os.DirFS(t.root), parts.Initramfs)
+	guard, err := t.guardArchive(info, parts)
+	if err != nil {
+		return err
+	}
+	initrd, err := info.initrdParts(os.DirFS(t.root), parts.Initramfs, guard)
 	if err != nil {
 		return err
 	}
@@ -97,15 +104,30 @@ func (t *tree) prepareEntry(info Info, parts Parts) error {
 	return errors.Join(os.RemoveAll(t.path(kernelCopy)), os.RemoveAll(t.path(initrdCopy)))
 }
 
-// toLink gives the file that GRUB is to load: the image's own, or a copy under the name temp that
-// only root can read. It is a copy if there are several parts, or if the image hides the file.
+// toLink gives the file that GRUB is to load: the image's own, or a copy under the name temp. It is a copy
+// if there are several parts, or if the image hides the file. Only root can read it unless all can read each part.
 func (t *tree) toLink(parts []initrdPart, temp string) (string, error) {
-	if len(parts) == 1 {
-		if hidden, err := isHidden(os.DirFS(t.root), parts[0].path); !hidden {
-			return parts[0].path, err
+	mode := fs.FileMode(0o644)
+	for _, part := range parts {
+		if part.path == "" {
+			continue
+		}
+		hidden, err := isHidden(os.DirFS(t.root), part.path)
+		if err != nil || len(parts) == 1 && !hidden {
+			return part.path, err
+		}
+		info, err := os.Lstat(t.path(part.path))
+		if err != nil {
+			return "", err
+		}
+		if hidden || info.Mode()&0o044 != 0o044 {
+			mode = 0o600
 		}
 	}
-	return temp, t.join(temp, parts)
+	if err := t.join(temp, parts); err != nil {
+		return "", err
+	}
+	return temp, os.Chmod(t.path(temp), mode)
 }
 
 func (t *tree) join(name string, parts []initrdPart) error {
