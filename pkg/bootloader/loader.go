@@ -35,7 +35,7 @@ func (f firmware) file(program string) string { return bootDir + "/" + program +
 
 // All that grub.cfg uses is built in, and enough more for a rescue by hand.
 var modules = strings.Fields(`part_gpt fat ext2 btrfs gzio normal configfile linux loadenv test echo regexp probe
-	serial terminal hashsum gcry_crc all_video ls cat reboot halt minicmd`)
+	serial terminal sleep hashsum gcry_crc all_video ls cat reboot halt minicmd`)
 
 // Loader is GRUB's own code, ready to be installed.
 type Loader struct {

@@ -40,8 +40,8 @@ func TestDamagedTableAndBootCode(t *testing.T) {
 				if !boots {
 					patience = 15 * time.Second // zeroed code hangs without a word
 				}
-				match, _ := m.Console.Wait(qemu.MenuPattern+"|"+stuck, patience)
-				if m.PowerOff(); slices.Contains(match, qemu.MenuPattern) != boots {
+				match, _ := m.Console.Wait(qemu.OfferPattern+"|"+stuck, patience)
+				if m.PowerOff(); slices.Contains(match, qemu.OfferPattern) != boots {
 					t.Errorf("on %s, want a boot: %v\n%s", firmware, boots, m.Console.Tail(10))
 				}
 			}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
@@ -180,13 +181,12 @@ func TestTextStaysTextAndTheMenuServes(t *testing.T) {
 	commandLine := func(keys string) (line, console string) {
 		m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Discard: true, MemoryMB: 256})
 		defer m.PowerOff()
-		m.Console.Expect(qemu.MenuPattern)
+		m.OpenMenu()
 		m.Console.Send(keys)
 		return m.Console.Expect(`Command line: (.*)\n`)[1], m.Console.Text()
 	}
 
-	// With nobody at the console.
-	line, console := commandLine("")
+	line, console := commandLine("\r")
 	for _, want := range []string{version + " (deployment 2, trial, tries left: 2)", "1.0 (deployment 1, good)"} {
 		if !strings.Contains(console, want) {
 			t.Errorf("the menu lacks %q:\n%s", want, console)
@@ -199,5 +199,21 @@ func TestTextStaysTextAndTheMenuServes(t *testing.T) {
 	line, _ = commandLine(down + "e" + down + down + end + left + "single nosmt" + boot)
 	if !strings.Contains(line, " osupgrade.deployment=1 console=ttyS0 "+arg+quoted+" single nosmt") {
 		t.Errorf("the second entry, edited, gave %q", line)
+	}
+}
+
+func TestADeviceThatTalksOnTheSerialPortHoldsNoBootUp(t *testing.T) {
+	vm.Long(t)
+	d := rig.Install(t, release(t, "1.0"), api.AB, "--kernel-arg", "console=ttyS0")
+	for name, says := range map[string]string{"text": "$GPGGA,123519,4807.038,N*47 ec\r\n", "with Esc": "e\x1b[0mc\x1b\x1b\xfe\x1bx\r"} {
+		t.Run(name, func(t *testing.T) {
+			m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Discard: true, MemoryMB: 256})
+			for start := time.Now(); !strings.Contains(m.Console.Text(), "booting deployment 1"); time.Sleep(50 * time.Millisecond) {
+				if time.Since(start) > qemu.Patience || strings.Contains(m.Console.Text(), "GNU GRUB") {
+					t.Fatal("GRUB waits in its menu")
+				}
+				m.Console.Send(says)
+			}
+		})
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/osupgrade/osupgrade/tests/vm"
-	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 
 func TestChoiceInTheMenu(t *testing.T) {
@@ -17,9 +16,8 @@ func TestChoiceInTheMenu(t *testing.T) {
 
 	n.Console.Skip()
 	n.Send("systemctl reboot")
-	n.Console.Expect(`2\.0\.0 \(deployment 2, good\)`)
-	n.Console.Expect(`1\.0\.0 \(deployment 1, good\)`)
-	n.Console.Expect(qemu.MenuPattern)
+	n.OpenMenu()
+	wantIn(t, n.Console.Text(), "2.0.0 (deployment 2, good)", "1.0.0 (deployment 1, good)")
 	n.Console.Send("v\r") // v is GRUB's down arrow
 	n.WantBoots(1)
 	n.WaitUp()
@@ -39,7 +37,7 @@ func TestRecoveryFromABareShell(t *testing.T) {
 		n.Offline("confirm")
 
 		n.PowerOn()
-		n.Console.Expect(qemu.MenuPattern)
+		n.OpenMenu()
 		const down, end, left, boot = "\x0e", "\x05", "\x02", "\x18"
 		n.Console.Send("e" + down + down + end + left + "init=/bin/sh" + boot)
 		n.Console.Expect(`job control turned off`)

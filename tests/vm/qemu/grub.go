@@ -7,8 +7,9 @@ import (
 	"testing"
 )
 
-// What GRUB prints while its menu waits, and when it hands over to a kernel.
+// What GRUB prints while it offers its menu, while that waits, and when it hands over to a kernel.
 const (
+	OfferPattern   = `Press Esc for the menu`
 	MenuPattern    = `executed automatically in`
 	BootingPattern = `osupgrade: booting deployment (\d+)\s`
 )
@@ -20,8 +21,8 @@ func GRUBChoice(tb testing.TB, c Config) (deployment int, console string, err er
 	tb.Helper()
 	m := Start(tb, c)
 	defer m.PowerOff()
-	if _, err = m.Console.Wait(MenuPattern+`|grub( rescue)?> `, Patience); err == nil {
-		m.Console.Send("\r") // the default entry, without the wait
+	if _, err = m.Console.Wait(OfferPattern+"|"+MenuPattern+`|grub( rescue)?> `, Patience); err == nil {
+		m.Console.Send("\r") // the default entry, without the wait, where a menu is shown
 		var match []string
 		if match, err = m.Console.Wait(BootingPattern+`|nothing on this disk boots|grub( rescue)?> `, Patience); err == nil {
 			deployment, _ = strconv.Atoi(match[1])
@@ -32,4 +33,11 @@ func GRUBChoice(tb testing.TB, c Config) (deployment int, console string, err er
 		return 0, m.Console.Text(), errors.Join(err, fmt.Errorf("GRUB booted nothing:\n%s\nQEMU: %v %s", m.Console.Tail(20), m.cmd.ProcessState, &m.stderr))
 	}
 	return deployment, m.Console.Text(), nil
+}
+
+// OpenMenu does what a person would at the console, as GRUB starts.
+func (m *Machine) OpenMenu() {
+	m.Console.Expect(OfferPattern)
+	m.Console.Send("\x1b")
+	m.Console.Expect(MenuPattern)
 }
