@@ -106,6 +106,10 @@ func (rec *recording) checkLoaderCuts(t *testing.T, before, after [sha256.Size]b
 			if len(epoch) > 1 {
 				cuts = append(cuts, epoch.Subset(r))
 			}
+			// A write of the FAT or of a directory that stops after its first sector.
+			if i := slices.IndexFunc(epoch, func(w writelog.Write) bool { return w.Length > sector && writesTo(vm.ESP, writelog.Epoch{w}) }); i >= 0 {
+				cuts = append(cuts, slices.Concat(epoch[:i], writelog.Epoch{epoch[i].Part(epoch[i].Offset, epoch[i].Offset+sector)}))
+			}
 			for _, writes := range cuts {
 				vm.CopyDisk(t, state, flushed)
 				rec.replay(t, state, writes)

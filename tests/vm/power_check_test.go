@@ -68,10 +68,12 @@ func (rec *recording) checkState(t *testing.T, disk string, c cut) error {
 	case strings.Count(console, "osupgrade: ") > 1:
 		return fmt.Errorf("GRUB had to work around damage:\n%s", console[strings.Index(console, "osupgrade: "):])
 	}
-	rec.repairTornSuperblock(t, n, c)
 	if c.boot {
 		// Before the host's kernel has replayed any journal.
 		rec.bootAllTheWay(n, id, p)
+	}
+	if err := rec.letTheGuardMend(t, disk); err != nil {
+		return err
 	}
 
 	if rec.layout == "snapshot" {

@@ -23,7 +23,7 @@ type recording struct {
 	trees     map[int]tree
 	machineID string
 	choices   map[string]choice // by what the disk holds outside data
-	repaired  atomic.Int32      // states whose superblock had to be restored
+	mended    atomic.Int32      // states whose pool the early guard had to mend
 	// judge says what a cut has lost of the disk that it left.
 	judge func(t *testing.T, disk string, c cut) error
 }
@@ -49,6 +49,8 @@ func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
 		rec.trees[id] = treeOf(t, lab, rec.releases[id])
 	}
 	n := lab.Install(rec.releases[1], vm.Options{Layout: layout})
+	// The first boot grows data, and so rewrites both GPTs.
+	testenv.Check(t, os.Truncate(n.Disk, 4<<30+256<<20))
 	rec.installed, n.Config.WriteLog = n.Disk+".installed", n.Disk+".log"
 	vm.CopyDisk(t, rec.installed, n.Disk)
 	var err error

@@ -26,7 +26,7 @@ import (
 
 var (
 	states = flag.Int("states", 300, "how many states TestPowerCuts checks at least, half on each layout")
-	during = flag.String("during", "", "a regexp for the steps that TestPowerCuts cuts, such as 'trial|after'; 'ext4' picks the torn ext4 superblocks")
+	during = flag.String("during", "", "a regexp for the steps that TestPowerCuts cuts, such as 'trial|after'; 'ext4' picks the torn ext4 superblocks, and 'blocks' the other torn blocks")
 	seed   = flag.Uint64("seed", 1, "chooses the power cuts")
 )
 
@@ -36,6 +36,7 @@ type cut struct {
 	partial bool           // and some of the later writes
 	writes  writelog.Epoch // namely these
 	torn    vm.Partition   // unless zero, they tear its ext4 superblock on purpose
+	block   string         // unless empty, they tear this kind of block on purpose
 	boot    bool           // boot this one all the way
 }
 
@@ -55,19 +56,19 @@ func TestPowerCuts(t *testing.T) {
 		r := rand.New(rand.NewPCG(*seed, 0))
 		cuts := rec.everyFlush(0, len(rec.epochs))
 		flushes := len(cuts)
-		cuts = slices.Concat(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true), rec.tornSuperblocks(t), rec.everyTornExt4(t))
+		cuts = slices.Concat(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true), rec.tornSuperblocks(t), rec.everyTornExt4(t), rec.tornBlocks(t, r, max(*states/75, 1)))
 		if *during != "" {
 			steps := regexp.MustCompile(*during)
 			elsewhere := func(c cut) bool {
-				return !steps.MatchString(rec.promise(c).during) && (c.torn == 0 || !steps.MatchString("ext4"))
+				return !steps.MatchString(rec.promise(c).during) && (c.torn == 0 || !steps.MatchString("ext4")) && (c.block == "" || !steps.MatchString("blocks"))
 			}
 			flushes = len(slices.DeleteFunc(slices.Clone(cuts[:flushes]), elsewhere))
 			cuts = slices.DeleteFunc(cuts, elsewhere)
 		}
 		lost := rec.check(t, withBoots(r, bootLastTorn(cuts), max(*states/100, 1)), runtime.NumCPU())
 		booted := slices.DeleteFunc(slices.Clone(cuts), func(c cut) bool { return !c.boot })
-		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d in need of repair, %d lost",
-			len(cuts), flushes, len(cuts)-flushes, len(booted), rec.repaired.Load(), len(lost))
+		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d mended by the early guard, %d lost",
+			len(cuts), flushes, len(cuts)-flushes, len(booted), rec.mended.Load(), len(lost))
 		t.Logf("ext4 superblocks torn on purpose: %d on boot, %d on data, %d on a slot",
 			countTorn(cuts, vm.Boot), countTorn(cuts, vm.Data), countTorn(cuts, vm.RootA, vm.RootB))
 		wantNoneLost(t, lost)
@@ -180,7 +181,7 @@ func (rec *recording) check(t *testing.T, cuts []cut, workers int) (lost []error
 				if err := rec.judge(t, disk, c); err != nil {
 					mu.Lock()
 					defer mu.Unlock()
-					lost = append(lost, fmt.Errorf("%s, during %s: %w", name, rec.promise(c).during, err))
+					lost = append(lost, fmt.Errorf("%s %s, during %s: %w", name, c.block, rec.promise(c).during, err))
 				}
 			})
 			return os.Remove(disk)
