@@ -148,7 +148,7 @@ func Wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err() // being stopped says nothing of the system's health
-		case !time.Now().Before(deadline), failure.Final && began.Sub(finalSince) >= finalAfter:
+		case !time.Now().Before(deadline), failure.Final && time.Since(finalSince) >= finalAfter:
 			return failure
 		case waiting != nil:
 			waiting(failure)
