@@ -26,7 +26,7 @@ func TestSomebodyCanStillLogIn(t *testing.T) {
 
 	t.Log("a release forbids root's login, beside an administrator whose key comes late")
 	v2 := hardened("2", "PermitRootLogin no\n")
-	n.Run(`printf '[Unit]\nAfter=multi-user.target\n[Service]\nType=oneshot\nExecStart=sh -c "sleep 30; cp -rT /root/.ssh /home/alice/.ssh"\n' >/etc/systemd/system/keys.service`)
+	n.Run(`printf '[Unit]\nAfter=multi-user.target\n[Service]\nType=oneshot\nExecStart=sh -c "sleep 20; cp -rT /root/.ssh /home/alice/.ssh; chown -R alice /home/alice"\n' >/etc/systemd/system/keys.service`)
 	n.Run("systemctl add-wants multi-user.target keys.service")
 	n.Upgrade(v2)
 	rebootInto(n, 2)
