@@ -34,8 +34,8 @@ var (
 	program = regexp.MustCompile("(?:^|[\\s`(])(by )?(osupgrade) ")
 	// Punctuation at the end of a word belongs to the sentence.
 	word = regexp.MustCompile(`^ ((?:'[^']*'|\\'|[\w@%+=:,./-])*(?:'[^']*'|\\'|[\w@%+=/-]))`)
-	// An operand is a placeholder, a number, a path, an image or something in quotes, but no plain word.
-	operand = regexp.MustCompile(`^[A-Z_]+$|^\d|[/:']`)
+	// An operand is a placeholder, a number, a name such as restore-2, a path, an image or something in quotes, but no plain word.
+	operand = regexp.MustCompile(`^[A-Z_]+$|^\d|^[a-z]+-\d+$|[/:']`)
 )
 
 // Find lists the commands in a message.
