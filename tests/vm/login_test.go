@@ -38,12 +38,23 @@ func TestSomebodyCanStillLogIn(t *testing.T) {
 	rebootInto(n, 3, 2)
 	n.WantVersion(v2)
 	n.WantFailed(3, "checks")
-	wantIn(t, n.Run("osupgrade history"), "alice: sshd's AllowGroups names none", "root: sshd has PermitRootLogin no", "login:ssh")
+	wantIn(t, unwrappedHistory(n), "alice: sshd's AllowGroups names none", "root: sshd has PermitRootLogin no", "login:ssh")
+}
 
-	t.Log("a reset would remove the only administrator")
-	n.Run("mkdir -p /etc/osupgrade/config.d; printf '" + impatient.Data + "' >/" + impatient.Path + "; osupgrade reset --yes")
-	rebootInto(n, 2, 2)
-	wantIn(t, n.Run("id alice && osupgrade history"), "not-reset", "the check login")
+func unwrappedHistory(n *vm.Node) string {
+	return strings.Join(strings.Fields(n.Run("osupgrade history")), " ")
+}
+
+func TestAResetThatLeavesNoLoginIsUndone(t *testing.T) {
+	vm.Long(t)
+	lab := vm.NewLab(t, debian.Small)
+	// A key might yet come, so the trial takes all its time.
+	n := lab.Install(lab.Release("1", vm.File{Path: impatient.Path, Data: "health: {timeout: 60s}\n"}), vm.Options{})
+	n.Boot()
+	n.Run(giveRootAKey + "; osupgrade reset --yes")
+	rebootInto(n, 1, 1)
+	n.Run("test -s /root/.ssh/authorized_keys")
+	wantIn(t, unwrappedHistory(n), "not-reset", "the check login")
 }
 
 func TestAKeyThatSELinuxHidesIsNoLogin(t *testing.T) {
