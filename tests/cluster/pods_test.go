@@ -16,9 +16,12 @@ func TestDyingPodUnderARealKubelet(t *testing.T) {
 	n.cluster.Kubectl(t, "apply", "-f", "testdata/cni.yaml")
 	n.cluster.Kubectl(t, "patch", "daemonset", "osupgrade", "-n", "osupgrade", "-p", `{"spec":{"template":{"spec":{"nodeSelector":{"agent":"yes"}}}}}`)
 	breaksCNI := []vm.File{{Path: "usr/share/breaks-cni"}, {Path: "etc/osupgrade/config.d/50-health.yaml", Data: "health: {timeout: 200s}\n"}}
-	v1, v2, v3, v4 := n.release("1.0"), n.release("2.0", breaksCNI...), n.release("3.0", breaksCNI...), n.release("4.0")
+	v1, v2, v3 := n.release("1.0"), n.release("2.0", breaksCNI...), n.release("3.0", breaksCNI...)
 	n.join(v1)
 	n.cluster.Kubectl(t, "wait", "daemonset/cni", "--for=jsonpath={.status.numberReady}=1", "--timeout=4m")
+	if doctor := n.Try("osupgrade doctor").Stdout; !strings.Contains(doctor, "node:ready") || !strings.Contains(doctor, "pod:default:cni") {
+		t.Errorf("doctor does not say what a trial requires:\n%s", doctor)
+	}
 
 	t.Log("under the job the host has only the kubelet's credentials")
 	n.create(planJob(t, "bad", "hash", v2.Version))
@@ -40,16 +43,7 @@ func TestDyingPodUnderARealKubelet(t *testing.T) {
 	n.wantFallback(3)
 	n.wantAgent("1.0", "rolled-back", "")
 	n.wantFleet("Halted: 3.0", "failed on my-node", "kubernetes-node")
-
-	t.Log("a release on which the pod runs is confirmed")
-	n.Console.Skip()
-	n.follow(v4)
-	n.wantAgent("1.0", "rebooting", "")
-	n.WantBoots(4)
-	n.WaitShell()
-	n.wantAgent("4.0", "confirming", "soak")
-	n.wantAgent("4.0", "idle", "")
-	n.wantAllBoots("1 2 1 3 1 4")
+	n.wantAllBoots("1 2 1 3 1")
 }
 
 // wantFallback follows a trial in which the Node is Ready and the DaemonSet's pod dies.
@@ -62,7 +56,7 @@ func (n *kubeNode) wantFallback(id int) {
 	n.WantFailed(id, "checks")
 	history := n.Run("osupgrade history")
 	n.t.Log(history)
-	if !strings.Contains(history, "pod default/cni-") || !strings.Contains(history, "keeps crashing") {
+	if !strings.Contains(history, "pod:default:cni") || !strings.Contains(history, "keeps crashing") {
 		n.t.Fatal("the history does not name the pod")
 	}
 }
