@@ -82,7 +82,7 @@ func TestATrialIsHeldToWhatTheNodeDid(t *testing.T) {
 	}{
 		{check: "data-in-use", line: "data:var-lib-db-17", changes: map[string]string{"db-17": "ExecStart=server 8008 /var/lib/db/18/rows"}},
 		{check: "services", line: "firewall.service", changes: map[string]string{"firewall": oneshotThat + "false"}},
-		{check: "mounts", line: "srv.mount", file: vm.File{Path: systemUnits + "srv.mount.d/bad.conf", Data: "[Mount]\nType=nosuchfs\n"}},
+		{check: "mounts", line: "srv.mount", file: vm.File{Path: systemUnits + "srv.mount.d/bad.conf", Data: "[Mount]\nWhat=/absent\n"}},
 	} {
 		t.Log("a release that breaks", bad.line)
 		extra := []vm.File{{Path: systemUnits + "repair.service.d/quick.conf", Data: "[Service]\nExecStart=\nExecStart=true\n"}}
