@@ -23,7 +23,7 @@ func TestReadersWorkOnANodeThatStages(t *testing.T) {
 		if verdicts, err := m.Node.Verify(t.Context(), 0); err != nil || len(verdicts) != 1 || !verdicts[0].OK {
 			t.Errorf("verify: %+v, %v", verdicts, err)
 		}
-		if _, err := m.Node.LocalChanges(t.Context()); err != nil {
+		if _, err := m.Node.LocalDiff(t.Context(), nil); err != nil {
 			t.Errorf("diff --local: %v", err)
 		}
 	}
