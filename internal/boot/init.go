@@ -137,6 +137,7 @@ func (b *boot) prepare(ctx context.Context) {
 	// The time that those took is not the health checks'.
 	b.setDeadline(b.config())
 	warn("the kernel's lock-up settings", b.panicOnLockup(onTrial))
+	warn("kdump's arguments", hideGuardFromKdump())
 	warn("the units", installUnits(onTrial))
 	if err := b.installHooks(ctx, onTrial); err != nil && b.Trial {
 		b.abandon(ctx, state.NodeFault, fmt.Errorf("prepare the hooks: %w", err))

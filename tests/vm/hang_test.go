@@ -113,7 +113,9 @@ func TestATornPoolIsMendedOnAGoodDeployment(t *testing.T) {
 
 func TestLockUpSettingsArePutBackAtTheConfirmation(t *testing.T) {
 	lab, n, _ := goodNode(t, vm.Options{InstallArgs: []string{"--kernel-arg", "panic=30"}})
-	wantLockupSettingsPutBack(lab, n, "0 1 30")
+	wantLockupSettingsPutBack(lab, n, "0 1 30", oneshot("kdump.service", "multi-user.target", "", "cp /proc/cmdline /run/crash-kernel")...)
+	t.Log("the crash kernel's initramfs has no guard to start")
+	n.Run("grep -q rdinit= /proc/cmdline && grep -q root= /run/crash-kernel && ! grep rdinit= /run/crash-kernel")
 }
 
 // The early guard does it then, so it has to outlive systemd's initramfs. That osupgrade never put the panic's delay back.

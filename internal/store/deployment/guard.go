@@ -23,6 +23,7 @@ import (
 const (
 	// The early guard's programs in the initramfs. The last rdinit= of the kernel's arguments picks one.
 	trialGuard, poolGuard = "osupgrade-early-guard", "osupgrade-pool-guard"
+	guardArg              = "rdinit=/"
 	// guardArchiveSize is fixed, so that a forecast is exact without the guard's settings.
 	guardArchiveSize = 32 << 10
 	// rootWait is how long dracut waits for the root on a trial. The guard never gives up sooner.
@@ -43,8 +44,11 @@ func (i Info) guardArgs(program string) []string {
 	if i.Unguarded {
 		return nil
 	}
-	return []string{"rdinit=/" + program}
+	return []string{guardArg + program}
 }
+
+// IsGuardArg reports whether a kernel argument starts one of the guard's programs.
+func IsGuardArg(arg string) bool { return arg == guardArg+trialGuard || arg == guardArg+poolGuard }
 
 // guardArchive is the cpio archive of the guard's programs.
 func (t *tree) guardArchive(info Info, parts Parts) ([]byte, error) {
