@@ -8,7 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
 )
 
-const giveRootAKey = "mkdir -p /root/.ssh; ssh-keygen -y -f /etc/ssh/ssh_host_ed25519_key >/root/.ssh/authorized_keys"
+const giveRootAKey = "mkdir -p /root/.ssh; echo ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA >/root/.ssh/authorized_keys"
 
 func TestSomebodyCanStillLogIn(t *testing.T) {
 	vm.Long(t)
