@@ -85,7 +85,9 @@ func TestARealDatabaseIsNeitherMixedNorRestored(t *testing.T) {
 	d := rig.Install(t, withScratch(t, "1", seed), api.AB)
 	mergeShared(d, 1)
 	query := func(sql ...string) (out string) {
-		d.Mount(partition.Data, func(dir string) { out = testenv.Run(t, "sqlite3", append([]string{dir + "/state/var/lib/app/app.db"}, sql...)...) })
+		d.Mount(partition.Data, func(dir string) {
+			out = testenv.Run(t, "sqlite3", append([]string{dir + "/state/var/lib/app/app.db"}, sql...)...)
+		})
 		return strings.TrimSpace(out)
 	}
 	query("insert into t select value from generate_series(1, 5000)")
