@@ -27,47 +27,50 @@ linters:
         machine:
           files: [*cmd, *node, *fleet, *boot, *flow, &machine '!**/internal/machine/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/machine}]
-        bootorder:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, &bootorder '!**/internal/bootorder/**']
-          deny: [{pkg: github.com/osupgrade/osupgrade/internal/bootorder}]
+        layout:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, &layout '!**/internal/{layout,store,bootorder}/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/layout}]
+        host:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, &host '!**/internal/host/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/host}]
         persist:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, &persist '!**/internal/persist/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, &persist '!**/internal/persist/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/persist}]
         state:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, &state '!**/internal/state/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, &state '!**/internal/state/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/state}]
-        store:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, &store '!**/internal/store/**']
-          deny: [{pkg: github.com/osupgrade/osupgrade/internal/store}]
+        deployment:
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, &deployment '!**/internal/deployment/**']
+          deny: [{pkg: github.com/osupgrade/osupgrade/internal/deployment}]
         config:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, &config '!**/internal/config/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, &config '!**/internal/config/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/config}]
         image:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, &image '!**/pkg/image/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, &image '!**/pkg/image/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/pkg/image}]
         bootloader:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, &bootloader '!**/pkg/bootloader/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, &bootloader '!**/pkg/bootloader/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/pkg/bootloader}]
         snapshot:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, &snapshot '!**/pkg/snapshot/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, &snapshot '!**/pkg/snapshot/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/pkg/snapshot}]
         reboot:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, &reboot '!**/pkg/reboot/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, &reboot '!**/pkg/reboot/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/pkg/reboot}]
         partition:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, &partition '!**/pkg/partition/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, *image, *bootloader, *snapshot, *reboot, &partition '!**/pkg/partition/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/pkg/partition}]
         trust:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, *partition, &trust '!**/internal/trust/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, *image, *bootloader, *snapshot, *reboot, *partition, &trust '!**/internal/trust/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/trust}]
         judge:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, *partition, &judge '!**/internal/judge/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, *image, *bootloader, *snapshot, *reboot, *partition, &judge '!**/internal/judge/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/judge}]
         source:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, &source '!**/internal/source/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, &source '!**/internal/source/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/source}]
         unpack:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *bootorder, *persist, *state, *store, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, *source, &unpack '!**/internal/unpack/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, *source, &unpack '!**/internal/unpack/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/unpack}]
   exclusions:
     rules:

@@ -11,9 +11,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/fleet/daemonset"
 	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // cluster holds the flags that find a fleet.

@@ -18,11 +18,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/fleet/job"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	clusterduty "github.com/osupgrade/osupgrade/internal/host/cluster"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	clusterduty "github.com/osupgrade/osupgrade/internal/machine/cluster"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 

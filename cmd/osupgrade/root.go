@@ -15,7 +15,7 @@ import (
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/remedy"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
 // app holds the flags that several commands share.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
-	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 )
@@ -33,7 +33,7 @@ func enterTree(tree string) error {
 		return err
 	}
 	// Without the record, or a root that takes writes, the node runs degraded.
-	r, _ := adoption.Load("/")
+	r, _ := adopted.Load("/")
 	if mount("", "/", "", unix.MS_REMOUNT, strings.Join(r.RootOptions, ",")) != nil {
 		warn("the root filesystem", mount("", "/", "", unix.MS_REMOUNT, ""))
 	}
@@ -62,11 +62,11 @@ func enterTree(tree string) error {
 
 // mountMachine is mountDisk for an adopted machine.
 func mountMachine(ctx context.Context) error {
-	r, err := adoption.Load(live.MachineRoot)
+	r, err := adopted.Load(live.MachineRoot)
 	if err != nil {
 		return err
 	}
-	m := adoption.Machine{Record: r, RootDir: live.MachineRoot, BootDir: live.MachineRoot + "/boot", ESPDir: filepath.Join(live.MachineRoot, adoption.NodeESP)}
+	m := adopted.Machine{Record: r, RootDir: live.MachineRoot, BootDir: live.MachineRoot + "/boot", ESPDir: filepath.Join(live.MachineRoot, adopted.NodeESP)}
 	warn("the machine's /boot", mountBoot(ctx, m))
 	// If systemd unmounted this one, nothing would leave the filesystem clean at shutdown.
 	warn("the units", writeUnit("run-osupgrade-machine-root.mount.d/osupgrade.conf", "[Unit]\nDefaultDependencies=no\n"))
@@ -79,7 +79,7 @@ func mountMachine(ctx context.Context) error {
 	return bind(string(m.Data()), live.Data)
 }
 
-func mountBoot(ctx context.Context, m adoption.Machine) error {
+func mountBoot(ctx context.Context, m adopted.Machine) error {
 	if err := errors.Join(attachVolume(ctx, m.Boot, m.BootDir), attachVolume(ctx, m.ESP, m.ESPDir)); err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func attachVolume(ctx context.Context, v *volume.Volume, dir string) error {
 
 // labelShares labels what an old system with no SELinux has left in the directories that the node uses.
 func labelShares(ctx context.Context, policy *selinux.Policy) error {
-	r, err := adoption.Load(live.MachineRoot)
+	r, err := adopted.Load(live.MachineRoot)
 	for _, dir := range r.Shares {
 		if info, statErr := os.Lstat(live.MachineRoot + dir); statErr == nil && info.IsDir() {
 			err = errors.Join(err, policy.Fill(ctx, selinux.Place{Path: live.MachineRoot + dir, At: dir}, nil))
@@ -137,7 +137,7 @@ func labelShares(ctx context.Context, policy *selinux.Policy) error {
 // finishUndo is the last program of a node whose adoption is undone. It ends as systemd would have.
 func finishUndo(verb string) {
 	logrus.Warn("removing what is osupgrade's from this machine")
-	warn("osupgrade adopt --undo has to be run again on the old system", adoption.RemoveNow())
+	warn("osupgrade adopt --undo has to be run again on the old system", adopted.RemoveNow())
 	unix.Sync()
 	if command, ok := map[string]int{"poweroff": unix.LINUX_REBOOT_CMD_POWER_OFF, "halt": unix.LINUX_REBOOT_CMD_HALT}[verb]; ok {
 		warn(verb, unix.Reboot(command))

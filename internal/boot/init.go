@@ -20,11 +20,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lockup"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/flow"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -36,7 +36,7 @@ var node = flow.Booted(config.Overrides{}.Load)
 // has written, or the end of an undo.
 func Dispatch() {
 	switch tree := inTree.FindStringSubmatch(os.Args[0]); {
-	case os.Getpid() == 1 && os.Args[0] == adoption.ShutdownProgram && len(os.Args) > 1:
+	case os.Getpid() == 1 && os.Args[0] == adopted.ShutdownProgram && len(os.Args) > 1:
 		logToConsole()
 		finishUndo(os.Args[1])
 	case os.Getpid() == 1 && (os.Args[0] == self || tree != nil):

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // bindAll hides the image's /etc and shared directories behind the node's.

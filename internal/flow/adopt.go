@@ -12,11 +12,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -54,7 +54,7 @@ func (c Consent) ask(plan api.Plan, reason, would string) (*api.Result, error) {
 type Adoption struct {
 	Image  string
 	Config config.Config
-	adoption.Wishes
+	adopted.Wishes
 	Consent
 	Retry bool
 }
@@ -62,7 +62,7 @@ type Adoption struct {
 // adopter is a pull onto the old system.
 type adopter struct {
 	*pull
-	survey *adoption.Survey
+	survey *adopted.Survey
 	seeds  seeds
 	// again is set if an earlier adoption has begun.
 	again bool
@@ -74,7 +74,7 @@ func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err e
 	if _, err := deployment.Booted(); err == nil {
 		return api.Result{}, fault.Usage.Errorf("already-a-node", "osupgrade booted this machine, so it is a node already: use osupgrade upgrade")
 	}
-	if err := adoption.CheckHost(); err != nil {
+	if err := adopted.CheckHost(); err != nil {
 		return api.Result{}, err
 	}
 	a, err := n.survey(ctx, request)
@@ -102,7 +102,7 @@ func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err e
 
 // survey looks at the machine and opens the image.
 func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err error) {
-	if a.survey, err = adoption.Look(ctx, request.Wishes); err != nil {
+	if a.survey, err = adopted.Look(ctx, request.Wishes); err != nil {
 		return a, err
 	}
 	c := request.Config.ForInstall(request.Image)
@@ -116,7 +116,7 @@ func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err err
 	}
 	a.pull = &pull{
 		session: s, Request: Request{Image: request.Image, Retry: request.Retry, wishes: request.Wishes},
-		space: s.store, inUse: store.OldID, spool: filepath.Join(a.survey.RootDir, adoption.Spool),
+		space: s.store, inUse: store.OldID, spool: filepath.Join(a.survey.RootDir, adopted.Spool),
 	}
 	if a.candidate, err = openImage(ctx, n, a.Request, c, "", machine.HardwareOf(&a.survey.Machine), ""); err != nil {
 		return a, err
@@ -127,7 +127,7 @@ func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err err
 
 // loadEarlierAdoption gives the session the state that an earlier adoption of the machine at root has left, if one has begun.
 func loadEarlierAdoption(ctx context.Context, s *session, root string) (begun bool, err error) {
-	if _, err := adoption.Load(root); errors.Is(err, fs.ErrNotExist) {
+	if _, err := adopted.Load(root); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	} else if err != nil {
 		return false, err

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
-	"github.com/osupgrade/osupgrade/internal/machine/volume"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
@@ -27,13 +27,13 @@ func TestAnEarlierAdoptionThatCannotBeReadStopsTheNext(t *testing.T) {
 	if begun, err := loadEarlierAdoption(t.Context(), s, root); begun || err != nil {
 		t.Errorf("with none it gave %v, %v", begun, err)
 	}
-	m := &adoption.Machine{RootDir: root, BootDir: root + "/boot", Record: adoption.Record{Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg"}}
+	m := &adopted.Machine{RootDir: root, BootDir: root + "/boot", Record: adopted.Record{Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg"}}
 	testenv.Check(t, errors.Join(os.MkdirAll(root+"/boot/grub", 0o755), os.WriteFile(root+"/boot/grub/grub.cfg", []byte("source ${config_directory}/custom.cfg\n"), 0o644)))
 	testenv.Check(t, m.Begin(time.Now()))
 	if _, err := loadEarlierAdoption(t.Context(), s, root); !errors.Is(err, syscall.EIO) {
 		t.Errorf("with an unreadable state it gave %v", err)
 	}
-	records, err := filepath.Glob(filepath.Join(root, adoption.Ours, "*.json"))
+	records, err := filepath.Glob(filepath.Join(root, adopted.Ours, "*.json"))
 	// Reading this file's first page gives EIO.
 	testenv.Check(t, errors.Join(err, os.Remove(records[0]), os.Symlink("/proc/self/mem", records[0])))
 	if _, err := loadEarlierAdoption(t.Context(), s, root); !errors.Is(err, syscall.EIO) {

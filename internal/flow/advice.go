@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -28,7 +28,7 @@ func checkBlocked(s *session, info deployment.Info, r Request) error {
 	return fmt.Errorf("%w; use a fixed image, or give this one another trial with %s", err, command)
 }
 
-func adoptFlags(w adoption.Wishes) (flags string) {
+func adoptFlags(w adopted.Wishes) (flags string) {
 	for _, dir := range w.Share {
 		flags += " --share " + text.Shell(dir)
 	}

@@ -7,10 +7,10 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/finding"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -31,7 +31,7 @@ func TestAFailedImageIsRetriedByACommandThatWorksThere(t *testing.T) {
 		want    string
 	}{
 		{store.OldPlace, Request{Image: failedImage.Image}, "osupgrade adopt 'oci:my images:2' --retry"},
-		{store.OldPlace, Request{wishes: adoption.Wishes{Share: []string{"/var/lib/my db"}}}, "osupgrade adopt 'oci:my images:2' --share '/var/lib/my db' --retry"},
+		{store.OldPlace, Request{wishes: adopted.Wishes{Share: []string{"/var/lib/my db"}}}, "osupgrade adopt 'oci:my images:2' --share '/var/lib/my db' --retry"},
 		{"root-a", Request{Image: failedImage.Image}, "osupgrade upgrade 'oci:my images:2' --retry"},
 		{"root-a", Request{Trigger: Tracked}, "osupgrade upgrade --retry"},
 		{"root-a", Request{Trigger: Agent, Image: "pinned"}, "osupgrade upgrade --retry"},

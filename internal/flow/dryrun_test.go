@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
-	"github.com/osupgrade/osupgrade/internal/machine/volume"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -24,15 +24,15 @@ func fingerprint(t *testing.T, dir string) string {
 type adoptedDirs struct {
 	machine.Offline
 	t *testing.T
-	m *adoption.Machine
+	m *adopted.Machine
 }
 
 func newAdoptedDirs(t *testing.T) adoptedDirs {
 	testenv.NeedRoot(t)
 	root := t.TempDir()
 	writeBelow(t, root, "boot/grub/grub.cfg", "source ${config_directory}/custom.cfg\n")
-	writeBelow(t, root, adoption.Spool+"/layer", "downloaded")
-	m := &adoption.Machine{RootDir: root, BootDir: root + "/boot", Record: adoption.Record{OldName: "Old", Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg"}}
+	writeBelow(t, root, adopted.Spool+"/layer", "downloaded")
+	m := &adopted.Machine{RootDir: root, BootDir: root + "/boot", Record: adopted.Record{OldName: "Old", Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg"}}
 	testenv.Check(t, m.Begin(time.Now()))
 	return adoptedDirs{t: t, m: m}
 }

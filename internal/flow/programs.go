@@ -14,9 +14,9 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/executable"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 // Hooks and health checks are in these directories, of an image and of the node's /etc.

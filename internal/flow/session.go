@@ -9,8 +9,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -25,7 +25,7 @@ type session struct {
 	bootOrder bootorder.Order
 	boot      persist.Boot
 	// adoption is nil unless the machine is adopted.
-	adoption *adoption.Machine
+	adoption *adopted.Machine
 
 	// lock is nil if only the records are read. admitsReaders is set in a writer that
 	// others may read beside, and besideWriter in a reader that has found a writer at work.

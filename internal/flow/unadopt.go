@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -38,7 +38,7 @@ func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) 
 	case m == nil:
 		return api.Result{}, errInstalled
 	case m.Finished:
-		return api.Result{}, adoption.ErrFinished
+		return api.Result{}, adopted.ErrFinished
 	}
 	if r, err := consent.ask(m.UndoPlan(), "would-undo", "would give this machine back to "+m.OldName); r != nil {
 		return *r, err

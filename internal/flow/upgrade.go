@@ -9,10 +9,10 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -49,7 +49,7 @@ type Request struct {
 	// onlyLooks is set by the commands that install nothing, and may lack root.
 	onlyLooks bool
 	// wishes are those of an adoption.
-	wishes adoption.Wishes
+	wishes adopted.Wishes
 }
 
 // Upgrade stages an image and, unless told not to, arms it.

@@ -12,9 +12,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
-	"github.com/osupgrade/osupgrade/internal/machine/health"
-	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/host/health"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -24,13 +24,13 @@ import (
 // adoptedDisk is the filesystems of an adopted machine.
 type adoptedDisk struct {
 	*openDisk
-	machine *adoption.Machine
+	machine *adopted.Machine
 	// node is set if a deployment runs.
 	node *bootedDisk
 }
 
 // fillAdopted completes the parts, and closes the machine with them.
-func (o *openDisk) fillAdopted(p *Parts, open *adoption.Open, node *bootedDisk) (err error) {
+func (o *openDisk) fillAdopted(p *Parts, open *adopted.Open, node *bootedDisk) (err error) {
 	m := &open.Machine
 	o.closers = append(o.closers, open.Close)
 	p.Disk, p.Boot, p.Order, p.Adoption = &adoptedDisk{o, m, node}, m.Records(), m.Order(), m
@@ -39,7 +39,7 @@ func (o *openDisk) fillAdopted(p *Parts, open *adoption.Open, node *bootedDisk) 
 	}
 	switch {
 	case m.Undone && o.access.Writes() && o.access != Undo:
-		return fault.Later.Errorf("reboot-first", "the adoption is undone: reboot into the old system, and if /%s is still there, run osupgrade adopt --undo", adoption.Ours)
+		return fault.Later.Errorf("reboot-first", "the adoption is undone: reboot into the old system, and if /%s is still there, run osupgrade adopt --undo", adopted.Ours)
 	case o.access == Repair:
 		p.Repairs, err = m.MendEntries()
 	}
@@ -73,7 +73,7 @@ func (*adoptedDisk) MendData(context.Context, DataRepair) error {
 func (a *adoptedDisk) Hardware() Hardware { return HardwareOf(a.machine) }
 
 // HardwareOf is what an image has to suit on an adopted machine.
-func HardwareOf(m *adoption.Machine) Hardware {
+func HardwareOf(m *adopted.Machine) Hardware {
 	h := Hardware{Arch: m.Arch, Filesystems: m.Filesystems()}
 	if root, err := volume.At(m.RootDir); err == nil && m.EFI != "" {
 		h.MaxVariant, h.Drivers, h.Programs = platform.Host().Variant, root.Drivers(), root.Programs
@@ -92,7 +92,7 @@ func (b *bootedDisk) openAdoptedNode(ctx context.Context, p *Parts, privileged b
 	if err := b.lockRunning(ctx); err != nil {
 		return err
 	}
-	open, err := adoption.Running(live.MachineRoot)
+	open, err := adopted.Running(live.MachineRoot)
 	if err != nil {
 		return fault.Failed.Errorf("boot-unusable", "this machine's own filesystems cannot be opened: %w", err)
 	}
@@ -104,11 +104,11 @@ func (b *bootedDisk) openAdoptedNode(ctx context.Context, p *Parts, privileged b
 func (b *bootedDisk) openOldSystem(ctx context.Context, notBooted error) (*Parts, error) {
 	undoes := b.access == Undo || b.access == PlanUndo
 	if undoes {
-		if err := adoption.CheckHost(); err != nil {
+		if err := adopted.CheckHost(); err != nil {
 			return nil, err
 		}
 	}
-	switch r, err := adoption.Load("/"); {
+	switch r, err := adopted.Load("/"); {
 	case errors.Is(err, fs.ErrNotExist) && undoes:
 		return &Parts{Disk: b}, b.removeLeftovers(ctx, "/")
 	case errors.Is(err, fs.ErrNotExist), err == nil && r.Finished:
@@ -123,7 +123,7 @@ func (b *bootedDisk) openOldSystem(ctx context.Context, notBooted error) (*Parts
 	if err := b.lockRunning(ctx); err != nil {
 		return nil, err
 	}
-	open, err := adoption.Running("/")
+	open, err := adopted.Running("/")
 	if err != nil {
 		return nil, err
 	}
@@ -138,10 +138,10 @@ func (b *bootedDisk) removeLeftovers(ctx context.Context, root string) error {
 	if err := b.lockRunning(ctx); err != nil {
 		return err
 	}
-	return adoption.RemoveStump(root)
+	return adopted.RemoveStump(root)
 }
 
-func (b *bootedDisk) partsOfOldSystem(open *adoption.Open) (p *Parts, err error) {
+func (b *bootedDisk) partsOfOldSystem(open *adopted.Open) (p *Parts, err error) {
 	p = &Parts{Booted: store.OldID}
 	p.BootID, err = live.BootID()
 	return p, errors.Join(err, b.fillAdopted(p, open, nil))
@@ -150,7 +150,7 @@ func (b *bootedDisk) partsOfOldSystem(open *adoption.Open) (p *Parts, err error)
 // OldSystem is the running system while it is being adopted. To open it is to begin that.
 type OldSystem struct {
 	Offline
-	Survey *adoption.Survey
+	Survey *adopted.Survey
 }
 
 // Open implements Machine.
@@ -163,7 +163,7 @@ func (o OldSystem) Open(ctx context.Context, access Access) (_ *Parts, err error
 	if err := o.Survey.Begin(time.Now().UTC().Truncate(time.Second)); err != nil {
 		return nil, err
 	}
-	return b.partsOfOldSystem(&adoption.Open{Machine: o.Survey.Machine})
+	return b.partsOfOldSystem(&adopted.Open{Machine: o.Survey.Machine})
 }
 
 // Working implements System.
@@ -183,7 +183,7 @@ func (path Offline) openAdopted(ctx context.Context, access Access) (_ *Parts, e
 	if err := o.lock(ctx, string(path)); err != nil {
 		return nil, err
 	}
-	open, err := adoption.OnDisk(string(path), mode)
+	open, err := adopted.OnDisk(string(path), mode)
 	if err != nil {
 		return nil, err
 	}

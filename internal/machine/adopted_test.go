@@ -5,13 +5,13 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 func TestPlanningAnUndoKeepsTheDownloadCache(t *testing.T) {
 	root := t.TempDir()
-	cache := filepath.Join(root, adoption.Spool)
+	cache := filepath.Join(root, adopted.Spool)
 	testenv.Check(t, os.MkdirAll(cache, 0o700))
 	testenv.Check(t, (&bootedDisk{openDisk{access: PlanUndo}}).removeLeftovers(t.Context(), root))
 	_, err := os.Stat(cache)

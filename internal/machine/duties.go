@@ -1,9 +1,9 @@
 package machine
 
 import (
-	"github.com/osupgrade/osupgrade/internal/machine/cluster"
-	"github.com/osupgrade/osupgrade/internal/machine/health"
-	"github.com/osupgrade/osupgrade/internal/machine/login"
+	"github.com/osupgrade/osupgrade/internal/host/cluster"
+	"github.com/osupgrade/osupgrade/internal/host/health"
+	"github.com/osupgrade/osupgrade/internal/host/login"
 )
 
 // duties lists those that package health does not have itself. They are checked

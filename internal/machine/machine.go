@@ -8,9 +8,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
-	"github.com/osupgrade/osupgrade/internal/machine/health"
-	"github.com/osupgrade/osupgrade/internal/machine/hooks"
+	"github.com/osupgrade/osupgrade/internal/host/health"
+	"github.com/osupgrade/osupgrade/internal/host/hooks"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -100,7 +100,7 @@ type Parts struct {
 	BootFault error
 	Repairs   []string
 	// Adoption is nil unless the machine is adopted.
-	Adoption *adoption.Machine
+	Adoption *adopted.Machine
 	Disk
 }
 

@@ -17,12 +17,12 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/lockup"
-	"github.com/osupgrade/osupgrade/internal/machine/health"
-	"github.com/osupgrade/osupgrade/internal/machine/hooks"
-	"github.com/osupgrade/osupgrade/internal/machine/overlay"
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/host/health"
+	"github.com/osupgrade/osupgrade/internal/host/hooks"
+	"github.com/osupgrade/osupgrade/internal/host/overlay"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
 func TestARefusalForIDsHoldsNoLonger(t *testing.T) {

@@ -3,7 +3,7 @@ package state
 import (
 	"slices"
 
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
 // Add takes in a deployment that is on the disk. The newest comes first.

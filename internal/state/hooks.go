@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
 // HookStage is a moment of an upgrade at which hooks run.

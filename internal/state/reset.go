@@ -6,7 +6,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
 // Reset is a request for fresh state, from the command until the fresh system is healthy or given up.

@@ -6,9 +6,9 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/flow"
-	"github.com/osupgrade/osupgrade/internal/machine/adoption"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
@@ -47,7 +47,7 @@ func (n *Node) Adopt(ctx context.Context, image string, o AdoptOptions) (api.Res
 	if err != nil {
 		return api.Result{}, err
 	}
-	r, err := n.flow.Adopt(ctx, flow.Adoption{Image: image, Config: c, Wishes: adoption.Wishes{Share: o.Share, Carry: o.Carry}, Consent: o.consent(), Retry: o.Retry})
+	r, err := n.flow.Adopt(ctx, flow.Adoption{Image: image, Config: c, Wishes: adopted.Wishes{Share: o.Share, Carry: o.Carry}, Consent: o.consent(), Retry: o.Retry})
 	return o.thenReboot(ctx, r, err)
 }
 

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/machine/cluster"
+	"github.com/osupgrade/osupgrade/internal/host/cluster"
 )
 
 // kubelet plays a node's kubelet: it reports to the real API server, and leaves files on the host.

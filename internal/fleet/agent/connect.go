@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/machine/cluster"
+	"github.com/osupgrade/osupgrade/internal/host/cluster"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 	"github.com/osupgrade/osupgrade/pkg/reboot/flatcar"
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"

@@ -8,7 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/machine/cluster"
+	"github.com/osupgrade/osupgrade/internal/host/cluster"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 

@@ -1,7 +1,7 @@
-// Package adoption makes a node of a machine that something else installed, and takes that back.
+// Package adopted makes a node of a machine that something else installed, and takes that back.
 //
 // Of the old system's files only GRUB's custom.cfg is ever changed, until Finish.
-package adoption
+package adopted
 
 import (
 	"fmt"
@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/store"
 )
 

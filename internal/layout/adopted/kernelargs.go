@@ -1,4 +1,4 @@
-package adoption
+package adopted
 
 import (
 	"regexp"
@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
-	"github.com/osupgrade/osupgrade/internal/machine/volume"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
+	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 )
 
 // rootArgs work for initramfs-tools and dracut alike. flags is the old system's rootflags.

@@ -1,4 +1,4 @@
-package adoption
+package adopted
 
 import (
 	"crypto/md5"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 

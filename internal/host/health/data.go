@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 )
 
 const dirFact, timeFact = "dir", "time"

@@ -21,7 +21,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/machine/network"
+	"github.com/osupgrade/osupgrade/internal/host/network"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 

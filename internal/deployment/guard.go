@@ -16,8 +16,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
 	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/base/lockup"
+	"github.com/osupgrade/osupgrade/internal/deployment/earlyguard"
 	"github.com/osupgrade/osupgrade/internal/judge"
-	"github.com/osupgrade/osupgrade/internal/store/earlyguard"
 )
 
 const (

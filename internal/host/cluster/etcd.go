@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/machine/health"
+	"github.com/osupgrade/osupgrade/internal/host/health"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 

@@ -1,4 +1,4 @@
-package adoption
+package adopted
 
 import (
 	"context"
@@ -16,8 +16,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/store"
-	"github.com/osupgrade/osupgrade/internal/store/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 

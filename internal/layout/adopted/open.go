@@ -1,4 +1,4 @@
-package adoption
+package adopted
 
 import (
 	"errors"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/machine/volume"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 )
 
 // Open is a Machine with what was mounted for it.
