@@ -8,16 +8,26 @@ linters:
   settings:
     depguard:
       # Imports run down this list. Each rule denies a folder to all but those
-      # that it names. internal/base and pkg/node/api are open to all.
+      # that it names. A folder that no rule denies, such as internal/base, is open to all.
       rules:
         testkit:
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/testkit}]
+        base:
+          files: ['**/internal/base/**']
+          list-mode: lax
+          allow: [github.com/osupgrade/osupgrade/internal/base]
+          deny: [{pkg: github.com/osupgrade/osupgrade}]
         node:
           files: [&cmd '!**/cmd/osupgrade/**', &node '!**/pkg/node/*.go']
           deny: [{pkg: github.com/osupgrade/osupgrade/pkg/node$}]
         fleet:
           files: [*cmd, *node, &fleet '!**/internal/fleet/**']
-          deny: [{pkg: github.com/osupgrade/osupgrade/internal/fleet}]
+          deny: # kube and handover are the formats that the fleet shares with its nodes
+            - pkg: github.com/osupgrade/osupgrade/internal/fleet/agent
+            - pkg: github.com/osupgrade/osupgrade/internal/fleet/daemonset
+            - pkg: github.com/osupgrade/osupgrade/internal/fleet/job
+            - pkg: github.com/osupgrade/osupgrade/internal/fleet/metrics
+            - pkg: github.com/osupgrade/osupgrade/internal/fleet/rollout
         boot:
           files: [*cmd, *node, &boot '!**/internal/boot/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/boot$}, {pkg: github.com/osupgrade/osupgrade/internal/boot/}]
@@ -70,7 +80,7 @@ linters:
           files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, &source '!**/internal/source/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/source}]
         unpack:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, *source, &unpack '!**/internal/unpack/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, *deployment, *config, *image, *bootloader, *snapshot, *reboot, *partition, *trust, *judge, *source, '!**/internal/selinux/**', &unpack '!**/internal/unpack/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/unpack}]
   exclusions:
     rules:

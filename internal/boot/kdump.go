@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
-	"github.com/osupgrade/osupgrade/internal/base/live"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/live"
 )
 
 // hideGuardFromKdump shows kdump's units the kernel's arguments without the early guard. They

@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/base/family"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/family"
+	"github.com/osupgrade/osupgrade/internal/live"
 )
 
 const (

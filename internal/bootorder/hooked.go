@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/finding"
-	"github.com/osupgrade/osupgrade/internal/base/secureboot"
+	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/secureboot"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )

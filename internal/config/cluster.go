@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/handover"
+	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 )
 
 // fromCluster reports whether a ConfigMap may set the key. Nothing that decides

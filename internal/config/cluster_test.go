@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/handover"
+	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 

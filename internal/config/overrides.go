@@ -3,7 +3,7 @@ package config
 import (
 	"cmp"
 
-	"github.com/osupgrade/osupgrade/internal/base/handover"
+	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 )
 
 // Overrides are settings that win over the files, as flags do. What is nil or

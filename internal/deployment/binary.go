@@ -17,8 +17,8 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/base/family"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/family"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
-	"github.com/osupgrade/osupgrade/internal/base/family"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/lockup"
+	"github.com/osupgrade/osupgrade/internal/family"
+	"github.com/osupgrade/osupgrade/internal/live/lockup"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 

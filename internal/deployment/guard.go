@@ -14,10 +14,10 @@ import (
 	"github.com/cavaliergopher/cpio"
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
-	"github.com/osupgrade/osupgrade/internal/base/live"
-	"github.com/osupgrade/osupgrade/internal/base/lockup"
 	"github.com/osupgrade/osupgrade/internal/deployment/earlyguard"
 	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/live/lockup"
 )
 
 const (

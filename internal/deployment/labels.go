@@ -13,9 +13,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/selinux"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
-	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 )
 
 // labelsDue is there while some files lack their labels, since the policy that ran during

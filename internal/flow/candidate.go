@@ -14,9 +14,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist/ids"
+	"github.com/osupgrade/osupgrade/internal/selinux"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
-	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/finding"
 	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/executable"
-	"github.com/osupgrade/osupgrade/internal/base/family"
-	"github.com/osupgrade/osupgrade/internal/base/finding"
+	"github.com/osupgrade/osupgrade/internal/family"
+	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"

@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/family"
 	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/family"
 )
 
 // MaxLabel bounds, in bytes, each version and name that a node records of an image.

@@ -7,7 +7,7 @@ import (
 	"github.com/BurntSushi/toml"
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
-	"github.com/osupgrade/osupgrade/internal/base/family"
+	"github.com/osupgrade/osupgrade/internal/family"
 )
 
 const kargsDir = "usr/lib/bootc/kargs.d"

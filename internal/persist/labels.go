@@ -15,7 +15,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
+	"github.com/osupgrade/osupgrade/internal/selinux"
 )
 
 // The directory labels has each policy whose labels the node's files may carry: one,

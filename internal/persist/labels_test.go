@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/selinux"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
-	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 )
 
 func TestABootReadsAllOfVarOnlyWhenItMust(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/selinux"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
-	"github.com/osupgrade/osupgrade/internal/unpack/selinux"
 )
 
 // maxWarnings bounds the attributes that one job warns of.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/base/secureboot"
+	"github.com/osupgrade/osupgrade/internal/secureboot"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/base/secureboot"
+	"github.com/osupgrade/osupgrade/internal/secureboot"
 )
 
 // grubContents is what grub-mkimage has built into a GRUB for UEFI.

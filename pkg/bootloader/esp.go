@@ -11,8 +11,8 @@ import (
 	"github.com/diskfs/go-diskfs/filesystem/fat32"
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
-	"github.com/osupgrade/osupgrade/internal/base/fat"
-	"github.com/osupgrade/osupgrade/internal/base/secureboot"
+	"github.com/osupgrade/osupgrade/internal/secureboot"
+	"github.com/osupgrade/osupgrade/pkg/bootloader/internal/fat"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 

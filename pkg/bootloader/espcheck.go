@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/fat"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/secureboot"
 	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/secureboot"
+	"github.com/osupgrade/osupgrade/pkg/bootloader/internal/fat"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/family"
-	"github.com/osupgrade/osupgrade/internal/base/secureboot"
+	"github.com/osupgrade/osupgrade/internal/family"
 	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/secureboot"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 

@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/secureboot"
+	"github.com/osupgrade/osupgrade/internal/secureboot"
 )
 
 const maxKernel = 128 << 20

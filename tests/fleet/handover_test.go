@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/base/handover"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/internal/fleet/daemonset"
+	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/handover"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 )
 
 // ConfigMap is the name of the one that has the settings.

@@ -4,8 +4,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/base/handover"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 )

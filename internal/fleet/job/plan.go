@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/kube"
+	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 )
 
 // Plans reads system-upgrade-controller's Plans in one namespace.

@@ -7,8 +7,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/kube"
-	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/fleet/kube"
+	"github.com/osupgrade/osupgrade/internal/live"
 )
 
 // ownNode is the Node that the pod runs on. They share a kernel, and so a boot id.

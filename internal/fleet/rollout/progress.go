@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
+	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 

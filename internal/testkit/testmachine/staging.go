@@ -3,7 +3,7 @@ package testmachine
 import (
 	"path/filepath"
 
-	"github.com/osupgrade/osupgrade/internal/base/live"
+	"github.com/osupgrade/osupgrade/internal/live"
 )
 
 func (h host) StagingDir() (live.StagingDir, error) {

@@ -7,8 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/osupgrade/osupgrade/internal/base/kube"
 	"github.com/osupgrade/osupgrade/internal/base/text"
+	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/base/kube"
+	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 )
 
 // Nodes choose from lists of any age, and a write succeeds if that one slot is free.

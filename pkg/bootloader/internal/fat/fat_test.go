@@ -11,9 +11,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/base/fat"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
+	"github.com/osupgrade/osupgrade/pkg/bootloader/internal/fat"
 )
 
 type files = map[string][]byte

@@ -13,7 +13,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/osupgrade/osupgrade/internal/base/handover"
+	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 )
 
 // Direct reaches the API server as a pod does, but needs no pod to run: it
