@@ -14,6 +14,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -37,7 +38,7 @@ Without --yes it shows the plan and asks.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if (undo || finish) == (len(args) == 1) {
-				return fault.Usage.Errorf("usage", "name an image, or give --undo or --finish")
+				return fault.Usage.Errorf(reason.Usage, "name an image, or give --undo or --finish")
 			}
 			if !yes {
 				o.Approve = func(plan api.Plan) error { return a.askAbout(cmd.Context(), plan) }
@@ -79,7 +80,7 @@ func (a *app) askAbout(ctx context.Context, plan api.Plan) error {
 	a.progress.Stop()
 	fmt.Fprint(os.Stderr, display.Plan(plan))
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return fault.Usage.Errorf("not-approved", "there is no terminal to ask at, so nothing was changed: add --yes to carry this plan out")
+		return fault.Usage.Errorf(reason.NotApproved, "there is no terminal to ask at, so nothing was changed: add --yes to carry this plan out")
 	}
 	fmt.Fprint(os.Stderr, "\nGo ahead? [y/N] ")
 	typed := make(chan string, 1)
@@ -92,7 +93,7 @@ func (a *app) askAbout(ctx context.Context, plan api.Plan) error {
 		return context.Cause(ctx)
 	case reply := <-typed:
 		if !slices.Contains([]string{"y", "yes"}, reply) {
-			return fault.Failed.Errorf("not-approved", "nothing was changed")
+			return fault.Failed.Errorf(reason.NotApproved, "nothing was changed")
 		}
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
@@ -78,13 +79,13 @@ func describeDelta(d image.Delta, old, now image.Info, file string) deltaResult 
 	sizes := fmt.Sprintf("%s in place of %s", text.Bytes(d.Size), text.Bytes(d.Without))
 	switch {
 	case file != "":
-		r.Outcome, r.Reason = "exported", "exported"
+		r.Outcome, r.Reason = api.Exported, string(reason.Exported)
 		r.Message = fmt.Sprintf("%s is exported as %s: on a node that has %s, run osupgrade upgrade %s", now.Name, sizes, old.Name, text.Shell("oci-archive:"+file))
 	case d.Digest == "":
-		r.Outcome, r.Reason = api.Unchanged, "no-gain"
+		r.Outcome, r.Reason = api.Unchanged, string(reason.NoGain)
 		r.Message = fmt.Sprintf("nothing is published: a node that has %s fetches %s for %s, and a delta would be no smaller", old.Name, text.Bytes(d.Without), now.Name)
 	default:
-		r.Outcome, r.Reason = "published", "published"
+		r.Outcome, r.Reason = api.Published, string(reason.Published)
 		r.Message = fmt.Sprintf("the delta is published beside %s: a node that has %s fetches %s", now.Name, old.Name, sizes)
 	}
 	return deltaResult{r, old.Digest, d.Digest, d.Size, d.Without}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node"
 )
 
@@ -36,9 +37,9 @@ With --local and paths, it shows this node's text beside the image's.`,
 			if local {
 				return a.localDiff(cmd.Context(), args)
 			} else if len(args) == 1 && strings.HasPrefix(args[0], "/etc/") {
-				return fault.Usage.Errorf("usage", "to compare a file of this node with the image's, add --local")
+				return fault.Usage.Errorf(reason.Usage, "to compare a file of this node with the image's, add --local")
 			} else if len(args) > 2 {
-				return fault.Usage.Errorf("usage", "diff compares two systems, and %d are named", len(args))
+				return fault.Usage.Errorf(reason.Usage, "diff compares two systems, and %d are named", len(args))
 			}
 			var sides [2]string
 			copy(sides[:], args)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/fleet/daemonset"
@@ -22,7 +23,7 @@ type cluster struct{ kubeconfig, context, namespace string }
 func (c *cluster) connect() (*kube.Client, error) {
 	loaded, err := kube.LoadConfig(c.kubeconfig, c.context)
 	if err != nil {
-		return nil, fault.Usage.Errorf("no-cluster", "%w: set KUBECONFIG, or use --kubeconfig", err)
+		return nil, fault.Usage.Errorf(reason.NoCluster, "%w: set KUBECONFIG, or use --kubeconfig", err)
 	}
 	return kube.NewClient(loaded)
 }
@@ -33,7 +34,7 @@ func (a *app) fleetCommand() *cobra.Command {
 		Short: "See and steer a Kubernetes cluster's rollout, from a workstation",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return fault.Usage.Errorf("usage", "say what to do: osupgrade fleet status, pause or resume")
+			return fault.Usage.Errorf(reason.Usage, "say what to do: osupgrade fleet status, pause or resume")
 		},
 	}
 	var c cluster

@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
@@ -120,7 +121,7 @@ func (a *app) exportCommand() *cobra.Command {
 		}
 		i := img.Info()
 		return a.report(api.Result{
-			Outcome: "exported", Reason: "exported", Image: i.Name, Digest: i.Digest,
+			Outcome: api.Exported, Reason: string(reason.Exported), Image: i.Name, Digest: i.Digest,
 			Message: fmt.Sprintf("%s is exported: install it with osupgrade upgrade %s", i.Name, text.Shell("oci-archive:"+args[0])),
 		}, img.Export(cmd.Context(), args[0], o))
 	})

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -21,7 +22,7 @@ func (a *app) installCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if i.Layout == "" {
-				return fault.Usage.Errorf("usage", "--layout is empty, and must be ab or snapshot")
+				return fault.Usage.Errorf(reason.Usage, "--layout is empty, and must be ab or snapshot")
 			}
 			i.Size, i.SlotSize = int64(diskSize), int64(slotSize)
 			return a.report(a.node().Install(cmd.Context(), args[0], i))

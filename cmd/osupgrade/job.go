@@ -15,6 +15,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
@@ -112,7 +113,7 @@ func askHost(ctx context.Context, request job.Request, place jobPlace) job.Answe
 
 func awaitPlan(ctx context.Context, env job.Environment, name string) error {
 	if name == env.Plan {
-		return fault.Usage.Errorf("usage", "the Plan %s would wait for itself: correct --after", name)
+		return fault.Usage.Errorf(reason.Usage, "the Plan %s would wait for itself: correct --after", name)
 	}
 	plans, err := job.PlansOfPod()
 	if err != nil {

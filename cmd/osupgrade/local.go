@@ -7,6 +7,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node"
 )
 
@@ -39,7 +40,7 @@ It names each file, changes all or nothing, and sets this node's versions aside.
 			if undo {
 				return a.report(a.node().UndoRestore(cmd.Context(), args, node.UndoOptions{DryRun: o.DryRun}))
 			} else if len(args) == 0 {
-				return fault.Usage.Errorf("usage", "name the paths to restore: osupgrade diff --local lists them")
+				return fault.Usage.Errorf(reason.Usage, "name the paths to restore: osupgrade diff --local lists them")
 			}
 			return a.report(a.node().Restore(cmd.Context(), args, o))
 		},

@@ -14,6 +14,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/umask"
 	"github.com/osupgrade/osupgrade/internal/boot"
 )
@@ -45,9 +46,9 @@ func run(args []string) int {
 	case !a.started:
 		// Flags that do not parse must not cost a program its JSON.
 		a.json = a.json || wantsJSON(args)
-		err = fault.Usage.Errorf("usage", "%w; see osupgrade --help", err)
+		err = fault.Usage.Errorf(reason.Usage, "%w; see osupgrade --help", err)
 	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))):
-		err = fault.Failed.Errorf("interrupted", "interrupted: the node is as safe as before, and the same command goes on from here")
+		err = fault.Failed.Errorf(reason.Interrupted, "interrupted: the node is as safe as before, and the same command goes on from here")
 	}
 	// Only root gets as far as running a hook.
 	if output := fault.Output(err); output != "" {

@@ -52,11 +52,11 @@ func (a *app) fail(err error) int {
 // failed makes a result the answer for an error.
 func failed(r api.Result, err error) api.Result {
 	kind, reason := fault.Of(err)
-	switch r.Outcome, r.Reason, r.Message = "error", reason, err.Error(); kind {
+	switch r.Outcome, r.Reason, r.Message = api.Errored, string(reason), err.Error(); kind {
 	case fault.Refused, fault.FailedBefore:
-		r.Outcome = "refused"
+		r.Outcome = api.Refused
 	case fault.Later, fault.RebootPending:
-		r.Outcome = "waiting"
+		r.Outcome = api.Waiting
 	}
 	return r
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node"
 
 	"github.com/spf13/cobra"
@@ -22,7 +23,7 @@ func (a *app) verifyCommand() *cobra.Command {
 			id := 0
 			if len(args) > 0 {
 				if id, err = strconv.Atoi(args[0]); err != nil || id < 1 {
-					return fault.Usage.Errorf("usage", "%q is no deployment's number: osupgrade status lists them", args[0])
+					return fault.Usage.Errorf(reason.Usage, "%q is no deployment's number: osupgrade status lists them", args[0])
 				}
 			}
 			verdicts, err := a.node().Verify(cmd.Context(), id)
@@ -35,7 +36,7 @@ func (a *app) verifyCommand() *cobra.Command {
 				Deployments []api.Verdict `json:"deployments"`
 			}{ok, verdicts}, display.Verdicts(verdicts))
 			if !ok {
-				return fault.Failed.Errorf("damaged", "a deployment is damaged: osupgrade upgrade --reinstall writes a fresh copy of the current one")
+				return fault.Failed.Errorf(reason.Damaged, "a deployment is damaged: osupgrade upgrade --reinstall writes a fresh copy of the current one")
 			}
 			return err
 		},
@@ -58,7 +59,7 @@ func (a *app) doctorCommand() *cobra.Command {
 				Findings []api.Finding `json:"findings"`
 			}{ok, findings}, display.Findings(findings))
 			if !ok {
-				return fault.Failed.Errorf("faulty", "this node is not fit to upgrade and fall back: see the remedies")
+				return fault.Failed.Errorf(reason.Faulty, "this node is not fit to upgrade and fall back: see the remedies")
 			}
 			return err
 		},
@@ -91,7 +92,7 @@ func (a *app) repairCommand() *cobra.Command {
 			return err
 		}
 		if repairs.FormatData && !repairs.AllowLoss {
-			return fault.Usage.Errorf("usage", "--format-data destroys all that the node has written: /var, /home, /root, /opt and each other shared directory, "+
+			return fault.Usage.Errorf(reason.Usage, "--format-data destroys all that the node has written: /var, /home, /root, /opt and each other shared directory, "+
 				"all that is set aside, and what the rescue copy lacks of /etc. Add --yes if that is meant")
 		}
 		return a.report(a.node().Repair(cmd.Context(), repairs))

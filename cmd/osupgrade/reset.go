@@ -7,6 +7,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node"
 )
 
@@ -37,7 +38,7 @@ Without --yes it lists what it would remove, and changes nothing.`,
 			if err != nil || !unapproved {
 				return a.report(r, err)
 			}
-			err = fault.Usage.Errorf("not-approved", "nothing was changed: add --yes to carry this plan out")
+			err = fault.Usage.Errorf(reason.NotApproved, "nothing was changed: add --yes to carry this plan out")
 			return errors.Join(err, answer(a, failed(r, err), display.Plan(*r.Plan)))
 		},
 	}

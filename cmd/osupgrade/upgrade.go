@@ -3,6 +3,7 @@ package main
 import (
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node"
 
 	"github.com/spf13/cobra"
@@ -109,7 +110,7 @@ func (a *app) pruneCommand() *cobra.Command {
 // positive refuses a number that would be taken for the flag's absence.
 func positive(cmd *cobra.Command, flag string, value int) error {
 	if cmd.Flags().Changed(flag) && value < 1 {
-		return fault.Usage.Errorf("usage", "--%s is %d, and must be 1 or more", flag, value)
+		return fault.Usage.Errorf(reason.Usage, "--%s is %d, and must be 1 or more", flag, value)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -70,7 +71,7 @@ func check(ctx context.Context, disk *partition.Disk, name partition.Name) error
 	} else if err == nil {
 		err = disk.Check(ctx, name, false)
 	}
-	if _, reason := fault.Of(err); reason == "missing-tool" {
+	if fault.Has(err, reason.MissingTool) {
 		logrus.Warn(err)
 		return nil
 	}

@@ -39,7 +39,7 @@ func (g grub) Update(kept []string) ([]string, error) {
 }
 
 func (g grub) Review(coming string, kept []string) []api.Finding {
-	const check = "boot-chain"
+	const check = finding.BootChain
 	if g.disk == nil {
 		return nil
 	}
@@ -60,7 +60,7 @@ func (g grub) Review(coming string, kept []string) []api.Finding {
 		findings = append(findings, finding.OK(check, "the disk has "+r.Installed))
 	}
 	if r.LacksCertificate != "" {
-		findings = append(findings, finding.Warning("firmware-keys", "the firmware's db lacks "+r.LacksCertificate+", and will refuse shims that only it has signed",
+		findings = append(findings, finding.Warning(finding.FirmwareKeys, "the firmware's db lacks "+r.LacksCertificate+", and will refuse shims that only it has signed",
 			"update the firmware's keys, as fwupd does"))
 	}
 	return findings

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
@@ -112,7 +113,7 @@ func copyKernel(to, from string) error {
 	}
 	free, _, err := footprint.Free(to)
 	if err == nil && free.Bytes < need {
-		return fault.Failed.Errorf("no-space", "the image's kernel and initramfs need %s in /boot, which has %s free (%w): remove old kernels there",
+		return fault.Failed.Errorf(reason.NoSpace, "the image's kernel and initramfs need %s in /boot, which has %s free (%w): remove old kernels there",
 			text.Bytes(need), text.Bytes(free.Bytes), syscall.ENOSPC)
 	}
 	for i := 0; i < len(names) && err == nil; i++ {

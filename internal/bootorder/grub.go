@@ -55,9 +55,9 @@ func (g grub) Findings() []api.Finding {
 		return nil
 	}
 	tableFaults, beyondRepair := g.disk.TableFaults()
-	table := finding.Of("partition-table", errors.Join(tableFaults...), "both GPTs and the protective MBR are whole", "osupgrade repair")
+	table := finding.Of(finding.PartitionTable, errors.Join(tableFaults...), "both GPTs and the protective MBR are whole", "osupgrade repair")
 	if beyondRepair != nil {
-		table = finding.Fault(table.Check, beyondRepair.Error(), "repair cannot mend this: save the node's data before it reboots")
+		table = finding.Fault(finding.PartitionTable, beyondRepair.Error(), "repair cannot mend this: save the node's data before it reboots")
 	}
 	biosFaults, fromCopy := g.BIOSFaults(g.disk)
 	espFaults, espFromCopy := g.ESPFaults(g.disk)
@@ -65,7 +65,7 @@ func (g grub) Findings() []api.Finding {
 	if len(biosFaults) > 0 && !fromCopy || !espFromCopy {
 		remedy += ", on a host that has GRUB's packages"
 	}
-	return []api.Finding{finding.Of("boot-code", errors.Join(append(biosFaults, espFaults...)...), "GRUB is installed", remedy), table}
+	return []api.Finding{finding.Of(finding.BootCode, errors.Join(append(biosFaults, espFaults...)...), "GRUB is installed", remedy), table}
 }
 
 func (g grub) BackUp() error {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/secureboot"
@@ -68,7 +69,7 @@ func (h Hooked) Findings() []api.Finding {
 	if h.Menu == "" {
 		return nil
 	}
-	return []api.Finding{finding.Of("boot-menu", h.Menu.CheckHookable(), "the machine's own GRUB reads osupgrade's hook",
+	return []api.Finding{finding.Of(finding.BootMenu, h.Menu.CheckHookable(), "the machine's own GRUB reads osupgrade's hook",
 		"add this as its last line: source ${config_directory}/custom.cfg")}
 }
 
@@ -79,7 +80,7 @@ func (Hooked) Mend(context.Context, []string, bootloader.KeepCopy) ([]string, er
 
 // Reinstall implements Order.
 func (Hooked) Reinstall(context.Context, []string) error {
-	return fault.Usage.Errorf("adopted", "an adopted machine keeps its own GRUB: write that anew with grub-install, from the old system or a rescue system")
+	return fault.Usage.Errorf(reason.Adopted, "an adopted machine keeps its own GRUB: write that anew with grub-install, from the old system or a rescue system")
 }
 
 // Update implements Order.
@@ -119,7 +120,7 @@ func (h Hooked) CheckImage(tree fs.FS, kernel string, _, _ []string) error {
 	ours, _ := filepath.Glob(h.Entries + "/*/.osupgrade/vmlinuz")
 	for _, installed := range append(old, ours...) {
 		if check(os.ReadFile(installed)) == nil {
-			return fault.Refused.Errorf("secure-boot", "Secure Boot would refuse its kernel: %w; ship one that the vendor of this machine's shim has signed, or enrol its certificate with mokutil --import", refusal)
+			return fault.Refused.Errorf(reason.SecureBoot, "Secure Boot would refuse its kernel: %w; ship one that the vendor of this machine's shim has signed, or enrol its certificate with mokutil --import", refusal)
 		}
 	}
 	return nil

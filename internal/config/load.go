@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
@@ -52,7 +53,7 @@ func (p place) String() string {
 func Load(o Source) (Config, error) {
 	c, err := load(o)
 	if err != nil {
-		return Config{}, fault.Usage.Wrap("bad-config", err)
+		return Config{}, fault.Usage.Wrap(reason.BadConfig, err)
 	}
 	return c, nil
 }

@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/sysroot"
 )
 
@@ -37,7 +38,7 @@ func (c Config) TrustIn(system sysroot.System) (Config, error) {
 		locate(&c.Trust.Policy)
 		c.policyRoot = system.Root
 	}
-	return c, fault.Usage.Wrap("trust-settings", errors.Join(errs...))
+	return c, fault.Usage.Wrap(reason.TrustSettings, errors.Join(errs...))
 }
 
 // PolicyRoot holds the /usr that the policy is from, or is "" for this machine's.

@@ -10,6 +10,7 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
@@ -45,7 +46,7 @@ func (i Info) missingDirs(tree fs.FS) (missing []directory, err error) {
 			return nil
 		}
 		if err == nil && !info.IsDir() {
-			return fault.Refused.Errorf("not-bootable", "%s in the image must be a directory, to be mounted on or written to: make it one", d.path)
+			return fault.Refused.Errorf(reason.NotBootable, "%s in the image must be a directory, to be mounted on or written to: make it one", d.path)
 		}
 		return err
 	}
@@ -89,7 +90,7 @@ func (i Info) neededDirs(tree fs.FS) ([]directory, error) {
 func resolveIn(tree fs.FS, name string) (string, error) {
 	at, err := securejoin.SecureJoinVFS("/", name, linkReader{tree})
 	if errors.Is(err, syscall.ELOOP) || errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, fs.ErrInvalid) {
-		return "", fault.Refused.Errorf("not-bootable", "%s in the image is a link that cannot be followed: make it a directory", name)
+		return "", fault.Refused.Errorf(reason.NotBootable, "%s in the image is a link that cannot be followed: make it a directory", name)
 	}
 	return at, err
 }

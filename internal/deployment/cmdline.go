@@ -8,6 +8,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/family"
 	"github.com/osupgrade/osupgrade/internal/live/lockup"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
@@ -52,15 +53,15 @@ func CheckKernelArgs(args []string) error {
 		// An initramfs may cut the line at each space, quoted or not.
 		for word := range strings.FieldsSeq(arg) {
 			if isOurs(cmdline.Name(word)) {
-				return fault.Usage.Errorf("bad-kernel-arg", "the kernel argument %q would replace one that osupgrade sets: remove it", arg)
+				return fault.Usage.Errorf(reason.BadKernelArg, "the kernel argument %q would replace one that osupgrade sets: remove it", arg)
 			}
 		}
 		if slices.Contains([]string{"rd.luks.uuid", "rd.luks.name", "cryptdevice", "cryptopts", "rd.md.uuid"}, cmdline.Name(arg)) {
-			return fault.Usage.Errorf("unsupported-disk", "the kernel argument %q asks for an encrypted or mirrored system disk, which is not supported: remove it", arg)
+			return fault.Usage.Errorf(reason.UnsupportedDisk, "the kernel argument %q asks for an encrypted or mirrored system disk, which is not supported: remove it", arg)
 		}
 	}
 	// Leave room for our own.
-	return fault.Usage.Wrap("bad-kernel-arg", bootloader.CheckArgs(append([]string{strings.Repeat("x", 400)}, args...)))
+	return fault.Usage.Wrap(reason.BadKernelArg, bootloader.CheckArgs(append([]string{strings.Repeat("x", 400)}, args...)))
 }
 
 // TakeFamily notes an image's family, and those of its own arguments that suit this node.
@@ -78,8 +79,8 @@ func (i *Info) TakeFamily(name string, own []string) {
 // CheckImageArgs refuses an image whose arguments cannot be passed beside the node's.
 func (i Info) CheckImageArgs() error {
 	if err := CheckKernelArgs(i.Args()); err != nil {
-		_, reason := fault.Of(err)
-		return fault.Refused.Errorf(reason, "with the arguments in the image's kargs.d or bootargs.cfg: %s", err.Error())
+		_, code := fault.Of(err)
+		return fault.Refused.Errorf(code, "with the arguments in the image's kargs.d or bootargs.cfg: %s", err.Error())
 	}
 	return nil
 }
@@ -109,7 +110,7 @@ func thisBoot() (boot Boot) {
 func Booted() (Boot, error) {
 	boot := thisBoot()
 	if _, err := os.Stat("/" + Binary); err != nil || boot.ID <= 0 {
-		return Boot{}, fault.Usage.Errorf("not-a-node",
+		return Boot{}, fault.Usage.Errorf(reason.NotANode,
 			"osupgrade did not boot this machine: name a disk or image file with --disk, or see osupgrade adopt --help")
 	}
 	return boot, nil

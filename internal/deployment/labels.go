@@ -12,6 +12,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/selinux"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -55,7 +56,7 @@ func (i *Info) TakePolicy(tree fs.FS) (*selinux.Policy, error) {
 	case fault.IsIO(err):
 		return nil, err
 	case config.Enforcing:
-		return nil, fault.Refused.Errorf("selinux", "the image is set to enforce SELinux, and cannot be labelled, since %s: mend its policy, or add selinux=0 to the kernel arguments", err.Error())
+		return nil, fault.Refused.Errorf(reason.SELinux, "the image is set to enforce SELinux, and cannot be labelled, since %s: mend its policy, or add selinux=0 to the kernel arguments", err.Error())
 	case !errors.Is(err, selinux.ErrNoPolicy):
 		logrus.Warnf("the image gets no SELinux labels, since %v", err)
 		return nil, nil

@@ -12,6 +12,7 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Persistent is a directory that lives on the data partition.
@@ -58,9 +59,9 @@ func (i Info) PersistentIn(tree fs.FS) ([]Persistent, error) {
 			switch {
 			case !within(system, at) && !within(at, system):
 			case slices.Contains(standard, name):
-				return nil, fault.Refused.Errorf("not-bootable", "%s in the image leads to %s, where it would hide or be hidden by %s: make it a directory", name, at, system)
+				return nil, fault.Refused.Errorf(reason.NotBootable, "%s in the image leads to %s, where it would hide or be hidden by %s: make it a directory", name, at, system)
 			default:
-				return nil, fault.Usage.Errorf("bad-config", "%s cannot persist, since it would hide or be hidden by %s: change persist", name, system)
+				return nil, fault.Usage.Errorf(reason.BadConfig, "%s cannot persist, since it would hide or be hidden by %s: change persist", name, system)
 			}
 		}
 		list = append(list, Persistent{Name: name, At: at})

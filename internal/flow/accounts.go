@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
@@ -85,7 +86,7 @@ func mergeWithoutBoot(s *session, d *state.Deployment) error {
 		return err
 	}
 	if err := checkIDs(s, d); errors.Is(err, persist.ErrIDsClash) {
-		return fault.Failed.Errorf("not-staged", "%s is not confirmed: %w, with %s", d, err, s.UpgradeCommand(d))
+		return fault.Failed.Errorf(reason.NotStaged, "%s is not confirmed: %w, with %s", d, err, s.UpgradeCommand(d))
 	} else if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
@@ -38,9 +39,9 @@ func (c Consent) access(forWork machine.Access) machine.Access {
 }
 
 // ask gives the answer of a dry run, or nil if the work is to be done.
-func (c Consent) ask(plan api.Plan, reason, would string) (*api.Result, error) {
+func (c Consent) ask(plan api.Plan, code reason.Code, would string) (*api.Result, error) {
 	if c.DryRun {
-		return &api.Result{Outcome: api.DryRun, Reason: reason, Message: would + "; nothing was changed", Plan: &plan}, nil
+		return &api.Result{Outcome: api.DryRun, Reason: string(code), Message: would + "; nothing was changed", Plan: &plan}, nil
 	}
 	if c.Approve != nil {
 		if err := c.Approve(plan); err != nil {
@@ -72,7 +73,7 @@ type adopter struct {
 // If anything stands in the way, the result has the plan beside the error.
 func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err error) {
 	if _, err := deployment.Booted(); err == nil {
-		return api.Result{}, fault.Usage.Errorf("already-a-node", "osupgrade booted this machine, so it is a node already: use osupgrade upgrade")
+		return api.Result{}, fault.Usage.Errorf(reason.AlreadyANode, "osupgrade booted this machine, so it is a node already: use osupgrade upgrade")
 	}
 	if err := adopted.CheckHost(); err != nil {
 		return api.Result{}, err
@@ -93,7 +94,7 @@ func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err e
 	if plan := a.survey.Plan; len(plan.Obstacles) > 0 {
 		return api.Result{Plan: &plan, Image: a.info.Image, Digest: a.info.Digest, Version: a.info.Version}, a.survey.Refusal()
 	}
-	if r, err := request.ask(a.survey.Plan, "would-adopt", fmt.Sprintf("would try %s on this machine, with %s to fall back to", a.info.Version, a.survey.OldName)); r != nil {
+	if r, err := request.ask(a.survey.Plan, reason.WouldAdopt, fmt.Sprintf("would try %s on this machine, with %s to fall back to", a.info.Version, a.survey.OldName)); r != nil {
 		r.Image, r.Digest, r.Version = a.info.Image, a.info.Digest, a.info.Version
 		return *r, err
 	}
@@ -137,7 +138,7 @@ func loadEarlierAdoption(ctx context.Context, s *session, root string) (begun bo
 		return nil
 	})
 	// One that was cut short at once has no state yet, and Begin completes it.
-	if _, reason := fault.Of(err); reason == "no-deployment" {
+	if fault.Has(err, reason.NoDeployment) {
 		s.faults, err = []error{err}, nil
 	}
 	return true, err
@@ -187,7 +188,7 @@ func (a adopter) adopt(ctx context.Context) (api.Result, error) {
 		a.session = s
 		return a.stageAndArm(ctx)
 	})
-	if _, reason := fault.Of(err); err != nil && !a.again && reason != "busy" {
+	if err != nil && !a.again && !fault.Has(err, reason.Busy) {
 		_, undoErr := a.node.undoAs(context.WithoutCancel(ctx), machine.Booted{}, Consent{})
 		warn("osupgrade adopt --undo has to remove what was written", undoErr)
 	}

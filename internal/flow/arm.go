@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -26,7 +27,7 @@ func (n *Node) Arm(ctx context.Context, id int, trigger Trigger) (api.Result, er
 		}
 		if err := checkIDs(s, d); errors.Is(err, persist.ErrIDsClash) {
 			outdated = true
-			return api.Result{}, fault.Failed.Errorf("not-staged", "%s is given up: %w", d, err)
+			return api.Result{}, fault.Failed.Errorf(reason.NotStaged, "%s is given up: %w", d, err)
 		} else if err != nil {
 			return api.Result{}, err
 		}
@@ -44,8 +45,8 @@ func (n *Node) Arm(ctx context.Context, id int, trigger Trigger) (api.Result, er
 }
 
 func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, error) {
-	armed := func(reason string) api.Result {
-		return result(api.Armed, reason, d, fmt.Sprintf("%s is armed: the next reboot tries it, and falls back to %s if it fails", d, s.Default()))
+	armed := func(code reason.Code) api.Result {
+		return result(api.Armed, code, d, fmt.Sprintf("%s is armed: the next reboot tries it, and falls back to %s if it fails", d, s.Default()))
 	}
 	// One that was just written has not been read back yet.
 	if d.Condition == state.Whole {
@@ -55,7 +56,7 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 		return api.Result{}, fmt.Errorf("%w: write it anew with %s", d.Damaged(), s.UpgradeCommand(d))
 	}
 	if s.Phase(d) == state.Trial {
-		return armed("already-armed"), nil
+		return armed(reason.AlreadyArmed), nil
 	}
 	// Without room for its /etc the trial would cost a reboot and fail.
 	data, err := s.disk.Data()
@@ -63,7 +64,7 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 		return api.Result{}, err
 	}
 	if err := data.Room(); err != nil {
-		return api.Result{}, fault.Failed.Errorf("data-full", "%s is staged and not armed: %w", d, err)
+		return api.Result{}, fault.Failed.Errorf(reason.DataFull, "%s is staged and not armed: %w", d, err)
 	}
 	// The node's own may have changed since the staging.
 	if err := cmp.Or(checkPrograms(s, s.treeOf(d)), checkRunsHooks(s, d)); err != nil {
@@ -81,7 +82,7 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 	s.backUp()
 	s.Now = now()
 	s.Arm(d, working)
-	return armed("armed"), inOrder(s.saveRecords, s.saveOrder)
+	return armed(reason.Armed), inOrder(s.saveRecords, s.saveOrder)
 }
 
 // Disarm turns an armed deployment that has not booted back into a staged one.
@@ -89,7 +90,7 @@ func (n *Node) Disarm(ctx context.Context) error {
 	return do(ctx, n, machine.WriteOrder, func(s *session) error {
 		if d := s.Pending(); d != nil && s.Phase(d) == state.Trial {
 			s.Disarm()
-			s.Log(d.Info, state.Event{Event: "disarmed"})
+			s.Log(d.Info, state.Event{Event: state.EventDisarmed})
 		}
 		return inOrder(s.saveOrder, s.saveRecords)
 	})

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/version"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -54,23 +55,23 @@ func describeOffer(ctx context.Context, s *session, c *candidate, request Reques
 	if d := s.StagedAs(c.info); d != nil {
 		offer.Fetch = 0
 		offer.Available, offer.Outcome, offer.Deployment = true, api.Available, d.Info.ID
-		offer.Reason, offer.Message = "pending", d.String()+" is here already, and has yet to boot: see osupgrade status"
+		offer.Reason, offer.Message = string(reason.Pending), d.String()+" is here already, and has yet to boot: see osupgrade status"
 		return offer, nil
 	}
 	offer.Delta = c.image.HasDelta()
 	if err := cmp.Or(checkPlatform(c), checkBlocked(s, c.info, request), s.Refused(c.info, s.bootOrder.Firmware())); err != nil {
-		_, reason := fault.Of(err)
-		offer.Outcome, offer.Reason, offer.Message = "refused", reason, err.Error()
+		_, code := fault.Of(err)
+		offer.Outcome, offer.Reason, offer.Message = api.Refused, string(code), err.Error()
 		return offer, err
 	}
 	offer.Available, offer.Outcome = true, api.Available
 	switch {
 	case current.Info.Digest != offer.Digest:
-		offer.Reason, offer.Message = "new-image", fmt.Sprintf("%s is available, and the node has %s", name, current)
+		offer.Reason, offer.Message = string(reason.NewImage), fmt.Sprintf("%s is available, and the node has %s", name, current)
 	case current.Damaged() != nil:
-		offer.Reason, offer.Message = "damaged", fmt.Sprintf("an upgrade would write a fresh copy, since %v", current.Damaged())
+		offer.Reason, offer.Message = string(reason.Damaged), fmt.Sprintf("an upgrade would write a fresh copy, since %v", current.Damaged())
 	default:
-		offer.Reason, offer.Message = "new-settings", fmt.Sprintf("an upgrade would give %s the changed kernelArgs or persist", current)
+		offer.Reason, offer.Message = string(reason.NewSettings), fmt.Sprintf("an upgrade would give %s the changed kernelArgs or persist", current)
 	}
 	if offer.VersionFrom != "tag" && version.Older(offer.Version, offer.FromVersion) {
 		offer.Message += "; that looks like a downgrade, which needs --allow-downgrade"
@@ -94,7 +95,7 @@ func announcedVersion(s *session, c *candidate) (version, source string) {
 func checkPlatform(c *candidate) error {
 	built := c.image.Info().Platform
 	if arch, _ := strings.CutPrefix(built, "linux/"); arch != c.info.Arch {
-		return fault.Refused.Errorf("wrong-platform", "%s is built for %q, not for linux/%s: use the image for this platform", c.info.Image, built, c.info.Arch)
+		return fault.Refused.Errorf(reason.WrongPlatform, "%s is built for %q, not for linux/%s: use the image for this platform", c.info.Image, built, c.info.Arch)
 	}
 	return nil
 }

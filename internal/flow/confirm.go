@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/host/health"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -56,13 +57,13 @@ func (n *Node) checkHealth(ctx context.Context, trial *state.Deployment, wait bo
 		return err
 	}
 	if !wait {
-		return fault.Failed.Errorf("checks", "%s is not confirmed: %w", trial, err)
+		return fault.Failed.Errorf(reason.Checks, "%s is not confirmed: %w", trial, err)
 	}
 	failed, failErr := n.FailTrial(ctx, failure.Record(), failure.Units...)
 	if !failed {
 		return failErr // if nil, somebody has decided by hand, and confirm finds out how
 	}
-	return fault.Failed.Errorf("checks", "%w: %w", ErrFellBack, errors.Join(err, failErr))
+	return fault.Failed.Errorf(reason.Checks, "%w: %w", ErrFellBack, errors.Join(err, failErr))
 }
 
 func confirm(ctx context.Context, s *session) (api.Result, error) {
@@ -71,7 +72,7 @@ func confirm(ctx context.Context, s *session) (api.Result, error) {
 		return api.Result{}, err
 	}
 	if d == nil {
-		return result(api.Unchanged, "already-good", s.Current(), s.Current().String()+" is good already"), nil
+		return result(api.Unchanged, reason.AlreadyGood, s.Current(), s.Current().String()+" is good already"), nil
 	}
 	how := ""
 	if d.Info.ID != s.Booted {
@@ -89,7 +90,7 @@ func confirm(ctx context.Context, s *session) (api.Result, error) {
 	}
 	warn("the confirm holds, but is not in the history", s.saveRecords())
 	s.backUp()
-	return result(api.Confirmed, "confirmed", d, strings.TrimSpace(d.String()+" is confirmed "+how)), nil
+	return result(api.Confirmed, reason.Confirmed, d, strings.TrimSpace(d.String()+" is confirmed "+how)), nil
 }
 
 // FailTrial gives up the booted deployment if it is still on trial, with no

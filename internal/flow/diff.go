@@ -14,6 +14,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/judge/diff"
@@ -91,7 +92,7 @@ func compare(from, to string, withFiles bool, read func(string) (diff.System, er
 func numbered(s *session, number string) (*state.Deployment, error) {
 	id, err := strconv.Atoi(number)
 	if err != nil || IsImage(number) {
-		return nil, fault.Usage.Errorf("no-such-deployment", "there is no deployment %s: osupgrade status lists them", number)
+		return nil, fault.Usage.Errorf(reason.NoSuchDeployment, "there is no deployment %s: osupgrade status lists them", number)
 	}
 	d, err := s.Get(id)
 	if err == nil && d.Old() {
@@ -121,7 +122,7 @@ func readTree(info deployment.Info, root string, config func() ([]byte, error)) 
 			entries, err = unpack.ImageEntries(filepath.Join(root, deployment.Index), layers, deployment.Skip)
 		}
 		if err != nil {
-			return nil, fault.Failed.Errorf("damaged", "the index of %s cannot be read: %w; name its image in place of its number", &state.Deployment{Info: info}, err)
+			return nil, fault.Failed.Errorf(reason.Damaged, "the index of %s cannot be read: %w; name its image in place of its number", &state.Deployment{Info: info}, err)
 		}
 		return entries, nil
 	}

@@ -24,12 +24,12 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 	findings, err := with(ctx, n, machine.Read, func(s *session) ([]api.Finding, error) {
 		installed = s.Current().Info.Created
 		return usableRemedies(s, slices.Concat(s.bootOrder.Findings(), reviewLoader(s), []api.Finding{
-			finding.Of("boot-files", errors.Join(s.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
+			finding.Of(finding.BootFiles, errors.Join(s.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
 			checkNext(s), checkSystem(&s.State), checkFallback(&s.State),
 		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), reviewSettings(s), reviewPrograms(s), s.store.Findings(), s.disk.Findings())), nil
 	})
 	if kind, _ := fault.Of(err); err != nil && kind == fault.Failed && ctx.Err() == nil {
-		return append(findings, finding.Fault("disk", err.Error(), "do as the message says; if it names nothing to do, run osupgrade repair")), nil
+		return append(findings, finding.Fault(finding.Disk, err.Error(), "do as the message says; if it names nothing to do, run osupgrade repair")), nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -40,11 +40,11 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 func checkOrder(s *session) []api.Finding {
 	switch {
 	case s.storeErr != nil:
-		return []api.Finding{finding.Fault("next-boot", s.storeErr.Error(), "osupgrade repair; if that fails, mend or replace the disk")}
+		return []api.Finding{finding.Fault(finding.NextBoot, s.storeErr.Error(), "osupgrade repair; if that fails, mend or replace the disk")}
 	case s.starts == nil:
-		return []api.Finding{finding.Fault("next-boot", "GRUB would find nothing to start", "osupgrade upgrade --reinstall, before any reboot")}
+		return []api.Finding{finding.Fault(finding.NextBoot, "GRUB would find nothing to start", "osupgrade upgrade --reinstall, before any reboot")}
 	case s.starts != s.Next():
-		return []api.Finding{finding.Fault("next-boot", fmt.Sprintf("a command was cut short, and GRUB still starts %s in place of %s", s.starts, s.Next()), "osupgrade repair")}
+		return []api.Finding{finding.Fault(finding.NextBoot, fmt.Sprintf("a command was cut short, and GRUB still starts %s in place of %s", s.starts, s.Next()), "osupgrade repair")}
 	}
 	return nil
 }
@@ -55,25 +55,25 @@ func checkNext(s *session) api.Finding {
 	case len(faults) > 0:
 		return faults[0]
 	case trial != nil && trial != s.Current() && trial.Damaged() != nil:
-		return finding.Fault("next-boot", fmt.Sprintf("GRUB starts %s, and the trial of %v", s.starts, trial.Damaged()), s.UpgradeCommand(trial)+" writes it anew")
+		return finding.Fault(finding.NextBoot, fmt.Sprintf("GRUB starts %s, and the trial of %v", s.starts, trial.Damaged()), s.UpgradeCommand(trial)+" writes it anew")
 	case s.starts.Damaged() != nil:
-		return finding.Fault("next-boot", fmt.Sprintf("GRUB starts it, but %v", s.starts.Damaged()), "osupgrade repair, before any reboot")
+		return finding.Fault(finding.NextBoot, fmt.Sprintf("GRUB starts it, but %v", s.starts.Damaged()), "osupgrade repair, before any reboot")
 	case s.starts == trial:
-		return finding.OK("next-boot", fmt.Sprintf("GRUB tries %s, and falls back to %s", trial, s.Default()))
+		return finding.OK(finding.NextBoot, fmt.Sprintf("GRUB tries %s, and falls back to %s", trial, s.Default()))
 	}
-	return finding.OK("next-boot", "GRUB starts "+s.starts.String())
+	return finding.OK(finding.NextBoot, "GRUB starts "+s.starts.String())
 }
 
 func checkSystem(s *state.State) api.Finding {
 	switch d := s.InUse(); {
 	case d.Damaged() != nil:
-		return finding.Fault("system", d.Damaged().Error(), "osupgrade upgrade --reinstall, or osupgrade rollback")
+		return finding.Fault(finding.System, d.Damaged().Error(), "osupgrade upgrade --reinstall, or osupgrade rollback")
 	case s.Phase(d) == state.Trial:
-		return finding.Warning("system", d.String()+" is on trial", "wait, or run osupgrade confirm to see which check holds it up")
+		return finding.Warning(finding.System, d.String()+" is on trial", "wait, or run osupgrade confirm to see which check holds it up")
 	case s.Phase(d) == state.Failed:
-		return finding.Fault("system", d.String()+" is running but has failed", "reboot")
+		return finding.Fault(finding.System, d.String()+" is running but has failed", "reboot")
 	default:
-		return finding.OK("system", d.String()+" is good and can boot")
+		return finding.OK(finding.System, d.String()+" is good and can boot")
 	}
 }
 
@@ -82,22 +82,22 @@ func checkFallback(s *state.State) api.Finding {
 	for _, id := range s.Order.Good {
 		if d := s.Find(id); d != s.InUse() {
 			if damage = d.Damaged(); damage == nil {
-				return finding.OK("fallback", d.String()+" can boot")
+				return finding.OK(finding.Fallback, d.String()+" can boot")
 			}
 		}
 	}
-	return finding.Of("fallback", damage, "an upgrade falls back to the current system; there is no older one", "the next upgrade leaves a whole one, and so does osupgrade upgrade --reinstall")
+	return finding.Of(finding.Fallback, damage, "an upgrade falls back to the current system; there is no older one", "the next upgrade leaves a whole one, and so does osupgrade upgrade --reinstall")
 }
 
 func checkData(s *session) []api.Finding {
 	data, err := s.disk.Data()
 	if err != nil {
-		return []api.Finding{finding.Fault("data", err.Error(), "osupgrade repair --data, and reboot")}
+		return []api.Finding{finding.Fault(finding.Data, err.Error(), "osupgrade repair --data, and reboot")}
 	}
-	findings := []api.Finding{finding.Of("data", data.Room(), "the data partition has room", "make room under /var or /home")}
+	findings := []api.Finding{finding.Of(finding.Data, data.Room(), "the data partition has room", "make room under /var or /home")}
 	asides, err := data.Asides(&s.State)
 	if err != nil {
-		findings = append(findings, finding.Fault("set-aside", err.Error(), "osupgrade repair --data, and reboot"))
+		findings = append(findings, finding.Fault(finding.SetAside, err.Error(), "osupgrade repair --data, and reboot"))
 	}
 	for _, aside := range asides {
 		findings = append(findings, asideFinding(aside))
@@ -108,12 +108,12 @@ func checkData(s *session) []api.Finding {
 // checkState finds only what is worth a hint.
 func checkState(d *state.Deployment) (findings []api.Finding) {
 	if d.HeldBack > 0 {
-		findings = append(findings, finding.Warning("held-back", fmt.Sprintf("this node's version stays at %d paths that the image has changed", d.HeldBack),
+		findings = append(findings, finding.Warning(finding.HeldBack, fmt.Sprintf("this node's version stays at %d paths that the image has changed", d.HeldBack),
 			"osupgrade diff --local lists them, and says how to choose a version"))
 	}
 	missing := slices.DeleteFunc(slices.Clone(deployment.UsualPaths), func(name string) bool { return slices.Contains(d.Info.Persist, name) })
 	if d.Info.Defaults == 0 && !d.Old() && len(missing) > 0 {
-		findings = append(findings, finding.Warning("persist", "kubelet, k3s, RKE2 and installers cannot write to "+strings.Join(missing, ", "),
+		findings = append(findings, finding.Warning(finding.Persist, "kubelet, k3s, RKE2 and installers cannot write to "+strings.Join(missing, ", "),
 			"if this node needs them, add them to persist: the next upgrade applies that"))
 	}
 	return findings
@@ -125,7 +125,7 @@ func checkConfig(s *session) []api.Finding {
 		return nil // checkData says why there is no /etc to read
 	}
 	if err != nil {
-		return []api.Finding{finding.Fault("config", err.Error(), "correct that file, and run osupgrade doctor again")}
+		return []api.Finding{finding.Fault(finding.Config, err.Error(), "correct that file, and run osupgrade doctor again")}
 	}
 	var missing error
 	for _, file := range append([]string{c.Trust.Policy, c.AuthFile}, c.Trust.Keys...) {
@@ -133,9 +133,9 @@ func checkConfig(s *session) []api.Finding {
 			missing = errors.Join(missing, err)
 		}
 	}
-	trust := finding.Of("trust", persist.TrustLocked(c), "the current system's signature was verified", "restore the trust settings")
+	trust := finding.Of(finding.Trust, persist.TrustLocked(c), "the current system's signature was verified", "restore the trust settings")
 	if trust.Level == api.OK && !s.Current().Old() && len(s.Current().Info.Signers) == 0 {
-		trust = finding.Warning("trust", "the current system's image was not verified", "sign the images, and set trust.keys")
+		trust = finding.Warning(finding.Trust, "the current system's image was not verified", "sign the images, and set trust.keys")
 	}
-	return []api.Finding{finding.Of("config", missing, "the configuration is valid", "restore the file, or change the configuration"), trust}
+	return []api.Finding{finding.Of(finding.Config, missing, "the configuration is valid", "restore the file, or change the configuration"), trust}
 }

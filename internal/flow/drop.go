@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -54,13 +55,13 @@ func drop(s *session, data persist.Dir, name string, yes bool) (api.Result, erro
 		if list != "" {
 			list = ", with the only copy of:" + list
 		}
-		return api.Result{}, fault.Usage.Errorf("not-approved", "this would delete %s, in %s on the data partition%s\nAdd --yes if that is meant", aside.Describe(), aside.Path, list)
+		return api.Result{}, fault.Usage.Errorf(reason.NotApproved, "this would delete %s, in %s on the data partition%s\nAdd --yes if that is meant", aside.Describe(), aside.Path, list)
 	}
 	if err := data.Drop(name); err != nil {
 		return api.Result{}, err
 	}
-	r := api.Result{Outcome: api.Pruned, Reason: "pruned", Actions: prefixed("deleted the set-aside copy of ", paths), Message: fmt.Sprintf("%s is deleted: %s", name, aside.Describe())}
-	s.Log(s.InUse().Info, state.Event{Event: "dropped", Message: r.Message})
+	r := api.Result{Outcome: api.Pruned, Reason: string(reason.Pruned), Actions: prefixed("deleted the set-aside copy of ", paths), Message: fmt.Sprintf("%s is deleted: %s", name, aside.Describe())}
+	s.Log(s.InUse().Info, state.Event{Event: state.EventDropped, Message: r.Message})
 	return r, s.saveRecords()
 }
 
@@ -73,5 +74,5 @@ func asideFinding(aside api.Aside) api.Finding {
 	case !aside.IsEtc() && aside.Paths == 0:
 		remedy = fmt.Sprintf("look in %s on the data partition; osupgrade prune --drop %s offers to delete it", aside.Path, aside.Name)
 	}
-	return finding.Warning("set-aside", fmt.Sprintf("%s is set aside as %s", aside.Describe(), aside.Name), remedy)
+	return finding.Warning(finding.SetAside, fmt.Sprintf("%s is set aside as %s", aside.Describe(), aside.Name), remedy)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -27,7 +28,7 @@ func (p *pull) preflight(ctx context.Context) (err error) {
 	if err := p.checkRoomForDownload(); err != nil {
 		return err
 	}
-	return fault.Failed.Wrap("data-full", p.data.Room())
+	return fault.Failed.Wrap(reason.DataFull, p.data.Room())
 }
 
 // checkRoomForDownload matters where the download lies beside the node's data.

@@ -14,7 +14,7 @@ func (n *Node) History(ctx context.Context) ([]api.Event, error) {
 	events := []api.Event{}
 	for _, e := range recorded {
 		event := api.Event{
-			Time: e.Time, Event: e.Event, Deployment: e.Deployment, Version: e.Version, Image: e.Image, Digest: e.Digest,
+			Time: e.Time, Event: string(e.Event), Deployment: e.Deployment, Version: e.Version, Image: e.Image, Digest: e.Digest,
 			Reason: e.Reason, Message: e.Message, Check: e.Check, Output: e.Output, BootID: e.BootID,
 		}
 		for _, u := range e.Units {

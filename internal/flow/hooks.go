@@ -11,6 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/executable"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/host/hooks"
@@ -39,7 +40,7 @@ func runPreArmHooks(ctx context.Context, s *session, d *state.Deployment) error 
 	s.Now = now()
 	s.HookFailed(upgrade, failure.Name, failure.Summary(), failure.Output)
 	warn("the hook's failure is not in the history", s.saveRecords())
-	return fault.Later.Errorf("hook-failed", "%s is staged and not armed, since %w", d, err)
+	return fault.Later.Errorf(reason.HookFailed, "%s is staged and not armed, since %w", d, err)
 }
 
 func runHook(ctx context.Context, h hooks.Hook, upgrade state.Upgrade, deadline time.Time) error {
@@ -99,7 +100,7 @@ func (n *Node) RunHooks(ctx context.Context, stage state.HookStage) (failures er
 		if err != nil {
 			return errors.Join(failures, err)
 		} else if failure != nil {
-			failures = errors.Join(failures, fault.Failed.Wrap("hook-failed", failure))
+			failures = errors.Join(failures, fault.Failed.Wrap(reason.HookFailed, failure))
 		}
 	}
 }
@@ -119,14 +120,14 @@ func (n *Node) runNextHook(ctx context.Context, run state.HookRun, deadline time
 		return nil, err
 	}
 	if failed && run.Stage == state.FirstBoot {
-		reason := state.Checks
+		code := state.Checks
 		if executable.IsNodesFault(failure.Cause) {
-			reason = state.NodeFault
+			code = state.NodeFault
 		}
 		// A deployment that was confirmed offline has no trial to fail.
-		gaveUp, err := n.FailTrial(ctx, state.Failure{Reason: reason, Check: failure.Name, Message: failure.Summary(), Output: failure.Output})
+		gaveUp, err := n.FailTrial(ctx, state.Failure{Reason: code, Check: failure.Name, Message: failure.Summary(), Output: failure.Output})
 		if gaveUp || err != nil {
-			return nil, fault.Failed.Errorf("checks", "%w: %w", ErrFellBack, errors.Join(failure, err))
+			return nil, fault.Failed.Errorf(reason.Checks, "%w: %w", ErrFellBack, errors.Join(failure, err))
 		}
 	}
 	// The agent may be staging the next image by now.

@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
@@ -60,7 +61,7 @@ func Extract(ctx context.Context, img *image.Image, dir string, o image.ExtractO
 		err = os.MkdirAll(dir, 0o755)
 	}
 	if err != nil {
-		return api.Result{}, fault.Usage.Wrap("bad-directory", err)
+		return api.Result{}, fault.Usage.Wrap(reason.BadDirectory, err)
 	}
 	stats, err := img.Extract(ctx, dir, o)
 	if err != nil && created {
@@ -72,7 +73,7 @@ func Extract(ctx context.Context, img *image.Image, dir string, o image.ExtractO
 	logrus.Info("flushing the files to the disk")
 	about := img.Info()
 	return api.Result{
-		Outcome: "extracted", Reason: "extracted", Message: fmt.Sprintf("%s is extracted into %s", about.Name, dir),
+		Outcome: api.Extracted, Reason: string(reason.Extracted), Message: fmt.Sprintf("%s is extracted into %s", about.Name, dir),
 		Image: about.Name, Digest: about.Digest, Bytes: bytesOf(stats),
 	}, record.SyncFS(dir)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -59,7 +60,7 @@ func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err e
 	p.hardware.Drivers, p.checkLoader = disk.Drivers(), disk.CheckLoader
 	if p.space = disk.Space(); !disk.Empty() {
 		if !i.Overwrite {
-			return api.Result{}, fault.Usage.Errorf("disk-not-empty", "%s is not empty: add --yes to destroy all that it holds", i.Name)
+			return api.Result{}, fault.Usage.Errorf(reason.DiskNotEmpty, "%s is not empty: add --yes to destroy all that it holds", i.Name)
 		}
 		// What is there is not given up for an image that turns out to be no use.
 		if err := p.examine(ctx); err != nil {
@@ -103,7 +104,7 @@ func install(ctx context.Context, p *pull, disk machine.NewDisk, seeds seeds, na
 	}
 	p.backUp()
 	signed, err := disk.Finish(p.boot, root)
-	r = result(api.Installed, "installed", d, fmt.Sprintf("%s is installed on %s", d, name))
+	r = result(api.Installed, reason.Installed, d, fmt.Sprintf("%s is installed on %s", d, name))
 	if r.Bytes = p.bytes; !signed {
 		r.Message += ", without Secure Boot: neither the image nor this host has shim and a signed GRUB"
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/deployment"
@@ -45,7 +46,7 @@ func load(ctx context.Context, s *session, access machine.Access) (err error) {
 		return s.storeErr
 	}
 	if s.Settle(orderLost); s.Default() == nil || s.Current() == nil {
-		return errors.Join(append(s.faults, fault.Failed.Errorf("no-deployment",
+		return errors.Join(append(s.faults, fault.Failed.Errorf(reason.NoDeployment,
 			"no complete deployment can be found on this disk: run osupgrade doctor, as root"))...)
 	}
 	if access.Writes() {
@@ -67,7 +68,7 @@ func load(ctx context.Context, s *session, access machine.Access) (err error) {
 // mayOverwrite lets a file of the boot partition be made anew only if it is known to be damaged.
 func mayOverwrite(recordsErr error, damage []error) error {
 	if errors.Is(recordsErr, record.ErrNewer) {
-		return fault.Failed.Wrap("newer-format", recordsErr)
+		return fault.Failed.Wrap(reason.NewerFormat, recordsErr)
 	}
 	if i := slices.IndexFunc(damage, fault.IsIO); i >= 0 {
 		return fault.IO("the boot partition", damage[i])

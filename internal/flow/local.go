@@ -80,7 +80,7 @@ func openShared(s *session, data persist.Dir, info deployment.Info, root string)
 }
 
 // record adds a restore or its undoing to the history, and brings the records and the rescue copy up to date.
-func (l local) record(s *session, event, message string) error {
+func (l local) record(s *session, event state.EventKind, message string) error {
 	s.Log(s.InUse().Info, state.Event{Event: event, Message: message})
 	defer s.backUp()
 	return errors.Join(l.count(s), s.saveRecords())

@@ -9,6 +9,7 @@ package flow
 import (
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -34,9 +35,9 @@ func Booted(load func(etc string) (config.Config, error)) *Node {
 	return &Node{Machine: machine.Booted{}, Config: load, Binary: deployment.Self}
 }
 
-func result(outcome api.Outcome, reason string, d *state.Deployment, message string) api.Result {
+func result(outcome api.Outcome, code reason.Code, d *state.Deployment, message string) api.Result {
 	return api.Result{
-		Outcome: outcome, Reason: reason, Message: message,
+		Outcome: outcome, Reason: string(code), Message: message,
 		Deployment: d.Info.ID, Version: d.Info.Version, Image: d.Info.Image, Digest: d.Info.Digest,
 	}
 }

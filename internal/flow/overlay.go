@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -14,16 +15,16 @@ func (n *Node) OverlayUsr(ctx context.Context) (api.Result, error) {
 	return with(ctx, n, machine.ReadRecords, func(s *session) (api.Result, error) {
 		switch d := s.Current(); {
 		case d.Old():
-			return api.Result{}, fault.Usage.Errorf("not-a-node", "%s has a /usr of its own, and needs no overlay", d)
+			return api.Result{}, fault.Usage.Errorf(reason.NotANode, "%s has a /usr of its own, and needs no overlay", d)
 		case s.Phase(d) == state.Trial && d.Info.ID == s.Booted:
-			return api.Result{}, fault.Later.Errorf("trial-running",
+			return api.Result{}, fault.Later.Errorf(reason.TrialRunning,
 				"%s is on trial, and must not pass its checks by files that the next boot loses: wait for its verdict; osupgrade confirm says which check holds it up", d)
 		}
 		if changed, err := n.Machine.OverlayUsr(ctx); err != nil {
 			return api.Result{}, err
 		} else if !changed {
-			return result(api.Unchanged, "already-overlaid", s.Current(), "/usr is writable already, until the next boot"), nil
+			return result(api.Unchanged, reason.AlreadyOverlaid, s.Current(), "/usr is writable already, until the next boot"), nil
 		}
-		return result(api.Overlaid, "overlaid", s.Current(), "/usr and the package database are writable, in memory, until the next boot; changes to /etc and /var stay"), nil
+		return result(api.Overlaid, reason.Overlaid, s.Current(), "/usr and the package database are writable, in memory, until the next boot; changes to /etc and /var stay"), nil
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/judge/diff"
@@ -60,7 +61,7 @@ func preview(ctx context.Context, p *pull) (_ api.Result, err error) {
 		found.Replaces = append(found.Replaces, d.Info.ID)
 	}
 	return api.Result{
-		Outcome: api.DryRun, Reason: "would-upgrade", Version: p.info.Version, Image: p.info.Image, Digest: p.info.Digest, Preview: found,
+		Outcome: api.DryRun, Reason: string(reason.WouldUpgrade), Version: p.info.Version, Image: p.info.Image, Digest: p.info.Digest, Preview: found,
 		Message: fmt.Sprintf("would upgrade %s to %s; nothing was changed", current, p.info.Version),
 	}, nil
 }

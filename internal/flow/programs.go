@@ -14,6 +14,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/executable"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -133,15 +134,14 @@ func (sys system) checkModes(dirs []string, upcoming bool) error {
 }
 
 func notExecutable(p program, upcoming bool) error {
-	const reason = "not-executable"
 	override := fmt.Sprintf("give the node an executable /etc/%s/%s in its place, or a link of that name to /dev/null, which turns it off", etcPrograms, p.name)
 	switch {
 	case p.ofNode:
-		return fault.Usage.Errorf(reason, "the node's %s is not executable, so it cannot run: make it executable, or move it out of that directory", p.path)
+		return fault.Usage.Errorf(reason.NotExecutable, "the node's %s is not executable, so it cannot run: make it executable, or move it out of that directory", p.path)
 	case upcoming:
-		return fault.Refused.Errorf(reason, "the image's %s is not executable, so it cannot run: make it executable in the image, or %s", p.path, override)
+		return fault.Refused.Errorf(reason.NotExecutable, "the image's %s is not executable, so it cannot run: make it executable in the image, or %s", p.path, override)
 	}
-	return fault.Usage.Errorf(reason, "the current system's %s is not executable, so it cannot run: %s", p.path, override)
+	return fault.Usage.Errorf(reason.NotExecutable, "the current system's %s is not executable, so it cannot run: %s", p.path, override)
 }
 
 // checkPrograms refuses an upgrade to the tree if a hook or a health check could not run. Found only
@@ -168,5 +168,5 @@ func checkRunsHooks(s *session, d *state.Deployment) error {
 	if can, err := deployment.CanRunHooks(s.rootOf(d)); can || err != nil {
 		return err
 	}
-	return fault.Failed.Errorf("old-init", "the image's own osupgrade is too old to run the hook %s: use an image with a newer one, or with none", programs[i].path)
+	return fault.Failed.Errorf(reason.OldInit, "the image's own osupgrade is too old to run the hook %s: use an image with a newer one, or with none", programs[i].path)
 }

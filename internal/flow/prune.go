@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -22,7 +23,7 @@ func (n *Node) Prune(ctx context.Context, keep int) (api.Result, error) {
 			}
 			keep = c.Keep
 		}
-		r := api.Result{Outcome: api.Unchanged, Reason: "nothing-to-prune", Message: "there is nothing to prune"}
+		r := api.Result{Outcome: api.Unchanged, Reason: string(reason.NothingToPrune), Message: "there is nothing to prune"}
 		for _, d := range s.Surplus(keep) {
 			r.Actions = append(r.Actions, "removed "+d.String())
 		}
@@ -30,7 +31,7 @@ func (n *Node) Prune(ctx context.Context, keep int) (api.Result, error) {
 			return api.Result{}, err
 		}
 		if len(r.Actions) > 0 {
-			r.Outcome, r.Reason, r.Message = api.Pruned, "pruned", fmt.Sprintf("deployments left: %d", len(s.Deployments))
+			r.Outcome, r.Reason, r.Message = api.Pruned, string(reason.Pruned), fmt.Sprintf("deployments left: %d", len(s.Deployments))
 		}
 		if data, err := s.disk.Data(); err == nil {
 			if s.Reset == nil {

@@ -30,7 +30,7 @@ func TestTheAgentTriesAgainOnceAKeyMayBeEnrolled(t *testing.T) {
 		testenv.Check(t, os.WriteFile(m.Records()+"/state.json", data, 0o644))
 		m.Boot()
 		r, err := m.Node.Upgrade(t.Context(), request)
-		if _, got := fault.Of(err); again && (err != nil || r.Reason != "staged") || !again && got != reason {
+		if _, got := fault.Of(err); again && (err != nil || r.Reason != "staged") || !again && string(got) != reason {
 			t.Errorf("after %s: %+v, %v", reason, r, err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -50,9 +51,9 @@ func (n *Node) Repair(ctx context.Context, repairs Repairs) (api.Result, error) 
 			return api.Result{}, fmt.Errorf("%w, and repair cannot mend that: run osupgrade upgrade --reinstall", err)
 		}
 		if len(r.actions) == 0 {
-			return result(api.Unchanged, "nothing-to-repair", s.Next(), "there is nothing to repair: "+bootsNext(s)), nil
+			return result(api.Unchanged, reason.NothingToRepair, s.Next(), "there is nothing to repair: "+bootsNext(s)), nil
 		}
-		answer := result(api.Repaired, "repaired", s.Next(), "repaired: "+bootsNext(s))
+		answer := result(api.Repaired, reason.Repaired, s.Next(), "repaired: "+bootsNext(s))
 		answer.Actions = r.actions
 		return answer, nil
 	})

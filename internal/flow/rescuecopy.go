@@ -11,7 +11,7 @@ import (
 
 // checkRescueCopy says what the node would lack if it lost its data partition.
 func checkRescueCopy(s *session) []api.Finding {
-	const check, mostNamed = "rescue-copy", 20
+	const check, mostNamed = finding.RescueCopy, 20
 	data, err := s.disk.Data()
 	if err != nil || s.InUse().Old() || !data.Has(s.InUse().Info.ID) {
 		return nil // other checks report that

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -29,7 +30,7 @@ func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.R
 			return api.Result{}, err
 		}
 		d := s.Current()
-		if r, err := consent.ask(plan, "would-reset", "would reset the state of "+d.String()); r != nil {
+		if r, err := consent.ask(plan, reason.WouldReset, "would reset the state of "+d.String()); r != nil {
 			r.Plan = &plan
 			return *r, err
 		}
@@ -38,11 +39,11 @@ func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.R
 			return api.Result{}, err
 		}
 		// What an earlier reset has left would pass for the outcome of this one.
-		if err := inOrder(data.ClearReset, func() error { return fault.Failed.Wrap("data-full", data.Room()) }); err != nil {
+		if err := inOrder(data.ClearReset, func() error { return fault.Failed.Wrap(reason.DataFull, data.Room()) }); err != nil {
 			return api.Result{}, err
 		}
 		s.RequestReset(kept, reseed, working)
-		r := result(api.Armed, "reset-armed", d, "the next boot starts afresh, and deletes the old state once it is healthy; osupgrade reset --cancel withdraws that")
+		r := result(api.Armed, reason.ResetArmed, d, "the next boot starts afresh, and deletes the old state once it is healthy; osupgrade reset --cancel withdraws that")
 		r.Plan = &plan
 		return r, s.saveRecords()
 	})
@@ -50,7 +51,7 @@ func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.R
 
 func checkResettable(s *session) (persist.Dir, error) {
 	if s.adoption != nil {
-		return "", fault.Usage.Errorf("adopted", "an adopted machine cannot be reset, since its homes, network and mounts came from its old system: use osupgrade restore PATH, or install it anew")
+		return "", fault.Usage.Errorf(reason.Adopted, "an adopted machine cannot be reset, since its homes, network and mounts came from its old system: use osupgrade restore PATH, or install it anew")
 	}
 	if err := s.CanReset(); err != nil {
 		return "", err
@@ -58,7 +59,7 @@ func checkResettable(s *session) (persist.Dir, error) {
 	if can, err := deployment.CanReset(s.rootOf(s.Current())); err != nil {
 		return "", err
 	} else if !can {
-		return "", fault.Failed.Errorf("old-init", "the osupgrade that starts %s is too old to reset it: upgrade to an image with a newer one, or with none", s.Current())
+		return "", fault.Failed.Errorf(reason.OldInit, "the osupgrade that starts %s is too old to reset it: upgrade to an image with a newer one, or with none", s.Current())
 	}
 	return s.disk.Data()
 }
@@ -158,9 +159,9 @@ func planSeeds(s *session, data persist.Dir, view persist.View, kept []string) (
 func (n *Node) CancelReset(ctx context.Context) (api.Result, error) {
 	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
 		if s.Reset == nil {
-			return api.Result{Outcome: api.Unchanged, Reason: "no-reset", Message: "no reset is under way"}, nil
+			return api.Result{Outcome: api.Unchanged, Reason: string(reason.NoReset), Message: "no reset is under way"}, nil
 		}
-		r := api.Result{Outcome: api.Cancelled, Reason: "cancelled", Message: "the reset is cancelled"}
+		r := api.Result{Outcome: api.Cancelled, Reason: string(reason.Cancelled), Message: "the reset is cancelled"}
 		if s.FailReset(state.Failure{Reason: state.RolledBack, Message: "it was cancelled by hand"}); s.Reset.Boots == 0 {
 			s.EndReset(false)
 			return r, s.saveRecords()
@@ -172,7 +173,7 @@ func (n *Node) CancelReset(ctx context.Context) (api.Result, error) {
 		if tooLate, err := data.OldIsGivenUp(); err != nil {
 			return api.Result{}, err
 		} else if tooLate {
-			return api.Result{}, fault.Failed.Errorf("too-late", "the old state is given up already, and the next boot ends the reset")
+			return api.Result{}, fault.Failed.Errorf(reason.TooLate, "the old state is given up already, and the next boot ends the reset")
 		}
 		r.Message += ", and the next boot has the old state again"
 		return r, s.saveRecords()

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/config/channel"
 	"github.com/osupgrade/osupgrade/internal/deployment"
@@ -67,7 +68,7 @@ func nameImage(ctx context.Context, request Request, c config.Config, inUse depl
 		request.Image, err = new(channel.Reader).Tracked(ctx, c, ImageOptions(c), channel.Running{Image: inUse.Image, Version: inUse.Version})
 	}
 	if request.Image == "" && err == nil {
-		err = fault.Usage.Errorf("no-image", "no image is tracked: name one, or set image in /etc/osupgrade/config.yaml")
+		err = fault.Usage.Errorf(reason.NoImage, "no image is tracked: name one, or set image in /etc/osupgrade/config.yaml")
 	}
 	return request, err
 }

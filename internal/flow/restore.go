@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
@@ -53,18 +54,18 @@ func (n *Node) Restore(ctx context.Context, paths []string, how Restoring) (api.
 		case err != nil:
 			return api.Result{}, err
 		case len(plan.Changes) == 0 && len(plan.LeftAlone) > 0 && how.Take == merge.TakeImage:
-			return api.Result{}, fault.Usage.Errorf("in-use", "there is nothing to restore there but applications' data, in %s: restore replaces such a directory only if you name it",
+			return api.Result{}, fault.Usage.Errorf(reason.InUse, "there is nothing to restore there but applications' data, in %s: restore replaces such a directory only if you name it",
 				text.Line(text.Some(plan.LeftAlone)))
 		case len(plan.Changes) == 0:
-			return api.Result{Outcome: api.Unchanged, Reason: "nothing-to-restore", Message: "there is nothing to restore there: the image has no other version, and what only this node has stays"}, nil
+			return api.Result{Outcome: api.Unchanged, Reason: string(reason.NothingToRestore), Message: "there is nothing to restore there: the image has no other version, and what only this node has stays"}, nil
 		case how.DryRun:
-			r := api.Result{Outcome: api.DryRun, Reason: "would-restore", Actions: describeRestore(plan, how), Message: "nothing was changed"}
+			r := api.Result{Outcome: api.DryRun, Reason: string(reason.WouldRestore), Actions: describeRestore(plan, how), Message: "nothing was changed"}
 			if len(plan.Applications) > 0 && !how.Applications {
 				r.Message += "; an application's data is replaced only with --yes"
 			}
 			return r, nil
 		case len(plan.Applications) > 0 && !how.Applications:
-			return api.Result{}, fault.Usage.Errorf("in-use", "%s holds an application's data, so nothing was changed. Upgrades leave it alone, and it needs no restore. "+
+			return api.Result{}, fault.Usage.Errorf(reason.InUse, "%s holds an application's data, so nothing was changed. Upgrades leave it alone, and it needs no restore. "+
 				"Only if the application is stopped and is to start again from the image's files, add --yes", text.Line(text.Some(plan.Applications)))
 		}
 		// Offline, no boot may have brought the shared directories to this image yet.
@@ -85,12 +86,12 @@ func restore(s *session, l local, plan *merge.Restoration, how Restoring) (api.R
 	if err != nil {
 		return api.Result{}, err
 	}
-	r := api.Result{Outcome: api.Restored, Reason: "restored", Actions: describeRestore(plan, how), SetAside: aside}
+	r := api.Result{Outcome: api.Restored, Reason: string(reason.Restored), Actions: describeRestore(plan, how), SetAside: aside}
 	undo := ""
 	if aside != "" {
 		undo = fmt.Sprintf("; what was there is set aside, and osupgrade restore --undo %s puts it back", aside)
 	}
-	if err := l.record(s, "restored", strings.Join(r.Actions, "; ")); err != nil {
+	if err := l.record(s, state.EventRestored, strings.Join(r.Actions, "; ")); err != nil {
 		return api.Result{}, fmt.Errorf("the files are restored%s; but the records were not written: %w", undo, err)
 	}
 	r.Message = fmt.Sprintf("still held back: %d%s", s.InUse().HeldBack, undo)
@@ -151,7 +152,7 @@ func (n *Node) UndoRestore(ctx context.Context, args []string, dryRun bool) (api
 		case err != nil:
 			return api.Result{}, err
 		case len(plan.Paths) == 0:
-			return api.Result{Outcome: api.Unchanged, Reason: "nothing-to-undo", Message: "there is no restore to undo: osupgrade status lists what is set aside"}, nil
+			return api.Result{Outcome: api.Unchanged, Reason: string(reason.NothingToUndo), Message: "there is no restore to undo: osupgrade status lists what is set aside"}, nil
 		case dryRun:
 			return wouldUndo(plan.Name, prefixed("would put back this node's ", plan.Paths), "puts these back"), nil
 		}
@@ -159,7 +160,7 @@ func (n *Node) UndoRestore(ctx context.Context, args []string, dryRun bool) (api
 		if err != nil {
 			return api.Result{}, err
 		}
-		r := api.Result{Outcome: api.Restored, Reason: "put-back", Actions: prefixed("put back this node's ", plan.Paths), Message: "what was set aside as " + plan.Name + " is back"}
+		r := api.Result{Outcome: api.Restored, Reason: string(reason.PutBack), Actions: prefixed("put back this node's ", plan.Paths), Message: "what was set aside as " + plan.Name + " is back"}
 		if plan.Left > 0 {
 			r.Message = fmt.Sprintf("that is back; paths that stay set aside as %s: %d", plan.Name, plan.Left)
 		}
@@ -167,14 +168,14 @@ func (n *Node) UndoRestore(ctx context.Context, args []string, dryRun bool) (api
 			r.SetAside = plan.Name
 			r.Message += fmt.Sprintf("; what had been written to %s since the restore is now set aside as %s", text.Some(displaced), plan.Name)
 		}
-		return r, l.record(s, "put-back", strings.Join(r.Actions, "; "))
+		return r, l.record(s, state.EventPutBack, strings.Join(r.Actions, "; "))
 	})
 }
 
 // undoWhole is for what was set aside in one piece. only lists the node's files that nothing else has.
 func undoWhole(s *session, l local, aside api.Aside, only []string, dryRun bool) (api.Result, error) {
 	if !aside.IsEtc() {
-		return api.Result{}, fault.Usage.Errorf("usage", "%s cannot be put back as a whole: copy what you need from %s on the data partition", aside.Name, aside.Path)
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "%s cannot be put back as a whole: copy what you need from %s on the data partition", aside.Name, aside.Path)
 	}
 	actions := prefixed("only that /etc has this version of ", only)
 	if dryRun {
@@ -184,12 +185,12 @@ func undoWhole(s *session, l local, aside api.Aside, only []string, dryRun bool)
 	if err := r.useEtc(l.data, s.InUse()); err != nil {
 		return api.Result{}, err
 	}
-	s.Log(s.InUse().Info, state.Event{Event: "put-back", Message: aside.Describe()})
-	return api.Result{Outcome: api.Restored, Reason: "put-back", Actions: r.actions, Message: aside.Describe() + " is the node's again from its next boot"}, s.saveRecords()
+	s.Log(s.InUse().Info, state.Event{Event: state.EventPutBack, Message: aside.Describe()})
+	return api.Result{Outcome: api.Restored, Reason: string(reason.PutBack), Actions: r.actions, Message: aside.Describe() + " is the node's again from its next boot"}, s.saveRecords()
 }
 
 func wouldUndo(name string, actions []string, effect string) api.Result {
-	return api.Result{Outcome: api.DryRun, Reason: "would-put-back", Actions: actions, SetAside: name,
+	return api.Result{Outcome: api.DryRun, Reason: string(reason.WouldPutBack), Actions: actions, SetAside: name,
 		Message: fmt.Sprintf("nothing was changed. osupgrade restore --undo %s %s; if none of it is needed, osupgrade prune --drop %[1]s offers to delete it", name, effect)}
 }
 
@@ -204,7 +205,7 @@ func prefixed(prefix string, list []string) []string {
 func cleanPaths(paths []string) (clean []string, err error) {
 	for _, p := range paths {
 		if !path.IsAbs(p) {
-			return nil, fault.Usage.Errorf("usage", "%q is not an absolute path: name it as osupgrade diff --local does", p)
+			return nil, fault.Usage.Errorf(reason.Usage, "%q is not an absolute path: name it as osupgrade diff --local does", p)
 		}
 		clean = append(clean, path.Clean(p))
 	}

@@ -3,6 +3,7 @@ package flow
 import (
 	"context"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -17,16 +18,16 @@ func (n *Node) Rollback(ctx context.Context, to int) (api.Result, error) {
 			return api.Result{}, err
 		}
 		if undo.Nothing {
-			return result(api.Unchanged, "already-rolled-back", s.Next(), "there is nothing more to do: "+bootsNext(s)), nil
+			return result(api.Unchanged, reason.AlreadyRolledBack, s.Next(), "there is nothing more to do: "+bootsNext(s)), nil
 		}
 		handOverEtc(s, undo.Target)
 		s.RollBack(undo)
 		warn("the rollback cannot be recorded, so nothing is quarantined", s.saveRecords())
-		r := result(api.RolledBack, "default-changed", s.Next(), bootsNext(s))
+		r := result(api.RolledBack, reason.DefaultChanged, s.Next(), bootsNext(s))
 		if undo.Fail != nil {
-			r.Reason, r.Message = "rolled-back", undo.Fail.String()+" is rolled back, and "+r.Message
+			r.Reason, r.Message = string(reason.RolledBack), undo.Fail.String()+" is rolled back, and "+r.Message
 		} else if undo.Cancel != nil {
-			r.Reason, r.Message = "cancelled", undo.Cancel.String()+" is cancelled, and "+r.Message
+			r.Reason, r.Message = string(reason.Cancelled), undo.Cancel.String()+" is cancelled, and "+r.Message
 		}
 		return r, s.saveOrder()
 	})

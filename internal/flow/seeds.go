@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
@@ -58,7 +59,7 @@ func (i Installation) seeds() (seeds, error) {
 	}
 	content, err := settings.Marshal()
 	s.files[installFile] = content
-	return s, fault.Usage.Wrap("bad-config", errors.Join(append(errs, err)...))
+	return s, fault.Usage.Wrap(reason.BadConfig, errors.Join(append(errs, err)...))
 }
 
 func (s seeds) write(etc string) error {

@@ -42,7 +42,7 @@ func nameNeverRun(s *session, d *state.Deployment) {
 func reviewSettings(s *session) (findings []api.Finding) {
 	c, _, _ := s.config() // another check reports the error
 	for _, w := range c.Warnings() {
-		findings = append(findings, finding.Warning("config", w.Message, w.Remedy))
+		findings = append(findings, finding.Warning(finding.Config, w.Message, w.Remedy))
 	}
 	return findings
 }
@@ -51,7 +51,7 @@ func reviewSettings(s *session) (findings []api.Finding) {
 func reviewPrograms(s *session) []api.Finding {
 	findings := neverRun(s, s.InUse())
 	if err := s.systemWith(s.treeOf(s.InUse())).checkModes(programDirs, false); err != nil {
-		findings = append(findings, finding.Fault("hooks", err.Error(), "mend each as described: until then, upgrades may be refused"))
+		findings = append(findings, finding.Fault(finding.Hooks, err.Error(), "mend each as described: until then, upgrades may be refused"))
 	}
 	return findings
 }
@@ -75,7 +75,7 @@ func strayHooks(fsys fs.FS, top, mountedAt string) (findings []api.Finding) {
 	for _, name := range names {
 		_, info, err := judge.Resolve(fsys, path.Join(top, "hooks", name))
 		if err == nil && !slices.Contains(programDirs, "hooks/"+name) && (info.IsDir() && looksLikeStage(name) || executable.IsProgram(name, info) && executable.CanRun(info)) {
-			findings = append(findings, finding.Warning("hooks", path.Join(mountedAt, top, "hooks", name)+" is never run",
+			findings = append(findings, finding.Warning(finding.Hooks, path.Join(mountedAt, top, "hooks", name)+" is never run",
 				"hooks belong in pre-arm.d, first-boot.d, confirmed.d or rolled-back.d"))
 		}
 	}
@@ -102,7 +102,7 @@ func upgradeStages(f family.Family, fsys fs.FS, dir string) (findings []api.Find
 			return nil
 		}
 		if stages := f.UpgradeStagesIn(judge.FilesOf(fsys).Lines(name)); len(stages) > 0 {
-			findings = append(findings, finding.Warning("stages", fmt.Sprintf("/%s has steps for %s, which osupgrade does not run", name, strings.Join(stages, ", ")),
+			findings = append(findings, finding.Warning(finding.Stages, fmt.Sprintf("/%s has steps for %s, which osupgrade does not run", name, strings.Join(stages, ", ")),
 				"if the node needs them, make them pre-arm or first-boot hooks"))
 		}
 		return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -191,7 +192,7 @@ func (p *pull) fill(ctx context.Context, draft store.Draft, intact bool) error {
 }
 
 func (p *pull) explainFull(err error) error {
-	if _, reason := fault.Of(err); !errors.Is(err, syscall.ENOSPC) || reason == "no-space" {
+	if !errors.Is(err, syscall.ENOSPC) || fault.Has(err, reason.NoSpace) {
 		return err
 	}
 	return p.space.Full(fmt.Errorf("it filled up, with nothing armed (%w)", syscall.ENOSPC))

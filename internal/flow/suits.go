@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/base/version"
 	"github.com/osupgrade/osupgrade/internal/judge"
@@ -76,13 +77,13 @@ func (p *pull) checkDistribution(parent *state.Deployment, tree fs.FS) error {
 }
 
 func (c *candidate) refuseDowngrade(to, from string) error {
-	return fault.Refused.Errorf("downgrade", "%s is %s, a downgrade from %s: if that is meant, add --allow-downgrade", c.info.Image, to, from)
+	return fault.Refused.Errorf(reason.Downgrade, "%s is %s, a downgrade from %s: if that is meant, add --allow-downgrade", c.info.Image, to, from)
 }
 
 func (c *candidate) checkAssembly() error {
 	for _, program := range c.hardware.Programs {
 		if missing := c.image.MissingPackage(program); missing != "" {
-			return fault.Refused.Errorf("no-root-assembly", "%s could not assemble this machine's root, since its initramfs has no %s: install %s in the image, and build the initramfs after that",
+			return fault.Refused.Errorf(reason.NoRootAssembly, "%s could not assemble this machine's root, since its initramfs has no %s: install %s in the image, and build the initramfs after that",
 				c.info.Image, program, missing)
 		}
 	}
@@ -91,19 +92,19 @@ func (c *candidate) checkAssembly() error {
 
 func (c *candidate) checkFIPS() error {
 	if obstacle := c.image.FIPSObstacle(c.info.Args(), c.info.Adopted); obstacle != "" {
-		return fault.Refused.Errorf("bad-kernel-arg", "%s would not boot: %s", c.info.Image, text.Line(obstacle))
+		return fault.Refused.Errorf(reason.BadKernelArg, "%s would not boot: %s", c.info.Image, text.Line(obstacle))
 	}
 	return nil
 }
 
 func (c *candidate) checkFilesystems(ofRoot string, system *image.System, tree fs.FS) error {
 	if c.image.LacksDriver(ofRoot, "") {
-		return fault.Refused.Errorf("no-filesystem-driver", "%s has no driver for %s in its kernel or initramfs, and this layout needs one: %s",
+		return fault.Refused.Errorf(reason.NoFilesystemDriver, "%s has no driver for %s in its kernel or initramfs, and this layout needs one: %s",
 			c.info.Image, ofRoot, c.image.DriverRemedy(ofRoot))
 	}
 	for _, name := range c.hardware.Filesystems {
 		if judge.FilesOf(tree).LacksModule(system.Kernel.Version, name, "") {
-			return fault.Refused.Errorf("no-filesystem-driver", "%s has no module %s, and this machine keeps its boot order on such a filesystem: use a kernel that has it", c.info.Image, name)
+			return fault.Refused.Errorf(reason.NoFilesystemDriver, "%s has no module %s, and this machine keeps its boot order on such a filesystem: use a kernel that has it", c.info.Image, name)
 		}
 	}
 	return nil
@@ -117,7 +118,7 @@ func (c *candidate) checkDrivers() error {
 		}
 	}
 	if lacking != nil {
-		return fault.Refused.Errorf("no-disk-driver", "%s would not find this node's disk, since neither its kernel nor its initramfs has %s: use a kernel with such modules, and %s",
+		return fault.Refused.Errorf(reason.NoDiskDriver, "%s would not find this node's disk, since neither its kernel nor its initramfs has %s: use a kernel with such modules, and %s",
 			c.info.Image, strings.Join(lacking, " or "), c.image.DriverRemedy(lacking...))
 	}
 	return nil
@@ -131,5 +132,5 @@ func (c *candidate) checkBinary(tree fs.FS) error {
 	if has, err := c.info.HasBinary(tree); has || err != nil {
 		return err
 	}
-	return fault.Usage.Errorf("no-binary", "the node needs an osupgrade of this release for %s: ship it in the image, or name one with --binary; make build GOARCH=%[1]s builds it", c.info.Arch)
+	return fault.Usage.Errorf(reason.NoBinary, "the node needs an osupgrade of this release for %s: ship it in the image, or name one with --binary; make build GOARCH=%[1]s builds it", c.info.Arch)
 }

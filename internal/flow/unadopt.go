@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -13,7 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-var errInstalled = fault.Usage.Errorf("not-adopted", "osupgrade installed this node, so it has no old system")
+var errInstalled = fault.Usage.Errorf(reason.NotAdopted, "osupgrade installed this node, so it has no old system")
 
 // Undo gives an adopted machine back to its old system, and deletes all that is osupgrade's.
 func (n *Node) Undo(ctx context.Context, consent Consent) (api.Result, error) {
@@ -34,17 +35,17 @@ func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) 
 	m := parts.Adoption
 	switch {
 	case parts.Order == nil:
-		return api.Result{Outcome: api.Unchanged, Reason: "not-adopted", Message: "this machine is not adopted, so there is nothing to undo"}, nil
+		return api.Result{Outcome: api.Unchanged, Reason: string(reason.NotAdopted), Message: "this machine is not adopted, so there is nothing to undo"}, nil
 	case m == nil:
 		return api.Result{}, errInstalled
 	case m.Finished:
 		return api.Result{}, adopted.ErrFinished
 	}
-	if r, err := consent.ask(m.UndoPlan(), "would-undo", "would give this machine back to "+m.OldName); r != nil {
+	if r, err := consent.ask(m.UndoPlan(), reason.WouldUndo, "would give this machine back to "+m.OldName); r != nil {
 		return *r, err
 	}
 	if parts.Booted <= store.OldID {
-		return api.Result{Outcome: api.Undone, Reason: "undone", Message: "the adoption is undone, and the machine is " + m.OldName + " again"}, inOrder(m.Unhook, m.Remove)
+		return api.Result{Outcome: api.Undone, Reason: string(reason.Undone), Message: "the adoption is undone, and the machine is " + m.OldName + " again"}, inOrder(m.Unhook, m.Remove)
 	}
 	// This is for status, until the reboot.
 	if s := newSession(n, parts); !m.Undone {
@@ -54,7 +55,7 @@ func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) 
 			return s.save()
 		}))
 	}
-	return api.Result{Outcome: api.Undone, Reason: "undone-at-reboot", Message: "the adoption is undone: the next shutdown deletes osupgrade's files, and the next boot is " + m.OldName},
+	return api.Result{Outcome: api.Undone, Reason: string(reason.UndoneAtReboot), Message: "the adoption is undone: the next shutdown deletes osupgrade's files, and the next boot is " + m.OldName},
 		inOrder(m.Unhook, m.RemoveAtShutdown)
 }
 
@@ -66,7 +67,7 @@ func (n *Node) Finish(ctx context.Context, consent Consent) (api.Result, error) 
 		case m == nil:
 			return api.Result{}, errInstalled
 		case s.Booted == 0:
-			return api.Result{}, fault.Usage.Errorf("usage", "only a node that runs shows that it can do without its old system: leave out --disk")
+			return api.Result{}, fault.Usage.Errorf(reason.Usage, "only a node that runs shows that it can do without its old system: leave out --disk")
 		case !m.Finished:
 			if err := s.CanFinish(); err != nil {
 				return api.Result{}, err
@@ -77,27 +78,27 @@ func (n *Node) Finish(ctx context.Context, consent Consent) (api.Result, error) 
 			return api.Result{}, err
 		}
 		if m.Finished && farewell.Format == 0 {
-			return api.Result{Outcome: api.Unchanged, Reason: "already-finished", Message: "the old system is gone already"}, nil
+			return api.Result{Outcome: api.Unchanged, Reason: string(reason.AlreadyFinished), Message: "the old system is gone already"}, nil
 		}
-		if r, err := consent.ask(m.Describe(farewell), "would-finish", "would give up "+m.OldName+" for good"); r != nil {
+		if r, err := consent.ask(m.Describe(farewell), reason.WouldFinish, "would give up "+m.OldName+" for good"); r != nil {
 			return *r, err
 		}
 		err = inOrder(
 			func() error { return m.GiveUpOld(farewell) },
 			func() error {
 				if old := s.OldSystem(); old != nil {
-					s.Log(old.Info, state.Event{Event: "finished", Message: "the old system is given up"})
+					s.Log(old.Info, state.Event{Event: state.EventFinished, Message: "the old system is given up"})
 					s.Drop(old.Info.ID)
 				}
 				return s.save()
 			},
 			func() error { return m.Finish(ctx, farewell) },
 		)
-		return api.Result{Outcome: api.Finished, Reason: "finished", Message: fmt.Sprintf(
+		return api.Result{Outcome: api.Finished, Reason: string(reason.Finished), Message: fmt.Sprintf(
 			"%s is given up, and %d of its files are deleted; the rest are in %s", m.OldName, len(farewell.Files), m.RootDir)}, err
 	})
 }
 
 func errNoImage(old *state.Deployment) error {
-	return fault.Usage.Errorf("no-image", "%s came from no image, so there is nothing to compare it with", old)
+	return fault.Usage.Errorf(reason.NoImage, "%s came from no image, so there is nothing to compare it with", old)
 }

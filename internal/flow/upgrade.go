@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -102,7 +103,7 @@ func upgrade(ctx context.Context, p *pull) (r api.Result, err error) {
 	}
 	pruneQuietly(ctx, p.session, p.settings.Keep)
 
-	r = result(api.Staged, "staged", d, d.String()+" is staged: a reboot does not pick it until it is armed")
+	r = result(api.Staged, reason.Staged, d, d.String()+" is staged: a reboot does not pick it until it is armed")
 	if p.Phase(d) == state.Trial || !p.StageOnly {
 		r, err = arm(ctx, p.session, d)
 	}
@@ -133,10 +134,10 @@ func stay(ctx context.Context, s *session, trigger Trigger) (api.Result, error) 
 	current := s.Current()
 	r := upToDate(current)
 	if next := cmp.Or(s.Pending(), s.Default()); next != current {
-		r.Reason, r.Message = "pending-cancelled", fmt.Sprintf("%s, and will not boot %s", r.Message, next)
+		r.Reason, r.Message = string(reason.PendingCancelled), fmt.Sprintf("%s, and will not boot %s", r.Message, next)
 	}
 	for pending := s.Pending(); pending != nil; pending = s.Pending() {
-		s.Log(pending.Info, state.Event{Event: "cancelled"})
+		s.Log(pending.Info, state.Event{Event: state.EventCancelled})
 		if err := remove(ctx, s, pending); err != nil {
 			return api.Result{}, err
 		}
@@ -147,16 +148,16 @@ func stay(ctx context.Context, s *session, trigger Trigger) (api.Result, error) 
 }
 
 func upToDate(current *state.Deployment) api.Result {
-	return result(api.Unchanged, "up-to-date", current, "the node already has "+current.String())
+	return result(api.Unchanged, reason.UpToDate, current, "the node already has "+current.String())
 }
 
 // noteRefusal records the error if it is a refusal, and returns it.
 func noteRefusal(p *pull, err error) error {
-	kind, reason := fault.Of(err)
+	kind, code := fault.Of(err)
 	if kind != fault.Refused {
 		return err
 	}
-	p.Refuse(p.info, p.bootOrder.Firmware(), reason, err.Error())
+	p.Refuse(p.info, p.bootOrder.Firmware(), code, err.Error())
 	return errors.Join(err, p.saveRecords(), p.dropSpool())
 }
 
@@ -174,6 +175,6 @@ func resumeTracking(s *session, r Request) error {
 
 func pauseTracking(s *session, trigger Trigger) {
 	if trigger == Explicit || trigger == Job {
-		s.Pause("explicit-image")
+		s.Pause(api.PausedByImage)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // rootFilesystems are those of the two layouts.
@@ -81,7 +83,7 @@ func (r *Report) checkFilesystems() {
 		}
 	}
 	if len(r.CannotMount) == len(rootFilesystems) {
-		r.add("no-filesystem-driver", "its initramfs /%s has no module for ext4 or btrfs, as if made for the build host: %s",
+		r.add(reason.NoFilesystemDriver, "its initramfs /%s has no module for ext4 or btrfs, as if made for the build host: %s",
 			r.Kernel.Initramfs, r.Drivers.Remedy(rootFilesystems...))
 	}
 }

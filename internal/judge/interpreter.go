@@ -5,15 +5,17 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // checkInterpreters finds what a layer hides when it has a real lib64, lib or bin, where
 // the system has a link into /usr.
 func (r *Report) checkInterpreters(t tree) {
 	if loader := dynamicLoader(t.head(r.Init, initHead)); loader != "" && t.file(loader) == "" {
-		r.add("no-loader", "its systemd needs the dynamic loader %s, which is missing: %s", loader, unhide(t, "lib64", "lib"))
+		r.add(reason.NoLoader, "its systemd needs the dynamic loader %s, which is missing: %s", loader, unhide(t, "lib64", "lib"))
 	} else if isRealDir(t, "bin") && t.file("bin/sh") == "" && t.file("usr/bin/sh") != "" {
-		r.add("no-loader", "its scripts need /bin/sh, which is missing: %s", unhide(t, "bin"))
+		r.add(reason.NoLoader, "its scripts need /bin/sh, which is missing: %s", unhide(t, "bin"))
 	}
 }
 

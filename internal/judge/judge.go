@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/family"
 )
@@ -21,10 +22,13 @@ import (
 const MaxLabel = 256
 
 // Fault is one reason why a tree cannot boot.
-type Fault struct{ Reason, Message string }
+type Fault struct {
+	Reason  reason.Code
+	Message string
+}
 
-func faultf(reason, format string, args ...any) Fault {
-	return Fault{reason, text.Line(fmt.Sprintf(format, args...))}
+func faultf(code reason.Code, format string, args ...any) Fault {
+	return Fault{code, text.Line(fmt.Sprintf(format, args...))}
 }
 
 // Report is what a tree holds. Paths are relative to its root, and have no links.
@@ -72,25 +76,25 @@ func (h *Heads) Tree(fsys fs.FS, arch string) (Report, error) {
 	return r, recorder.err
 }
 
-func (r *Report) add(reason, format string, args ...any) {
-	r.Faults = append(r.Faults, faultf(reason, format, args...))
+func (r *Report) add(code reason.Code, format string, args ...any) {
+	r.Faults = append(r.Faults, faultf(code, format, args...))
 }
 
 func (r *Report) findInit(t tree, arch string) {
 	r.Init = t.file("usr/lib/systemd/systemd", "lib/systemd/systemd")
 	if r.Init == "" {
 		if other := otherInit(t); other != "" {
-			r.add("unsupported-init", "its init is %s, and only systemd is supported: install systemd", other)
+			r.add(reason.UnsupportedInit, "its init is %s, and only systemd is supported: install systemd", other)
 		} else {
-			r.add("no-systemd", "no systemd at /usr/lib/systemd/systemd: install the systemd package")
+			r.add(reason.NoSystemd, "no systemd at /usr/lib/systemd/systemd: install the systemd package")
 		}
 		return
 	}
 	if built := programArch(t.head(r.Init, programHead)); built != "" && built != arch {
-		r.add("wrong-platform", "its systemd is built for %s, not for %s", built, arch)
+		r.add(reason.WrongPlatform, "its systemd is built for %s, not for %s", built, arch)
 	}
 	if !t.executable(r.Init) {
-		r.add("no-systemd", "/%s is not executable", r.Init)
+		r.add(reason.NoSystemd, "/%s is not executable", r.Init)
 	}
 	r.checkInterpreters(t)
 }
@@ -120,7 +124,7 @@ func (r *Report) checkLengths() {
 		{"ID in os-release", r.ID}, {"version in os-release", r.Version}, {"kernel's version", r.Kernel.Version},
 	} {
 		if len(label.value) > MaxLabel {
-			r.add("limit", "its %s has %d bytes, past the limit of %d: shorten it", label.what, len(label.value), MaxLabel)
+			r.add(reason.Limit, "its %s has %d bytes, past the limit of %d: shorten it", label.what, len(label.value), MaxLabel)
 		}
 	}
 }
@@ -133,7 +137,7 @@ func (r *Report) findTools(t tree) {
 		}
 	}
 	if len(missing) > 0 {
-		r.add("no-e2fsprogs", "no %s, which its own next upgrade needs: install e2fsprogs", strings.Join(missing, " or "))
+		r.add(reason.NoE2fsprogs, "no %s, which its own next upgrade needs: install e2fsprogs", strings.Join(missing, " or "))
 	}
 }
 
@@ -150,9 +154,9 @@ func (r *Report) checkMounts(t tree) {
 			continue
 		}
 		if encrypted[fields[0]] {
-			r.add("encrypted-disk", "its /etc/fstab has %s on the encrypted %s, and encrypted disks are not supported: remove that line", fields[1], fields[0])
+			r.add(reason.EncryptedDisk, "its /etc/fstab has %s on the encrypted %s, and encrypted disks are not supported: remove that line", fields[1], fields[0])
 		} else if strings.HasPrefix(fields[0], "/dev/md") {
-			r.add("mirrored-disk", "its /etc/fstab has %s on the RAID %s, and mirrored disks are not supported: remove that line", fields[1], fields[0])
+			r.add(reason.MirroredDisk, "its /etc/fstab has %s on the RAID %s, and mirrored disks are not supported: remove that line", fields[1], fields[0])
 		}
 	}
 }

@@ -212,7 +212,7 @@ func TestEachFaultIsNamed(t *testing.T) {
 	} {
 		var reasons, messages []string
 		for _, f := range userland("amd64").with(debian, c.change).judge(t, "amd64").Faults {
-			reasons, messages = append(reasons, f.Reason), append(messages, f.Message)
+			reasons, messages = append(reasons, string(f.Reason)), append(messages, f.Message)
 		}
 		if strings.Join(reasons, " ") != c.reasons || !strings.Contains(strings.Join(messages, "\n"), c.says) {
 			t.Errorf("%s: got %q: %q; want %s, with %q", what, reasons, messages, c.reasons, c.says)

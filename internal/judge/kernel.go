@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	order "github.com/osupgrade/osupgrade/internal/base/version"
 )
@@ -71,7 +72,7 @@ func (r *Report) findKernel(t tree, arch string) {
 	case r.HasKernel:
 		r.Faults = append(r.Faults, first...)
 	default:
-		r.add("no-kernel", "no kernel in /boot or /usr/lib/modules: install one, with its modules and an initramfs")
+		r.add(reason.NoKernel, "no kernel in /boot or /usr/lib/modules: install one, with its modules and an initramfs")
 	}
 }
 
@@ -175,23 +176,23 @@ func (c *candidate) check(t tree, arch string) []Fault {
 	}
 	var faults []Fault
 	if c.header.arch != "" && c.header.arch != arch {
-		faults = append(faults, faultf("wrong-platform", "its kernel /%s is built for %s, not for %s", c.Path, c.header.arch, arch))
+		faults = append(faults, faultf(reason.WrongPlatform, "its kernel /%s is built for %s, not for %s", c.Path, c.header.arch, arch))
 	}
 	mismatched, itsVersion := c.findInitramfs(t)
 	kernel := cmp.Or(c.Version, "/"+c.Path)
 	if !hasModules(t, c.Version) {
 		if others := versionsWithModules(t); len(others) > 0 {
-			faults = append(faults, faultf("no-modules", "its modules are for kernel %s, and its kernel is %s: install the two from one package", strings.Join(others, ", "), kernel))
+			faults = append(faults, faultf(reason.NoModules, "its modules are for kernel %s, and its kernel is %s: install the two from one package", strings.Join(others, ", "), kernel))
 		} else {
-			faults = append(faults, faultf("no-modules", "no modules for kernel %s in /usr/lib/modules: install them", kernel))
+			faults = append(faults, faultf(reason.NoModules, "no modules for kernel %s in /usr/lib/modules: install them", kernel))
 		}
 	}
 	switch {
 	case c.Initramfs != "":
 	case mismatched != "":
-		faults = append(faults, faultf("no-initramfs", "its initramfs /%s is for kernel %s, and its kernel is %s: build it again", mismatched, itsVersion, kernel))
+		faults = append(faults, faultf(reason.NoInitramfs, "its initramfs /%s is for kernel %s, and its kernel is %s: build it again", mismatched, itsVersion, kernel))
 	default:
-		faults = append(faults, faultf("no-initramfs", "no initramfs for kernel %s: build one into the image, with dracut, update-initramfs or mkinitcpio", kernel))
+		faults = append(faults, faultf(reason.NoInitramfs, "no initramfs for kernel %s: build one into the image, with dracut, update-initramfs or mkinitcpio", kernel))
 	}
 	return faults
 }
@@ -262,7 +263,7 @@ func findUKI(t tree) string {
 }
 
 func ukiFault(file string) Fault {
-	return faultf("unified-kernel", "/%s is a unified kernel image (UKI), which is not supported: ship the kernel and the initramfs as separate files", file)
+	return faultf(reason.UnifiedKernel, "/%s is a unified kernel image (UKI), which is not supported: ship the kernel and the initramfs as separate files", file)
 }
 
 // compareVersions puts a release after its candidates.

@@ -7,6 +7,7 @@ import (
 	"github.com/BurntSushi/toml"
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/family"
 )
 
@@ -17,7 +18,7 @@ func (r *Report) readKernelArgs(t tree, arch string, f family.Family) {
 	if script := t.file(f.ArgsScripts...); script != "" {
 		vars, err := runGRUBScript(t, script)
 		if err != nil {
-			r.add("bad-kernel-arg", "its /%s cannot be read for the kernel's arguments (%v): keep to set, if, functions and source", script, err)
+			r.add(reason.BadKernelArg, "its /%s cannot be read for the kernel's arguments (%v): keep to set, if, functions and source", script, err)
 		}
 		r.KernelArgs = cmdline.Split(vars["kernelcmd"])
 	}
@@ -33,14 +34,14 @@ func (r *Report) readKernelArgs(t tree, arch string, f family.Family) {
 		read, err := toml.Decode(t.text(kargsDir+"/"+name), &file)
 		switch {
 		case err != nil:
-			r.add("bad-kernel-arg", "its /%s/%s is malformed (%v): write kargs = [\"quiet\"]", kargsDir, name, err)
+			r.add(reason.BadKernelArg, "its /%s/%s is malformed (%v): write kargs = [\"quiet\"]", kargsDir, name, err)
 		case len(read.Undecoded()) > 0:
-			r.add("bad-kernel-arg", "its /%s/%s has the unknown key %s: use kargs and match-architectures", kargsDir, name, read.Undecoded()[0])
+			r.add(reason.BadKernelArg, "its /%s/%s has the unknown key %s: use kargs and match-architectures", kargsDir, name, read.Undecoded()[0])
 		case file.Match == nil || slices.Contains(file.Match, cpu):
 			r.KernelArgs = append(r.KernelArgs, cmdline.Split(strings.Join(file.Kargs, " "))...)
 		}
 	}
 	if obstacle := r.Drivers.FIPSObstacle(r.KernelArgs, false); obstacle != "" {
-		r.add("bad-kernel-arg", "%s", obstacle)
+		r.add(reason.BadKernelArg, "%s", obstacle)
 	}
 }

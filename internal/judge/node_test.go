@@ -21,7 +21,7 @@ func wantFault(t *testing.T, f files, reason string, phrases ...string) {
 	if reason == "" && len(faults) == 0 {
 		return
 	}
-	if len(faults) != 1 || faults[0].Reason != reason || slices.ContainsFunc(phrases, func(p string) bool { return !strings.Contains(faults[0].Message, p) }) {
+	if len(faults) != 1 || string(faults[0].Reason) != reason || slices.ContainsFunc(phrases, func(p string) bool { return !strings.Contains(faults[0].Message, p) }) {
 		t.Errorf("want %q with %q, got %q", reason, phrases, faults)
 	}
 }

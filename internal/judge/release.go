@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"io/fs"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 var releaseFiles = []string{"etc/os-release", "usr/lib/os-release"}
@@ -11,7 +13,7 @@ var releaseFiles = []string{"etc/os-release", "usr/lib/os-release"}
 func (r *Report) readRelease(t tree) {
 	file := t.file(releaseFiles...)
 	if file == "" {
-		r.add("no-os-release", "no os-release in /etc or /usr/lib")
+		r.add(reason.NoOSRelease, "no os-release in /etc or /usr/lib")
 		return
 	}
 	vars := t.variables(file)

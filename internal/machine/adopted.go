@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/host/health"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
@@ -39,7 +40,7 @@ func (o *openDisk) fillAdopted(p *Parts, open *adopted.Open, node *bootedDisk) (
 	}
 	switch {
 	case m.Undone && o.access.Writes() && o.access != Undo:
-		return fault.Later.Errorf("reboot-first", "the adoption is undone: reboot into the old system, and if /%s is still there, run osupgrade adopt --undo", adopted.Ours)
+		return fault.Later.Errorf(reason.RebootFirst, "the adoption is undone: reboot into the old system, and if /%s is still there, run osupgrade adopt --undo", adopted.Ours)
 	case o.access == Repair:
 		p.Repairs, err = m.MendEntries()
 	}
@@ -67,7 +68,7 @@ func (a *adoptedDisk) Etc(id int) (string, error) {
 }
 
 func (*adoptedDisk) MendData(context.Context, DataRepair) error {
-	return fault.Usage.Errorf("adopted", "an adopted machine keeps its data on its own root filesystem: check that with fsck, from a rescue system")
+	return fault.Usage.Errorf(reason.Adopted, "an adopted machine keeps its data on its own root filesystem: check that with fsck, from a rescue system")
 }
 
 func (a *adoptedDisk) Hardware() Hardware { return HardwareOf(a.machine) }
@@ -94,7 +95,7 @@ func (b *bootedDisk) openAdoptedNode(ctx context.Context, p *Parts, privileged b
 	}
 	open, err := adopted.Running(live.MachineRoot)
 	if err != nil {
-		return fault.Failed.Errorf("boot-unusable", "this machine's own filesystems cannot be opened: %w", err)
+		return fault.Failed.Errorf(reason.BootUnusable, "this machine's own filesystems cannot be opened: %w", err)
 	}
 	return b.fillAdopted(p, open, b)
 }
@@ -116,9 +117,9 @@ func (b *bootedDisk) openOldSystem(ctx context.Context, notBooted error) (*Parts
 	case err != nil:
 		return nil, err
 	case !undoes && r.Undone:
-		return nil, fault.Usage.Errorf("not-a-node", "the adoption of this machine is undone, but not all removed: run osupgrade adopt --undo")
+		return nil, fault.Usage.Errorf(reason.NotANode, "the adoption of this machine is undone, but not all removed: run osupgrade adopt --undo")
 	case !undoes && b.access.Writes():
-		return nil, fault.Usage.Errorf("not-a-node", "this is the machine's old system, on which only status, history, doctor, verify and adopt work")
+		return nil, fault.Usage.Errorf(reason.NotANode, "this is the machine's old system, on which only status, history, doctor, verify and adopt work")
 	}
 	if err := b.lockRunning(ctx); err != nil {
 		return nil, err

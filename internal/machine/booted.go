@@ -9,6 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/live"
@@ -85,7 +86,7 @@ func (b *bootedDisk) lockRunning(ctx context.Context) error {
 // CheckClones fails while a copy of the disk is attached.
 func CheckClones(disk *partition.Disk) error {
 	if clones := disk.Clones(); len(clones) > 0 {
-		return fault.Failed.Errorf("clone-attached",
+		return fault.Failed.Errorf(reason.CloneAttached,
 			"%s is a clone of the booted disk, so either may boot next, and nothing is written: detach one of them", strings.Join(clones, ", "))
 	}
 	return nil
@@ -96,7 +97,7 @@ func (b *bootedDisk) Data() (persist.Dir, error) {
 		return live.Data, nil
 	}
 	if why := live.ReadFacts().Degraded; why != "" {
-		return "", fault.Failed.Errorf("data-unusable", "this boot runs without the data partition (%s): run osupgrade doctor", why)
+		return "", fault.Failed.Errorf(reason.DataUnusable, "this boot runs without the data partition (%s): run osupgrade doctor", why)
 	}
 	return b.openDisk.Data()
 }
@@ -105,7 +106,7 @@ func (*bootedDisk) Etc(int) (string, error) { return "", nil }
 
 func (b *bootedDisk) MendData(ctx context.Context, how DataRepair) error {
 	if live.Mounted(live.Data) {
-		return fault.Failed.Errorf("disk-in-use", "the data partition is mounted: a reboot checks it, or use --disk from a rescue system")
+		return fault.Failed.Errorf(reason.DiskInUse, "the data partition is mounted: a reboot checks it, or use --disk from a rescue system")
 	}
 	return b.openDisk.MendData(ctx, how)
 }
@@ -119,5 +120,5 @@ func (b *bootedDisk) Hardware() Hardware {
 }
 
 func (b *bootedDisk) Findings() []api.Finding {
-	return append(b.openDisk.Findings(), finding.Of("clone", CheckClones(b.disk), "no clone of the disk is attached", "detach the clone, and reboot"))
+	return append(b.openDisk.Findings(), finding.Of(finding.Clone, CheckClones(b.disk), "no clone of the disk is attached", "detach the clone, and reboot"))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
@@ -30,7 +31,7 @@ func (o *openDisk) mountBoot(ctx context.Context, p *Parts) error {
 	case o.access == Repair:
 		return err
 	case o.access.Writes():
-		return fault.Failed.Errorf("boot-unusable", "%w: run osupgrade repair", err)
+		return fault.Failed.Errorf(reason.BootUnusable, "%w: run osupgrade repair", err)
 	default:
 		p.BootFault = fmt.Errorf("the boot partition is damaged: %w: run osupgrade repair", err)
 		if boot, err = o.disk.ViewBoot(); err != nil {

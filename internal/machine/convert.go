@@ -13,6 +13,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
@@ -62,10 +63,10 @@ func (plan Plan) prepareConverted(ctx context.Context, format virtualFormat) (_ 
 
 func (f virtualFormat) holds(plan Plan) error {
 	if plan.Size > f.maxSize || plan.Size < 0 {
-		return fault.Usage.Errorf("bad-size", "a %s file holds at most %s: give a smaller --size", f.suffix, text.Bytes(f.maxSize))
+		return fault.Usage.Errorf(reason.BadSize, "a %s file holds at most %s: give a smaller --size", f.suffix, text.Bytes(f.maxSize))
 	}
 	if plan.SectorSize > 512 && !f.anySectors {
-		return fault.Usage.Errorf("usage", "a %s file from qemu-img has sectors of 512 bytes: leave out --sector-size", f.suffix)
+		return fault.Usage.Errorf(reason.Usage, "a %s file from qemu-img has sectors of 512 bytes: leave out --sector-size", f.suffix)
 	}
 	return nil
 }
@@ -84,7 +85,7 @@ func (c *convertedDisk) find(path string) (err error) {
 		c.path, err = filepath.Abs(path)
 	}
 	if err != nil {
-		return fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
+		return fault.Usage.Errorf(reason.NotADisk, "--disk: %w", err)
 	}
 	return c.checkUnused()
 }
@@ -100,7 +101,7 @@ func (c *convertedDisk) checkUnused() error {
 	// QEMU locks bytes of a running guest's images, and so does osupgrade.
 	span := unix.Flock_t{Type: unix.F_WRLCK}
 	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &span); err == nil && span.Type != unix.F_UNLCK {
-		return fault.Failed.Errorf("disk-in-use", "%s is in use: a virtual machine or another run has it open; end that first", c.path)
+		return fault.Failed.Errorf(reason.DiskInUse, "%s is in use: a virtual machine or another run has it open; end that first", c.path)
 	}
 	return nil
 }

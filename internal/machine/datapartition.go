@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -40,9 +41,9 @@ func (o *openDisk) Data() (_ persist.Dir, err error) {
 
 func dataUnusable(err error) error {
 	if errors.Is(err, partition.ErrTornSuperblock) {
-		return fault.Failed.Errorf("data-unusable", "%w: the next boot mends that, or run osupgrade repair", err)
+		return fault.Failed.Errorf(reason.DataUnusable, "%w: the next boot mends that, or run osupgrade repair", err)
 	}
-	return fault.Failed.Errorf("data-unusable", "%w: run osupgrade repair --data", err)
+	return fault.Failed.Errorf(reason.DataUnusable, "%w: run osupgrade repair --data", err)
 }
 
 func (o *openDisk) unmountData() error {
@@ -69,9 +70,9 @@ func (o *openDisk) MendData(ctx context.Context, how DataRepair) error {
 	case !partition.CheckGaveUp(err):
 		return err
 	case how == SafeRepairs:
-		return fault.Failed.Errorf("data-unusable", "%w\nrun osupgrade repair --data", err)
+		return fault.Failed.Errorf(reason.DataUnusable, "%w\nrun osupgrade repair --data", err)
 	default:
-		return fault.Failed.Errorf("data-unusable",
+		return fault.Failed.Errorf(reason.DataUnusable,
 			"%w\ne2fsck cannot mend the data partition. Copy off what can be saved; osupgrade repair --format-data says how to start with empty state", err)
 	}
 }
@@ -85,6 +86,6 @@ func (o *openDisk) refuseLosses(ctx context.Context) error {
 	for i, loss := range losses {
 		losses[i] = text.Line(loss)
 	}
-	return fault.Usage.Errorf("data-loss", "to mend the data partition, e2fsck would delete or cut what it lists here:\n  %s\n"+
+	return fault.Usage.Errorf(reason.DataLoss, "to mend the data partition, e2fsck would delete or cut what it lists here:\n  %s\n"+
 		"Copy the partition first if that matters, and then add --yes", strings.Join(losses, "\n  "))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/finding"
@@ -17,7 +18,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-var errNeedsRoot = fault.Usage.Errorf("needs-root", "this needs root, to mount the disk: run it with sudo")
+var errNeedsRoot = fault.Usage.Errorf(reason.NeedsRoot, "this needs root, to mount the disk: run it with sudo")
 
 // openDisk is what both kinds of machine do with a disk that osupgrade made.
 type openDisk struct {
@@ -73,7 +74,7 @@ func (o *openDisk) Hardware() Hardware {
 
 func (o *openDisk) Findings() []api.Finding {
 	_, err := tool.Mke2fs.Path()
-	return []api.Finding{finding.Of("tools", err, "mke2fs is there", "install e2fsprogs, or work from a rescue system that has it")}
+	return []api.Finding{finding.Of(finding.Tools, err, "mke2fs is there", "install e2fsprogs, or work from a rescue system that has it")}
 }
 
 func (o *openDisk) Close() error {

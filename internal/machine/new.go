@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 	"github.com/osupgrade/osupgrade/internal/base/umask"
@@ -107,18 +108,18 @@ func createFile(path string, size int64) (created bool, err error) {
 	info, err := os.Stat(path)
 	switch created = errors.Is(err, fs.ErrNotExist); {
 	case created && strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/"):
-		return false, fault.Usage.Errorf("not-a-disk", "there is no device %s: lsblk lists the disks", path)
+		return false, fault.Usage.Errorf(reason.NotADisk, "there is no device %s: lsblk lists the disks", path)
 	case !created && err != nil:
-		return false, fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
+		return false, fault.Usage.Errorf(reason.NotADisk, "--disk: %w", err)
 	case !created && (info.Size() > 0 || !info.Mode().IsRegular()):
 		if size != 0 && size != info.Size() {
-			return false, fault.Usage.Errorf("bad-size", "%s exists and keeps its size: leave out --size, which is for a new image file", path)
+			return false, fault.Usage.Errorf(reason.BadSize, "%s exists and keeps its size: leave out --size, which is for a new image file", path)
 		}
 		return false, nil
 	}
 	f, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, diskMode())
 	if err != nil {
-		return false, fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
+		return false, fault.Usage.Errorf(reason.NotADisk, "--disk: %w", err)
 	}
 	if err := errors.Join(f.Truncate(cmp.Or(size, defaultDiskSize)), f.Close()); err != nil {
 		return false, errors.Join(err, os.Remove(path))

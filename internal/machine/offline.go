@@ -5,10 +5,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/host/health"
 	"github.com/osupgrade/osupgrade/internal/host/hooks"
 	"github.com/osupgrade/osupgrade/internal/persist"
@@ -29,7 +29,7 @@ func (path Offline) Open(ctx context.Context, access Access) (*Parts, error) {
 	}
 	p, err := path.openInstalled(ctx, access)
 	// An adopted machine's root may be a partition, or on a disk that its active LVM holds.
-	if _, reason := fault.Of(err); slices.Contains([]string{"not-installed", "not-a-disk", "unsupported-disk", "disk-in-use"}, reason) && isDisk(string(path)) {
+	if fault.Has(err, reason.NotInstalled, reason.NotADisk, reason.UnsupportedDisk, reason.DiskInUse) && isDisk(string(path)) {
 		if p, adoptedErr := path.openAdopted(ctx, access); !errors.Is(adoptedErr, fs.ErrNotExist) {
 			return p, adoptedErr
 		}
@@ -66,10 +66,10 @@ func (o *offlineDisk) openPath(ctx context.Context, path string) error {
 		return errNeedsRoot
 	}
 	if _, err := os.Stat(path); err != nil {
-		return fault.Usage.Errorf("not-a-disk", "--disk: %w", err)
+		return fault.Usage.Errorf(reason.NotADisk, "--disk: %w", err)
 	}
 	if !isDisk(path) {
-		return fault.Usage.Errorf("not-a-disk", "%s is neither a block device nor an image file", path)
+		return fault.Usage.Errorf(reason.NotADisk, "%s is neither a block device nor an image file", path)
 	}
 	// Two runs that name different paths to one disk must meet at one lock.
 	path = partition.Resolve(path)
@@ -89,14 +89,14 @@ func (o *offlineDisk) Etc(id int) (string, error) { return etcOn(o, id) }
 func etcOn(disk Disk, id int) (string, error) {
 	data, err := disk.Data()
 	if err == nil && !data.Has(id) {
-		err = fault.Failed.Errorf("data-unusable", "deployment %d has no /etc on the data partition: run osupgrade repair", id)
+		err = fault.Failed.Errorf(reason.DataUnusable, "deployment %d has no /etc on the data partition: run osupgrade repair", id)
 	}
 	return data.Etc(id), err
 }
 
 // OverlayUsr implements System.
 func (path Offline) OverlayUsr(context.Context) (bool, error) {
-	return false, fault.Usage.Errorf("usage", "%s is not running, and an overlay lasts only until the next boot", string(path))
+	return false, fault.Usage.Errorf(reason.Usage, "%s is not running, and an overlay lasts only until the next boot", string(path))
 }
 
 // Nothing runs on an offline disk, so these have nothing to say.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/host/health"
@@ -84,7 +85,7 @@ func (Booted) TrialTimeLeft() (time.Duration, bool) {
 // OverlayUsr implements System.
 func (Booted) OverlayUsr(ctx context.Context) (changed bool, err error) {
 	if os.Geteuid() != 0 {
-		return false, fault.Usage.Errorf("needs-root", "this needs root, to mount the overlay: run it with sudo")
+		return false, fault.Usage.Errorf(reason.NeedsRoot, "this needs root, to mount the overlay: run it with sudo")
 	}
 	held, err := lock.Await(ctx, live.Overlay+".lock", time.Minute)
 	if err != nil {
@@ -92,7 +93,7 @@ func (Booted) OverlayUsr(ctx context.Context) (changed bool, err error) {
 	}
 	changed, err = overlay.Cover(live.Overlay, overlay.Dirs)
 	if errors.Is(err, syscall.ENODEV) {
-		err = fault.Failed.Errorf("no-overlayfs", "this kernel has no overlayfs (%w): put the module overlay in the image", err)
+		err = fault.Failed.Errorf(reason.NoOverlayFS, "this kernel has no overlayfs (%w): put the module overlay in the image", err)
 	}
 	return changed, errors.Join(err, held.Release())
 }
@@ -147,18 +148,18 @@ func (b Booted) Findings(ctx context.Context, installed time.Time) []api.Finding
 	if _, err := deployment.Booted(); err != nil {
 		return nil // an adopted machine's old system has no trials
 	}
-	clock := finding.OK("clock", "the clock is plausible")
+	clock := finding.OK(finding.Clock, "the clock is plausible")
 	if now := time.Now().UTC(); now.Before(installed.Add(-24 * time.Hour)) {
-		clock = finding.Warning("clock", "the clock says "+now.Format(time.DateOnly)+", before this system was installed", "set it, or certificates will be refused")
+		clock = finding.Warning(finding.Clock, "the clock says "+now.Format(time.DateOnly)+", before this system was installed", "set it, or certificates will be refused")
 	}
-	watchdog := finding.OK("watchdog", "a watchdog guards trials")
+	watchdog := finding.OK(finding.Watchdog, "a watchdog guards trials")
 	// To open the device would be to arm it.
 	if _, err := os.Stat("/sys/class/watchdog/watchdog0"); err != nil {
-		watchdog = finding.OK("watchdog", "there is no hardware watchdog; the kernel's lock-up detectors guard trials")
+		watchdog = finding.OK(finding.Watchdog, "there is no hardware watchdog; the kernel's lock-up detectors guard trials")
 	}
-	checks := finding.OK("health", "the health checks pass")
+	checks := finding.OK(finding.Health, "the health checks pass")
 	if failure := b.Observe(ctx, state.Arming{}); failure != nil {
-		checks = finding.Warning("health", failure.Error(), "mend it, or the next trial fails on it too")
+		checks = finding.Warning(finding.Health, failure.Error(), "mend it, or the next trial fails on it too")
 	}
 	return append([]api.Finding{clock, watchdog, checks}, b.requirements(ctx)...)
 }
@@ -170,11 +171,11 @@ func (b Booted) requirements(ctx context.Context) (findings []api.Finding) {
 	}
 	working, err := b.Working(ctx)
 	if err != nil {
-		return []api.Finding{finding.Warning("required", err.Error(), "repair that, or no upgrade can be armed")}
+		return []api.Finding{finding.Warning(finding.Required, err.Error(), "repair that, or no upgrade can be armed")}
 	}
 	required, _ := health.Required(working) // the check on the configuration reports that error
 	for _, duty := range slices.Sorted(maps.Keys(required)) {
-		findings = append(findings, finding.OK("required-"+duty, "a trial must find again: "+strings.Join(required[duty], ", ")))
+		findings = append(findings, finding.OK(finding.Duty(duty), "a trial must find again: "+strings.Join(required[duty], ", ")))
 	}
 	return findings
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // virtualFormat is a hypervisor's format for a disk.
@@ -61,7 +62,7 @@ func refuseVirtual(path string) error {
 		}
 		for _, format := range virtualFormats {
 			if bytes.HasPrefix(start, []byte(format.magic)) {
-				return fault.Usage.Errorf("unsupported-disk", "%s is a %s file, and only install writes those: make a raw copy with qemu-img convert -f %s -O raw, or attach it with qemu-nbd",
+				return fault.Usage.Errorf(reason.UnsupportedDisk, "%s is a %s file, and only install writes those: make a raw copy with qemu-img convert -f %s -O raw, or attach it with qemu-nbd",
 					path, format.suffix, format.output[1])
 			}
 		}

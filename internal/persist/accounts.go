@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/persist/ids"
 )
@@ -42,7 +43,7 @@ func (d Dir) loadLedger() (ledger, error) {
 func (d Dir) CheckAccounts(id int) error {
 	err := ids.CheckEtc(os.DirFS(d.Etc(id)))
 	if errors.Is(err, ids.ErrTooLarge) {
-		return fault.Failed.Errorf("limit", "this node's %w: remove accounts from it, and run osupgrade upgrade again", err)
+		return fault.Failed.Errorf(reason.Limit, "this node's %w: remove accounts from it, and run osupgrade upgrade again", err)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -103,7 +104,7 @@ func (d Dir) FindAside(s *state.State, name string) (aside api.Aside, paths []st
 	}
 	i := slices.IndexFunc(list, func(a api.Aside) bool { return a.Name == name })
 	if i < 0 {
-		return aside, nil, fault.Usage.Errorf("not-set-aside", "nothing is set aside as %q: osupgrade status lists what is", name)
+		return aside, nil, fault.Usage.Errorf(reason.NotSetAside, "nothing is set aside as %q: osupgrade status lists what is", name)
 	}
 	if aside = list[i]; aside.IsEtc() {
 		paths, err = d.etcIn(filepath.Join(string(d), filepath.Dir(aside.Path))).Leftovers(d.EtcOf(s.InUse().Info.ID))
@@ -201,7 +202,7 @@ func (d Dir) Use(name string, id int, image string) (changes []api.Change, err e
 func (d Dir) FindEtc(name string) error {
 	names, err := d.names(asideDir)
 	if err == nil && (!slices.Contains(names, name) || deploymentOf(name) == 0) {
-		return fault.Usage.Errorf("no-such-etc", "no /etc is set aside as %q: osupgrade status lists them", name)
+		return fault.Usage.Errorf(reason.NoSuchEtc, "no /etc is set aside as %q: osupgrade status lists them", name)
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -33,9 +34,9 @@ func (v View) Keepable(named, usual []string) ([]string, error) {
 
 func (v View) namesToKeep(given string) ([]string, error) {
 	if !path.IsAbs(given) || !utf8.ValidString(given) {
-		return nil, fault.Usage.Errorf("usage", "%q cannot be kept: name an absolute path, in UTF-8", given)
+		return nil, fault.Usage.Errorf(reason.Usage, "%q cannot be kept: name an absolute path, in UTF-8", given)
 	}
-	noSuchPath := fault.Usage.Errorf("usage", "%s cannot be kept, since the node has no such path: check its spelling", given)
+	noSuchPath := fault.Usage.Errorf(reason.Usage, "%s cannot be kept, since the node has no such path: check its spelling", given)
 	// A link is kept even if it leads nowhere, or out of the node's state.
 	dir, _, err := v.resolve(path.Dir(path.Clean(given)))
 	if err != nil {
@@ -51,7 +52,7 @@ func (v View) namesToKeep(given string) ([]string, error) {
 		for _, p := range v.shared {
 			dirs = append(dirs, p.Name)
 		}
-		return nil, fault.Usage.Errorf("usage", "%s cannot be kept, since a reset changes only %s: name a path in those", given, strings.Join(dirs, ", "))
+		return nil, fault.Usage.Errorf(reason.Usage, "%s cannot be kept, since a reset changes only %s: name a path in those", given, strings.Join(dirs, ", "))
 	}
 	paths := append(links, at)
 	for _, p := range v.shared {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
@@ -90,7 +91,7 @@ func (d Dir) roomFor(need, freed footprint.Usage) error {
 		return err
 	}
 	if free = free.Plus(freed); !need.Within(free) {
-		return fault.Failed.Errorf("data-full", "the data partition is full: it has %s free, and a new system needs %s; make room under /var", free, need)
+		return fault.Failed.Errorf(reason.DataFull, "the data partition is full: it has %s free, and a new system needs %s; make room under /var", free, need)
 	}
 	return nil
 }

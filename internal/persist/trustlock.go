@@ -12,6 +12,7 @@ import (
 	"github.com/sigstore/sigstore/pkg/cryptoutils"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 )
@@ -52,7 +53,7 @@ func TrustLocked(c config.Config) error {
 	if !slices.ContainsFunc(c.Trust.Keys, func(key string) bool { return strings.HasSuffix(key, trustLockKey) }) {
 		return nil
 	}
-	return fault.Refused.Errorf("trust-lost",
+	return fault.Refused.Errorf(reason.TrustLost,
 		"this node's settings were lost, and may have asked for a signature: restore them and delete the node's /etc/%s, or name a key with --key", trustLockFile)
 }
 

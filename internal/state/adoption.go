@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // OldSystem gives what an adopted machine ran before, or nil if it has no such fallback.
@@ -18,7 +19,7 @@ func (s *State) OldSystem() *Deployment {
 func (s *State) WasNode() bool {
 	old := s.OldSystem()
 	return slices.ContainsFunc(s.Deployments, func(d *Deployment) bool { return d != old && !d.Confirmed.IsZero() }) ||
-		slices.ContainsFunc(s.History, func(e Event) bool { return e.Event == "confirmed" && (old == nil || e.Deployment != old.Info.ID) })
+		slices.ContainsFunc(s.History, func(e Event) bool { return e.Event == EventConfirmed && (old == nil || e.Deployment != old.Info.ID) })
 }
 
 // CanFinish refuses to give the old system up unless the node runs a good deployment, and has
@@ -26,10 +27,10 @@ func (s *State) WasNode() bool {
 func (s *State) CanFinish() error {
 	isFallback := func(d *Deployment) bool { return !d.Old() && s.Phase(d) == Good && d.Condition == Whole }
 	if current := s.Current(); !isFallback(current) || s.Default().Old() {
-		return fault.Failed.Errorf("not-ready", "the old system stays, since this machine does not run a confirmed image as its default: see osupgrade status")
+		return fault.Failed.Errorf(reason.NotReady, "the old system stays, since this machine does not run a confirmed image as its default: see osupgrade status")
 	}
 	if !slices.ContainsFunc(s.Deployments, func(d *Deployment) bool { return d != s.Current() && isFallback(d) }) {
-		return fault.Failed.Errorf("not-ready", "the old system stays, since it is the only fallback of %s: upgrade once, or run osupgrade upgrade --reinstall, and reboot", s.Current())
+		return fault.Failed.Errorf(reason.NotReady, "the old system stays, since it is the only fallback of %s: upgrade once, or run osupgrade upgrade --reinstall, and reboot", s.Current())
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
@@ -22,7 +23,7 @@ func (b Block) covers(info deployment.Info) bool {
 func (s *State) Blocked(info deployment.Info, automatic bool) error {
 	for _, b := range slices.Backward(s.Blocks) {
 		if b.covers(info) && (b.Quarantine || automatic) {
-			return fault.FailedBefore.Errorf("failed-before",
+			return fault.FailedBefore.Errorf(reason.FailedBefore,
 				"%s failed on this node as deployment %d, on %s (%s): osupgrade history says more",
 				info.Image, b.Info.ID, b.Time.Format(time.DateOnly), b.Reason)
 		}

@@ -4,34 +4,35 @@ import (
 	"testing"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
 func TestARefusalForIDsHoldsNoLonger(t *testing.T) {
-	for reason, holds := range map[string]bool{IDChange: false, "downgrade": true} {
+	for code, holds := range map[reason.Code]bool{"id-change": false, "downgrade": true} {
 		s, info := new(State), deployment.Info{Digest: "sha256:a"}
-		s.Refuse(info, "", reason, "no")
+		s.Refuse(info, "", code, "no")
 		if err := s.Refused(info, ""); (err != nil) != holds {
-			t.Errorf("%s: %v", reason, err)
+			t.Errorf("%s: %v", code, err)
 		}
 	}
 }
 
 func TestARefusalEndsWhenTheNodeMayHaveChanged(t *testing.T) {
 	info := deployment.Info{Digest: "sha256:a"}
-	for reason, lasts := range map[string]bool{"secure-boot": false, "no-disk-driver": false, "bad-digest": false, "iso-image": true} {
+	for code, lasts := range map[reason.Code]bool{"secure-boot": false, "no-disk-driver": false, "bad-digest": false, "iso-image": true} {
 		refused := State{BootID: "first", Now: time.Now()}
-		refused.Refuse(info, "keys", reason, "no")
+		refused.Refuse(info, "keys", code, "no")
 		rebooted, later := refused, refused
 		rebooted.BootID, later.Now = "second", refused.Now.Add(25*time.Hour)
 		if refused.Refused(info, "keys") == nil {
-			t.Errorf("%s is not remembered", reason)
+			t.Errorf("%s is not remembered", code)
 		}
-		for change, err := range map[string]error{
+		for change, err := range map[reason.Code]error{
 			"a reboot": rebooted.Refused(info, "keys"), "a day": later.Refused(info, "keys"), "a new key": refused.Refused(info, "more keys"),
 		} {
 			if (err != nil) != lasts {
-				t.Errorf("%s, after %s: %v", reason, change, err)
+				t.Errorf("%s, after %s: %v", code, change, err)
 			}
 		}
 	}

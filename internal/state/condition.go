@@ -5,8 +5,10 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Condition is how far a deployment would get at a boot, from best to worst.
@@ -37,7 +39,7 @@ func (d *Deployment) Damaged() error {
 	if d.Condition == Whole {
 		return nil
 	}
-	return fault.Failed.Errorf("damaged", "%s would not boot: %s", d, d.Damage)
+	return fault.Failed.Errorf(reason.Damaged, "%s would not boot: %s", d, d.Damage)
 }
 
 // Starts is what grub.cfg starts under a boot order, or nil if nothing loads.
@@ -83,7 +85,7 @@ func (s *State) DemoteDamaged() bool {
 		return false
 	}
 	s.Prefer(whole.Info.ID)
-	s.Log(first.Info, Event{Event: "damaged", Message: first.Damage})
+	s.Log(first.Info, Event{Event: EventDamaged, Message: first.Damage})
 	return true
 }
 
@@ -96,7 +98,7 @@ func (s *State) Started() {
 	s.noteBoot()
 	s.hooksAtBoot()
 	if s.DemoteDamaged(); s.PassedOver() && s.Current() != s.Default() {
-		s.Pause("menu")
+		s.Pause(api.PausedByMenu)
 	}
 }
 
@@ -104,7 +106,7 @@ func (s *State) Started() {
 // written over. A running node also makes sure that its next boot is a whole one.
 func (s *State) Mended(faults []error) {
 	for _, fault := range faults {
-		s.Log(deployment.Info{}, Event{Event: "repaired", Message: fault.Error()})
+		s.Log(deployment.Info{}, Event{Event: EventRepaired, Message: fault.Error()})
 	}
 	if s.Booted != 0 {
 		s.DemoteDamaged()

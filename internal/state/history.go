@@ -22,7 +22,7 @@ const (
 // Event is one line of the history.
 type Event struct {
 	Time       time.Time `json:"time"`
-	Event      string    `json:"event"`
+	Event      EventKind `json:"event"`
 	Deployment int       `json:"deployment,omitzero"`
 	Version    string    `json:"version,omitempty"`
 	Image      string    `json:"image,omitempty"`
@@ -58,7 +58,7 @@ func (s *State) Blame(units []Unit) {
 	withLog := 0
 	for i := range slices.Backward(s.History) {
 		e := &s.History[i]
-		if e.Event == "failed" && e.BootID == journalID(s.BootID) && withLog == 0 {
+		if e.Event == EventFailed && e.BootID == journalID(s.BootID) && withLog == 0 {
 			e.Units = units[:min(len(units), MaxUnits)]
 		}
 		if len(e.Units) > 0 {

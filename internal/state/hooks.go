@@ -136,8 +136,8 @@ func (s *State) NoteHooks(run HookRun) {
 
 // HookFailed notes a failure that is no trial's. One that is tried again and again takes one place in the history.
 func (s *State) HookFailed(u Upgrade, name, message, output string) {
-	if n := len(s.History); n > 0 && s.History[n-1].Event == "hook-failed" && s.History[n-1].Check == name && s.History[n-1].Deployment == u.To.ID {
+	if n := len(s.History); n > 0 && s.History[n-1].Event == EventHookFailed && s.History[n-1].Check == name && s.History[n-1].Deployment == u.To.ID {
 		s.History = s.History[:n-1]
 	}
-	s.Log(deployment.Info{ID: u.To.ID, Version: u.To.Version, Digest: u.To.Digest}, Event{Event: "hook-failed", Check: name, Message: message, Output: output})
+	s.Log(deployment.Info{ID: u.To.ID, Version: u.To.Version, Digest: u.To.Digest}, Event{Event: EventHookFailed, Check: name, Message: message, Output: output})
 }

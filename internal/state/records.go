@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -133,7 +134,7 @@ type Block struct {
 // Refusal spares an automatic retry the download.
 type Refusal struct {
 	Info    deployment.Info `json:"info"`
-	Reason  string          `json:"reason"`
+	Reason  reason.Code     `json:"reason"`
 	Message string          `json:"message"`
 	Time    time.Time       `json:"time"`
 	// BootID and Firmware tell whether the node is still as it was.

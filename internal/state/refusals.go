@@ -5,42 +5,43 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
-// IDChange is why the first release refused an image whose ids are now mapped.
-const IDChange = "id-change"
+// idChange is a refusal that old releases stored. It no longer applies, because ids are now mapped.
+const idChange reason.Code = "id-change"
 
 // RefusalLasts reports whether a refusal follows from the image, the settings that it would
 // boot with and its parent alone. Any other can end while those stay the same: a key is
 // enrolled, a disk moves to another controller, or a damaged layer is pushed again.
-func RefusalLasts(reason string) bool {
-	return slices.Contains([]string{
-		"iso-image", "disk-image", "not-an-os", "not-an-image", "encrypted-image", "no-kernel", "bad-layer",
-		"not-bootable", "no-loader", "selinux", "bad-kernel-arg", "downgrade",
-	}, reason)
+func RefusalLasts(code reason.Code) bool {
+	return slices.Contains([]reason.Code{
+		reason.ISOImage, reason.DiskImage, reason.NotAnOS, reason.NotAnImage, reason.EncryptedImage, reason.NoKernel, reason.BadLayer,
+		reason.NotBootable, reason.NoLoader, reason.SELinux, reason.BadKernelArg, reason.Downgrade,
+	}, code)
 }
 
 // refusalLife bounds a refusal that does not last, for the causes that change with no reboot.
 const refusalLife = 24 * time.Hour
 
 // Refuse notes why an image was refused. firmware identifies the firmware's keys.
-func (s *State) Refuse(info deployment.Info, firmware, reason, message string) {
+func (s *State) Refuse(info deployment.Info, firmware string, code reason.Code, message string) {
 	info.ID = 0
-	refusal := Refusal{Info: info, Reason: reason, Message: text.Clip(message, maxText), Time: s.Now, BootID: s.BootID, Firmware: firmware}
+	refusal := Refusal{Info: info, Reason: code, Message: text.Clip(message, maxText), Time: s.Now, BootID: s.BootID, Firmware: firmware}
 	s.Refusals = slices.DeleteFunc(s.Refusals, func(r Refusal) bool { return r.Info.Digest == info.Digest })
 	s.Refusals = last(append(s.Refusals, refusal), maxRefusals)
-	s.LogRefusal(info, reason, message)
+	s.LogRefusal(info, code, message)
 }
 
 // LogRefusal only adds to the history, so the next attempt judges the image afresh.
-func (s *State) LogRefusal(info deployment.Info, reason, message string) {
+func (s *State) LogRefusal(info deployment.Info, code reason.Code, message string) {
 	// A script that retries must not push all else out of the history.
-	if n := len(s.History); n > 0 && s.History[n-1].Event == "refused" && s.History[n-1].Digest == info.Digest {
+	if n := len(s.History); n > 0 && s.History[n-1].Event == EventRefused && s.History[n-1].Digest == info.Digest {
 		s.History = s.History[:n-1]
 	}
-	s.Log(info, Event{Event: "refused", Reason: reason, Message: message})
+	s.Log(info, Event{Event: EventRefused, Reason: string(code), Message: message})
 }
 
 // Refused repeats a refusal, if neither the image nor the node has changed since.
@@ -48,7 +49,7 @@ func (s *State) Refused(info deployment.Info, firmware string) error {
 	for _, r := range s.Refusals {
 		age := s.Now.Sub(r.Time)
 		sameNode := r.BootID == s.BootID && r.Firmware == firmware && age >= 0 && age < refusalLife
-		if r.Info.Same(info) && r.Info.Parent == info.Parent && r.Reason != IDChange && (RefusalLasts(r.Reason) || sameNode) {
+		if r.Info.Same(info) && r.Info.Parent == info.Parent && r.Reason != idChange && (RefusalLasts(r.Reason) || sameNode) {
 			return fault.Refused.Errorf(r.Reason, "%s", r.Message)
 		}
 	}

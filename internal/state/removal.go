@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Expendable is the one decision on what may be removed or overwritten, in the
@@ -83,7 +84,7 @@ func (s *State) Superseded(d *Deployment) bool {
 // /etc may go too.
 func (s *State) Retire(d *Deployment) error {
 	if !slices.Contains(s.Expendable(), d) {
-		return fault.Failed.Errorf("damaged", "%s stays, since no other system is known to boot: run osupgrade doctor", d)
+		return fault.Failed.Errorf(reason.Damaged, "%s stays, since no other system is known to boot: run osupgrade doctor", d)
 	}
 	if s.Superseded(d) {
 		s.Retired = append(s.Retired, d.Info.ID)

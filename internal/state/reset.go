@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 )
@@ -39,7 +40,7 @@ func (s *State) resetInTheWay() error {
 	if s.Reset == nil {
 		return nil
 	}
-	return fault.Later.Errorf("reset-pending", "a reset is under way: reboot and let it end, or run osupgrade reset --cancel")
+	return fault.Later.Errorf(reason.ResetPending, "a reset is under way: reboot and let it end, or run osupgrade reset --cancel")
 }
 
 // CanReset wants a good system that also boots next. A request that no boot has begun may be replaced.
@@ -49,11 +50,11 @@ func (s *State) CanReset() error {
 	case s.Reset != nil && s.Reset.Boots > 0:
 		return s.resetInTheWay()
 	case s.Phase(d) != Good:
-		return fault.Later.Errorf("trial-running", "the running system, %s, is not confirmed: wait for it, or go back with osupgrade rollback, and reboot", d)
+		return fault.Later.Errorf(reason.TrialRunning, "the running system, %s, is not confirmed: wait for it, or go back with osupgrade rollback, and reboot", d)
 	case d.Damaged() != nil:
 		return fmt.Errorf("%w: run osupgrade upgrade --reinstall first", d.Damaged())
 	case s.Upcoming() != d || s.InUse() != d:
-		return fault.Later.Errorf("reboot-first", "%s is to take the place of %s: reboot into it, or cancel that with osupgrade rollback", s.Upcoming(), s.InUse())
+		return fault.Later.Errorf(reason.RebootFirst, "%s is to take the place of %s: reboot into it, or cancel that with osupgrade rollback", s.Upcoming(), s.InUse())
 	}
 	return nil
 }
@@ -61,7 +62,7 @@ func (s *State) CanReset() error {
 // RequestReset has the next boot of the current system start afresh.
 func (s *State) RequestReset(keep, reseed []string, worked Arming) {
 	s.Reset = &Reset{Since: s.Now, Deployment: s.Current().Info.ID, Keep: keep, Reseed: reseed, Route: worked.Route, Logins: worked.Duties[LoginDuty]}
-	s.Log(s.Current().Info, Event{Event: "reset-armed"})
+	s.Log(s.Current().Info, Event{Event: EventResetArmed})
 }
 
 // BootsFresh takes note of a boot, and reports whether that is to run on the fresh state. Like
@@ -98,12 +99,12 @@ func (s *State) EndReset(succeeded bool) {
 	if s.Reset = nil; r == nil {
 		return
 	}
-	info, event := deployment.Info{ID: r.Deployment}, Event{Event: "reset", Message: "the fresh system is healthy, and the old state is given up"}
+	info, event := deployment.Info{ID: r.Deployment}, Event{Event: EventReset, Message: "the fresh system is healthy, and the old state is given up"}
 	if d := s.Find(r.Deployment); d != nil {
 		info = d.Info
 	}
 	if !succeeded {
-		event = Event{Event: "not-reset", Message: "the node keeps its old state"}
+		event = Event{Event: EventNotReset, Message: "the node keeps its old state"}
 		if f := r.Failure; f != nil {
 			event.Reason, event.Check, event.Output = string(f.Reason), f.Check, f.Output
 			event.Message += ": " + f.Message

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // Undo is what a rollback has to do.
@@ -25,7 +27,7 @@ func (s *State) PlanRollback(to int) (Undo, error) {
 	case to != 0:
 		undo.Target = s.Find(to)
 		if undo.Target == nil || s.Phase(undo.Target) != Good {
-			return Undo{}, fault.Failed.Errorf("no-rollback-target", "there is no good deployment %d: the good ones are %v", to, s.Order.Good)
+			return Undo{}, fault.Failed.Errorf(reason.NoRollbackTarget, "there is no good deployment %d: the good ones are %v", to, s.Order.Good)
 		}
 	case phase == Trial && s.good(current.Info.Parent):
 		undo.Target = s.Find(current.Info.Parent)
@@ -59,15 +61,15 @@ func (s *State) noParent(d *Deployment) error {
 		remedy = "choose another with osupgrade rollback --to N"
 	}
 	if d.Info.Parent == 0 {
-		return fault.Failed.Errorf("no-rollback-target", "deployment %d is the first on this disk, with nothing to go back to: %s", d.Info.ID, remedy)
+		return fault.Failed.Errorf(reason.NoRollbackTarget, "deployment %d is the first on this disk, with nothing to go back to: %s", d.Info.ID, remedy)
 	}
-	return fault.Failed.Errorf("no-rollback-target", "deployment %d came from deployment %d, which is gone: %s", d.Info.ID, d.Info.Parent, remedy)
+	return fault.Failed.Errorf(reason.NoRollbackTarget, "deployment %d came from deployment %d, which is gone: %s", d.Info.ID, d.Info.Parent, remedy)
 }
 
 // RollBack carries out the plan, but for removing what it cancels from the disk.
 func (s *State) RollBack(undo Undo) {
 	if undo.Cancel != nil {
-		s.Log(undo.Cancel.Info, Event{Event: "cancelled"})
+		s.Log(undo.Cancel.Info, Event{Event: EventCancelled})
 	}
 	if undo.Fail != nil {
 		s.Fail(undo.Fail, Failure{Reason: RolledBack, Message: "it was rolled back by hand"})
@@ -75,8 +77,8 @@ func (s *State) RollBack(undo Undo) {
 	s.Disarm()
 	s.Prefer(undo.Target.Info.ID)
 	s.Rollback = &Mark{Since: s.Now, BootID: s.BootID}
-	s.Pause("rollback")
-	s.Log(undo.Target.Info, Event{Event: "rolled-back", Message: "this deployment boots next"})
+	s.Pause(api.PausedByRollback)
+	s.Log(undo.Target.Info, Event{Event: EventRolledBack, Message: "this deployment boots next"})
 	// What is cancelled may have been built on a system that has decayed since.
 	s.DemoteDamaged()
 }
@@ -96,6 +98,6 @@ func (s *State) Choose(d *Deployment, worked Arming) {
 	default:
 		s.Arm(d, worked)
 	}
-	s.Pause("rollback")
-	s.Log(d.Info, Event{Event: "repaired", Message: "chosen by hand to boot next"})
+	s.Pause(api.PausedByRollback)
+	s.Log(d.Info, Event{Event: EventRepaired, Message: "chosen by hand to boot next"})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
@@ -77,7 +78,7 @@ func (s *State) Get(id int) (*Deployment, error) {
 	if d := s.Find(id); d != nil {
 		return d, nil
 	}
-	return nil, fault.Usage.Errorf("no-such-deployment", "there is no deployment %d: osupgrade status lists them", id)
+	return nil, fault.Usage.Errorf(reason.NoSuchDeployment, "there is no deployment %d: osupgrade status lists them", id)
 }
 
 // Pending is the staged or armed deployment that is yet to boot, or nil.

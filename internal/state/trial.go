@@ -85,7 +85,7 @@ func (s *State) Arm(d *Deployment, worked Arming) {
 	worked.BootID, worked.Tries = s.BootID, Tries
 	d.Armed = &worked
 	s.Rollback = nil
-	s.Log(d.Info, Event{Event: "armed"})
+	s.Log(d.Info, Event{Event: EventArmed})
 }
 
 // noteBoot remembers this boot if it is a trial's, which may end without a word.
@@ -114,7 +114,7 @@ func (s *State) Confirm(d *Deployment, message string) {
 func (s *State) noteGood(d *Deployment, message string) {
 	s.hooksAfterConfirm(d)
 	d.Confirmed, d.Armed, d.Failure = s.Now, nil, nil
-	s.Log(d.Info, Event{Event: "confirmed", Message: message})
+	s.Log(d.Info, Event{Event: EventConfirmed, Message: message})
 }
 
 // Fail ends a deployment, and keeps its image from coming back.
@@ -124,7 +124,7 @@ func (s *State) Fail(d *Deployment, failure Failure) {
 		failure.Reason, failure.Message = Checks, fmt.Sprintf("%s, in %d trials in a row", failure.Message, maxNoVerdicts+1)
 	}
 	failure.Message, failure.Output = text.Clip(failure.Message, maxText), text.Clip(failure.Output, maxText)
-	event := Event{Event: "failed", Reason: string(failure.Reason), Message: failure.Message, Check: failure.Check, Output: failure.Output}
+	event := Event{Event: EventFailed, Reason: string(failure.Reason), Message: failure.Message, Check: failure.Check, Output: failure.Output}
 	if d.Info.ID == s.Booted {
 		event.BootID = journalID(s.BootID)
 	} else if d.Armed != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 )
@@ -12,13 +13,13 @@ import (
 func (s *State) CanUpgrade(obeyPause bool) error {
 	switch current := s.Current(); {
 	case current.Old():
-		return fault.Usage.Errorf("not-a-node", "%s is what this machine starts, and takes no upgrade: run osupgrade adopt IMAGE on it", current)
+		return fault.Usage.Errorf(reason.NotANode, "%s is what this machine starts, and takes no upgrade: run osupgrade adopt IMAGE on it", current)
 	case s.Phase(current) == Failed:
-		return fault.Later.Errorf("reboot-first", "the running system, %s, has failed or was rolled back: reboot into %s first", current, s.Default())
+		return fault.Later.Errorf(reason.RebootFirst, "the running system, %s, has failed or was rolled back: reboot into %s first", current, s.Default())
 	case s.Phase(current) == Trial:
-		return fault.Later.Errorf("trial-running", "the running system, %s, is on trial: wait for its verdict; osupgrade confirm says which check holds it up", current)
+		return fault.Later.Errorf(reason.TrialRunning, "the running system, %s, is on trial: wait for its verdict; osupgrade confirm says which check holds it up", current)
 	case obeyPause && s.Paused != nil:
-		return fault.Later.Errorf("paused", "tracking is paused: run osupgrade upgrade with no image to resume it")
+		return fault.Later.Errorf(reason.Paused, "tracking is paused: run osupgrade upgrade with no image to resume it")
 	}
 	return s.resetInTheWay()
 }
@@ -57,14 +58,14 @@ func (s *State) VersionOf(info deployment.Info) string {
 func (s *State) Stage(d *Deployment) {
 	s.Disarm()
 	s.Rollback = nil
-	s.Log(d.Info, Event{Event: "staged"})
+	s.Log(d.Info, Event{Event: EventStaged})
 }
 
 // ToArm gives the staged deployment id, if it may become the trial.
 func (s *State) ToArm(id int, automatic bool) (*Deployment, error) {
 	d := s.Pending()
 	if d == nil || d.Info.ID != id || d.Info.Parent != s.Current().Info.ID {
-		return nil, fault.Failed.Errorf("not-staged", "deployment %d is not staged on top of the current system: repeat the upgrade", id)
+		return nil, fault.Failed.Errorf(reason.NotStaged, "deployment %d is not staged on top of the current system: repeat the upgrade", id)
 	}
 	return d, s.Blocked(d.Info, automatic)
 }
@@ -78,14 +79,14 @@ func (s *State) ToConfirm() (*Deployment, error) {
 	case Trial:
 		return d, nil
 	case Staged:
-		return nil, fault.Failed.Errorf("no-trial", "%s is staged, not on trial: arm it with %s", d, s.UpgradeCommand(d))
+		return nil, fault.Failed.Errorf(reason.NoTrial, "%s is staged, not on trial: arm it with %s", d, s.UpgradeCommand(d))
 	default:
 		first := ""
 		if d.Info.ID == s.Booted {
 			// While it runs, that command would make it good with no check.
 			first = "reboot out of it, and then "
 		}
-		return nil, fault.Failed.Errorf("no-trial", "%s has failed (%s) and cannot be confirmed: %sgive it another trial with osupgrade repair --boot %d",
+		return nil, fault.Failed.Errorf(reason.NoTrial, "%s has failed (%s) and cannot be confirmed: %sgive it another trial with osupgrade repair --boot %d",
 			d, d.Failure.Reason, first, d.Info.ID)
 	}
 }
@@ -103,5 +104,5 @@ func (s *State) UpgradeCommand(d *Deployment) string {
 func (s *State) Install(d *Deployment) {
 	d.Confirmed = s.Now
 	s.Prefer(d.Info.ID)
-	s.Log(d.Info, Event{Event: "installed"})
+	s.Log(d.Info, Event{Event: EventInstalled})
 }

@@ -94,9 +94,9 @@ func (p pool) Sweep(ctx context.Context, kept []string) error {
 func (p pool) Findings() []api.Finding {
 	root, err := p.Root(".")
 	if err != nil && p.mendable() {
-		return []api.Finding{finding.Fault("pool", superblockDamage, "osupgrade repair")}
+		return []api.Finding{finding.Fault(finding.Pool, superblockDamage, "osupgrade repair")}
 	} else if err != nil {
-		return []api.Finding{finding.Fault("pool", err.Error(), "look in dmesg, and run btrfs check on it")}
+		return []api.Finding{finding.Fault(finding.Pool, err.Error(), "look in dmesg, and run btrfs check on it")}
 	}
 	var st unix.Statfs_t
 	err = unix.Statfs(root, &st)
@@ -104,5 +104,5 @@ func (p pool) Findings() []api.Finding {
 	if err == nil && free < 64<<20 {
 		err = fmt.Errorf("the pool has only %s free", text.Bytes(free))
 	}
-	return []api.Finding{finding.Of("pool", err, "the pool has "+text.Bytes(free)+" free", "osupgrade prune --keep 1")}
+	return []api.Finding{finding.Of(finding.Pool, err, "the pool has "+text.Bytes(free)+" free", "osupgrade prune --keep 1")}
 }

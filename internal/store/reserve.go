@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -70,7 +71,7 @@ func (*directory) Full(why error) error {
 	if why == nil {
 		return nil
 	}
-	return fault.Failed.Errorf("no-space", "the image does not fit this machine's filesystems: %w; shrink the image, or make room", why)
+	return fault.Failed.Errorf(reason.NoSpace, "the image does not fit this machine's filesystems: %w; shrink the image, or make room", why)
 }
 
 func (d *directory) Findings() []api.Finding {
@@ -78,5 +79,5 @@ func (d *directory) Findings() []api.Finding {
 	if err == nil && room.Bytes == 0 {
 		err = fmt.Errorf("the root filesystem has less free than its reserve of %s", text.Bytes(reserve.Bytes))
 	}
-	return []api.Finding{finding.Of("root", err, "the root filesystem has "+text.Bytes(room.Bytes)+" free beside its reserve", "make room, or run osupgrade prune --keep 1")}
+	return []api.Finding{finding.Of(finding.Root, err, "the root filesystem has "+text.Bytes(room.Bytes)+" free beside its reserve", "make room, or run osupgrade prune --keep 1")}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/btrfs"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -104,5 +105,5 @@ func full(where string, size int64, why error) error {
 	if why == nil {
 		return nil
 	}
-	return fault.Failed.Errorf("no-space", "the image does not fit the %s of %s: %w; shrink the image, or install with a larger --slot-size", where, text.Bytes(size), why)
+	return fault.Failed.Errorf(reason.NoSpace, "the image does not fit the %s of %s: %w; shrink the image, or install with a larger --slot-size", where, text.Bytes(size), why)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/sysroot"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
@@ -103,7 +104,7 @@ func (p *policy) check(ctx context.Context, s Subject) ([]string, error) {
 			}
 			names = append(names, name)
 		default:
-			return nil, fault.Refused.Errorf("policy", "%s rejects images from %s: add a rule for them", p.name, cmp.Or(s.Path, nameOf(s.Name)))
+			return nil, fault.Refused.Errorf(reason.Policy, "%s rejects images from %s: add a rule for them", p.name, cmp.Or(s.Path, nameOf(s.Name)))
 		}
 	}
 	return names, nil

@@ -21,6 +21,7 @@ import (
 	"go.podman.io/image/v5/types"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/base/sysroot"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
@@ -132,7 +133,7 @@ func checkClock(sig, keyring []byte) error {
 	if message.Signature == nil || !time.Now().Before(message.Signature.CreationTime) {
 		return nil
 	}
-	return fault.Later.Errorf("clock", "this machine's clock says %s UTC, before the image was signed (%s UTC): set the clock, or wait for time synchronisation",
+	return fault.Later.Errorf(reason.Clock, "this machine's clock says %s UTC, before the image was signed (%s UTC): set the clock, or wait for time synchronisation",
 		time.Now().UTC().Format(time.DateTime), message.Signature.CreationTime.UTC().Format(time.DateTime))
 }
 

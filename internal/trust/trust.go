@@ -18,6 +18,7 @@ import (
 	"go.podman.io/image/v5/docker/reference"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
@@ -76,7 +77,7 @@ func Load(s Settings) (*Verifier, error) {
 	return v, badSettings(err)
 }
 
-func badSettings(err error) error { return fault.Usage.Wrap("trust-settings", err) }
+func badSettings(err error) error { return fault.Usage.Wrap(reason.TrustSettings, err) }
 
 // Restricts is false if the settings take the image only because they take any. It needs no Signatures.
 func (v *Verifier) Restricts(s Subject) bool { return len(v.signers) > 0 || v.policy.restricts(s) }
@@ -181,13 +182,13 @@ func (o *outcome) explain(ctx context.Context, s Subject, wanted string) error {
 		return context.Cause(ctx)
 	case o.fetchErr != nil:
 		kind, _ := fault.Of(o.fetchErr)
-		return kind.Errorf("signature-unavailable", "could not ask for the signatures of %s, so it is not trusted: %w%s%s",
+		return kind.Errorf(reason.SignatureUnavailable, "could not ask for the signatures of %s, so it is not trusted: %w%s%s",
 			d, o.fetchErr, aside("it found only %s", slices.Concat(o.rejected, o.notes)), s.Signatures.unreachable())
 	case len(o.rejected) > 0:
-		return fault.Refused.Errorf("untrusted-signature", "%s has no signature that this machine trusts. It needs one by %s, and has only %s%s. Have the image signed by a trusted signer",
+		return fault.Refused.Errorf(reason.UntrustedSignature, "%s has no signature that this machine trusts. It needs one by %s, and has only %s%s. Have the image signed by a trusted signer",
 			cmp.Or(s.Path, s.fullName(), d.String()), wanted, firstFew(o.rejected), o.leftOut())
 	}
-	return fault.Refused.Errorf("no-signature", "found no signature of %s at %s%s, and one by %s is required: sign the image, or %s%s",
+	return fault.Refused.Errorf(reason.NoSignature, "found no signature of %s at %s%s, and one by %s is required: sign the image, or %s%s",
 		d, s.Signatures.sources(), aside("only %s", o.notes), wanted, cmp.Or(o.remedy, "copy it with its signatures"), o.leftOut())
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -68,7 +69,7 @@ func Extract(ctx context.Context, dir string, layers []Layer, o Options) (Result
 
 func (p *placer) lockAndCheckEmpty() error {
 	if err := unix.Flock(int(p.top), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return fault.Later.Errorf("busy", "another run is extracting there")
+		return fault.Later.Errorf(reason.Busy, "another run is extracting there")
 	}
 	names, err := p.top.Names()
 	if p.hasFiles = p.options.Reconcile || slices.Contains(names, stagingName); err != nil || p.hasFiles {
@@ -86,7 +87,7 @@ func (p *placer) mayPreexist(path string) bool {
 }
 
 func notEmpty(path string) error {
-	return fault.Usage.Errorf("not-empty", "the directory is not empty (it has %s): name a new or an empty one", quote(path))
+	return fault.Usage.Errorf(reason.NotEmpty, "the directory is not empty (it has %s): name a new or an empty one", quote(path))
 }
 
 // build makes the disk match the plan, but for the root's own attributes.

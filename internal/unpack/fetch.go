@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // fetch streams a layer, verifies it, and returns its entries. It stores the contents of
@@ -147,7 +148,7 @@ func mayBeDamage(err error) bool { return isMalformed(err) || errors.Is(err, err
 
 func checkDiffID(layer Layer, got digest.Digest) error {
 	if got != layer.DiffID {
-		return fault.Refused.Errorf(reasonDigest, "its diff id is %s, and the config says %s: build the image again", got, layer.DiffID)
+		return fault.Refused.Errorf(reason.BadDigest, "its diff id is %s, and the config says %s: build the image again", got, layer.DiffID)
 	}
 	return nil
 }
@@ -156,7 +157,7 @@ func checkDiffID(layer Layer, got digest.Digest) error {
 var ErrWrongBytes = errors.New("the content is not what the image names")
 
 func corrupt(format string, args ...any) error {
-	return fault.Refused.Errorf(reasonDigest, "%w: "+format+"; push or copy the image again", append([]any{ErrWrongBytes}, args...)...)
+	return fault.Refused.Errorf(reason.BadDigest, "%w: "+format+"; push or copy the image again", append([]any{ErrWrongBytes}, args...)...)
 }
 
 // sizedReader holds a blob to the size in the manifest.

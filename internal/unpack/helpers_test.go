@@ -185,7 +185,7 @@ func wantRefused(t *testing.T, reason, words string, layers ...Layer) {
 	_, err := Extract(t.Context(), root, layers, Options{})
 	_, scanErr := Scan(t.Context(), layers, Options{}, keepFirst(0))
 	for _, err := range []error{err, scanErr} {
-		if kind, got := fault.Of(err); kind != fault.Refused || got != reason || !strings.Contains(err.Error(), words) {
+		if kind, got := fault.Of(err); kind != fault.Refused || string(got) != reason || !strings.Contains(err.Error(), words) {
 			t.Fatalf("want a refusal for %s that says %q, got %s: %v", reason, words, got, err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
@@ -53,7 +54,7 @@ func newJob(layers []Layer, o Options) (*job, error) {
 	j.windows, j.decoders = semaphore.NewWeighted(j.budget.windows), make(idleDecoders, j.budget.windows/usualWindow)
 	for i, layer := range layers {
 		if err := errors.Join(layer.Digest.Validate(), layer.DiffID.Validate()); err != nil {
-			return nil, fault.Refused.Errorf(reasonDigest, "layer %d has the digest %s and the diff id %s: %w",
+			return nil, fault.Refused.Errorf(reason.BadDigest, "layer %d has the digest %s and the diff id %s: %w",
 				i+1, quote(string(layer.Digest)), quote(string(layer.DiffID)), err)
 		}
 		j.blobLocks[layer.Digest] = new(sync.Mutex)

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
@@ -40,15 +41,8 @@ type totals struct {
 
 var imageLimits = totals{entries: 2_000_000, text: 256 << 20, unpacked: 128 << 30}
 
-// The reasons for refusing a layer.
-const (
-	reasonLimit     = "limit"
-	reasonDigest    = "bad-digest"
-	reasonMalformed = "bad-layer"
-)
-
 func pastLimit(format string, args ...any) error {
-	return fault.Refused.Errorf(reasonLimit, "past a limit: "+format, args...)
+	return fault.Refused.Errorf(reason.Limit, "past a limit: "+format, args...)
 }
 
 // malformed blames the layer for err, unless err has a class already.
@@ -56,7 +50,7 @@ func malformed(err error) error {
 	if kind, _ := fault.Of(err); kind != fault.Failed {
 		return err
 	}
-	return fault.Refused.Errorf(reasonMalformed, "not a valid layer, so the image must be rebuilt: %w", err)
+	return fault.Refused.Errorf(reason.BadLayer, "not a valid layer, so the image must be rebuilt: %w", err)
 }
 
 func badEntry(path, format string, args ...any) error {
@@ -64,8 +58,7 @@ func badEntry(path, format string, args ...any) error {
 }
 
 func isMalformed(err error) bool {
-	_, reason := fault.Of(err)
-	return errors.Is(err, fault.Refused) && reason == reasonMalformed
+	return errors.Is(err, fault.Refused) && fault.Has(err, reason.BadLayer)
 }
 
 func quote(path string) string { return strconv.Quote(text.Clip(path, 120)) }

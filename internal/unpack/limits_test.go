@@ -35,7 +35,7 @@ func TestLimitsOnAnEntry(t *testing.T) {
 		"xattr size of \"x":   {large},
 		"a name length in \"": {symlink("l", name+"n"), file("l/f", "")},
 	} {
-		t.Run(words, func(t *testing.T) { wantRefused(t, reasonLimit, words, layer(t, items...)) })
+		t.Run(words, func(t *testing.T) { wantRefused(t, "limit", words, layer(t, items...)) })
 	}
 	// Both are as long as Linux lets a relative path be.
 	extract(t, Options{}, layer(t, file(long, "x"), file(deep+"f", "x"), symlink("l", long)))
@@ -45,11 +45,11 @@ func TestLimitsOnAnImage(t *testing.T) {
 	defer lowerLimits(totals{entries: 6, text: 1000, unpacked: 1 << 20})()
 	three := layer(t, file("a", ""), file("b", ""), file(".wh.c", ""))
 	tree, _ := extract(t, Options{}, three, three)
-	wantRefused(t, reasonLimit, "entry count", three, three, three)
-	wantRefused(t, reasonLimit, "entry count", layer(t, file("1/2/3/4/5/6/f", "")))
-	wantRefused(t, reasonLimit, "link targets and xattrs", layer(t, symlink("l", strings.Repeat("x", 1000))))
+	wantRefused(t, "limit", "entry count", three, three, three)
+	wantRefused(t, "limit", "entry count", layer(t, file("1/2/3/4/5/6/f", "")))
+	wantRefused(t, "limit", "link targets and xattrs", layer(t, symlink("l", strings.Repeat("x", 1000))))
 	half := layer(t, file("a", noise(1, 1<<19)))
-	wantRefused(t, reasonLimit, "unpacked size", half, half)
+	wantRefused(t, "limit", "unpacked size", half, half)
 	served(three)
 	_, err := Extract(t.Context(), t.TempDir(), []Layer{three, three, three}, Options{Local: []Local{tree}})
 	if err == nil || !strings.Contains(err.Error(), "entry count") {
@@ -77,10 +77,10 @@ func TestPastALimitNothingMoreIsRead(t *testing.T) {
 	zeros := make([]byte, blockSize)
 	var huge bytes.Buffer
 	check(t, tar.NewWriter(&huge).WriteHeader(&tar.Header{Name: "huge", Size: imageLimits.unpacked + 1}))
-	wantRefused(t, reasonLimit, "unpacked size of the layers is over 128.0 GiB", endless(huge.Bytes(), zeros))
+	wantRefused(t, "limit", "unpacked size of the layers is over 128.0 GiB", endless(huge.Bytes(), zeros))
 
 	extendedHeader := archive(t, file("f", "").xattr("user.a", "b"))[:1024]
-	wantRefused(t, reasonLimit, "header size", endless(nil, extendedHeader))
+	wantRefused(t, "limit", "header size", endless(nil, extendedHeader))
 
 	if err := skipPadding(readerFunc(func(p []byte) (int, error) { return len(p), nil })); err == nil || !strings.Contains(err.Error(), "padding") {
 		t.Errorf("endless padding: %v", err)
@@ -91,9 +91,9 @@ func TestPastALimitNothingMoreIsRead(t *testing.T) {
 func TestALargeZstdWindowIsRefusedOnlyInTheNamedBlob(t *testing.T) {
 	const window256MiB = 18 << 3
 	l := layerOf(append([]byte{0x28, 0xb5, 0x2f, 0xfd, 0, window256MiB}, make([]byte, blockSize)...), nil)
-	wantRefused(t, reasonLimit, "zstd window", l)
+	wantRefused(t, "limit", "zstd window", l)
 	l.Digest = l.DiffID
-	wantRefused(t, reasonDigest, "its digest is", l)
+	wantRefused(t, "bad-digest", "its digest is", l)
 }
 
 func TestTheTightestCgroupCounts(t *testing.T) {

@@ -83,7 +83,7 @@ func TestNothingOutsideIsTouched(t *testing.T) {
 		t.Errorf("paths did not resolve inside the root: %v", got)
 	}
 	for _, target := range []string{secret, "../outside/secret", "abs/secret", "rel/secret"} {
-		wantRefused(t, reasonMalformed, "not a file of the image", links, layer(t, hardlink("stolen", target)))
+		wantRefused(t, "bad-layer", "not a file of the image", links, layer(t, hardlink("stolen", target)))
 	}
 	wantSame(t, before, describe(t, outside, true))
 }
@@ -102,7 +102,7 @@ func TestImpossibleNamesAreRefused(t *testing.T) {
 		"impossible owner":                    {file("a", "").owner(1<<32, 0)},
 		"unknown type":                        {entry('Z', "a", 0)},
 	} {
-		t.Run(words, func(t *testing.T) { wantRefused(t, reasonMalformed, words, layer(t, items...)) })
+		t.Run(words, func(t *testing.T) { wantRefused(t, "bad-layer", words, layer(t, items...)) })
 	}
 }
 

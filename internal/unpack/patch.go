@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/tardiff"
 )
@@ -178,7 +179,7 @@ func (p *patching) treeOf(local []Local, base []digest.Digest) (*tree, error) {
 
 // blame passes a limit that was reached, or a full disk, on to a patch that may have used it up.
 func (p *patching) blame(err error) error {
-	if _, reason := fault.Of(err); reason == reasonLimit || errors.Is(err, unix.ENOSPC) {
+	if fault.Has(err, reason.Limit) || errors.Is(err, unix.ENOSPC) {
 		for layer := range p.unproved.Range {
 			return &PatchError{layer.(digest.Digest), err}
 		}

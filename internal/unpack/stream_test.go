@@ -53,7 +53,7 @@ func TestEmptyAndRepeatedLayers(t *testing.T) {
 	wantSame(t, files{"a": "1"}, contents(t, tree.Root))
 	for _, l := range empty {
 		l.DiffID = twice.DiffID
-		wantRefused(t, reasonDigest, "diff id", l)
+		wantRefused(t, "bad-digest", "diff id", l)
 	}
 }
 
@@ -80,7 +80,7 @@ func TestWhatIsNotTheNamedBlobIsRefused(t *testing.T) {
 		"plain, with another id":    {layerOf(tar, other), "diff id"},
 		"a digest that is a path":   {Layer{Digest: digest.FromString(""), DiffID: "sha256:../../x"}, "invalid checksum"},
 	} {
-		t.Run(name, func(t *testing.T) { wantRefused(t, reasonDigest, c.words, layer(t, file("fine", "x")), c.layer) })
+		t.Run(name, func(t *testing.T) { wantRefused(t, "bad-digest", c.words, layer(t, file("fine", "x")), c.layer) })
 	}
 }
 
@@ -92,7 +92,7 @@ func TestWhatIsNotALayerIsRefused(t *testing.T) {
 		"with xz":            layerOf([]byte("\xfd7zXZ\x00...."), nil),
 		"gzip":               layerOf(append(gzipOf(tar), junk...), tar),
 	} {
-		wantRefused(t, reasonMalformed, words, l)
+		wantRefused(t, "bad-layer", words, l)
 	}
 }
 

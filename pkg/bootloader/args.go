@@ -7,6 +7,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 const (
@@ -53,7 +54,7 @@ func splitArgs(args []string) (plain, whole []string, err error) {
 func (g GRUB) CheckArgs(args []string) error {
 	_, whole, err := splitArgs(args)
 	if len(whole) > 0 && g.scriptRevision() < 2 {
-		return fault.Failed.Errorf("old-boot-script", "this disk's grub.cfg is too old to pass the kernel argument %q: run osupgrade repair, which brings it up to date", whole[0])
+		return fault.Failed.Errorf(reason.OldBootScript, "this disk's grub.cfg is too old to pass the kernel argument %q: run osupgrade repair, which brings it up to date", whole[0])
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
@@ -102,7 +103,7 @@ func (c Chain) chooseSigned(l *Loader) error {
 		return err
 	}
 	if !l.Signed() && InstalledSigned(c.Disk) {
-		return fault.Failed.Errorf("missing-tool",
+		return fault.Failed.Errorf(reason.MissingTool,
 			"the disk has shim and a signed GRUB, and would not boot under Secure Boot without them: install the packages shim-signed and grub-efi-%s-signed", c.Disk.Arch())
 	}
 	return nil

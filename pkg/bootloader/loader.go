@@ -15,6 +15,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
@@ -113,7 +114,7 @@ func (l *Loader) CheckSource(image fs.FS) error {
 }
 
 func (l *Loader) errNoProgram() error {
-	return fault.Failed.Errorf("missing-tool", "there is no GRUB for %s: put shim and a signed GRUB in the image (shim-signed, grub-efi-%[1]s-signed), or install %s:%[1]s on this host",
+	return fault.Failed.Errorf(reason.MissingTool, "there is no GRUB for %s: put shim and a signed GRUB in the image (shim-signed, grub-efi-%[1]s-signed), or install %s:%[1]s on this host",
 		l.efi.arch, l.efi.pkg)
 }
 
@@ -124,7 +125,7 @@ func makeImage(ctx context.Context, platform, pkg string, extra ...string) (imag
 		return err == nil
 	})
 	if found < 0 {
-		return nil, "", fault.Failed.Errorf("missing-tool", "GRUB's modules for %s are missing: install the package %s", platform, pkg)
+		return nil, "", fault.Failed.Errorf(reason.MissingTool, "GRUB's modules for %s are missing: install the package %s", platform, pkg)
 	}
 	out, err := blockdev.MemoryFile("grub")
 	if err != nil {

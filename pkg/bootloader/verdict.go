@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/secureboot"
 )
 
@@ -93,7 +94,7 @@ func (c Chain) CheckKernel(image fs.FS, name string) error {
 	}
 	kernel := readKernel(image, name)
 	if err := installed.checkKernel(views[0], kernel); err != nil && kernel != nil {
-		return fault.Refused.Errorf("secure-boot", "Secure Boot would refuse its kernel: %w; ship one that the vendor of this node's shim has signed, or enrol its certificate with mokutil --import", err)
+		return fault.Refused.Errorf(reason.SecureBoot, "Secure Boot would refuse its kernel: %w; ship one that the vendor of this node's shim has signed, or enrol its certificate with mokutil --import", err)
 	}
 	return nil
 }

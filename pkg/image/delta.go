@@ -10,6 +10,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/source/delta"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/internal/source/registry"
@@ -30,7 +31,7 @@ type Delta struct {
 func (i *Image) PublishDelta(ctx context.Context, old *Image, o ExtractOptions) (Delta, error) {
 	repo, ok := i.source.(*registry.Repository)
 	if !ok {
-		return Delta{}, fault.Usage.Errorf("bad-name", "%s is not in a registry, so nothing can be published beside it: write a file with --output", i.info.Name)
+		return Delta{}, fault.Usage.Errorf(reason.BadName, "%s is not in a registry, so nothing can be published beside it: write a file with --output", i.info.Name)
 	}
 	made, err := i.makeDelta(ctx, old, o)
 	if err != nil {
@@ -113,7 +114,7 @@ type madeDelta struct {
 
 func (i *Image) makeDelta(ctx context.Context, old *Image, o ExtractOptions) (_ *madeDelta, err error) {
 	if old.info.Digest == i.info.Digest {
-		return nil, fault.Usage.Errorf("same-image", "%s and %s are the same image: name an older release first", old.info.Name, i.info.Name)
+		return nil, fault.Usage.Errorf(reason.SameImage, "%s and %s are the same image: name an older release first", old.info.Name, i.info.Name)
 	}
 	o = ExtractOptions{Workers: o.Workers, LowMemory: o.LowMemory, Progress: o.Progress, Skip: o.Skip}
 	maker := &patchMaker{from: old, options: o, mayUncover: mayUncover(old.config.RootFS.DiffIDs, i.config.RootFS.DiffIDs)}

@@ -11,6 +11,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -133,10 +134,10 @@ func (i *Image) ReadFile(ctx context.Context, name string, limit int64) ([]byte,
 	defer tree.Close()
 	resolved, info, err := judge.Resolve(tree, name)
 	if err != nil || !info.Mode().IsRegular() {
-		return nil, fault.Refused.Errorf("no-such-file", "%s has no file %s: %w", i.info.Name, name, fs.ErrNotExist)
+		return nil, fault.Refused.Errorf(reason.NoSuchFile, "%s has no file %s: %w", i.info.Name, name, fs.ErrNotExist)
 	}
 	if info.Size() > limit {
-		return nil, fault.Refused.Errorf("limit", "%s in %s has %s, past the limit of %s", name, i.info.Name, text.Bytes(info.Size()), text.Bytes(limit))
+		return nil, fault.Refused.Errorf(reason.Limit, "%s in %s has %s, past the limit of %s", name, i.info.Name, text.Bytes(info.Size()), text.Bytes(limit))
 	}
 	data, err := fs.ReadFile(tree, resolved)
 	if err == nil && int64(len(data)) != info.Size() {

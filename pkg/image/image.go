@@ -24,6 +24,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
@@ -216,7 +217,7 @@ func (i *Image) load(ctx context.Context, l location, ref string, verifier *trus
 		return cmp.Or(i.refuseRawPayload(ctx), err)
 	}
 	if slices.ContainsFunc(m.Layers, func(l v1.Descriptor) bool { return strings.HasSuffix(l.MediaType, "+encrypted") }) {
-		return fault.Refused.Errorf("encrypted-image", "%s has encrypted layers, which are not supported: decrypt it with skopeo", i.info.Name)
+		return fault.Refused.Errorf(reason.EncryptedImage, "%s has encrypted layers, which are not supported: decrypt it with skopeo", i.info.Name)
 	}
 	i.describe(l)
 	i.overhead = i.source.Fetched()

@@ -13,6 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 	"github.com/osupgrade/osupgrade/internal/source/ranges"
 	"github.com/osupgrade/osupgrade/internal/source/spool"
@@ -140,7 +141,7 @@ func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]un
 		if err == nil || ctx.Err() != nil || errors.Is(err, fault.Later) || errors.Is(err, syscall.ENOSPC) {
 			return err
 		}
-		if _, reason := fault.Of(err); !errors.Is(err, fault.Refused) && reason != "error" {
+		if !errors.Is(err, fault.Refused) && !fault.Has(err, reason.Error) {
 			return err // the registry's refusal, which says nothing of the spool
 		}
 		clear(i.heads)

@@ -2,6 +2,7 @@ package image
 
 import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/judge"
 )
 
@@ -13,7 +14,7 @@ func (i Info) checkLengths() error {
 		if len(value) <= limit {
 			return nil
 		}
-		return fault.Refused.Errorf("limit", "the image's %s has %d bytes, past the limit of %d: shorten it", what, len(value), limit)
+		return fault.Refused.Errorf(reason.Limit, "the image's %s has %d bytes, past the limit of %d: shorten it", what, len(value), limit)
 	}
 	for _, signer := range i.Signers {
 		if err := check("signer's name", signer, maxSigner); err != nil {

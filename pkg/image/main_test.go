@@ -110,7 +110,7 @@ func wantError(t *testing.T, err error, kind fault.Kind, reason string, words ..
 	if err == nil {
 		t.Fatalf("no error, want %s", reason)
 	}
-	if gotKind, gotReason := fault.Of(err); gotKind != kind || gotReason != reason {
+	if gotKind, gotReason := fault.Of(err); gotKind != kind || string(gotReason) != reason {
 		t.Fatalf("got exit %d, %s; want exit %d, %s:\n%v", gotKind, gotReason, kind, reason, err)
 	}
 	for _, word := range words {

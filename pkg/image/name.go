@@ -12,6 +12,7 @@ import (
 	"go.podman.io/image/v5/docker/reference"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/internal/source/registry"
@@ -75,7 +76,7 @@ func shortName(name string) string {
 }
 
 func badName(format string, args ...any) error {
-	return fault.Usage.Errorf("bad-name", format, args...)
+	return fault.Usage.Errorf(reason.BadName, format, args...)
 }
 
 func parseFile(transport, rest string) (location, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -109,7 +110,7 @@ func (m *patchMaker) makeUncovered(ctx context.Context, layer unpack.Layer, file
 
 func explainScratch(err error) error {
 	if _, inScratch := errors.AsType[*fs.PathError](err); inScratch {
-		return fault.Failed.Errorf("scratch", "%w: set TMPDIR to a directory with room for the older image's files and a layer", err)
+		return fault.Failed.Errorf(reason.Scratch, "%w: set TMPDIR to a directory with room for the older image's files and a layer", err)
 	}
 	return err
 }

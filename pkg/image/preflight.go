@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/source/spool"
@@ -39,7 +40,7 @@ func (i *Image) Preflight(ctx context.Context, o ExtractOptions) error {
 		return i.refusal(judge.Report{HasKernel: true, Faults: faults})
 	}
 	if i.info.Layers == 0 {
-		return fault.Refused.Errorf("not-an-os", "%s is not an operating system: it has no layers", i.info.Name)
+		return fault.Refused.Errorf(reason.NotAnOS, "%s is not an operating system: it has no layers", i.info.Name)
 	}
 	return i.refuseCarrier(ctx, o)
 }
@@ -185,7 +186,7 @@ func (i *Image) refuseArtifact(ctx context.Context) error {
 	if kind == "" && m.Config != nil {
 		kind = m.Config.MediaType
 	}
-	return fault.Refused.Errorf("not-an-image", "%s is not a container image, but an artifact of type %q: %s", i.info.Name, text.Clip(kind, 100), useAnOS)
+	return fault.Refused.Errorf(reason.NotAnImage, "%s is not a container image, but an artifact of type %q: %s", i.info.Name, text.Clip(kind, 100), useAnOS)
 }
 
 func (i *Image) refuseRawPayload(ctx context.Context) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -153,7 +154,7 @@ func (i *Image) platformFaults() []judge.Fault {
 		return nil
 	}
 	return []judge.Fault{{
-		Reason:  "wrong-platform",
+		Reason:  reason.WrongPlatform,
 		Message: fmt.Sprintf("it is built for %s, not for %s: use the image for this platform", text.Line(text.Clip(built, 60)), wanted),
 	}}
 }
@@ -181,33 +182,33 @@ func (i *Image) refusal(r judge.Report) error {
 	for _, f := range r.Faults {
 		list.WriteString("\n  - " + text.Clip(f.Message, 600))
 	}
-	name, reason := i.info.Name, r.Faults[0].Reason
+	name, code := i.info.Name, r.Faults[0].Reason
 	switch {
 	case r.Carried != nil:
 		return fmt.Errorf("%w\nAround that file it has:%s", payloadError(name+" carries", r.Carried), list.String())
 	case r.HasKernel:
-		return fault.Refused.Wrap(reason, errors.New(name+" cannot boot:"+list.String()))
-	case reason != "wrong-platform":
-		reason = "not-an-os"
+		return fault.Refused.Wrap(code, errors.New(name+" cannot boot:"+list.String()))
+	case code != reason.WrongPlatform:
+		code = reason.NotAnOS
 	}
 	what := "an application's image or a set of files"
 	if r.Name != "" {
 		what = "a container image of " + text.Line(text.Clip(r.Name, 80))
 	}
-	return fault.Refused.Errorf(reason, "%s is %s, not an operating system that can boot:%s", name, what, list.String())
+	return fault.Refused.Errorf(code, "%s is %s, not an operating system that can boot:%s", name, what, list.String())
 }
 
 const useAnOS = "use the container image of the system itself, whose layers hold the kernel, the initramfs and systemd"
 
 // payloadError's subject ends in a verb: "NAME is", or "NAME carries".
 func payloadError(subject string, p *judge.Payload) error {
-	reason, what, named := "disk-image", p.Kind, "disk"
+	code, what, named := reason.DiskImage, p.Kind, "disk"
 	if p.ISO {
-		reason, named = "iso-image", "iso"
+		code, named = reason.ISOImage, "iso"
 	}
 	if p.Path != "" {
 		what += fmt.Sprintf(", %s (%s)", text.Line(text.Clip(p.Path, 200)), text.Bytes(p.Size))
 	}
-	return fault.Refused.Errorf(reason, "%s %s, which is for installing a machine and not for upgrading one: %s (its name often has \"container\" or \"os\" in place of %q)",
+	return fault.Refused.Errorf(code, "%s %s, which is for installing a machine and not for upgrading one: %s (its name often has \"container\" or \"os\" in place of %q)",
 		subject, what, useAnOS, named)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/flow"
@@ -41,7 +42,7 @@ type AdoptOptions struct {
 // written, and the result has the Plan with every obstacle beside the error.
 func (n *Node) Adopt(ctx context.Context, image string, o AdoptOptions) (api.Result, error) {
 	if n.disk != "" {
-		return api.Result{}, fault.Usage.Errorf("usage", "a machine is adopted while it runs, and a disk cannot be")
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "a machine is adopted while it runs, and a disk cannot be")
 	}
 	c, err := n.settings.Load("")
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -47,10 +48,10 @@ func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api
 	}
 	plan := machine.Plan{Disk: n.disk, Layout: cmp.Or(o.Layout, api.AB), Size: o.Size, SlotSize: o.SlotSize, SectorSize: o.SectorSize, Arch: target.Arch}
 	if n.disk == "" {
-		return api.Result{}, fault.Usage.Errorf("usage", "the running system cannot be installed: name a disk")
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "the running system cannot be installed: name a disk")
 	}
 	if plan.Layout != api.AB && plan.Layout != api.Snapshots {
-		return api.Result{}, fault.Usage.Errorf("usage", "the layout is %q, and must be ab or snapshot", o.Layout)
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "the layout is %q, and must be ab or snapshot", o.Layout)
 	}
 	// What is seeded for the node holds from its first deployment on.
 	etc := o.Etc
@@ -64,7 +65,7 @@ func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api
 	c.KernelArgs = append(c.KernelArgs, o.KernelArgs...)
 	// The seeded setting would win at the first upgrade, and hide these directories.
 	if len(o.Persist) > 0 && c.Persist != nil && etc != "" && n.settings.ConfigFile == "" {
-		return api.Result{}, fault.Usage.Errorf("usage", "the settings in %s have persist too: list all the directories in one place", etc)
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "the settings in %s have persist too: list all the directories in one place", etc)
 	}
 	for _, dir := range o.Persist {
 		// The deployment must have it as the configuration will be read, or it would differ from that.

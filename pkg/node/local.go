@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -40,7 +41,7 @@ func (n *Node) Restore(ctx context.Context, paths []string, o RestoreOptions) (a
 	how := flow.Restoring{DryRun: o.DryRun, Applications: o.Yes}
 	switch {
 	case o.KeepMine && o.Rights:
-		return api.Result{}, fault.Usage.Errorf("usage", "KeepMine and Rights exclude each other")
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "KeepMine and Rights exclude each other")
 	case o.KeepMine:
 		how.Take = merge.TakeMine
 	case o.Rights:

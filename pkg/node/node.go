@@ -89,5 +89,5 @@ func Reason(err error) string {
 		return ""
 	}
 	_, reason := fault.Of(err)
-	return reason
+	return string(reason)
 }

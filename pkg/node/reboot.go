@@ -8,6 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -54,7 +55,7 @@ func (n *Node) ReleaseTurn(ctx context.Context) (api.Result, error) {
 // mayReboot keeps a call on a disk from rebooting the host that it is attached to.
 func (n *Node) mayReboot(asked bool) error {
 	if asked && n.flow.Machine != (machine.Booted{}) {
-		return fault.Usage.Errorf("usage", "the disk %q is not running, and cannot be rebooted", n.disk)
+		return fault.Usage.Errorf(reason.Usage, "the disk %q is not running, and cannot be rebooted", n.disk)
 	}
 	return nil
 }
@@ -91,7 +92,7 @@ func (n *Node) rebootInto(ctx context.Context, r api.Result) (api.Result, error)
 		return r, err
 	}
 	if r.Outcome == api.Staged {
-		r.Outcome, r.Reason, r.Message = api.Armed, "armed", fmt.Sprintf("%s (deployment %d) is armed", r.Version, r.Deployment)
+		r.Outcome, r.Reason, r.Message = api.Armed, string(reason.Armed), fmt.Sprintf("%s (deployment %d) is armed", r.Version, r.Deployment)
 	}
 	r.Message += "; rebooting"
 	return r, nil

@@ -12,17 +12,18 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // awaitUnused allows a moment for udev, or the remains of a killed run, to let go.
 func (d *Disk) awaitUnused() error {
 	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
-		reason := d.busyReason()
-		if reason == "" {
+		use := d.busyReason()
+		if use == "" {
 			return nil
 		}
 		if time.Since(start) > 2*time.Second {
-			return fault.Failed.Errorf("disk-in-use", "%s is in use: %s", d.path, reason)
+			return fault.Failed.Errorf(reason.DiskInUse, "%s is in use: %s", d.path, use)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/diskfs/go-diskfs/partition/gpt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
@@ -116,11 +117,11 @@ func (d *Disk) planSectorSize(plan Plan) (int64, error) {
 	sector := cmp.Or(plan.SectorSize, d.sector)
 	switch {
 	case !slices.Contains(sectorSizes, d.sector):
-		return 0, fault.Usage.Errorf("unsupported-disk", "%s has %d-byte sectors, and only 512 and 4096 are supported: use another disk, or format it with one of those", d.path, d.sector)
+		return 0, fault.Usage.Errorf(reason.UnsupportedDisk, "%s has %d-byte sectors, and only 512 and 4096 are supported: use another disk, or format it with one of those", d.path, d.sector)
 	case !slices.Contains(sectorSizes, sector):
-		return 0, fault.Usage.Errorf("bad-size", "--sector-size is %d, and must be 512 or 4096", sector)
+		return 0, fault.Usage.Errorf(reason.BadSize, "--sector-size is %d, and must be 512 or 4096", sector)
 	case d.sysfs != "" && sector != d.sector:
-		return 0, fault.Usage.Errorf("bad-size", "%s has %d-byte sectors: leave out --sector-size, which is for an image file", d.path, d.sector)
+		return 0, fault.Usage.Errorf(reason.BadSize, "%s has %d-byte sectors: leave out --sector-size, which is for an image file", d.path, d.sector)
 	}
 	return sector, nil
 }
@@ -134,7 +135,7 @@ func (d *Disk) planPartitions(plan Plan) (parts []*gpt.Partition, sector int64, 
 		slot = min(max(d.size/4, smallSlot), largeSlot)
 	}
 	if slot < minSlotSize {
-		return nil, 0, fault.Usage.Errorf("bad-size", "a slot of %d bytes holds no system: give --slot-size a unit, as in 4G", slot)
+		return nil, 0, fault.Usage.Errorf(reason.BadSize, "a slot of %d bytes holds no system: give --slot-size a unit, as in 4G", slot)
 	}
 	slot = min(slot, 1<<60) / mib * mib
 
@@ -158,7 +159,7 @@ func (d *Disk) planPartitions(plan Plan) (parts []*gpt.Partition, sector int64, 
 		add(RootB, gpt.LinuxFilesystem, slot)
 	}
 	if d.usableEnd()-next < minDataSize {
-		return nil, 0, fault.Usage.Errorf("bad-size", "%s has %d MiB, and slots of %d MiB need %d: use a larger disk or a smaller --slot-size",
+		return nil, 0, fault.Usage.Errorf(reason.BadSize, "%s has %d MiB, and slots of %d MiB need %d: use a larger disk or a smaller --slot-size",
 			d.path, d.size/mib, slot/mib, (next+minDataSize)/mib+1)
 	}
 	add(Data, gpt.LinuxFilesystem, d.usableEnd()-next)

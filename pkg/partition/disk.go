@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Name is a partition's name in the GPT.
@@ -125,7 +126,7 @@ func (d *Disk) readGeometry() error {
 		// code as it first read them, whatever has become of them since.
 		_ = unix.Fadvise(int(d.file.Fd()), 0, 0, unix.FADV_DONTNEED)
 	default:
-		return fault.Usage.Errorf("not-a-disk", "%s is neither a block device nor an image file", d.path)
+		return fault.Usage.Errorf(reason.NotADisk, "%s is neither a block device nor an image file", d.path)
 	}
 	var err error
 	d.size, err = d.file.Seek(0, io.SeekEnd)
@@ -135,11 +136,11 @@ func (d *Disk) readGeometry() error {
 func (d *Disk) checkPlainDisk() error {
 	switch {
 	case readSysfs(d.sysfs, "partition") != "" || isMapPartition(d.sysfs):
-		return fault.Usage.Errorf("not-a-disk", "%s is a partition: name the whole disk", d.path)
+		return fault.Usage.Errorf(reason.NotADisk, "%s is a partition: name the whole disk", d.path)
 	case readSysfs(d.sysfs, "md/level") != "":
-		return fault.Usage.Errorf("unsupported-disk", "%s is a RAID array, and mirrored disks are not supported: name a plain disk", d.path)
+		return fault.Usage.Errorf(reason.UnsupportedDisk, "%s is a RAID array, and mirrored disks are not supported: name a plain disk", d.path)
 	case readSysfs(d.sysfs, "dm/name") != "" && !isMap(d.sysfs):
-		return fault.Usage.Errorf("unsupported-disk", "%s is a device-mapper volume, and encrypted or mirrored disks are not supported: name a plain disk or a multipath map", d.path)
+		return fault.Usage.Errorf(reason.UnsupportedDisk, "%s is a device-mapper volume, and encrypted or mirrored disks are not supported: name a plain disk or a multipath map", d.path)
 	}
 	return nil
 }
@@ -202,7 +203,7 @@ func (d *Disk) Installed() error {
 	if unfinished, err := d.unfinished(); err != nil {
 		return err
 	} else if unfinished {
-		return fault.Failed.Errorf("not-installed", "the installation on %s was interrupted: run the same install again", d.path)
+		return fault.Failed.Errorf(reason.NotInstalled, "the installation on %s was interrupted: run the same install again", d.path)
 	}
 	if d.wrongSectors != nil {
 		return d.wrongSectors
@@ -215,6 +216,6 @@ func (d *Disk) Installed() error {
 	} else if ours && d.table == nil {
 		return d.tablesLost()
 	}
-	return fault.Failed.Errorf("not-installed",
+	return fault.Failed.Errorf(reason.NotInstalled,
 		"osupgrade did not install %s: check the name; osupgrade install --help says how to make a node of a disk, and osupgrade adopt --help of a running machine", d.path)
 }

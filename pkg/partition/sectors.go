@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // sectorSizes are those that FAT, and so an ESP, is made for.
@@ -19,7 +20,7 @@ func (d *Disk) findSectorSize() error {
 	case d.sysfs == "":
 		d.sector = size
 	case size != d.sector:
-		d.wrongSectors = fault.Failed.Errorf("wrong-sector-size",
+		d.wrongSectors = fault.Failed.Errorf(reason.WrongSectorSize,
 			"%s has %d-byte sectors, and what it holds was made for %d-byte sectors, so it cannot boot: "+
 				"install on the device itself, or make the image file with --sector-size %[2]d", d.path, d.sector, size)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/diskfs/go-diskfs/partition/gpt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // The MBR's four partition entries, and what follows them.
@@ -123,7 +124,7 @@ func (d *Disk) findTableDamage() ([]tableDamage, error) {
 	}
 	end := t.primary.lba(headerOther)
 	if end >= d.size/d.sector {
-		return nil, fault.Failed.Errorf("table-damaged", "%s has %d MiB and its partition table needs %d: copy it whole to a disk that is large enough",
+		return nil, fault.Failed.Errorf(reason.TableDamaged, "%s has %d MiB and its partition table needs %d: copy it whole to a disk that is large enough",
 			d.path, d.size/mib, (end+1)*d.sector/mib)
 	}
 	var found []tableDamage
@@ -158,7 +159,7 @@ func (d *Disk) mendCopy(c gptCopy) error {
 	from := min(c.lba(headerSelf), c.lba(headerEntries))
 	to := max((c.lba(headerSelf)+1)*d.sector, c.lba(headerEntries)*d.sector+int64(len(c.entries)))
 	if from < 1 || from <= c.lba(headerLastUsed) && to > c.lba(headerFirstUsed)*d.sector {
-		return fault.Failed.Errorf("table-damaged", "the GPT of %s leaves no room for its second copy: mend it with gdisk", d.path)
+		return fault.Failed.Errorf(reason.TableDamaged, "the GPT of %s leaves no room for its second copy: mend it with gdisk", d.path)
 	}
 	return d.writeCopy(c)
 }
@@ -195,7 +196,7 @@ func (d *Disk) MendTable() error {
 }
 
 func (d *Disk) tablesLost() error {
-	return fault.Failed.Errorf("table-lost", "both copies of the GPT on %s are lost, but the partitions may be whole: "+
+	return fault.Failed.Errorf(reason.TableLost, "both copies of the GPT on %s are lost, but the partitions may be whole: "+
 		"restore the table with sgdisk --load-backup or testdisk", d.path)
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/pid1"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Now asks logind to reboot the machine, and returns once it has agreed. While
@@ -71,7 +72,7 @@ func (m machine) checkOurs() error {
 			return nil
 		}
 	}
-	return fault.Usage.Errorf("not-a-node", "osupgrade did not boot this machine, and will not reboot it")
+	return fault.Usage.Errorf(reason.NotANode, "osupgrade did not boot this machine, and will not reboot it")
 }
 
 // askLogind does not use go-systemd's login1, whose Reboot returns no error.

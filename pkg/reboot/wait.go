@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Reason says what kind of thing is waited for. It is fit for a metric's label.
@@ -38,11 +39,11 @@ type Wait struct {
 }
 
 // Waitf returns a *Wait.
-func Waitf(reason Reason, format string, args ...any) error {
-	return &Wait{Reason: reason, For: fmt.Sprintf(format, args...)}
+func Waitf(code Reason, format string, args ...any) error {
+	return &Wait{Reason: code, For: fmt.Sprintf(format, args...)}
 }
 
 func (w *Wait) Error() string { return "waiting for " + w.For }
 
 // Unwrap makes a command that returns w exit with "try later".
-func (w *Wait) Unwrap() error { return fault.Later.Wrap(string(w.Reason), errors.New(w.Error())) }
+func (w *Wait) Unwrap() error { return fault.Later.Wrap(reason.Code(w.Reason), errors.New(w.Error())) }

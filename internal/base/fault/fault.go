@@ -5,6 +5,9 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"slices"
+
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Kind is a class of error. errors.Is(err, kind) tests for it.
@@ -37,24 +40,23 @@ func (k Kind) Error() string {
 	}
 }
 
-// Wrap classifies err. The reason is a short dashed word that programs match
-// on, so it never changes once released.
-func (k Kind) Wrap(reason string, err error) error {
+// Wrap gives err this kind and a reason. It returns nil if err is nil.
+func (k Kind) Wrap(code reason.Code, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &classified{kind: k, reason: reason, err: err}
+	return &classified{kind: k, code: code, err: err}
 }
 
 // Errorf is Wrap around fmt.Errorf.
-func (k Kind) Errorf(reason, format string, args ...any) error {
-	return k.Wrap(reason, fmt.Errorf(format, args...))
+func (k Kind) Errorf(code reason.Code, format string, args ...any) error {
+	return k.Wrap(code, fmt.Errorf(format, args...))
 }
 
 type classified struct {
-	kind   Kind
-	reason string
-	err    error
+	kind Kind
+	code reason.Code
+	err  error
 }
 
 func (c *classified) Error() string        { return c.err.Error() }
@@ -62,9 +64,15 @@ func (c *classified) Unwrap() error        { return c.err }
 func (c *classified) Is(target error) bool { return target == error(c.kind) }
 
 // Of returns the outermost classification of err, or Failed if it has none.
-func Of(err error) (kind Kind, reason string) {
+func Of(err error) (Kind, reason.Code) {
 	if c, ok := errors.AsType[*classified](err); ok {
-		return c.kind, c.reason
+		return c.kind, c.code
 	}
-	return Failed, "error"
+	return Failed, reason.Error
+}
+
+// Has reports whether the reason of err, as Of gives it, is one of codes.
+func Has(err error, codes ...reason.Code) bool {
+	_, code := Of(err)
+	return err != nil && slices.Contains(codes, code)
 }

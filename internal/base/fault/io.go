@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"syscall"
+
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // With these the kernel says that it could read the disk, and that what it
@@ -22,6 +24,6 @@ func IsIO(err error) bool {
 
 // IO is the error that stops a command when something cannot be read or written.
 func IO(what string, err error) error {
-	return Failed.Errorf("io-error",
+	return Failed.Errorf(reason.IOError,
 		"%s cannot be read or written, so nothing is removed or replaced: %w; look in dmesg, and if the disk is a file, for room beside it", what, err)
 }

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
@@ -140,7 +141,7 @@ func (l *Lock) take(ctx context.Context, want unix.Flock_t, timeout time.Duratio
 		switch pid, waited := held.Len, time.Since(start); {
 		case held.Type == unix.F_UNLCK, pid == want.Len && waited < childTimeout:
 		case waited >= timeout:
-			return fault.Later.Errorf("busy", "%s is still at work on this node: try again when it has finished", l.describeHolder(pid))
+			return fault.Later.Errorf(reason.Busy, "%s is still at work on this node: try again when it has finished", l.describeHolder(pid))
 		case waited >= quietWait && pid != announced:
 			announced = pid
 			logrus.Infof("waiting for %s to finish", l.describeHolder(pid))
@@ -168,6 +169,5 @@ func (l *Lock) describeHolder(pid int64) string {
 
 // IsBusy reports whether err says that another run held a lock for too long.
 func IsBusy(err error) bool {
-	_, reason := fault.Of(err)
-	return reason == "busy"
+	return fault.Has(err, reason.Busy)
 }

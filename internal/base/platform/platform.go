@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Platform is an architecture as Go names it, and a variant such as v2, which may be empty.
@@ -27,7 +28,7 @@ var (
 func Parse(text string) (Platform, error) {
 	m := pattern.FindStringSubmatch(spellings.Replace(strings.ToLower(cmp.Or(text, runtime.GOARCH))))
 	if m == nil {
-		return Platform{}, fault.Usage.Errorf("usage", "the architecture is %q, and must be amd64 or arm64, with a variant as in amd64/v2 or none", text)
+		return Platform{}, fault.Usage.Errorf(reason.Usage, "the architecture is %q, and must be amd64 or arm64, with a variant as in amd64/v2 or none", text)
 	}
 	return Platform{m[1], m[2]}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Tool is an outside program.
@@ -45,7 +46,7 @@ func (t Tool) Path() (string, error) {
 			}
 		}
 	}
-	return "", fault.Failed.Errorf("missing-tool", "%s is missing: install the package %s", t.names[0], t.pkg)
+	return "", fault.Failed.Errorf(reason.MissingTool, "%s is missing: install the package %s", t.names[0], t.pkg)
 }
 
 // Run runs the program and returns its standard output and error.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/version"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
@@ -67,7 +68,7 @@ func (e entry) unfit(c config.Channel, running Running) string {
 func pick(list []byte, c config.Channel, running Running) (string, error) {
 	var entries []entry
 	if err := json.Unmarshal(bytes.TrimPrefix(list, []byte("\ufeff")), &entries); err != nil {
-		return "", fault.Failed.Errorf("bad-channel", "the channel is not a JSON list of releases: %w", err)
+		return "", fault.Failed.Errorf(reason.BadChannel, "the channel is not a JSON list of releases: %w", err)
 	}
 	var fit []entry
 	unfit := map[string]int{}
@@ -100,7 +101,7 @@ func noRelease(unfit map[string]int) error {
 		counts = append(counts, fmt.Sprintf("%d %s", n, why))
 	}
 	slices.Sort(counts)
-	return fault.Refused.Errorf("no-release", "the channel has no release for this node: %s", cmp.Or(strings.Join(counts, "; "), "it is empty"))
+	return fault.Refused.Errorf(reason.NoRelease, "the channel has no release for this node: %s", cmp.Or(strings.Join(counts, "; "), "it is empty"))
 }
 
 // oneFlavour keeps a node on its own repository when a channel lists several
@@ -116,7 +117,7 @@ func oneFlavour(entries []entry, running Running) ([]entry, error) {
 		if len(own) > 0 && len(own) < len(entries) {
 			return oneFlavour(own, running)
 		}
-		return nil, fault.Usage.Errorf("ambiguous-channel", "the channel has both %s and %s as version %s: choose with channel.name", other, e.image(), e.Spec.Version)
+		return nil, fault.Usage.Errorf(reason.AmbiguousChannel, "the channel has both %s and %s as version %s: choose with channel.name", other, e.image(), e.Spec.Version)
 	}
 	return entries, nil
 }

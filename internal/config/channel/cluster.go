@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/pkg/image"
@@ -27,7 +28,7 @@ func CheckClusterImage(c config.Config, trust image.Trust, running Running) erro
 	if restricted, err := trust.Restricts(c.Image); restricted || err != nil {
 		return err
 	}
-	return fault.Refused.Errorf("policy",
+	return fault.Refused.Errorf(reason.Policy,
 		"the cluster names %s, but this node asks for no signature of that, and so takes images only from the repository that it tracks (%s): correct the ConfigMap, or set trust.keys or image under /etc/osupgrade on the node",
 		c.Image, cmp.Or(tracked, "none"))
 }

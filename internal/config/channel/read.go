@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
@@ -79,7 +80,7 @@ func download(ctx context.Context, url string) ([]byte, error) {
 	response, err := (&http.Client{Timeout: time.Minute, CheckRedirect: checkRedirect}).Do(request)
 	if err != nil {
 		// The outer error repeats the URL, whose query may be a secret.
-		return nil, fault.Later.Errorf("unreachable", "%s: %w", request.URL.Host, errors.Unwrap(err))
+		return nil, fault.Later.Errorf(reason.Unreachable, "%s: %w", request.URL.Host, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	if status := response.StatusCode; status != http.StatusOK {
@@ -87,11 +88,11 @@ func download(ctx context.Context, url string) ([]byte, error) {
 		if status >= http.StatusInternalServerError || status == http.StatusTooManyRequests {
 			kind = fault.Later
 		}
-		return nil, kind.Errorf("bad-channel", "%s answered HTTP %d", request.URL.Host, status)
+		return nil, kind.Errorf(reason.BadChannel, "%s answered HTTP %d", request.URL.Host, status)
 	}
 	list, err := io.ReadAll(io.LimitReader(response.Body, maxSize+1))
 	if len(list) > maxSize {
-		return nil, fault.Refused.Errorf("limit", "it is larger than %d MiB", maxSize>>20)
+		return nil, fault.Refused.Errorf(reason.Limit, "it is larger than %d MiB", maxSize>>20)
 	}
-	return list, fault.Later.Wrap("unreachable", err)
+	return list, fault.Later.Wrap(reason.Unreachable, err)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/config/channel"
 	"github.com/osupgrade/osupgrade/internal/deployment"
@@ -30,7 +31,7 @@ func Local(n *flow.Node) (*Agent, error) {
 		return nil, err
 	}
 	if os.Geteuid() != 0 {
-		return nil, fault.Usage.Errorf("needs-root", "this needs root: run it with sudo")
+		return nil, fault.Usage.Errorf(reason.NeedsRoot, "this needs root: run it with sudo")
 	}
 	bootID, err := live.BootID()
 	if err != nil {

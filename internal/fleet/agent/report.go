@@ -13,6 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -106,7 +107,7 @@ func (s *step) baseReport() Report {
 
 func (s *step) describeRest(r *Report) {
 	paused := "tracking is paused: `osupgrade upgrade` with no image resumes it"
-	if s.status.Tracking.Reason == "menu" {
+	if s.status.Tracking.Reason == api.PausedByMenu {
 		paused = "this system was chosen in GRUB's menu, so " + paused
 	}
 	t, newest := s.tracking, s.status.Deployments[0]

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -30,7 +31,7 @@ func (a *Agent) Reboot(ctx context.Context, request Request) (api.Result, error)
 	var direct bool
 	err := a.lockedWhenFree(ctx, func(s *step) error {
 		if s.booted.State == state.Trial {
-			return fault.Later.Errorf("trial-running", "%s is on trial: wait for its verdict; osupgrade confirm says which check holds it up", s.booted.Version)
+			return fault.Later.Errorf(reason.TrialRunning, "%s is on trial: wait for its verdict; osupgrade confirm says which check holds it up", s.booted.Version)
 		}
 		t = *s.newTurn(s.pending())
 		if direct = s.Turn != nil && s.Turn.Deployment == s.booted.ID && s.booted.State == state.Failed; direct {
@@ -50,7 +51,7 @@ func (a *Agent) Reboot(ctx context.Context, request Request) (api.Result, error)
 }
 
 func (t turn) result() api.Result {
-	r := api.Result{Outcome: api.Rebooting, Reason: "rebooting", Message: "rebooting", Deployment: t.Deployment, Version: t.Version, Digest: t.Digest}
+	r := api.Result{Outcome: api.Rebooting, Reason: string(reason.Rebooting), Message: "rebooting", Deployment: t.Deployment, Version: t.Version, Digest: t.Digest}
 	if t.Deployment != 0 {
 		r.Message = fmt.Sprintf("rebooting into %s (deployment %d)", t.Version, t.Deployment)
 	}
@@ -69,9 +70,9 @@ func (a *Agent) follow(ctx context.Context, wait bool) error {
 		case r.Pending.IsZero() && r.Err != nil:
 			return r.Err
 		case r.Pending.IsZero():
-			return fault.Failed.Errorf("cancelled", "the reboot was cancelled by another command")
+			return fault.Failed.Errorf(reason.Cancelled, "the reboot was cancelled by another command")
 		case !wait && r.State != reboot.Draining:
-			return fault.Later.Errorf(string(r.Reason), "%s; the agent goes on from here, unless you run osupgrade reboot --cancel", r.Message)
+			return fault.Later.Errorf(reason.Code(r.Reason), "%s; the agent goes on from here, unless you run osupgrade reboot --cancel", r.Message)
 		}
 		if r.Message != said {
 			said = r.Message
@@ -113,9 +114,9 @@ func (a *Agent) Cancel(ctx context.Context) (api.Result, error) {
 		switch {
 		case t == nil, t.Outcome != "" && !t.Again, t.Phase != queued && t.BootID != s.BootID:
 		case t.Phase == rebooting:
-			return fault.Failed.Errorf("too-late", "the machine is going down already")
+			return fault.Failed.Errorf(reason.TooLate, "the machine is going down already")
 		case t.Tracked != "":
-			return fault.Usage.Errorf("tracked", "the agent reboots for %s by itself: osupgrade rollback cancels that, and pauses tracking", t.Version)
+			return fault.Usage.Errorf(reason.Tracked, "the agent reboots for %s by itself: osupgrade rollback cancels that, and pauses tracking", t.Version)
 		default:
 			cancelled = true
 			return s.settle(ctx, s.end(reboot.Cancelled))
@@ -123,15 +124,15 @@ func (a *Agent) Cancel(ctx context.Context) (api.Result, error) {
 		return s.save()
 	})
 	if !cancelled {
-		return api.Result{Outcome: api.Unchanged, Reason: "no-reboot", Message: "no reboot is waiting"}, err
+		return api.Result{Outcome: api.Unchanged, Reason: string(reason.NoReboot), Message: "no reboot is waiting"}, err
 	}
-	return api.Result{Outcome: api.Cancelled, Reason: "cancelled", Message: "the reboot is cancelled"}, err
+	return api.Result{Outcome: api.Cancelled, Reason: string(reason.Cancelled), Message: "the reboot is cancelled"}, err
 }
 
 // Release frees a turn that the node kept after a fallback, or that it may hold
 // with no record of it.
 func (a *Agent) Release(ctx context.Context) (api.Result, error) {
-	return api.Result{Outcome: api.Released, Reason: "released", Message: "this node holds no turn to reboot now"}, a.lockedWhenFree(ctx, func(s *step) error {
+	return api.Result{Outcome: api.Released, Reason: string(reason.Released), Message: "this node holds no turn to reboot now"}, a.lockedWhenFree(ctx, func(s *step) error {
 		if s.Turn == nil {
 			s.Turn = s.newTurn(nil)
 			s.Turn.Phase, s.Turn.Coordinator = asking, s.config.Reboot.Coordinator
@@ -144,7 +145,7 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 		case t == nil || t.Phase == queued:
 			return nil
 		case t.Phase == rebooting:
-			return fault.Later.Errorf("too-late", "the machine is going down, and needs its turn")
+			return fault.Later.Errorf(reason.TooLate, "the machine is going down, and needs its turn")
 		case t.Phase != releasing:
 			return s.settle(ctx, s.putBack())
 		case t.Outcome == reboot.FellBack:

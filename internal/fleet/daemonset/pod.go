@@ -27,6 +27,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 	"github.com/osupgrade/osupgrade/internal/fleet/kube"
@@ -61,7 +62,7 @@ func ThisPod() (*Pod, error) {
 	}
 	namespace, err := os.ReadFile(filepath.Join(p.Account, "namespace"))
 	if err != nil || p.Node == "" {
-		return nil, fault.Usage.Errorf("no-cluster", "this needs a service account and NODE_NAME: it is for the DaemonSet of deploy/agent")
+		return nil, fault.Usage.Errorf(reason.NoCluster, "this needs a service account and NODE_NAME: it is for the DaemonSet of deploy/agent")
 	}
 	p.Namespace = strings.TrimSpace(string(namespace))
 	return p, nil

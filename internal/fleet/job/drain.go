@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
@@ -32,7 +33,7 @@ type Drain struct {
 func DrainOfPod(node string, o reboot.DrainOptions) (Drain, error) {
 	cluster, err := rest.InClusterConfig()
 	if err != nil {
-		return Drain{}, fault.Usage.Errorf("no-cluster", "--drain needs a pod with a service account: %w", err)
+		return Drain{}, fault.Usage.Errorf(reason.NoCluster, "--drain needs a pod with a service account: %w", err)
 	}
 	return NewDrain(cluster, node, o)
 }
@@ -40,10 +41,10 @@ func DrainOfPod(node string, o reboot.DrainOptions) (Drain, error) {
 // NewDrain makes no request. It spares the controller's pods, of which the job's is one.
 func NewDrain(cluster *rest.Config, node string, o reboot.DrainOptions) (Drain, error) {
 	if node == "" {
-		return Drain{}, fault.Usage.Errorf("usage", "--drain needs the Node's name in SYSTEM_UPGRADE_NODE_NAME")
+		return Drain{}, fault.Usage.Errorf(reason.Usage, "--drain needs the Node's name in SYSTEM_UPGRADE_NODE_NAME")
 	}
 	if _, err := labels.Parse(o.PodSelector); err != nil {
-		return Drain{}, fault.Usage.Errorf("usage", "--drain-selector: %w", err)
+		return Drain{}, fault.Usage.Errorf(reason.Usage, "--drain-selector: %w", err)
 	}
 	o.PodSelector = strings.TrimSuffix("!upgrade.cattle.io/controller,"+strings.TrimSpace(o.PodSelector), ",")
 	o.DeleteEmptyDirData, o.Patience = true, time.Minute
@@ -104,13 +105,13 @@ func (d Drain) retry(ctx context.Context, try func() error) error {
 		case err == nil:
 			return "", nil
 		case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
-			return "", fault.Usage.Errorf("no-cluster", "--drain: the Node must exist, and the pod's service account must be allowed to get, list and patch Nodes, as in deploy/plans: %w", err)
+			return "", fault.Usage.Errorf(reason.NoCluster, "--drain: the Node must exist, and the pod's service account must be allowed to get, list and patch Nodes, as in deploy/plans: %w", err)
 		default:
 			return "drain: " + err.Error(), nil
 		}
 	})
 	if err != nil && ctx.Err() != nil {
-		return fault.Later.Errorf("drain", "the pod was stopped during the drain: the next run goes on from there")
+		return fault.Later.Errorf(reason.Drain, "the pod was stopped during the drain: the next run goes on from there")
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/source/registry"
 )
 
@@ -34,10 +35,10 @@ func (r *Request) packFiles() error {
 			}
 			content, err := os.ReadFile(path)
 			if err != nil {
-				return fault.Usage.Errorf("usage", "--%s: %w", flag, err)
+				return fault.Usage.Errorf(reason.Usage, "--%s: %w", flag, err)
 			}
 			if size += len(content); size > maxFiles {
-				return fault.Usage.Errorf("usage", "--%s: the pod's files are over %d KiB: keep %s on the host", flag, maxFiles>>10, path)
+				return fault.Usage.Errorf(reason.Usage, "--%s: the pod's files are over %d KiB: keep %s on the host", flag, maxFiles>>10, path)
 			}
 			if r.Files == nil {
 				r.Files = map[string][]byte{}

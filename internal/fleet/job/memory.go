@@ -10,6 +10,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
@@ -51,9 +52,9 @@ type entry struct {
 // refusal is repeated to every rerun, until the booted deployment or one of
 // the two flags changes.
 type refusal struct {
-	Exit    int    `json:"exit"`
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
+	Exit    int         `json:"exit"`
+	Reason  reason.Code `json:"reason"`
+	Message string      `json:"message"`
 
 	Booted         int            `json:"booted"`
 	AllowDowngrade bool           `json:"allowDowngrade,omitzero"`

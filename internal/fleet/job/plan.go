@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 )
 
@@ -29,7 +30,7 @@ func PlansOfPod() (Plans, error) {
 	cluster, err := rest.InClusterConfig()
 	namespace, errNamespace := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 	if err := errors.Join(err, errNamespace); err != nil {
-		return Plans{}, fault.Usage.Errorf("no-cluster", "--after needs a pod with a service account: %w", err)
+		return Plans{}, fault.Usage.Errorf(reason.NoCluster, "--after needs a pod with a service account: %w", err)
 	}
 	return Plans{Cluster: cluster, Namespace: strings.TrimSpace(string(namespace)), Interval: 10 * time.Second}, nil
 }
@@ -46,7 +47,7 @@ func (p Plans) Await(ctx context.Context, name, version string) error {
 		err := p.check(ctx, client, name, version)
 		switch {
 		case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
-			return "", fault.Usage.Errorf("no-plan", "--after: the Plan %s/%s must exist, and the pod's service account must be allowed to get it: %w", p.Namespace, name, err)
+			return "", fault.Usage.Errorf(reason.NoPlan, "--after: the Plan %s/%s must exist, and the pod's service account must be allowed to get it: %w", p.Namespace, name, err)
 		case err == nil || ctx.Err() != nil:
 			return "", err
 		}
@@ -54,7 +55,7 @@ func (p Plans) Await(ctx context.Context, name, version string) error {
 		return fmt.Sprintf("waiting for the Plan %s: %v", name, err), nil
 	})
 	if err != nil && ctx.Err() != nil {
-		return fault.Later.Errorf("plan", "the pod was stopped while it waited for the Plan %s: %v", name, cmp.Or(pending, err))
+		return fault.Later.Errorf(reason.Plan, "the pod was stopped while it waited for the Plan %s: %v", name, cmp.Or(pending, err))
 	}
 	return err
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
@@ -30,11 +31,11 @@ func FindHost(root string) (Host, error) { return findHost(root, "/proc/cmdline"
 
 func findHost(root, cmdlineFile string) (Host, error) {
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
-		return Host{}, fault.Usage.Errorf("no-host", "the host's root is not at %s: mount the hostPath / there, or give --host-root", root)
+		return Host{}, fault.Usage.Errorf(reason.NoHost, "the host's root is not at %s: mount the hostPath / there, or give --host-root", root)
 	}
 	info, err := deployment.Read(root)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Host{}, fault.Usage.Errorf("not-a-node",
+		return Host{}, fault.Usage.Errorf(reason.NotANode,
 			"osupgrade did not install the system at %s: keep this node out of the job's selector, or run osupgrade adopt IMAGE on it", root)
 	}
 	// A description that this release cannot parse is the host's to judge.
@@ -49,7 +50,7 @@ func findHost(root, cmdlineFile string) (Host, error) {
 		id, ours := strings.CutPrefix(arg, "osupgrade.deployment=")
 		return ours && (err != nil || id == strconv.Itoa(info.ID))
 	}) {
-		return Host{}, fault.Usage.Errorf("not-a-node", "the system at %s is not the one that osupgrade booted this machine into", root)
+		return Host{}, fault.Usage.Errorf(reason.NotANode, "the system at %s is not the one that osupgrade booted this machine into", root)
 	}
 	return Host{root}, nil
 }
@@ -87,9 +88,9 @@ func ask(ctx context.Context, request Request, log io.Writer, unit string, start
 	case answer != nil:
 		return *answer
 	case ctx.Err() != nil:
-		return Failure(fault.Later.Errorf("interrupted", "the pod was stopped: the host finishes any download, and the next run goes on from there"))
+		return Failure(fault.Later.Errorf(reason.Interrupted, "the pod was stopped: the host finishes any download, and the next run goes on from there"))
 	default:
-		return Failure(fault.Failed.Errorf("no-answer", "the host's osupgrade ended without an answer: see journalctl -u %s on the node", unit))
+		return Failure(fault.Failed.Errorf(reason.NoAnswer, "the host's osupgrade ended without an answer: see journalctl -u %s on the node", unit))
 	}
 }
 

@@ -32,7 +32,7 @@ func TestOnlyTheBootedSystemIsAHost(t *testing.T) {
 	} {
 		testenv.Check(t, os.WriteFile(cmdline, []byte(c.cmdline), 0o644))
 		_, err := findHost(c.root, cmdline)
-		if _, reason := fault.Of(err); (err == nil) != (c.reason == "") || err != nil && reason != c.reason {
+		if _, reason := fault.Of(err); (err == nil) != (c.reason == "") || err != nil && string(reason) != c.reason {
 			t.Errorf("%+v: %v", c, err)
 		}
 	}

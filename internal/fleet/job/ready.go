@@ -7,6 +7,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 	"github.com/osupgrade/osupgrade/internal/live"
 )
@@ -31,12 +32,12 @@ func (d Drain) awaitReady(ctx context.Context) error {
 			return err
 		}
 		if what = d.node.NotReady(node); what != "" && time.Now().Before(deadline) {
-			return fault.Later.Errorf("node", "waiting for %s", what)
+			return fault.Later.Errorf(reason.Node, "waiting for %s", what)
 		}
 		return nil
 	})
 	if err == nil && what != "" {
-		return fault.Later.Errorf("node", "the node is not back in service, and keeps any cordon: the job waited %s for %s", d.Patience, what)
+		return fault.Later.Errorf(reason.Node, "the node is not back in service, and keeps any cordon: the job waited %s for %s", d.Patience, what)
 	}
 	return err
 }

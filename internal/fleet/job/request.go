@@ -7,6 +7,7 @@ import (
 	"go.podman.io/image/v5/docker/reference"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Environment is what a controller tells the pod.
@@ -42,7 +43,7 @@ func (e Environment) Complete(r Request) (Request, error) {
 	case e.Version != "":
 		r.Tag = e.Version
 	default:
-		return r, fault.Usage.Errorf("no-image", "the job has no image: name one, set METADATA_UPGRADEIMAGE, or run it from a Plan with a version")
+		return r, fault.Usage.Errorf(reason.NoImage, "the job has no image: name one, set METADATA_UPGRADEIMAGE, or run it from a Plan with a version")
 	}
 	switch {
 	case r.ID != "":
@@ -52,7 +53,7 @@ func (e Environment) Complete(r Request) (Request, error) {
 		r.ID = "job/" + e.jobUID
 	}
 	if max(len(r.ID), len(r.Image), len(r.Tag)) > maxName {
-		return r, fault.Usage.Errorf("usage", "the name of the image or of the request is longer than %d bytes", maxName)
+		return r, fault.Usage.Errorf(reason.Usage, "the name of the image or of the request is longer than %d bytes", maxName)
 	}
 	err := r.packFiles()
 	return r, err
@@ -72,7 +73,7 @@ func retag(tracked, tag string) (string, error) {
 	named, err := reference.ParseNormalizedNamed(strings.TrimPrefix(tracked, "docker://"))
 	// "oci-archive:os.tar" parses too, as a tag of a repository on Docker Hub.
 	if err != nil || !strings.Contains(tracked, "/") {
-		return "", fault.Usage.Errorf("no-image", "the Plan gives only the version %s, and the node tracks no repository: name one as the job's argument", tag)
+		return "", fault.Usage.Errorf(reason.NoImage, "the Plan gives only the version %s, and the node tracks no repository: name one as the job's argument", tag)
 	}
 	return named.Name() + ":" + tag, nil
 }

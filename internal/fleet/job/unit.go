@@ -12,6 +12,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/pid1"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 const (
@@ -23,17 +24,17 @@ const (
 // root and no capability, so it works in a Plan's unprivileged prepare step.
 func startUnit(ctx context.Context, root, name string, stdin, stdout *os.File) error {
 	if os.Geteuid() != 0 {
-		return fault.Usage.Errorf("needs-root", "the job needs root, to start a unit on the host: set runAsUser: 0")
+		return fault.Usage.Errorf(reason.NeedsRoot, "the job needs root, to start a unit on the host: set runAsUser: 0")
 	}
 	ctx, cancel := context.WithTimeout(ctx, busTimeout)
 	defer cancel()
 	err := pid1.Call(ctx, filepath.Join(root, pid1.Socket), "StartTransientUnit", name, "fail", unitProperties(stdin, stdout), []systemd.PropertyCollection{})
 	if refusal, ok := errors.AsType[dbus.Error](err); ok &&
 		(refusal.Name == systemdName+".TransactionIsDestructive" || refusal.Name == systemdName+".ShuttingDown") {
-		return fault.RebootPending.Errorf("reboot-pending", "the node is shutting down; a run after the reboot says how it went")
+		return fault.RebootPending.Errorf(reason.RebootPending, "the node is shutting down; a run after the reboot says how it went")
 	}
 	if err != nil {
-		return fault.Later.Errorf("no-systemd", "the host's systemd did not start the work: %w", err)
+		return fault.Later.Errorf(reason.NoSystemd, "the host's systemd did not start the work: %w", err)
 	}
 	return nil
 }

@@ -5,12 +5,11 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
-
-const waiting api.Outcome = "waiting"
 
 // isIn reports whether the deployment holds the request's image.
 func (e entry) isIn(d api.Deployment) bool {
@@ -23,7 +22,7 @@ func (r *run) retrying() bool { return r.request.Retry && !r.entry.Retried }
 func (r *run) knownAnswer() (Answer, bool) {
 	// An older deployment of the same digest does not count: it has other kernel arguments.
 	if e := r.entry; e.Deployment != 0 && r.booted.ID >= e.Deployment && e.isIn(r.booted) && r.booted.State == state.Good {
-		return Answer{Result: result(api.Confirmed, "confirmed", r.booted, describe(r.booted)+" is booted and confirmed")}, true
+		return Answer{Result: result(api.Confirmed, reason.Confirmed, r.booted, describe(r.booted)+" is booted and confirmed")}, true
 	}
 	if r.retrying() {
 		return Answer{}, false
@@ -34,13 +33,13 @@ func (r *run) knownAnswer() (Answer, bool) {
 			where = "the node's next boot is the old system"
 		}
 		message := fmt.Sprintf("%s failed (%s): %s; %s; osupgrade history says more", describe(d), d.Reason, d.Message, where)
-		return Answer{Exit: int(fault.FailedBefore), Result: result(api.RolledBack, "failed-before", d, message), Back: r.booted.State != state.Failed}, true
+		return Answer{Exit: int(fault.FailedBefore), Result: result(api.RolledBack, reason.FailedBefore, d, message), Back: r.booted.State != state.Failed}, true
 	}
 	v := r.entry.Refusal
 	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || !lasts(fault.Kind(v.Exit), v.Reason) {
 		return Answer{}, false
 	}
-	return Answer{Exit: v.Exit, Result: api.Result{Reason: v.Reason, Message: v.Message}}, true
+	return Answer{Exit: v.Exit, Result: api.Result{Reason: string(v.Reason), Message: v.Message}}, true
 }
 
 // failed finds the request's deployment if it has failed, even if it was removed since.
@@ -60,25 +59,25 @@ func (r *run) failed() (api.Deployment, bool) {
 
 // lasts is false of a refusal that a new signature, key or setting can lift for the same digest.
 // Checking again costs no download, since the node's records know what such a refusal depends on.
-func lasts(kind fault.Kind, reason string) bool {
-	dependsOnSettings := slices.Contains([]string{"selinux", "bad-kernel-arg", "not-bootable"}, reason)
-	return kind == fault.FailedBefore || kind == fault.Refused && state.RefusalLasts(reason) && !dependsOnSettings
+func lasts(kind fault.Kind, code reason.Code) bool {
+	dependsOnSettings := slices.Contains([]reason.Code{reason.SELinux, reason.BadKernelArg, reason.NotBootable}, code)
+	return kind == fault.FailedBefore || kind == fault.Refused && state.RefusalLasts(code) && !dependsOnSettings
 }
 
 // lastingRefusal returns err as a refusal to remember, or nil if another try may do better.
 func (r *run) lastingRefusal(err error) *refusal {
-	kind, reason := fault.Of(err)
-	if !lasts(kind, reason) {
+	kind, code := fault.Of(err)
+	if !lasts(kind, code) {
 		return nil
 	}
 	return &refusal{
-		Exit: int(kind), Reason: reason, Message: text.Clip(err.Error(), maxMessage),
+		Exit: int(kind), Reason: code, Message: text.Clip(err.Error(), maxMessage),
 		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange,
 	}
 }
 
-func result(outcome api.Outcome, reason string, d api.Deployment, message string) api.Result {
-	return api.Result{Outcome: outcome, Reason: reason, Message: message, Deployment: d.ID, Version: d.Version, Image: d.Image, Digest: d.Digest}
+func result(outcome api.Outcome, code reason.Code, d api.Deployment, message string) api.Result {
+	return api.Result{Outcome: outcome, Reason: string(code), Message: message, Deployment: d.ID, Version: d.Version, Image: d.Image, Digest: d.Digest}
 }
 
 func describe(d api.Deployment) string { return fmt.Sprintf("%s (deployment %d)", d.Version, d.ID) }

@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -67,13 +68,13 @@ func (a Answer) Err() error {
 	if a.Exit == 0 {
 		return nil
 	}
-	return fault.Kind(a.Exit).Wrap(a.Result.Reason, errors.New(a.Result.Message))
+	return fault.Kind(a.Exit).Wrap(reason.Code(a.Result.Reason), errors.New(a.Result.Message))
 }
 
 // Failure is the answer that stands for an error.
 func Failure(err error) Answer {
-	kind, reason := fault.Of(err)
-	return Answer{Exit: int(kind), Result: api.Result{Reason: reason, Message: err.Error()}}
+	kind, code := fault.Of(err)
+	return Answer{Exit: int(kind), Result: api.Result{Reason: string(code), Message: err.Error()}}
 }
 
 // message is a line of the log, or an answer. The last answer counts: an early
@@ -109,7 +110,7 @@ func Accept(in io.Reader, out io.Writer) (*Pod, Request, error) {
 func parseRequest(line string) (Request, error) {
 	var r Request
 	if err := json.Unmarshal([]byte(line), &struct{}{}); err != nil {
-		return r, fault.Usage.Errorf("bad-request", "%s is for osupgrade job to start, and found no request of it: %w", WorkerCommand, err)
+		return r, fault.Usage.Errorf(reason.BadRequest, "%s is for osupgrade job to start, and found no request of it: %w", WorkerCommand, err)
 	}
 	decoder := json.NewDecoder(strings.NewReader(line))
 	decoder.DisallowUnknownFields()
@@ -124,7 +125,7 @@ func parseRequest(line string) (Request, error) {
 
 // TooOld refuses a request that the host understands only in part.
 func TooOld(why string) error {
-	return fault.Usage.Errorf("host-too-old",
+	return fault.Usage.Errorf(reason.HostTooOld,
 		"the host's osupgrade is older than the job's (%s): leave that option out, or use the job image of the host's release", why)
 }
 

@@ -13,8 +13,10 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/config/channel"
+	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/image"
@@ -52,7 +54,7 @@ type run struct {
 func (w *Worker) Serve(ctx context.Context, pod *Pod, request Request) Answer {
 	answer, err := (&run{Worker: w, request: request, pod: pod}).advance(ctx)
 	if err != nil && ctx.Err() != nil {
-		err = fault.Later.Errorf("interrupted", "the host stopped the work, as a shutdown does: the next run goes on from here")
+		err = fault.Later.Errorf(reason.Interrupted, "the host stopped the work, as a shutdown does: the next run goes on from here")
 	}
 	if err != nil {
 		return Failure(err)
@@ -153,7 +155,7 @@ func (r *run) awaitConfirm(ctx context.Context) error {
 			return "", nil
 		}
 		what := "the health checks"
-		if i := slices.IndexFunc(r.status.Waiting, func(w api.Wait) bool { return w.Reason == "check" }); i >= 0 {
+		if i := slices.IndexFunc(r.status.Waiting, func(w api.Wait) bool { return w.Reason == string(agent.ReasonCheck) }); i >= 0 {
 			what = r.status.Waiting[i].For
 		}
 		return fmt.Sprintf("%s is booted, and its confirm waits for %s", describe(r.booted), what), nil
@@ -178,9 +180,9 @@ func (r *run) stage(ctx context.Context) (api.Result, error) {
 	if d := r.status.Find(r.entry.Deployment); d != nil && d.Parent == r.booted.ID && d.Damage == "" {
 		switch d.State {
 		case state.Staged:
-			return result(api.Staged, "staged", *d, describe(*d)+" is staged"), r.remember(nil)
+			return result(api.Staged, reason.Staged, *d, describe(*d)+" is staged"), r.remember(nil)
 		case state.Trial:
-			return result(api.Armed, "already-armed", *d, describe(*d)+" is armed"), r.remember(nil)
+			return result(api.Armed, reason.AlreadyArmed, *d, describe(*d)+" is armed"), r.remember(nil)
 		}
 	}
 	staged, err := r.retryWhileBusy(ctx, func() (api.Result, error) {
@@ -210,7 +212,7 @@ func (r *run) armAndReboot(ctx context.Context, staged api.Result) (Answer, erro
 		return Answer{}, errPodGone
 	}
 	armed, err := r.retryWhileBusy(ctx, func() (api.Result, error) { return r.Node.Arm(ctx, staged.Deployment, flow.Job) })
-	if _, reason := fault.Of(err); reason == "damaged" || reason == "not-staged" {
+	if fault.Has(err, reason.Damaged, reason.NotStaged) {
 		// Forget the deployment, so that the next run stages the image again.
 		r.entry.Deployment = 0
 		err = errors.Join(err, r.remember(nil))
@@ -221,19 +223,19 @@ func (r *run) armAndReboot(ctx context.Context, staged api.Result) (Answer, erro
 	if c, err := r.Node.Config(""); err == nil && len(c.Reboot.Schedule.Windows) > 0 {
 		logrus.Warn("reboot.windows does not hold for a job, which reboots now: give the Plan or the Job a window of its own")
 	}
-	pending := func(reason, why string) Answer {
-		armed.Outcome, armed.Reason, armed.Bytes = waiting, reason, staged.Bytes
+	pending := func(code reason.Code, why string) Answer {
+		armed.Outcome, armed.Reason, armed.Bytes = api.Waiting, string(code), staged.Bytes
 		armed.Message = fmt.Sprintf("%s (deployment %d) is armed, and %s; a run after the reboot says how it went", armed.Version, armed.Deployment, why)
 		return Answer{Exit: int(fault.RebootPending), Result: armed}
 	}
-	answer := pending("reboot-pending", "the node is rebooting into it")
+	answer := pending(reason.RebootPending, "the node is rebooting into it")
 	r.pod.Answer(answer)
 	switch err := r.Reboot(ctx); {
 	case err == nil || ctx.Err() != nil: // the shutdown ends this unit too
 		return answer, nil
 	case errors.Is(err, fault.Later):
-		_, reason := fault.Of(err)
-		return pending(reason, "the reboot is "+err.Error()), nil
+		_, code := fault.Of(err)
+		return pending(code, "the reboot is "+err.Error()), nil
 	default:
 		return Answer{}, fmt.Errorf("%s is armed: %w", armed.Version, err)
 	}
@@ -245,7 +247,7 @@ func (r *run) retryWhileBusy(ctx context.Context, do func() (api.Result, error))
 	deadline := time.Now().Add(r.BusyTimeout)
 	err = r.poll(ctx, func() (_ string, err error) {
 		result, err = do()
-		if _, reason := fault.Of(err); reason == "busy" && time.Now().Before(deadline) {
+		if fault.Has(err, reason.Busy) && time.Now().Before(deadline) {
 			return "waiting, since " + err.Error(), nil
 		}
 		return "", err
@@ -253,7 +255,7 @@ func (r *run) retryWhileBusy(ctx context.Context, do func() (api.Result, error))
 	return result, err
 }
 
-var errPodGone = fault.Later.Errorf("pod-gone", "the job's pod has gone, so nothing is armed or rebooted for it: its next run goes on from here")
+var errPodGone = fault.Later.Errorf(reason.PodGone, "the job's pod has gone, so nothing is armed or rebooted for it: its next run goes on from here")
 
 // poll stops waiting when the pod has gone, but never interrupts try for that.
 func (r *run) poll(ctx context.Context, try func() (waiting string, err error)) error {

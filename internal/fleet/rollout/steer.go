@@ -7,19 +7,18 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
-
-const paused, resumed api.Outcome = "paused", "resumed"
 
 // Pause stops new turns. Those that have begun go on.
 func Pause(ctx context.Context, leases kube.Leases) (api.Result, error) {
 	changed, err := leases.Pause(ctx)
 	if err != nil || !changed {
-		return api.Result{Outcome: api.Unchanged, Reason: "already-paused", Message: "the fleet is paused already"}, err
+		return api.Result{Outcome: api.Unchanged, Reason: string(reason.AlreadyPaused), Message: "the fleet is paused already"}, err
 	}
-	return api.Result{Outcome: paused, Reason: "paused", Message: "no node starts a turn until osupgrade fleet resume; those that have one finish it"}, nil
+	return api.Result{Outcome: api.Paused, Reason: string(reason.Paused), Message: "no node starts a turn until osupgrade fleet resume; those that have one finish it"}, nil
 }
 
 // Resume lifts the halts on the image with that version or digest. If which is
@@ -31,7 +30,7 @@ func Resume(ctx context.Context, leases kube.Leases, which string) (api.Result, 
 		return api.Result{}, err
 	}
 	if which == "" && !board.Paused.IsZero() {
-		r := api.Result{Outcome: resumed, Reason: "resumed", Message: "the pause is over"}
+		r := api.Result{Outcome: api.Resumed, Reason: string(reason.Resumed), Message: "the pause is over"}
 		if len(board.Halts) > 0 {
 			r.Message += fmt.Sprintf(", but the halts on %s stay: osupgrade fleet status says why, and another resume lifts them", versions(board.Halts))
 		}
@@ -40,11 +39,11 @@ func Resume(ctx context.Context, leases kube.Leases, which string) (api.Result, 
 	halts := slices.DeleteFunc(slices.Clone(board.Halts), func(h kube.Halt) bool { return which != "" && which != h.Version && which != h.Digest })
 	switch {
 	case len(board.Halts) == 0:
-		return api.Result{Outcome: api.Unchanged, Reason: "no-halt", Message: "no image is halted"}, nil
+		return api.Result{Outcome: api.Unchanged, Reason: string(reason.NoHalt), Message: "no image is halted"}, nil
 	case len(halts) == 0:
-		return api.Result{}, fault.Usage.Errorf("no-such-halt", "%q is not halted: the halts are on %s", which, versions(board.Halts))
+		return api.Result{}, fault.Usage.Errorf(reason.NoSuchHalt, "%q is not halted: the halts are on %s", which, versions(board.Halts))
 	}
-	r := api.Result{Outcome: resumed, Reason: "resumed", Message: "the rollout goes on; a node keeps refusing an image that failed on it"}
+	r := api.Result{Outcome: api.Resumed, Reason: string(reason.Resumed), Message: "the rollout goes on; a node keeps refusing an image that failed on it"}
 	if !board.Paused.IsZero() {
 		r.Message = "the fleet stays paused: osupgrade fleet resume, with no argument, ends that"
 	}

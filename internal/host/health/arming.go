@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
@@ -36,10 +37,10 @@ func Working(ctx context.Context, duties ...Duty) (state.Arming, error) {
 		logrus.Warn("systemd is not running, so the trial is held to no service but those of health.units")
 	} else if err != nil {
 		// Later, because an agent that has drained the node should not give up its turn.
-		return state.Arming{}, fault.Later.Errorf("no-systemd", "nothing is armed, since the services that must survive the upgrade are unknown: %w; try again when systemctl works", err)
+		return state.Arming{}, fault.Later.Errorf(reason.NoSystemd, "nothing is armed, since the services that must survive the upgrade are unknown: %w; try again when systemctl works", err)
 	}
 	if err := NoteDuties(ctx, &arming, duties...); err != nil {
-		return state.Arming{}, fault.Later.Errorf("not-noted", "nothing is armed: %w", err)
+		return state.Arming{}, fault.Later.Errorf(reason.NotNoted, "nothing is armed: %w", err)
 	}
 	return arming, nil
 }

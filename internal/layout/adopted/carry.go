@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
@@ -34,7 +35,7 @@ func (s *Survey) takeCarries(wished []string) error {
 			return err
 		}
 		if below(name, s.Plan.Shared...) {
-			return fault.Usage.Errorf("usage", "--carry: %s is shared, so the node has it already: leave it out", name)
+			return fault.Usage.Errorf(reason.Usage, "--carry: %s is shared, so the node has it already: leave it out", name)
 		}
 		s.carried = appendNew(s.carried, name)
 		s.needDirectory(name)

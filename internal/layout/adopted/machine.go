@@ -117,6 +117,6 @@ func (m *Machine) beginRecords(now time.Time) error {
 	s := state.State{Now: now}
 	info := deployment.Info{Format: record.Format, ID: store.OldID, Version: m.OldName, OS: judge.FilesOf(os.DirFS(m.RootDir)).Release()["ID"], Created: now}
 	s.Add(info, store.OldPlace).Confirmed = now
-	s.Log(info, state.Event{Event: "adopted"})
+	s.Log(info, state.Event{Event: state.EventAdopted})
 	return m.Records().Save(s.Records)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
@@ -79,7 +80,7 @@ func (s *Survey) checkWish(flag, name string) (string, error) {
 		err = fmt.Errorf("%s is no directory: name the one that holds it", clean)
 	}
 	if err != nil {
-		return "", fault.Usage.Errorf("usage", "--%s: %w", flag, err)
+		return "", fault.Usage.Errorf(reason.Usage, "--%s: %w", flag, err)
 	}
 	s.noteOwner(info)
 	return clean, nil

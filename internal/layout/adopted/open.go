@@ -11,6 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 )
 
@@ -31,7 +32,7 @@ func (o *Open) Close() (err error) {
 
 func (o *Open) mount(device volume.Device, access volume.Access) (string, error) {
 	if access == volume.Write && device.Type != "btrfs" && o.EFI == "" && device.InUse() {
-		return "", fault.Failed.Errorf("disk-in-use", "%s is mounted: unmount it, or leave out --disk on the running system", device.Path)
+		return "", fault.Failed.Errorf(reason.DiskInUse, "%s is mounted: unmount it, or leave out --disk on the running system", device.Path)
 	}
 	mount, err := device.Mount(access)
 	if err != nil {
@@ -52,7 +53,7 @@ func (o *Open) mountRest(devices func() volume.Devices, access volume.Access) (e
 		}
 		device, err := devices().Find(v)
 		if err != nil {
-			return "", fault.Failed.Errorf("boot-unusable", "%w: attach its disk, and activate its LVM or RAID", err)
+			return "", fault.Failed.Errorf(reason.BootUnusable, "%w: attach its disk, and activate its LVM or RAID", err)
 		}
 		return o.mount(device, access)
 	}

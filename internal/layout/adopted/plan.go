@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/judge"
@@ -79,14 +80,14 @@ func (s *Survey) Suit(system *image.System, tree fs.FS, files footprint.Usage) {
 	img := judge.FilesOf(tree)
 	var err error
 	s.setup, err = s.network.SetupFor(os.DirFS(s.RootDir), img)
-	s.Refuse(fault.Refused.Wrap("no-network", err))
+	s.Refuse(fault.Refused.Wrap(reason.NoNetwork, err))
 	s.carryMatches(s.setup.Carried)
 	s.Plan.Network, s.Plan.Carried, s.Plan.Left = s.setup.How, s.carried, s.left()
 
 	s.checkModules(img, system.Kernel.Version)
 	s.checkLogins(img)
 	if s.orphanFile && !bytes.Contains(img.ReadProgram("e2fsck"), []byte("rphan file")) {
-		s.Refuse(fault.Refused.Errorf("old-e2fsprogs", "the root has ext4's feature orphan_file, on which the image's e2fsck would fail the boot: ship e2fsprogs 1.47 or later"))
+		s.Refuse(fault.Refused.Errorf(reason.OldE2fsprogs, "the root has ext4's feature orphan_file, on which the image's e2fsck would fail the boot: ship e2fsprogs 1.47 or later"))
 	}
 	for _, m := range s.fstab {
 		if helper := "mount." + strings.TrimSuffix(m.fsType, "4"); slices.Contains([]string{"mount.nfs", "mount.cifs"}, helper) && !img.HasProgram(helper) {
@@ -105,18 +106,18 @@ func (s *Survey) Suit(system *image.System, tree fs.FS, files footprint.Usage) {
 func (s *Survey) checkModules(img judge.Files, kernel string) {
 	for _, d := range s.network.Drivers() {
 		if img.LacksModule(kernel, d.Module, d.Modalias) {
-			s.Refuse(fault.Refused.Errorf("no-network-driver", "the image's kernel has no module %s, which %s needs: use a kernel that has it", d.Module, d.Link))
+			s.Refuse(fault.Refused.Errorf(reason.NoNetworkDriver, "the image's kernel has no module %s, which %s needs: use a kernel that has it", d.Module, d.Link))
 		}
 	}
 }
 
 func (s *Survey) checkLogins(img judge.Files) {
 	if len(s.Reach.SSH) > 0 && !img.HasProgram("sshd") {
-		s.Refuse(fault.Refused.Errorf("no-ssh", "this machine takes SSH logins, and the image has no sshd: install openssh-server in it"))
+		s.Refuse(fault.Refused.Errorf(reason.NoSSH, "this machine takes SSH logins, and the image has no sshd: install openssh-server in it"))
 	}
 	if root := s.people.files["passwd"].named("root"); s.old.HasProgram("sudo") && !img.HasProgram("sudo") {
 		if os.Getenv("SUDO_USER") != "" || root == nil || !s.canLogIn(root) {
-			s.Refuse(fault.Refused.Errorf("no-sudo", "people become root on this machine with sudo, and the image has none: install sudo in it"))
+			s.Refuse(fault.Refused.Errorf(reason.NoSudo, "people become root on this machine with sudo, and the image has none: install sudo in it"))
 		} else {
 			s.warn("the image has no sudo, so only root's own login gives root")
 		}
@@ -161,5 +162,5 @@ func (s *Survey) noteSpace(dir string, need, room footprint.Usage, reserve int64
 	if need.Within(room) {
 		return nil
 	}
-	return fault.Failed.Errorf("no-space", "%s would need %s, and has %s beside a reserve of %s: make room there", dir, need, room, text.Bytes(reserve))
+	return fault.Failed.Errorf(reason.NoSpace, "%s would need %s, and has %s beside a reserve of %s: make room there", dir, need, room, text.Bytes(reserve))
 }

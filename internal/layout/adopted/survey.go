@@ -16,6 +16,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/host/network"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
@@ -52,17 +53,17 @@ type Wishes struct{ Share, Carry []string }
 // CheckHost fails unless this process may act on the whole machine that it runs on.
 func CheckHost() error {
 	if os.Getenv(Forbid) != "" {
-		return fault.Usage.Errorf("forbidden", "%s is set, so this machine is left alone", Forbid)
+		return fault.Usage.Errorf(reason.Forbidden, "%s is set, so this machine is left alone", Forbid)
 	}
 	if os.Geteuid() != 0 {
-		return fault.Usage.Errorf("needs-root", "this needs root: run it with sudo")
+		return fault.Usage.Errorf(reason.NeedsRoot, "this needs root: run it with sudo")
 	}
 	// The kernel's first PID namespace always has this number.
 	pids, _ := os.Readlink("/proc/self/ns/pid")
 	own, _ := os.Stat("/")
 	inits, err := os.Stat("/proc/1/root/.")
 	if pids != "pid:[4026531836]" || err != nil || !os.SameFile(own, inits) {
-		return fault.Usage.Errorf("container", "this is a container or a chroot, and adopt takes over a whole machine: run it on the machine itself")
+		return fault.Usage.Errorf(reason.Container, "this is a container or a chroot, and adopt takes over a whole machine: run it on the machine itself")
 	}
 	return nil
 }
@@ -108,15 +109,15 @@ func (s *Survey) lookAtFiles(wishes Wishes) error {
 // Refuse notes a reason why the image would not come up here. It takes nil for none.
 func (s *Survey) Refuse(err error) {
 	if err != nil {
-		_, reason := fault.Of(err)
-		s.Plan.Obstacles, s.refusals = append(s.Plan.Obstacles, api.Obstacle{Reason: reason, Message: err.Error()}), append(s.refusals, err)
+		_, code := fault.Of(err)
+		s.Plan.Obstacles, s.refusals = append(s.Plan.Obstacles, api.Obstacle{Reason: string(code), Message: err.Error()}), append(s.refusals, err)
 	}
 }
 
 // Refusal has all the obstacles, and the class and the reason of the first.
 func (s *Survey) Refusal() error {
-	kind, reason := fault.Of(s.refusals[0])
-	return kind.Errorf(reason, "this machine cannot be adopted with this image, and nothing was changed:\n%s", errors.Join(s.refusals...).Error())
+	kind, code := fault.Of(s.refusals[0])
+	return kind.Errorf(code, "this machine cannot be adopted with this image, and nothing was changed:\n%s", errors.Join(s.refusals...).Error())
 }
 
 func (s *Survey) warn(format string, args ...any) {
@@ -131,7 +132,7 @@ func checkInstaller(args []string) error {
 		{"Kairos or Elemental", "/run/cos", "cos-img/filename"},
 	} {
 		if _, err := os.Lstat(other.mark); err == nil || cmdline.Value(args, other.arg) != "" {
-			return fault.Failed.Errorf("other-updater", "%s installed this machine, and its own updates would undo the hook in GRUB: install it anew from a rescue system, with osupgrade install IMAGE --disk DISK", other.name)
+			return fault.Failed.Errorf(reason.OtherUpdater, "%s installed this machine, and its own updates would undo the hook in GRUB: install it anew from a rescue system, with osupgrade install IMAGE --disk DISK", other.name)
 		}
 	}
 	return nil
@@ -143,10 +144,10 @@ func (s *Survey) lookAtRoot(args []string) error {
 		err = errors.New("/ is of type vfat")
 	}
 	if err != nil {
-		return fault.Failed.Errorf("unsupported-root", "%w: adopt needs a root on ext4, XFS or btrfs", err)
+		return fault.Failed.Errorf(reason.UnsupportedRoot, "%w: adopt needs a root on ext4, XFS or btrfs", err)
 	}
 	if root.Unsupported != "" {
-		s.Refuse(fault.Failed.Errorf("unsupported-root", "the root is on %s, which an image's initramfs cannot be told to assemble: adopt needs a partition, plain LVM or mdraid", root.Unsupported))
+		s.Refuse(fault.Failed.Errorf(reason.UnsupportedRoot, "the root is on %s, which an image's initramfs cannot be told to assemble: adopt needs a partition, plain LVM or mdraid", root.Unsupported))
 	}
 	s.Root, s.orphanFile = root.Volume, root.OrphanFile
 	s.RootOptions = slices.DeleteFunc(slices.Clone(root.Options), func(option string) bool {
@@ -171,12 +172,12 @@ func (s *Survey) lookAtBoot(args []string) error {
 		err = errors.New("the name of a subvolume has characters that GRUB's script cannot take")
 	}
 	if err != nil {
-		return fault.Failed.Errorf("unsupported-boot", "%w: adopt needs /boot on ext4, XFS or btrfs", err)
+		return fault.Failed.Errorf(reason.UnsupportedBoot, "%w: adopt needs /boot on ext4, XFS or btrfs", err)
 	}
 	if boot.Point == "/boot" {
 		s.Boot, s.RootArgs = &boot.Volume, appendNew(s.RootArgs, assemblyArgs(boot)...)
 		if boot.Unsupported != "" {
-			s.Refuse(fault.Failed.Errorf("unsupported-boot", "/boot is on %s, which a node could not open", boot.Unsupported))
+			s.Refuse(fault.Failed.Errorf(reason.UnsupportedBoot, "/boot is on %s, which a node could not open", boot.Unsupported))
 		}
 	}
 	s.Refuse(s.findMenu(args))
@@ -187,7 +188,7 @@ func (s *Survey) lookAtBoot(args []string) error {
 func (s *Survey) findMenu(args []string) error {
 	const remedy = "adopt needs a machine that GRUB 2 starts, from a grub.cfg that grub-mkconfig wrote in /boot"
 	if cmdline.Value(args, "BOOT_IMAGE") == "" {
-		return fault.Failed.Errorf("no-grub", "GRUB did not start this kernel: %s", remedy)
+		return fault.Failed.Errorf(reason.NoGRUB, "GRUB did not start this kernel: %s", remedy)
 	}
 	err := errors.New("there is no grub.cfg in /boot/grub or /boot/grub2")
 	for _, name := range []string{"grub2/grub.cfg", "grub/grub.cfg"} {
@@ -201,7 +202,7 @@ func (s *Survey) findMenu(args []string) error {
 		s.HadCustom, err = s.menu().HasCustom(), s.menu().CheckHookable()
 	}
 	if err != nil {
-		return fault.Failed.Errorf("no-grub", "%w: %s", err, remedy)
+		return fault.Failed.Errorf(reason.NoGRUB, "%w: %s", err, remedy)
 	}
 	return nil
 }
@@ -220,7 +221,7 @@ func (s *Survey) findCounter(boot volume.Mounted) error {
 			return nil
 		}
 	}
-	return fault.Failed.Errorf("no-counter", "GRUB has nowhere to count a try, so a failed image would be tried for ever: it cannot write /boot (%s), "+
+	return fault.Failed.Errorf(reason.NoCounter, "GRUB has nowhere to count a try, so a failed image would be tried for ever: it cannot write /boot (%s), "+
 		"and no ESP on a plain partition is mounted; give the machine a /boot or an ESP on a plain partition", describeVolume(boot.Volume))
 }
 
@@ -242,9 +243,9 @@ func (s *Survey) resume() error {
 	case earlier.Finished:
 		return ErrFinished
 	case earlier.Undone:
-		return fault.Failed.Errorf("undo-unfinished", "an earlier adoption is not all removed: run osupgrade adopt --undo first")
+		return fault.Failed.Errorf(reason.UndoUnfinished, "an earlier adoption is not all removed: run osupgrade adopt --undo first")
 	case (earlier.ESP == nil) != (s.ESP == nil) || earlier.hook() != s.hook():
-		return fault.Failed.Errorf("machine-changed", "/boot or the ESP has changed since this machine was adopted: run osupgrade adopt --undo first")
+		return fault.Failed.Errorf(reason.MachineChanged, "/boot or the ESP has changed since this machine was adopted: run osupgrade adopt --undo first")
 	}
 	s.HadCustom, s.Shares, s.Rest = earlier.HadCustom, earlier.Shares, earlier.Rest
 	return nil
@@ -256,7 +257,7 @@ func (s *Survey) checkNothingInTheWay() error {
 		// A run that was cut short may have left the start of its record.
 		entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), path.Base(recordFile)) })
 		if len(entries) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fault.Failed.Errorf("in-the-way", "%s exists, and osupgrade needs that name: move it away", dir)
+			return fault.Failed.Errorf(reason.InTheWay, "%s exists, and osupgrade needs that name: move it away", dir)
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -17,7 +18,7 @@ import (
 )
 
 // ErrFinished is the answer to all that needs the old system, once that is given up.
-var ErrFinished = fault.Failed.Errorf("finished", "the old system was given up with osupgrade adopt --finish, and cannot be had back")
+var ErrFinished = fault.Failed.Errorf(reason.Finished, "the old system was given up with osupgrade adopt --finish, and cannot be had back")
 
 // Spool keeps an image's download, below the old system's root, from the plan to the staging.
 const Spool = "var/cache/osupgrade-adopt"
@@ -52,7 +53,7 @@ func (m *Machine) Unhook() error {
 func (m *Machine) Remove() error {
 	top := filepath.Join(m.RootDir, Ours)
 	if below, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(top)); len(below) > 0 {
-		return fault.Failed.Errorf("disk-in-use", "something is mounted at %s, and would be deleted with it: unmount that, and run this again", below[0].Mountpoint)
+		return fault.Failed.Errorf(reason.DiskInUse, "something is mounted at %s, and would be deleted with it: unmount that, and run this again", below[0].Mountpoint)
 	}
 	doomed := []string{m.Counter(), string(m.Records()), filepath.Join(m.RootDir, Spool)}
 	entries, err := os.ReadDir(top)

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // maxFile is the most that an account file may hold, since init merges these files in memory.
@@ -58,7 +59,7 @@ func tooLarge(name string) error { return fmt.Errorf("%q is %w", name, ErrTooLar
 // refuseTooLarge makes ErrTooLarge the image's fault.
 func refuseTooLarge(err error) error {
 	if errors.Is(err, ErrTooLarge) {
-		return fault.Refused.Errorf("limit", "the image's %w: build the image with fewer accounts", err)
+		return fault.Refused.Errorf(reason.Limit, "the image's %w: build the image with fewer accounts", err)
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -53,7 +54,7 @@ func (l Local) CheckPaths(paths []string) error {
 			_, err := loadOne(place)
 			return err == nil || fault.IsIO(err)
 		}) {
-			return fault.Usage.Errorf("usage", "neither this node nor its image has %s: check the spelling against osupgrade diff --local", text.Line(name))
+			return fault.Usage.Errorf(reason.Usage, "neither this node nor its image has %s: check the spelling against osupgrade diff --local", text.Line(name))
 		}
 	}
 	return nil

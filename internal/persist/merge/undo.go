@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -49,7 +50,7 @@ func (l Local) PlanUndo(name string, paths []string) (*Undoing, error) {
 	if name == "" && paths == nil {
 		return &Undoing{}, nil
 	}
-	return nil, fault.Usage.Errorf("not-set-aside", "no restore or boot has set %s aside. osupgrade status lists what is set aside; a whole /etc goes back by its name",
+	return nil, fault.Usage.Errorf(reason.NotSetAside, "no restore or boot has set %s aside. osupgrade status lists what is set aside; a whole /etc goes back by its name",
 		text.Line(cmp.Or(name, text.Some(paths))))
 }
 

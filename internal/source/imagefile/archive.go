@@ -15,6 +15,7 @@ import (
 	"go.podman.io/image/v5/pkg/compression"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
@@ -55,7 +56,7 @@ func (a *archive) open(name string) (member, error) {
 func (a *archive) load(ctx context.Context) error {
 	name := a.Name()
 	if info, err := a.Stat(); err == nil && info.IsDir() {
-		return fault.Usage.Errorf("bad-name", "%s is a directory: name a layout as oci:%[1]s", name)
+		return fault.Usage.Errorf(reason.BadName, "%s is a directory: name a layout as oci:%[1]s", name)
 	}
 	stream, compressed, err := compression.AutoDecompress(a.File)
 	if err != nil {
@@ -85,7 +86,7 @@ func (a *archive) replaceWithCopy(ctx context.Context, stream io.Reader) error {
 	a.File = temp
 	n, err := io.Copy(temp, io.LimitReader(cancellable(ctx, stream), maxDecompressed))
 	if n == maxDecompressed {
-		return fault.Refused.Errorf("limit", "%s unpacks past the limit on archive size, %s", original.Name(), text.Bytes(maxDecompressed))
+		return fault.Refused.Errorf(reason.Limit, "%s unpacks past the limit on archive size, %s", original.Name(), text.Bytes(maxDecompressed))
 	}
 	return cmp.Or(context.Cause(ctx), damaged(original.Name(), err))
 }
@@ -95,7 +96,7 @@ func damaged(name string, err error) error {
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable || err == nil {
 		return err
 	}
-	return fault.Refused.Errorf("bad-archive", "%s is cut short, or is not an image archive (%w): copy it again", name, err)
+	return fault.Refused.Errorf(reason.BadArchive, "%s is cut short, or is not an image archive (%w): copy it again", name, err)
 }
 
 func (a *archive) list() error {

@@ -18,6 +18,7 @@ import (
 	"go.podman.io/image/v5/pkg/compression"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
@@ -26,7 +27,7 @@ import (
 func (f *File) readDocker(ctx context.Context, c Choice) error {
 	raw, err := f.readDocument("manifest.json", "")
 	if errors.Is(err, fs.ErrNotExist) {
-		return fault.Usage.Errorf("bad-name", "%s is not a Docker archive, since it has no manifest.json: try oci-archive:%[1]s", f.name)
+		return fault.Usage.Errorf(reason.BadName, "%s is not a Docker archive, since it has no manifest.json: try oci-archive:%[1]s", f.name)
 	}
 	if err != nil {
 		return err
@@ -47,7 +48,7 @@ func (f *File) readDocker(ctx context.Context, c Choice) error {
 		return err
 	}
 	if c.Digest != "" && c.Digest != f.Digest {
-		return fault.Failed.Errorf("not-found", "%s now holds %s, not %s", f.name, f.Digest, c.Digest)
+		return fault.Failed.Errorf(reason.NotFound, "%s now holds %s, not %s", f.name, f.Digest, c.Digest)
 	}
 	return nil
 }

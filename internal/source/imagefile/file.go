@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/source/delta"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -56,7 +57,7 @@ func Open(ctx context.Context, transport, name string, c Choice) (*File, error) 
 	}
 	file, err := os.Open(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.Failed.Wrap("not-found", err)
+		return nil, fault.Failed.Wrap(reason.NotFound, err)
 	}
 	if err != nil {
 		return nil, err
@@ -67,7 +68,7 @@ func Open(ctx context.Context, transport, name string, c Choice) (*File, error) 
 	case transport == "docker-archive":
 		err = f.readDocker(ctx, c)
 	case f.archive.members["/manifest.json"].size > 0 && f.archive.members["/"+v1.ImageIndexFile].size == 0:
-		err = fault.Usage.Errorf("bad-name", "%s is a Docker archive: name it as docker-archive:%[1]s", name)
+		err = fault.Usage.Errorf(reason.BadName, "%s is a Docker archive: name it as docker-archive:%[1]s", name)
 	default:
 		err = f.readLayout(ctx, c)
 	}
@@ -132,7 +133,7 @@ func blobPath(d digest.Digest) string {
 // explainMissing blames the file for lacking a blob that it names.
 func (f *File) explainMissing(d digest.Digest, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
-		return fault.Refused.Errorf("bad-archive", "%s is incomplete: %s was %w in it; copy or export it again", f.name, d, oci.ErrNotFound)
+		return fault.Refused.Errorf(reason.BadArchive, "%s is incomplete: %s was %w in it; copy or export it again", f.name, d, oci.ErrNotFound)
 	}
 	return err
 }
@@ -200,7 +201,7 @@ func (b blob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser
 	m, err := b.file.open(blobPath(b.desc.Digest))
 	// That is no fault of the image.
 	if errors.Is(err, fs.ErrNotExist) && b.file.delta != nil {
-		return nil, fault.Failed.Errorf("needs-whole-image", "%s is a delta from the image %.80q, which is not here or is damaged: "+
+		return nil, fault.Failed.Errorf(reason.NeedsWholeImage, "%s is a delta from the image %.80q, which is not here or is damaged: "+
 			"upgrade a node that has it, or export the whole image", b.file.name, b.file.delta.Source())
 	}
 	if err != nil {

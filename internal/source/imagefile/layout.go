@@ -14,6 +14,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/source/delta"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
@@ -37,7 +38,7 @@ func (c Choice) position() (int, bool) {
 func (f *File) readLayout(ctx context.Context, c Choice) error {
 	raw, err := f.readDocument(v1.ImageIndexFile, "")
 	if errors.Is(err, fs.ErrNotExist) {
-		return fault.Failed.Errorf("not-found", "%s is not an OCI layout: it has no %s", f.name, v1.ImageIndexFile)
+		return fault.Failed.Errorf(reason.NotFound, "%s is not an OCI layout: it has no %s", f.name, v1.ImageIndexFile)
 	}
 	if err != nil {
 		return err
@@ -116,7 +117,7 @@ func (f *File) choose(ctx context.Context, c Choice) (v1.Descriptor, error) {
 func (f *File) noChoice(c Choice, names []string) error {
 	list := text.Line(text.Clip(cmp.Or(strings.Join(names, ", "), "nothing"), 300))
 	if c.Name == "" && len(names) > 1 {
-		return fault.Usage.Errorf("bad-name", "%s holds several images: add a colon and one of %s", f.name, list)
+		return fault.Usage.Errorf(reason.BadName, "%s holds several images: add a colon and one of %s", f.name, list)
 	}
-	return fault.Failed.Errorf("not-found", "%s has no image %q; it holds: %s", f.name, c.Name, list)
+	return fault.Failed.Errorf(reason.NotFound, "%s has no image %q; it holds: %s", f.name, c.Name, list)
 }

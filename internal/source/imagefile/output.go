@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/umask"
 )
 
@@ -41,7 +42,7 @@ func NewOutput(name string) (Output, error) {
 	case IsStdout(name) && !term.IsTerminal(int(os.Stdout.Fd())), info.Mode().Type() == fs.ModeNamedPipe:
 		return Output{path: name, Stream: true}, nil
 	case !info.Mode().IsRegular():
-		return Output{}, fault.Usage.Errorf("bad-name", "%s is not a regular file or a pipe: give the name of the archive to write", name)
+		return Output{}, fault.Usage.Errorf(reason.BadName, "%s is not a regular file or a pipe: give the name of the archive to write", name)
 	}
 	if name, err = filepath.Abs(name); err != nil {
 		return Output{}, err

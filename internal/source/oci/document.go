@@ -11,6 +11,7 @@ import (
 	"go.podman.io/image/v5/manifest"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // maxBlobSize keeps the sum of all sizes far from overflow.
@@ -71,18 +72,18 @@ func checkShape(raw []byte) error {
 	case len(shape.Layers) > MaxLayers:
 		return TooManyLayers(len(shape.Layers))
 	case len(shape.Manifests) > MaxIndexEntries:
-		return fault.Refused.Errorf("limit", "the index has %d entries, past the limit on index entries, %d", len(shape.Manifests), MaxIndexEntries)
+		return fault.Refused.Errorf(reason.Limit, "the index has %d entries, past the limit on index entries, %d", len(shape.Manifests), MaxIndexEntries)
 	}
 	return nil
 }
 
 // TooManyLayers is the error for an image past MaxLayers.
 func TooManyLayers(n int) error {
-	return fault.Refused.Errorf("limit", "the image has %d layers, past the limit on layer count, %d: squash some", n, MaxLayers)
+	return fault.Refused.Errorf(reason.Limit, "the image has %d layers, past the limit on layer count, %d: squash some", n, MaxLayers)
 }
 
 func malformed(format string, args ...any) error {
-	return fault.Refused.Errorf("bad-manifest", format, args...)
+	return fault.Refused.Errorf(reason.BadManifest, format, args...)
 }
 
 // IsIndex tells an index from a manifest.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
@@ -66,7 +67,7 @@ func Resolve(ctx context.Context, src Source, ref string, want Wanted) (chain Ch
 			variant = next.Platform.Variant
 		}
 	}
-	return nil, "", fault.Refused.Errorf("limit", "the image's indexes nest past the limit on index depth, %d", maxIndexDepth)
+	return nil, "", fault.Refused.Errorf(reason.Limit, "the image's indexes nest past the limit on index depth, %d", maxIndexDepth)
 }
 
 // choose is ours because containers/image picks by this machine's variant, and
@@ -91,7 +92,7 @@ func choose(entries []v1.Descriptor, want Wanted) (v1.Descriptor, error) {
 		return unlabelled[0], nil
 	}
 	slices.Sort(others)
-	return v1.Descriptor{}, fault.Refused.Errorf("wrong-platform", "the image has no build for linux/%s, only for: %s",
+	return v1.Descriptor{}, fault.Refused.Errorf(reason.WrongPlatform, "the image has no build for linux/%s, only for: %s",
 		path.Join(want.Arch, want.MaxVariant), text.Line(text.Clip(cmp.Or(strings.Join(slices.Compact(others), ", "), "nothing"), 200)))
 }
 

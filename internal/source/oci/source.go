@@ -12,6 +12,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
@@ -60,7 +61,7 @@ func ReadManifest(r io.Reader, ref string) ([]byte, error) {
 		return nil, err
 	}
 	if len(data) > MaxManifestSize {
-		return nil, fault.Refused.Errorf("limit", "the manifest is past the limit on manifest size, %s", text.Bytes(MaxManifestSize))
+		return nil, fault.Refused.Errorf(reason.Limit, "the manifest is past the limit on manifest size, %s", text.Bytes(MaxManifestSize))
 	}
 	if IsDigest(ref) {
 		return data, checkDigest("manifest", digest.Digest(ref), data)
@@ -71,7 +72,7 @@ func ReadManifest(r io.Reader, ref string) ([]byte, error) {
 // ReadBlob fetches and verifies a blob that is small enough to hold in memory.
 func ReadBlob(ctx context.Context, src Source, desc v1.Descriptor, what string, limit int64) ([]byte, error) {
 	if desc.Size > limit {
-		return nil, fault.Refused.Errorf("limit", "the %s has %s, past the limit on %[1]s size, %[3]s", what, text.Bytes(desc.Size), text.Bytes(limit))
+		return nil, fault.Refused.Errorf(reason.Limit, "the %s has %s, past the limit on %[1]s size, %[3]s", what, text.Bytes(desc.Size), text.Bytes(limit))
 	}
 	r, err := src.Blob(desc).Open(ctx, 0)
 	if err != nil {
@@ -99,7 +100,7 @@ func WrongSize(desc v1.Descriptor, size int64) error {
 
 // WrongBytes is the error for content that is not what its digest names.
 func WrongBytes(what string, d digest.Digest, how string) error {
-	return fault.Refused.Errorf("bad-digest", "%s %s: %w: %s; push or copy the image again", what, d, unpack.ErrWrongBytes, how)
+	return fault.Refused.Errorf(reason.BadDigest, "%s %s: %w: %s; push or copy the image again", what, d, unpack.ErrWrongBytes, how)
 }
 
 // ReferrersTag is where a registry without the referrers API lists the

@@ -20,6 +20,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // FindAuthFile returns the file that was asked for, or "" for the usual places.
@@ -46,7 +47,7 @@ func FindAuthFile(path string) (string, error) {
 	return "", badCredentials(fmt.Errorf("%s: %s is a directory with no .dockerconfigjson in it", source, path))
 }
 
-func badCredentials(err error) error { return fault.Usage.Wrap("credentials", err) }
+func badCredentials(err error) error { return fault.Usage.Wrap(reason.Credentials, err) }
 
 // credentials looks afresh each time, since helpers give short-lived ones.
 func credentials(ctx context.Context, authFile string, name reference.Named) (authn.AuthConfig, error) {

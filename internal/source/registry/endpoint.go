@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 const (
@@ -190,7 +191,7 @@ func (e *endpoint) send(ctx context.Context, s *session, q query) (*http.Respons
 	return follow(req, e.host, roundTripper(func(hop *http.Request) (*http.Response, error) {
 		// A blob is checked against its digest. Only TLS vouches for what a tag means.
 		if hop.URL.Scheme != "https" && !e.net.insecure && !strings.HasPrefix(q.path, e.root()+"blobs/") {
-			return nil, fault.Failed.Errorf("tls", "that is plain HTTP: mend the registry's redirect, or use --tls-verify=false")
+			return nil, fault.Failed.Errorf(reason.TLS, "that is plain HTTP: mend the registry's redirect, or use --tls-verify=false")
 		}
 		hop = e.authorize(hop, s)
 		if q.path == pingPath {

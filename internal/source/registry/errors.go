@@ -17,6 +17,7 @@ import (
 	"go.podman.io/image/v5/docker/reference"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -118,11 +119,11 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 			e.quietUntil.Store(new(time.Now().Add(s.retryAfter)))
 		}
 	case s.code == http.StatusNotFound:
-		return fault.Failed.Errorf("not-found", "%s: %w", e.name.Name(), err)
+		return fault.Failed.Errorf(reason.NotFound, "%s: %w", e.name.Name(), err)
 	case s.code == http.StatusProxyAuthRequired:
 		return proxyRefusal(e.host)
 	case s.code != http.StatusUnauthorized && s.code != http.StatusForbidden:
-		return fault.Failed.Errorf("registry-error", "%s: %w", e.name.Name(), err)
+		return fault.Failed.Errorf(reason.RegistryError, "%s: %w", e.name.Name(), err)
 	case !own:
 		// A signed URL has expired, and the registry will sign another.
 		return fmt.Errorf("%s: redirected to %s: %w", e.host, s.redirected.Host, err)
@@ -141,11 +142,11 @@ func (e *endpoint) denied(err error, anonymous bool) error {
 	if anonymous {
 		remedy = "found no credentials for it in %s: check the name, or log in and give the file as --authfile"
 	}
-	return fault.Failed.Errorf("unauthorized", "%s: %w; "+remedy, e.name.Name(), err, describeAuthFile(e.authFile))
+	return fault.Failed.Errorf(reason.Unauthorized, "%s: %w; "+remedy, e.name.Name(), err, describeAuthFile(e.authFile))
 }
 
 func proxyRefusal(host string) error {
-	return fault.Failed.Errorf("proxy", "the proxy for %s wants a login: check the user and password in the proxy's URL", host)
+	return fault.Failed.Errorf(reason.Proxy, "the proxy for %s wants a login: check the user and password in the proxy's URL", host)
 }
 
 func (e *endpoint) explainNetwork(err error) error {
@@ -156,11 +157,11 @@ func (e *endpoint) explainNetwork(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case untrusted:
-		return fault.Failed.Errorf("tls", "%s: %w: put its CA in %s/ca.crt", e.host, err, dir)
+		return fault.Failed.Errorf(reason.TLS, "%s: %w: put its CA in %s/ca.crt", e.host, err, dir)
 	case isTLSAlert(err) && (strings.Contains(err.Error(), "certificate") || strings.Contains(err.Error(), "handshake failure")):
-		return fault.Failed.Errorf("tls", "%s: %w: if it wants a client certificate, put one in %s, as client.cert and client.key", e.host, err, dir)
+		return fault.Failed.Errorf(reason.TLS, "%s: %w: if it wants a client certificate, put one in %s, as client.cert and client.key", e.host, err, dir)
 	case errors.Is(err, http.ErrSchemeMismatch):
-		return fault.Failed.Errorf("tls", "%s speaks plain HTTP: mark it insecure in registries.conf, or name an image in it together with --tls-verify=false", e.host)
+		return fault.Failed.Errorf(reason.TLS, "%s speaks plain HTTP: mark it insecure in registries.conf, or name an image in it together with --tls-verify=false", e.host)
 	case err.Error() == http.StatusText(http.StatusProxyAuthRequired): // all that net/http tells of a refused CONNECT
 		return proxyRefusal(e.host)
 	}
@@ -170,10 +171,10 @@ func (e *endpoint) explainNetwork(err error) error {
 func clockError(host string, cert *x509.Certificate, now time.Time) error {
 	format := func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 MST") }
 	if now.Before(cert.NotBefore) {
-		return fault.Later.Errorf("clock", "this machine's clock says %s, before the certificate of %s was issued (%s): set the clock, or wait for time synchronisation",
+		return fault.Later.Errorf(reason.Clock, "this machine's clock says %s, before the certificate of %s was issued (%s): set the clock, or wait for time synchronisation",
 			format(now), host, format(cert.NotBefore))
 	}
-	return fault.Later.Errorf("certificate-expired", "the certificate of %s ended on %s, and this machine's clock says %s: set the clock, or renew the certificate",
+	return fault.Later.Errorf(reason.CertificateExpired, "the certificate of %s ended on %s, and this machine's clock says %s: set the clock, or renew the certificate",
 		host, format(cert.NotAfter), format(now))
 }
 
@@ -198,5 +199,5 @@ func blameDownload(err error) error {
 		return err
 	}
 	// The refusal is quoted and not wrapped, so that nobody finds it in the chain.
-	return fault.Later.Errorf("damaged-download", "%w, so try again later; if it stays so, the registry's copy is damaged: %s", oci.ErrDamagedDownload, err.Error())
+	return fault.Later.Errorf(reason.DamagedDownload, "%w, so try again later; if it stays so, the registry's copy is damaged: %s", oci.ErrDamagedDownload, err.Error())
 }

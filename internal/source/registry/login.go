@@ -17,6 +17,7 @@ import (
 	"go.podman.io/image/v5/docker/reference"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // login answers the challenge of a 401.
@@ -55,10 +56,10 @@ func isMetadataAddress(host string) bool {
 func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []string, c *transport.Challenge) (string, error) {
 	realm, err := url.Parse(c.Parameters["realm"])
 	if err != nil {
-		return "", fault.Failed.Errorf("registry-error", "%s names a malformed token service", e.host)
+		return "", fault.Failed.Errorf(reason.RegistryError, "%s names a malformed token service", e.host)
 	}
 	if own := (url.URL{Host: e.host}); own.Hostname() != realm.Hostname() && isMetadataAddress(realm.Hostname()) {
-		return "", fault.Failed.Errorf("registry-error", "%s names the token service %s, at an address where clouds serve a machine's own secrets: give the service another address", e.host, realm.Host)
+		return "", fault.Failed.Errorf(reason.RegistryError, "%s names the token service %s, at an address where clouds serve a machine's own secrets: give the service another address", e.host, realm.Host)
 	}
 	e.net.noteTokenService(realm)
 	// The library takes a private address only for the registry's own, so it is told that this is the registry.
@@ -101,9 +102,9 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []s
 		return "", fmt.Errorf("token service %s: %w", realm.Host, failure)
 	// The library's errors would quote the redirect's URL, and the answer.
 	case isRedirect:
-		return "", fault.Failed.Errorf("registry-error", "token service %s redirects to where a login is not sent", realm.Host)
+		return "", fault.Failed.Errorf(reason.RegistryError, "token service %s redirects to where a login is not sent", realm.Host)
 	case asked:
 		return "", fmt.Errorf("token service %s answered with no token", realm.Host)
 	}
-	return "", fault.Failed.Errorf("registry-error", "%s: %w", e.host, err)
+	return "", fault.Failed.Errorf(reason.RegistryError, "%s: %w", e.host, err)
 }

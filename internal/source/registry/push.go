@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
@@ -112,12 +113,12 @@ func (e *endpoint) explainPush(ctx context.Context, err error) error {
 	case isTransient(answer.StatusCode):
 		err = fmt.Errorf("%s: %w", e.host, &statusError{code: answer.StatusCode})
 	default:
-		return fault.Failed.Errorf("registry-error", "%s does not take the push (%w): it must accept OCI artifacts", e.name.Name(), &statusError{code: answer.StatusCode})
+		return fault.Failed.Errorf(reason.RegistryError, "%s does not take the push (%w): it must accept OCI artifacts", e.name.Name(), &statusError{code: answer.StatusCode})
 	}
 	if isClassified(err) || ctx.Err() != nil {
 		return err
 	}
-	return fault.Later.Errorf("registry-unavailable", "%w: try again later", err)
+	return fault.Later.Errorf(reason.RegistryUnavailable, "%w: try again later", err)
 }
 
 type uploadedLayer struct{ upload Upload }

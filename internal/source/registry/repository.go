@@ -28,6 +28,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
@@ -245,7 +246,7 @@ func (r *Repository) Referrers(ctx context.Context, subject digest.Digest) ([]v1
 		}
 		page, err := oci.Parse(data)
 		if err != nil {
-			return nil, fault.Failed.Errorf("registry-error", "the list of referrers: %s", err.Error())
+			return nil, fault.Failed.Errorf(reason.RegistryError, "the list of referrers: %s", err.Error())
 		}
 		all = append(all, page.Manifests...)
 		if query = nextPage(header); query == "" || len(all) >= maxReferrers {

@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 const (
@@ -48,20 +49,20 @@ func (b *backoff) wait(ctx context.Context, err error) error {
 		return err
 	}
 	var retryAfter time.Duration
-	reason := "registry-unavailable"
+	code := reason.RegistryUnavailable
 	if s, ok := errors.AsType[*statusError](err); ok {
 		if retryAfter = s.retryAfter; s.code == http.StatusTooManyRequests {
-			reason = "rate-limited"
+			code = reason.RateLimited
 		}
 	}
 	if b.retryAfter += retryAfter; b.retryAfter > maxRetryAfter {
-		return fault.Later.Errorf(reason, "%w, and it asks for a wait of %s: try again then", err, retryAfter)
+		return fault.Later.Errorf(code, "%w, and it asks for a wait of %s: try again then", err, retryAfter)
 	}
 	if errors.Is(err, errNoAnswer) {
 		b.silences++
 	}
 	if b.failures++; b.failures >= b.tries || b.silences >= silentTries {
-		return fault.Later.Errorf(reason, "%w; gave up after %d attempts: try again later", err, b.failures)
+		return fault.Later.Errorf(code, "%w; gave up after %d attempts: try again later", err, b.failures)
 	}
 	// From an eightieth of the patience, a quarter of a second by default.
 	step := min(b.patience/160<<b.failures, b.patience)

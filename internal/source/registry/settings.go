@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
@@ -44,12 +45,12 @@ func pullSources(name reference.Named) ([]sysregistriesv2.PullSource, error) {
 		}
 	}
 	if len(sources) == 0 {
-		return nil, fault.Refused.Errorf("registry-blocked", "registries.conf blocks %s", name.Name())
+		return nil, fault.Refused.Errorf(reason.RegistryBlocked, "registries.conf blocks %s", name.Name())
 	}
 	return sources, nil
 }
 
-func badSettings(err error) error { return fault.Usage.Wrap("registry-settings", err) }
+func badSettings(err error) error { return fault.Usage.Wrap(reason.RegistrySettings, err) }
 
 // mirrorsOf is PullSourcesFromReference, for a name that may have both a tag and
 // a digest. The agent pins what a tag points at, and that must not cost it the

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -32,7 +33,7 @@ func (s Store) Fit(files footprint.Files, _ []string) error {
 }
 
 // Full implements store.Space.
-func (Store) Full(why error) error { return fault.Failed.Wrap("no-space", why) }
+func (Store) Full(why error) error { return fault.Failed.Wrap(reason.NoSpace, why) }
 
 // Capacity implements store.Store.
 func (Store) Capacity() int { return len(places) }

@@ -24,6 +24,18 @@ const (
 	Finished   Outcome = "finished"
 	Available  Outcome = "available"
 	Overlaid   Outcome = "overlaid"
+	Extracted  Outcome = "extracted"
+	Exported   Outcome = "exported"
+	Published  Outcome = "published"
+	Paused     Outcome = "paused"
+	Resumed    Outcome = "resumed"
+)
+
+// The outcomes that go with an error.
+const (
+	Errored Outcome = "error"
+	Refused Outcome = "refused"
+	Waiting Outcome = "waiting"
 )
 
 // Result is the answer of a command that changes something.

@@ -81,10 +81,17 @@ type Reset struct {
 type Tracking struct {
 	Image  string `json:"image"`
 	Paused bool   `json:"paused"`
-	// Reason is "rollback", "explicit-image" or "menu".
+	// Reason is one of the PausedBy constants.
 	Reason string    `json:"reason,omitempty"`
 	Since  time.Time `json:"since,omitzero"`
 }
+
+// The reasons why tracking is paused.
+const (
+	PausedByRollback = "rollback"
+	PausedByImage    = "explicit-image"
+	PausedByMenu     = "menu"
+)
 
 // Quarantine is an image that is refused because it failed here.
 type Quarantine struct {

@@ -28,7 +28,7 @@ func Status(s api.Status) string {
 	p.field("Tracking", s.Tracking.Image)
 	// An adopted machine's old system follows no image.
 	if s.Tracking.Paused && (s.Booted == nil || !s.Find(*s.Booted).Old) {
-		why := map[string]string{"rollback": "a rollback", "explicit-image": "an upgrade to a named image", "menu": "a choice in GRUB's menu"}[s.Tracking.Reason]
+		why := map[string]string{api.PausedByRollback: "a rollback", api.PausedByImage: "an upgrade to a named image", api.PausedByMenu: "a choice in GRUB's menu"}[s.Tracking.Reason]
 		p.field("Paused", fmt.Sprintf("tracking is paused since %s, by %s. To resume: osupgrade upgrade", when(s.Tracking.Since), cmp.Or(why, s.Tracking.Reason)))
 	}
 	p.staging(s.Staging)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
 // Devices is where a volume is looked for.
@@ -49,7 +50,7 @@ func (all Devices) Find(v Volume) (Device, error) {
 	case len(found) == 0:
 		return Device{}, fmt.Errorf("the %s filesystem %s, which was on %s, %w", v.Type, v.UUID, v.Kind, ErrMissing)
 	case len(found) > 1 && v.Type != "btrfs":
-		return Device{}, fault.Failed.Errorf("clone-attached", "%s and %s have the same filesystem, so either may boot: detach one of them", found[0].Path, found[1].Path)
+		return Device{}, fault.Failed.Errorf(reason.CloneAttached, "%s and %s have the same filesystem, so either may boot: detach one of them", found[0].Path, found[1].Path)
 	}
 	return Device{v, found[0].Path}, nil
 }
