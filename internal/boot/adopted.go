@@ -27,7 +27,6 @@ var inTree = regexp.MustCompile(`^(/` + store.Trees + `/\d+)` + regexp.QuoteMeta
 
 // enterTree makes the tree a read-only root, and moves the machine's own to live.MachineRoot.
 func enterTree(tree string) error {
-	warn("the kernel's filesystems", mountKernelFilesystems())
 	// The kernel moves no mount whose parent is shared.
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
@@ -60,26 +59,28 @@ func enterTree(tree string) error {
 	return os.Chdir("/")
 }
 
-// mountMachine is mountDisk for an adopted machine.
-func mountMachine(ctx context.Context) error {
+// adoptedDisk is the Disk of an adopted machine, after enterTree. It is only for Dispatch.
+type adoptedDisk struct{}
+
+func (adoptedDisk) Mount(ctx context.Context, bootDir, dataDir string) error {
 	r, err := adopted.Load(live.MachineRoot)
 	if err != nil {
 		return err
 	}
 	m := adopted.Machine{Record: r, RootDir: live.MachineRoot, BootDir: live.MachineRoot + "/boot", ESPDir: filepath.Join(live.MachineRoot, adopted.NodeESP)}
-	warn("the machine's /boot", mountBoot(ctx, m))
+	warn("the machine's /boot", mountBoot(ctx, m, bootDir))
 	// If systemd unmounted this one, nothing would leave the filesystem clean at shutdown.
-	warn("the units", writeUnit("run-osupgrade-machine-root.mount.d/osupgrade.conf", "[Unit]\nDefaultDependencies=no\n"))
+	warn("the units", root("/").writeUnit("run-osupgrade-machine-root.mount.d/osupgrade.conf", "[Unit]\nDefaultDependencies=no\n"))
 	if err := os.MkdirAll(string(m.Data()), 0o700); err != nil {
 		return err
 	}
 	if err := live.Writable(string(m.Data())); err != nil {
 		return fmt.Errorf("the root filesystem takes no writes: %w", err)
 	}
-	return bind(string(m.Data()), live.Data)
+	return bind(linux{}, string(m.Data()), dataDir)
 }
 
-func mountBoot(ctx context.Context, m adopted.Machine) error {
+func mountBoot(ctx context.Context, m adopted.Machine, bootDir string) error {
 	if err := errors.Join(attachVolume(ctx, m.Boot, m.BootDir), attachVolume(ctx, m.ESP, m.ESPDir)); err != nil {
 		return err
 	}
@@ -87,10 +88,10 @@ func mountBoot(ctx context.Context, m adopted.Machine) error {
 	if err := os.MkdirAll(string(m.Records()), 0o755); err != nil {
 		return err
 	}
-	if err := bind(string(m.Records()), live.Boot); err != nil || m.ESP == nil {
+	if err := bind(linux{}, string(m.Records()), bootDir); err != nil || m.ESP == nil {
 		return err
 	}
-	return bindDir(m.Counter()+"/grub", live.Boot+"/grub")
+	return bindDir(linux{}, m.Counter()+"/grub", bootDir+"/grub")
 }
 
 // attachVolume waits for a device that the kernel finds later than the root's.
@@ -124,11 +125,11 @@ func attachVolume(ctx context.Context, v *volume.Volume, dir string) error {
 }
 
 // labelShares labels what an old system with no SELinux has left in the directories that the node uses.
-func labelShares(ctx context.Context, policy *selinux.Policy) error {
-	r, err := adopted.Load(live.MachineRoot)
+func labelShares(ctx context.Context, machineRoot string, policy *selinux.Policy) error {
+	r, err := adopted.Load(machineRoot)
 	for _, dir := range r.Shares {
-		if info, statErr := os.Lstat(live.MachineRoot + dir); statErr == nil && info.IsDir() {
-			err = errors.Join(err, policy.Fill(ctx, selinux.Place{Path: live.MachineRoot + dir, At: dir}, nil))
+		if info, statErr := os.Lstat(machineRoot + dir); statErr == nil && info.IsDir() {
+			err = errors.Join(err, policy.Fill(ctx, selinux.Place{Path: machineRoot + dir, At: dir}, nil))
 		}
 	}
 	return err

@@ -4,12 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
-	"path/filepath"
-	"syscall"
-
-	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/state"
 )
@@ -39,7 +33,7 @@ func (b *boot) installHooks(ctx context.Context, onTrial bool) error {
 	if b.facts.Degraded != "" {
 		return nil
 	}
-	stages, err := node.DueHooks(ctx)
+	stages, err := b.node.DueHooks(ctx)
 	for _, stage := range stages {
 		order, kind, target := beforeServices, "oneshot", "basic.target"
 		switch {
@@ -51,17 +45,7 @@ func (b *boot) installHooks(ctx context.Context, onTrial bool) error {
 			order += "FailureAction=reboot-force\n"
 		}
 		name := "osupgrade-" + string(stage) + "-hooks.service"
-		err = errors.Join(err, writeUnit(name, fmt.Sprintf(hooksUnit, stage, order, kind)), symlink("../"+name, filepath.Join(unitDir, target+".wants", name)))
+		err = errors.Join(err, b.root.addUnit(name, fmt.Sprintf(hooksUnit, stage, order, kind), target))
 	}
 	return err
-}
-
-// runUnit does the work of a unit that init has written, until systemd stops it.
-func runUnit(work func(context.Context) error) {
-	logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableQuote: true})
-	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	if err := work(ctx); err != nil && ctx.Err() == nil {
-		logrus.Fatal(err)
-	}
-	os.Exit(0)
 }

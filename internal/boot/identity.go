@@ -6,32 +6,30 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
 
 // ensureIdentity makes what tells this node from others, where its /etc lacks it.
 func (b *boot) ensureIdentity() {
-	etc := b.data.Etc(b.ID)
-	warn("the SSH host keys", removeEmptyHostKeys(etc))
+	etc := b.data.Etc(b.id)
+	warn("remove empty SSH host keys", removeEmptyHostKeys(etc))
 	id, err := merge.EnsureMachineID(etc)
 	if err != nil {
-		warn("the machine id", err)
+		warn("make the machine id", err)
 		return
 	}
-	warn("the node's storage names", id.EnsureNames(etc, "/etc"))
+	warn("make the node's iSCSI, NVMe and ZFS names", id.EnsureNames(etc, b.root.path("/etc")))
 	// systemd keeps the kernel's name if it has no other, and DHCP may still give one.
-	if name, _ := os.ReadFile(filepath.Join(etc, "hostname")); b.info.Defaults > 0 && len(bytes.TrimSpace(name)) == 0 && !kernelIsNamed() {
-		warn("the host name", unix.Sethostname([]byte(id.HostName())))
+	if name, _ := os.ReadFile(filepath.Join(etc, "hostname")); b.info.Defaults > 0 && len(bytes.TrimSpace(name)) == 0 && !b.kernelIsNamed() {
+		warn("set the host name", b.kernel.SetHostname(id.HostName()))
 	}
 }
 
 // kernelIsNamed reports whether the initramfs has learnt a name from the network.
-// An /etc/hostname in there is the image's.
-func kernelIsNamed() bool {
-	name, _ := os.Hostname()
-	image, _ := os.ReadFile("/etc/hostname")
+// A name that it took from its own copy of the image's /etc/hostname does not count.
+func (b *boot) kernelIsNamed() bool {
+	name, _ := b.kernel.Hostname()
+	image, _ := os.ReadFile(b.root.path("/etc/hostname"))
 	return name != "" && name != "(none)" && name != "localhost" && name != string(bytes.TrimSpace(image))
 }
 

@@ -9,10 +9,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"syscall"
 
 	"github.com/sirupsen/logrus"
 
@@ -20,7 +20,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/flow"
-	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/live/lockup"
 	"github.com/osupgrade/osupgrade/internal/persist"
@@ -28,45 +27,51 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-const self = "/" + deployment.Binary
-
-var node = flow.Booted(config.Overrides{}.Load)
-
-// Dispatch does not return if this process is a node's init, a trial's guard, a unit that init
-// has written, or the end of an undo.
-func Dispatch() {
-	switch tree := inTree.FindStringSubmatch(os.Args[0]); {
-	case os.Getpid() == 1 && os.Args[0] == adopted.ShutdownProgram && len(os.Args) > 1:
-		logToConsole()
-		finishUndo(os.Args[1])
-	case os.Getpid() == 1 && (os.Args[0] == self || tree != nil):
-		logToConsole()
-		if tree != nil {
-			if err := enterTree(tree[1]); err != nil {
-				// The kernel panics, which on a trial is the fallback.
-				logrus.Fatalf("make %s the root: %v", tree[1], err)
-			}
-		}
-		b := &boot{data: live.Data}
-		b.prepare(context.Background())
-		b.execSystemd()
-	case os.Args[0] == live.GuardName:
-		logToConsole()
-		guard(context.Background())
-		os.Exit(0)
-	case os.Args[0] == emergencyName:
-		logToConsole()
-		endEmergency(context.Background())
-		os.Exit(0)
-	case os.Args[0] == resetName:
-		runUnit(judgeReset)
-	case os.Args[0] == hooksName && len(os.Args) == 2:
-		runUnit(func(ctx context.Context) error { return node.RunHooks(ctx, state.HookStage(os.Args[1])) })
-	}
+// Init prepares a deployment for systemd. It can neither reboot nor start systemd: its caller does that.
+type Init struct {
+	// Root is the deployment's tree, with /proc, /sys and /run in place. Init reads the kernel's
+	// command line and writes its settings through Root's /proc.
+	Root    string
+	Node    *flow.Node
+	Disk    Disk
+	Mounter Mounter
+	Kernel  Kernel
 }
 
+// Disk holds the node's records and its state.
+type Disk interface {
+	// Mount checks and mounts both. It fails if the data cannot be used, and the records may be mounted even then.
+	Mount(ctx context.Context, bootDir, dataDir string) error
+}
+
+// Mounter changes the mounts below the root. Mount and Unmount are mount(2) and umount2(2).
+type Mounter interface {
+	MakeMountPoint(dir string) error
+	Mount(source, dir, kind string, flags uintptr, options string) error
+	Unmount(dir string, flags int) error
+}
+
+// Kernel is what init needs that is neither a file nor a mount.
+type Kernel interface {
+	Hostname() (string, error)
+	SetHostname(string) error
+	// Run runs one of the image's programs to its end.
+	Run(*exec.Cmd) error
+	// StartGuard starts a process that outlives init and runs Guard.Watch, on what is written to deadlines.
+	StartGuard() (pid int, deadlines io.Writer, err error)
+}
+
+// boot is one run of Init.
 type boot struct {
-	deployment.Boot
+	root    root
+	node    *flow.Node
+	disk    Disk
+	mounter Mounter
+	kernel  Kernel
+
+	id int
+	// trial is what GRUB said. The records may know better: see setUp.
+	trial bool
 	info  deployment.Info
 	data  persist.Dir
 	facts live.Facts
@@ -77,102 +82,127 @@ type boot struct {
 	// planned is where systemd will mount something.
 	planned mountPoints
 	labels  labels
-	// toGuard takes the trial's deadline. It is nil with no guard.
-	toGuard *os.File
+	// toGuard takes the trial's deadline.
+	toGuard io.Writer
 }
 
-func (b *boot) prepare(ctx context.Context) {
-	// The death of init is a kernel panic. On a trial that is the fallback.
-	defer func() {
-		if bug := recover(); bug != nil && b.Trial {
-			panic(bug)
-		} else if bug != nil {
-			logrus.Errorf("booting on after a bug: %v\n%s", bug, debug.Stack())
-		}
-	}()
-	syscall.Umask(0o022)
-	warn("the kernel's filesystems", mountKernelFilesystems())
-	var err error
-	if b.Boot, err = deployment.Booted(); err != nil {
+// root is the directory that the booting system knows as "/".
+type root string
+
+func (r root) path(name string) string { return filepath.Join(string(r), name) }
+
+// Prepare mounts the node's state and writes the units. It fails only when it has given up a
+// trial, and the caller must then reboot. It logs all that goes wrong, that failure too.
+func (i Init) Prepare(ctx context.Context) error {
+	booted, err := deployment.BootedAt(i.Root)
+	if err != nil {
 		logrus.Error(err)
-		return
+		return nil
 	}
-	warn(live.Dir, errors.Join(os.MkdirAll(live.Boot, 0o755), os.MkdirAll(live.Data, 0o700)))
-	warn("the initramfs, which any user can read", coverExposed("/", live.Dir+"/covered"))
-	if b.Trial {
+	b := &boot{root: root(i.Root), node: i.Node, disk: i.Disk, mounter: i.Mounter, kernel: i.Kernel, id: booted.ID, trial: booted.Trial, toGuard: io.Discard}
+	b.data = persist.Dir(b.root.path(live.Data))
+	failed := b.setUp(ctx)
+	if failed == nil {
+		return nil
+	}
+	logrus.Errorf("giving up the trial of deployment %d (%s): %v", b.id, failed.reason, failed.cause)
+	// If the failure cannot be recorded, the trial still ends when GRUB has used up its tries.
+	_, err = b.node.FailTrial(ctx, state.Failure{Reason: failed.reason, Message: failed.cause.Error(), Output: fault.Output(failed.cause)})
+	warn("record the trial's failure", err)
+	return failed.cause
+}
+
+// trialFailure says why a trial is given up.
+type trialFailure struct {
+	reason state.Reason
+	cause  error
+}
+
+// setUp has the order of the steps.
+func (b *boot) setUp(ctx context.Context) *trialFailure {
+	warn("make "+live.Dir, errors.Join(os.MkdirAll(b.root.path(live.Boot), 0o755), os.MkdirAll(string(b.data), 0o700)))
+	warn("hide the initramfs from other users", b.coverExposed())
+	if b.trial {
 		if err := b.startGuard(); err != nil {
-			b.abandon(ctx, state.NoBoot, err)
+			return &trialFailure{state.NoBoot, err}
 		}
 		b.setDeadline(config.Default())
 	}
-	if err := b.identify(); err != nil && b.Trial {
-		b.abandon(ctx, state.NoBoot, err)
-	} else {
-		warn("the deployment's description", err)
+	if failed := b.failTrialOrWarn(state.NoBoot, b.identify()); failed != nil {
+		return failed
 	}
-
-	if err := b.mountState(ctx); err != nil && b.Trial {
-		b.abandon(ctx, state.NodeFault, err)
+	if err := b.mountState(ctx); err != nil && b.trial {
+		return &trialFailure{state.NodeFault, err}
 	} else if err != nil {
 		b.degrade(ctx, err)
 	}
 
-	phase, err := node.Started(ctx, b.changes)
-	warn("the node's records", err)
-	if b.Trial && phase == state.Failed {
-		b.abandon(ctx, state.NoBoot, errors.New("it has failed before"))
+	phase, err := b.node.Started(ctx, b.changes)
+	warn("record this boot", err)
+	if b.trial && phase == state.Failed {
+		return &trialFailure{state.NoBoot, errors.New("it has failed before")}
 	}
-	onTrial := phase == state.Trial || phase == "" && b.Trial
+	onTrial := phase == state.Trial || phase == "" && b.trial
 	b.setDeadline(b.config())
 	if err := b.runStages(ctx); err != nil {
-		b.abandon(ctx, state.Checks, err)
+		return &trialFailure{state.Checks, err}
 	}
-	done := b.rebuildPolicy(ctx)
-	warn("/tmp", b.releaseTmp())
-	if err := b.finishLabels(ctx); err != nil && b.Trial {
-		b.abandon(ctx, state.NodeFault, fmt.Errorf("label the node's files: %w", err))
-	} else {
-		warn("the SELinux labels", err)
+	regenerated := b.rebuildPolicy(ctx)
+	warn("unmount /tmp", b.releaseTmp())
+	if failed := b.failTrialOrWarn(state.NodeFault, wrap("label the node's files", b.finishLabels(ctx))); failed != nil {
+		return failed
 	}
-	// The time that those took is not the health checks'.
+	// The health checks get their whole timeout, however long the stages and the labels took.
 	b.setDeadline(b.config())
-	warn("the kernel's lock-up settings", b.panicOnLockup(onTrial))
-	warn("kdump's arguments", hideGuardFromKdump())
-	warn("the units", installUnits(onTrial))
-	if err := b.installHooks(ctx, onTrial); err != nil && b.Trial {
-		b.abandon(ctx, state.NodeFault, fmt.Errorf("prepare the hooks: %w", err))
-	} else {
-		warn("the hooks", err)
+	warn("set the kernel's lock-up settings", b.panicOnLockup(onTrial))
+	warn("set kdump's arguments", b.root.hideGuardFromKdump())
+	warn("install the units", b.root.installUnits(onTrial))
+	if failed := b.failTrialOrWarn(state.NodeFault, wrap("prepare the hooks", b.installHooks(ctx, onTrial))); failed != nil {
+		return failed
 	}
-	warn("the generated files", installRegenerate(b.data.EtcOf(b.ID), done))
+	warn("install the unit that regenerates files", b.installRegenerate(regenerated))
+	return nil
 }
 
-// panicOnLockup lasts until the confirmation. GRUB may have taken a deployment for a trial that is one no longer.
+// failTrialOrWarn is for an error that a good deployment boots in spite of.
+func (b *boot) failTrialOrWarn(reason state.Reason, err error) *trialFailure {
+	if err != nil && b.trial {
+		return &trialFailure{reason, err}
+	} else if err != nil {
+		logrus.Warn(err)
+	}
+	return nil
+}
+
+// panicOnLockup makes a lock-up reboot the node until the confirmation. If GRUB passed a trial's
+// arguments to a deployment that is on trial no longer, it puts the usual settings back at once.
 func (b *boot) panicOnLockup(onTrial bool) error {
-	if !onTrial && !b.Trial {
+	if !onTrial && !b.trial {
 		return nil
 	}
-	if err := lockup.Booted.Begin(b.info.LockupSettings("/")); err != nil || onTrial {
+	system := lockup.System(b.root)
+	if err := system.Begin(b.info.LockupSettings(string(b.root))); err != nil || onTrial {
 		return err
 	}
-	return lockup.Booted.End()
+	return system.End()
 }
 
+// identify reads the deployment's description, and checks that it is the one that GRUB started.
 func (b *boot) identify() (err error) {
-	b.info, err = deployment.Read("/")
-	if err == nil && b.info.ID != b.ID {
-		return fmt.Errorf("GRUB started deployment %d, but the root filesystem is deployment %d: is a clone of the disk attached?", b.ID, b.info.ID)
+	b.info, err = deployment.Read(string(b.root))
+	if err == nil && b.info.ID != b.id {
+		return fmt.Errorf("GRUB started deployment %d, but the root filesystem is deployment %d: is a clone of the disk attached?", b.id, b.info.ID)
 	}
-	b.info.ID = b.ID
-	return err
+	b.info.ID = b.id
+	return wrap("read the deployment's description", err)
 }
 
-// config is for the deadline alone. A trial with a broken configuration fails a
-// health check, within the time that the system before it allowed.
+// config is only used for the deadline. If a trial's configuration is broken, a health
+// check fails it, within the timeout that its parent had.
 func (b *boot) config() config.Config {
-	c, err := config.Load(config.Source{})
+	c, err := config.Load(config.Source{Etc: b.root.path("/etc")})
 	if err != nil {
-		warn("the configuration", err)
+		warn("read the configuration", err)
 		c, err = config.Load(config.Source{Etc: b.data.Etc(b.info.Parent)})
 	}
 	if err != nil {
@@ -183,46 +213,25 @@ func (b *boot) config() config.Config {
 
 func (b *boot) setDeadline(c config.Config) {
 	b.facts.Deadline = int((live.Uptime() + c.Health.Timeout).Seconds())
-	warn("the facts of this boot", b.facts.Save())
-	if b.toGuard != nil {
-		fmt.Fprintln(b.toGuard, b.facts.Deadline)
-	}
+	warn("save the facts of this boot", b.facts.Save(string(b.root)))
+	fmt.Fprintln(b.toGuard, b.facts.Deadline)
 }
 
-// abandon reboots. If the failure cannot be recorded, the tries bound the trial.
-func (b *boot) abandon(ctx context.Context, reason state.Reason, cause error) {
-	logrus.Errorf("giving up the trial of deployment %d (%s): %v", b.ID, reason, cause)
-	_, err := node.FailTrial(ctx, state.Failure{Reason: reason, Message: cause.Error(), Output: fault.Output(cause)})
-	warn("the node's records", err)
-	forceReboot()
-}
-
-func (b *boot) execSystemd() {
-	passCredentialsOn()
-	// Arguments are what the kernel did not know, such as "single".
-	for _, init := range []string{b.info.Init, "usr/lib/systemd/systemd", "lib/systemd/systemd", "sbin/init"} {
-		if init != "" {
-			path := filepath.Join("/", init)
-			logrus.Errorf("start %s: %v", path, syscall.Exec(path, append([]string{path}, os.Args[1:]...), os.Environ()))
-		}
-	}
-	os.Exit(1)
-}
-
-// passCredentialsOn tells systemd where the one in the initramfs has put the
-// firmware's credentials. That one tells only another systemd.
-func passCredentialsOn() {
-	for name, dir := range map[string]string{
-		"CREDENTIALS_DIRECTORY": "/run/credentials/@system", "ENCRYPTED_CREDENTIALS_DIRECTORY": "/run/credentials/@encrypted",
-	} {
-		if found, _ := os.ReadDir(dir); len(found) > 0 && os.Getenv(name) == "" {
-			warn("the credentials", os.Setenv(name, dir))
-		}
-	}
-}
-
-func warn(what string, err error) {
+// warn logs the error of a step that the boot goes on without.
+func warn(step string, err error) {
 	if err != nil {
-		logrus.Warnf("%s: %v", what, err)
+		logrus.Warnf("%s: %v", step, err)
 	}
+}
+
+func wrap(step string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", step, err)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }

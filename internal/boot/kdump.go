@@ -13,18 +13,18 @@ import (
 
 // hideGuardFromKdump shows kdump's units the kernel's arguments without the early guard. They
 // give those arguments to the crash kernel, whose initramfs has no guard for it to start.
-func hideGuardFromKdump() error {
-	line, err := os.ReadFile("/proc/cmdline")
+func (r root) hideGuardFromKdump() error {
+	line, err := os.ReadFile(r.path("/proc/cmdline"))
 	args := cmdline.Split(string(line))
 	if !slices.ContainsFunc(args, deployment.IsGuardArg) {
 		return err
 	}
 	const file = live.Dir + "/cmdline"
-	if err := os.WriteFile(file, []byte(strings.Join(slices.DeleteFunc(args, deployment.IsGuardArg), " ")+"\n"), 0o444); err != nil {
+	if err := os.WriteFile(r.path(file), []byte(strings.Join(slices.DeleteFunc(args, deployment.IsGuardArg), " ")+"\n"), 0o444); err != nil {
 		return err
 	}
 	for _, unit := range []string{"kdump", "kdump-early", "kdump-tools"} {
-		err = errors.Join(err, writeUnit(unit+".service.d/osupgrade.conf", "[Service]\nBindReadOnlyPaths="+file+":/proc/cmdline\n"))
+		err = errors.Join(err, r.writeUnit(unit+".service.d/osupgrade.conf", "[Service]\nBindReadOnlyPaths="+file+":/proc/cmdline\n"))
 	}
 	return err
 }

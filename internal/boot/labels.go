@@ -33,19 +33,21 @@ func (b *boot) beginLabels() {
 	var err error
 	b.labels.last, err = b.data.SuspendLabels()
 	warn("the record of SELinux labels", err)
-	if !selinux.InKernel() {
+	if !b.root.hasSELinux() {
 		return
 	}
 	if b.labels.image.Contexts == nil {
-		b.labels.image, _, _ = readPolicy() // the node's own may serve
+		b.labels.image, _, _ = b.root.readPolicy() // the node's own may serve
 	}
 	// With no watch, all of the shared directories are read.
 	b.labels.watch, _ = startWatch(string(b.data))
 }
 
+func (r root) hasSELinux() bool { return selinux.InKernel(string(r)) }
+
 // readPolicy gives the one in /etc, which is the node's once that is mounted.
-func readPolicy() (source selinux.Source, disabled bool, err error) {
-	config, err := selinux.ReadConfig(deployment.Opener(os.DirFS("/")))
+func (r root) readPolicy() (source selinux.Source, disabled bool, err error) {
+	config, err := selinux.ReadConfig(deployment.Opener(os.DirFS(string(r))))
 	if err != nil || config.Disabled {
 		return source, err == nil, err
 	}
@@ -54,24 +56,24 @@ func readPolicy() (source selinux.Source, disabled bool, err error) {
 }
 
 // loadsPolicy needs the node's /etc. Many kernels have SELinux on systems that never use it.
-func loadsPolicy() bool {
-	if !selinux.InKernel() {
+func (b *boot) loadsPolicy() bool {
+	if !b.root.hasSELinux() {
 		return false
 	}
-	_, disabled, _ := readPolicy()
+	_, disabled, _ := b.root.readPolicy()
 	return !disabled
 }
 
 // rebuildPolicy cannot wait for systemd, since the labels depend on it. It returns the
 // command if that has run.
 func (b *boot) rebuildPolicy(ctx context.Context) string {
-	due, _ := b.data.EtcOf(b.ID).Due() // installRegenerate reports it
-	command := strings.Fields(withDirectory(merge.RebuildPolicy))
+	due, _ := b.data.EtcOf(b.id).Due() // installRegenerate reports it
+	command := strings.Fields(b.root.withDirectory(merge.RebuildPolicy))
 	if !slices.Contains(due, merge.RebuildPolicy) || len(command) == 0 {
 		return ""
 	}
 	logrus.Info("joining this node's SELinux modules and settings with the image's")
-	if err := runStage(ctx, command); err != nil {
+	if err := b.run(ctx, command); err != nil {
 		warn("the node's SELinux policy", err)
 		return ""
 	}
@@ -80,7 +82,7 @@ func (b *boot) rebuildPolicy(ctx context.Context) string {
 
 // finishLabels comes after all else that writes to a disk.
 func (b *boot) finishLabels(ctx context.Context) error {
-	if !selinux.InKernel() {
+	if !b.root.hasSELinux() {
 		return nil
 	}
 	l := persist.Labelling{Info: b.info, Image: b.labels.image, Last: b.labels.last, Unwatched: true}
@@ -88,7 +90,7 @@ func (b *boot) finishLabels(ctx context.Context) error {
 		made, err := b.labels.watch.end()
 		l.Made, l.Unwatched = made, err != nil
 	}
-	source, disabled, err := readPolicy()
+	source, disabled, err := b.root.readPolicy()
 	if disabled {
 		return nil
 	} else if err != nil {
@@ -99,36 +101,38 @@ func (b *boot) finishLabels(ctx context.Context) error {
 		return err
 	}
 	l.Node, l.Shared = source, b.shared
-	err = errors.Join(b.labelRoot(ctx, policy), labelInMemory(b.facts.Degraded != "", b.shared))
+	err = errors.Join(b.labelRoot(ctx, policy), b.labelInMemory())
 	if b.facts.Degraded == "" {
 		err = errors.Join(err, b.data.Label(ctx, l, policy))
 	}
-	if live.Adopted() && b.labels.last == 0 {
-		warn("the labels of what is shared with the old system", labelShares(ctx, policy))
+	if b.root.isAdopted() && b.labels.last == 0 {
+		warn("the labels of what is shared with the old system", labelShares(ctx, b.root.path(live.MachineRoot), policy))
 	}
-	if live.Mounted(live.Boot) {
-		warn("the labels of the boot partition", policy.Fill(ctx, selinux.Place{Path: live.Boot, At: "/boot"}, nil))
+	if dir := b.root.path(live.Boot); live.Mounted(dir) {
+		warn("the labels of the boot partition", policy.Fill(ctx, selinux.Place{Path: dir, At: "/boot"}, nil))
 	}
 	return err
 }
 
+func (r root) isAdopted() bool { return exists(r.path(live.Machine)) }
+
 // labelInMemory has systemd label our filesystems in memory. It does not cross mounts by itself.
-func labelInMemory(degraded bool, shared []deployment.Persistent) error {
+func (b *boot) labelInMemory() error {
 	dirs := []string{"/tmp", "/mnt", "/media"}
-	if degraded {
+	if b.facts.Degraded != "" {
 		dirs = append(dirs, "/etc")
-		for _, p := range shared {
+		for _, p := range b.shared {
 			dirs = append(dirs, p.At)
 		}
 	}
 	var list strings.Builder
 	for _, dir := range dirs {
 		var st unix.Statfs_t
-		if unix.Statfs(dir, &st) == nil && st.Type == unix.TMPFS_MAGIC {
+		if unix.Statfs(b.root.path(dir), &st) == nil && st.Type == unix.TMPFS_MAGIC {
 			list.WriteString(dir + "\n")
 		}
 	}
-	const dir = "/run/systemd/relabel-extra.d"
+	dir := b.root.path("/run/systemd/relabel-extra.d")
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -137,7 +141,7 @@ func labelInMemory(degraded bool, shared []deployment.Persistent) error {
 
 // labelRoot sets the labels that the staging could not.
 func (b *boot) labelRoot(ctx context.Context, ofNode *selinux.Policy) (err error) {
-	if !b.info.LabelsDue("/") {
+	if !b.info.LabelsDue(string(b.root)) {
 		return nil
 	}
 	logrus.Info("giving the system's files their SELinux labels")
@@ -145,22 +149,22 @@ func (b *boot) labelRoot(ctx context.Context, ofNode *selinux.Policy) (err error
 	if ofImage, err := b.labels.image.Parse(); err == nil && b.labels.image.Contexts != nil {
 		policy = ofImage
 	}
-	if live.Adopted() {
-		return deployment.Label(ctx, fmt.Sprintf("%s/%s/%d", live.MachineRoot, store.Trees, b.ID), policy)
+	if b.root.isAdopted() {
+		return deployment.Label(ctx, fmt.Sprintf("%s/%s/%d", b.root.path(live.MachineRoot), store.Trees, b.id), policy)
 	}
 	// This mount shows the image's own /etc and /var, and only it becomes writable.
-	const root = live.Dir + "/root"
+	root := b.root.path(live.Dir + "/root")
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return err
 	}
-	if err := mount("/", root, "", unix.MS_BIND, ""); err != nil {
+	if err := b.mounter.Mount(string(b.root), root, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, unix.Unmount(root, 0)) }()
-	if err := mount("", root, "", unix.MS_REMOUNT, ""); err != nil {
+	defer func() { err = errors.Join(err, b.mounter.Unmount(root, 0)) }()
+	if err := b.mounter.Mount("", root, "", unix.MS_REMOUNT, ""); err != nil {
 		return fmt.Errorf("make the root writable: %w", err)
 	}
-	defer func() { err = errors.Join(err, mount("", root, "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) }()
+	defer func() { err = errors.Join(err, b.mounter.Mount("", root, "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) }()
 	label := func() error { return deployment.Label(ctx, root, policy) }
 	if st := (unix.Statfs_t{}); unix.Statfs(root, &st) == nil && st.Type == unix.BTRFS_SUPER_MAGIC {
 		return snapshot.WhileWritable(root, label)

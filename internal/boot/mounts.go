@@ -18,13 +18,13 @@ import (
 
 // bindAll hides the image's /etc and shared directories behind the node's.
 func (b *boot) bindAll() error {
-	shared, err := b.info.Persistent("/")
+	shared, err := b.info.Persistent(string(b.root))
 	if err != nil {
 		return err
 	}
 	databases, err := b.openPackageDatabases()
-	warn("the package database", err)
-	b.planned = findMountPoints(b.data.Etc(b.ID), "/")
+	warn("open the package database", err)
+	b.planned = findMountPoints(b.data.Etc(b.id), string(b.root))
 	for _, p := range shared {
 		_, err := os.Stat(b.data.State(p.Name))
 		switch {
@@ -36,30 +36,30 @@ func (b *boot) bindAll() error {
 			continue
 		}
 		// A link may lead into a directory that was mounted just now.
-		if err := bindDir(b.data.State(p.Name), p.At); err != nil {
+		if err := bindDir(b.mounter, b.data.State(p.Name), b.root.path(p.At)); err != nil {
 			return err
 		}
 		b.shared = append(b.shared, p)
 	}
-	warn("the package database", b.bindPackageDatabases(databases))
-	mountScratch("/tmp", "mode=1777")
+	warn("mount the package database", b.bindPackageDatabases(databases))
+	b.mountScratch("/tmp", "mode=1777")
 	// These hold only mount points, which systemd and people have to make.
 	for _, dir := range []string{"/mnt", "/media"} {
-		if entries, err := os.ReadDir(dir); err == nil && len(entries) == 0 && !slices.Contains(b.planned.all, dir) {
-			mountScratch(dir, "mode=755,size=1m")
+		if entries, err := os.ReadDir(b.root.path(dir)); err == nil && len(entries) == 0 && !slices.Contains(b.planned.all, dir) {
+			b.mountScratch(dir, "mode=755,size=1m")
 		}
 	}
-	if err := bind(b.data.Etc(b.ID), "/etc"); err != nil {
+	if err := bind(b.mounter, b.data.Etc(b.id), b.root.path("/etc")); err != nil {
 		return err
 	}
-	warn("the manual pages", overlayManPages())
+	warn("make the manual pages writable", b.overlayManPages())
 	return nil
 }
 
 // mountScratch puts memory on a directory that cannot be written.
-func mountScratch(name, options string) {
-	if dir, err := deployment.Resolve("/", name); err == nil && unix.Access(dir, unix.W_OK) != nil {
-		warn(name, mount("tmpfs", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options))
+func (b *boot) mountScratch(name, options string) {
+	if dir, err := deployment.Resolve(string(b.root), name); err == nil && unix.Access(b.root.path(dir), unix.W_OK) != nil {
+		warn("mount "+name, b.mounter.Mount("tmpfs", b.root.path(dir), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options))
 	}
 }
 
@@ -69,7 +69,7 @@ func (b *boot) releaseTmp() error {
 		return nil
 	}
 	// EINVAL says that nothing is mounted there.
-	if err := unix.Unmount("/tmp", unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EINVAL) {
+	if err := b.mounter.Unmount(b.root.path("/tmp"), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EINVAL) {
 		return err
 	}
 	return nil
@@ -78,18 +78,18 @@ func (b *boot) releaseTmp() error {
 // openPackageDatabases keeps hold of the image's, which the node's /var is about to hide.
 func (b *boot) openPackageDatabases() (dirs []*os.File, err error) {
 	for _, name := range merge.PackageDatabases {
-		info, statErr := os.Lstat(name)
+		info, statErr := os.Lstat(b.root.path(name))
 		switch {
 		case errors.Is(statErr, fs.ErrNotExist), statErr == nil && info.Mode().IsRegular():
 		case statErr != nil:
 			err = errors.Join(err, statErr)
 		case info.IsDir():
-			dir, openErr := os.Open(name)
+			dir, openErr := os.Open(b.root.path(name))
 			if err = errors.Join(err, openErr); openErr == nil {
 				dirs = append(dirs, dir)
 			}
 		default:
-			err = errors.Join(err, copyLink(name, b.data.State(name)))
+			err = errors.Join(err, copyLink(b.root.path(name), b.data.State(name)))
 		}
 	}
 	return dirs, err
@@ -107,29 +107,29 @@ func copyLink(from, to string) error {
 
 func (b *boot) bindPackageDatabases(dirs []*os.File) (err error) {
 	for _, dir := range dirs {
-		err = errors.Join(err, bindDir("/proc/self/fd/"+strconv.Itoa(int(dir.Fd())), dir.Name()), dir.Close())
+		err = errors.Join(err, bindDir(b.mounter, "/proc/self/fd/"+strconv.Itoa(int(dir.Fd())), dir.Name()), dir.Close())
 	}
-	if alternatives := b.data.State(merge.Alternatives); exists(alternatives) && exists(merge.Alternatives) {
-		err = errors.Join(err, bind(alternatives, merge.Alternatives))
+	if alternatives := b.data.State(merge.Alternatives); exists(alternatives) && exists(b.root.path(merge.Alternatives)) {
+		err = errors.Join(err, bind(b.mounter, alternatives, b.root.path(merge.Alternatives)))
 	}
 	return err
 }
 
 // overlayManPages lets update-alternatives link and unlink manual pages, until the
 // next boot. It gives up on a choice if it cannot.
-func overlayManPages() error {
-	const pages, upper, work = "/usr/share/man", live.Dir + "/man/upper", live.Dir + "/man/work"
-	if found, _ := filepath.Glob(pages + "/man1/*"); len(found) == 0 || !exists(merge.Alternatives) {
+func (b *boot) overlayManPages() error {
+	pages, upper, work := b.root.path("/usr/share/man"), b.root.path(live.Dir+"/man/upper"), b.root.path(live.Dir+"/man/work")
+	if found, _ := filepath.Glob(pages + "/man1/*"); len(found) == 0 || !exists(b.root.path(merge.Alternatives)) {
 		return nil
 	}
 	// Under SELinux an overlay acts with the rights of its mounter, which before a policy is the kernel.
-	if loadsPolicy() {
+	if b.loadsPolicy() {
 		return nil
 	}
 	if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o700)); err != nil {
 		return err
 	}
-	return mount("overlay", pages, "overlay", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "lowerdir="+pages+",upperdir="+upper+",workdir="+work)
+	return b.mounter.Mount("overlay", pages, "overlay", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "lowerdir="+pages+",upperdir="+upper+",workdir="+work)
 }
 
 // symlink makes the link's directory too.
@@ -141,17 +141,17 @@ func symlink(target, name string) error {
 }
 
 // bindDir makes the mount point too.
-func bindDir(source, target string) error {
-	if err := os.MkdirAll(target, 0o755); err != nil {
+func bindDir(m Mounter, source, target string) error {
+	if err := m.MakeMountPoint(target); err != nil {
 		return err
 	}
-	return bind(source, target)
+	return bind(m, source, target)
 }
 
 // bind keeps what is later mounted below target from showing on the data partition.
-func bind(source, target string) error {
-	if err := mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+func bind(m Mounter, source, target string) error {
+	if err := m.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
 		return err
 	}
-	return mount("", target, "", unix.MS_PRIVATE, "")
+	return m.Mount("", target, "", unix.MS_PRIVATE, "")
 }

@@ -3,8 +3,6 @@ package boot
 import (
 	"context"
 	"errors"
-	"path/filepath"
-	"syscall"
 
 	"github.com/sirupsen/logrus"
 
@@ -29,28 +27,27 @@ RestartSec=5
 
 // chooseState begins, resumes or undoes a reset. A boot on fresh state is guarded as a trial is.
 func (b *boot) chooseState(ctx context.Context) error {
-	fresh, err := node.ChooseState(ctx, b.data, "/")
+	fresh, err := b.node.ChooseState(ctx, b.data, string(b.root))
 	if err != nil {
 		return err
 	}
 	if fresh {
 		logrus.Warn("this boot has fresh state; the old one is deleted once the system is healthy")
-		warn("the reset", b.startGuard())
+		warn("guard the reset", b.startGuard())
 		b.setDeadline(config.Default())
 	}
 	if unfinished, _ := b.data.OldIsGivenUp(); fresh || unfinished {
-		const name = resetName + ".service"
-		warn("the reset", errors.Join(writeUnit(name, resetUnit), symlink("../"+name, filepath.Join(unitDir, "basic.target.wants", name))))
+		warn("install the unit that judges the reset", b.root.addUnit(resetName+".service", resetUnit, "basic.target"))
 	}
 	return nil
 }
 
-func judgeReset(ctx context.Context) error {
+func judgeReset(ctx context.Context, node *flow.Node) error {
 	err := node.JudgeReset(ctx)
 	if errors.Is(err, flow.ErrResetGivenUp) {
 		logrus.Error(err)
 		// If this hangs, the guard reboots.
-		return syscall.Kill(1, systemdReboot)
+		return askSystemdToReboot()
 	}
 	return err
 }

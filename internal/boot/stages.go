@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -31,15 +30,15 @@ func (b *boot) runStages(ctx context.Context) error {
 	}
 	var err error
 	for _, flag := range f.Flags {
-		err = errors.Join(err, os.MkdirAll(filepath.Dir(flag), 0o755), os.WriteFile(flag, []byte("1"), 0o644))
+		err = errors.Join(err, writeFile(b.root.path(flag), "1"))
 	}
 	for _, command := range f.Stages {
-		err = errors.Join(err, runStage(ctx, command))
+		err = errors.Join(err, b.run(ctx, command))
 	}
 	if err != nil {
 		err = fmt.Errorf("%w; its output is in %s", err, stagesLog)
-		if b.Trial && !b.data.StagesFailed() {
-			return fault.WithOutput(err, endOfLog())
+		if b.trial && !b.data.StagesFailed() {
+			return fault.WithOutput(err, b.endOfLog())
 		}
 		b.facts.Stages = err.Error()
 	}
@@ -47,9 +46,10 @@ func (b *boot) runStages(ctx context.Context) error {
 	return nil
 }
 
-func runStage(ctx context.Context, command []string) error {
+// run runs one of the image's programs, with its output in stagesLog.
+func (b *boot) run(ctx context.Context, command []string) error {
 	// With a pipe, a daemon that the stage starts would hold the boot up.
-	log, err := os.OpenFile(stagesLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(b.root.path(stagesLog), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -61,13 +61,13 @@ func runStage(ctx context.Context, command []string) error {
 	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "SYSTEMD_OFFLINE=1"}
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = "/", log, log, &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	if err := cmd.Run(); err != nil {
+	if err := b.kernel.Run(cmd); err != nil {
 		return fmt.Errorf("%s: %w", strings.Join(command, " "), errors.Join(ctx.Err(), err))
 	}
 	return nil
 }
 
-func endOfLog() string {
-	log, _ := os.ReadFile(stagesLog)
+func (b *boot) endOfLog() string {
+	log, _ := os.ReadFile(b.root.path(stagesLog))
 	return strings.TrimSpace(string(log[max(0, len(log)-300):]))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -17,11 +18,7 @@ import (
 
 // mountState gives the system its /etc and its shared directories.
 func (b *boot) mountState(ctx context.Context) error {
-	mount := mountDisk
-	if live.Adopted() {
-		mount = mountMachine
-	}
-	if err := mount(ctx); err != nil {
+	if err := b.disk.Mount(ctx, b.root.path(live.Boot), string(b.data)); err != nil {
 		return err
 	}
 	return b.bindState(ctx)
@@ -31,10 +28,10 @@ func (b *boot) mountState(ctx context.Context) error {
 func (b *boot) degrade(ctx context.Context, cause error) {
 	logrus.Errorf("running DEGRADED, with /etc and /var in memory: %v", cause)
 	b.facts.Degraded = cause.Error()
-	if live.Mounted(live.Data) {
-		warn("the data partition", unix.Unmount(live.Data, unix.MNT_DETACH))
+	if live.Mounted(string(b.data)) {
+		warn("unmount the data partition", b.mounter.Unmount(string(b.data), unix.MNT_DETACH))
 	}
-	if err := mount("tmpfs", live.Data, "tmpfs", 0, "mode=700"); err != nil {
+	if err := b.mounter.Mount("tmpfs", string(b.data), "tmpfs", 0, "mode=700"); err != nil {
 		logrus.Error(err)
 		return
 	}
@@ -62,14 +59,14 @@ func (b *boot) bindState(ctx context.Context) error {
 	}
 	if err := b.mergeShared(ctx, info, inEtc); err != nil {
 		// A good deployment is better off with a full data partition than without it.
-		if err = fmt.Errorf("bring the shared directories to this image: %w", err); b.Trial {
+		if err = fmt.Errorf("bring the shared directories to this image: %w", err); b.trial {
 			return err
 		}
 		logrus.Warn(err)
 		b.facts.Unmerged = err.Error()
 		// A large /opt must not cost the node its /var.
 		if !exists(b.data.State("/var")) {
-			warn("the standard directories", b.mergeShared(ctx, deployment.Info{ID: b.ID, Init: b.info.Init}, inEtc))
+			warn("the standard directories", b.mergeShared(ctx, deployment.Info{ID: b.id, Init: b.info.Init}, inEtc))
 		}
 	}
 	if held := state.HeldBack(b.changes); len(held) > 0 {
@@ -85,28 +82,28 @@ func (b *boot) prepareEtc() ([]api.Change, error) {
 		_, err := merge.EnsureMachineID(b.data.Etc(b.info.Parent))
 		warn("the machine id", err)
 	}
-	if b.Trial && b.info.HasNodeIDs() && !b.data.Has(b.ID) {
-		if err := b.data.CheckIDs(b.info.Parent, "/"); err != nil {
+	if b.trial && b.info.HasNodeIDs() && !b.data.Has(b.id) {
+		if err := b.data.CheckIDs(b.info.Parent, string(b.root)); err != nil {
 			return nil, err
 		}
 	}
-	changes, err := b.data.Ensure(b.ID, b.info.Parent, "/etc", live.Boot)
+	changes, err := b.data.Ensure(b.id, b.info.Parent, b.root.path("/etc"), persist.Boot(b.root.path(live.Boot)))
 	if err != nil {
 		return nil, err
 	}
-	carried, err := b.data.TakeOver(b.ID, "/etc")
+	carried, err := b.data.TakeOver(b.id, b.root.path("/etc"))
 	warn("this deployment keeps its own /etc, without the later changes", err)
-	warn("the data partition", b.data.Booted(b.ID))
+	warn("the data partition", b.data.Booted(b.id))
 	return append(changes, carried...), nil
 }
 
 // mergeShared brings the shared directories to this image, if another had them last.
 func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []api.Change) error {
 	if unrecorded, _ := b.data.Unrecorded(); len(unrecorded) > 0 {
-		warn("what earlier images put in the shared directories counts as this node's", node.RecordOrigins(ctx))
+		warn("what earlier images put in the shared directories counts as this node's", b.node.RecordOrigins(ctx))
 	}
-	c, _ := config.Load(config.Source{Etc: b.data.Etc(b.ID)}) // a health check reports it
-	shared, err := b.data.Shared(info, "/", c.Follow)
+	c, _ := config.Load(config.Source{Etc: b.data.Etc(b.id)}) // a health check reports it
+	shared, err := b.data.Shared(info, string(b.root), c.Follow)
 	if err != nil || shared.Merged() {
 		return err
 	}
@@ -114,7 +111,7 @@ func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []ap
 	if err != nil {
 		return err
 	}
-	if etc := b.data.EtcOf(b.ID); inEtc == nil {
+	if etc := b.data.EtcOf(b.id); inEtc == nil {
 		inEtc, err = etc.Compare(etc.Image)
 		warn("what /etc holds back", err)
 	}

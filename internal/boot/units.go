@@ -11,31 +11,30 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/boot/units"
 	"github.com/osupgrade/osupgrade/internal/live"
-	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
 
 const unitDir = "/run/systemd/system"
 
 // installUnits puts our units under /run, and enables them for this boot.
-func installUnits(onTrial bool) error {
-	if err := os.MkdirAll(unitDir, 0o755); err != nil {
+func (r root) installUnits(onTrial bool) error {
+	if err := os.MkdirAll(r.path(unitDir), 0o755); err != nil {
 		return err
 	}
 	names, err := fs.Glob(units.Files, "*")
 	for _, name := range names {
-		err = errors.Join(err, installUnit(name))
+		err = errors.Join(err, r.installUnit(name))
 	}
 	// An fstab from the image's build would make the root writable.
-	err = errors.Join(err, os.Symlink("/dev/null", unitDir+"/systemd-remount-fs.service"))
+	err = errors.Join(err, os.Symlink("/dev/null", r.path(unitDir+"/systemd-remount-fs.service")))
 	// A soft reboot would pass this program by, and with it the boot order and the mounts.
-	err = errors.Join(err, writeUnit("systemd-soft-reboot.service.d/osupgrade.conf", "[Unit]\nSuccessAction=reboot-force\n"))
+	err = errors.Join(err, r.writeUnit("systemd-soft-reboot.service.d/osupgrade.conf", "[Unit]\nSuccessAction=reboot-force\n"))
 	if onTrial {
-		err = errors.Join(err, live.BeginTrial())
+		err = errors.Join(err, live.BeginTrial(string(r)))
 	}
 	return err
 }
 
-func installUnit(name string) error {
+func (r root) installUnit(name string) error {
 	content, err := units.Files.ReadFile(name)
 	if err != nil {
 		return err
@@ -43,14 +42,14 @@ func installUnit(name string) error {
 	// The image's own copy goes with the image's own osupgrade.
 	paths := []string{"/usr/lib/systemd/system/" + name, "/lib/systemd/system/" + name}
 	path := filepath.Join(unitDir, name)
-	if i := slices.IndexFunc(paths, exists); i >= 0 {
+	if i := slices.IndexFunc(paths, func(path string) bool { return exists(r.path(path)) }); i >= 0 {
 		path = paths[i]
-	} else if err := os.WriteFile(path, content, 0o644); err != nil {
+	} else if err := r.writeUnit(name, string(content)); err != nil {
 		return err
 	}
 	for line := range strings.Lines(string(content)) {
 		if target, ok := strings.CutPrefix(strings.TrimSpace(line), "WantedBy="); ok {
-			err = errors.Join(err, symlink(path, filepath.Join(unitDir, target+".wants", name)))
+			err = errors.Join(err, r.enableUnit(path, target))
 		}
 	}
 	return err
@@ -72,44 +71,53 @@ ExecStart=rm %s
 
 // installRegenerate has the image's own programs make the generated files, but for what
 // this boot has done already. If one fails, the next boot tries again.
-func installRegenerate(etc merge.Etc, done string) error {
+func (b *boot) installRegenerate(done string) error {
+	etc := b.data.EtcOf(b.id)
 	commands, err := etc.Due()
 	if len(commands) == 0 {
 		return err
 	}
 	var lines strings.Builder
 	for _, command := range commands {
-		if full := withDirectory(command); full != "" && command != done {
+		if full := b.root.withDirectory(command); full != "" && command != done {
 			lines.WriteString("ExecStart=" + full + "\n")
 		}
 	}
-	const name = "osupgrade-regenerate.service"
-	if err := writeUnit(name, fmt.Sprintf(regenerateUnit, lines.String(), etc.DueFile())); err != nil {
-		return err
-	}
-	return symlink("../"+name, filepath.Join(unitDir, "sysinit.target.wants", name))
+	dueFile := filepath.Join("/", strings.TrimPrefix(etc.DueFile(), string(b.root)))
+	return b.root.addUnit("osupgrade-regenerate.service", fmt.Sprintf(regenerateUnit, lines.String(), dueFile), "sysinit.target")
 }
 
 // withDirectory gives "" if the image lacks the command's program.
-func withDirectory(command string) string {
+func (r root) withDirectory(command string) string {
 	program, _, _ := strings.Cut(command, " ")
 	for _, dir := range []string{"/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/"} {
-		if exists(dir + program) {
+		if exists(r.path(dir + program)) {
 			return dir + command
 		}
 	}
 	return ""
 }
 
-func writeUnit(name, content string) error {
-	path := filepath.Join(unitDir, name)
+// addUnit writes a unit, and has the target want it.
+func (r root) addUnit(name, content, target string) error {
+	if err := r.writeUnit(name, content); err != nil {
+		return err
+	}
+	return r.enableUnit("../"+name, target)
+}
+
+func (r root) writeUnit(name, content string) error {
+	return writeFile(r.path(filepath.Join(unitDir, name)), content)
+}
+
+func (r root) enableUnit(file, target string) error {
+	return symlink(file, r.path(filepath.Join(unitDir, target+".wants", filepath.Base(file))))
+}
+
+// writeFile makes the file's directory too.
+func writeFile(path, content string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
 	return os.WriteFile(path, []byte(content), 0o644)
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -2,6 +2,7 @@ package deployment
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -92,10 +93,10 @@ type Boot struct {
 }
 
 // OnNode reports whether osupgrade booted the machine, also from a container on it.
-func OnNode() bool { return thisBoot().ID > 0 }
+func OnNode() bool { return thisBoot("/").ID > 0 }
 
-func thisBoot() (boot Boot) {
-	line, _ := os.ReadFile("/proc/cmdline")
+func thisBoot(root string) (boot Boot) {
+	line, _ := os.ReadFile(filepath.Join(root, "proc/cmdline"))
 	for _, arg := range cmdline.Split(string(line)) {
 		if value, ok := strings.CutPrefix(arg, idArg); ok {
 			boot.ID, _ = strconv.Atoi(value)
@@ -107,9 +108,12 @@ func thisBoot() (boot Boot) {
 
 // Booted fails on a machine that osupgrade did not boot, and in a container on
 // one that it did.
-func Booted() (Boot, error) {
-	boot := thisBoot()
-	if _, err := os.Stat("/" + Binary); err != nil || boot.ID <= 0 {
+func Booted() (Boot, error) { return BootedAt("/") }
+
+// BootedAt is Booted for the system at root.
+func BootedAt(root string) (Boot, error) {
+	boot := thisBoot(root)
+	if _, err := os.Stat(filepath.Join(root, Binary)); err != nil || boot.ID <= 0 {
 		return Boot{}, fault.Usage.Errorf(reason.NotANode,
 			"osupgrade did not boot this machine: name a disk or image file with --disk, or see osupgrade adopt --help")
 	}

@@ -67,8 +67,6 @@ func (n accountNode) rollBack() {
 	r, err := n.Node.Rollback(n.t.Context(), 0)
 	testenv.Check(n.t, errors.Join(err, n.data.HandOver(from, r.Deployment)))
 	n.Boot()
-	_, err = n.data.TakeOver(r.Deployment, n.Root()+"/etc")
-	testenv.Check(n.t, err)
 }
 
 // tool runs one of the shadow tools on the node's /etc.

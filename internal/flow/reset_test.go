@@ -38,8 +38,8 @@ func newResetNode(t *testing.T) resetNode {
 func (n resetNode) boot(wantOld, wantTrial bool) {
 	n.t.Helper()
 	n.Boot()
-	onTrial, err := n.Node.ChooseState(n.t.Context(), n.data, n.Root())
-	testenv.Check(n.t, err)
+	_, noGuard := os.Stat(n.Path("/run/systemd/system/osupgrade-emergency.service"))
+	onTrial := noGuard == nil
 	if _, err := os.Stat(n.Etc() + "/mine"); (err == nil) != wantOld || onTrial != wantTrial || (n.Status().Reset != nil) != wantTrial {
 		n.t.Fatalf("/etc/mine gives %v, and the reset is %+v", err, n.Status().Reset)
 	}
@@ -64,8 +64,7 @@ func TestKeepingVarKeepsTheHomesThatAreMountedInIt(t *testing.T) {
 	_, err := m.Node.Reset(t.Context(), []string{"/var"}, flow.Consent{})
 	testenv.Check(t, err)
 	m.Boot()
-	_, err = m.Node.ChooseState(t.Context(), data, m.Root())
-	testenv.Check(t, errors.Join(err, m.Node.JudgeReset(t.Context())))
+	testenv.Check(t, m.Node.JudgeReset(t.Context()))
 	for name, kept := range map[string]bool{"home/me/thesis": true, "var/lib/db/rows": true, "srv/www": false} {
 		if _, err := os.Stat(data.State(name)); (err == nil) != kept {
 			t.Errorf("/%s gives %v", name, err)

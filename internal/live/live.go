@@ -58,10 +58,10 @@ func ReadFacts() Facts {
 	return facts
 }
 
-// Save publishes the facts.
-func (f Facts) Save() error {
+// Save publishes the facts, on the system at root.
+func (f Facts) Save(root string) error {
 	f.Format = record.Format
-	return record.Save(factsFile, f)
+	return record.Save(filepath.Join(root, factsFile), f)
 }
 
 // Uptime is the time since the kernel started.

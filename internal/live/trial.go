@@ -30,14 +30,14 @@ func StopGuard() error {
 
 // BeginTrial lets the confirm unit run, and has systemd use a hardware
 // watchdog if there is one, which alone ends a hang in the kernel.
-func BeginTrial() error {
-	if err := os.WriteFile(TrialFile, nil, 0o644); err != nil {
+func BeginTrial(root string) error {
+	if err := os.WriteFile(filepath.Join(root, TrialFile), nil, 0o644); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(watchdogFile), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Join(root, filepath.Dir(watchdogFile)), 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(watchdogFile, []byte("[Manager]\nRuntimeWatchdogSec=60\n"), 0o644)
+	return os.WriteFile(filepath.Join(root, watchdogFile), []byte("[Manager]\nRuntimeWatchdogSec=60\n"), 0o644)
 }
 
 // NoteBootCompleteStarted tells later checks not to start that target's units again.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -162,8 +163,8 @@ func knownToKernel(label string) bool {
 	return err == nil
 }
 
-// InKernel reports whether this boot has SELinux, whether or not a policy is loaded yet.
-func InKernel() bool {
-	_, err := os.Stat("/sys/fs/selinux")
+// InKernel reports whether the system that runs at root has SELinux, whether or not a policy is loaded yet.
+func InKernel(root string) bool {
+	_, err := os.Stat(filepath.Join(root, "sys/fs/selinux"))
 	return err == nil
 }

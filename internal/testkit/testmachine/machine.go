@@ -1,5 +1,5 @@
-// Package testmachine is a machine of plain directories, under the real flow.
-// It fakes only the outside world: GRUB at power-on, whether a release boots
+// Package testmachine is a machine of plain directories, under the real flow and the real init.
+// It fakes only the outside world: GRUB at power-on, the kernel, whether a release boots
 // and is healthy, and the reboot.
 package testmachine
 
