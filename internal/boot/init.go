@@ -81,7 +81,7 @@ type boot struct {
 	shared []deployment.Persistent
 	// planned is where systemd will mount something.
 	planned mountPoints
-	labels  labels
+	labels  labelling
 	// toGuard takes the trial's deadline.
 	toGuard io.Writer
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/labels"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/selinux"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -22,8 +23,8 @@ import (
 
 // systemd loads the policy, so nothing that is made before it starts gets a label by itself.
 
-// labels is what the labelling has to know from before the node's state is touched.
-type labels struct {
+// labelling is what the labelling has to know from before the node's state is touched.
+type labelling struct {
 	image selinux.Source
 	last  int
 	watch *watch
@@ -31,7 +32,7 @@ type labels struct {
 
 func (b *boot) beginLabels() {
 	var err error
-	b.labels.last, err = b.data.SuspendLabels()
+	b.labels.last, err = labels.On(b.data).Suspend()
 	warn("the record of SELinux labels", err)
 	if !b.root.hasSELinux() {
 		return
@@ -67,7 +68,7 @@ func (b *boot) loadsPolicy() bool {
 // rebuildPolicy cannot wait for systemd, since the labels depend on it. It returns the
 // command if that has run.
 func (b *boot) rebuildPolicy(ctx context.Context) string {
-	due, _ := b.data.EtcOf(b.id).Due() // installRegenerate reports it
+	due, _ := persist.EtcOf(b.data, b.id).Due() // installRegenerate reports it
 	command := strings.Fields(b.root.withDirectory(merge.RebuildPolicy))
 	if !slices.Contains(due, merge.RebuildPolicy) || len(command) == 0 {
 		return ""
@@ -85,7 +86,7 @@ func (b *boot) finishLabels(ctx context.Context) error {
 	if !b.root.hasSELinux() {
 		return nil
 	}
-	l := persist.Labelling{Info: b.info, Image: b.labels.image, Last: b.labels.last, Unwatched: true}
+	l := labels.Boot{Info: b.info, Image: b.labels.image, Last: b.labels.last, Unwatched: true}
 	if b.labels.watch != nil {
 		made, err := b.labels.watch.end()
 		l.Made, l.Unwatched = made, err != nil
@@ -103,7 +104,7 @@ func (b *boot) finishLabels(ctx context.Context) error {
 	l.Node, l.Shared = source, b.shared
 	err = errors.Join(b.labelRoot(ctx, policy), b.labelInMemory())
 	if b.facts.Degraded == "" {
-		err = errors.Join(err, b.data.Label(ctx, l, policy))
+		err = errors.Join(err, labels.On(b.data).Label(ctx, l, policy))
 	}
 	if b.root.isAdopted() && b.labels.last == 0 {
 		warn("the labels of what is shared with the old system", labelShares(ctx, b.root.path(live.MachineRoot), policy))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/persist/reset"
 )
 
 // resetName is the name under which this program judges a reset.
@@ -36,7 +37,7 @@ func (b *boot) chooseState(ctx context.Context) error {
 		warn("guard the reset", b.startGuard())
 		b.setDeadline(config.Default())
 	}
-	if unfinished, _ := b.data.OldIsGivenUp(); fresh || unfinished {
+	if unfinished, _ := reset.On(b.data).OldIsGivenUp(); fresh || unfinished {
 		warn("install the unit that judges the reset", b.root.addUnit(resetName+".service", resetUnit, "basic.target"))
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/family"
 	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/persist"
 )
 
 const (
@@ -37,12 +38,12 @@ func (b *boot) runStages(ctx context.Context) error {
 	}
 	if err != nil {
 		err = fmt.Errorf("%w; its output is in %s", err, stagesLog)
-		if b.trial && !b.data.StagesFailed() {
+		if b.trial && !persist.StagesFailed(b.data) {
 			return fault.WithOutput(err, b.endOfLog())
 		}
 		b.facts.Stages = err.Error()
 	}
-	warn("the configuration stages", errors.Join(err, b.data.NoteStages(err != nil)))
+	warn("the configuration stages", errors.Join(err, persist.NoteStages(b.data, err != nil)))
 	return nil
 }
 

@@ -11,7 +11,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/accounts"
+	"github.com/osupgrade/osupgrade/internal/persist/aside"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/persist/shareddir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -47,7 +51,7 @@ func (b *boot) bindState(ctx context.Context) error {
 			return fmt.Errorf("go back to the state from before the reset: %w", err)
 		}
 	}
-	warn("a restore that was cut short is not taken back", b.data.FinishRestore())
+	warn("a restore that was cut short is not taken back", aside.On(b.data).FinishRestore())
 	inEtc, err := b.prepareEtc()
 	if err != nil {
 		return err
@@ -77,33 +81,33 @@ func (b *boot) bindState(ctx context.Context) error {
 
 // prepareEtc returns the node's changes if it has merged them.
 func (b *boot) prepareEtc() ([]api.Change, error) {
-	if b.data.Has(b.info.Parent) {
+	if b.data.HasEtc(b.info.Parent) {
 		// The parent may never have booted, and a fallback must be the same machine.
 		_, err := merge.EnsureMachineID(b.data.Etc(b.info.Parent))
 		warn("the machine id", err)
 	}
-	if b.trial && b.info.HasNodeIDs() && !b.data.Has(b.id) {
-		if err := b.data.CheckIDs(b.info.Parent, string(b.root)); err != nil {
+	if b.trial && b.info.HasNodeIDs() && !b.data.HasEtc(b.id) {
+		if err := accounts.On(b.data).CheckIDs(b.info.Parent, string(b.root)); err != nil {
 			return nil, err
 		}
 	}
-	changes, err := b.data.Ensure(b.id, b.info.Parent, b.root.path("/etc"), persist.Boot(b.root.path(live.Boot)))
+	changes, err := etcdir.On(b.data).Ensure(b.id, b.info.Parent, b.root.path("/etc"), persist.Boot(b.root.path(live.Boot)))
 	if err != nil {
 		return nil, err
 	}
-	carried, err := b.data.TakeOver(b.id, b.root.path("/etc"))
+	carried, err := etcdir.On(b.data).TakeOver(b.id, b.root.path("/etc"))
 	warn("this deployment keeps its own /etc, without the later changes", err)
-	warn("the data partition", b.data.Booted(b.id))
+	warn("the data partition", etcdir.On(b.data).Booted(b.id))
 	return append(changes, carried...), nil
 }
 
 // mergeShared brings the shared directories to this image, if another had them last.
 func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []api.Change) error {
-	if unrecorded, _ := b.data.Unrecorded(); len(unrecorded) > 0 {
+	if unrecorded, _ := shareddir.Unrecorded(b.data); len(unrecorded) > 0 {
 		warn("what earlier images put in the shared directories counts as this node's", b.node.RecordOrigins(ctx))
 	}
 	c, _ := config.Load(config.Source{Etc: b.data.Etc(b.id)}) // a health check reports it
-	shared, err := b.data.Shared(info, string(b.root), c.Follow)
+	shared, err := shareddir.Open(b.data, info, string(b.root), c.Follow)
 	if err != nil || shared.Merged() {
 		return err
 	}
@@ -111,7 +115,7 @@ func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []ap
 	if err != nil {
 		return err
 	}
-	if etc := b.data.EtcOf(b.id); inEtc == nil {
+	if etc := persist.EtcOf(b.data, b.id); inEtc == nil {
 		inEtc, err = etc.Compare(etc.Image)
 		warn("what /etc holds back", err)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/boot/units"
 	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/persist"
 )
 
 const unitDir = "/run/systemd/system"
@@ -72,7 +73,7 @@ ExecStart=rm %s
 // installRegenerate has the image's own programs make the generated files, but for what
 // this boot has done already. If one fails, the next boot tries again.
 func (b *boot) installRegenerate(done string) error {
-	etc := b.data.EtcOf(b.id)
+	etc := persist.EtcOf(b.data, b.id)
 	commands, err := etc.Due()
 	if len(commands) == 0 {
 		return err

@@ -8,7 +8,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
-	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/accounts"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
@@ -17,7 +17,7 @@ func (p *pull) checkAccounts() error {
 	if p.data == "" || p.inUse == 0 {
 		return nil
 	}
-	return p.data.CheckAccounts(p.inUse)
+	return accounts.On(p.data).CheckSize(p.inUse)
 }
 
 // giveNodeIDs gives the tree at root the node's numbers, and keeps the new ones for it.
@@ -29,16 +29,16 @@ func (p *pull) giveNodeIDs(ctx context.Context, root string) error {
 		return err
 	}
 	// Staging again cannot fix a clash that is left now, so no later step checks for one.
-	byRenaming, err := p.data.MatchIDs(p.inUse, root)
-	if err != nil && !errors.Is(err, persist.ErrIDsClash) {
+	byRenaming, err := accounts.On(p.data).MatchIDs(p.inUse, root)
+	if err != nil && !errors.Is(err, accounts.ErrIDsClash) {
 		return err
 	}
 	p.info.NodeIDs, p.info.RenamedIDs = err == nil && !byRenaming, byRenaming
-	return p.data.RememberIDs(p.inUse, p.rootInUse(), root)
+	return accounts.On(p.data).RememberIDs(p.inUse, append(p.treeInUse(), root)...)
 }
 
 func (p *pull) mapIDs(ctx context.Context, root string) error {
-	mapping, err := p.data.MapIDs(p.inUse, p.rootInUse(), root)
+	mapping, err := accounts.On(p.data).MapIDs(p.inUse, root, p.treeInUse()...)
 	if err != nil || mapping.Empty() {
 		return err
 	}
@@ -46,8 +46,13 @@ func (p *pull) mapIDs(ctx context.Context, root string) error {
 	return mapping.Apply(ctx, root)
 }
 
-// rootInUse is "" if that deployment is damaged or gone.
-func (p *pull) rootInUse() string { return p.rootOf(p.Find(p.inUse)) }
+// treeInUse is empty if that deployment is damaged or gone.
+func (p *pull) treeInUse() []string {
+	if root := p.rootOf(p.Find(p.inUse)); root != "" {
+		return []string{root}
+	}
+	return nil
+}
 
 // checkIDs fails if an account that the node has made since the staging clashes with the deployment's.
 func checkIDs(s *session, d *state.Deployment) error {
@@ -56,13 +61,13 @@ func checkIDs(s *session, d *state.Deployment) error {
 		return err
 	}
 	if !d.Info.HasNodeIDs() {
-		return data.CheckAccounts(s.InUse().Info.ID)
+		return accounts.On(data).CheckSize(s.InUse().Info.ID)
 	}
 	root, err := s.store.Root(d.Place)
 	if err != nil {
 		return err
 	}
-	return data.CheckIDs(s.InUse().Info.ID, root)
+	return accounts.On(data).CheckIDs(s.InUse().Info.ID, root)
 }
 
 // reusable gives the deployment that has the image staged already, or nil if the image has to be written.
@@ -72,7 +77,7 @@ func (p *pull) reusable() (*state.Deployment, error) {
 		return nil, nil
 	}
 	err := checkIDs(p.session, d)
-	if errors.Is(err, persist.ErrIDsClash) {
+	if errors.Is(err, accounts.ErrIDsClash) {
 		return nil, nil
 	}
 	return d, err
@@ -82,10 +87,10 @@ func (p *pull) reusable() (*state.Deployment, error) {
 // a clash of ids, since the image's files would belong to the node's new account.
 func mergeWithoutBoot(s *session, d *state.Deployment) error {
 	data, err := s.disk.Data()
-	if err != nil || data.Has(d.Info.ID) {
+	if err != nil || data.HasEtc(d.Info.ID) {
 		return err
 	}
-	if err := checkIDs(s, d); errors.Is(err, persist.ErrIDsClash) {
+	if err := checkIDs(s, d); errors.Is(err, accounts.ErrIDsClash) {
 		return fault.Failed.Errorf(reason.NotStaged, "%s is not confirmed: %w, with %s", d, err, s.UpgradeCommand(d))
 	} else if err != nil {
 		return err

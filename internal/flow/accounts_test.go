@@ -13,6 +13,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/accounts"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
 	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
@@ -65,7 +67,7 @@ func (n accountNode) rollBack() {
 	n.t.Helper()
 	from := *n.Status().Booted
 	r, err := n.Node.Rollback(n.t.Context(), 0)
-	testenv.Check(n.t, errors.Join(err, n.data.HandOver(from, r.Deployment)))
+	testenv.Check(n.t, errors.Join(err, etcdir.On(n.data).HandOver(from, r.Deployment)))
 	n.Boot()
 }
 
@@ -146,7 +148,7 @@ func TestARenamedAccountKeepsItsFiles(t *testing.T) {
 	r, err := n.Node.Upgrade(t.Context(), request)
 	testenv.Check(t, err)
 	n.addUser("mine", "996")
-	if _, err := n.Node.Arm(t.Context(), r.Deployment, flow.Explicit); !errors.Is(err, persist.ErrIDsClash) {
+	if _, err := n.Node.Arm(t.Context(), r.Deployment, flow.Explicit); !errors.Is(err, accounts.ErrIDsClash) {
 		t.Errorf("arming gave %v", err)
 	}
 }

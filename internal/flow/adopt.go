@@ -16,6 +16,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist/accounts"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack"
@@ -204,7 +206,7 @@ func (a adopter) stageAndArm(ctx context.Context) (r api.Result, err error) {
 		return r, err
 	}
 	// The image's accounts get the numbers that own the machine's files.
-	if err := a.data.RememberIDs(store.OldID, a.survey.RootDir); err != nil {
+	if err := accounts.On(a.data).RememberIDs(store.OldID, a.survey.RootDir); err != nil {
 		return r, err
 	}
 	for _, d := range slices.Clone(a.Deployments) {
@@ -222,7 +224,7 @@ func (a adopter) stageAndArm(ctx context.Context) (r api.Result, err error) {
 	if err != nil {
 		return r, err
 	}
-	err = a.data.Start(d.Info.ID, root+"/etc", func(etc string) error {
+	err = etcdir.On(a.data).Start(d.Info.ID, root+"/etc", func(etc string) error {
 		return inOrder(func() error { return a.survey.Carry(etc, root, a.WasNode()) }, func() error { return a.seeds.write(etc) })
 	})
 	if err != nil {

@@ -9,7 +9,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/accounts"
+	"github.com/osupgrade/osupgrade/internal/persist/room"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -25,7 +26,7 @@ func (n *Node) Arm(ctx context.Context, id int, trigger Trigger) (api.Result, er
 		if err != nil {
 			return api.Result{}, err
 		}
-		if err := checkIDs(s, d); errors.Is(err, persist.ErrIDsClash) {
+		if err := checkIDs(s, d); errors.Is(err, accounts.ErrIDsClash) {
 			outdated = true
 			return api.Result{}, fault.Failed.Errorf(reason.NotStaged, "%s is given up: %w", d, err)
 		} else if err != nil {
@@ -63,7 +64,7 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 	if err != nil {
 		return api.Result{}, err
 	}
-	if err := data.Room(); err != nil {
+	if err := room.Check(data); err != nil {
 		return api.Result{}, fault.Failed.Errorf(reason.DataFull, "%s is staged and not armed: %w", d, err)
 	}
 	// The node's own may have changed since the staging.

@@ -12,12 +12,12 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/reset"
 )
 
 // settingsFiles lists all that says which images the node takes, and that lets it reach its registry
 // and its cluster. A reset must neither turn signatures off nor cut the node off. Not each of the files need exist.
-func settingsFiles(s *session, view persist.View) (files, warnings []string, err error) {
+func settingsFiles(s *session, view reset.View) (files, warnings []string, err error) {
 	c, etc, err := s.config()
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w; a reset keeps the settings, so mend them first", err)

@@ -13,7 +13,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/aside"
+	"github.com/osupgrade/osupgrade/internal/persist/rescue"
+	"github.com/osupgrade/osupgrade/internal/persist/room"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -94,8 +96,8 @@ func checkData(s *session) []api.Finding {
 	if err != nil {
 		return []api.Finding{finding.Fault(finding.Data, err.Error(), "osupgrade repair --data, and reboot")}
 	}
-	findings := []api.Finding{finding.Of(finding.Data, data.Room(), "the data partition has room", "make room under /var or /home")}
-	asides, err := data.Asides(&s.State)
+	findings := []api.Finding{finding.Of(finding.Data, room.Check(data), "the data partition has room", "make room under /var or /home")}
+	asides, err := aside.On(data).List(&s.State)
 	if err != nil {
 		findings = append(findings, finding.Fault(finding.SetAside, err.Error(), "osupgrade repair --data, and reboot"))
 	}
@@ -133,7 +135,7 @@ func checkConfig(s *session) []api.Finding {
 			missing = errors.Join(missing, err)
 		}
 	}
-	trust := finding.Of(finding.Trust, persist.TrustLocked(c), "the current system's signature was verified", "restore the trust settings")
+	trust := finding.Of(finding.Trust, rescue.CheckTrustLock(c), "the current system's signature was verified", "restore the trust settings")
 	if trust.Level == api.OK && !s.Current().Old() && len(s.Current().Info.Signers) == 0 {
 		trust = finding.Warning(finding.Trust, "the current system's image was not verified", "sign the images, and set trust.keys")
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/aside"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -19,7 +21,7 @@ func (n *Node) Drop(ctx context.Context, name string, yes bool) (api.Result, err
 	return with(ctx, n, accessFor(!yes), func(s *session) (api.Result, error) {
 		data, err := s.disk.Data()
 		if err == nil && yes {
-			err = data.Sweep(&s.State)
+			err = etcdir.On(data).Sweep(&s.State)
 		}
 		if err != nil {
 			return api.Result{}, err
@@ -33,7 +35,10 @@ func (n *Node) DropEtc(ctx context.Context, name string) (api.Result, error) {
 	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
 		data, err := s.disk.Data()
 		if err == nil {
-			err = inOrder(func() error { return data.Sweep(&s.State) }, func() error { return data.FindEtc(name) })
+			err = etcdir.On(data).Sweep(&s.State)
+		}
+		if err == nil {
+			_, err = aside.On(data).FindEtc(name)
 		}
 		if err != nil {
 			return api.Result{}, err
@@ -43,7 +48,7 @@ func (n *Node) DropEtc(ctx context.Context, name string) (api.Result, error) {
 }
 
 func drop(s *session, data persist.Dir, name string, yes bool) (api.Result, error) {
-	aside, paths, err := data.FindAside(&s.State, name)
+	found, paths, err := aside.On(data).Find(&s.State, name)
 	if err != nil {
 		return api.Result{}, err
 	}
@@ -55,12 +60,12 @@ func drop(s *session, data persist.Dir, name string, yes bool) (api.Result, erro
 		if list != "" {
 			list = ", with the only copy of:" + list
 		}
-		return api.Result{}, fault.Usage.Errorf(reason.NotApproved, "this would delete %s, in %s on the data partition%s\nAdd --yes if that is meant", aside.Describe(), aside.Path, list)
+		return api.Result{}, fault.Usage.Errorf(reason.NotApproved, "this would delete %s, in %s on the data partition%s\nAdd --yes if that is meant", found.Describe(), found.Path, list)
 	}
-	if err := data.Drop(name); err != nil {
+	if err := aside.On(data).Drop(name); err != nil {
 		return api.Result{}, err
 	}
-	r := api.Result{Outcome: api.Pruned, Reason: string(reason.Pruned), Actions: prefixed("deleted the set-aside copy of ", paths), Message: fmt.Sprintf("%s is deleted: %s", name, aside.Describe())}
+	r := api.Result{Outcome: api.Pruned, Reason: string(reason.Pruned), Actions: prefixed("deleted the set-aside copy of ", paths), Message: fmt.Sprintf("%s is deleted: %s", name, found.Describe())}
 	s.Log(s.InUse().Info, state.Event{Event: state.EventDropped, Message: r.Message})
 	return r, s.saveRecords()
 }

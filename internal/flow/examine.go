@@ -9,6 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/persist/room"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -28,7 +29,7 @@ func (p *pull) preflight(ctx context.Context) (err error) {
 	if err := p.checkRoomForDownload(); err != nil {
 		return err
 	}
-	return fault.Failed.Wrap(reason.DataFull, p.data.Room())
+	return fault.Failed.Wrap(reason.DataFull, room.Check(p.data))
 }
 
 // checkRoomForDownload matters where the download lies beside the node's data.
@@ -71,11 +72,11 @@ func (p *pull) checkTree(system *image.System, tree fs.FS, etc footprint.Files) 
 			retired = append(retired, d.Info.ID)
 		}
 	}
-	shared, err := p.data.NewShared(tree, p.shared)
+	shared, err := room.NewShared(p.data, tree, p.shared)
 	if err != nil {
 		return err
 	}
-	return p.data.RoomFor(etc, shared, p.inUse, retired)
+	return room.CheckForImage(p.data, etc, shared, p.inUse, retired)
 }
 
 func (p *pull) checkFit(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files) (err error) {

@@ -12,6 +12,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
+	"github.com/osupgrade/osupgrade/internal/persist/seed"
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -89,13 +91,16 @@ func install(ctx context.Context, p *pull, disk machine.NewDisk, seeds seeds, na
 	if err != nil {
 		return r, err
 	}
-	if err := p.data.Start(d.Info.ID, root+"/etc", seeds.write); err != nil {
+	if err := etcdir.On(p.data).Start(d.Info.ID, root+"/etc", seeds.write); err != nil {
 		return r, err
 	}
-	if err := p.data.NoteSeeded(seeds.dir); err != nil {
-		return r, err
+	var seeded []string
+	if seeds.dir != "" {
+		if seeded, err = seed.PathsIn(seeds.dir); err != nil {
+			return r, err
+		}
 	}
-	if err := p.data.StoreSeeds(d.Info.ID); err != nil {
+	if err := seed.On(p.data).Save(d.Info.ID, seeded); err != nil {
 		return r, err
 	}
 	p.Install(d)

@@ -8,6 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/shareddir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -37,7 +38,7 @@ func (n *Node) LocalDiff(ctx context.Context, paths []string) (api.LocalDiff, er
 // local is the node's own state, beside the image of the deployment in use.
 type local struct {
 	data   persist.Dir
-	shared *persist.Shared
+	shared *shareddir.Dirs
 }
 
 func openLocal(s *session) (l local, err error) {
@@ -57,17 +58,17 @@ func openLocal(s *session) (l local, err error) {
 }
 
 // openShared adds the origins that only the indexes of earlier deployments have.
-func openShared(s *session, data persist.Dir, info deployment.Info, root string) (*persist.Shared, error) {
+func openShared(s *session, data persist.Dir, info deployment.Info, root string) (*shareddir.Dirs, error) {
 	// A broken configuration may be the very thing to restore.
 	c, _, err := s.config()
 	if fault.IsIO(err) {
 		return nil, err
 	}
-	shared, err := data.Shared(info, root, c.Follow)
+	shared, err := shareddir.Open(data, info, root, c.Follow)
 	if err != nil {
 		return nil, err
 	}
-	unrecorded, err := data.Unrecorded()
+	unrecorded, err := shareddir.Unrecorded(data)
 	for _, id := range unrecorded {
 		// Where a tree is lost, its files count as the node's.
 		if d := s.Find(id); d != nil && s.store != nil {
@@ -105,7 +106,7 @@ func recordOrigins(s *session) error {
 	if err != nil {
 		return nil // the origins are kept there
 	}
-	if unrecorded, err := data.Unrecorded(); len(unrecorded) == 0 {
+	if unrecorded, err := shareddir.Unrecorded(data); len(unrecorded) == 0 {
 		return err
 	}
 	// Recording looks at no image of its own.

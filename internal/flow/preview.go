@@ -13,6 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/scratch"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/judge/diff"
+	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -84,7 +85,7 @@ func wouldChange(ctx context.Context, p *pull, root string) ([]api.Change, error
 	if err := inOrder(func() error { return os.MkdirAll(etc, 0o755) }, func() error { return p.mapIDs(ctx, root) }); err != nil {
 		return nil, err
 	}
-	inEtc, err := p.data.EtcOf(p.inUse).Compare(etc)
+	inEtc, err := persist.EtcOf(p.data, p.inUse).Compare(etc)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
+	"github.com/osupgrade/osupgrade/internal/persist/reset"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -35,7 +37,7 @@ func (n *Node) Prune(ctx context.Context, keep int) (api.Result, error) {
 		}
 		if data, err := s.disk.Data(); err == nil {
 			if s.Reset == nil {
-				err = inOrder(data.SetFailedResetAside, data.ClearReset)
+				err = inOrder(reset.On(data).SetFailedAside, reset.On(data).Clear)
 			}
 			return r, errors.Join(err, os.RemoveAll(data.Spool()))
 		}
@@ -57,7 +59,7 @@ func prune(ctx context.Context, s *session, keep int) error {
 	if err != nil {
 		return nil // the records keep the list for a day when data works
 	}
-	return inOrder(func() error { return data.Sweep(&s.State) }, s.saveRecords)
+	return inOrder(func() error { return etcdir.On(data).Sweep(&s.State) }, s.saveRecords)
 }
 
 // pruneQuietly is for a command whose work is done, and which it must not fail.

@@ -13,6 +13,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/backup"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
+	"github.com/osupgrade/osupgrade/internal/persist/rescue"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -100,7 +103,7 @@ func (r *repair) mendData(ctx context.Context) error {
 	if err != nil {
 		return nil // a boot without data cannot use it before the next
 	}
-	actions, err := data.LockTrustIfOrphaned(r.InUse().Info)
+	actions, err := rescue.LockTrustIfOrphaned(data, r.InUse().Info)
 	r.did(actions...)
 	return err
 }
@@ -156,7 +159,7 @@ func (r *repair) mendEtc(context.Context) error {
 	}
 	data, err := r.disk.Data()
 	if err == nil {
-		if err = data.Sweep(&r.State); fault.IsIO(err) {
+		if err = etcdir.On(data).Sweep(&r.State); fault.IsIO(err) {
 			return fault.IO("the data partition", err)
 		}
 	}
@@ -166,7 +169,7 @@ func (r *repair) mendEtc(context.Context) error {
 			return err
 		}
 		return r.useEtc(data, d)
-	case data == "" || data.Has(d.Info.ID):
+	case data == "" || data.HasEtc(d.Info.ID):
 		return nil // doctor says what data needs
 	}
 	r.did("made /etc for " + d.String() + " from its image and the rescue copy")
@@ -178,7 +181,7 @@ func (r *repair) useEtc(data persist.Dir, d *state.Deployment) error {
 	if err != nil {
 		return err
 	}
-	changes, err := data.Use(r.UseEtc, d.Info.ID, filepath.Join(root, "etc"))
+	changes, err := etcdir.On(data).UseSetAside(r.UseEtc, d.Info.ID, filepath.Join(root, "etc"))
 	if err != nil {
 		return err
 	}
@@ -207,7 +210,7 @@ func (r *repair) mendLoader(ctx context.Context) error {
 
 func (r *repair) keepCopy(name string, content io.Reader) (where string, err error) {
 	data, _ := r.disk.Data() // without it, the copy goes to this host
-	saved, err := persist.OpenSaved(data)
+	saved, err := backup.Open(data)
 	if err != nil {
 		return "", err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/finding"
+	"github.com/osupgrade/osupgrade/internal/persist/rescue"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -13,10 +14,10 @@ import (
 func checkRescueCopy(s *session) []api.Finding {
 	const check, mostNamed = finding.RescueCopy, 20
 	data, err := s.disk.Data()
-	if err != nil || s.InUse().Old() || !data.Has(s.InUse().Info.ID) {
+	if err != nil || s.InUse().Old() || !data.HasEtc(s.InUse().Info.ID) {
 		return nil // other checks report that
 	}
-	lacking, err := data.RescueLacks(s.InUse().Info.ID)
+	lacking, err := rescue.Of(data, s.boot).Lacks(s.InUse().Info.ID)
 	if err != nil {
 		return []api.Finding{finding.Warning(check, "the rescue copy cannot be made: "+err.Error(), "mend what the message names; the copy on the boot partition stays as it is")}
 	}

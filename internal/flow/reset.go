@@ -11,6 +11,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/persist/reset"
+	"github.com/osupgrade/osupgrade/internal/persist/room"
+	"github.com/osupgrade/osupgrade/internal/persist/seed"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -39,7 +42,7 @@ func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.R
 			return api.Result{}, err
 		}
 		// What an earlier reset has left would pass for the outcome of this one.
-		if err := inOrder(data.ClearReset, func() error { return fault.Failed.Wrap(reason.DataFull, data.Room()) }); err != nil {
+		if err := inOrder(reset.On(data).Clear, func() error { return fault.Failed.Wrap(reason.DataFull, room.Check(data)) }); err != nil {
 			return api.Result{}, err
 		}
 		s.RequestReset(kept, reseed, working)
@@ -67,7 +70,7 @@ func checkResettable(s *session) (persist.Dir, error) {
 // planReset gives the paths that the fresh state gets from the node, and those that it gets as they were seeded.
 func planReset(s *session, data persist.Dir, named []string) (plan api.Plan, kept, reseed []string, err error) {
 	d := s.Current()
-	view, err := data.View(d.Info, s.rootOf(d))
+	view, err := reset.ViewOf(data, d.Info, s.rootOf(d))
 	if err != nil {
 		return plan, nil, nil, err
 	}
@@ -83,11 +86,11 @@ func planReset(s *session, data persist.Dir, named []string) (plan api.Plan, kep
 		return plan, nil, nil, err
 	}
 	plan.Warnings = slices.Concat(warnings, seeds.warnings)
-	kept = slices.Sorted(slices.Values(slices.Concat(persist.Outermost(slices.Concat(kept, seeds.asTheyAre)), seeds.present)))
-	if plan.Deletes, plan.Keeps, err = data.Tally(d.Info.ID, kept); err != nil {
+	kept = slices.Sorted(slices.Values(slices.Concat(reset.Outermost(slices.Concat(kept, seeds.asTheyAre)), seeds.present)))
+	if plan.Deletes, plan.Keeps, err = reset.Tally(data, d.Info.ID, kept); err != nil {
 		return plan, nil, nil, err
 	}
-	etc := data.EtcOf(d.Info.ID)
+	etc := persist.EtcOf(data, d.Info.ID)
 	changes, err := etc.Compare(etc.Image)
 	changes = slices.DeleteFunc(changes, func(c api.Change) bool {
 		return c.Kind == api.InUse || underAny(c.Path, kept) || underAny(c.Path, seeds.stored)
@@ -110,9 +113,9 @@ type seedPlan struct {
 }
 
 // planSeeds leaves out what is kept anyway.
-func planSeeds(s *session, data persist.Dir, view persist.View, kept []string) (p seedPlan, err error) {
+func planSeeds(s *session, data persist.Dir, view reset.View, kept []string) (p seedPlan, err error) {
 	const stays = "they are kept as they are now, with any key or password that was added since: check them before the node changes hands"
-	paths, recorded, err := data.Seeded()
+	paths, recorded, err := seed.On(data).Paths()
 	if err != nil {
 		return p, err
 	}
@@ -130,7 +133,7 @@ func planSeeds(s *session, data persist.Dir, view persist.View, kept []string) (
 	var changed []string
 	if canReseed {
 		why = "this node has no copy of what install seeded"
-		if p.stored, changed, err = data.StoredSeeds(s.Current().Info.ID, paths); err != nil {
+		if p.stored, changed, err = seed.On(data).Compare(s.Current().Info.ID, paths); err != nil {
 			return p, err
 		}
 	}
@@ -170,7 +173,7 @@ func (n *Node) CancelReset(ctx context.Context) (api.Result, error) {
 		if err != nil {
 			return api.Result{}, err
 		}
-		if tooLate, err := data.OldIsGivenUp(); err != nil {
+		if tooLate, err := reset.On(data).OldIsGivenUp(); err != nil {
 			return api.Result{}, err
 		} else if tooLate {
 			return api.Result{}, fault.Failed.Errorf(reason.TooLate, "the old state is given up already, and the next boot ends the reset")

@@ -12,6 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/host/health"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/reset"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
@@ -90,7 +91,7 @@ func TestHowAResetEnds(t *testing.T) {
 			}
 		},
 		"cut after the old state was given up": func(t *testing.T, n resetNode) {
-			testenv.Check(t, n.data.KeepFresh(1, nil))
+			testenv.Check(t, reset.On(n.data).KeepFresh(1, nil))
 			if _, err := n.Node.CancelReset(t.Context()); err == nil {
 				t.Error("it was cancelled with nothing to go back to")
 			}

@@ -7,6 +7,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/host/health"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/reset"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
@@ -18,15 +19,15 @@ var ErrResetGivenUp = errors.New("the reset is given up, and the next boot has t
 func (n *Node) ChooseState(ctx context.Context, data persist.Dir, root string) (fresh bool, err error) {
 	// Nearly every boot has no more to do than this look at the records.
 	if requested, err := with(ctx, n, machine.ReadRecords, func(s *session) (bool, error) { return s.Reset != nil, nil }); err != nil || !requested {
-		return false, data.UseOld()
+		return false, reset.On(data).UseOld()
 	}
 	err = do(ctx, n, machine.WriteVerdict, func(s *session) error {
-		done, err := data.OldIsGivenUp()
+		done, err := reset.On(data).OldIsGivenUp()
 		if err != nil {
 			return err
 		}
 		if !done && s.BootsFresh() {
-			if err = inOrder(s.saveRecords, func() error { return data.UseFresh(s.Current().Info, root, *s.Reset) }); err == nil {
+			if err = inOrder(s.saveRecords, func() error { return reset.On(data).UseFresh(s.Current().Info, root, *s.Reset) }); err == nil {
 				fresh = true
 				return nil
 			}
@@ -39,7 +40,7 @@ func (n *Node) ChooseState(ctx context.Context, data persist.Dir, root string) (
 		return true, nil
 	}
 	warn("the reset", err)
-	return false, data.UseOld()
+	return false, reset.On(data).UseOld()
 }
 
 // JudgeReset runs the health checks on a fresh system, and keeps its state or gives
@@ -68,7 +69,7 @@ func (n *Node) JudgeReset(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return data.ClearReset()
+		return reset.On(data).Clear()
 	})
 }
 
@@ -81,7 +82,7 @@ func keepFreshState(s *session, data persist.Dir) error {
 		d.NoteHeldBack(nil)
 		ids = append(ids, d.Info.ID)
 	}
-	if err := data.KeepFresh(s.Booted, ids); err != nil {
+	if err := reset.On(data).KeepFresh(s.Booted, ids); err != nil {
 		return err
 	}
 	s.node.Machine.EndTrial()

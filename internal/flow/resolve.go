@@ -14,12 +14,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config/channel"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/aside"
+	"github.com/osupgrade/osupgrade/internal/persist/rescue"
 )
 
 // resolve looks the tag up, once, and verifies the signature as the node's settings ask.
 func resolve(ctx context.Context, s *session, request Request) (*candidate, error) {
 	settings, etc, err := s.config()
-	if err = cmp.Or(err, persist.TrustLocked(settings)); err != nil {
+	if err = cmp.Or(err, rescue.CheckTrustLock(settings)); err != nil {
 		return nil, err
 	}
 	if settings, err = withOwnTrustFiles(s, settings, etc); err != nil {
@@ -80,7 +82,7 @@ func verifyUnderEarlierSettings(ctx context.Context, s *session, data persist.Di
 	if len(c.info.Signers) > 0 {
 		return nil
 	}
-	names, err := data.Earlier(&s.State)
+	names, err := aside.On(data).StrandedEtcs(&s.State)
 	if request.onlyLooks && errors.Is(err, fs.ErrPermission) {
 		return nil // the upgrade itself will ask
 	}

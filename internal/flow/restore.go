@@ -11,6 +11,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist/aside"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -41,7 +43,7 @@ func (n *Node) Restore(ctx context.Context, paths []string, how Restoring) (api.
 	return with(ctx, n, accessFor(how.DryRun), func(s *session) (api.Result, error) {
 		l, err := openLocal(s)
 		if err == nil && !how.DryRun {
-			err = l.data.FinishRestore()
+			err = aside.On(l.data).FinishRestore()
 		}
 		if err == nil {
 			err = l.shared.Local().CheckPaths(paths)
@@ -135,16 +137,16 @@ func (n *Node) UndoRestore(ctx context.Context, args []string, dryRun bool) (api
 	return with(ctx, n, accessFor(dryRun), func(s *session) (api.Result, error) {
 		l, err := openLocal(s)
 		if err == nil && !dryRun {
-			err = l.data.Sweep(&s.State)
+			err = etcdir.On(l.data).Sweep(&s.State)
 		}
 		if err != nil {
 			return api.Result{}, err
 		}
 		if name != "" {
-			if aside, only, err := l.data.FindAside(&s.State, name); err != nil {
+			if found, only, err := aside.On(l.data).Find(&s.State, name); err != nil {
 				return api.Result{}, err
-			} else if aside.Paths == 0 {
-				return undoWhole(s, l, aside, only, dryRun)
+			} else if found.Paths == 0 {
+				return undoWhole(s, l, found, only, dryRun)
 			}
 		}
 		plan, err := l.shared.Local().PlanUndo(name, paths)

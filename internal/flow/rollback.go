@@ -5,6 +5,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -48,6 +49,6 @@ func bootsNext(s *session) string { return s.Next().String() + " boots next" }
 // Any other way back is a rescue, and an edit may be what it is a rescue from.
 func handOverEtc(s *session, target *state.Deployment) {
 	if data, running := s.node.Machine.DataInUse(); running && target != s.Current() && !target.Old() && s.Phase(s.Current()) == state.Good {
-		warn(target.String()+" gets its own /etc, without the later changes", data.HandOver(s.Current().Info.ID, target.Info.ID))
+		warn(target.String()+" gets its own /etc, without the later changes", etcdir.On(data).HandOver(s.Current().Info.ID, target.Info.ID))
 	}
 }

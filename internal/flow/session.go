@@ -12,6 +12,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/accounts"
+	"github.com/osupgrade/osupgrade/internal/persist/rescue"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 )
@@ -93,9 +95,9 @@ func (s *session) backUp() {
 	if err == nil {
 		warn("any user can enter the data partition", data.MakePrivate())
 	}
-	if err == nil && s.Phase(s.InUse()) == state.Good && data.Has(s.InUse().Info.ID) {
-		warn("the rescue copy of /etc is not up to date", data.SaveRescue(&s.State, s.boot))
-		warn("the record of the node's ids is not up to date", data.RememberIDs(s.InUse().Info.ID))
+	if err == nil && s.Phase(s.InUse()) == state.Good && data.HasEtc(s.InUse().Info.ID) {
+		warn("the rescue copy of /etc is not up to date", rescue.Of(data, s.boot).Save(&s.State))
+		warn("the record of the node's ids is not up to date", accounts.On(data).RememberIDs(s.InUse().Info.ID))
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/persist/aside"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -103,7 +105,7 @@ func (p *pull) keepReserve(ctx context.Context) error {
 
 // write makes a complete, verified deployment, or leaves nothing.
 func (p *pull) write(ctx context.Context) (*state.Deployment, error) {
-	last, err := p.data.LastID()
+	last, err := aside.On(p.data).LastID()
 	if err != nil {
 		return nil, err
 	}
@@ -202,14 +204,14 @@ func (p *pull) explainFull(err error) error {
 // that of the deployment from.
 func ensureEtc(s *session, d *state.Deployment, from int) error {
 	data, err := s.disk.Data()
-	if err != nil || data.Has(d.Info.ID) {
+	if err != nil || data.HasEtc(d.Info.ID) {
 		return err
 	}
 	root, err := s.store.Root(d.Place)
 	if err != nil {
 		return err
 	}
-	changes, err := data.Ensure(d.Info.ID, from, filepath.Join(root, "etc"), s.boot)
+	changes, err := etcdir.On(data).Ensure(d.Info.ID, from, filepath.Join(root, "etc"), s.boot)
 	if err != nil {
 		return err
 	}

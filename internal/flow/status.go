@@ -6,6 +6,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist/aside"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -72,7 +73,7 @@ func describeReset(s *state.State) *api.Reset {
 // asides leaves it to doctor to say why the data partition cannot be read.
 func asides(s *session) (list []api.Aside) {
 	if data, err := s.disk.Data(); err == nil {
-		list, _ = data.Asides(&s.State)
+		list, _ = aside.On(data).List(&s.State)
 	}
 	return list
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist/rescue"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -52,9 +53,9 @@ func (n *Node) FollowEtc(ctx context.Context, seen uint64) (uint64, error) {
 		if degraded != nil || s.Phase(s.InUse()) != state.Good {
 			return nil
 		}
-		now, err := data.Fingerprint(s.InUse().Info.ID)
+		now, err := rescue.Of(data, s.boot).Fingerprint(s.InUse().Info.ID)
 		if err == nil && now != seen {
-			err = data.SaveRescue(&s.State, s.boot)
+			err = rescue.Of(data, s.boot).Save(&s.State)
 		}
 		if err == nil {
 			seen = now

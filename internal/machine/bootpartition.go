@@ -12,6 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/backup"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
@@ -106,12 +107,12 @@ func (o *openDisk) repairBoot(ctx context.Context, p *Parts) (*partition.Mount, 
 	return o.disk.Mount(partition.Boot, true)
 }
 
-func (o *openDisk) openSaved() (persist.Saved, error) {
+func (o *openDisk) openSaved() (backup.Dir, error) {
 	data, _ := o.Data() // without it, the copy goes to this host
-	return persist.OpenSaved(data)
+	return backup.Open(data)
 }
 
-func (o *openDisk) saveBootImage(saved persist.Saved, p *Parts) error {
+func (o *openDisk) saveBootImage(saved backup.Dir, p *Parts) error {
 	where, err := saved.Keep("boot.img", o.disk.Bytes(partition.Boot))
 	p.Repairs = append(p.Repairs, "saved the damaged boot partition as "+where)
 	return err

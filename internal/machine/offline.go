@@ -88,7 +88,7 @@ func (o *offlineDisk) Etc(id int) (string, error) { return etcOn(o, id) }
 
 func etcOn(disk Disk, id int) (string, error) {
 	data, err := disk.Data()
-	if err == nil && !data.Has(id) {
+	if err == nil && !data.HasEtc(id) {
 		err = fault.Failed.Errorf(reason.DataUnusable, "deployment %d has no /etc on the data partition: run osupgrade repair", id)
 	}
 	return data.Etc(id), err

@@ -14,14 +14,16 @@ import (
 )
 
 // Boot is the path where the boot partition is mounted. What is kept there is
-// at hand when the data partition is not.
+// available when the data partition is not.
 type Boot string
 
 // Records is the directory of the node's records, and of the agent's and the job's.
 func (b Boot) Records() string { return filepath.Join(string(b), "records") }
 
+// RescueFile is the rescue copy of /etc.
+func (b Boot) RescueFile() string { return filepath.Join(b.Records(), "rescue.json") }
+
 func (b Boot) stateFile() string   { return filepath.Join(b.Records(), "state.json") }
-func (b Boot) rescueFile() string  { return filepath.Join(b.Records(), "rescue.json") }
 func (b Boot) reserveFile() string { return filepath.Join(b.Records(), "reserve") }
 
 // Load reads the node's records.
@@ -41,7 +43,7 @@ func (b Boot) Load() (state.Records, error) {
 func (b Boot) Save(records state.Records) error {
 	records.Format = record.Format
 	records = b.setOutputsApart(records)
-	defer b.closeOtherRecords()
+	defer b.makeOtherRecordsPrivate()
 	if old, err := record.Load[state.Records](b.stateFile()); err == nil && record.Same(old, records) {
 		return nil
 	} else if errors.Is(err, record.ErrDamaged) {
@@ -60,11 +62,11 @@ func (b Boot) Save(records state.Records) error {
 	if err != nil {
 		return err
 	}
-	// Whoever looks at the disk offline replays no journal.
+	// Flush everything, since a reader of the offline disk does not replay the journal.
 	return record.SyncFS(string(b))
 }
 
-// Reserve holds space that Save gives up when it finds the partition full.
+// Reserve makes a file that Save can delete when it finds the partition full.
 func (b Boot) Reserve() error {
 	if _, err := os.Stat(b.reserveFile()); err == nil {
 		return nil

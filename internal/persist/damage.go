@@ -9,17 +9,17 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// The finding has a file of its own, since verify holds no lock on the records.
+// What verify finds has a file of its own, since verify does not lock the records.
 func (b Boot) damageFile() string { return filepath.Join(b.Records(), "damage.json") }
 
-// Damage gives what verify last found.
+// Damage returns what verify last found.
 func (b Boot) Damage() state.Damage {
 	damage, err := record.Load[state.Damage](b.damageFile())
 	damage.Unreadable = err != nil && !errors.Is(err, fs.ErrNotExist)
 	return damage
 }
 
-// SaveDamage replaces that, durably.
+// SaveDamage durably records what verify has found.
 func (b Boot) SaveDamage(damage state.Damage) error {
 	if b == "" {
 		return errors.New("the boot partition is not mounted")

@@ -1,4 +1,4 @@
-package persist
+package persist_test
 
 import (
 	"os"
@@ -6,6 +6,9 @@ import (
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
+	"github.com/osupgrade/osupgrade/internal/persist/shareddir"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
@@ -26,31 +29,31 @@ func TestRollbackCarriesTheChangesBackOnce(t *testing.T) {
 	testenv.NeedRoot(t)
 	for name, visited := range map[string]bool{"straight back": false, "after a boot from the menu": true} {
 		t.Run(name, func(t *testing.T) {
-			d, images := Dir(t.TempDir()), map[int]string{1: t.TempDir(), 2: t.TempDir()}
+			d, images := persist.Dir(t.TempDir()), map[int]string{1: t.TempDir(), 2: t.TempDir()}
 			boot := func(id int) {
-				_, err := d.Ensure(id, id-1, images[id], "")
+				_, err := etcdir.On(d).Ensure(id, id-1, images[id], "")
 				testenv.Check(t, err)
-				_, err = d.TakeOver(id, images[id])
+				_, err = etcdir.On(d).TakeOver(id, images[id])
 				testenv.Check(t, err)
-				testenv.Check(t, d.Booted(id))
+				testenv.Check(t, etcdir.On(d).Booted(id))
 			}
 			write(t, images[1]+"/release", "1")
 			write(t, images[2]+"/release", "2")
-			testenv.Check(t, d.Start(1, images[1], func(string) error { return nil }))
+			testenv.Check(t, etcdir.On(d).Start(1, images[1], func(string) error { return nil }))
 			write(t, d.Etc(1)+"/note", "first")
 			boot(2)
 			write(t, d.Etc(2)+"/note", "second")
-			before := filepath.Join(d.home(1), beforeName)
+			before := d.Deployment(1).Path(persist.EtcBeforeRollback)
 			if visited {
 				// This rollback is called off by the boot of the same system.
-				testenv.Check(t, d.HandOver(2, 1))
+				testenv.Check(t, etcdir.On(d).HandOver(2, 1))
 				boot(2)
 				boot(1)
 				wantFile(t, d.Etc(1)+"/note", "first")
-				before = filepath.Join(d.aside("1"), etcName)
+				before = d.Path(persist.SetAside, "1", "etc")
 			}
 
-			testenv.Check(t, d.HandOver(2, 1))
+			testenv.Check(t, etcdir.On(d).HandOver(2, 1))
 			boot(1)
 			wantFile(t, d.Etc(1)+"/note", "second")
 			wantFile(t, d.Etc(1)+"/release", "1")
@@ -64,10 +67,10 @@ func TestRollbackCarriesTheChangesBackOnce(t *testing.T) {
 
 func TestSharedDirectoriesCountAsMergedOnlyWhenTheyAre(t *testing.T) {
 	testenv.NeedRoot(t)
-	d, root := Dir(t.TempDir()), t.TempDir()
+	d, root := persist.Dir(t.TempDir()), t.TempDir()
 	write(t, root+"/srv/file", "image")
-	open := func(id int) *Shared {
-		s, err := d.Shared(deployment.Info{ID: id}, root, nil)
+	open := func(id int) *shareddir.Dirs {
+		s, err := shareddir.Open(d, deployment.Info{ID: id}, root, nil)
 		testenv.Check(t, err)
 		return s
 	}
@@ -79,7 +82,7 @@ func TestSharedDirectoriesCountAsMergedOnlyWhenTheyAre(t *testing.T) {
 
 	// Origins that cannot be read must not bring a deleted file back.
 	testenv.Check(t, os.Remove(d.State("/srv/file")))
-	origins := filepath.Join(string(d), originsName, "origins.gz")
+	origins := d.Path(persist.SharedOrigins, "origins.gz")
 	testenv.Check(t, os.Remove(origins))
 	testenv.Check(t, os.Symlink("/proc/self/mem", origins))
 	if _, err := open(2).Merge(); err == nil || open(1).Merged() || open(2).Merged() {

@@ -13,7 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// outputs is outputs.json, which only root can read.
+// outputs is what failed hooks, checks and units have printed. It has a file of its own, which only root can read.
 type outputs struct {
 	Format   int                     `json:"format"`
 	Failures map[string]state.Output `json:"failures"`
@@ -22,13 +22,13 @@ type outputs struct {
 
 func (b Boot) outputsFile() string { return filepath.Join(b.Records(), "outputs.json") }
 
-// addOutputs adds none for a user who may not read them. They only explain, so their loss stops no command.
+// addOutputs adds the outputs to the records, if this user may read them. No command depends on them, so it ignores errors.
 func (b Boot) addOutputs(records *state.Records) {
 	saved, _ := record.Load[outputs](b.outputsFile())
 	records.JoinOutputs(saved.Failures)
 }
 
-// setOutputsApart saves the outputs, and gives the records without them. A failure must not
+// setOutputsApart saves the outputs, and returns the records without them. A failure must not
 // keep a verdict from being recorded, so it is only a warning.
 func (b Boot) setOutputsApart(records state.Records) state.Records {
 	records, failures := records.SplitOutputs()
@@ -57,10 +57,10 @@ func (b Boot) saveOutputs(failures map[string]state.Output) error {
 	return record.SavePrivate(b.outputsFile(), saved)
 }
 
-// closeOtherRecords leaves only state.json open to all users, who need it for status and check.
+// makeOtherRecordsPrivate leaves only state.json readable by all users, who need it for status and check.
 // An older release wrote the agent's and the job's records, which may quote a hook, for all to read.
-func (b Boot) closeOtherRecords() {
-	entries, _ := os.ReadDir(b.Records()) // saving has reported what is wrong with it
+func (b Boot) makeOtherRecordsPrivate() {
+	entries, _ := os.ReadDir(b.Records()) // Save reports an error of the directory
 	for _, e := range entries {
 		if e.Name() != filepath.Base(b.stateFile()) && e.Type().IsRegular() && strings.Contains(e.Name(), ".json") {
 			if err := record.MakePrivate(filepath.Join(b.Records(), e.Name())); err != nil {
@@ -69,7 +69,3 @@ func (b Boot) closeOtherRecords() {
 		}
 	}
 }
-
-// MakePrivate closes the data partition to all but root. Users reach their files where those are
-// mounted. Here, the directories that guard a shared directory in the image are not above it.
-func (d Dir) MakePrivate() error { return record.MakePrivate(string(d)) }

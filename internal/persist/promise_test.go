@@ -1,4 +1,4 @@
-package persist
+package persist_test
 
 import (
 	"fmt"
@@ -14,7 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
+	"github.com/osupgrade/osupgrade/internal/persist/shareddir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -42,7 +45,7 @@ type reach struct {
 type story struct {
 	*testing.T
 	*rand.Rand
-	data    Dir
+	data    persist.Dir
 	roots   map[int]string
 	good    []int // the one in use comes first
 	booted  int
@@ -54,8 +57,8 @@ func TestWhatTheNodeWroteIsNeverLostNorExposed(t *testing.T) {
 	testenv.NeedRoot(t)
 	for seed := range uint64(40) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			s := &story{T: t, Rand: rand.New(rand.NewPCG(seed, 4)), data: Dir(testenv.Memory(t)), roots: map[int]string{}, good: []int{1}}
-			testenv.Check(t, s.data.Start(s.newImage(), s.roots[1]+"/etc", func(string) error { return nil }))
+			s := &story{T: t, Rand: rand.New(rand.NewPCG(seed, 4)), data: persist.Dir(testenv.Memory(t)), roots: map[int]string{}, good: []int{1}}
+			testenv.Check(t, etcdir.On(s.data).Start(s.newImage(), s.roots[1]+"/etc", func(string) error { return nil }))
 			s.boot(1, 0)
 			steps := []func(){s.edit, s.edit, s.edit, s.upgrade, s.upgrade, s.failTrial, s.rollBack, s.restore, s.undo}
 			for range 40 {
@@ -75,7 +78,7 @@ func (s *story) fail(format string, args ...any) {
 
 func (s *story) live(name string) string {
 	if fileindex.Under(name, "/etc") {
-		return s.data.home(s.booted) + name
+		return string(s.data.Deployment(s.booted)) + name
 	}
 	return s.data.State(name)
 }
@@ -124,8 +127,8 @@ func textAt(name string) (string, bool) {
 	return string(text), err == nil
 }
 
-func (s *story) shared() *Shared {
-	shared, err := s.data.Shared(deployment.Info{ID: s.booted, Defaults: 1}, s.roots[s.booted], nil)
+func (s *story) shared() *shareddir.Dirs {
+	shared, err := shareddir.Open(s.data, deployment.Info{ID: s.booted, Defaults: 1}, s.roots[s.booted], nil)
 	testenv.Check(s, err)
 	return shared
 }
@@ -133,11 +136,11 @@ func (s *story) shared() *Shared {
 func (s *story) boot(id, parent int) {
 	s.did("boot %d", id)
 	s.booted = id
-	_, err := s.data.Ensure(id, parent, s.roots[id]+"/etc", "")
+	_, err := etcdir.On(s.data).Ensure(id, parent, s.roots[id]+"/etc", "")
 	testenv.Check(s, err)
-	_, err = s.data.TakeOver(id, s.roots[id]+"/etc")
+	_, err = etcdir.On(s.data).TakeOver(id, s.roots[id]+"/etc")
 	testenv.Check(s, err)
-	testenv.Check(s, s.data.Booted(id))
+	testenv.Check(s, etcdir.On(s.data).Booted(id))
 	_, err = s.shared().Merge()
 	testenv.Check(s, err)
 }
@@ -194,7 +197,7 @@ func (s *story) retire() {
 			node.Retired = append(node.Retired, id)
 		}
 	}
-	testenv.Check(s, s.data.Sweep(node))
+	testenv.Check(s, etcdir.On(s.data).Sweep(node))
 }
 
 func (s *story) upgrade() {
@@ -236,7 +239,7 @@ func (s *story) rollBack() {
 	if s.IntN(2) == 0 {
 		s.did("rollback on the running node")
 		before = s.placed()
-		testenv.Check(s, s.data.HandOver(s.booted, s.good[1]))
+		testenv.Check(s, etcdir.On(s.data).HandOver(s.booted, s.good[1]))
 	}
 	s.good = s.good[1:]
 	s.boot(s.good[0], 0)
@@ -278,15 +281,15 @@ func (s *story) undo() {
 func (s *story) check() {
 	s.Helper()
 	elsewhere := map[string]bool{}
-	for _, top := range []string{asideDir, homes} {
-		_ = filepath.WalkDir(string(s.data.sub(top)), func(name string, entry fs.DirEntry, err error) error {
-			if text, isFile := textAt(name); isFile && !strings.Contains(name, baseName) && !strings.Contains(name, beforeName) {
+	for _, top := range []persist.Entry{persist.SetAside, persist.Deployments} {
+		_ = filepath.WalkDir(s.data.Path(top), func(name string, entry fs.DirEntry, err error) error {
+			if text, isFile := textAt(name); isFile && !strings.Contains(name, string(persist.ImageEtc)) && !strings.Contains(name, string(persist.EtcBeforeRollback)) {
 				elsewhere[text] = true
 			}
 			return nil
 		})
 	}
-	if info, err := os.Stat(s.data.aside("")); err == nil && info.Mode().Perm() != 0o700 {
+	if info, err := os.Stat(s.data.Path(persist.SetAside)); err == nil && info.Mode().Perm() != 0o700 {
 		s.fail("what is set aside has the mode %v", info.Mode())
 	}
 	for _, f := range s.written {

@@ -1,22 +1,17 @@
 package persist
 
-import (
-	"os"
-	"path/filepath"
-)
-
-func (d Dir) stagesFile() string { return filepath.Join(string(d), "stages-failed") }
+import "os"
 
 // StagesFailed reports whether a configuration stage of the image's family failed at the last boot.
-func (d Dir) StagesFailed() bool {
-	_, err := os.Lstat(d.stagesFile())
+func StagesFailed(data Dir) bool {
+	_, err := os.Lstat(data.Path(StagesMark))
 	return err == nil
 }
 
-// NoteStages records how they went at this one.
-func (d Dir) NoteStages(failed bool) error {
+// NoteStages records whether one has failed at this boot.
+func NoteStages(data Dir, failed bool) error {
 	if failed {
-		return os.WriteFile(d.stagesFile(), nil, 0o644)
+		return os.WriteFile(data.Path(StagesMark), nil, 0o644)
 	}
-	return os.RemoveAll(d.stagesFile())
+	return os.RemoveAll(data.Path(StagesMark))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/reset"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -63,7 +64,7 @@ func freshState(t *testing.T, d *rig.Disk, id int, look func(data persist.Dir)) 
 	root := t.TempDir()
 	d.Root(id, func(dir string) { testenv.Run(t, "cp", "-a", dir+"/etc", dir+"/usr", root) })
 	d.Mount(partition.Data, func(dir string) {
-		testenv.Check(t, persist.Dir(dir).UseFresh(deployment.Info{ID: id}, root, request))
+		testenv.Check(t, reset.On(persist.Dir(dir)).UseFresh(deployment.Info{ID: id}, root, request))
 		look(persist.Dir(dir))
 	})
 }

@@ -27,3 +27,12 @@ func IO(what string, err error) error {
 	return Failed.Errorf(reason.IOError,
 		"%s cannot be read or written, so nothing is removed or replaced: %w; look in dmesg, and if the disk is a file, for room beside it", what, err)
 }
+
+// OnlyIO returns err if it is an I/O error. It returns nil for any other error,
+// such as that of a file that is missing or has the wrong content.
+func OnlyIO(err error) error {
+	if IsIO(err) {
+		return err
+	}
+	return nil
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
 	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
@@ -64,7 +65,7 @@ func (b *bench) wantRescued(t *testing.T, hostname string) {
 	t.Helper()
 	data := persist.Dir(filepath.Join(b.Run(), "without-data"))
 	testenv.Check(t, os.RemoveAll(string(data)))
-	_, err := data.Ensure(1, 0, filepath.Join(b.Root(), "etc"), persist.Boot(b.bootDir()))
+	_, err := etcdir.On(data).Ensure(1, 0, filepath.Join(b.Root(), "etc"), persist.Boot(b.bootDir()))
 	testenv.Check(t, err)
 	if got, err := os.ReadFile(filepath.Join(data.Etc(1), "hostname")); string(got) != hostname {
 		t.Errorf("the rescue copy has the hostname %q (%v), want %q", got, err, hostname)

@@ -28,7 +28,10 @@ type Asides struct {
 	Etc    func(deployment int) string
 }
 
-const manifestName, filesName = "manifest.json", "files"
+const manifestName = "manifest.json"
+
+// BatchFiles is the directory, in a batch, that holds the files.
+const BatchFiles = "files"
 
 // batch is what one command displaced, as its manifest has it.
 type batch struct {
@@ -65,7 +68,7 @@ type move struct {
 }
 
 func (b *batch) name() string         { return filepath.Base(b.dir) }
-func (b *batch) slot(it *item) string { return filepath.Join(b.dir, filesName, string(it.Path)) }
+func (b *batch) slot(it *item) string { return filepath.Join(b.dir, BatchFiles, string(it.Path)) }
 
 func (b *batch) save() error { return record.Save(filepath.Join(b.dir, manifestName), b) }
 

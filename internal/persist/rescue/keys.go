@@ -1,4 +1,4 @@
-package persist
+package rescue
 
 import (
 	"cmp"
@@ -7,21 +7,25 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/persist"
 )
 
 const (
 	authorizedKeys = ".ssh/authorized_keys"
-	// maxRescueKeys is for all homes together. Each counts keyOverhead beside its keys.
-	maxRescueKeys = 2 << 20
-	keyOverhead   = 128
+	// maxKeys is the limit for all homes together. Each file counts as its size plus keyOverhead.
+	maxKeys     = 2 << 20
+	keyOverhead = 128
 )
 
-// keyFile is an authorized_keys, by its home below the shared directories.
+// keyFile is one authorized_keys file. Home is relative to the shared directories, such as home/ann.
 type keyFile struct {
 	Home    string `json:"home"`
 	UID     int    `json:"uid"`
@@ -29,21 +33,21 @@ type keyFile struct {
 	Content []byte `json:"content"`
 }
 
-// keyFiles reads the keys of /root and of each home in /home, and lists the files that do not fit.
+// readKeyFiles reads the keys of /root and of each home in /home, and lists the files that do not fit.
 // Root's come first, and then small files before large ones, so that no user can crowd out the others.
-func (d Dir) keyFiles() (keys []keyFile, leftOut []string, err error) {
-	shared, err := os.OpenRoot(d.State(""))
+func readKeyFiles(sharedDirs string) (keys []keyFile, leftOut []string, err error) {
+	shared, err := os.OpenRoot(sharedDirs)
 	if err != nil {
-		return nil, nil, onlyIO(err)
+		return nil, nil, fault.OnlyIO(err)
 	}
 	defer shared.Close()
 	homes, err := homesWithKeys(shared)
 	if err != nil {
 		return nil, nil, err
 	}
-	room := int64(maxRescueKeys)
+	room := int64(maxKeys)
 	for _, home := range homes {
-		// Any error but the disk's is the doing of the home's owner, and must not stop the copy.
+		// The owner of the home can cause any error but EIO, and must not be able to stop the copy.
 		switch key, err := readKeyFile(shared, home, room-keyOverhead); {
 		case errors.Is(err, unix.EIO):
 			return nil, nil, err
@@ -56,10 +60,10 @@ func (d Dir) keyFiles() (keys []keyFile, leftOut []string, err error) {
 	return keys, leftOut, nil
 }
 
-// homesWithKeys gives them in the order in which they are saved.
+// homesWithKeys lists the homes that have a key file, in the order in which they are saved.
 func homesWithKeys(shared *os.Root) (homes []string, err error) {
 	users, err := fs.ReadDir(shared.FS(), "home")
-	if onlyIO(err) != nil {
+	if fault.IsIO(err) {
 		return nil, err
 	}
 	homes = []string{"root"}
@@ -78,7 +82,7 @@ func homesWithKeys(shared *os.Root) (homes []string, err error) {
 	return slices.DeleteFunc(homes, func(home string) bool { _, found := sizes[home]; return !found }), nil
 }
 
-// readKeyFile stays inside the home, since its owner decides what is there.
+// readKeyFile follows no link out of the home, since its owner decides what is there.
 func readKeyFile(shared *os.Root, home string, limit int64) (keyFile, error) {
 	dir, err := shared.OpenRoot(home)
 	if err != nil {
@@ -100,11 +104,11 @@ func readKeyFile(shared *os.Root, home string, limit int64) (keyFile, error) {
 	return keyFile{Home: home, UID: int(st.Uid), GID: int(st.Gid), Content: content}, err
 }
 
-// keysElsewhere lists the key files that sshd reads by default, and that keyFiles does not look for.
-func (d Dir) keysElsewhere(id int) (files []string, err error) {
-	passwd, err := d.readState(id, "/etc/passwd")
+// keysElsewhere lists the key files that sshd reads by default, and that readKeyFiles does not look for.
+func keysElsewhere(node persist.NodeFiles) (files []string, err error) {
+	passwd, err := node.ReadFile("/etc/passwd")
 	if err != nil {
-		return nil, onlyIO(err)
+		return nil, fault.OnlyIO(err)
 	}
 	const homeField = 5
 	for line := range strings.Lines(string(passwd)) {
@@ -119,7 +123,7 @@ func (d Dir) keysElsewhere(id int) (files []string, err error) {
 		}
 		for _, name := range names {
 			name = path.Join(home, name)
-			if _, err := d.statKept(id, name); errors.Is(err, unix.EIO) {
+			if _, err := node.Lstat(name); errors.Is(err, unix.EIO) {
 				return nil, err
 			} else if err == nil && !strings.HasPrefix(name, "/etc/") {
 				files = append(files, name)
@@ -129,12 +133,12 @@ func (d Dir) keysElsewhere(id int) (files []string, err error) {
 	return files, nil
 }
 
-// restoreKey leaves a home that exists alone.
-func (d Dir) restoreKey(key keyFile) error {
-	if err := os.MkdirAll(d.State("home"), 0o755); err != nil {
+// restoreKeyFile makes a home with the key file in it. It does nothing if the home exists.
+func restoreKeyFile(sharedDirs string, key keyFile) error {
+	if err := os.MkdirAll(filepath.Join(sharedDirs, "home"), 0o755); err != nil {
 		return err
 	}
-	shared, err := os.OpenRoot(d.State(""))
+	shared, err := os.OpenRoot(sharedDirs)
 	if err != nil {
 		return err
 	}

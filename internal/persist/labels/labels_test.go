@@ -1,29 +1,31 @@
-package persist
+package labels
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/selinux"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
 func TestABootReadsAllOfVarOnlyWhenItMust(t *testing.T) {
 	testenv.NeedRoot(t)
-	d := Dir(t.TempDir())
+	d := persist.Dir(t.TempDir())
 	first := selinux.Source{Contexts: []string{"/.* u:r:any\n/etc/.* u:r:etc"}}
 	second := selinux.Source{Contexts: []string{first.Contexts[0] + "\n/var/db/.* u:r:db"}}
 	shared := d.State("var")
 	boot := func(id, parent int, source selinux.Source, made ...string) {
 		t.Helper()
-		last, err := d.SuspendLabels()
+		last, err := On(d).Suspend()
 		testenv.Check(t, err)
 		policy, err := source.Parse()
 		testenv.Check(t, err)
-		testenv.Check(t, d.Label(t.Context(), Labelling{
+		testenv.Check(t, On(d).Label(t.Context(), Boot{
 			Info: deployment.Info{ID: id, Parent: parent}, Node: source, Image: source, Last: last,
 			Shared: []deployment.Persistent{{Name: "var", At: "/var"}}, Made: made,
 		}, policy))
@@ -58,7 +60,7 @@ func TestABootReadsAllOfVarOnlyWhenItMust(t *testing.T) {
 	want(unseen, "")
 
 	// The power goes in the middle of a boot.
-	_, err := d.SuspendLabels()
+	_, err := On(d).Suspend()
 	testenv.Check(t, err)
 	boot(1, 0, first)
 	want(unseen, "u:r:any")
@@ -67,4 +69,10 @@ func TestABootReadsAllOfVarOnlyWhenItMust(t *testing.T) {
 	unseen = canary()
 	boot(4, 3, first)
 	want(unseen, "u:r:any")
+}
+
+func write(t *testing.T, name, text string) {
+	t.Helper()
+	testenv.Check(t, os.MkdirAll(filepath.Dir(name), 0o755))
+	testenv.Check(t, os.WriteFile(name, []byte(text), 0o644))
 }

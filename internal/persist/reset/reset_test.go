@@ -1,4 +1,4 @@
-package persist
+package reset
 
 import (
 	"errors"
@@ -14,6 +14,9 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
+	"github.com/osupgrade/osupgrade/internal/persist/shareddir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
@@ -34,20 +37,20 @@ func writeFiles(t *testing.T, top string, files map[string]string) {
 }
 
 // usedNode has run deployments 1 and 2 of the image at root.
-func usedNode(t *testing.T) (d Dir, root string) {
+func usedNode(t *testing.T) (d persist.Dir, root string) {
 	testenv.NeedRoot(t)
 	// syncfs on a real disk waits for all other writers too.
 	top, err := os.MkdirTemp("/dev/shm", "osupgrade-test-")
 	testenv.Check(t, err)
 	t.Cleanup(func() { testenv.Check(t, os.RemoveAll(top)) })
-	d, root = Dir(top+"/data"), top+"/root"
+	d, root = persist.Dir(top+"/data"), top+"/root"
 	writeFiles(t, root, map[string]string{"etc/motd": "image", "etc/kept/revoked": "image", "var/lib/app/seed": "image", "var/lib/db/empty": "image"})
 	for id := 1; id <= 2; id++ {
-		testenv.Check(t, d.Start(id, root+"/etc", func(string) error { return nil }))
+		testenv.Check(t, etcdir.On(d).Start(id, root+"/etc", func(string) error { return nil }))
 		writeFiles(t, d.Etc(id), map[string]string{"motd": "mine", "machine-id": "old", "kept/key": "mine"})
 		testenv.Check(t, os.Remove(d.Etc(id)+"/kept/revoked"))
 	}
-	shared, err := d.Shared(resetInfo, root, nil)
+	shared, err := shareddir.Open(d, resetInfo, root, nil)
 	testenv.Check(t, err)
 	_, err = shared.Merge()
 	testenv.Check(t, errors.Join(err, os.Remove(d.State("var/lib/db/empty"))))
@@ -56,7 +59,7 @@ func usedNode(t *testing.T) (d Dir, root string) {
 }
 
 // filesInUse is what a boot of that deployment would mount.
-func filesInUse(t *testing.T, d Dir, id int) map[string]string {
+func filesInUse(t *testing.T, d persist.Dir, id int) map[string]string {
 	files := map[string]string{}
 	for top, at := range map[string]string{d.Etc(id): "etc", d.State(""): ""} {
 		testenv.Check(t, fs.WalkDir(os.DirFS(top), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -94,13 +97,13 @@ func TestCutsInAResetLeaveOneStateOrTheOther(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		d, root := usedNode(t)
 		old := filesInUse(t, d, 2)
-		useFresh := func() error { return d.UseFresh(resetInfo, root, resetKeeps) }
+		useFresh := func() error { return On(d).UseFresh(resetInfo, root, resetKeeps) }
 		for range 1 + random.IntN(4) {
-			cutAfter(t, 1+random.IntN(6), []func() error{useFresh, useFresh, d.UseOld}[random.IntN(3)])
+			cutAfter(t, 1+random.IntN(6), []func() error{useFresh, useFresh, On(d).UseOld}[random.IntN(3)])
 		}
 		finish, want := useFresh, freshFiles
 		if random.IntN(2) == 0 {
-			finish, want = d.UseOld, old
+			finish, want = On(d).UseOld, old
 		}
 		testenv.Check(t, errors.Join(finish(), finish()))
 		if got := filesInUse(t, d, 2); !maps.Equal(got, want) {
@@ -111,10 +114,10 @@ func TestCutsInAResetLeaveOneStateOrTheOther(t *testing.T) {
 
 func TestAResetThatIsKeptLeavesNothingOld(t *testing.T) {
 	d, root := usedNode(t)
-	writeFiles(t, d.aside("7"), map[string]string{"etc/machine-id": "old"})
-	testenv.Check(t, d.UseFresh(resetInfo, root, resetKeeps))
+	writeFiles(t, d.Path(persist.SetAside, "7"), map[string]string{"etc/machine-id": "old"})
+	testenv.Check(t, On(d).UseFresh(resetInfo, root, resetKeeps))
 	writeFiles(t, d.Etc(2), map[string]string{"machine-id": "new"})
-	testenv.Check(t, errors.Join(d.KeepFresh(2, []int{3, 2, 1}), d.KeepFresh(2, []int{3, 2, 1}), d.UseOld(), d.ClearReset()))
+	testenv.Check(t, errors.Join(On(d).KeepFresh(2, []int{3, 2, 1}), On(d).KeepFresh(2, []int{3, 2, 1}), On(d).UseOld(), On(d).Clear()))
 	want := maps.Clone(freshFiles)
 	want["etc/machine-id"] = "new"
 	for id := 1; id <= 2; id++ {
@@ -131,9 +134,9 @@ func TestGoingBackSurvivesWhatTheFreshSystemDidToKeptDirectories(t *testing.T) {
 	d, root := usedNode(t)
 	outside := t.TempDir()
 	writeFiles(t, outside, map[string]string{"db/file": "outside"})
-	testenv.Check(t, d.UseFresh(resetInfo, root, resetKeeps))
+	testenv.Check(t, On(d).UseFresh(resetInfo, root, resetKeeps))
 	writeFiles(t, d.State("srv"), map[string]string{"www": "later"})
-	testenv.Check(t, errors.Join(os.RemoveAll(d.State("var/lib")), os.Symlink(outside, d.State("var/lib")), d.UseOld()))
+	testenv.Check(t, errors.Join(os.RemoveAll(d.State("var/lib")), os.Symlink(outside, d.State("var/lib")), On(d).UseOld()))
 	_, err := os.Stat(outside + "/db/file")
 	if got := filesInUse(t, d, 2); err != nil || got["srv/www"] != "later" || got["home/me/secret"] != "mine" || got["var/lib/app/seed"] != "mine" {
 		t.Errorf("the node has %v; outside it: %v", got, err)
@@ -144,7 +147,7 @@ func TestWhatCanBeKept(t *testing.T) {
 	d, root := usedNode(t)
 	testenv.Check(t, errors.Join(os.Symlink("var/home", root+"/home"), os.Symlink("../var/lib/db", d.State("srv/link")),
 		os.Symlink("/run/gone", d.State("srv/dangling")), os.Symlink("loop", d.State("srv/loop"))))
-	view, err := d.View(resetInfo, root)
+	view, err := ViewOf(d, resetInfo, root)
 	testenv.Check(t, err)
 	for named, want := range map[string]string{
 		"/var/home/me/ /home/me/note /etc/../etc/kept": "/etc/kept /home/me",
