@@ -28,7 +28,7 @@ func TestARefusalEndsWhenTheNodeMayHaveChanged(t *testing.T) {
 		if refused.Refused(info, "keys") == nil {
 			t.Errorf("%s is not remembered", code)
 		}
-		for change, err := range map[reason.Code]error{
+		for change, err := range map[string]error{
 			"a reboot": rebooted.Refused(info, "keys"), "a day": later.Refused(info, "keys"), "a new key": refused.Refused(info, "more keys"),
 		} {
 			if (err != nil) != lasts {
