@@ -86,9 +86,6 @@ linters:
     rules:
       - linters: [depguard]
         path: (^|/)(tests|packaging|internal/testkit)/|_test\.go$
-      # What pkg/ deprecates in favour of pkg/node is what pkg/node is made of.
-      - linters: [staticcheck]
-        text: 'SA1019: .* in pkg/node'
       # A failed close of something that was only read, or a failed print,
       # leaves nothing to do. Written files are closed and checked by hand.
       - linters: [errcheck]

@@ -70,7 +70,6 @@ exits 0, or exits 5 if the node fell back. A refused image is exit 3.`,
 	flags.StringVar(&place.drainOptions.PodSelector, "drain-selector", "", "with --drain, evict only the pods that match this label `SELECTOR`")
 	flags.StringVar(&request.ID, "request", "", "resolve the tag once for this `NAME` (default: the Plan and its hash, else $OSUPGRADE_JOB_UID)")
 	flags.BoolVar(&request.AllowDowngrade, "allow-downgrade", false, "accept an older version")
-	flags.BoolVar(&request.AllowIDChange, "allow-id-change", false, allowIDChangeHelp)
 	flags.BoolVar(&request.Retry, "retry", false, "give an image that failed here one more trial for this request")
 	flags.StringVar(&terminationLog, "termination-log", "/dev/termination-log", "write the answer to this `FILE` of the pod, if it exists")
 	return cmd

@@ -30,7 +30,6 @@ taken and tracking resumes.`,
 	flags.BoolVar(&o.Reboot, "reboot", false, "reboot into it, as osupgrade reboot does")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "show what would change, and change nothing")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "accept an older version")
-	flags.Bool("allow-id-change", false, allowIDChangeHelp)
 	flags.BoolVar(&o.Retry, "retry", false, "give an image that failed here another trial")
 	flags.BoolVar(&o.Reinstall, "reinstall", false, "write a fresh copy even of the current image, which is the default IMAGE then")
 	for _, other := range []string{"stage-only", "dry-run", "disk"} {
@@ -114,5 +113,3 @@ func positive(cmd *cobra.Command, flag string, value int) error {
 	}
 	return nil
 }
-
-const allowIDChangeHelp = "has no effect: an image's accounts always get the node's ids"

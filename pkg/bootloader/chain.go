@@ -139,8 +139,8 @@ func (c Chain) outdatedScripts() (files espFiles, text []byte) {
 	return files, text
 }
 
-// Protect has the loader install what the disk has, unless Update would take its own.
-func (c Chain) Protect(l *Loader) error {
+// protect has the loader install what the disk has, unless Update would take its own.
+func (c Chain) protect(l *Loader) error {
 	r, err := c.review(l.usableSigned(c.Disk))
 	if r.installed != nil && (r.newer == nil || r.Withheld != nil) {
 		l.signed = append(slices.Clip(l.signed), r.installed)

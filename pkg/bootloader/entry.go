@@ -35,8 +35,6 @@ type Entry struct {
 // PrepareEntry readies a tree for GRUB, given the paths of its kernel and
 // initramfs below root, with no links in them. The entry stays blank, and the
 // tree invisible to GRUB, until SealEntry.
-//
-// Deprecated: A tree needs more than an entry to boot. Use Upgrade in pkg/node.
 func PrepareEntry(root, kernel, initramfs string) error {
 	dir := filepath.Join(root, entryDir)
 	var sums []byte
@@ -59,8 +57,6 @@ func PrepareEntry(root, kernel, initramfs string) error {
 }
 
 // SealEntry marks the tree as complete, with the write of one sector.
-//
-// Deprecated: It makes an unverified tree bootable. Use Upgrade in pkg/node.
 func SealEntry(root string, entry Entry) error {
 	if err := CheckArgs(append(append([]string{}, entry.Args...), entry.TrialArgs...)); err != nil {
 		return err

@@ -99,7 +99,7 @@ func (c Chain) chooseSigned(l *Loader) error {
 	if len(c.Kept) > 0 {
 		l.PreferSigned(c.Kept[0])
 	}
-	if err := c.Protect(l); err != nil {
+	if err := c.protect(l); err != nil {
 		return err
 	}
 	if !l.Signed() && InstalledSigned(c.Disk) {

@@ -19,8 +19,6 @@ const (
 
 // Install writes the ESP and, for a BIOS, the core image and the MBR's code.
 // Only what differs is written, and the MBR goes last.
-//
-// Deprecated: It leaves the copy of the boot code stale. Use Install or Repair in pkg/node.
 func (l *Loader) Install(disk *partition.Disk) error {
 	code, err := l.biosCode(disk)
 	if err != nil {

@@ -84,8 +84,6 @@ func (d *Disk) Fits(plan Plan) (int64, error) {
 
 // Create partitions the disk, and destroys what it held. The disk counts as
 // unfinished until the boot code is written to its first sector.
-//
-// Deprecated: It leaves a disk that is not yet a node. Use Install in pkg/node.
 func (d *Disk) Create(plan Plan) error {
 	parts, sector, err := d.planPartitions(plan)
 	if err != nil {

@@ -155,8 +155,6 @@ func (d *Disk) Close() error {
 }
 
 // File gives raw access, for the boot code. The disk keeps ownership.
-//
-// Deprecated: A raw write can leave the disk unable to boot. Use Repair in pkg/node.
 func (d *Disk) File() *os.File { return d.file }
 
 // SectorSize is the logical sector size in bytes.

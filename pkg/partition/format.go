@@ -28,8 +28,6 @@ const (
 var btrfsFeatures = []string{"extref", "skinny-metadata", "no-holes", "free-space-tree"}
 
 // Format makes the filesystem that belongs on the partition.
-//
-// Deprecated: It destroys deployments and state unchecked. Use Install or Repair in pkg/node.
 func (d *Disk) Format(ctx context.Context, name Name) error { return d.format(ctx, name) }
 
 func (d *Disk) format(ctx context.Context, name Name, ext4Args ...string) error {

@@ -35,14 +35,7 @@ func (s *Slots) RootArgs(place string) []string {
 	return []string{"root=PARTUUID=" + p.UUID, "rootfstype=ext4"}
 }
 
-// Shares reports whether a new tree can share storage with the others.
-//
-// Deprecated: Only staging needs to know. Use Upgrade in pkg/node.
-func (s *Slots) Shares() bool { return false }
-
 // Create makes an empty, writable tree in a place that is not among those kept.
-//
-// Deprecated: It bypasses the records and the boot order. Use Upgrade in pkg/node.
 func (s *Slots) Create(ctx context.Context, _ int, _ string, kept []string) (place, root string, err error) {
 	places, _ := s.Places()
 	free := slices.IndexFunc(places, func(p string) bool { return !slices.Contains(kept, p) })
@@ -62,8 +55,6 @@ func (s *Slots) Create(ctx context.Context, _ int, _ string, kept []string) (pla
 
 // Commit makes the tree from Create durable and read-only. It calls seal, which
 // marks the tree as complete, once all the rest is on the medium.
-//
-// Deprecated: It bypasses the records and the boot order. Use Upgrade in pkg/node.
 func (s *Slots) Commit(place string, seal func() error) error {
 	mount := s.mounts[place]
 	if mount == nil {
@@ -79,8 +70,6 @@ func (s *Slots) Commit(place string, seal func() error) error {
 }
 
 // Remove destroys what the place holds, committed or not.
-//
-// Deprecated: It can remove the last system that boots. Use Prune in pkg/node.
 func (s *Slots) Remove(_ context.Context, place string) error {
 	if err := s.unmount(place); err != nil {
 		return err

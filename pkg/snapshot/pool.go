@@ -85,15 +85,8 @@ func (p *Pool) RootArgs(place string) []string {
 	return []string{"root=PARTUUID=" + part.UUID, "rootfstype=btrfs", "rootflags=subvol=" + place}
 }
 
-// Shares reports whether a new tree can share storage with the others.
-//
-// Deprecated: Only staging needs to know. Use Upgrade in pkg/node.
-func (p *Pool) Shares() bool { return true }
-
 // Create makes a writable tree for deployment id. It starts as a snapshot of
 // the place from, so that what stays the same costs nothing, or else empty.
-//
-// Deprecated: It bypasses the records and the boot order. Use Upgrade in pkg/node.
 func (p *Pool) Create(ctx context.Context, id int, from string, _ []string) (place, root string, err error) {
 	if err := p.Remove(ctx, draft); err != nil {
 		return "", "", err
@@ -116,8 +109,6 @@ func (p *Pool) Create(ctx context.Context, id int, from string, _ []string) (pla
 
 // Commit makes the tree from Create durable and read-only. It calls seal, which
 // marks the tree as complete, before the tree gets its name.
-//
-// Deprecated: It bypasses the records and the boot order. Use Upgrade in pkg/node.
 func (p *Pool) Commit(place string, seal func() error) error {
 	if place == "" || place != p.drafting {
 		return errors.New("nothing is being written to " + place)
@@ -143,8 +134,6 @@ func (p *Pool) Commit(place string, seal func() error) error {
 }
 
 // Remove destroys what the place holds, committed or not, and waits for its space.
-//
-// Deprecated: It can remove the last system that boots. Use Prune in pkg/node.
 func (p *Pool) Remove(ctx context.Context, place string) error {
 	if place == p.drafting {
 		place, p.drafting = draft, ""

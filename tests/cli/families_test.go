@@ -63,7 +63,7 @@ func TestAFamilysInitramfsIsToldToSkipItsUnits(t *testing.T) {
 func TestQuotedArgumentsWaitForANewerScript(t *testing.T) {
 	t.Parallel()
 	d := rig.NewDisk(t)
-	d.WithBinary(testenv.ReleasedBinary(t)).Want(0, "install", release(t, "1"), "--layout", "ab", "--size", "4G")
+	d.WithBinary(testenv.FirstRelease.Binary(t)).Want(0, "install", release(t, "1"), "--layout", "ab", "--size", "4G")
 	v2 := release(t, "2", file{Path: "usr/lib/bootc/kargs.d/a.toml", Data: `kargs = ['a="b c"']`})
 	wantRefused(t, d, v2, verdict{1, "old-boot-script"})
 	d.Run("repair").Want(t, 0, "brought grub.cfg up to date")

@@ -106,7 +106,7 @@ func TestTheKernelAndTheInitramfsAreAsPrivateAsInTheImage(t *testing.T) {
 
 func TestWhatProgramsPrintedBecomesRootsAloneOnAnExistingNode(t *testing.T) {
 	t.Parallel()
-	released, today := installReleased(t, release(t, "1"), api.AB)
+	released, today := installReleased(t, testenv.FirstRelease, release(t, "1"), api.AB)
 	today.Mount(partition.Boot, func(dir string) {
 		r, err := record.Load[state.Records](dir + "/records/state.json")
 		testenv.Check(t, err)

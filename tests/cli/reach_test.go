@@ -44,7 +44,7 @@ func TestAnExceptionToTLSHoldsForOneRegistry(t *testing.T) {
 	}
 
 	t.Log("a node that an older release installed")
-	_, existing := installReleased(t, v1, api.AB, "--tls-verify=false")
+	_, existing := installReleased(t, testenv.FirstRelease, v1, api.AB, "--tls-verify=false")
 	wantScoped(existing)
 
 	t.Log("a new node, which also keeps it from the image that it tracks")
@@ -52,7 +52,7 @@ func TestAnExceptionToTLSHoldsForOneRegistry(t *testing.T) {
 	wantScoped(d)
 	wantRefused(d, "upgrade")
 	d.Want(100, "check", foreign, "--tls-verify=false")
-	d.WithBinary(testenv.ReleasedBinary(t)).Expect(0, "armed/armed", "upgrade", v2)
+	d.WithBinary(testenv.FirstRelease.Binary(t)).Expect(0, "armed/armed", "upgrade", v2)
 }
 
 func TestADisksOwnUsrHasItsPolicyAndItsKeys(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 
 // installReleased gives one disk twice: under the released program, which has
 // installed it, and under today's.
-func installReleased(t *testing.T, image string, layout api.Layout, args ...string) (released, today *rig.Disk) {
+func installReleased(t *testing.T, old testenv.Release, image string, layout api.Layout, args ...string) (released, today *rig.Disk) {
 	today = rig.NewDisk(t)
-	released = today.WithBinary(testenv.ReleasedBinary(t))
+	released = today.WithBinary(old.Binary(t))
 	released.Want(0, append([]string{"install", image, "--size", "2G", "--layout", string(layout)}, args...)...)
 	return released, today
 }
@@ -38,8 +38,13 @@ func wantKept(t *testing.T, before, after string) {
 }
 
 func TestReleasedAndTodaysProgramTakeTurns(t *testing.T) {
+	t.Parallel()
+	testenv.EachRelease(t, takeTurns)
+}
+
+func takeTurns(t *testing.T, old testenv.Release) {
 	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
-		released, today := installReleased(t, release(t, "1", shipped), layout)
+		released, today := installReleased(t, old, release(t, "1", shipped), layout)
 		want := func(d *rig.Disk, summary, edit string) {
 			t.Helper()
 			d.WantState(summary)
@@ -78,7 +83,12 @@ func TestReleasedAndTodaysProgramTakeTurns(t *testing.T) {
 
 func TestReleasedProgramLeavesASetAsideEtc(t *testing.T) {
 	t.Parallel()
-	released, today := installReleased(t, release(t, "1", shipped), api.AB)
+	testenv.EachRelease(t, leavesASetAsideEtc)
+}
+
+func leavesASetAsideEtc(t *testing.T, old testenv.Release) {
+	t.Parallel()
+	released, today := installReleased(t, old, release(t, "1", shipped), api.AB)
 	released.Advance(release(t, "2", shipped))
 	released.Write(partition.Data, editPath(2), "mine")
 	today.Overwrite(partition.RootB, zeroes)
@@ -98,7 +108,12 @@ func TestReleasedProgramLeavesASetAsideEtc(t *testing.T) {
 // These members come from a boot or an interrupted command, so the test sets them itself.
 func TestReleasedProgramKeepsNewMembersOfTheRecords(t *testing.T) {
 	t.Parallel()
-	released, today := installReleased(t, release(t, "1", shipped), api.Snapshots)
+	testenv.EachRelease(t, keepsNewMembers)
+}
+
+func keepsNewMembers(t *testing.T, old testenv.Release) {
+	t.Parallel()
+	released, today := installReleased(t, old, release(t, "1", shipped), api.Snapshots)
 	today.Expect(0, "armed/armed", "upgrade", release(t, "2", shipped))
 	units := []state.Unit{{Name: "app.service", Log: []string{"no such plugin"}}}
 	today.Mount(partition.Boot, func(dir string) {
@@ -126,10 +141,15 @@ func TestReleasedProgramKeepsNewMembersOfTheRecords(t *testing.T) {
 
 func TestReleasedProgramRefusesUnsignedAfterTrustIsLost(t *testing.T) {
 	t.Parallel()
+	testenv.EachRelease(t, refusesUnsigned)
+}
+
+func refusesUnsigned(t *testing.T, old testenv.Release) {
+	t.Parallel()
 	registry, key := testimage.StartRegistry(t), testsign.NewKey(t)
 	v1, unsigned := registry.Push(t, "os:1", testimage.OS("1", shipped)), registry.Push(t, "os:2", testimage.OS("2", shipped))
 	key.Sign(t, v1, testsign.Bundle)
-	released, today := installReleased(t, v1, api.AB, "--tls-verify=false", "--key", key.Public)
+	released, today := installReleased(t, old, v1, api.AB, "--tls-verify=false", "--key", key.Public)
 	today.Overwrite(partition.Data, testimage.Noise(1, 1<<20))
 	today.Write(partition.Boot, "records/rescue.json", "{")
 	today.Write(partition.Boot, "records/rescue.json.spare", "{")

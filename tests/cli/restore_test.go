@@ -67,7 +67,7 @@ func TestRestoreSetsAsideAndCanBeUndone(t *testing.T) {
 	d.Want(0, "prune", "--keep", "1")
 
 	// The released program, which boots after a fallback, leaves it there.
-	released := d.WithBinary(testenv.ReleasedBinary(t))
+	released := d.WithBinary(testenv.FirstRelease.Binary(t))
 	released.Advance(withScratch(t, "3", file{Path: "etc/conf", Data: "a\nimage 2\n"}))
 	d.Expect(0, "restored/put-back", "restore", "--undo")
 	wantData(t, d, "deployments/3/etc/conf", "a\n\tmine\x1b\n", "state/opt/app/old", "mine")

@@ -57,7 +57,7 @@ func TestImagesGetTheNodesIDs(t *testing.T) {
 		}
 		d.Advance(version("2"))
 		wantMapped(2)
-		if fetched := d.Advance(version("3"), "--allow-id-change").Bytes.Fetched; fetched > 100<<10 {
+		if fetched := d.Advance(version("3")).Bytes.Fetched; fetched > 100<<10 {
 			t.Errorf("%d bytes were fetched for a new top layer", fetched)
 		}
 		wantMapped(3)

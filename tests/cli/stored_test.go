@@ -19,7 +19,7 @@ import (
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
-var store = flag.String("store", "", "add what this build writes to testdata/stored, under this `name`")
+var store = flag.String("store", "", "add what $OSUPGRADE_BIN writes to testdata/stored, under this `name`")
 
 const stored = "testdata/stored"
 

@@ -141,7 +141,7 @@ func TestASourceRepositoryHoldsAfterInstallRescueAndFallback(t *testing.T) {
 	settings := tree(t, "config.yaml", fmt.Sprintf("trust: {keys: %q, keyless: [{%s, sourceRepository: %q}]}", key.Public, anyCaller, ourRepository))
 	today := rig.Install(t, v1, api.AB, "--tls-verify=false", "--config", settings+"/config.yaml")
 	today.Run("status").Want(t, 0, "for "+ourRepository)
-	released := today.WithBinary(testenv.ReleasedBinary(t))
+	released := today.WithBinary(testenv.FirstRelease.Binary(t))
 	loseData := func() {
 		today.Overwrite(partition.Data, testimage.Noise(1, 1<<20))
 		today.Want(0, "repair", "--format-data", "--yes")

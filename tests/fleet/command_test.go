@@ -61,7 +61,7 @@ func serviceAccountHasTheRights(l lab) {
 	l.wantCordon(name, false)
 }
 
-// During an upgrade from the first release, both share the Leases.
+// A node that has fallen back runs a released agent, which uses the same Leases.
 func releasedClaims(l lab) {
 	ctx, v2, at := l.Context(), l.proven("2"), new(clock)
 	old, next := l.peer("old", kubernetes.Options{}), l.peer("next", kubernetes.Options{Clock: at.now})
@@ -78,8 +78,10 @@ func releasedClaims(l lab) {
 
 	bad := l.target(l.prefix + "bad")
 	l.ok(l.peer("failed", kubernetes.Options{}).Release(ctx, bad, reboot.FellBack))
-	rig.Capture(l, exec.Command(testenv.ReleasedBinary(l), "fleet", "status", "--kubeconfig", l.Kubeconfig(l, testkube.Agent))).
-		Want(l, 0, next.name+" holds "+slot, "Halted: "+bad.Version)
+	for _, release := range testenv.Releases {
+		rig.Capture(l, exec.Command(release.Binary(l), "fleet", "status", "--kubeconfig", l.Kubeconfig(l, testkube.Agent))).
+			Want(l, 0, next.name+" holds "+slot, "Halted: "+bad.Version)
+	}
 }
 
 func watchShowsEachChange(l lab) {

@@ -92,9 +92,8 @@ func membersInDifferentGroups(l lab) {
 	l.ok(a.Release(ctx, v2, reboot.Succeeded))
 	l.wantNoTurn(a.name)
 
-	l.Log("an agent of the last release marks its turn only with the claim")
+	l.Log("a canary keeps its claim while it soaks, which is no turn")
 	l.PatchNode(l, c.name, `{"metadata":{"labels":{"osupgrade/claim":"true"}}}`)
-	l.wantWait(b.Acquire(ctx, v2), reboot.ReasonQuorum, c.name+" to end its turn")
 	l.ok(c.Report(ctx, reboot.Status{State: reboot.Confirming, Reason: reboot.ReasonSoak}))
 	l.takesATurn(b, v2)
 }

@@ -121,7 +121,7 @@ func TestLockUpSettingsArePutBackAtTheConfirmation(t *testing.T) {
 // The early guard does it then, so it has to outlive systemd's initramfs. That osupgrade never put the panic's delay back.
 func TestLockUpSettingsArePutBackForAnOlderOsupgrade(t *testing.T) {
 	vm.Long(t)
-	older, err := os.ReadFile(testenv.ReleasedBinary(t))
+	older, err := os.ReadFile(testenv.FirstRelease.Binary(t))
 	testenv.Check(t, err)
 	lab := vm.NewLab(t, debian.Dracut)
 	n := lab.Install(lab.Release("1.0.0"), vm.Options{})

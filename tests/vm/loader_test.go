@@ -48,7 +48,7 @@ func TestPowerCutsWhileTheLoaderIsReplaced(t *testing.T) {
 	vm.Long(t)
 	lab, newer := vm.NewLab(t, debian.Small), newerLoader(t)
 	today := lab.Binary()
-	lab.UseBinary(testenv.ReleasedBinary(t))
+	lab.UseBinary(testenv.FirstRelease.Binary(t))
 	v1 := lab.Release("1.0.0")
 	n := lab.Install(v1, vm.Options{Machine: qemu.Config{Firmware: qemu.SecureBoot}})
 	lab.UseBinary(today)

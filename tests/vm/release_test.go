@@ -11,8 +11,12 @@ import (
 // An image that ships no osupgrade boots with the one that staged it.
 func TestReleasedNodeIsUpgradedAndRolledBack(t *testing.T) {
 	vm.Long(t)
+	testenv.EachRelease(t, upgradeAndRollBack)
+}
+
+func upgradeAndRollBack(t *testing.T, old testenv.Release) {
 	lab := vm.NewLab(t, debian.Small)
-	today, released := lab.Binary(), testenv.ReleasedBinary(t)
+	today, released := lab.Binary(), old.Binary(t)
 	wantProgram := func(n *vm.Node, binary string) {
 		t.Helper()
 		wantIn(t, testenv.Run(t, "sha256sum", binary), n.Run("sha256sum /.osupgrade/osupgrade | cut -d' ' -f1"))
@@ -33,9 +37,13 @@ func TestReleasedNodeIsUpgradedAndRolledBack(t *testing.T) {
 	n.WantVersion(v2)
 	wantProgram(n, today)
 	n.WantOutput("cat /etc/note /etc/machine-id", "before\n"+machineID)
-	// What only the old image has stays, since the released program would not bring it back.
-	n.WantOutput("cat /root/follows; ls /root", "2\nfollows\nonly-in-1\nonly-in-2")
-	wantIn(t, n.Run("osupgrade doctor"), "/usr/libexec/kubernetes")
+	if old == testenv.FirstRelease {
+		// A file that only the old image has must stay, because that program would not bring it back.
+		n.WantOutput("cat /root/follows; ls /root", "2\nfollows\nonly-in-1\nonly-in-2")
+		wantIn(t, n.Run("osupgrade doctor"), "/usr/libexec/kubernetes")
+	} else {
+		n.WantOutput("cat /root/follows; ls /root", "2\nfollows\nonly-in-2")
+	}
 	n.Run("echo after >> /etc/note; echo kept > /var/note; osupgrade verify")
 
 	n.Run("osupgrade rollback")
@@ -44,6 +52,10 @@ func TestReleasedNodeIsUpgradedAndRolledBack(t *testing.T) {
 	wantProgram(n, released)
 	n.WantFailed(2, "rolled-back")
 	n.WantOutput("cat /etc/note /var/note /etc/machine-id", "before\nkept\n"+machineID)
+	if old != testenv.FirstRelease {
+		// Its merge reads the origins that today's program has recorded.
+		n.WantOutput("cat /root/follows; ls /root", "1\nfollows\nonly-in-1")
+	}
 	n.WantOutput("systemctl is-system-running", "running")
 	n.Run("osupgrade verify")
 	n.WantExit(5, "osupgrade upgrade "+v2.Name)

@@ -82,7 +82,7 @@ type setback struct {
 	Count int       `json:"count"`
 	Until time.Time `json:"until"`
 	Why   string    `json:"why"`
-	// Reason is empty in a record of the first release, where it is always the drain.
+	// A stored record may lack the Reason, which then is the drain.
 	Reason reboot.Reason  `json:"reason,omitempty"`
 	Rest   record.Unknown `json:",embed"`
 }

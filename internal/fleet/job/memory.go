@@ -49,8 +49,8 @@ type entry struct {
 	Rest    record.Unknown `json:",embed"`
 }
 
-// refusal is repeated to every rerun, until the booted deployment or one of
-// the two flags changes.
+// refusal is repeated to every rerun, until the booted deployment or
+// --allow-downgrade changes.
 type refusal struct {
 	Exit    int         `json:"exit"`
 	Reason  reason.Code `json:"reason"`
@@ -58,7 +58,6 @@ type refusal struct {
 
 	Booted         int            `json:"booted"`
 	AllowDowngrade bool           `json:"allowDowngrade,omitzero"`
-	AllowIDChange  bool           `json:"allowIdChange,omitzero"`
 	Rest           record.Unknown `json:",embed"`
 }
 

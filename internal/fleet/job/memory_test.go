@@ -1,6 +1,7 @@
 package job
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -18,8 +19,10 @@ func TestFormat1MemoryOpensWhole(t *testing.T) {
 	want := entry{
 		ID: "plan/os/a", Image: "registry.example/os", Tag: "2", Time: time.Date(2026, time.January, 2, 12, 0, 0, 0, time.UTC),
 		Name: "registry.example/os:2", Resolved: "sha256:aa", Deployment: 2, Digest: "sha256:bb", Retried: true,
-		Refusal: &refusal{Exit: 3, Reason: "iso-image", Message: "an ISO", Booted: 1, AllowDowngrade: true, AllowIDChange: true},
+		Refusal: &refusal{Exit: 3, Reason: "iso-image", Message: "an ISO", Booted: 1, AllowDowngrade: true},
 	}
+	// The program that wrote this member reads it again after a fallback.
+	testenv.Check(t, json.Unmarshal([]byte(`{"allowIdChange": true}`), &want.Refusal.Rest))
 	if got := m.recall(Request{ID: want.ID, Image: want.Image, Tag: want.Tag}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v with the refusal %+v", got, got.Refusal)
 	}

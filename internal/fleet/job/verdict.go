@@ -72,7 +72,7 @@ func (r *run) lastingRefusal(err error) *refusal {
 	}
 	return &refusal{
 		Exit: int(kind), Reason: code, Message: text.Clip(err.Error(), maxMessage),
-		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade, AllowIDChange: r.request.AllowIDChange,
+		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade,
 	}
 }
 

@@ -45,9 +45,7 @@ type Request struct {
 
 	StageOnly      bool `json:"stageOnly,omitzero"`
 	AllowDowngrade bool `json:"allowDowngrade,omitzero"`
-	// AllowIDChange matters only to a host with the first release.
-	AllowIDChange bool `json:"allowIdChange,omitzero"`
-	Retry         bool `json:"retry,omitzero"`
+	Retry          bool `json:"retry,omitzero"`
 	// Flags are those that override the configuration, by name.
 	Flags map[string][]string `json:"flags,omitempty"`
 	// Files has the content of the pod's own files, by their paths in Flags.

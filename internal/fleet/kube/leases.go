@@ -76,8 +76,7 @@ type Claim struct {
 	UID  types.UID `json:"-"`
 	Image
 	Since time.Time `json:"since"`
-	// Stage is empty in a claim of the first release.
-	Stage Stage `json:"stage"`
+	Stage Stage     `json:"stage"`
 }
 
 // Stage is how far a node has come with the image that it claims.
@@ -179,7 +178,7 @@ func claimOf(lease *leasev1.Lease) Claim {
 	if lease.Spec.AcquireTime != nil {
 		c.Since = lease.Spec.AcquireTime.UTC()
 	}
-	// The first release leaves this annotation as it finds it, so it names its holder.
+	// The stored form is NODE/STAGE. A stage that an earlier holder left behind does not count.
 	if stage, ok := strings.CutPrefix(lease.Annotations[annotationStage], c.Node+"/"); ok {
 		c.Stage = Stage(stage)
 	}

@@ -103,14 +103,13 @@ func (m member) awaitedBack(all []member) string {
 // One that is only asking gives way to the node that has the turn.
 func (m member) awaited(all []member, hasTurn bool) string {
 	mark := m.Annotations[annotationEtcdTurn]
-	// Earlier releases mark a turn only with the claim, which a canary keeps while it soaks in service.
-	claims := m.Labels[kube.LabelClaim] != "" && m.Annotations[kube.AnnotationWaiting] != string(reboot.ReasonSoak)
+	blocks := mark == granted || mark != "" && !hasTurn
 	switch back := m.awaitedBack(all); {
 	case back != "":
 		return back
-	case claims:
+	case blocks && m.Labels[kube.LabelClaim] != "": // it runs an agent, which reports what it does
 		return fmt.Sprintf("etcd member %s to end its turn. `osupgrade fleet status` says what it is doing", m.Name)
-	case mark == granted, mark != "" && !hasTurn:
+	case blocks:
 		return fmt.Sprintf("etcd member %s to end its turn. If nothing is upgrading it any more, run `kubectl annotate node %[1]s %s-`", m.Name, annotationEtcdTurn)
 	}
 	return ""
