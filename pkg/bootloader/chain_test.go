@@ -213,7 +213,7 @@ func TestAnUpdateRestoresADamagedShimAndNeverAnOlderOne(t *testing.T) {
 	put("BOOTX64.EFI", newer)
 	put("grubx64.efi", w.grub(3, "/EFI/fedora", needed))
 	put("mmx64.efi", "rot")
-	if actions, err := chain.MendESP(t.Context(), nil); err != nil || onESP(chain, "BOOT/BOOTX64.EFI") != newer || bootloader.CheckESP(chain.Disk) != nil {
+	if actions, err := chain.MendESP(t.Context(), nil); err != nil || onESP(chain, "BOOT/BOOTX64.EFI") != newer || len(espFaults(t, chain)) > 0 {
 		t.Errorf("the newer shim is gone, or the ESP is still damaged: %q, %v", actions, err)
 	}
 }
@@ -224,4 +224,10 @@ func TestEnrollingAKeyChangesTheFirmwaresDigest(t *testing.T) {
 	if before := digest(nil); before != digest(files{}) || before == digest(files{"MokListRT": w.vendor.List(t)}) || before == digest(files{"SecureBoot": "\x00"}) {
 		t.Error("the digest does not follow the keys")
 	}
+}
+
+// espFaults judges the ESP by itself, without the copy on the boot partition.
+func espFaults(t testing.TB, chain bootloader.Chain) []error {
+	faults, _ := bootloader.At(t.TempDir()).ESPFaults(chain.Disk)
+	return faults
 }

@@ -108,12 +108,6 @@ func (l *Loader) files(disk *partition.Disk) (espFiles, error) {
 	return files, nil
 }
 
-// CheckInstalled fails if firmware would plainly not find GRUB on the disk.
-func CheckInstalled(disk *partition.Disk) error {
-	bios, err := checkBIOS(disk, biosCode{})
-	return errors.Join(append(bios.faults, err, CheckESP(disk))...)
-}
-
 // InstalledSigned reports whether the disk starts GRUB through shim.
 func InstalledSigned(disk *partition.Disk) bool {
 	efi := firmwares[disk.Arch()]

@@ -187,15 +187,6 @@ func (c *espCheck) foreignFiles() []string {
 	return names
 }
 
-// CheckESP is the part of CheckInstalled that matters to UEFI.
-func CheckESP(disk *partition.Disk) error {
-	c, err := checkESP(disk, nil)
-	if err != nil {
-		return err
-	}
-	return errors.Join(c.damage()...)
-}
-
 // ESPFaults lists what is wrong with the ESP, and says whether MendESP can mend it from the disk alone.
 func (g GRUB) ESPFaults(disk *partition.Disk) (faults []error, fromCopy bool) {
 	c, err := g.checkESP(disk)

@@ -11,10 +11,10 @@ import (
 // An image that ships no osupgrade boots with the one that staged it.
 func TestReleasedNodeIsUpgradedAndRolledBack(t *testing.T) {
 	vm.Long(t)
-	testenv.EachRelease(t, upgradeAndRollBack)
+	testenv.EachRelease(t, upgradeReleasedNode)
 }
 
-func upgradeAndRollBack(t *testing.T, old testenv.Release) {
+func upgradeReleasedNode(t *testing.T, old testenv.Release) {
 	lab := vm.NewLab(t, debian.Small)
 	today, released := lab.Binary(), old.Binary(t)
 	wantProgram := func(n *vm.Node, binary string) {
