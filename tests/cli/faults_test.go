@@ -20,10 +20,7 @@ import (
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
-var (
-	faultSteps = flag.Int("steps", 96, "how many commands and faults the test of two faults takes, over both layouts")
-	faultSeed  = flag.Uint64("seed", 1, "chooses them")
-)
+var faultSteps = flag.Int("steps", 96, "how many commands and faults the test of two faults takes, over both layouts")
 
 const stepsPerLife = 8
 
@@ -31,10 +28,10 @@ const stepsPerLife = 8
 // commands. The node's trust settings and an edit are in the newer one's /etc only.
 func TestPromisesHoldUnderTwoFaults(t *testing.T) {
 	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
-		w := newWorld(t, layout)
+		w, seed := newWorld(t, layout), testenv.Seed(t)
 		for n := range (*faultSteps/2 + stepsPerLife - 1) / stepsPerLife {
 			t.Run(strconv.Itoa(n), func(t *testing.T) {
-				l := &life{world: w, t: t, Rand: rand.New(rand.NewPCG(*faultSeed, uint64(n)<<8+uint64(len(layout)))), disk: w.base.Copy(t), edit: "first", trust: true}
+				l := &life{world: w, t: t, Rand: rand.New(rand.NewPCG(seed, uint64(n)<<8+uint64(len(layout)))), disk: w.base.Copy(t), edit: "first", trust: true}
 				defer func() {
 					if t.Failed() {
 						t.Log("after:\n" + strings.Join(l.story, "\n"))

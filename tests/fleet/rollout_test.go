@@ -1,21 +1,21 @@
 package fleet
 
 import (
-	"cmp"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testkube"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
+	"github.com/osupgrade/osupgrade/tests/vm"
 )
 
 func TestMain(m *testing.M) {
@@ -24,16 +24,11 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// TestFleet is `make test-fleet`.
+var nodes = flag.Int("nodes", 200, "the size of TestFleet's fleet")
+
 func TestFleet(t *testing.T) {
-	size, err := strconv.Atoi(os.Getenv("OSUPGRADE_FLEET"))
-	if err != nil {
-		t.Skip("make test-fleet runs this")
-	}
-	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("OSUPGRADE_SEED"), "1"), 10, 64)
-	if err != nil {
-		t.Fatal(err)
-	}
+	vm.Long(t)
+	size, seed := *nodes, testenv.Seed(t)
 	requests := rollOut(newSimulation(lab{t, testkube.Start(t, testkube.Options{}), "sim-"}, size, max(size/100, 2), seed))
 	if requests > mostRequests {
 		t.Errorf("each node made %.1f requests, and may make %d", requests, mostRequests)
@@ -44,7 +39,7 @@ func TestFleet(t *testing.T) {
 const mostRequests = 47
 
 func smallRollout(l lab) {
-	s := newSimulation(l, 20, 3, 1)
+	s := newSimulation(l, 20, 3, testenv.Seed(l))
 	s.killOneIn, s.cutOneIn = 25, 2
 	rollOut(s)
 }

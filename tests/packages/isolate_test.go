@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -50,12 +51,33 @@ func TestIsolateEndsOnASignal(t *testing.T) {
 	}
 }
 
+// Every target of the Makefile runs, in a copy of the checkout in which the programs that
+// it starts only record their PID namespace. tests/cmd/stories tests its own use of the script.
 func TestMakeIsolatesEveryTestAndInstallation(t *testing.T) {
-	goals := strings.Fields("demo test test-vm test-soak test-power test-fleet test-cluster test-packages bench lint install")
-	for line := range strings.Lines(testenv.Run(t, "make", append([]string{"-n", "-C", checkout}, goals...)...)) {
-		for _, command := range []string{"go test", "scripts/deps demo", "scripts/deps test", "scripts/deps lint", "packaging/install"} {
-			if strings.Contains(line, command) && !strings.Contains(line, "scripts/isolate "+command) {
-				t.Errorf("not isolated: %s", line)
+	testenv.NeedRoot(t)
+	dir := t.TempDir()
+	testenv.Run(t, "cp", "-r", checkout+"/Makefile", checkout+"/mk", checkout+"/scripts", checkout+"/api", dir)
+	testenv.Run(t, "env", "-C", dir, "mkdir", "-p", "bin", "conda/bin", "packaging", "tests/vm")
+	recorder := "#!/bin/sh\necho \"$(readlink /proc/self/ns/pid) ${0##*/} $*\" >>'" + dir + "/calls'\n"
+	for _, program := range []string{"conda/bin/go", "conda/bin/golangci-lint", "scripts/deps", "packaging/install", "packaging/package"} {
+		testenv.Check(t, os.WriteFile(dir+"/"+program, []byte(recorder), 0o755))
+	}
+	targets := strings.Fields(testenv.Run(t, "sh", "-c", `sed -n 's/^\.PHONY://p' "$1"/Makefile "$1"/mk/*`, "-", dir))
+	// Without a real Go some recipes fail, and the rest must run all the same.
+	testenv.Run(t, "env", append([]string{"OSUPGRADE_CACHE=" + dir, "make", "--ignore-errors", "-C", dir}, targets...)...)
+
+	ours, err := os.Readlink("/proc/self/ns/pid")
+	testenv.Check(t, err)
+	calls, err := os.ReadFile(dir + "/calls")
+	testenv.Check(t, err)
+	for _, command := range []string{"go test", "deps demo", "deps test", "deps arm64", "deps lint", "install"} {
+		found := regexp.MustCompile(`(?m)^(\S+) `+command+`\b.*`).FindAllStringSubmatch(string(calls), -1)
+		if len(found) == 0 {
+			t.Errorf("no target runs %q:\n%s", command, calls)
+		}
+		for _, call := range found {
+			if call[1] == ours {
+				t.Errorf("not isolated: %s", call[0])
 			}
 		}
 	}

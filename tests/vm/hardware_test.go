@@ -14,10 +14,9 @@ import (
 // The host makes the disk and stages the broken release. The guest stages the last one itself.
 func TestFallbackOnARM64(t *testing.T) {
 	vm.Long(t)
-	binary := os.Getenv("OSUPGRADE_ARM64_BIN")
-	if binary == "" {
-		testenv.Missing(t, "an osupgrade for arm64, which make test-arm64 builds")
-	}
+	testenv.Need(t, "qemu-system-aarch64")
+	const binary = "../../bin/arm64/osupgrade"
+	testenv.Run(t, "make", "-C", "../..", "bin/arm64/osupgrade")
 	n := upgradeAndFallBack(t, debian.ARM64, vm.Options{
 		OwnHostKeys: true, InstallArgs: []string{"--arch", "arm64", "--binary", binary}, Machine: qemu.Config{ARM64: true},
 	})

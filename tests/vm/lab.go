@@ -21,14 +21,14 @@ import (
 // registries.conf says where it is.
 const RegistryName = "registry.example"
 
-// All reports whether OSUPGRADE_VM=all, as "make test-vm" sets it.
+// All reports whether OSUPGRADE_VM=all, as "make test-all" sets it.
 func All() bool { return os.Getenv("OSUPGRADE_VM") == "all" }
 
-// Long skips a story unless All are asked for.
+// Long skips a story unless All are asked for. tests/cmd/stories knows such a skip by its message.
 func Long(tb testing.TB) {
 	tb.Helper()
 	if !All() {
-		tb.Skip("a long story: make test-vm runs it")
+		tb.Skip("a long story: make test-all runs it")
 	}
 }
 

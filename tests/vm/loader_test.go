@@ -98,7 +98,7 @@ func (rec *recording) checkLoaderCuts(t *testing.T, before, after [sha256.Size]b
 		start, size := p.Extent(t, rec.installed)
 		return slices.ContainsFunc(e, func(w writelog.Write) bool { return w.Offset >= start && w.Offset < start+size })
 	}
-	r, flushed, state := rand.New(rand.NewPCG(*seed, 0)), rec.installed, rec.installed+".cut"
+	r, flushed, state := rand.New(rand.NewPCG(testenv.Seed(t), 0)), rec.installed, rec.installed+".cut"
 	begun, counts := false, map[[sha256.Size]byte]int{}
 	for _, epoch := range rec.epochs {
 		if begun = begun || writesTo(vm.ESP, epoch); writesTo(vm.ESP, epoch) || begun && writesTo(vm.Boot, epoch) {

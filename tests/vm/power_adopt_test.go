@@ -35,7 +35,7 @@ type adoptionCuts struct {
 func TestPowerCutsDuringAdoption(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Server)
-	a := &adoptionCuts{lab: lab, random: rand.New(rand.NewPCG(*seed, 0)), releases: map[int]vm.Release{2: forServers(lab, "1.0.0"), 3: forServers(lab, "2.0.0")}}
+	a := &adoptionCuts{lab: lab, random: rand.New(rand.NewPCG(testenv.Seed(t), 0)), releases: map[int]vm.Release{2: forServers(lab, "1.0.0"), 3: forServers(lab, "2.0.0")}}
 	s := lab.Server(vm.OnePartition)
 	s.Start()
 	s.Run("printf '# mine' >/boot/grub/custom.cfg; sync")
@@ -96,9 +96,10 @@ func (a *adoptionCuts) cut(t *testing.T, s *vm.Server, count int, mayBoot []int,
 	s.PowerCut()
 	s.Config.WriteLog = ""
 
+	count = sampled(count, count/5)
 	cuts := rec.sample(a.random, count/2, false)
 	cuts = append(cuts, rec.sample(a.random, count-len(cuts), true)...)
-	lost := rec.check(t, withBoots(a.random, cuts, 2), runtime.NumCPU())
+	lost := rec.check(t, withBoots(a.random, cuts, sampled(2, 1)), runtime.NumCPU())
 	t.Logf("%d flushes, %d states, %d lost", rec.steps[0].ended-rec.steps[0].began, len(cuts), len(lost))
 	a.states, a.lost = a.states+len(cuts), append(a.lost, lost...)
 }

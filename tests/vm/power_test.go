@@ -27,7 +27,6 @@ import (
 var (
 	states = flag.Int("states", 300, "how many states TestPowerCuts checks at least, half on each layout")
 	during = flag.String("during", "", "a regexp for the steps that TestPowerCuts cuts, such as 'trial|after'; 'ext4' picks the torn ext4 superblocks, and 'blocks' the other torn blocks")
-	seed   = flag.Uint64("seed", 1, "chooses the power cuts")
 )
 
 // cut is a moment at which the power goes.
@@ -42,7 +41,7 @@ type cut struct {
 
 func TestAFewPowerCuts(t *testing.T) {
 	rec := record(t, vm.NewLab(t, debian.Small), "ab", 2)
-	r := rand.New(rand.NewPCG(*seed, 0))
+	r := rand.New(rand.NewPCG(testenv.Seed(t), 0))
 	onBoot, onData := rec.tornExt4(t, vm.Boot), rec.tornExt4(t, vm.Data)
 	torn := []cut{onBoot[r.IntN(len(onBoot))], onData[r.IntN(len(onData))]}
 	wantNoneLost(t, rec.check(t, slices.Concat(rec.sample(r, 4, false), rec.sample(r, 4, true), withBoots(r, torn, 1)), 1))
@@ -53,7 +52,7 @@ func TestPowerCuts(t *testing.T) {
 	eachLayout(t, func(t *testing.T, layout string) {
 		// On slots, the third release overwrites a good one.
 		rec := record(t, vm.NewLab(t, debian.Small), layout, 3)
-		r := rand.New(rand.NewPCG(*seed, 0))
+		r := rand.New(rand.NewPCG(testenv.Seed(t), 0))
 		cuts := rec.everyFlush(0, len(rec.epochs))
 		flushes := len(cuts)
 		cuts = slices.Concat(cuts, rec.sample(r, max(*states/2-flushes, *states/6), true), rec.tornSuperblocks(t), rec.everyTornExt4(t), rec.tornBlocks(t, r, max(*states/75, 1)))
@@ -65,7 +64,10 @@ func TestPowerCuts(t *testing.T) {
 			flushes = len(slices.DeleteFunc(slices.Clone(cuts[:flushes]), elsewhere))
 			cuts = slices.DeleteFunc(cuts, elsewhere)
 		}
-		lost := rec.check(t, withBoots(r, bootLastTorn(cuts), max(*states/100, 1)), runtime.NumCPU())
+		if *sample {
+			cuts, flushes = someOfEachKind(r, cuts)
+		}
+		lost := rec.check(t, withBoots(r, bootLastTorn(cuts), sampled(max(*states/100, 1), 1)), runtime.NumCPU())
 		booted := slices.DeleteFunc(slices.Clone(cuts), func(c cut) bool { return !c.boot })
 		t.Logf("%d states (%d at a flush, %d between two), %d booted all the way, %d mended by the early guard, %d lost",
 			len(cuts), flushes, len(cuts)-flushes, len(booted), rec.mended.Load(), len(lost))
