@@ -14,6 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist/accounts"
@@ -185,7 +186,7 @@ func (a adopter) judge(ctx context.Context) error {
 // adopt leaves nothing behind if a first adoption fails.
 func (a adopter) adopt(ctx context.Context) (api.Result, error) {
 	n := *a.node
-	n.Machine = machine.OldSystem{Survey: a.survey}
+	n.Machine, n.Host = machine.OldSystem{Survey: a.survey}, host.BeingAdopted(a.survey.Reach)
 	r, err := with(ctx, &n, machine.WriteStore, func(s *session) (api.Result, error) {
 		a.session = s
 		return a.stageAndArm(ctx)

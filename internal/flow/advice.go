@@ -42,7 +42,7 @@ var onlyOnANode = regexp.MustCompile(`(, or run )?osupgrade (upgrade|repair|prun
 
 // usableRemedies replaces those that an adopted machine's old system would refuse, while that runs.
 func usableRemedies(s *session, findings []api.Finding) []api.Finding {
-	if s.Booted == 0 || !s.Current().Old() {
+	if s.node.Offline() || !s.Current().Old() {
 		return findings
 	}
 	for i, f := range findings {

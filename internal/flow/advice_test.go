@@ -8,6 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/finding"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
@@ -18,7 +19,7 @@ var failedImage = deployment.Info{ID: 2, Image: "oci:my images:2", Digest: "sha2
 
 // afterFailure runs the system in that place, and has seen failedImage fail.
 func afterFailure(place string) *session {
-	s := &session{}
+	s := &session{node: &Node{Host: host.Running()}}
 	s.Booted = s.Add(deployment.Info{ID: store.OldID}, place).Info.ID
 	s.Blocks = []state.Block{{Info: failedImage, Reason: state.Checks, Quarantine: true}}
 	return s

@@ -72,7 +72,7 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 		return api.Result{}, fmt.Errorf("%s is staged and not armed: %w", d, err)
 	}
 	nameNeverRun(s, d)
-	working, err := s.node.Machine.Working(ctx)
+	working, err := s.node.working(ctx)
 	if err != nil {
 		return api.Result{}, err
 	}

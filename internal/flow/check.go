@@ -104,7 +104,7 @@ func checkPlatform(c *candidate) error {
 // Where that is damaged, all layers count.
 func forecastFetch(ctx context.Context, s *session, img *image.Image) (expected, most int64, err error) {
 	var config []byte
-	if root := cmp.Or(s.node.Machine.RunningRoot(), s.rootOf(s.Current())); root != "" {
+	if root := s.currentRoot(); root != "" {
 		if config, err = deployment.ImageConfig(root); fault.IsIO(err) {
 			return 0, 0, err
 		}

@@ -16,23 +16,23 @@ import (
 // ErrFellBack means that the booted trial was given up, and the node has to reboot.
 var ErrFellBack = errors.New("the trial has failed, and the next boot is the old system")
 
-// Confirm runs the health checks, with the extra ones last, and marks the
-// booted trial good. With wait it retries them up to the trial's deadline or a final
+// Confirm runs the health checks, and marks the booted trial good.
+// With wait it retries them up to the trial's deadline or a final
 // failure, and then fails the trial. Without, it runs them once, and a failure changes nothing.
 //
 // Offline no check can run, and it takes the caller's word for the armed trial.
-func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (api.Result, error) {
+func (n *Node) Confirm(ctx context.Context, wait bool) (api.Result, error) {
 	trial, err := with(ctx, n, machine.ReadUnlessBusy, (*session).ToConfirm)
-	if trial != nil {
+	if trial != nil && !n.Offline() {
 		// No lock is held meanwhile, so that a rollback can get in.
-		err = n.checkHealth(ctx, trial, wait, extra)
+		err = n.checkHealth(ctx, trial, wait)
 	}
 	if err != nil {
 		return api.Result{}, err
 	}
 	r, err := with(ctx, n, machine.WriteVerdict, func(s *session) (api.Result, error) { return confirm(ctx, s) })
-	if err == nil {
-		n.Machine.EndTrial()
+	if err == nil && !n.Offline() {
+		n.Host.Guard.Stop()
 	}
 	if r.Outcome == api.Confirmed {
 		n.afterwards(ctx, func(s *session) error {
@@ -45,13 +45,13 @@ func (n *Node) Confirm(ctx context.Context, wait bool, extra ...health.Check) (a
 		})
 	}
 	if err == nil {
-		warn("the confirm holds", n.RunHooks(ctx, state.AfterConfirm))
+		warn("the deployment is confirmed, but a confirmed hook failed", n.RunHooks(ctx, state.AfterConfirm))
 	}
 	return r, err
 }
 
-func (n *Node) checkHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error {
-	err := n.Machine.CheckHealth(ctx, trial, wait, extra)
+func (n *Node) checkHealth(ctx context.Context, trial *state.Deployment, wait bool) error {
+	err := n.Host.Health.Check(ctx, trial, wait)
 	failure, ok := errors.AsType[*health.Failure](err)
 	if !ok {
 		return err
@@ -88,7 +88,7 @@ func confirm(ctx context.Context, s *session) (api.Result, error) {
 	if err := s.saveOrder(); err != nil {
 		return api.Result{}, err
 	}
-	warn("the confirm holds, but is not in the history", s.saveRecords())
+	warn("the deployment is confirmed, but the history does not say so", s.saveRecords())
 	s.backUp()
 	return result(api.Confirmed, reason.Confirmed, d, strings.TrimSpace(d.String()+" is confirmed "+how)), nil
 }
@@ -108,7 +108,7 @@ func (n *Node) FailTrial(ctx context.Context, failure state.Failure, suspects ..
 		return failed, err
 	}
 	// This comes second, so that the verdict does not wait for a journal that hangs.
-	units := n.Machine.FailedUnits(ctx, suspects)
+	units := n.Host.Health.FailedUnits(ctx, suspects)
 	return true, do(ctx, n, machine.WriteVerdict, func(s *session) error {
 		s.Blame(units)
 		return s.saveRecords()

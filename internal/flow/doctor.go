@@ -35,7 +35,10 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return append(findings, n.Machine.Findings(ctx, installed)...), nil
+	if !n.Offline() {
+		findings = append(findings, n.Host.Reports.Findings(ctx, installed)...)
+	}
+	return findings, nil
 }
 
 // checkOrder finds nothing if GRUB is known to start what the state says.
@@ -122,10 +125,10 @@ func checkState(d *state.Deployment) (findings []api.Finding) {
 }
 
 func checkConfig(s *session) []api.Finding {
-	c, etc, err := s.config()
-	if etc == "" {
+	if _, err := s.disk.Data(); err != nil && s.node.Offline() {
 		return nil // checkData says why there is no /etc to read
 	}
+	c, _, err := s.config()
 	if err != nil {
 		return []api.Finding{finding.Fault(finding.Config, err.Error(), "correct that file, and run osupgrade doctor again")}
 	}

@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -41,7 +43,9 @@ type closedDisk struct{ machine.Disk }
 
 func (closedDisk) Close() error { return nil }
 
-func (a adoptedDirs) node() *flow.Node { return &flow.Node{Machine: a} }
+func (a adoptedDirs) node() *flow.Node {
+	return &flow.Node{Machine: a, Host: host.BeingAdopted(state.Reach{})}
+}
 
 func (a adoptedDirs) Open(_ context.Context, access machine.Access) (*machine.Parts, error) {
 	if access.Writes() {

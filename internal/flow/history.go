@@ -20,7 +20,9 @@ func (n *Node) History(ctx context.Context) ([]api.Event, error) {
 		for _, u := range e.Units {
 			event.Units = append(event.Units, api.Unit{Name: u.Name, Log: u.Log})
 		}
-		n.Machine.CompleteEvent(ctx, &event)
+		if !n.Offline() {
+			n.Host.Reports.CompleteEvent(ctx, &event)
+		}
 		events = append(events, event)
 	}
 	return events, err

@@ -23,10 +23,11 @@ var owedStages = []state.HookStage{state.AfterRollback, state.FirstBoot, state.A
 
 // runPreArmHooks runs them all at each arming, since what an earlier run saved may be stale.
 func runPreArmHooks(ctx context.Context, s *session, d *state.Deployment) error {
-	if s.Booted == 0 {
+	if s.node.Offline() {
 		namePreArmHooks(s, offlineArming)
+		return nil
 	}
-	list, err := s.node.Machine.Hooks(state.PreArm)
+	list, err := s.node.Host.Hooks.List(state.PreArm)
 	upgrade, deadline := s.UpgradeTo(d), time.Now().Add(s.node.hookLimit())
 	for _, h := range list {
 		if err = runHook(ctx, h, upgrade, deadline); err != nil {
@@ -61,7 +62,7 @@ func (n *Node) hookLimit() time.Duration {
 func skipEmptyStages(s *session) {
 	for _, stage := range owedStages {
 		for run := s.DueHooks(stage); run != nil; run = s.DueHooks(stage) {
-			if list, err := s.node.Machine.Hooks(stage); err != nil || len(list) > 0 {
+			if list, err := s.node.Host.Hooks.List(stage); err != nil || len(list) > 0 {
 				break
 			}
 			run.Done = true
@@ -79,16 +80,19 @@ func (n *Node) DueHooks(ctx context.Context) ([]state.HookStage, error) {
 // RunHooks runs what is owed of a stage, and holds the node's lock only between hooks. A hook
 // that is cut short runs again at the next call. If one fails a trial, the error is ErrFellBack.
 func (n *Node) RunHooks(ctx context.Context, stage state.HookStage) (failures error) {
-	if _, running := n.Machine.DataInUse(); !running {
+	if n.Offline() {
 		return nil
 	}
-	release, err := n.Machine.LockHooks(ctx)
+	if _, mounted := n.Host.Files.Data(); !mounted {
+		return nil
+	}
+	release, err := n.Host.Hooks.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
 	deadline := time.Now().Add(n.hookLimit())
-	if left, limited := n.Machine.TrialTimeLeft(); limited && stage == state.FirstBoot {
+	if left, limited := n.Host.Guard.TimeLeft(); limited && stage == state.FirstBoot {
 		deadline = time.Now().Add(left)
 	}
 	for {
@@ -107,7 +111,7 @@ func (n *Node) RunHooks(ctx context.Context, stage state.HookStage) (failures er
 
 // runNextHook takes a run one step on, and records that. It gives a failure that was only to be reported.
 func (n *Node) runNextHook(ctx context.Context, run state.HookRun, deadline time.Time) (*hooks.Failure, error) {
-	list, err := n.Machine.Hooks(run.Stage)
+	list, err := n.Host.Hooks.List(run.Stage)
 	list = slices.DeleteFunc(list, func(h hooks.Hook) bool { return slices.Contains(run.Ran, h.Name()) })
 	if run.Stage == state.FirstBoot && len(run.Ran) == 0 && len(list) > 0 {
 		warn("an earlier trial's list of migrated directories", hooks.ForgetMigrated(run.Upgrade))

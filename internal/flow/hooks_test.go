@@ -12,25 +12,12 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/flow"
-	"github.com/osupgrade/osupgrade/internal/host/hooks"
-	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/persist"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testmachine"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
-
-// hookedHost runs real hooks, from a directory that stands for each system's root.
-type hookedHost struct {
-	machine.Machine
-	root string
-}
-
-func (h hookedHost) Hooks(stage state.HookStage) ([]hooks.Hook, error) {
-	return hooks.Find(h.root, stage)
-}
-func (h hookedHost) DataInUse() (persist.Dir, bool) { return persist.Dir(h.root), true }
 
 type hookedNode struct {
 	*testmachine.Machine
@@ -41,7 +28,7 @@ type hookedNode struct {
 // newHookedNode has the hooks a and b at each stage. Each notes its run, and then runs the file STAGE-NAME if there is one.
 func newHookedNode(t *testing.T) hookedNode {
 	n := hookedNode{testmachine.New(testmachine.NewWorld(t, "1")), t, t.TempDir()}
-	n.Node.Machine = hookedHost{n.Node.Machine, n.root}
+	n.Node.Host.Hooks = host.HooksIn(n.root, n.root+"/lock")
 	for _, stage := range []state.HookStage{state.PreArm, state.FirstBoot, state.AfterConfirm, state.AfterRollback} {
 		for _, name := range []string{"a", "b"} {
 			n.write(fmt.Sprintf("etc/osupgrade/hooks/%s.d/%s", stage, name), fmt.Sprintf(`#!/bin/sh

@@ -7,11 +7,13 @@
 package flow
 
 import (
+	"context"
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/image"
@@ -21,6 +23,8 @@ import (
 // Node is a machine that osupgrade installed.
 type Node struct {
 	Machine machine.Machine
+	// Host is the system that runs on the machine. An offline disk has none.
+	Host *host.Host
 	// Config loads the configuration, given the directory that stands for the
 	// node's /etc, or "" for the real one.
 	Config func(etc string) (config.Config, error)
@@ -32,7 +36,18 @@ type Node struct {
 
 // Booted is the running system, as osupgrade itself acts on it.
 func Booted(load func(etc string) (config.Config, error)) *Node {
-	return &Node{Machine: machine.Booted{}, Config: load, Binary: deployment.Self}
+	return &Node{Machine: machine.Booted{}, Host: host.Running(), Config: load, Binary: deployment.Self}
+}
+
+// Offline reports whether the node is a disk on which nothing runs.
+func (n *Node) Offline() bool { return n.Host == nil }
+
+// working notes what works now, and so must work in a trial.
+func (n *Node) working(ctx context.Context) (state.Arming, error) {
+	if n.Offline() {
+		return state.Arming{}, nil
+	}
+	return n.Host.Health.Working(ctx)
 }
 
 func result(outcome api.Outcome, code reason.Code, d *state.Deployment, message string) api.Result {

@@ -16,11 +16,13 @@ func (n *Node) OverlayUsr(ctx context.Context) (api.Result, error) {
 		switch d := s.Current(); {
 		case d.Old():
 			return api.Result{}, fault.Usage.Errorf(reason.NotANode, "%s has a /usr of its own, and needs no overlay", d)
-		case s.Phase(d) == state.Trial && d.Info.ID == s.Booted:
+		case n.Offline():
+			return api.Result{}, fault.Usage.Errorf(reason.Usage, "%s is not running, and an overlay lasts only until the next boot", n.Machine)
+		case s.Phase(d) == state.Trial:
 			return api.Result{}, fault.Later.Errorf(reason.TrialRunning,
 				"%s is on trial, and must not pass its checks by files that the next boot loses: wait for its verdict; osupgrade confirm says which check holds it up", d)
 		}
-		if changed, err := n.Machine.OverlayUsr(ctx); err != nil {
+		if changed, err := n.Host.Files.OverlayUsr(ctx); err != nil {
 			return api.Result{}, err
 		} else if !changed {
 			return result(api.Unchanged, reason.AlreadyOverlaid, s.Current(), "/usr is writable already, until the next boot"), nil

@@ -55,7 +55,7 @@ func preview(ctx context.Context, p *pull) (_ api.Result, err error) {
 		Conflicts: notNil(state.Conflicts(held)), HeldBack: notNil(held), InUse: notNil(state.InUse(changes)), Replaces: []int{},
 	}
 	found.AddedKernelArgs, found.RemovedKernelArgs = diff.OnlyIn(p.info.Args(), current.Info.Args()), diff.OnlyIn(current.Info.Args(), p.info.Args())
-	if p.Booted == 0 && !p.StageOnly {
+	if p.node.Offline() && !p.StageOnly {
 		namePreArmHooks(p.session, offlineArming)
 	}
 	for _, d := range p.displaced {

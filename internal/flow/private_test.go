@@ -20,7 +20,7 @@ func TestAHooksOutputIsInNoReportAndNoPublicRecord(t *testing.T) {
 	// A report is what goes to the Node, its Events, the metrics and status.
 	var told string
 	service := n.Agent()
-	service.Node.Machine = hookedHost{service.Node.Machine, n.root}
+	service.Node.Host.Hooks = n.Node.Host.Hooks
 	service.Show = func(r agent.Report) { told += r.Message + "\n" }
 	for range 3 {
 		n.World.Now = n.World.Now.Add(time.Hour)

@@ -59,7 +59,7 @@ func (s *session) systemWith(tree fs.FS) system {
 	if s.disk == nil || len(s.Deployments) == 0 || s.InUse().Old() {
 		return system{tree: tree}
 	}
-	etc, err := s.disk.Etc(s.InUse().Info.ID)
+	etc, err := s.etc()
 	if err != nil {
 		return system{tree: tree} // whoever reads the configuration reports that
 	}
@@ -148,7 +148,7 @@ func notExecutable(p program, upcoming bool) error {
 // in the trial, that would cost a reboot, and after a fallback it would be too late.
 func checkPrograms(s *session, tree fs.FS) error {
 	next, ofCurrent := s.systemWith(tree), []string{hooksDir(state.AfterRollback)}
-	if s.Booted != 0 {
+	if !s.node.Offline() {
 		ofCurrent = append(ofCurrent, hooksDir(state.PreArm))
 	}
 	if err := next.checkModes(programDirs, true); err != nil || next.etc == nil {

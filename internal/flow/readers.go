@@ -35,7 +35,7 @@ func (s *session) withoutReaders(ctx context.Context, step func() error) error {
 // awaitReaders lets the command that wrote to an offline disk be the one that unmounts it.
 // All is flushed already, so a reader that stays long is no reason to fail.
 func (s *session) awaitReaders(ctx context.Context) {
-	if s.admitsReaders && s.Booted == 0 {
+	if s.admitsReaders && s.node.Offline() {
 		if err := s.lock.ExcludeReaders(ctx); err != nil && ctx.Err() == nil {
 			logrus.Warn("the disk stays mounted until a command that still reads it has finished")
 		}

@@ -121,7 +121,7 @@ func (r *repair) checkData(ctx context.Context) error {
 	if err := r.disk.MendData(ctx, machine.SafeRepairs); err != nil {
 		return fmt.Errorf("all but the data partition is repaired: %w", err)
 	}
-	if _, err := r.disk.Data(); err != nil && r.Booted == 0 {
+	if _, err := r.disk.Data(); err != nil && r.node.Offline() {
 		return fmt.Errorf("all but the data partition is repaired: %w", err)
 	}
 	r.did("checked the data partition; it is used from the next boot")
@@ -142,7 +142,7 @@ func (r *repair) chooseBoot(ctx context.Context) error {
 	var working state.Arming
 	if r.Phase(d) != state.Good {
 		// A repair has to work on a system whose systemd does not.
-		working, err = r.node.Machine.Working(ctx)
+		working, err = r.node.working(ctx)
 		warn("the trial will not be held to the services that run now", err)
 		namePreArmHooks(r.session, "a repair runs none")
 	}

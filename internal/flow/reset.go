@@ -37,7 +37,7 @@ func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.R
 			r.Plan = &plan
 			return *r, err
 		}
-		working, err := n.Machine.Working(ctx)
+		working, err := n.working(ctx)
 		if err != nil {
 			return api.Result{}, err
 		}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/host/health"
-	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/reset"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -73,9 +73,9 @@ func TestKeepingVarKeepsTheHomesThatAreMountedInIt(t *testing.T) {
 	}
 }
 
-type withNoRoute struct{ machine.Machine }
+type withNoRoute struct{ host.Health }
 
-func (withNoRoute) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
+func (withNoRoute) Check(context.Context, *state.Deployment, bool) error {
 	return &health.Failure{Name: "default-route"}
 }
 
@@ -104,7 +104,7 @@ func TestHowAResetEnds(t *testing.T) {
 			n.wantEnd("not-reset/no-boot")
 		},
 		"a check that fails": func(t *testing.T, n resetNode) {
-			n.Node.Machine = withNoRoute{n.Node.Machine}
+			n.Node.Host.Health = withNoRoute{n.Node.Host.Health}
 			if err := n.Node.JudgeReset(t.Context()); !errors.Is(err, flow.ErrResetGivenUp) {
 				t.Fatalf("got %v", err)
 			}

@@ -53,7 +53,7 @@ func (n *Node) JudgeReset(ctx context.Context) error {
 		return &state.Deployment{Info: s.Current().Info, Armed: s.Reset.Required()}, nil
 	})
 	if err == nil && trial != nil {
-		err = n.Machine.CheckHealth(ctx, trial, true, nil)
+		err = n.Host.Health.Check(ctx, trial, true)
 	}
 	if failure, ok := errors.AsType[*health.Failure](err); ok {
 		_, err := n.FailReset(ctx, failure.Record())
@@ -85,7 +85,7 @@ func keepFreshState(s *session, data persist.Dir) error {
 	if err := reset.On(data).KeepFresh(s.Booted, ids); err != nil {
 		return err
 	}
-	s.node.Machine.EndTrial()
+	s.node.Host.Guard.Stop()
 	s.EndReset(true)
 	s.backUp()
 	return s.saveRecords()

@@ -48,7 +48,10 @@ func bootsNext(s *session) string { return s.Next().String() + " boots next" }
 // handOverEtc lets the changes of a good, running system go back with the node.
 // Any other way back is a rescue, and an edit may be what it is a rescue from.
 func handOverEtc(s *session, target *state.Deployment) {
-	if data, running := s.node.Machine.DataInUse(); running && target != s.Current() && !target.Old() && s.Phase(s.Current()) == state.Good {
+	if s.node.Offline() {
+		return
+	}
+	if data, mounted := s.node.Host.Files.Data(); mounted && target != s.Current() && !target.Old() && s.Phase(s.Current()) == state.Good {
 		warn(target.String()+" gets its own /etc, without the later changes", etcdir.On(data).HandOver(s.Current().Info.ID, target.Info.ID))
 	}
 }

@@ -3,10 +3,13 @@ package flow
 import (
 	"context"
 	"errors"
+	"path/filepath"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
@@ -111,9 +114,34 @@ func (s *session) rootOf(d *state.Deployment) string {
 	return ""
 }
 
+// currentRoot is the tree of the current system, or "" if that cannot be read.
+func (s *session) currentRoot() string {
+	if s.node.Offline() {
+		return s.rootOf(s.Current())
+	}
+	return s.node.Host.Files.Root()
+}
+
+// etc is the directory that stands for the node's /etc, as config.Source takes it. Offline that is
+// the disk's own: a rescue shell must not get an image past the node's trust settings by having none.
+func (s *session) etc() (string, error) {
+	if !s.node.Offline() {
+		return s.node.Host.Files.Etc(), nil
+	}
+	if s.InUse().Old() {
+		return filepath.Join(s.adoption.RootDir, "etc"), nil
+	}
+	id := s.InUse().Info.ID
+	data, err := s.disk.Data()
+	if err == nil && !data.HasEtc(id) {
+		err = fault.Failed.Errorf(reason.DataUnusable, "deployment %d has no /etc on the data partition: run osupgrade repair", id)
+	}
+	return data.Etc(id), err
+}
+
 // config is that of the /etc in use.
 func (s *session) config() (c config.Config, etc string, err error) {
-	if etc, err = s.disk.Etc(s.InUse().Info.ID); err == nil {
+	if etc, err = s.etc(); err == nil {
 		c, err = s.node.Config(etc)
 	}
 	return c, etc, err

@@ -31,7 +31,7 @@ func status(s *session) api.Status {
 		Format: record.Format, Layout: store.LayoutOf(s.Current().Place), Next: cmp.Or(s.starts, s.Next()).Info.ID,
 		Quarantine: []api.Quarantine{}, Waiting: []api.Wait{}, Faults: notNil(faults(s)),
 	}
-	if s.Booted != 0 {
+	if !s.node.Offline() {
 		status.Booted = &s.Booted
 	}
 	for _, d := range s.Deployments {
@@ -53,7 +53,9 @@ func status(s *session) api.Status {
 	status.Staging = stagingOf(s.node)
 	status.Reset = describeReset(&s.State)
 	status.SetAside = asides(s)
-	s.node.Machine.CompleteStatus(&status)
+	if !s.node.Offline() {
+		s.node.Host.Reports.CompleteStatus(&status)
+	}
 	return status
 }
 

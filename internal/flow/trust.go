@@ -25,8 +25,8 @@ func withOwnTrustFiles(s *session, settings config.Config, etc string) (config.C
 
 // rootForTrust is the tree in use. If that is lost another serves, so that damage turns no policy off.
 func rootForTrust(s *session) string {
-	if root := s.node.Machine.RunningRoot(); root != "" || s.store == nil {
-		return root
+	if !s.node.Offline() || s.store == nil {
+		return s.currentRoot()
 	}
 	for _, d := range slices.Concat([]*state.Deployment{s.InUse()}, s.Deployments) {
 		if root, err := s.store.Root(d.Place); err == nil && !d.Old() {

@@ -66,7 +66,7 @@ func (n *Node) Finish(ctx context.Context, consent Consent) (api.Result, error) 
 		switch {
 		case m == nil:
 			return api.Result{}, errInstalled
-		case s.Booted == 0:
+		case s.node.Offline():
 			return api.Result{}, fault.Usage.Errorf(reason.Usage, "only a node that runs shows that it can do without its old system: leave out --disk")
 		case !m.Finished:
 			if err := s.CanFinish(); err != nil {

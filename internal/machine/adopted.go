@@ -5,19 +5,16 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/platform"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
-	"github.com/osupgrade/osupgrade/internal/host/health"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -55,16 +52,6 @@ func (a *adoptedDisk) Data() (persist.Dir, error) {
 		return a.machine.Data(), os.MkdirAll(string(a.machine.Data()), 0o700)
 	}
 	return a.machine.Data(), nil
-}
-
-func (a *adoptedDisk) Etc(id int) (string, error) {
-	switch {
-	case a.machine.EFI != "":
-		return "", nil
-	case id == store.OldID:
-		return filepath.Join(a.machine.RootDir, "etc"), nil
-	}
-	return etcOn(a, id)
 }
 
 func (*adoptedDisk) MendData(context.Context, DataRepair) error {
@@ -150,9 +137,10 @@ func (b *bootedDisk) partsOfOldSystem(open *adopted.Open) (p *Parts, err error) 
 
 // OldSystem is the running system while it is being adopted. To open it is to begin that.
 type OldSystem struct {
-	Offline
 	Survey *adopted.Survey
 }
+
+func (OldSystem) String() string { return Booted{}.String() }
 
 // Open implements Machine.
 func (o OldSystem) Open(ctx context.Context, access Access) (_ *Parts, err error) {
@@ -165,13 +153,6 @@ func (o OldSystem) Open(ctx context.Context, access Access) (_ *Parts, err error
 		return nil, err
 	}
 	return b.partsOfOldSystem(&adopted.Open{Machine: o.Survey.Machine})
-}
-
-// Working implements System.
-func (o OldSystem) Working(ctx context.Context) (state.Arming, error) {
-	working, err := health.Working(ctx, duties()...)
-	working.Reach = &o.Survey.Reach
-	return working, err
 }
 
 // openAdopted is Offline.Open for a disk that osupgrade did not make. It fails with fs.ErrNotExist if that is not adopted either.

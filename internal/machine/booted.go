@@ -26,6 +26,8 @@ var BootedRecords = persist.Boot(live.Boot).Records()
 
 type bootedDisk struct{ openDisk }
 
+func (Booted) String() string { return "this machine" }
+
 // Open implements Machine.
 func (Booted) Open(ctx context.Context, access Access) (_ *Parts, err error) {
 	b := &bootedDisk{openDisk{access: access, efi: "/sys/firmware/efi"}}
@@ -101,8 +103,6 @@ func (b *bootedDisk) Data() (persist.Dir, error) {
 	}
 	return b.openDisk.Data()
 }
-
-func (*bootedDisk) Etc(int) (string, error) { return "", nil }
 
 func (b *bootedDisk) MendData(ctx context.Context, how DataRepair) error {
 	if live.Mounted(live.Data) {

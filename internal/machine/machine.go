@@ -3,16 +3,12 @@ package machine
 
 import (
 	"context"
-	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
-	"github.com/osupgrade/osupgrade/internal/host/health"
-	"github.com/osupgrade/osupgrade/internal/host/hooks"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -22,41 +18,10 @@ import (
 type Machine interface {
 	// Open locks the machine, and gives its parts until they are closed.
 	Open(context.Context, Access) (*Parts, error)
-	System
-}
-
-// System answers for what runs on the machine. On an offline disk nothing does.
-// It takes no lock.
-type System interface {
-	// Working notes what works now, and so must work in a trial.
-	Working(context.Context) (state.Arming, error)
-	// CheckHealth runs a trial's checks, with the extra ones last: once, or with
-	// wait up to the trial's deadline. One that fails gives a *health.Failure.
-	CheckHealth(ctx context.Context, trial *state.Deployment, wait bool, extra []health.Check) error
-	// Observe runs the checks once on a good system, and gives the first that fails.
-	Observe(ctx context.Context, before state.Arming) *health.Failure
-	// RunningRoot is the tree of the system that runs, or "". Any user may read it.
-	RunningRoot() string
-	// DataInUse gives the data partition if the system runs on it.
-	DataInUse() (persist.Dir, bool)
-	// Hooks lists a stage's hooks. LockHooks waits until no other process runs those that are owed.
-	Hooks(state.HookStage) ([]hooks.Hook, error)
-	LockHooks(context.Context) (release func(), err error)
-	// TrialTimeLeft is the time until the guard ends this boot, if it has one.
-	TrialTimeLeft() (left time.Duration, limited bool)
-	// OverlayUsr makes /usr writable until the next boot, and reports whether it was not so already.
-	OverlayUsr(context.Context) (changed bool, err error)
-	// EndTrial lets a confirmed system stay up whatever its health.
-	EndTrial()
-	// FailedUnits gives the suspects and the other units that failed in this boot.
-	FailedUnits(ctx context.Context, suspects []string) []state.Unit
-	// StagingDir is where a run that stages an image tells status how far it is.
+	// StagingDir is where a run that stages an image tells status how far it is. It takes no lock.
 	StagingDir() (live.StagingDir, error)
-	// CompleteStatus and CompleteEvent add what only a running system knows.
-	CompleteStatus(*api.Status)
-	CompleteEvent(context.Context, *api.Event)
-	// Findings are the system's own checks for doctor. It was installed at that time.
-	Findings(ctx context.Context, installed time.Time) []api.Finding
+	// String names the machine in a message.
+	String() string
 }
 
 // Access is what a machine is opened for.
@@ -109,8 +74,6 @@ type Disk interface {
 	// Data mounts the data partition when it is first asked for, since status and
 	// rollback work without it.
 	Data() (persist.Dir, error)
-	// Etc stands for /etc while that deployment is in use. It is "" for the real one.
-	Etc(id int) (string, error)
 	// MendData lets e2fsck mend the data partition, or empties it.
 	MendData(context.Context, DataRepair) error
 	// Hardware is that of the machine that boots the disk.

@@ -5,15 +5,9 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
-	"github.com/osupgrade/osupgrade/internal/host/health"
-	"github.com/osupgrade/osupgrade/internal/host/hooks"
-	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
@@ -82,37 +76,4 @@ func (o *offlineDisk) openPath(ctx context.Context, path string) error {
 	return o.open(path, partition.Look)
 }
 
-// Etc is the disk's own: a rescue shell must not get an image past the node's
-// trust settings by having none.
-func (o *offlineDisk) Etc(id int) (string, error) { return etcOn(o, id) }
-
-func etcOn(disk Disk, id int) (string, error) {
-	data, err := disk.Data()
-	if err == nil && !data.HasEtc(id) {
-		err = fault.Failed.Errorf(reason.DataUnusable, "deployment %d has no /etc on the data partition: run osupgrade repair", id)
-	}
-	return data.Etc(id), err
-}
-
-// OverlayUsr implements System.
-func (path Offline) OverlayUsr(context.Context) (bool, error) {
-	return false, fault.Usage.Errorf(reason.Usage, "%s is not running, and an overlay lasts only until the next boot", string(path))
-}
-
-// Nothing runs on an offline disk, so these have nothing to say.
-
-func (Offline) Working(context.Context) (state.Arming, error) { return state.Arming{}, nil }
-func (Offline) CheckHealth(context.Context, *state.Deployment, bool, []health.Check) error {
-	return nil
-}
-func (Offline) Observe(context.Context, state.Arming) *health.Failure { return nil }
-func (Offline) RunningRoot() string                                   { return "" }
-func (Offline) DataInUse() (persist.Dir, bool)                        { return "", false }
-func (Offline) Hooks(state.HookStage) ([]hooks.Hook, error)           { return nil, nil }
-func (Offline) LockHooks(context.Context) (func(), error)             { return func() {}, nil }
-func (Offline) TrialTimeLeft() (time.Duration, bool)                  { return 0, false }
-func (Offline) EndTrial()                                             {}
-func (Offline) FailedUnits(context.Context, []string) []state.Unit    { return nil }
-func (Offline) CompleteStatus(*api.Status)                            {}
-func (Offline) CompleteEvent(context.Context, *api.Event)             {}
-func (Offline) Findings(context.Context, time.Time) []api.Finding     { return nil }
+func (path Offline) String() string { return string(path) }

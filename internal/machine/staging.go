@@ -13,10 +13,10 @@ import (
 // offlineStaging is the host's. It is not live.Dir, since the host need not be a node.
 const offlineStaging = "/run/osupgrade-disks"
 
-// StagingDir implements System.
+// StagingDir implements Machine.
 func (Booted) StagingDir() (live.StagingDir, error) { return live.Staging, nil }
 
-// StagingDir implements System.
+// StagingDir implements Machine.
 func (OldSystem) StagingDir() (live.StagingDir, error) { return live.Staging, nil }
 
 // StagingDir is the same for each path to one disk. Only root reads it, as only root reads the disk.

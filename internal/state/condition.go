@@ -108,7 +108,7 @@ func (s *State) Mended(faults []error) {
 	for _, fault := range faults {
 		s.Log(deployment.Info{}, Event{Event: EventRepaired, Message: fault.Error()})
 	}
-	if s.Booted != 0 {
+	if !s.offline() {
 		s.DemoteDamaged()
 	}
 }

@@ -54,7 +54,7 @@ func (s *State) Reconcile(found []Found) (present []*Deployment) {
 //
 // orderLost says that grubenv was unreadable, and Order is the spare's or empty.
 func (s *State) Settle(orderLost bool) {
-	if s.Rollback != nil && s.Booted != 0 && s.Rollback.BootID != s.BootID {
+	if s.Rollback != nil && !s.offline() && s.Rollback.BootID != s.BootID {
 		s.Rollback = nil
 	}
 	s.Retired = slices.DeleteFunc(s.Retired, func(id int) bool { return s.Find(id) != nil })
@@ -113,7 +113,7 @@ func (s *State) settleTrial(orderLost bool) {
 		case d.Info.ID == s.Booted:
 			// However it came to run, only a confirm makes it good.
 			s.Order.Trial, s.Order.Tries = d.Info.ID, 0
-		case d.Armed != nil && orderLost && s.Booted != 0:
+		case d.Armed != nil && orderLost && !s.offline():
 			s.Order.Trial, s.Order.Tries = d.Info.ID, d.Armed.Tries
 		default:
 			d.Armed = nil
@@ -126,16 +126,16 @@ func (s *State) settleTrial(orderLost bool) {
 
 // judge decides on a trial that is not running.
 func (s *State) judge(trial *Deployment) {
-	rebooted := s.Booted != 0 && trial.Armed != nil && trial.Armed.BootID != s.BootID
+	rebooted := !s.offline() && trial.Armed != nil && trial.Armed.BootID != s.BootID
 	allowed := Tries
 	if trial.Armed != nil {
 		allowed = trial.Armed.Tries
 	}
 	used := allowed - s.Order.Tries
 	switch {
-	case s.Order.Tries == 0, s.Booted != 0 && used > 0:
+	case s.Order.Tries == 0, !s.offline() && used > 0:
 		s.Fail(trial, Failure{Reason: NoBoot, Message: fmt.Sprintf("it did not come up (%d of %d tries used)", used, allowed)})
-		if s.Booted == 0 {
+		if s.offline() {
 			// The fallback is yet to happen, and a rollback now must not go further.
 			s.Rollback = &Mark{Since: s.Now}
 		}

@@ -28,6 +28,8 @@ type State struct {
 	Now    time.Time
 }
 
+func (s *State) offline() bool { return s.Booted == 0 }
+
 // Find gives the deployment with that number, or nil.
 func (s *State) Find(id int) *Deployment {
 	if i := slices.IndexFunc(s.Deployments, func(d *Deployment) bool { return d.Info.ID == id }); i >= 0 {
@@ -52,7 +54,7 @@ func (s *State) Phase(d *Deployment) Phase {
 
 // Current is the booted deployment, or offline the default.
 func (s *State) Current() *Deployment {
-	if s.Booted != 0 {
+	if !s.offline() {
 		return s.Find(s.Booted)
 	}
 	return s.Default()

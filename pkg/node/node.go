@@ -13,6 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
@@ -56,17 +57,17 @@ type Node struct {
 
 // Open gives the running system. Its methods fail with the reason "not-a-node"
 // unless osupgrade booted it.
-func Open(o Options) *Node { return open(machine.Booted{}, "", o) }
+func Open(o Options) *Node { return open(machine.Booted{}, host.Running(), "", o) }
 
 // OpenDisk gives a block device or an image file that is not the running system.
 // It uses that disk's own configuration. To Install, the file need not exist.
-func OpenDisk(path string, o Options) *Node { return open(machine.Offline(path), path, o) }
+func OpenDisk(path string, o Options) *Node { return open(machine.Offline(path), nil, path, o) }
 
-func open(m machine.Machine, disk string, o Options) *Node {
+func open(m machine.Machine, h *host.Host, disk string, o Options) *Node {
 	settings := config.Overrides(o.Settings)
 	onPath, _ := exec.LookPath("osupgrade") // only Install and Upgrade need it, and they say so
 	binary := cmp.Or(o.Binary, onPath, "/usr/bin/osupgrade")
-	return &Node{flow: flow.Node{Machine: m, Config: settings.Load, Binary: binary, Progress: o.Progress}, disk: disk, settings: settings}
+	return &Node{flow: flow.Node{Machine: m, Host: h, Config: settings.Load, Binary: binary, Progress: o.Progress}, disk: disk, settings: settings}
 }
 
 // The classes of error, for errors.Is. Any other is a plain failure.

@@ -11,7 +11,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/fleet/agent"
-	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -54,7 +53,7 @@ func (n *Node) ReleaseTurn(ctx context.Context) (api.Result, error) {
 
 // mayReboot keeps a call on a disk from rebooting the host that it is attached to.
 func (n *Node) mayReboot(asked bool) error {
-	if asked && n.flow.Machine != (machine.Booted{}) {
+	if asked && n.flow.Offline() {
 		return fault.Usage.Errorf(reason.Usage, "the disk %q is not running, and cannot be rebooted", n.disk)
 	}
 	return nil

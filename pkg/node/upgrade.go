@@ -57,7 +57,7 @@ func (n *Node) Confirm(ctx context.Context, o ConfirmOptions) (api.Result, error
 	r, err := n.flow.Confirm(ctx, o.Wait)
 	if errors.Is(err, flow.ErrFellBack) {
 		// If this is refused, the trial's guard reboots.
-		err = errors.Join(err, agent.LocalFallback(n.flow.Machine).Run(ctx))
+		err = errors.Join(err, agent.LocalFallback(n.flow.Host.Guard).Run(ctx))
 	}
 	return r, err
 }

@@ -22,7 +22,7 @@ import (
 func (s *step) noteForSoak(ctx context.Context) {
 	if s.Turn.Coordinator == config.CoordinatorKubernetes && s.settings().Kubernetes.Soak > 0 {
 		// If this fails, noteFailing tries again.
-		s.Turn.Working, _ = s.Node.Machine.Working(ctx)
+		s.Turn.Working, _ = s.Node.Host.Health.Working(ctx)
 	}
 }
 
@@ -89,7 +89,7 @@ func withoutCluster(before state.Arming) state.Arming {
 func (s *step) observe(ctx context.Context, before state.Arming) *health.Failure {
 	limited, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
-	if failure := s.Node.Machine.Observe(limited, before); ctx.Err() == nil {
+	if failure := s.Node.Host.Health.Observe(limited, before); ctx.Err() == nil {
 		return failure
 	}
 	return nil

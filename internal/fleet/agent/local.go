@@ -16,6 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/host/cluster"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -59,8 +60,8 @@ func LocalService(load func() (config.Config, error), reload <-chan os.Signal) (
 }
 
 // LocalFallback is that of the running system.
-func LocalFallback(m machine.Machine) Fallback {
-	return Fallback{Cluster: cluster.Local(), StopGuard: m.EndTrial, Reboot: reboot.Now, Interval: 15 * time.Second}
+func LocalFallback(guard host.Guard) Fallback {
+	return Fallback{Cluster: cluster.Local(), StopGuard: guard.Stop, Reboot: reboot.Now, Interval: 15 * time.Second}
 }
 
 func osID() string {

@@ -6,7 +6,7 @@
 // history name it and health.ignore excuses it. A [Miss] is retried until health.timeout, unless
 // it is final.
 //
-// To add a duty, implement [Duty] in a package of its own, and list it in internal/machine/duties.go.
+// To add a duty, implement [Duty] in a package of its own, and list it in internal/host/duties.go.
 // [NoteDuties] and [CheckOf] run one by itself, as a test does.
 package health
 

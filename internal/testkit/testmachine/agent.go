@@ -13,7 +13,7 @@ import (
 // Command is an agent as a command has it: new, and polling nothing.
 func (m *Machine) Command() *agent.Agent {
 	a := &agent.Agent{
-		Node: m.newNode(hookedHost{host{m: m}}), BootID: m.BootID(), Records: m.Records(), Run: m.Run(), Connect: m.connect,
+		Node: m.newNode(hookedOpener{opener{m}}), BootID: m.BootID(), Records: m.Records(), Run: m.Run(), Connect: m.connect,
 		Clock: func() time.Time { return m.World.Now }, Show: func(agent.Report) {},
 	}
 	if m.Cluster != nil {

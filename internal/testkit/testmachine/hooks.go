@@ -22,10 +22,10 @@ func (m *Machine) hooked(call func() error) error {
 	return err
 }
 
-// hookedHost is the Machine as an agent has it.
-type hookedHost struct{ host }
+// hookedOpener is the Machine as an agent has it.
+type hookedOpener struct{ opener }
 
-func (h hookedHost) Open(ctx context.Context, access machine.Access) (*machine.Parts, error) {
+func (h hookedOpener) Open(ctx context.Context, access machine.Access) (*machine.Parts, error) {
 	var p *machine.Parts
 	killed := true
 	defer func() {
@@ -34,7 +34,7 @@ func (h hookedHost) Open(ctx context.Context, access machine.Access) (*machine.P
 			_ = p.Close() // it was only locked, never written
 		}
 	}()
-	err := h.m.hooked(func() (err error) { p, err = h.host.Open(ctx, access); return err })
+	err := h.m.hooked(func() (err error) { p, err = h.opener.Open(ctx, access); return err })
 	if killed = false; err != nil {
 		return nil, err
 	}

@@ -4,88 +4,49 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
 
-	"github.com/osupgrade/osupgrade/internal/base/lock"
-	"github.com/osupgrade/osupgrade/internal/bootorder"
-	"github.com/osupgrade/osupgrade/internal/config"
-	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/host/health"
-	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
-	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
-	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// host is the Machine as the flow sees it.
-type host struct {
-	// With no services and no journal, it has as little to tell as an offline disk.
-	machine.Offline
-	m *Machine
+// running is the system that runs on a Machine. It has no services and no journal.
+type running struct{ m *Machine }
+
+func (m *Machine) host() *host.Host {
+	r := running{m}
+	return &host.Host{Files: r, Health: r, Guard: r, Reports: r, Hooks: host.HooksIn(filepath.Join(m.dir, "root"), filepath.Join(m.Run(), "hooks.lock"))}
 }
 
-func (m *Machine) newNode(on machine.Machine) *flow.Node {
-	return &flow.Node{Machine: on, Binary: m.World.binary(), Config: func(string) (config.Config, error) { return m.Config, nil }}
+func (h running) Root() string              { return h.m.Root() }
+func (h running) Etc() string               { return h.m.Etc() }
+func (h running) Data() (persist.Dir, bool) { return h.m.dataDir(), true }
+
+func (running) OverlayUsr(context.Context) (bool, error) {
+	return false, errors.New("a machine of directories mounts no overlay")
 }
 
-func (m *Machine) lockFile() string { return filepath.Join(m.Run(), "lock") }
-
-func (m *Machine) parts(d disk) *machine.Parts {
-	return &machine.Parts{Order: bootorder.GRUB(string(m.bootDir()), nil, ""), Boot: m.bootDir(), Disk: d}
-}
-
-func (h host) Open(ctx context.Context, access machine.Access) (*machine.Parts, error) {
-	m := h.m
-	held, err := h.lock(ctx, access)
-	if err != nil {
-		return nil, err
-	}
-	m.power.RLock()
-	p := m.parts(disk{m.dataDir(), func() error {
-		defer m.power.RUnlock()
-		if held == nil {
-			return nil
-		}
-		return held.Release()
-	}})
-	if p.Booted, p.BootID = m.booted, m.BootID(); held != nil {
-		p.Lock, p.Store = held, m.store()
-	}
-	return p, nil
-}
-
-// lock gives nil if only the records may be read.
-func (h host) lock(ctx context.Context, access machine.Access) (*lock.Lock, error) {
-	if access == machine.ReadRecords {
-		return nil, nil
-	}
-	return machine.Lock(ctx, h.m.lockFile(), access, true)
-}
-
-// CheckHealth gives up after one round.
-func (h host) CheckHealth(ctx context.Context, trial *state.Deployment, _ bool, extra []health.Check) error {
+// Check gives up after one round.
+func (h running) Check(ctx context.Context, trial *state.Deployment, _ bool) error {
 	if failure := h.Observe(ctx, *cmp.Or(trial.Armed, &state.Arming{})); failure != nil {
 		return failure
 	}
-	return health.Wait(ctx, extra, time.Now(), nil)
+	return health.Wait(ctx, h.m.extraChecks, time.Now(), nil)
 }
 
-func (h host) Working(ctx context.Context) (arming state.Arming, err error) {
+func (h running) Working(ctx context.Context) (arming state.Arming, err error) {
 	if h.m.Cluster != nil {
 		err = health.NoteDuties(ctx, &arming, h.m.Cluster)
 	}
 	return arming, err
 }
 
-func (h host) Observe(ctx context.Context, before state.Arming) *health.Failure {
+func (h running) Observe(ctx context.Context, before state.Arming) *health.Failure {
 	if h.m.Sick || strings.HasPrefix(h.m.version, "sick") {
 		return &health.Failure{Name: "database", Output: "it does not answer"}
 	}
@@ -97,44 +58,11 @@ func (h host) Observe(ctx context.Context, before state.Arming) *health.Failure 
 	return failure
 }
 
-func (h host) EndTrial() { h.m.onTrial = false }
+func (running) FailedUnits(context.Context, []string) []state.Unit { return nil }
 
-// disk is the rest of an open Machine.
-type disk struct {
-	data  persist.Dir
-	close func() error
-}
+func (running) TimeLeft() (time.Duration, bool) { return 0, false }
+func (h running) Stop()                         { h.m.onTrial = false }
 
-func (d disk) Data() (persist.Dir, error) { return d.data, nil }
-func (d disk) Etc(id int) (string, error) { return d.data.Etc(id), nil }
-func (disk) Findings() []api.Finding      { return nil }
-func (d disk) Close() error               { return d.close() }
-
-func (disk) Hardware() machine.Hardware { return machine.Hardware{Arch: runtime.GOARCH} }
-
-func (disk) MendData(context.Context, machine.DataRepair) error {
-	return errors.New("a directory has no filesystem to mend")
-}
-
-// newDisk is a Machine that is being installed.
-type newDisk struct{ m *Machine }
-
-func (m *Machine) prepare(context.Context) (machine.NewDisk, error) {
-	return newDisk{m}, lock.Create(m.lockFile())
-}
-
-func (n newDisk) Space() store.Space        { return n.m.store() }
-func (newDisk) Empty() bool                 { return true }
-func (newDisk) Drivers() []partition.Driver { return nil }
-func (newDisk) CheckLoader(fs.FS) error     { return nil }
-func (newDisk) Close(err error) error       { return err }
-
-func (n newDisk) Format(context.Context) (*machine.Parts, error) {
-	p := n.m.parts(disk{n.m.dataDir(), func() error { return nil }})
-	p.Store = n.m.store()
-	return p, errors.Join(os.Mkdir(string(n.m.bootDir()), 0o755), os.Mkdir(string(n.m.dataDir()), 0o755))
-}
-
-func (newDisk) Finish(boot persist.Boot, _ string) (signed bool, err error) {
-	return false, bootloader.At(string(boot)).WriteScript()
-}
+func (running) CompleteStatus(*api.Status)                        {}
+func (running) CompleteEvent(context.Context, *api.Event)         {}
+func (running) Findings(context.Context, time.Time) []api.Finding { return nil }

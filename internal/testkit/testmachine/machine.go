@@ -55,6 +55,8 @@ type Machine struct {
 	booted  int
 	version string
 	onTrial bool
+	// extraChecks are those of the Confirm that is running.
+	extraChecks []health.Check
 }
 
 // New makes a machine that runs version 1, and follows the World's tag every hour.
@@ -71,7 +73,7 @@ func Install(world *World, c config.Config) *Machine {
 	dir, err := os.MkdirTemp(world.dir, "machine-")
 	world.check(err)
 	m := &Machine{World: world, Config: c, Hook: func() {}, dir: dir}
-	m.Node = m.newNode(host{m: m})
+	m.Node = m.newNode(opener{m})
 	_, err = m.Node.Install(world.tb.Context(), flow.Installation{Image: c.Image, Config: c, Name: dir, Prepare: m.prepare})
 	world.check(err)
 	// The megabyte that is held in reserve would be most of a machine's memory.
@@ -113,7 +115,9 @@ func (m *Machine) Status() api.Status {
 // Confirm is the unit that judges a trial, and reboots out of one that fails.
 func (m *Machine) Confirm(extra ...health.Check) {
 	m.World.tb.Helper()
-	if _, err := m.Node.Confirm(m.World.tb.Context(), true, extra...); errors.Is(err, flow.ErrFellBack) {
+	m.extraChecks = extra
+	defer func() { m.extraChecks = nil }()
+	if _, err := m.Node.Confirm(m.World.tb.Context(), true); errors.Is(err, flow.ErrFellBack) {
 		m.GoingDown = true
 	} else {
 		m.World.check(err)

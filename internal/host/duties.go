@@ -1,4 +1,4 @@
-package machine
+package host
 
 import (
 	"github.com/osupgrade/osupgrade/internal/host/cluster"

@@ -1,0 +1,50 @@
+package host
+
+import (
+	"context"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/osupgrade/osupgrade/internal/host/health"
+	"github.com/osupgrade/osupgrade/internal/live"
+	"github.com/osupgrade/osupgrade/internal/state"
+)
+
+// checks is the Health of the running system.
+type checks struct {
+	// reach is set only on a machine that is being adopted.
+	reach *state.Reach
+}
+
+func (c checks) Working(ctx context.Context) (state.Arming, error) {
+	working, err := health.Working(ctx, duties()...)
+	working.Reach = c.reach
+	return working, err
+}
+
+func (checks) Check(ctx context.Context, trial *state.Deployment, wait bool) error {
+	list := health.ForTrial(trial, duties()...)
+	if !wait {
+		return health.Wait(ctx, list, time.Now(), nil)
+	}
+	defer func() { _ = live.ClearWait("confirm") }() // the next boot clears it too
+	var last string
+	return health.Wait(ctx, list, time.Now().Add(live.ReadFacts().Left()), func(f *health.Failure) {
+		if f.Name != last {
+			logrus.Infof("waiting: %v", f)
+		}
+		last = f.Name
+		if err := live.SetWait("confirm", "check", "the health check "+f.Name); err != nil {
+			logrus.Debug(err)
+		}
+	})
+}
+
+func (checks) Observe(ctx context.Context, before state.Arming) *health.Failure {
+	return health.Observe(ctx, before, duties()...)
+}
+
+func (checks) FailedUnits(ctx context.Context, suspects []string) []state.Unit {
+	return health.Explain(ctx, suspects)
+}
