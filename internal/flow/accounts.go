@@ -6,39 +6,37 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/persist/accounts"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// checkAccounts fails if an account file of the node is too large to be merged.
-func (p *pull) checkAccounts() error {
-	if p.data == "" || p.inUse == 0 {
-		return nil
-	}
-	return accounts.On(p.data).CheckSize(p.inUse)
+// accountsFit fails if one of the node's account files is too large to be merged with any image's.
+func accountsFit(current nodeState) treeCheck {
+	return func(imageTree) error { return accounts.On(current.data).CheckSize(current.inUse) }
 }
 
-// giveNodeIDs gives the tree at root the node's numbers, and keeps the new ones for it.
-func (p *pull) giveNodeIDs(ctx context.Context, root string) error {
-	if p.inUse == 0 {
-		return nil
+// giveNodeIDs gives a tree the node's user and group ids, and reserves the ids of
+// the accounts that are new. It notes the outcome in info.
+func giveNodeIDs(s *session, info *deployment.Info, current nodeState) preparation {
+	return func(ctx context.Context, root string) error {
+		if err := mapIDs(ctx, s, current, root); err != nil {
+			return err
+		}
+		// Staging again cannot fix a clash that is left now, so no later step checks for one.
+		node := accounts.On(current.data)
+		byRenaming, err := node.MatchIDs(current.inUse, root)
+		if err != nil && !errors.Is(err, accounts.ErrIDsClash) {
+			return err
+		}
+		info.NodeIDs, info.RenamedIDs = err == nil && !byRenaming, byRenaming
+		return node.RememberIDs(current.inUse, append(readableTree(s, current.inUse), root)...)
 	}
-	if err := p.mapIDs(ctx, root); err != nil {
-		return err
-	}
-	// Staging again cannot fix a clash that is left now, so no later step checks for one.
-	byRenaming, err := accounts.On(p.data).MatchIDs(p.inUse, root)
-	if err != nil && !errors.Is(err, accounts.ErrIDsClash) {
-		return err
-	}
-	p.info.NodeIDs, p.info.RenamedIDs = err == nil && !byRenaming, byRenaming
-	return accounts.On(p.data).RememberIDs(p.inUse, append(p.treeInUse(), root)...)
 }
 
-func (p *pull) mapIDs(ctx context.Context, root string) error {
-	mapping, err := accounts.On(p.data).MapIDs(p.inUse, root, p.treeInUse()...)
+// mapIDs changes the ids in the tree at root to the node's. It writes nothing to the node.
+func mapIDs(ctx context.Context, s *session, current nodeState, root string) error {
+	mapping, err := accounts.On(current.data).MapIDs(current.inUse, root, readableTree(s, current.inUse)...)
 	if err != nil || mapping.Empty() {
 		return err
 	}
@@ -46,9 +44,9 @@ func (p *pull) mapIDs(ctx context.Context, root string) error {
 	return mapping.Apply(ctx, root)
 }
 
-// treeInUse is empty if that deployment is damaged or gone.
-func (p *pull) treeInUse() []string {
-	if root := p.rootOf(p.Find(p.inUse)); root != "" {
+// readableTree lists the root of a deployment, or nothing if that is damaged or gone.
+func readableTree(s *session, id int) []string {
+	if root := s.rootOf(s.Find(id)); root != "" {
 		return []string{root}
 	}
 	return nil
@@ -70,30 +68,15 @@ func checkIDs(s *session, d *state.Deployment) error {
 	return accounts.On(data).CheckIDs(s.InUse().Info.ID, root)
 }
 
-// reusable gives the deployment that has the image staged already, or nil if the image has to be written.
-func (p *pull) reusable() (*state.Deployment, error) {
-	d := p.StagedAs(p.info)
-	if d == nil || p.Reinstall || p.boot.Damage().Suspects(d) {
+// alreadyStaged returns the deployment that holds the image and can still be armed, or nil if the image has to be written.
+func alreadyStaged(s *session, info deployment.Info, reinstall bool) (*state.Deployment, error) {
+	d := s.StagedAs(info)
+	if d == nil || reinstall || s.boot.Damage().Suspects(d) {
 		return nil, nil
 	}
-	err := checkIDs(p.session, d)
+	err := checkIDs(s, d)
 	if errors.Is(err, accounts.ErrIDsClash) {
 		return nil, nil
 	}
 	return d, err
-}
-
-// mergeWithoutBoot makes a trial's /etc as its first boot would. Like that, it refuses
-// a clash of ids, since the image's files would belong to the node's new account.
-func mergeWithoutBoot(s *session, d *state.Deployment) error {
-	data, err := s.disk.Data()
-	if err != nil || data.HasEtc(d.Info.ID) {
-		return err
-	}
-	if err := checkIDs(s, d); errors.Is(err, accounts.ErrIDsClash) {
-		return fault.Failed.Errorf(reason.NotStaged, "%s is not confirmed: %w, with %s", d, err, s.UpgradeCommand(d))
-	} else if err != nil {
-		return err
-	}
-	return ensureEtc(s, d, d.Info.Parent)
 }

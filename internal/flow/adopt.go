@@ -22,6 +22,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack"
+	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -63,9 +64,16 @@ type Adoption struct {
 	Retry bool
 }
 
-// adopter is a pull onto the old system.
+// adopter puts a candidate beside the running system.
 type adopter struct {
-	*pull
+	node      *Node
+	candidate *candidate
+	request   Request
+	fetch     fetching
+	// planning is the machine as the plan sees it, before anything is locked or written.
+	planning *session
+	// files is what the deployment will hold. judge finds that out.
+	files  footprint.Files
 	survey *adopted.Survey
 	seeds  seeds
 	// again is set if an earlier adoption has begun.
@@ -87,45 +95,46 @@ func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err e
 	}
 	defer func() {
 		// A dry run may add to the download cache, which another run may be reading.
-		if err = errors.Join(err, a.image.Close()); !request.DryRun {
-			err = errors.Join(err, os.RemoveAll(a.spool))
+		if err = errors.Join(err, a.candidate.image.Close()); !request.DryRun {
+			err = errors.Join(err, os.RemoveAll(a.fetch.spool))
 		}
 	}()
 	if err := a.judge(ctx); err != nil {
 		return api.Result{}, err
 	}
+	info := a.candidate.info
 	if plan := a.survey.Plan; len(plan.Obstacles) > 0 {
-		return api.Result{Plan: &plan, Image: a.info.Image, Digest: a.info.Digest, Version: a.info.Version}, a.survey.Refusal()
+		return api.Result{Plan: &plan, Image: info.Image, Digest: info.Digest, Version: info.Version}, a.survey.Refusal()
 	}
-	if r, err := request.ask(a.survey.Plan, reason.WouldAdopt, fmt.Sprintf("would try %s on this machine, with %s to fall back to", a.info.Version, a.survey.OldName)); r != nil {
-		r.Image, r.Digest, r.Version = a.info.Image, a.info.Digest, a.info.Version
+	if r, err := request.ask(a.survey.Plan, reason.WouldAdopt, fmt.Sprintf("would try %s on this machine, with %s to fall back to", info.Version, a.survey.OldName)); r != nil {
+		r.Image, r.Digest, r.Version = info.Image, info.Digest, info.Version
 		return *r, err
 	}
 	return a.adopt(ctx)
 }
 
 // survey looks at the machine and opens the image.
-func (n *Node) survey(ctx context.Context, request Adoption) (a adopter, err error) {
+func (n *Node) survey(ctx context.Context, request Adoption) (*adopter, error) {
+	a := &adopter{node: n}
+	var err error
 	if a.survey, err = adopted.Look(ctx, request.Wishes); err != nil {
-		return a, err
+		return nil, err
 	}
 	c := request.Config.ForInstall(request.Image)
 	c.KernelArgs, c.Persist = slices.Concat(a.survey.KernelArgs, c.KernelArgs), slices.Concat(a.survey.Persist, c.Persist)
 	if a.seeds, err = (Installation{Image: request.Image, Config: c}).seeds(); err != nil {
-		return a, err
+		return nil, err
 	}
 	s := &session{node: n, store: a.survey.Store(), bootOrder: a.survey.Order()}
 	if a.again, err = loadEarlierAdoption(ctx, s, a.survey.RootDir); err != nil {
-		return a, err
+		return nil, err
 	}
-	a.pull = &pull{
-		session: s, Request: Request{Image: request.Image, Retry: request.Retry, wishes: request.Wishes},
-		space: s.store, inUse: store.OldID, spool: filepath.Join(a.survey.RootDir, adopted.Spool),
+	a.planning, a.fetch = s, fetching{spool: filepath.Join(a.survey.RootDir, adopted.Spool)}
+	a.request = Request{Image: request.Image, Retry: request.Retry, wishes: request.Wishes}
+	if a.candidate, err = openImage(ctx, n, a.request, c, "", machine.HardwareOf(&a.survey.Machine), ""); err != nil {
+		return nil, err
 	}
-	if a.candidate, err = openImage(ctx, n, a.Request, c, "", machine.HardwareOf(&a.survey.Machine), ""); err != nil {
-		return a, err
-	}
-	a.info.Parent, a.info.Adopted, a.info.Defaults = store.OldID, true, deployment.LatestDefaults
+	a.candidate.info.Parent, a.candidate.info.Adopted, a.candidate.info.Defaults = store.OldID, true, deployment.LatestDefaults
 	return a, nil
 }
 
@@ -148,31 +157,32 @@ func loadEarlierAdoption(ctx context.Context, s *session, root string) (begun bo
 }
 
 // judge reads the image through, and notes every reason why it would not come up here.
-func (a adopter) judge(ctx context.Context) error {
-	a.survey.Refuse(checkRecords(a.session, a.info, a.Request))
-	room, reserve, err := store.Room(a.survey.RootDir)
-	if fetch := a.image.BytesToFetch(a.options()); err == nil && fetch > room.Bytes {
-		a.survey.Refuse(a.space.Full(fmt.Errorf("its download alone has %s, and there are %s beside a reserve of %s", text.Bytes(fetch), text.Bytes(room.Bytes), text.Bytes(reserve.Bytes))))
+func (a *adopter) judge(ctx context.Context) error {
+	s, c := a.planning, a.candidate
+	o := a.fetch.optionsOn(s, c, nil)
+	a.survey.Refuse(checkRecords(s, c.info, a.request))
+	free, reserve, err := store.Room(a.survey.RootDir)
+	if fetch := c.image.BytesToFetch(o); err == nil && fetch > free.Bytes {
+		a.survey.Refuse(s.store.Full(fmt.Errorf("its download alone has %s, and there are %s beside a reserve of %s", text.Bytes(fetch), text.Bytes(free.Bytes), text.Bytes(reserve.Bytes))))
 		return nil
 	} else if err != nil {
 		return err
 	}
-	a.examined = true
-	err = a.scan(ctx, a.options(), func(system *image.System, tree *unpack.Scanned) (err error) {
-		a.survey.Refuse(a.takeTree(system, tree))
-		for _, check := range a.suitChecks(system, tree) {
-			a.survey.Refuse(check())
-		}
+	err = c.scan(ctx, o, func(system *image.System, tree *unpack.Scanned) (err error) {
+		a.survey.Refuse(c.takeTree(system, tree))
 		files := tree.Files(deployment.Index)
-		if a.files, err = a.withOurs(ctx, system, tree, files, a.Reinstall); err != nil {
+		for _, check := range suitsNode(s, c, store.OldID, false) {
+			a.survey.Refuse(check(imageTree{system, tree, files.CopyOf("etc")}))
+		}
+		if a.files, err = c.withOurs(ctx, system, tree, files, false); err != nil {
 			a.survey.Refuse(err)
 		}
 		// /etc is kept twice more, and a first boot copies what the image has in the shared directories.
 		need := a.files.OnExt4().Plus(files.CopyOf("etc").OnExt4()).Plus(files.CopyOf("etc").OnExt4())
-		for _, dir := range a.shared {
+		for _, dir := range c.shared {
 			need = need.Plus(files.CopyOf(dir.At[1:]).OnExt4())
 		}
-		a.survey.Plan.KernelArgs = slices.Concat(a.survey.RootArgs, a.info.Args())
+		a.survey.Plan.KernelArgs = slices.Concat(a.survey.RootArgs, c.info.Args())
 		a.survey.Suit(system, tree, need)
 		return context.Cause(ctx)
 	})
@@ -184,12 +194,11 @@ func (a adopter) judge(ctx context.Context) error {
 }
 
 // adopt leaves nothing behind if a first adoption fails.
-func (a adopter) adopt(ctx context.Context) (api.Result, error) {
+func (a *adopter) adopt(ctx context.Context) (api.Result, error) {
 	n := *a.node
 	n.Machine, n.Host = machine.OldSystem{Survey: a.survey}, host.BeingAdopted(a.survey.Reach)
 	r, err := with(ctx, &n, machine.WriteStore, func(s *session) (api.Result, error) {
-		a.session = s
-		return a.stageAndArm(ctx)
+		return a.stageAndArm(ctx, s)
 	})
 	if err != nil && !a.again && !fault.Has(err, reason.Busy) {
 		_, undoErr := a.node.undoAs(context.WithoutCancel(ctx), machine.Booted{}, Consent{})
@@ -198,43 +207,46 @@ func (a adopter) adopt(ctx context.Context) (api.Result, error) {
 	return r, err
 }
 
-func (a adopter) stageAndArm(ctx context.Context) (r api.Result, err error) {
+func (a *adopter) stageAndArm(ctx context.Context, s *session) (r api.Result, err error) {
 	// The plan read the records before this run had the lock.
-	if err := checkRecords(a.session, a.info, a.Request); err != nil {
+	if err := checkRecords(s, a.candidate.info, a.request); err != nil {
 		return r, err
 	}
-	if a.data, err = a.disk.Data(); err != nil {
+	data, err := s.disk.Data()
+	if err != nil {
 		return r, err
 	}
 	// The image's accounts get the numbers that own the machine's files.
-	if err := accounts.On(a.data).RememberIDs(store.OldID, a.survey.RootDir); err != nil {
+	if err := accounts.On(data).RememberIDs(store.OldID, a.survey.RootDir); err != nil {
 		return r, err
 	}
-	for _, d := range slices.Clone(a.Deployments) {
-		if a.Phase(d) != state.Good {
-			if err := remove(ctx, a.session, d); err != nil {
+	for _, d := range slices.Clone(s.Deployments) {
+		if s.Phase(d) != state.Good {
+			if err := remove(ctx, s, d); err != nil {
 				return r, err
 			}
 		}
 	}
-	d, err := a.stage(ctx)
+	p := &pull{session: s, candidate: a.candidate, request: a.request, fetch: a.fetch, current: nodeState{data, store.OldID}, files: a.files}
+	staged, err := p.stage(ctx)
 	if err != nil {
 		return r, err
 	}
-	root, err := a.store.Root(d.Place)
+	d := staged.deployment
+	root, err := s.store.Root(d.Place)
 	if err != nil {
 		return r, err
 	}
-	err = etcdir.On(a.data).Start(d.Info.ID, root+"/etc", func(etc string) error {
-		return inOrder(func() error { return a.survey.Carry(etc, root, a.WasNode()) }, func() error { return a.seeds.write(etc) })
+	err = etcdir.On(data).Start(d.Info.ID, root+"/etc", func(etc string) error {
+		return inOrder(func() error { return a.survey.Carry(etc, root, s.WasNode()) }, func() error { return a.seeds.write(etc) })
 	})
 	if err != nil {
 		return r, err
 	}
-	a.Unblock(a.info)
-	a.Paused = nil
-	pruneQuietly(ctx, a.session, a.settings.Keep)
-	r, err = arm(ctx, a.session, d)
-	r.Bytes = a.bytes
+	s.Unblock(a.candidate.info)
+	s.Paused = nil
+	pruneQuietly(ctx, s, a.candidate.settings.Keep)
+	r, err = arm(ctx, s, d)
+	r.Bytes = staged.bytes
 	return r, err
 }

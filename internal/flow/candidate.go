@@ -20,26 +20,26 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 
-// candidate is an open, verified image, and the deployment that it would become.
-// It needs no node, and changes none.
+// candidate is an open, verified image, with a description of the deployment that it would become.
+// It neither reads nor changes a node.
 type candidate struct {
 	image    *image.Image
 	settings config.Config
 	progress func(image.Progress)
 	// info is filled in as the image becomes known.
 	info deployment.Info
-	// hardware is that of the node, and binary the osupgrade for it, or "" if there is none at hand.
+	// hardware is that of the node, and binary the osupgrade for it, or "" if none is available.
 	hardware machine.Hardware
 	binary   string
 
-	// The rest is known once the tree is. policy is the image's, if its files
+	// takeTree sets these. policy is the image's SELinux policy, if its files
 	// are to be labelled, and shared lists the shared directories.
 	policy *selinux.Policy
 	shared []deployment.Persistent
 }
 
-// openImage takes the directory that stands for the node's /etc, if one does, and the
-// processor's variant that the node keeps to.
+// openImage opens an image and verifies its signature. etc, unless empty, is read in place of /etc.
+// variant is the processor variant that the node has used so far, such as v3.
 func openImage(ctx context.Context, n *Node, request Request, settings config.Config, etc string, hardware machine.Hardware, variant string) (*candidate, error) {
 	c := &candidate{settings: settings, progress: n.Progress, hardware: hardware, binary: n.Binary}
 	c.info = deployment.Info{Format: record.Format, Arch: hardware.Arch, Variant: variant, KernelArgs: settings.KernelArgs, Persist: settings.Persist}
@@ -83,12 +83,12 @@ func (c *candidate) findDeltas(ctx context.Context, from []image.Local) {
 	c.image.FindDeltas(ctx, configs...)
 }
 
-// scan gives visit the tree's own type, which the public API hides behind fs.FS.
+// scan reads the whole image into a tree in memory. It gives visit the concrete type, which the public API hides behind fs.FS.
 func (c *candidate) scan(ctx context.Context, o image.ExtractOptions, visit func(*image.System, *unpack.Scanned) error) error {
 	return c.image.Scan(ctx, o, func(system *image.System, tree fs.FS) error { return visit(system, tree.(*unpack.Scanned)) })
 }
 
-// takeTree completes the deployment's description.
+// takeTree completes the deployment's description from the image's tree.
 func (c *candidate) takeTree(system *image.System, tree fs.FS) (err error) {
 	c.info.OS, c.info.Version, c.info.VersionFromTag = system.ID, system.Version, system.VersionFromTag
 	c.info.Kernel, c.info.Init = system.Kernel.Version, system.Init
@@ -99,7 +99,7 @@ func (c *candidate) takeTree(system *image.System, tree fs.FS) (err error) {
 	return err
 }
 
-// takeSystem completes info with what the tree asks of any node, and gives the policy to label it by.
+// takeSystem completes info with what the tree needs on any node, and returns the SELinux policy to label it with.
 func takeSystem(info *deployment.Info, system *image.System, tree fs.FS) (*selinux.Policy, error) {
 	info.TakeFamily(system.Family, system.KernelArgs)
 	policy, err := info.TakePolicy(tree)
@@ -109,9 +109,14 @@ func takeSystem(info *deployment.Info, system *image.System, tree fs.FS) (*selin
 	return policy, inOrder(info.CheckImageArgs, func() error { return info.Check(tree) }, func() error { return ids.CheckImage(tree) })
 }
 
+// parts returns what the image contributes to a deployment's own files.
+func (c *candidate) parts(system *image.System) deployment.Parts {
+	return deployment.Parts{Manifest: c.image.Manifest(), Config: c.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs}
+}
+
 // withOurs adds our own files to the image's, with the copy of osupgrade last.
 func (c *candidate) withOurs(ctx context.Context, system *image.System, tree fs.FS, files footprint.Files, reinstall bool) (footprint.Files, error) {
-	ours, err := c.info.Additions(tree, deployment.Parts{Manifest: c.image.Manifest(), Config: c.image.Config(), Kernel: system.Kernel.Path, Initramfs: system.Kernel.Initramfs})
+	ours, err := c.info.Additions(tree, c.parts(system))
 	if err != nil {
 		return nil, err
 	}

@@ -49,9 +49,7 @@ func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err e
 	}
 	defer func() { err = errors.Join(err, c.image.Close()) }()
 	c.info.Defaults = deployment.LatestDefaults
-	// Until the disk is formatted the session is that of a node with nothing on it.
-	p := &pull{session: &session{node: n}, candidate: c}
-	if err := p.image.Preflight(ctx, p.options()); err != nil {
+	if err := c.image.Preflight(ctx, fetching{}.options(c, nil)); err != nil {
 		return api.Result{}, err
 	}
 	disk, err := i.Prepare(ctx)
@@ -59,39 +57,43 @@ func (n *Node) Install(ctx context.Context, i Installation) (_ api.Result, err e
 		return api.Result{}, err
 	}
 	defer func() { err = disk.Close(err) }()
-	p.hardware.Drivers, p.checkLoader = disk.Drivers(), disk.CheckLoader
-	if p.space = disk.Space(); !disk.Empty() {
+	c.hardware.Drivers = disk.Drivers()
+	if !disk.Empty() {
 		if !i.Overwrite {
 			return api.Result{}, fault.Usage.Errorf(reason.DiskNotEmpty, "%s is not empty: add --yes to destroy all that it holds", i.Name)
 		}
-		// What is there is not given up for an image that turns out to be no use.
-		if err := p.examine(ctx); err != nil {
+		// Check the whole image first, so that the disk is not erased for one that is then refused.
+		e := examination{checks: suitsNewDisk(c, disk), space: disk.Space()}
+		if _, err := e.run(ctx, c, fetching{}.options(c, nil)); err != nil {
 			return api.Result{}, err
 		}
 	}
-	return install(ctx, p, disk, seeds, i.Name)
+	return install(ctx, n, c, disk, seeds, i.Name)
 }
 
-func install(ctx context.Context, p *pull, disk machine.NewDisk, seeds seeds, name string) (r api.Result, err error) {
+func install(ctx context.Context, n *Node, c *candidate, disk machine.NewDisk, seeds seeds, name string) (r api.Result, err error) {
 	parts, err := disk.Format(ctx)
 	if err != nil {
 		return r, err
 	}
-	p.session = newSession(p.node, parts)
-	if p.data, err = p.disk.Data(); err != nil {
+	s := newSession(n, parts)
+	data, err := s.disk.Data()
+	if err != nil {
 		return r, err
 	}
-	endReport := p.beginReport(ctx)
+	report, endReport := beginReport(ctx, n, c)
 	defer endReport()
-	d, err := p.write(ctx)
+	checks := append(suitsNewDisk(c, disk), roomOnData(c, nodeState{data: data}, func() []int { return nil }))
+	installed, err := writer{candidate: c, checks: checks, report: report}.write(ctx, s, data)
 	if err != nil {
 		return r, err
 	}
-	root, err := p.store.Root(d.Place)
+	d := installed.deployment
+	root, err := s.store.Root(d.Place)
 	if err != nil {
 		return r, err
 	}
-	if err := etcdir.On(p.data).Start(d.Info.ID, root+"/etc", seeds.write); err != nil {
+	if err := etcdir.On(data).Start(d.Info.ID, root+"/etc", seeds.write); err != nil {
 		return r, err
 	}
 	var seeded []string
@@ -100,17 +102,17 @@ func install(ctx context.Context, p *pull, disk machine.NewDisk, seeds seeds, na
 			return r, err
 		}
 	}
-	if err := seed.On(p.data).Save(d.Info.ID, seeded); err != nil {
+	if err := seed.On(data).Save(d.Info.ID, seeded); err != nil {
 		return r, err
 	}
-	p.Install(d)
-	if err := p.save(); err != nil {
+	s.Install(d)
+	if err := s.save(); err != nil {
 		return r, err
 	}
-	p.backUp()
-	signed, err := disk.Finish(p.boot, root)
+	s.backUp()
+	signed, err := disk.Finish(s.boot, root)
 	r = result(api.Installed, reason.Installed, d, fmt.Sprintf("%s is installed on %s", d, name))
-	if r.Bytes = p.bytes; !signed {
+	if r.Bytes = installed.bytes; !signed {
 		r.Message += ", without Secure Boot: neither the image nor this host has shim and a signed GRUB"
 	}
 	return r, err

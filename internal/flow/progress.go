@@ -29,18 +29,18 @@ type stagingReport struct {
 	saved time.Time
 }
 
-// beginReport returns the function that ends the report. Failing to report fails no upgrade.
-func (p *pull) beginReport(ctx context.Context) (end func()) {
-	p.report = stagingReport{Staging: api.Staging{Image: p.info.Image, Digest: p.info.Digest, Since: now()}}
-	report, caller := &p.report, p.progress
-	p.progress = func(layers image.Progress) {
+// beginReport starts to report on a candidate's staging, until end is called. A failure to report does not fail the upgrade.
+func beginReport(ctx context.Context, n *Node, c *candidate) (report *stagingReport, end func()) {
+	report = &stagingReport{Staging: api.Staging{Image: c.info.Image, Digest: c.info.Digest, Since: now()}}
+	caller := c.progress
+	c.progress = func(layers image.Progress) {
 		if caller != nil {
 			caller(layers)
 		}
 		report.count(layers)
 	}
 	stop := func() error { return nil }
-	if dir, err := p.node.Machine.StagingDir(); err != nil {
+	if dir, err := n.Machine.StagingDir(); err != nil {
 		logrus.Debugf("status cannot show this staging: %v", err)
 	} else if stopDir, err := dir.Begin(ctx); err != nil {
 		warn("status cannot show this staging", err)
@@ -48,8 +48,8 @@ func (p *pull) beginReport(ctx context.Context) (end func()) {
 		report.dir, stop = dir, stopDir
 	}
 	report.enter(api.StepPreparing)
-	return func() {
-		p.progress = caller
+	return report, func() {
+		c.progress = caller
 		warn("the note of this staging's progress stays until the next boot", stop())
 	}
 }

@@ -2,102 +2,101 @@ package flow
 
 import (
 	"context"
-	"io/fs"
-	"path/filepath"
 	"slices"
 
-	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/selinux"
+	"github.com/osupgrade/osupgrade/internal/persist/room"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/image"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// pull is a candidate on its way into one node's store.
+// pull is a candidate on its way into the store of a node that exists. stage.go has
+// the order of its steps. A dry run takes only those that write nothing.
 type pull struct {
-	*session
-	*candidate
-	Request
-	// checkLoader is set by an installation.
-	checkLoader func(fs.FS) error
-	// space is the store's, or that of the one that an installation will make.
-	space store.Space
-	// data is empty until an installation has made it.
-	data persist.Dir
-	// inUse is the deployment whose /etc the new one takes over.
-	inUse int
-	// displaced lists what must go before the new one fits.
+	session   *session
+	candidate *candidate
+	request   Request
+	fetch     fetching
+	// current is the state that the new deployment takes over.
+	current nodeState
+	report  *stagingReport
+
+	// displaced lists the deployments that must go before the new one fits. preflight finds them.
 	displaced []*state.Deployment
-	// spool, if set, keeps the downloads.
-	spool    string
-	examined bool
-	// files is what the deployment will hold, once the image is examined.
+	// files is what the deployment will hold. It is nil until the image has been examined.
 	files footprint.Files
-	// report says how far it is.
-	report stagingReport
-	// bytes and summary say what writing it has cost, and what it changes.
-	bytes   *api.Bytes
-	summary string
 }
 
-// newPull is for a node that exists.
+// nodeState is a node's data partition, and the deployment whose /etc is in use.
+type nodeState struct {
+	data  persist.Dir
+	inUse int
+}
+
+// newPull keeps the downloads in the node's spool, unless the request is a dry run.
 func newPull(s *session, c *candidate, request Request) (*pull, error) {
 	data, err := s.disk.Data()
 	if err != nil {
 		return nil, err
 	}
-	// The agent logs these when it reads the configuration.
-	if request.Trigger != Agent {
-		c.settings.LogWarnings()
+	fetch := fetching{gentle: request.Gentle, dryRun: request.DryRun, reinstall: request.Reinstall}
+	if !request.DryRun {
+		fetch.spool = data.Spool()
 	}
-	return &pull{session: s, candidate: c, Request: request, space: s.store, data: data, inUse: s.InUse().Info.ID}, nil
+	return &pull{session: s, candidate: c, request: request, fetch: fetch, current: nodeState{data, s.InUse().Info.ID}, report: new(stagingReport)}, nil
 }
 
-// options lets the pull take what it can from the deployments that stay.
-func (p *pull) options() image.ExtractOptions {
-	o := p.extractOptions(localTrees(p.session, p.info.Parent, p.displaced), p.spool)
-	o.Gentle, o.SystemRoot, o.TemporarySpool = p.Gentle, true, p.DryRun
-	// A damaged local file must show in a forecast, and before a deployment is given
-	// up for a file that may hold a delta in place of the layer.
-	o.CheckLocal = p.DryRun || p.info.Repository == "" && p.image.HasDelta()
-	o.Intact = o.CheckLocal && p.parentIsIntact()
-	return o
+// checks lists all that the image's tree must pass, whether it was scanned or written.
+func (p *pull) checks() []treeCheck {
+	s, c := p.session, p.candidate
+	return slices.Concat(
+		[]treeCheck{accountsFit(p.current)},
+		suitsNode(s, c, p.current.inUse, p.request.AllowDowngrade),
+		[]treeCheck{roomOnData(c, p.current, func() []int { return retiredAfter(&s.State, p.displaced) })},
+	)
 }
 
-// parentIsIntact reports whether a snapshot of the parent can keep its files without reading them back.
-func (p *pull) parentIsIntact() bool {
-	parent := p.Find(p.info.Parent)
-	if parent == nil || parent.Condition != state.Whole || p.Reinstall {
-		return false
-	}
-	return p.Intact(parent, p.store.Stamp(parent.Place)) && !p.boot.Damage().Voids(parent)
+// preparations lists what is done to the written tree before it is sealed.
+func (p *pull) preparations() []preparation {
+	return []preparation{giveNodeIDs(p.session, &p.candidate.info, p.current)}
 }
 
-// label gives the draft the labels of its policy. With no policy, a snapshot must lose its parent's.
-func (p *pull) label(ctx context.Context, draft store.Draft) error {
-	if p.policy != nil {
-		return deployment.Label(ctx, draft.Root, p.policy)
-	}
-	parent := p.Find(p.info.Parent)
-	if draft.Clones && parent != nil && (parent.Info.Labelled || selinux.HasLabel(draft.Root)) {
-		return selinux.ClearTree(ctx, draft.Root)
-	}
-	return nil
+// extractOptions takes what it can from the deployments that stay.
+func (p *pull) extractOptions() image.ExtractOptions {
+	return p.fetch.optionsOn(p.session, p.candidate, p.displaced)
 }
 
-// localTrees lists the deployments that are not leaving, the parent first.
-func localTrees(s *session, parent int, leaving []*state.Deployment) (trees []image.Local) {
-	for _, d := range s.Deployments {
-		if root, err := s.store.Root(d.Place); err == nil && !d.Old() && !slices.Contains(leaving, d) {
-			at := len(trees)
-			if d.Info.ID == parent {
-				at = 0
-			}
-			trees = slices.Insert(trees, at, image.Local{Root: root, Index: filepath.Join(root, deployment.Index)})
+// preflight refuses what can be seen without reading the layers to their end.
+func (p *pull) preflight(ctx context.Context) (err error) {
+	s, c := p.session, p.candidate
+	if p.displaced, err = s.Displaced(s.store.Capacity()); err != nil {
+		return err
+	}
+	c.findDeltas(ctx, localTrees(s, c.info.Parent, p.displaced))
+	if err := c.image.Preflight(ctx, p.extractOptions()); err != nil {
+		return err
+	}
+	// If the spool shares its space with the store, the download alone might fill that.
+	if s.store.SharesSpace() && !p.request.DryRun {
+		if err := fitDownload(s.store, c.image.BytesToFetch(p.extractOptions()), s.Deployments); err != nil {
+			return err
 		}
 	}
-	return trees
+	return fault.Failed.Wrap(reason.DataFull, room.Check(p.current.data))
+}
+
+// examineOnce reads the whole image, checks it and measures it, and writes nothing to the store.
+// It fails if the image would not fit even with every expendable deployment removed.
+func (p *pull) examineOnce(ctx context.Context) (err error) {
+	if p.files != nil {
+		return nil
+	}
+	p.report.enter(api.StepReading)
+	e := examination{checks: p.checks(), space: p.session.store, staying: p.session.Indispensable(), reinstall: p.request.Reinstall}
+	p.files, err = e.run(ctx, p.candidate, p.extractOptions())
+	return err
 }

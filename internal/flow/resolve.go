@@ -18,7 +18,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/persist/rescue"
 )
 
-// resolve looks the tag up, once, and verifies the signature as the node's settings ask.
+// resolve looks the tag up, once, and verifies the signature as the node's settings require.
 func resolve(ctx context.Context, s *session, request Request) (*candidate, error) {
 	settings, etc, err := s.config()
 	if err = cmp.Or(err, rescue.CheckTrustLock(settings)); err != nil {
@@ -34,8 +34,8 @@ func resolve(ctx context.Context, s *session, request Request) (*candidate, erro
 	if request, err = nameImage(ctx, request, settings, inUse); err != nil {
 		return nil, err
 	}
-	// A setting that is not mentioned stays as it is: a lost file must not cost
-	// the node its console, or hide its data.
+	// A setting that the configuration does not mention keeps its value. Otherwise a lost
+	// configuration file could take away the node's console, or hide its data.
 	if settings.KernelArgs == nil {
 		settings.KernelArgs = inUse.KernelArgs
 	}
@@ -75,16 +75,16 @@ func nameImage(ctx context.Context, request Request, c config.Config, inUse depl
 	return request, err
 }
 
-// verifyUnderEarlierSettings holds an image that nothing has verified to the
-// trust settings of each /etc that the node has used and not carried on. Damage
-// must not turn signatures off by putting the node back on an older /etc.
+// verifyUnderEarlierSettings checks an unsigned image against the trust settings of
+// each /etc whose changes no deployment has taken over. Damage that puts the node back
+// on an older /etc must not turn signature checks off.
 func verifyUnderEarlierSettings(ctx context.Context, s *session, data persist.Dir, c *candidate, request Request) error {
 	if len(c.info.Signers) > 0 {
 		return nil
 	}
 	names, err := aside.On(data).StrandedEtcs(&s.State)
 	if request.onlyLooks && errors.Is(err, fs.ErrPermission) {
-		return nil // the upgrade itself will ask
+		return nil // the upgrade itself runs as root, and will check
 	}
 	for _, name := range names {
 		if err := verifyUnder(ctx, s, c, filepath.Join(string(data), name)); err != nil {

@@ -3,81 +3,48 @@ package flow
 import (
 	"cmp"
 	"io/fs"
-	"os"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/base/version"
 	"github.com/osupgrade/osupgrade/internal/judge"
-	"github.com/osupgrade/osupgrade/internal/state"
+	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 
-// suitChecks refuse what could boot on another node.
-func (p *pull) suitChecks(system *image.System, tree fs.FS) []func() error {
-	return []func() error{
-		p.checkDrivers,
-		p.checkAssembly,
-		p.checkFIPS,
-		p.checkAccounts,
-		func() error { return p.checkFilesystems(p.space.Filesystem(), system, tree) },
-		func() error { return p.checkVersion(system, tree) },
-		func() error { return p.checkBinary(tree) },
-		func() error { return checkPrograms(p.session, tree) },
-		func() error {
-			if p.checkLoader != nil {
-				return p.checkLoader(tree)
-			}
-			return p.bootOrder.CheckImage(tree, system.Kernel.Path, p.info.Args(), p.keptRoots())
+// suitsNode lists the checks that an image must pass to succeed the deployment inUse on a node.
+func suitsNode(s *session, c *candidate, inUse int, allowDowngrade bool) []treeCheck {
+	checks := suitsHardware(c, s.store.Filesystem())
+	if previous := cmp.Or(s.Find(inUse), s.Find(c.info.Parent)); previous != nil && !allowDowngrade {
+		checks = append(checks, noDowngrade(s, c.info.Image, previous))
+	}
+	return append(checks,
+		func(tree imageTree) error { return c.checkBinary(tree.files) },
+		func(tree imageTree) error { return checkPrograms(s, tree.files) },
+		func(tree imageTree) error {
+			return s.bootOrder.CheckImage(tree.files, tree.system.Kernel.Path, c.info.Args(), s.keptRoots())
 		},
-	}
+	)
 }
 
-func (p *pull) checkVersion(system *image.System, tree fs.FS) error {
-	parent := cmp.Or(p.Find(p.inUse), p.Find(p.info.Parent))
-	if parent == nil || p.AllowDowngrade {
-		return nil
-	}
-	if err := p.checkDistribution(parent, tree); err != nil {
-		return err
-	}
-	// Anybody who can push can move a tag, so a tag proves nothing.
-	if system.VersionFromTag || parent.Info.VersionFromTag || !version.Older(system.Version, parent.Info.Version) {
-		return nil
-	}
-	before, now := judge.FromOSRelease, judge.SourceOf(system.Version, tree)
-	if root := p.rootOf(parent); root != "" {
-		before = judge.SourceOf(parent.Info.Version, os.DirFS(root))
-	}
-	// An image that begins to name its release may begin its own numbers.
-	if before == judge.FromBase || now == judge.FromBase || before == judge.FromLabel && now == judge.FromOSRelease {
-		return nil
-	}
-	return p.refuseDowngrade("version "+system.Version, parent.Info.Version)
+// suitsNewDisk lists the checks that an image must pass to be installed.
+func suitsNewDisk(c *candidate, disk machine.NewDisk) []treeCheck {
+	return append(suitsHardware(c, disk.Space().Filesystem()),
+		func(tree imageTree) error { return c.checkBinary(tree.files) },
+		func(tree imageTree) error { return system{tree: tree.files}.checkModes(programDirs, true) },
+		func(tree imageTree) error { return disk.CheckLoader(tree.files) },
+	)
 }
 
-// checkDistribution refuses an older release of the parent's distribution, whatever the image's
-// own version is: its programs would meet data that newer ones have written.
-func (p *pull) checkDistribution(parent *state.Deployment, tree fs.FS) error {
-	// A damaged deployment still tells which release wrote the node's data.
-	root, err := p.store.Root(parent.Place)
-	if err != nil || parent.Old() {
-		return nil
+// suitsHardware lists the checks that an image's kernel and initramfs would find and mount its root.
+func suitsHardware(c *candidate, rootFilesystem string) []treeCheck {
+	return []treeCheck{
+		func(imageTree) error { return c.checkDrivers() },
+		func(imageTree) error { return c.checkAssembly() },
+		func(imageTree) error { return c.checkFIPS() },
+		func(tree imageTree) error { return c.checkFilesystems(rootFilesystem, tree.system, tree.files) },
 	}
-	before, now := judge.FilesOf(os.DirFS(root)).Release(), judge.FilesOf(tree).Release()
-	if before["ID"] != now["ID"] || !version.Older(now["VERSION_ID"], before["VERSION_ID"]) {
-		return nil
-	}
-	name := func(release map[string]string) string {
-		return text.Line(text.Clip(cmp.Or(release["ID"], "linux")+" "+release["VERSION_ID"], judge.MaxLabel))
-	}
-	return p.refuseDowngrade(name(now), name(before))
-}
-
-func (c *candidate) refuseDowngrade(to, from string) error {
-	return fault.Refused.Errorf(reason.Downgrade, "%s is %s, a downgrade from %s: if that is meant, add --allow-downgrade", c.info.Image, to, from)
 }
 
 func (c *candidate) checkAssembly() error {

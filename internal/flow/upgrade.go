@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/sirupsen/logrus"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
+	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -75,39 +77,45 @@ func (n *Node) Upgrade(ctx context.Context, request Request) (api.Result, error)
 		if err != nil {
 			return api.Result{}, err
 		}
+		// The agent logs these when it reads the configuration.
+		if request.Trigger != Agent {
+			c.settings.LogWarnings()
+		}
 		return run(ctx, p)
 	})
 }
 
 func upgrade(ctx context.Context, p *pull) (r api.Result, err error) {
-	if p.Runs(p.info) && !p.Reinstall {
-		return stay(ctx, p.session, p.Trigger)
+	s, c, request := p.session, p.candidate, p.request
+	if s.Runs(c.info) && !request.Reinstall {
+		return stay(ctx, s, request.Trigger)
 	}
-	if err := checkRecords(p.session, p.info, p.Request); err != nil {
+	if err := checkRecords(s, c.info, request); err != nil {
 		return r, err
 	}
-	d, err := p.reusable()
+	var staged written
+	staged.deployment, err = alreadyStaged(s, c.info, request.Reinstall)
 	if err != nil {
 		return r, err
 	}
-	if d == nil {
-		p.spool = p.data.Spool()
-		if d, err = p.stage(ctx); err != nil {
-			return r, noteRefusal(p, err)
+	if staged.deployment == nil {
+		if staged, err = p.stage(ctx); err != nil {
+			return r, noteRefusal(s, c.info, p.current.data, err)
 		}
 	}
-	p.Unblock(p.info)
-	pauseTracking(p.session, p.Trigger)
-	if err := p.saveRecords(); err != nil {
+	d := staged.deployment
+	s.Unblock(c.info)
+	pauseTracking(s, request.Trigger)
+	if err := s.saveRecords(); err != nil {
 		return r, err
 	}
-	pruneQuietly(ctx, p.session, p.settings.Keep)
+	pruneQuietly(ctx, s, c.settings.Keep)
 
 	r = result(api.Staged, reason.Staged, d, d.String()+" is staged: a reboot does not pick it until it is armed")
-	if p.Phase(d) == state.Trial || !p.StageOnly {
-		r, err = arm(ctx, p.session, d)
+	if s.Phase(d) == state.Trial || !request.StageOnly {
+		r, err = arm(ctx, s, d)
 	}
-	r.Bytes = p.bytes
+	r.Bytes = staged.bytes
 	return r, err
 }
 
@@ -152,13 +160,13 @@ func upToDate(current *state.Deployment) api.Result {
 }
 
 // noteRefusal records the error if it is a refusal, and returns it.
-func noteRefusal(p *pull, err error) error {
+func noteRefusal(s *session, info deployment.Info, data persist.Dir, err error) error {
 	kind, code := fault.Of(err)
 	if kind != fault.Refused {
 		return err
 	}
-	p.Refuse(p.info, p.bootOrder.Firmware(), code, err.Error())
-	return errors.Join(err, p.saveRecords(), p.dropSpool())
+	s.Refuse(info, s.bootOrder.Firmware(), code, err.Error())
+	return errors.Join(err, s.saveRecords(), os.RemoveAll(data.Spool()))
 }
 
 // resumeTracking comes before the image is known. After a rollback the tracked
