@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/unit"
+
+	"github.com/osupgrade/osupgrade/internal/base/fstab"
 )
 
 // mountPoints says where systemd is going to mount something at boot. It would
@@ -39,20 +41,12 @@ func mountsIn(etc, imageRoot string) []plannedMount {
 		unitMounts(filepath.Join(etc, "systemd/system"), filepath.Join(imageRoot, "usr/lib/systemd/system"))...)
 }
 
-func fstabMounts(fstab string) (mounts []plannedMount) {
-	text, _ := os.ReadFile(fstab)
-	for line := range strings.Lines(string(text)) {
-		fields := strings.Fields(line)
-		if len(fields) < 2 || strings.HasPrefix(fields[0], "#") {
-			continue
+func fstabMounts(file string) (mounts []plannedMount) {
+	text, _ := os.ReadFile(file)
+	for _, e := range fstab.Parse(string(text)) {
+		if !e.Has("noauto") || e.Has("x-systemd.automount") {
+			mounts = append(mounts, plannedMount{e.Source, e.Point})
 		}
-		if len(fields) > 3 {
-			options := strings.Split(fields[3], ",")
-			if slices.Contains(options, "noauto") && !slices.Contains(options, "x-systemd.automount") {
-				continue
-			}
-		}
-		mounts = append(mounts, plannedMount{fields[0], path.Clean(fields[1])})
 	}
 	return mounts
 }

@@ -17,6 +17,8 @@ import (
 	_ "time/tzdata"
 
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // key ties a dotted name to a field of one Config.
@@ -192,7 +194,7 @@ func persistable(s string) (string, error) {
 		return "", fmt.Errorf("%s must follow the image: name a directory below it", s)
 	}
 	for _, dir := range []string{"/etc", "/dev", "/proc", "/run", "/sys", "/.osupgrade"} {
-		if strings.HasPrefix(s+"/", dir+"/") {
+		if subpath.Within(s, dir) {
 			return "", fmt.Errorf("%s cannot be listed: %s is managed at boot", s, dir)
 		}
 	}

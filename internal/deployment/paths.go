@@ -13,6 +13,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // Persistent is a directory that lives on the data partition.
@@ -48,7 +49,7 @@ func (i Info) PersistentIn(tree fs.FS) ([]Persistent, error) {
 	extra := slices.Sorted(slices.Values(slices.Concat(i.Persist, i.usualPaths(tree))))
 	for _, name := range slices.Concat(standard, extra) {
 		name = path.Clean("/" + name)
-		if within(name, "/etc") || slices.ContainsFunc(list, func(p Persistent) bool { return within(name, p.Name) }) {
+		if subpath.Within(name, "/etc") || slices.ContainsFunc(list, func(p Persistent) bool { return subpath.Within(name, p.Name) }) {
 			continue
 		}
 		at, err := resolveIn(tree, name)
@@ -57,7 +58,7 @@ func (i Info) PersistentIn(tree fs.FS) ([]Persistent, error) {
 		}
 		for _, system := range []string{"/" + cmp.Or(i.Init, Binary), "/" + Binary, "/usr/bin", "/usr/lib/modules", "/etc", "/proc", "/sys", "/dev", "/run"} {
 			switch {
-			case !within(system, at) && !within(at, system):
+			case !subpath.Within(system, at) && !subpath.Within(at, system):
 			case slices.Contains(standard, name):
 				return nil, fault.Refused.Errorf(reason.NotBootable, "%s in the image leads to %s, where it would hide or be hidden by %s: make it a directory", name, at, system)
 			default:
@@ -74,8 +75,4 @@ func Resolve(root, name string) (string, error) {
 	root = filepath.Clean(root)
 	full, err := securejoin.SecureJoin(root, name)
 	return path.Clean("/" + strings.TrimPrefix(full, root)), err
-}
-
-func within(name, dir string) bool {
-	return dir == "/" || name == dir || strings.HasPrefix(name, dir+"/")
 }

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fstab"
 )
 
 // Files answers what a system has installed. It takes a file that it cannot read for absent.
@@ -21,6 +23,9 @@ func (f Files) List(dir string) []string { return f.t.list(dir) }
 
 // Lines gives those of a small text file that are not comments.
 func (f Files) Lines(name string) []string { return f.t.lines(name) }
+
+// Fstab gives the entries of its /etc/fstab.
+func (f Files) Fstab() []fstab.Entry { return f.t.fstab() }
 
 // Release gives the variables of its os-release.
 func (f Files) Release() map[string]string { return f.t.variables(f.t.file(releaseFiles...)) }

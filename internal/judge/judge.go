@@ -148,15 +148,14 @@ func (r *Report) checkMounts(t tree) {
 	for _, line := range t.lines("etc/crypttab") {
 		encrypted["/dev/mapper/"+strings.Fields(line)[0]] = true
 	}
-	for _, line := range t.lines("etc/fstab") {
-		fields := strings.Fields(line)
-		if len(fields) < 2 || !slices.Contains([]string{"/", "/usr", "/var"}, fields[1]) {
+	for _, m := range t.fstab() {
+		if !slices.Contains([]string{"/", "/usr", "/var"}, m.Point) {
 			continue
 		}
-		if encrypted[fields[0]] {
-			r.add(reason.EncryptedDisk, "its /etc/fstab has %s on the encrypted %s, and encrypted disks are not supported: remove that line", fields[1], fields[0])
-		} else if strings.HasPrefix(fields[0], "/dev/md") {
-			r.add(reason.MirroredDisk, "its /etc/fstab has %s on the RAID %s, and mirrored disks are not supported: remove that line", fields[1], fields[0])
+		if encrypted[m.Source] {
+			r.add(reason.EncryptedDisk, "its /etc/fstab has %s on the encrypted %s, and encrypted disks are not supported: remove that line", m.Point, m.Source)
+		} else if strings.HasPrefix(m.Source, "/dev/md") {
+			r.add(reason.MirroredDisk, "its /etc/fstab has %s on the RAID %s, and mirrored disks are not supported: remove that line", m.Point, m.Source)
 		}
 	}
 }

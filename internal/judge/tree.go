@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/fstab"
 )
 
 // maxLinks is the kernel's own bound.
@@ -138,6 +140,8 @@ func (t tree) lines(name string) []string {
 	}
 	return lines
 }
+
+func (t tree) fstab() []fstab.Entry { return fstab.Parse(t.text("etc/fstab")) }
 
 // variables reads a file of shell assignments, such as os-release.
 func (t tree) variables(name string) map[string]string {

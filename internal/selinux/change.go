@@ -3,6 +3,8 @@ package selinux
 import (
 	"slices"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // change is the way from an earlier policy to the one in force.
@@ -63,9 +65,9 @@ func (c change) reaches(dir string) bool {
 	for _, list := range c.to.aliases {
 		for _, start := range starts {
 			for _, a := range list {
-				if within(start, a.from) {
+				if a.applies(start) {
 					starts = append(starts, strings.TrimSuffix(a.to, "/")+start[len(a.from):])
-				} else if within(a.from, start) {
+				} else if subpath.Within(a.from, start) {
 					// The alias itself is below, and so are the paths below it.
 					starts = append(starts, strings.TrimSuffix(a.to, "/"))
 					if slices.ContainsFunc(c.rules, func(r *rule) bool { return r.matches(a.to) }) {
@@ -76,7 +78,7 @@ func (c change) reaches(dir string) bool {
 		}
 	}
 	return slices.ContainsFunc(starts, func(start string) bool {
-		return slices.ContainsFunc(c.aliases, func(from string) bool { return within(start, from) || within(from, start) }) ||
+		return slices.ContainsFunc(c.aliases, func(from string) bool { return subpath.Within(start, from) || subpath.Within(from, start) }) ||
 			slices.ContainsFunc(c.rules, func(r *rule) bool { return r.mayMatchFrom(start + "/") })
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
@@ -108,10 +109,15 @@ func typeOf(label string) string {
 	return ""
 }
 
+// applies follows libselinux, where an alias for "/" or with a slash at its end matches only that very text.
+func (a alias) applies(path string) bool {
+	return path == a.from || !strings.HasSuffix(a.from, "/") && subpath.Within(path, a.from)
+}
+
 // real applies one alias of each file.
 func (p *Policy) real(path string) string {
 	for _, list := range p.aliases {
-		if i := slices.IndexFunc(list, func(a alias) bool { return within(path, a.from) }); i >= 0 {
+		if i := slices.IndexFunc(list, func(a alias) bool { return a.applies(path) }); i >= 0 {
 			if rest := path[len(list[i].from):]; list[i].to == "/" && rest != "" {
 				path = rest
 			} else {
@@ -120,11 +126,6 @@ func (p *Policy) real(path string) string {
 		}
 	}
 	return path
-}
-
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == '/')
 }
 
 var noRule = &rule{}

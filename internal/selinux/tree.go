@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
@@ -27,7 +27,7 @@ type Tree struct {
 
 // isSecondary reports whether a name gives way to the other names of its file.
 func (t Tree) isSecondary(at string) bool {
-	return slices.ContainsFunc(t.Secondary, func(dir string) bool { return within(at, dir) })
+	return subpath.Within(at, t.Secondary...)
 }
 
 // OwnLabel gives the label that a regular file must have under this name, or "" if any will do.

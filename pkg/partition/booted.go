@@ -3,12 +3,13 @@ package partition
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // Booted names the disk that holds the running root filesystem: its multipath map, if
@@ -30,14 +31,14 @@ func Booted() (string, error) {
 		}
 		device = st.Rdev
 	}
-	dir, err := filepath.EvalSymlinks(sysfsOf(device))
-	if below := linked(dir, "slaves"); isMapPartition(dir) && len(below) == 1 {
+	dir, err := sysfs.BlockDevice(device).Resolve()
+	if below := dir.Members(); isMapPartition(dir) && len(below) == 1 {
 		return nodeOf(below[0]), nil
 	}
-	if err != nil || readSysfs(dir, "partition") == "" {
+	if err != nil || !dir.IsPartition() {
 		return "", errors.New("the root filesystem is on no partition; encrypted or mirrored disks are not supported")
 	}
-	return filepath.Join("/dev", filepath.Base(filepath.Dir(dir))), nil
+	return dir.Parent().Node(), nil
 }
 
 // Neither firmware nor an initramfs sees these devices, so a clone on one cannot be
@@ -48,12 +49,13 @@ var unbootableDisks = []string{"loop", "dm-", "md", "ram", "zram", "sr", "fd", "
 // with this one. While there is one, it is not known which of them boots.
 // Another path to this disk is no clone.
 func (d *Disk) Clones() []string {
-	var own, clones []string
+	var own []sysfs.Dir
+	var clones []string
 	if d.sysfs != "" {
-		own = pathsTo(allDisks, d.sysfs)
+		own = pathsTo(sysfs.Disks, d.sysfs)
 	}
-	for _, dir := range linked(allDisks, ".") {
-		unbootable := slices.ContainsFunc(unbootableDisks, func(prefix string) bool { return strings.HasPrefix(filepath.Base(dir), prefix) })
+	for _, dir := range sysfs.Disks.Links() {
+		unbootable := slices.ContainsFunc(unbootableDisks, func(prefix string) bool { return strings.HasPrefix(dir.Name(), prefix) })
 		if !unbootable && !slices.Contains(own, dir) && d.sharesUUID(nodeOf(dir)) {
 			clones = append(clones, nodeOf(dir))
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // awaitUnused allows a moment for udev, or the remains of a killed run, to let go.
@@ -34,7 +34,7 @@ const isClaimed = "is mounted, or part of a RAID or encrypted volume; release it
 func (d *Disk) claimed() string {
 	devices := []string{d.path}
 	// A map claims its paths, and its partitions claim the map, with nothing mounted.
-	if holders := linked(d.sysfs, "holders"); isMap(d.sysfs) && len(holders) > 0 {
+	if holders := d.sysfs.Holders(); isMap(d.sysfs) && len(holders) > 0 {
 		devices = nil
 		for _, dir := range holders {
 			if !isMapPartition(dir) {
@@ -43,8 +43,8 @@ func (d *Disk) claimed() string {
 			devices = append(devices, nodeOf(dir))
 		}
 	}
-	for _, dir := range pathsTo(allDisks, d.sysfs) {
-		if !slices.ContainsFunc(linked(dir, "holders"), isMap) {
+	for _, dir := range pathsTo(sysfs.Disks, d.sysfs) {
+		if !slices.ContainsFunc(dir.Holders(), isMap) {
 			devices = append(devices, nodeOf(dir))
 		}
 	}
@@ -74,13 +74,12 @@ func (d *Disk) busyReason() string {
 	if err != nil {
 		return err.Error()
 	}
-	loops, _ := filepath.Glob("/sys/block/loop*")
-	for _, dir := range loops {
-		backing, err := os.Stat(readSysfs(dir, "loop/backing_file"))
+	for _, dir := range sysfs.Loops() {
+		backing, err := os.Stat(dir.Read("loop/backing_file"))
 		// Our own readers use devices that are read-only and detach themselves.
-		reader := readSysfs(dir, "ro") == "1" && readSysfs(dir, "loop/autoclear") == "1"
+		reader := dir.Read("ro") == "1" && dir.Read("loop/autoclear") == "1"
 		if err == nil && os.SameFile(self, backing) && !reader {
-			return "it is attached to /dev/" + filepath.Base(dir) + "; unmount and detach that first"
+			return "it is attached to " + dir.Node() + "; unmount and detach that first"
 		}
 	}
 	return ""

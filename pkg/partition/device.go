@@ -3,13 +3,12 @@ package partition
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // device names a block device for the partition: the kernel's own where it has
@@ -24,7 +23,7 @@ func (d *Disk) device(name Name) (string, error) {
 	}
 	if dir := d.kernelPartition(p); dir != "" {
 		// A reader prefers a device that cannot be written, but never mounts a second one beside a mount.
-		if node := filepath.Join("/dev", filepath.Base(dir)); d.access != Look || blockdev.InUse(node) {
+		if node := dir.Node(); d.access != Look || blockdev.InUse(node) {
 			return node, nil
 		}
 	}
@@ -40,16 +39,16 @@ func (d *Disk) device(name Name) (string, error) {
 }
 
 // kernelPartition gives the directory in sysfs of the kernel's device for p, or "".
-func (d *Disk) kernelPartition(p Partition) string {
+func (d *Disk) kernelPartition(p Partition) sysfs.Dir {
 	for dir, start := range d.kernelPartitions() {
 		// sysfs and device-mapper count in 512 bytes, whatever the sector size.
 		if start != strconv.FormatInt(p.Start/512, 10) {
 			continue
 		}
-		if d.access != Online && readSysfs(dir, "size") != strconv.FormatInt(p.Size/512, 10) {
+		if d.access != Online && dir.Read("size") != strconv.FormatInt(p.Size/512, 10) {
 			continue
 		}
-		if _, err := os.Stat(filepath.Join("/dev", filepath.Base(dir))); err == nil {
+		if _, err := os.Stat(dir.Node()); err == nil {
 			return dir
 		}
 	}
@@ -57,16 +56,13 @@ func (d *Disk) kernelPartition(p Partition) string {
 }
 
 // kernelPartitions gives the first sector of each, by its directory in sysfs.
-func (d *Disk) kernelPartitions() map[string]string {
+func (d *Disk) kernelPartitions() map[sysfs.Dir]string {
 	if d.sysfs == "" {
 		return nil
 	}
-	starts := map[string]string{}
-	entries, _ := os.ReadDir(d.sysfs)
-	for _, e := range entries {
-		if dir := filepath.Join(d.sysfs, e.Name()); e.IsDir() {
-			starts[dir] = readSysfs(dir, "start")
-		}
+	starts := map[sysfs.Dir]string{}
+	for _, dir := range d.sysfs.Partitions() {
+		starts[dir] = dir.Read("start")
 	}
 	for _, dir := range d.mapPartitions() {
 		if _, start, err := linearTable(dir); err == nil {
@@ -86,14 +82,4 @@ func (d *Disk) forgetPartitions() {
 	for _, dir := range d.mapPartitions() {
 		_ = removeMapPartition(dir)
 	}
-}
-
-func sysfsOf(device uint64) string {
-	return fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device))
-}
-
-// readSysfs reads a sysfs file, and gives "" if there is none.
-func readSysfs(dir, name string) string {
-	data, _ := os.ReadFile(dir + "/" + name)
-	return strings.TrimSpace(string(data))
 }

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // dmRequest is the argument of a device-mapper ioctl, with room for a table of one
@@ -18,7 +20,7 @@ type dmRequest struct {
 }
 
 // send acts on the device whose directory in sysfs is dir.
-func (r *dmRequest) send(dir string, command uintptr, flags uint32) error {
+func (r *dmRequest) send(dir sysfs.Dir, command uintptr, flags uint32) error {
 	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -28,12 +30,12 @@ func (r *dmRequest) send(dir string, command uintptr, flags uint32) error {
 		Version: [3]uint32{unix.DM_VERSION_MAJOR}, Data_size: uint32(unsafe.Sizeof(*r)), Data_start: unix.SizeofDmIoctl,
 		Target_count: r.Target_count, Flags: flags,
 	}
-	copy(r.Uuid[:], readSysfs(dir, "dm/uuid"))
+	copy(r.Uuid[:], dir.Read("dm/uuid"))
 	return os.NewSyscallError("device-mapper", ioctl(control, command, r))
 }
 
 // linearTable reads the table of a map's partition, and gives its first sector on the map.
-func linearTable(dir string) (table *dmRequest, start string, err error) {
+func linearTable(dir sysfs.Dir) (table *dmRequest, start string, err error) {
 	table = &dmRequest{}
 	if err := table.send(dir, unix.DM_TABLE_STATUS, unix.DM_STATUS_TABLE_FLAG); err != nil {
 		return nil, "", err
@@ -47,7 +49,7 @@ func linearTable(dir string) (table *dmRequest, start string, err error) {
 }
 
 // resizeMapPartition may be called while the partition is mounted.
-func resizeMapPartition(dir string, size int64) error {
+func resizeMapPartition(dir sysfs.Dir, size int64) error {
 	table, _, err := linearTable(dir)
 	if err != nil || table.target.Length == uint64(size/512) {
 		return err
@@ -60,4 +62,4 @@ func resizeMapPartition(dir string, size int64) error {
 	return new(dmRequest).send(dir, unix.DM_DEV_SUSPEND, unix.DM_SKIP_LOCKFS_FLAG)
 }
 
-func removeMapPartition(dir string) error { return new(dmRequest).send(dir, unix.DM_DEV_REMOVE, 0) }
+func removeMapPartition(dir sysfs.Dir) error { return new(dmRequest).send(dir, unix.DM_DEV_REMOVE, 0) }

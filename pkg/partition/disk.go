@@ -17,6 +17,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // Name is a partition's name in the GPT.
@@ -60,7 +61,7 @@ type Disk struct {
 	path   string
 	access Access
 	file   *os.File
-	sysfs  string // empty for an image file
+	sysfs  sysfs.Dir // empty for an image file
 	sector int64
 	size   int64
 	table  *gpt.Table
@@ -113,7 +114,7 @@ func (d *Disk) readGeometry() error {
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
 	case unix.S_IFBLK:
-		d.sysfs = sysfsOf(st.Rdev)
+		d.sysfs = sysfs.BlockDevice(st.Rdev)
 		if err := d.checkPlainDisk(); err != nil {
 			return err
 		}
@@ -135,11 +136,11 @@ func (d *Disk) readGeometry() error {
 
 func (d *Disk) checkPlainDisk() error {
 	switch {
-	case readSysfs(d.sysfs, "partition") != "" || isMapPartition(d.sysfs):
+	case d.sysfs.IsPartition() || isMapPartition(d.sysfs):
 		return fault.Usage.Errorf(reason.NotADisk, "%s is a partition: name the whole disk", d.path)
-	case readSysfs(d.sysfs, "md/level") != "":
+	case d.sysfs.Read("md/level") != "":
 		return fault.Usage.Errorf(reason.UnsupportedDisk, "%s is a RAID array, and mirrored disks are not supported: name a plain disk", d.path)
-	case readSysfs(d.sysfs, "dm/name") != "" && !isMap(d.sysfs):
+	case d.sysfs.Read("dm/name") != "" && !isMap(d.sysfs):
 		return fault.Usage.Errorf(reason.UnsupportedDisk, "%s is a device-mapper volume, and encrypted or mirrored disks are not supported: name a plain disk or a multipath map", d.path)
 	}
 	return nil

@@ -2,11 +2,12 @@ package partition
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // Driver is a kernel module that a device on the way to a disk is bound to.
@@ -19,8 +20,8 @@ func (d *Disk) Drivers() []Driver {
 	if d.sysfs == "" {
 		return nil
 	}
-	paths := pathsTo(allDisks, d.sysfs)
-	if len(paths) == 0 || d.access != Online && strings.Contains(paths[0], "/usb") {
+	paths := pathsTo(sysfs.Disks, d.sysfs)
+	if len(paths) == 0 || d.access != Online && isOnUSB(paths[0]) {
 		return nil
 	}
 	var name unix.Utsname
@@ -31,17 +32,17 @@ func (d *Disk) Drivers() []Driver {
 
 // driversOf walks up from a block device in sysfs. It leaves out drivers that cannot be
 // modules, which are neither loaded nor in the list of built-in ones.
-func driversOf(dir, builtIn string) (drivers []Driver) {
+func driversOf(dir sysfs.Dir, builtIn string) (drivers []Driver) {
 	// A namespace that the kernel's own NVMe multipath joins has its controllers beside it.
-	if controllers, _ := filepath.Glob(filepath.Dir(dir) + "/nvme*/device"); strings.Contains(dir, "/nvme-subsystem/") && len(controllers) > 0 {
-		dir, _ = filepath.EvalSymlinks(filepath.Dir(controllers[0]))
+	if controllers := dir.Parent().Glob("nvme*/device"); strings.Contains(string(dir), "/nvme-subsystem/") && len(controllers) > 0 {
+		dir, _ = controllers[0].Parent().Resolve()
 	}
-	for ; len(dir) > 1; dir = filepath.Dir(dir) {
-		module, err := filepath.EvalSymlinks(dir + "/driver/module")
-		name := filepath.Base(module)
+	for ; len(dir) > 1; dir = dir.Parent() {
+		module, ok := dir.Module()
+		name := module.Name()
 		known := slices.ContainsFunc(drivers, func(d Driver) bool { return d.Module == name })
-		if err == nil && !known && (readSysfs(module, "initstate") != "" || strings.Contains(builtIn, "/"+name+".ko")) {
-			drivers = append(drivers, Driver{name, readSysfs(dir, "modalias")})
+		if ok && !known && (module.Read("initstate") != "" || strings.Contains(builtIn, "/"+name+".ko")) {
+			drivers = append(drivers, Driver{name, dir.Read("modalias")})
 		}
 	}
 	return drivers

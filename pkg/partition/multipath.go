@@ -2,24 +2,21 @@ package partition
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
-
-// The functions here take and give a block device as its directory in sysfs.
-
-const allDisks = "/sys/block"
 
 // multipath and kpartx mark their device-mapper devices by the start of the UUID.
 var mapPartitionUUID = regexp.MustCompile(`^part\d+-mpath-`)
 
-func isMap(dir string) bool          { return strings.HasPrefix(readSysfs(dir, "dm/uuid"), "mpath-") }
-func isMapPartition(dir string) bool { return mapPartitionUUID.MatchString(readSysfs(dir, "dm/uuid")) }
+func isMap(dir sysfs.Dir) bool          { return strings.HasPrefix(dir.Read("dm/uuid"), "mpath-") }
+func isMapPartition(dir sysfs.Dir) bool { return mapPartitionUUID.MatchString(dir.Read("dm/uuid")) }
 
 // Resolve gives the multipath map if path is one of the paths to its disk, and else
 // path. That is the device which Open uses, unless it opens the disk Online.
@@ -28,17 +25,17 @@ func Resolve(path string) string {
 	if unix.Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFBLK {
 		return path
 	}
-	dir := sysfsOf(st.Rdev)
-	if found := mapOf(allDisks, dir); found != "" && !isMap(dir) {
+	dir := sysfs.BlockDevice(st.Rdev)
+	if found := mapOf(sysfs.Disks, dir); found != "" && !isMap(dir) {
 		return nodeOf(found)
 	}
 	return path
 }
 
 // mapOf gives the multipath map that leads to the same disk, or "".
-func mapOf(disks, dir string) string {
+func mapOf(disks, dir sysfs.Dir) sysfs.Dir {
 	for _, path := range pathsTo(disks, dir) {
-		holders := linked(path, "holders")
+		holders := path.Holders()
 		if i := slices.IndexFunc(holders, isMap); i >= 0 {
 			return holders[i]
 		}
@@ -48,17 +45,17 @@ func mapOf(disks, dir string) string {
 
 // pathsTo lists the devices that lead to the same disk as a map or a plain device does.
 // No map need have joined them: the initramfs may have no multipath, or a path come late.
-func pathsTo(disks, dir string) []string {
-	self, _ := filepath.EvalSymlinks(dir)
-	paths := []string{self}
+func pathsTo(disks, dir sysfs.Dir) []sysfs.Dir {
+	self, _ := dir.Resolve()
+	paths := []sysfs.Dir{self}
 	if isMap(dir) {
-		paths = linked(dir, "slaves")
+		paths = dir.Members()
 	}
 	var ids []string
 	for _, path := range paths {
 		ids = append(ids, identity(path))
 	}
-	for _, other := range linked(disks, ".") {
+	for _, other := range disks.Links() {
 		if id := identity(other); id != "" && slices.Contains(ids, id) && !slices.Contains(paths, other) {
 			paths = append(paths, other)
 		}
@@ -72,30 +69,20 @@ var assignedWWID = regexp.MustCompile(`^(naa|eui|uuid)\..*[1-9a-f]`)
 // identity is the same for two paths to a disk, and is "" where that cannot be told. USB
 // enclosures and some NVMe drives give every unit of a model one WWID, and a clone on such
 // a twin must not pass for a path.
-func identity(dir string) string {
-	wwid := cmp.Or(readSysfs(dir, "wwid"), readSysfs(dir, "device/wwid"))
-	if !assignedWWID.MatchString(wwid) || strings.Contains(dir, "/usb") {
+func identity(dir sysfs.Dir) string {
+	wwid := cmp.Or(dir.Read("wwid"), dir.Read("device/wwid"))
+	if !assignedWWID.MatchString(wwid) || isOnUSB(dir) {
 		return ""
 	}
-	return strings.Join([]string{wwid, readSysfs(dir, "device/serial"), readSysfs(dir, "device/vpd_pg80"), readSysfs(dir, "size")}, "\n")
+	return strings.Join([]string{wwid, dir.Read("device/serial"), dir.Read("device/vpd_pg80"), dir.Read("size")}, "\n")
 }
 
-// linked follows the links in a directory such as holders or slaves.
-func linked(dir, name string) []string {
-	entries, _ := os.ReadDir(dir + "/" + name)
-	var found []string
-	for _, e := range entries {
-		if target, err := filepath.EvalSymlinks(dir + "/" + name + "/" + e.Name()); err == nil {
-			found = append(found, target)
-		}
-	}
-	return found
-}
+func isOnUSB(dir sysfs.Dir) bool { return strings.Contains(string(dir), "/usb") }
 
 // nodeOf names the device in /dev, as its owner knows it where udev has made that link.
-func nodeOf(dir string) string {
-	node := filepath.Join("/dev", filepath.Base(dir))
-	named := filepath.Join("/dev/mapper", readSysfs(dir, "dm/name"))
+func nodeOf(dir sysfs.Dir) string {
+	node := dir.Node()
+	named := filepath.Join("/dev/mapper", dir.Read("dm/name"))
 	if target, _ := filepath.EvalSymlinks(named); target == node {
 		return named
 	}
@@ -104,6 +91,6 @@ func nodeOf(dir string) string {
 
 // mapPartitions lists the devices that kpartx has made, since the kernel reads no
 // partition table on a map.
-func (d *Disk) mapPartitions() []string {
-	return slices.DeleteFunc(linked(d.sysfs, "holders"), func(dir string) bool { return !isMapPartition(dir) })
+func (d *Disk) mapPartitions() []sysfs.Dir {
+	return slices.DeleteFunc(d.sysfs.Holders(), func(dir sysfs.Dir) bool { return !isMapPartition(dir) })
 }

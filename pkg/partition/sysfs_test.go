@@ -1,17 +1,19 @@
 package partition
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
-// sysfs maps paths to contents. "-> X" is a link to another of the paths.
-func sysfs(t *testing.T, entries map[string]string) string {
+// fakeSysfs maps paths to contents. "-> X" is a link to another of the paths.
+func fakeSysfs(t *testing.T, entries map[string]string) sysfs.Dir {
 	root := t.TempDir()
 	for name, content := range entries {
 		path := filepath.Join(root, name)
@@ -22,7 +24,7 @@ func sysfs(t *testing.T, entries map[string]string) string {
 			testenv.Check(t, os.WriteFile(path, []byte(content+"\n"), 0o644))
 		}
 	}
-	return root
+	return sysfs.Dir(root)
 }
 
 func TestPathsAreToldFromTwins(t *testing.T) {
@@ -35,9 +37,9 @@ func TestPathsAreToldFromTwins(t *testing.T) {
 	for _, dir := range strings.Fields("dm-0 sda sdb usb1/sdc sdd sde nvme0n1 nvme1n1") {
 		entries["block/"+filepath.Base(dir)] = "-> " + dir
 	}
-	root := sysfs(t, entries)
+	root := fakeSysfs(t, entries)
 	for dir, want := range map[string]string{"dm-0": "sda sdb", "sdb": "sdb sda", "usb1/sdc": "usb1/sdc", "sdd": "sdd", "nvme0n1": "nvme0n1"} {
-		if got := strings.ReplaceAll(strings.Join(pathsTo(root+"/block", root+"/"+dir), " "), root+"/", ""); got != want {
+		if got := strings.ReplaceAll(fmt.Sprint(pathsTo(root+"/block", root.Join(dir))), string(root)+"/", ""); got != "["+want+"]" {
 			t.Errorf("the paths to %s are %s", dir, got)
 		}
 	}
@@ -47,7 +49,7 @@ func TestPathsAreToldFromTwins(t *testing.T) {
 }
 
 func TestTheDriversOnTheWayToADisk(t *testing.T) {
-	root := sysfs(t, map[string]string{
+	root := fakeSysfs(t, map[string]string{
 		"bridge/driver/module": "-> module/pcieportdrv", "module/pcieportdrv/uevent": "",
 		"bridge/hba/driver/module": "-> module/mpt3sas", "bridge/hba/modalias": "pci:v1000", "module/mpt3sas/initstate": "live",
 		"bridge/hba/lun/driver/module": "-> module/sd_mod", "module/sd_mod/uevent": "", "bridge/hba/lun/block/sda/size": "1",

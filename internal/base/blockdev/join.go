@@ -3,12 +3,12 @@ package blockdev
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // A filesystem that is mounted through two devices has two caches. If one of them writes, the
@@ -24,12 +24,11 @@ func writersLoop(file *os.File, start, size int64) (*os.File, error) {
 	if flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0); err != nil || flags&unix.O_ACCMODE != unix.O_RDONLY {
 		return nil, err
 	}
-	dirs, _ := filepath.Glob("/sys/block/loop*")
-	for _, dir := range dirs {
-		if offset, _ := os.ReadFile(dir + "/loop/offset"); strings.TrimSpace(string(offset)) != strconv.FormatInt(start, 10) {
+	for _, dir := range sysfs.Loops() {
+		if dir.Read("loop/offset") != strconv.FormatInt(start, 10) {
 			continue
 		}
-		loop, err := os.Open("/dev/" + filepath.Base(dir))
+		loop, err := os.Open(dir.Node())
 		if err != nil {
 			continue // it has been detached since
 		}

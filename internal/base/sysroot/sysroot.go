@@ -11,6 +11,7 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 
 	"github.com/osupgrade/osupgrade/internal/base/podmanconf"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // System says where /etc and /usr are. The zero value is the running system.
@@ -23,11 +24,10 @@ type System struct {
 
 // place maps a name, and follows no link. /usr/local is not the image's.
 func (s System) place(name string) string {
-	below := func(dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }
 	switch {
-	case s.Etc != "" && below("/etc"):
+	case s.Etc != "" && subpath.Within(name, "/etc"):
 		return s.Etc + strings.TrimPrefix(name, "/etc")
-	case s.Root != "" && below("/usr") && !below("/usr/local"):
+	case s.Root != "" && subpath.Within(name, "/usr") && !subpath.Within(name, "/usr/local"):
 		return filepath.Join(s.Root, name)
 	}
 	return name

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -168,7 +169,7 @@ func migrationHint(service string, before state.Arming) string {
 type dirList []string
 
 func (l dirList) has(dir string) bool {
-	return slices.ContainsFunc(l, func(listed string) bool { return isWithin(dir, listed) || isSameDir(dir, listed) })
+	return slices.ContainsFunc(l, func(listed string) bool { return subpath.Within(dir, listed) || isSameDir(dir, listed) })
 }
 
 // parseDirList skips what is no absolute path, such as a blank line.

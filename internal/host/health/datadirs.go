@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // notData are the places where no application keeps its data.
@@ -29,24 +31,20 @@ var (
 	generatedName = regexp.MustCompile(`\d{3}|^[[:xdigit:]-]{12,}$|^[0-9A-Z]{20,}`)
 )
 
-func isWithin(dir, parent string) bool {
-	return dir == parent || strings.HasPrefix(dir, strings.TrimSuffix(parent, "/")+"/")
-}
-
 // covers is true if dir is a part of the data in parent. A directory for a version, such as parent/15, is data of its own.
 func covers(parent, dir string) bool {
 	first, _, _ := strings.Cut(strings.TrimPrefix(dir, parent+"/"), "/")
-	return dir == parent || isWithin(dir, parent) && !versionNumber.MatchString(first)
+	return dir == parent || subpath.Within(dir, parent) && !versionNumber.MatchString(first)
 }
 
 // dataDirOf gives the application directory that dir stands for, or "".
 func dataDirOf(dir string) string {
-	if !path.IsAbs(dir) || slices.ContainsFunc(notData, func(place string) bool { return isWithin(dir, place) }) {
+	if !path.IsAbs(dir) || subpath.Within(dir, notData...) {
 		return ""
 	}
 	found := "/"
 	for _, parent := range commonParents {
-		if isWithin(dir, parent) && len(parent) > len(found) {
+		if subpath.Within(dir, parent) && len(parent) > len(found) {
 			found = parent
 		}
 	}
@@ -111,7 +109,7 @@ func isCopy(other, dir string, armed time.Time) bool {
 	if len(ours) == 0 || covers(dir, other) || covers(other, dir) {
 		return false
 	}
-	if path.Clean(withoutVersion(other)) == path.Clean(withoutVersion(dir)) && !isWithin(dir, other) && !isWithin(other, dir) {
+	if path.Clean(withoutVersion(other)) == path.Clean(withoutVersion(dir)) && !subpath.Within(dir, other) && !subpath.Within(other, dir) {
 		return true
 	}
 	// An application may have a directory for each of its users or databases, and open them as needed.

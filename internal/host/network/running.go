@@ -7,12 +7,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // Network is the running one.
@@ -125,9 +125,8 @@ func hardwareLinks(all []netlink.Link) map[int]*Link {
 }
 
 func isWiredCard(a *netlink.LinkAttrs) bool {
-	_, noDevice := os.Stat("/sys/class/net/" + a.Name + "/device")
-	_, noRadio := os.Stat("/sys/class/net/" + a.Name + "/wireless")
-	return a.EncapType == "ether" && noDevice == nil && noRadio != nil
+	dir := sysfs.NetworkLinks.Join(a.Name)
+	return a.EncapType == "ether" && dir.Has("device") && !dir.Has("wireless")
 }
 
 func newLink(found netlink.Link, parent *Link) *Link {
@@ -139,10 +138,9 @@ func newLink(found netlink.Link, parent *Link) *Link {
 	case *netlink.Bond:
 		l.Bond = Bonding{link.Mode.String(), link.XmitHashPolicy.String(), link.LacpRate.String(), max(link.Miimon, 0)}
 	case *netlink.Device:
-		device := "/sys/class/net/" + a.Name + "/device"
-		if module, err := os.Readlink(device + "/driver/module"); err == nil {
-			modalias, _ := os.ReadFile(device + "/modalias") // the name alone may do
-			l.Module, l.Modalias = filepath.Base(module), strings.TrimSpace(string(modalias))
+		device := sysfs.NetworkLinks.Join(a.Name).Join("device")
+		if module, ok := device.Module(); ok {
+			l.Module, l.Modalias = module.Name(), device.Read("modalias")
 		}
 	}
 	return l

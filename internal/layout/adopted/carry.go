@@ -12,7 +12,9 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fstab"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
@@ -34,7 +36,7 @@ func (s *Survey) takeCarries(wished []string) error {
 		if err != nil {
 			return err
 		}
-		if below(name, s.Plan.Shared...) {
+		if subpath.Within(name, s.Plan.Shared...) {
 			return fault.Usage.Errorf(reason.Usage, "--carry: %s is shared, so the node has it already: leave it out", name)
 		}
 		s.carried = appendNew(s.carried, name)
@@ -147,12 +149,12 @@ func (s *Survey) fstabAfter(image string) string {
 	points := map[string]bool{}
 	lines := []string{"# From the old system, by osupgrade adopt."}
 	for _, m := range s.fstab {
-		lines, points[m.point] = append(lines, m.String()), true
+		lines, points[m.Point] = append(lines, m.String()), true
 	}
 	// systemd takes the first of two lines for one place.
 	kept := slices.DeleteFunc(strings.Split(strings.TrimSpace(image), "\n"), func(line string) bool {
-		found := parseFstab([]string{line})
-		return line == "" || len(found) == 1 && points[found[0].point]
+		found := fstab.Parse(line)
+		return line == "" || len(found) == 1 && points[found[0].Point]
 	})
 	return strings.Join(append(kept, lines...), "\n") + "\n"
 }

@@ -103,17 +103,6 @@ tmpfs /tmp tmpfs defaults 0 0
 	}
 }
 
-func FuzzFstab(f *testing.F) {
-	f.Add(`/dev/a\040b /mnt/\134040 ext4`)
-	f.Fuzz(func(t *testing.T, line string) {
-		for _, m := range parseFstab([]string{line}) {
-			if again := parseFstab([]string{m.String()}); len(again) != 1 || again[0] != m {
-				t.Errorf("%q is read as %#v, and after a write as %#v", line, m, again)
-			}
-		}
-	})
-}
-
 func TestWishesThatCannotBeMetAreNamed(t *testing.T) {
 	old := files{"etc/passwd": "", "home/me/": "", "var/lib/file": "", "usr/bin/tool": "", "boot/grub/": ""}
 	for cause, wishes := range map[string]Wishes{

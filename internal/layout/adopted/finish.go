@@ -16,6 +16,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -61,7 +62,7 @@ func (m *Machine) PlanFarewell(ctx context.Context) (Farewell, error) {
 		dir, err := deployment.Resolve(m.RootDir, path.Dir(name))
 		name = path.Join(dir, path.Base(name))
 		// What is directly in the root is a mount point, or a link that leads to other files.
-		if info, statErr := os.Lstat(filepath.Join(m.RootDir, name)); err != nil || statErr != nil || dir == "/" || below(name, keep...) {
+		if info, statErr := os.Lstat(filepath.Join(m.RootDir, name)); err != nil || statErr != nil || dir == "/" || subpath.Within(name, keep...) {
 			return
 		} else if info.IsDir() {
 			dirs[name] = true
@@ -118,9 +119,9 @@ func (m *Machine) Describe(f Farewell) api.Plan {
 			}
 			if _, doomed := slices.BinarySearch(f.Files, name); doomed {
 				deletes.add(firstParts(name, 2), info)
-			} else if below(name, "/var/lib") {
+			} else if subpath.Within(name, "/var/lib") {
 				keeps.add(firstParts(name, 3), info)
-			} else if below(name, "/etc") {
+			} else if subpath.Within(name, "/etc") {
 				keeps.add("/etc", info)
 			} else {
 				keeps.add(firstParts(name, 2), info)

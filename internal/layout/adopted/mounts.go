@@ -10,44 +10,11 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fstab"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/live"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
-
-// mount is a line of an fstab, with its paths unescaped.
-type mount struct{ source, point, fsType, options, rest string }
-
-var (
-	fstabEscapes   = strings.NewReplacer(`\`, `\134`, " ", `\040`, "\t", `\011`, "\n", `\012`)
-	fstabUnescapes = strings.NewReplacer(`\134`, `\`, `\040`, " ", `\011`, "\t", `\012`, "\n")
-)
-
-func parseFstab(lines []string) (mounts []mount) {
-	for _, line := range lines {
-		f := strings.Fields(line)
-		if len(f) < 2 {
-			continue
-		}
-		f = append(f, []string{"", "", "auto", "defaults", "0", "0"}[min(len(f), 6):]...)
-		m := mount{fstabUnescapes.Replace(f[0]), fstabUnescapes.Replace(f[1]), f[2], f[3], f[4] + " " + f[5]}
-		if path.IsAbs(m.point) {
-			m.point = path.Clean(m.point)
-		}
-		mounts = append(mounts, m)
-	}
-	return mounts
-}
-
-func (m mount) String() string {
-	return strings.Join([]string{fstabEscapes.Replace(m.source), fstabEscapes.Replace(m.point), m.fsType, m.options, m.rest}, " ")
-}
-
-func (m mount) has(option string) bool { return slices.Contains(strings.Split(m.options, ","), option) }
-
-func below(name string, dirs ...string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return fileindex.Under(name, dir) })
-}
 
 var (
 	// usualShares hold people's files.
@@ -74,9 +41,9 @@ func (s *Survey) checkWish(flag, name string) (string, error) {
 		err = fmt.Errorf("%q is not an absolute path", name)
 	case err != nil:
 		err = fmt.Errorf("%s cannot be read: %w", name, errors.Unwrap(err))
-	case clean == "/" || slices.Contains(systemDirs, clean) || below(clean, nodeMounts...) || below(clean, "/tmp"):
+	case clean == "/" || slices.Contains(systemDirs, clean) || subpath.Within(clean, nodeMounts...) || subpath.Within(clean, "/tmp"):
 		err = fmt.Errorf("%s belongs to the system itself: name what is below it", clean)
-	case !info.IsDir() && (flag == "share" || !below(clean, writableDirs...)):
+	case !info.IsDir() && (flag == "share" || !subpath.Within(clean, writableDirs...)):
 		err = fmt.Errorf("%s is no directory: name the one that holds it", clean)
 	}
 	if err != nil {
@@ -97,7 +64,7 @@ func (s *Survey) takeShares(wished []string) error {
 	}
 	slices.Sort(shares)
 	for _, dir := range shares {
-		if !below(dir, s.Plan.Shared...) {
+		if !subpath.Within(dir, s.Plan.Shared...) {
 			s.Plan.Shared = append(s.Plan.Shared, dir)
 			s.Shares = appendNew(s.Shares, dir, s.resolve(dir))
 		}
@@ -116,58 +83,58 @@ func (s *Survey) resolve(name string) string {
 
 // takeMounts gives the node the old system's mounts, and a bind mount for each share that is none.
 func (s *Survey) takeMounts() {
-	old := parseFstab(s.old.Lines("etc/fstab"))
-	isSystems := func(m mount) bool {
-		return slices.Contains(systemDirs, m.point) || slices.Contains(imageDirs, m.point) && !slices.Contains(s.Plan.Shared, m.point)
+	old := s.old.Fstab()
+	isSystems := func(m fstab.Entry) bool {
+		return slices.Contains(systemDirs, m.Point) || slices.Contains(imageDirs, m.Point) && !slices.Contains(s.Plan.Shared, m.Point)
 	}
 	var kept []string
 	for _, m := range old {
-		if path.IsAbs(m.point) && m.point != "/" && !isSystems(m) && !below(m.point, nodeMounts...) {
-			kept = append(kept, m.point)
+		if path.IsAbs(m.Point) && m.Point != "/" && !isSystems(m) && !subpath.Within(m.Point, nodeMounts...) {
+			kept = append(kept, m.Point)
 		}
 	}
 	// onNode is where the node finds a path of the old system.
 	var reached []string
 	onNode := func(name string) string {
-		if name = s.resolve(name); below(name, kept...) {
+		if name = s.resolve(name); subpath.Within(name, kept...) {
 			return name
 		}
 		reached = append(reached, name)
 		return live.MachineRoot + name
 	}
-	var own, systems []mount
+	var own, systems []fstab.Entry
 	for _, dir := range s.Plan.Shared {
-		if !below(dir, kept...) {
-			own = append(own, mount{onNode(dir), dir, "none", "bind", "0 0"})
+		if !subpath.Within(dir, kept...) {
+			own = append(own, fstab.Bind(onNode(dir), dir))
 		}
 	}
 	for _, m := range old {
-		if path.IsAbs(m.source) && !below(m.source, "/dev") && !strings.HasPrefix(m.source, "//") && (m.fsType == "swap" || slices.Contains(kept, m.point)) {
-			m.source = onNode(m.source)
+		if path.IsAbs(m.Source) && !subpath.Within(m.Source, "/dev") && !strings.HasPrefix(m.Source, "//") && (m.Type == "swap" || slices.Contains(kept, m.Point)) {
+			m.Source = onNode(m.Source)
 		}
 		switch {
-		case m.fsType == "swap", slices.Contains(kept, m.point):
+		case m.Type == "swap", slices.Contains(kept, m.Point):
 			own, s.Plan.Mounts = append(own, m), append(s.Plan.Mounts, m.String())
-		case isSystems(m) && m.fsType != "tmpfs" && !m.has("bind") && !m.has("noauto"):
+		case isSystems(m) && m.Type != "tmpfs" && !m.Has("bind") && !m.Has("noauto"):
 			systems = append(systems, m)
 		}
 	}
 	for _, m := range systems {
-		if !slices.ContainsFunc(reached, func(name string) bool { return below(name, m.point) }) {
-			m.options += ",nofail"
+		if !slices.ContainsFunc(reached, func(name string) bool { return subpath.Within(name, m.Point) }) {
+			m.Options += ",nofail"
 		}
-		m.point = live.MachineRoot + m.point
+		m.Point = live.MachineRoot + m.Point
 		s.fstab = append(s.fstab, m)
 	}
 	for _, m := range own {
 		s.fstab = append(s.fstab, m)
-		s.needDirectory(m.point)
+		s.needDirectory(m.Point)
 	}
 }
 
 // needDirectory has the node make one that its read-only root may lack.
 func (s *Survey) needDirectory(dir string) {
-	if path.IsAbs(dir) && !below(dir, slices.Concat(writableDirs, s.Persist)...) && !below(path.Dir(dir), "/mnt", "/media") {
+	if path.IsAbs(dir) && !subpath.Within(dir, slices.Concat(writableDirs, s.Persist)...) && !subpath.Within(path.Dir(dir), "/mnt", "/media") {
 		s.Persist = append(s.Persist, dir)
 	}
 }

@@ -11,7 +11,9 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fstab"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/judge"
@@ -51,7 +53,7 @@ func (s *Survey) describe() {
 }
 
 func (s *Survey) reachesNode(name string) bool {
-	return below(name, slices.Concat(s.Plan.Shared, s.carried)...) || slices.ContainsFunc(s.fstab, func(m mount) bool { return below(name, m.point) })
+	return subpath.Within(name, slices.Concat(s.Plan.Shared, s.carried)...) || slices.ContainsFunc(s.fstab, func(m fstab.Entry) bool { return subpath.Within(name, m.Point) })
 }
 
 // housekeeping is what a system keeps in /var/lib about itself.
@@ -90,8 +92,8 @@ func (s *Survey) Suit(system *image.System, tree fs.FS, files footprint.Usage) {
 		s.Refuse(fault.Refused.Errorf(reason.OldE2fsprogs, "the root has ext4's feature orphan_file, on which the image's e2fsck would fail the boot: ship e2fsprogs 1.47 or later"))
 	}
 	for _, m := range s.fstab {
-		if helper := "mount." + strings.TrimSuffix(m.fsType, "4"); slices.Contains([]string{"mount.nfs", "mount.cifs"}, helper) && !img.HasProgram(helper) {
-			s.warn("the image has no %s, which %s needs", helper, m.point)
+		if helper := "mount." + strings.TrimSuffix(m.Type, "4"); slices.Contains([]string{"mount.nfs", "mount.cifs"}, helper) && !img.HasProgram(helper) {
+			s.warn("the image has no %s, which %s needs", helper, m.Point)
 		}
 	}
 	lacking := slices.DeleteFunc(slices.Clone(s.old.List("etc/systemd/system/multi-user.target.wants")), func(unit string) bool {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/fstab"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/host/network"
 	"github.com/osupgrade/osupgrade/internal/judge"
@@ -41,7 +42,7 @@ type Survey struct {
 	network    network.Network
 	setup      network.Setup
 	people     accounts
-	fstab      []mount
+	fstab      []fstab.Entry
 	// carried has absolute paths.
 	carried  []string
 	refusals []error

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -15,19 +14,20 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/blockdev"
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
 // Devices is where a volume is looked for.
 type Devices []Device
 
 // Attached lists the filesystems of all block devices. It needs no udev.
-func Attached() Devices { return devicesIn(linked("/sys/class", "block")) }
+func Attached() Devices { return devicesIn(sysfs.DisksAndPartitions.Links()) }
 
 // devicesIn passes over the members of an array, which may show its superblock too.
-func devicesIn(dirs []string) (found Devices) {
+func devicesIn(dirs []sysfs.Dir) (found Devices) {
 	for _, dir := range dirs {
-		if len(linked(dir, "holders")) == 0 && read(dir, "size") != "0" && !strings.HasPrefix(filepath.Base(dir), "sr") {
-			found = found.with(nodeOf(dir), kindOf(dir))
+		if len(dir.Holders()) == 0 && dir.Read("size") != "0" && !strings.HasPrefix(dir.Name(), "sr") {
+			found = found.with(dir.Node(), kindOf(dir))
 		}
 	}
 	return found
@@ -80,19 +80,15 @@ func OpenDisk(path string, access Access) (*Disk, error) {
 		}
 		return d, nil
 	}
-	dir, err := sysfsOf(st.Rdev)
+	dir, err := sysfs.BlockDevice(st.Rdev).Resolve()
 	d.Own = devicesIn(above(dir))
 	return d, err
 }
 
 // above lists a device, its partitions, and all that is made of them.
-func above(dir string) []string {
-	dirs, next := []string{dir}, linked(dir, "holders")
-	partitions, _ := filepath.Glob(dir + "/*/partition")
-	for _, name := range partitions {
-		next = append(next, filepath.Dir(name))
-	}
-	for _, upper := range next {
+func above(dir sysfs.Dir) []sysfs.Dir {
+	dirs := []sysfs.Dir{dir}
+	for _, upper := range slices.Concat(dir.Holders(), dir.Partitions()) {
 		dirs = append(dirs, above(upper)...)
 	}
 	slices.Sort(dirs)

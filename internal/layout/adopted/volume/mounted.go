@@ -2,7 +2,6 @@ package volume
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,7 +9,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
+	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
@@ -47,7 +47,7 @@ func At(path string) (m Mounted, err error) {
 	}
 	var found *mountinfo.Info
 	for _, mount := range mounts {
-		if (mount.Mountpoint == "/" || fileindex.Under(path, mount.Mountpoint)) && (found == nil || len(mount.Mountpoint) >= len(found.Mountpoint)) {
+		if subpath.Within(path, mount.Mountpoint) && (found == nil || len(mount.Mountpoint) >= len(found.Mountpoint)) {
 			found = mount
 		}
 	}
@@ -64,11 +64,11 @@ func describe(mount *mountinfo.Info) (Mounted, error) {
 	if st := (unix.Stat_t{}); mount.FSType == "btrfs" && unix.Stat(mount.Source, &st) == nil {
 		number = st.Rdev
 	}
-	dir, err := sysfsOf(number)
+	dir, err := sysfs.BlockDevice(number).Resolve()
 	if err != nil {
 		return m, fmt.Errorf("%s is of type %s, and on no block device", m.Point, mount.FSType)
 	}
-	super, err := readSuperblock(nodeOf(dir))
+	super, err := readSuperblock(dir.Node())
 	switch {
 	case err != nil:
 		return m, err
@@ -77,36 +77,36 @@ func describe(mount *mountinfo.Info) (Mounted, error) {
 	case mount.Root != "/" && super.fsType != "btrfs":
 		return m, fmt.Errorf("%s is only the directory %s of a filesystem", m.Point, mount.Root)
 	}
-	m.Device = Device{Volume{Type: super.fsType, UUID: super.uuid, Kind: kindOf(dir), Subvolume: mount.Root[1:]}, nodeOf(dir)}
+	m.Device = Device{Volume{Type: super.fsType, UUID: super.uuid, Kind: kindOf(dir), Subvolume: mount.Root[1:]}, dir.Node()}
 	if m.OrphanFile = super.orphanFile; m.Kind == LVM {
-		m.Mapping = read(dir, "dm/name")
+		m.Mapping = dir.Read("dm/name")
 	}
 	m.descend(dir)
 	return m, nil
 }
 
-func (s *Stack) descend(dir string) {
-	if read(dir, "partition") != "" {
-		dir = filepath.Dir(dir)
+func (s *Stack) descend(dir sysfs.Dir) {
+	if dir.IsPartition() {
+		dir = dir.Parent()
 	}
-	below := linked(dir, "slaves")
-	switch uuid, level := read(dir, "dm/uuid"), read(dir, "md/level"); {
-	case strings.HasSuffix(uuid, "-tpool"), strings.HasPrefix(uuid, "LVM-") && strings.Contains(read(dir, "dm/name"), "_rimage_"):
+	below := dir.Members()
+	switch uuid, level := dir.Read("dm/uuid"), dir.Read("md/level"); {
+	case strings.HasSuffix(uuid, "-tpool"), strings.HasPrefix(uuid, "LVM-") && strings.Contains(dir.Read("dm/name"), "_rimage_"):
 		s.Unsupported = "a thin or mirrored LVM volume"
 	case strings.HasPrefix(uuid, "LVM-"):
 		s.need("dm_mod", "lvm")
 	case strings.HasPrefix(uuid, "CRYPT-"):
 		s.Unsupported = "an encrypted volume"
-	case read(dir, "dm/name") != "":
+	case dir.Read("dm/name") != "":
 		s.Unsupported = "multipath or another device-mapper volume"
 	case slices.Contains([]string{"raid4", "raid5", "raid6"}, level):
 		s.need("raid456", "mdadm")
 	case level != "":
 		s.need(level, "mdadm")
-	case len(linked(dir, "device")) == 0:
-		s.Unsupported = "the device " + filepath.Base(dir) + ", which is no disk"
+	case len(dir.Join("device").Links()) == 0:
+		s.Unsupported = "the device " + dir.Name() + ", which is no disk"
 	default:
-		s.disks = append(s.disks, nodeOf(dir))
+		s.disks = append(s.disks, dir.Node())
 	}
 	for _, lower := range below {
 		s.descend(lower)
@@ -142,35 +142,12 @@ func (s Stack) Drivers() (drivers []partition.Driver) {
 	return drivers
 }
 
-func kindOf(dir string) Kind {
+func kindOf(dir sysfs.Dir) Kind {
 	switch {
-	case strings.HasPrefix(read(dir, "dm/uuid"), "LVM-"):
+	case strings.HasPrefix(dir.Read("dm/uuid"), "LVM-"):
 		return LVM
-	case read(dir, "md/level") != "", read(dir, "partition") != "" && read(filepath.Dir(dir), "md/level") != "":
+	case dir.Read("md/level") != "", dir.IsPartition() && dir.Parent().Read("md/level") != "":
 		return RAID
 	}
 	return Partition
-}
-
-func sysfsOf(device uint64) (string, error) {
-	return filepath.EvalSymlinks(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device)))
-}
-
-func nodeOf(dir string) string { return "/dev/" + strings.ReplaceAll(filepath.Base(dir), "!", "/") }
-
-// read gives "" for an attribute that the device lacks.
-func read(dir, attribute string) string {
-	value, _ := os.ReadFile(filepath.Join(dir, attribute))
-	return strings.TrimSpace(string(value))
-}
-
-// linked follows each link in a directory of sysfs.
-func linked(dir, name string) (dirs []string) {
-	entries, _ := os.ReadDir(filepath.Join(dir, name))
-	for _, e := range entries {
-		if target, err := filepath.EvalSymlinks(filepath.Join(dir, name, e.Name())); err == nil {
-			dirs = append(dirs, target)
-		}
-	}
-	return dirs
 }
