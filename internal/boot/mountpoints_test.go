@@ -31,6 +31,11 @@ func TestMountPointsAreTheFstabLinesThatMountAtBoot(t *testing.T) {
 		mountPoints{all: []string{"/home", "/srv", "/mnt"}, own: []string{"/srv", "/mnt"}})
 }
 
+func TestAMountPointMayHaveASpace(t *testing.T) {
+	want := []string{"/mnt/my data"}
+	wantMountPoints(t, map[string]string{"node/fstab": `LABEL=a /mnt/my\040data ext4`}, "", mountPoints{all: want, own: want})
+}
+
 func TestMountPointsAreTheEnabledUnits(t *testing.T) {
 	const node, usr, text = "node/systemd/system/", "image/usr/lib/systemd/system/", "[Mount]\nWhat=LABEL=a\n"
 	wantMountPoints(t, map[string]string{

@@ -6,6 +6,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -15,7 +16,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/persist/room"
 	"github.com/osupgrade/osupgrade/internal/persist/seed"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -93,14 +93,10 @@ func planReset(s *session, data persist.Dir, named []string) (plan api.Plan, kep
 	etc := persist.EtcOf(data, d.Info.ID)
 	changes, err := etc.Compare(etc.Image)
 	changes = slices.DeleteFunc(changes, func(c api.Change) bool {
-		return c.Kind == api.InUse || underAny(c.Path, kept) || underAny(c.Path, seeds.stored)
+		return c.Kind == api.InUse || subpath.Within(c.Path, kept...) || subpath.Within(c.Path, seeds.stored...)
 	})
 	plan.Reverts = merge.Sorted(changes, seeds.reverts)
 	return plan, kept, seeds.stored, err
-}
-
-func underAny(name string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return fileindex.Under(name, dir) })
 }
 
 // seedPlan is what a reset does with the files that install seeded.
@@ -119,7 +115,7 @@ func planSeeds(s *session, data persist.Dir, view reset.View, kept []string) (p 
 	if err != nil {
 		return p, err
 	}
-	paths = slices.DeleteFunc(slices.Clone(paths), func(name string) bool { return underAny(name, kept) })
+	paths = slices.DeleteFunc(slices.Clone(paths), func(name string) bool { return subpath.Within(name, kept...) })
 	if !recorded {
 		p.warnings = []string{"what install seeded is not recorded on this node, so the usual places of network settings and logins stand for it (add any other with --keep); " + stays}
 		p.asTheyAre, err = view.Existing(paths)

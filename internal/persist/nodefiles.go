@@ -4,9 +4,9 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/persist/internal/files"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // NodeFiles reaches the files of one deployment's /etc and of the shared directories, by names
@@ -20,7 +20,7 @@ type NodeFiles struct {
 // one of its directories should be, the error is fs.ErrNotExist.
 func (n NodeFiles) With(name string, do func(file string) error) error {
 	top := n.Data.Path(SharedDirs)
-	if fileindex.Under(name, "/etc") {
+	if subpath.Within(name, "/etc") {
 		top = string(n.Data.Deployment(n.Deployment))
 	}
 	err := files.Below(top, name[1:], func(parent beneath.Dir, name string) error { return do(parent.Path(name)) })

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
@@ -20,7 +21,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/persist/shareddir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // storyPaths are few, so that the node and the images often collide. Some are each other's directories.
@@ -77,7 +77,7 @@ func (s *story) fail(format string, args ...any) {
 }
 
 func (s *story) live(name string) string {
-	if fileindex.Under(name, "/etc") {
+	if subpath.Within(name, "/etc") {
 		return string(s.data.Deployment(s.booted)) + name
 	}
 	return s.data.State(name)
@@ -153,7 +153,7 @@ func (s *story) inPlace(f *ownFile) bool {
 func (s *story) edit() {
 	name := storyPaths[s.IntN(len(storyPaths))]
 	s.written = slices.DeleteFunc(s.written, func(f *ownFile) bool {
-		return s.inPlace(f) && (fileindex.Under(f.path, name) || fileindex.Under(name, f.path))
+		return s.inPlace(f) && (subpath.Within(f.path, name) || subpath.Within(name, f.path))
 	})
 	f := &ownFile{path: name, text: fmt.Sprint("edit ", len(s.log))}
 	// Half of the edits keep the image's rights, as an editor does.
@@ -256,7 +256,7 @@ func (s *story) restore() {
 	_, err = plan.Apply()
 	testenv.Check(s, err)
 	for _, f := range s.written {
-		if take != merge.TakeMine && (name == "/" || fileindex.Under(f.path, name)) {
+		if take != merge.TakeMine && subpath.Within(f.path, name) {
 			f.reach = nil
 		}
 	}
@@ -272,7 +272,7 @@ func (s *story) undo() {
 	_, err = plan.Apply()
 	s.did("undo %s, with %v: %v", plan.Name, plan.Paths, err)
 	for _, f := range s.written {
-		if slices.ContainsFunc(plan.Paths, func(name string) bool { return fileindex.Under(f.path, name) }) {
+		if subpath.Within(f.path, plan.Paths...) {
 			f.reach = nil
 		}
 	}

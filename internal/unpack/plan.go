@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
@@ -11,13 +12,12 @@ import (
 type selection struct{ skip, only []string }
 
 func (s selection) takes(path string) bool {
-	under := func(dir string) bool { return fileindex.Under(path, dir) }
-	return !slices.ContainsFunc(s.skip, under) && (len(s.only) == 0 || slices.ContainsFunc(s.only, under))
+	return !subpath.Within(path, s.skip...) && (len(s.only) == 0 || subpath.Within(path, s.only...))
 }
 
 // leadsTo reports whether a subtree that the selection names lies under dir.
 func leadsTo(dir string, subtrees []string) bool {
-	return slices.ContainsFunc(subtrees, func(p string) bool { return p != dir && fileindex.Under(p, dir) })
+	return slices.ContainsFunc(subtrees, func(p string) bool { return p != dir && subpath.Within(p, dir) })
 }
 
 // applySelection removes from a directory what the selection does not take.

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // stagedDirs are subdirectories of the staging directory. Each holds, under their final
@@ -27,7 +27,7 @@ type stagedDirs struct {
 func (c *stagedDirs) numberFor(path string) uint32 {
 	dir, _ := split(path)
 	// These exist already, and cannot be replaced.
-	if dir == "." || fileindex.Under(dir, lostAndFound) {
+	if dir == "." || subpath.Within(dir, lostAndFound) {
 		return 0
 	}
 	c.mu.Lock()

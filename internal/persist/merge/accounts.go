@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -166,9 +167,9 @@ func (m *merger) mergeAccountLines(name string) (result, origins lines) {
 		if listedIn == name && (line.held || line.result != next) {
 			m.noteAccount(name, key.name, origin, node, line.held)
 		}
-		if path := "/etc/" + listedIn; line.held && within(path, m.Image...) {
+		if path := "/etc/" + listedIn; line.held && subpath.Within(path, m.Image...) {
 			line.result, line.origin = line.restored, next
-		} else if line.held && within(path, m.Mine...) {
+		} else if line.held && subpath.Within(path, m.Mine...) {
 			line.origin = next
 		}
 		result.add(key, m.accounts.withoutGone(file.kinds, line.result, node))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -14,7 +15,7 @@ import (
 var applicationParents = []string{"/var/lib", "/var/log", "/var/cache", "/var/spool", "/var/opt", "/var", "/srv"}
 
 func isApplicationDir(name string) bool {
-	return slices.Contains(applicationParents, path.Dir(name)) && !slices.Contains(applicationParents, name) && !within(name, PackageDatabases...)
+	return slices.Contains(applicationParents, path.Dir(name)) && !slices.Contains(applicationParents, name) && !subpath.Within(name, PackageDatabases...)
 }
 
 // alwaysFollowed holds no database, but is the image's way to tell an application something.
@@ -83,19 +84,19 @@ type application struct {
 
 func (m *merger) newApplication(s sides) *application {
 	app := &application{path: s.name}
-	if s.next != nil && !within(s.name, m.follow...) {
+	if s.next != nil && !subpath.Within(s.name, m.follow...) {
 		m.applications = append(m.applications, app)
 	}
 	return app
 }
 
-func (m *merger) frozen(s sides) bool { return s.app != nil && !within(s.name, m.follow...) }
+func (m *merger) frozen(s sides) bool { return s.app != nil && !subpath.Within(s.name, m.follow...) }
 
 // mergeFrozen adds only directories that the image ships empty, and the way to a path that follows.
 func (m *merger) mergeFrozen(s sides) (result, origin *entry) {
 	was := s.origin.unlessHolder()
 	leadsToFollowed := slices.ContainsFunc(m.follow, func(name string) bool {
-		return within(name, s.name) && s.next.at(strings.TrimPrefix(name, s.name)) != nil
+		return subpath.Within(name, s.name) && s.next.at(strings.TrimPrefix(name, s.name)) != nil
 	})
 	switch isNew := s.node == nil && was == nil && s.next != nil; {
 	case s.node.isLocked():
@@ -108,7 +109,7 @@ func (m *merger) mergeFrozen(s sides) (result, origin *entry) {
 		return s.next, s.next
 	case isNew:
 		s.app.withheld += s.next.files()
-		if name := cmp.Or(s.unwritten, s.name); !within(name, s.app.newPaths[max(0, len(s.app.newPaths)-1):]...) {
+		if name := cmp.Or(s.unwritten, s.name); !subpath.Within(name, s.app.newPaths[max(0, len(s.app.newPaths)-1):]...) {
 			s.app.newPaths = append(s.app.newPaths, name)
 		}
 	}
@@ -139,7 +140,7 @@ func fewPaths(paths []string) []string {
 	}
 	dir := paths[0]
 	for _, name := range paths {
-		for !within(name, dir) {
+		for !subpath.Within(name, dir) {
 			dir = path.Dir(dir)
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"sort"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // priority says which changes are saved first, if not all fit.
@@ -55,7 +57,7 @@ func SaveChanges(base, node string, limit int64) (saved []byte, leftOut []string
 		return nil, nil, err
 	}
 	for _, c := range left {
-		if !c.isDir() && !within("/etc/"+c.name, backups...) {
+		if !c.isDir() && !subpath.Within("/etc/"+c.name, backups...) {
 			leftOut = append(leftOut, "/etc/"+c.name)
 		}
 	}
@@ -134,13 +136,13 @@ func diff(dir string, base, node *entry) []namedEntry {
 
 func priorityOf(c namedEntry, limit int64) priority {
 	switch {
-	case within(c.name, accountPaths...):
+	case subpath.Within(c.name, accountPaths...):
 		return accountChanges
 	case c.size > limit/4: // one stray large file among the settings must not crowd out the rest
 		return otherChanges
-	case within(c.name, loginPaths...):
+	case subpath.Within(c.name, loginPaths...):
 		return loginChanges
-	case within(c.name, reachPaths...):
+	case subpath.Within(c.name, reachPaths...):
 		return reachChanges
 	}
 	return otherChanges

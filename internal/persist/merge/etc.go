@@ -14,6 +14,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -166,7 +167,9 @@ func (e Etc) merge(s sides, m *merger, unlisted []string) (o outcome, err error)
 	for _, moved := range m.moves {
 		o.result.put(strings.TrimPrefix(moved.name, "/etc"), moved.entry)
 	}
-	m.changes = slices.DeleteFunc(m.changes, func(c api.Change) bool { return within(c.Path, unlisted...) || within(c.Path, backups...) })
+	m.changes = slices.DeleteFunc(m.changes, func(c api.Change) bool {
+		return subpath.Within(c.Path, unlisted...) || subpath.Within(c.Path, backups...)
+	})
 	m.changes = append(m.changes, m.inUse(nil, nil)...)
 	return o, nil
 }

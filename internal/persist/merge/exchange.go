@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
@@ -168,7 +169,7 @@ func (b *batch) swap(it *item, to *rights) error {
 // atNode finds an item's path among the node's files. It follows no link, since a home's owner could put one in the way.
 func (b *batch) atNode(it *item, do func(parent beneath.Dir, name string) error) error {
 	dir, name := b.store.Shared, string(it.Path)
-	if within(name, "/etc") {
+	if subpath.Within(name, "/etc") {
 		dir, name = b.store.Etc(b.Deployment), strings.TrimPrefix(name, "/etc")
 	}
 	top, err := beneath.Open(dir)

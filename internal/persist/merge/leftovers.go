@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
@@ -48,7 +49,7 @@ func (e Etc) Leftovers(inUse Etc) (paths []string, err error) {
 	for name, mine := range (&claims{before: own.Claims}).own("/etc", s.origin, s.node) {
 		// One that was last carried before e's time has come back since, by an undo.
 		last, seen := theirs.Carried[versionOf(name, mine)]
-		if (!seen || last < e.ID) && !within(name, generated...) && !sameContent(mine, live.at(name[len("/etc"):])) {
+		if (!seen || last < e.ID) && !subpath.Within(name, generated...) && !sameContent(mine, live.at(name[len("/etc"):])) {
 			paths = append(paths, name)
 		}
 	}

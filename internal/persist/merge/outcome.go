@@ -3,6 +3,8 @@ package merge
 import (
 	"slices"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // outcome is what the rule makes of /etc, or of the shared directories.
@@ -17,7 +19,7 @@ type outcome struct {
 
 // find gives what one of the trees has at an absolute path.
 func (o outcome) find(tree *entry, name string) *entry {
-	if !within(name, o.name) {
+	if !subpath.Within(name, o.name) {
 		return nil
 	}
 	return tree.at(strings.TrimPrefix(name, o.name))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -42,11 +43,11 @@ func Sorted(etc, shared []api.Change) []api.Change {
 func (l Local) CheckPaths(paths []string) error {
 	for _, name := range paths {
 		var places []string
-		if within(name, "/etc") {
+		if subpath.Within(name, "/etc") {
 			places = []string{l.Etc.Dir + name[len("/etc"):], l.Etc.Image + name[len("/etc"):]}
 		}
 		for top, dir := range l.Image {
-			if within(name, top) && name != top {
+			if subpath.Within(name, top) && name != top {
 				places = []string{l.Shared.Dir + name, dir + name[len(top):]}
 			}
 		}
@@ -107,10 +108,10 @@ func (l Local) PlanRestore(paths []string, take Take) (*Restoration, error) {
 		for _, c := range t.changes {
 			switch {
 			// Logs and caches are restored only by name.
-			case within(c.Path, neverListed...) && !slices.ContainsFunc(paths, func(p string) bool { return within(p, neverListed...) && related(p, c.Path) }):
+			case subpath.Within(c.Path, neverListed...) && !slices.ContainsFunc(paths, func(p string) bool { return subpath.Within(p, neverListed...) && related(p, c.Path) }):
 			case c.Kind == api.InUse:
 				r.planApplication(t, c, paths)
-			case within(c.Path, paths...) && r.concerns(t, c):
+			case subpath.Within(c.Path, paths...) && r.concerns(t, c):
 				r.Changes = append(r.Changes, c)
 				t.take(c, take)
 			}
@@ -127,7 +128,7 @@ func (l Local) outcomes(c choice) (etc, shared outcome, err error) {
 	return etc, shared, err
 }
 
-func related(a, b string) bool { return within(a, b) || within(b, a) }
+func related(a, b string) bool { return subpath.Within(a, b) || subpath.Within(b, a) }
 
 // concerns reports whether the restore has anything to do about a change.
 func (r *Restoration) concerns(t *restoredTree, c api.Change) bool {
@@ -147,14 +148,14 @@ func (r *Restoration) planApplication(t *restoredTree, app api.Change, paths []s
 		mine, theirs := t.find(t.node, name), t.find(t.next, name)
 		switch {
 		case r.take == TakeMine, !related(name, app.Path) && databaseOf(name) != app.Path:
-		case !within(databaseOf(name), app.Path) && !within(name, app.Path):
+		case !subpath.Within(databaseOf(name), app.Path) && !subpath.Within(name, app.Path):
 			r.LeftAlone = append(r.LeftAlone, app.Path)
 		case r.take == TakeRights:
 			if sameType(mine, theirs) && !sameRights(mine, theirs) {
 				r.Changes, r.Applications = append(r.Changes, api.Change{Path: name, Kind: api.InUse}), append(r.Applications, name)
 				t.graft(t.files, name, compose(mine, theirs, theirs))
 			}
-		case !within(name, t.follow...) && !within(name, r.Applications...) && (theirs != nil || t.find(t.next, databaseOf(name)).isFile()):
+		case !subpath.Within(name, t.follow...) && !subpath.Within(name, r.Applications...) && (theirs != nil || t.find(t.next, databaseOf(name)).isFile()):
 			r.replaceWhole(t, t.withJournals(name))
 		}
 	}

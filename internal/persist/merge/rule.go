@@ -17,6 +17,7 @@ import (
 	"cmp"
 	"path"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -121,13 +122,13 @@ func (m *merger) choose(s sides, c api.Change, result, origin *entry) (*entry, *
 	c.Path = s.name
 	m.changes = append(m.changes, c)
 	switch {
-	case within(s.name, m.Image...):
+	case subpath.Within(s.name, m.Image...):
 		return s.next, s.next
-	case within(s.name, m.Mine...) && !result.isDir() && sameContent(result, s.next) && !sameContent(s.origin, s.next):
+	case subpath.Within(s.name, m.Mine...) && !result.isDir() && sameContent(result, s.next) && !sameContent(s.origin, s.next):
 		return result, s.next.withUnknownContent() // the text is still the node's
-	case within(s.name, m.Mine...):
+	case subpath.Within(s.name, m.Mine...):
 		return result, s.next
-	case within(s.name, m.Rights...) && sameType(result, s.next):
+	case subpath.Within(s.name, m.Rights...) && sameType(result, s.next):
 		if sameType(origin.unlessHolder(), s.next) {
 			origin = compose(origin, s.next, s.next)
 		}

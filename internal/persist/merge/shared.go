@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -71,7 +72,7 @@ func (s Shared) Compare(image Image) ([]api.Change, error) {
 }
 
 func listed(changes []api.Change) []api.Change {
-	return slices.DeleteFunc(changes, func(c api.Change) bool { return within(c.Path, neverListed...) })
+	return slices.DeleteFunc(changes, func(c api.Change) bool { return subpath.Within(c.Path, neverListed...) })
 }
 
 // Merge brings the directories to the image, and returns what Compare would have.
@@ -141,7 +142,7 @@ func (s Shared) Record() error {
 // load gives nil for an index that is lost or damaged.
 func (e Earlier) load() (*entry, error) {
 	dirs := slices.Collect(maps.Values(e.At))
-	whole, err := readList(fileindex.Files, e.Index, func(name string) bool { return within("/"+name, dirs...) })
+	whole, err := readList(fileindex.Files, e.Index, func(name string) bool { return subpath.Within("/"+name, dirs...) })
 	if err != nil {
 		return nil, unknownOrigins(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -25,11 +26,11 @@ func (l Local) Texts(paths []string) (changes []api.Change, texts []api.Text, er
 	for _, o := range []outcome{etc, shared} {
 		var shown []string
 		for _, c := range o.changes {
-			if within(c.Path, paths...) {
+			if subpath.Within(c.Path, paths...) {
 				changes, shown = append(changes, c), append(shown, c.Path)
-			} else if c.Kind == api.InUse && slices.ContainsFunc(paths, func(p string) bool { return within(p, c.Path) }) {
+			} else if c.Kind == api.InUse && slices.ContainsFunc(paths, func(p string) bool { return subpath.Within(p, c.Path) }) {
 				changes = append(changes, c)
-				shown = append(shown, slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return !within(p, c.Path) || o.find(o.next, p) == nil })...)
+				shown = append(shown, slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return !subpath.Within(p, c.Path) || o.find(o.next, p) == nil })...)
 			}
 		}
 		slices.Sort(shown)

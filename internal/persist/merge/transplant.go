@@ -3,6 +3,8 @@ package merge
 import (
 	"path/filepath"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // Transplant copies one path of a tree, with all below it, over the same path of another.
@@ -28,7 +30,7 @@ func transplant(to, from, name string, loadLast func(string) (*entry, error)) (e
 	}
 	copied := filepath.Join(to, name)
 	return top.overlay(to, func(e *entry, dir string) error {
-		if within(dir, copied) {
+		if subpath.Within(dir, copied) {
 			return e.setAttributes(dir)
 		}
 		return nil

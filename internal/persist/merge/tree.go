@@ -187,11 +187,6 @@ func sameTree(a, b *entry) bool {
 	return same(a, b) && (a == nil || a.more == b.more && a.locks == b.locks && maps.EqualFunc(a.children, b.children, sameTree))
 }
 
-// within reports whether name is one of the paths, or below one.
-func within(name string, paths ...string) bool {
-	return slices.ContainsFunc(paths, func(dir string) bool { return dir == "/" || fileindex.Under(name, dir) })
-}
-
 // without removes the paths that match a pattern.
 func (e *entry) without(patterns ...string) *entry {
 	for _, pattern := range patterns {

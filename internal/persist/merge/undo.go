@@ -10,6 +10,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -138,7 +139,7 @@ func (u *Undoing) reclaim() error {
 		}
 	}
 	for _, it := range u.items {
-		if within(string(it.Path), "/etc") {
+		if subpath.Within(string(it.Path), "/etc") {
 			etc.reclaim(it, oldEtc)
 		} else {
 			shared.reclaim(it, oldShared)

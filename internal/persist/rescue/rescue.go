@@ -17,11 +17,11 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/aside"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 const (
@@ -62,7 +62,7 @@ func (c Copy) collect(id int) (saved contents, leftOut []string, err error) {
 		return saved, nil, err
 	}
 	saved.Partial = slices.ContainsFunc(leftOut, func(name string) bool {
-		return slices.ContainsFunc(trustSettings, func(settings string) bool { return fileindex.Under(name, settings) })
+		return subpath.Within(name, trustSettings...)
 	})
 	if saved.Accounts, err = persist.EtcOf(c.data, id).SaveAccounts(maxAccounts); err != nil && !errors.Is(err, merge.ErrTooBig) {
 		return saved, nil, err

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
@@ -15,7 +16,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/persist/shareddir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // build makes a fresh state from the tree at root and from what the request keeps of the old state, and flushes it.
@@ -64,7 +64,7 @@ func copyKept(fresh, old persist.Dir, id int, name string) (isPlaceholder bool, 
 		return false, err
 	}
 	switch {
-	case fileindex.Under(name, "/etc"):
+	case subpath.Within(name, "/etc"):
 		// Remove the image's version first, or files that the node has deleted in there would come back.
 		dir := string(fresh.Deployment(id))
 		if err := files.Below(dir, name[1:], beneath.Dir.RemoveAll); err != nil && !files.IsUnreachable(err) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
 // Keepable turns the paths that a reset is to keep into their names on the data partition. The paths in
@@ -54,7 +54,7 @@ func (v View) namesToKeep(given string) ([]string, error) {
 	}
 	paths := append(links, at)
 	for _, p := range v.shared {
-		if v.storedName(at) != "" && fileindex.Under(p.At, at) {
+		if v.storedName(at) != "" && subpath.Within(p.At, at) {
 			paths = append(paths, p.At)
 		}
 	}

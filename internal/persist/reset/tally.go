@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -46,9 +47,9 @@ func Tally(data persist.Dir, id int, keep []string) (deletes, keeps []api.Portio
 func groupOf(name string) string {
 	parts, depth := strings.Split(path.Dir(name), "/"), 2
 	switch {
-	case fileindex.Under(name, "/var/lib"):
+	case subpath.Within(name, "/var/lib"):
 		depth = 3
-	case fileindex.Under(name, "/etc"), fileindex.Under(name, "/root"):
+	case subpath.Within(name, "/etc", "/root"):
 		depth = 1
 	}
 	return strings.Join(parts[:min(len(parts), depth+1)], "/")

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/internal/files"
-	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
 // View resolves paths as the running system would: in a deployment's tree, with /etc and the shared directories mounted.
@@ -33,12 +33,12 @@ func ViewOf(data persist.Dir, info deployment.Info, root string) (View, error) {
 // storedName returns the name that a path has on the data partition, or "" if the path belongs to the image.
 // The two differ if, for example, /home is a link to /var/home. The path must contain no links.
 func (v View) storedName(at string) (name string) {
-	if fileindex.Under(at, "/etc") {
+	if subpath.Within(at, "/etc") {
 		return at
 	}
 	var deepest string
 	for _, p := range v.shared {
-		if fileindex.Under(at, p.At) && len(p.At) > len(deepest) {
+		if subpath.Within(at, p.At) && len(p.At) > len(deepest) {
 			name, deepest = p.Name+strings.TrimPrefix(at, p.At), p.At
 		}
 	}

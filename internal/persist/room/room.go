@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/persist"
@@ -68,7 +68,7 @@ func NewShared(data persist.Dir, tree fs.FS, shared []deployment.Persistent) (fo
 	for _, p := range shared {
 		err := fs.WalkDir(tree, p.At[1:], func(name string, entry fs.DirEntry, err error) error {
 			name = p.Name + strings.TrimPrefix("/"+name, p.At)
-			if err != nil || !entry.Type().IsRegular() || slices.ContainsFunc(merge.PackageDatabases, func(db string) bool { return fileindex.Under(name, db) }) {
+			if err != nil || !entry.Type().IsRegular() || subpath.Within(name, merge.PackageDatabases...) {
 				return fault.OnlyIO(err)
 			}
 			info, err := entry.Info()

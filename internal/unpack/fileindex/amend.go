@@ -101,12 +101,6 @@ func Clean(p string) string {
 	return p
 }
 
-// Under reports whether the clean path p is dir, or lies under it.
-func Under(p, dir string) bool {
-	rest, ok := strings.CutPrefix(p, dir)
-	return dir == "." || ok && (rest == "" || rest[0] == '/')
-}
-
 type byPath map[string]*Entry
 
 func load(indexDir string) (byPath, error) {

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
@@ -90,7 +91,7 @@ type verifier struct {
 }
 
 func (v *verifier) ignored(p string) bool {
-	return slices.ContainsFunc(v.ignore, func(dir string) bool { return Under(p, dir) })
+	return subpath.Within(p, v.ignore...)
 }
 
 func (v *verifier) report(p string, kind Kind, detail string) {

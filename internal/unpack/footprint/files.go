@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
@@ -46,7 +47,7 @@ func (u Usage) String() string { return fmt.Sprintf("%s and %d inodes", text.Byt
 // each name is a file of its own.
 func (files Files) CopyOf(dir string) (copied Files) {
 	for _, f := range files {
-		if fileindex.Under(f.Path, dir) {
+		if subpath.Within(f.Path, dir) {
 			f.Holes, f.Hardlink = 0, false
 			copied = append(copied, f)
 		}
