@@ -22,8 +22,8 @@ func fromCluster(key string) bool {
 	return strings.HasPrefix(key, "reboot.drain.")
 }
 
-// join lays what the cluster has handed over on top of the node's files, unless
-// those name another coordinator.
+// join applies the cluster's settings in dir on top of the node's files, unless those files
+// choose another coordinator.
 func (c *Config) join(dir string) error {
 	chosen := len(c.origins["reboot.coordinator"]) > 0
 	if dir == "" || chosen && c.Reboot.Coordinator != CoordinatorKubernetes {
@@ -34,7 +34,7 @@ func (c *Config) join(dir string) error {
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("reading the cluster's settings in %s: %w; the DaemonSet's pod writes them anew when it is deleted", dir, err)
+		return fmt.Errorf("reading the cluster's settings in %s: %w; delete the DaemonSet's pod on this node, and its replacement writes them again", dir, err)
 	}
 	k := &c.Reboot.Kubernetes
 	unlessSet := func(key string, set func()) {
@@ -59,7 +59,7 @@ type Tracked struct {
 	Channel Channel
 }
 
-// Own is what the node's own files track, whatever the cluster says.
+// Own returns what the node's own files track, ignoring the cluster's settings.
 func (c Config) Own() Tracked {
 	if c.own != nil {
 		return *c.own
@@ -80,7 +80,7 @@ func (c *Config) applyCluster(all []handover.Settings) error {
 			}
 		}
 		if alone.Image != "" {
-			// A channel would be followed in its place.
+			// Clear the channel, which would otherwise take precedence over the image.
 			c.Channel = Channel{}
 		}
 		if err := c.apply(name, data, Source{}); err != nil {
@@ -90,7 +90,7 @@ func (c *Config) applyCluster(all []handover.Settings) error {
 	return nil
 }
 
-// CheckCluster says what a node would find wrong with a ConfigMap's settings.
+// CheckCluster returns the error that a node would find in a ConfigMap's settings.
 func CheckCluster(all []handover.Settings) error {
 	c := Default()
 	c.origins = map[string][]place{"reboot.coordinator": {{}}}

@@ -33,15 +33,15 @@ type Config struct {
 	Metrics    Metrics
 	Proxy      Proxy
 
-	// origins lists the places that set each key, the winner last.
+	// origins lists the places that set each key. The last one is in effect.
 	origins map[string][]place
 	// unread lists the files that look like configuration, and are not read.
 	unread []string
-	// own is what the node's files track, once a cluster's settings lie over them.
+	// own is what the node's own files track. It is set once a cluster's settings override them.
 	own *Tracked
-	// insecureRegistry is the one that the file which turns TLSVerify off names, or "".
+	// insecureRegistry is the registry that `tlsVerify: false` applies to, or "".
 	insecureRegistry string
-	// policyRoot holds the /usr of a node that is not the running system.
+	// policyRoot is the root whose /usr holds the policy, if the node is not the running system.
 	policyRoot string
 	flags      flags
 }
@@ -70,7 +70,7 @@ func (c Channel) String() string {
 // Health says what a trial must achieve, and by when.
 type Health struct {
 	Timeout time.Duration
-	// Units must be active. Ignore holds shell patterns for services that may break.
+	// Units must be active. Ignore holds shell patterns for what a trial need not bring back.
 	Units, Ignore []string
 }
 
@@ -102,8 +102,7 @@ type Reboot struct {
 	Kured       Kured
 }
 
-// Kubernetes locates the node in its cluster. Kubeconfig and Node also serve
-// the flatcar coordinator.
+// Kubernetes locates the node in its cluster. The flatcar coordinator uses Kubeconfig and Node too.
 type Kubernetes struct {
 	Kubeconfig     string
 	Node           string
@@ -138,8 +137,7 @@ type Kured struct{ Sentinel string }
 // Metrics says where the agent publishes its metrics, if anywhere.
 type Metrics struct{ Listen, Textfile string }
 
-// Proxy stands in for the proxy variables, which a unit and a job do not
-// inherit from anybody's shell.
+// Proxy replaces the proxy environment variables, which the agent and the job do not inherit from a shell.
 type Proxy struct{ HTTP, HTTPS, NoProxy string }
 
 // Default is the configuration of a node without any file.

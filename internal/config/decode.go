@@ -12,7 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
-// lineError is a fault at one line of a file.
+// lineError is an error at one line of a file.
 type lineError struct {
 	line int
 	key  string
@@ -64,7 +64,7 @@ func (d *decoder) section(name string, n *yaml.Node) error {
 			return at(k, fmt.Errorf("%s is already set on line %d: keep one", join(name, child), line))
 		}
 		seen[child] = k.Line
-		// A key whose values are all commented out says nothing.
+		// Treat a key whose values are all commented out as not set.
 		if v := resolveAlias(pair[1]); !isNull(v) {
 			if err := d.entry(join(name, child), k.Line, v); err != nil {
 				return err
@@ -99,8 +99,8 @@ func (d *decoder) children(section string) []string {
 	return slices.Compact(names)
 }
 
-// unknown names the nearest valid key: a misspelling of one in this section,
-// or else one that belongs at another depth.
+// unknown returns the error for an unknown key. It suggests a key of this section with a similar spelling, or
+// else the same key at another depth.
 func (d *decoder) unknown(section, name string) error {
 	lower := strings.ToLower(text.Clip(name, 64))
 	cost := func(candidate string) int { return levenshtein.ComputeDistance(lower, strings.ToLower(candidate)) }

@@ -27,8 +27,8 @@ type key struct {
 	value
 }
 
-// keys is the whole schema, in the order in which it is printed. The function
-// file turns a file's name, as written, into one that can be opened.
+// keys is the whole schema, in the order in which it is printed. The argument file turns a file name in the
+// configuration into a path that can be opened.
 func (c *Config) keys(file parser[string]) []key {
 	r, k := &c.Reboot, &c.Reboot.Kubernetes
 	return []key{
@@ -84,7 +84,7 @@ func (c *Config) keys(file parser[string]) []key {
 	}
 }
 
-// check holds the rules that span keys. It returns the key to blame.
+// check enforces the rules that involve several keys. It also returns the key to report the error at.
 func (c *Config) check() (string, error) {
 	r := c.Reboot
 	switch {
@@ -93,14 +93,14 @@ func (c *Config) check() (string, error) {
 	case r.Coordinator == CoordinatorFleetLock && r.FleetLock.URL == "":
 		return "reboot.coordinator", errors.New("fleetlock needs its server: set reboot.fleetlock.url")
 	case c.keyWithoutCoordinator() != "":
-		return c.keyWithoutCoordinator(), errors.New("reboot.coordinator is not set, so the node would reboot with no lock: set it, to none if that is meant")
+		return c.keyWithoutCoordinator(), errors.New("reboot.coordinator is not set, so the node would reboot with no lock: set it, or set it to none if that is what you want")
 	case slices.Contains(r.Kubernetes.After, r.Kubernetes.Group):
 		return "reboot.kubernetes.after", fmt.Errorf("group %q would wait for itself", r.Kubernetes.Group)
 	}
 	return "", nil
 }
 
-// keyWithoutCoordinator names a key that is set for a coordinator, while none is chosen.
+// keyWithoutCoordinator returns a coordinator's key that is set although reboot.coordinator is not, or "".
 func (c *Config) keyWithoutCoordinator() string {
 	if len(c.origins["reboot.coordinator"]) > 0 {
 		return ""
@@ -152,7 +152,7 @@ func pattern(s string) (string, error) {
 	return s, nil
 }
 
-// unitName takes a name without a unit's suffix for a service, as systemctl does.
+// unitName adds ".service" to a name that has no unit suffix, as systemctl does.
 func unitName(s string) (string, error) {
 	switch path.Ext(s) {
 	case ".service", ".socket", ".target", ".device", ".mount", ".automount", ".swap", ".timer", ".path", ".slice", ".scope":
@@ -162,7 +162,7 @@ func unitName(s string) (string, error) {
 	return matching(`[\w:.\\-]+(@[\w:.\\@-]+)?\.[a-z]+`, "one unit's name, such as containerd.service or getty@tty1.service")(s)
 }
 
-// unitPattern adds no suffix to a pattern, again as systemctl does.
+// unitPattern is unitName, but adds no suffix to a pattern, again as systemctl does.
 func unitPattern(s string) (string, error) {
 	if strings.ContainsAny(s, "*?[") {
 		return pattern(s)
@@ -179,7 +179,7 @@ func absolute(s string) (string, error) {
 
 func sentinel(s string) (string, error) {
 	if s = path.Clean(s); !strings.HasPrefix(s, "/run/") && !strings.HasPrefix(s, "/var/run/") {
-		return "", fmt.Errorf("%q is not under /run: a file that outlives the boot makes kured reboot again", s)
+		return "", fmt.Errorf("%q is not under /run: a file that survives the reboot makes kured reboot again", s)
 	}
 	return s, nil
 }
@@ -191,11 +191,11 @@ func persistable(s string) (string, error) {
 	}
 	switch s {
 	case "/", "/usr", "/usr/bin", "/usr/sbin", "/usr/lib", "/bin", "/sbin", "/lib":
-		return "", fmt.Errorf("%s must follow the image: name a directory below it", s)
+		return "", fmt.Errorf("%s must come from the image: name a directory below it", s)
 	}
 	for _, dir := range []string{"/etc", "/dev", "/proc", "/run", "/sys", "/.osupgrade"} {
 		if subpath.Within(s, dir) {
-			return "", fmt.Errorf("%s cannot be listed: %s is managed at boot", s, dir)
+			return "", fmt.Errorf("%s cannot be listed: osupgrade sets up %s itself at boot", s, dir)
 		}
 	}
 	return s, nil

@@ -11,7 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// items takes a lone value for a list of one.
+// items returns the items of a list. A single value counts as a list of one.
 func items(n *yaml.Node) []*yaml.Node {
 	if n.Kind != yaml.SequenceNode {
 		return []*yaml.Node{n}
@@ -67,8 +67,8 @@ func splitByComma(list, a, b *yaml.Node) bool {
 	return list.Style == yaml.FlowStyle && a.Kind == yaml.ScalarNode && b.Kind == yaml.ScalarNode && a.Style == 0 && b.Style == 0
 }
 
-// windows joins [Sat,Sun 23:00-02:00], which YAML reads as two items. That is
-// never ambiguous, since days without a time are not a window.
+// windows rejoins [Sat,Sun 23:00-02:00], which YAML reads as two items. That is never ambiguous, since days
+// without a time are not a window.
 func windows(field *[]reboot.Window) value {
 	return list(field, func(n *yaml.Node) ([]reboot.Window, error) {
 		var joined []*yaml.Node

@@ -25,15 +25,15 @@ type Source struct {
 	// File, if set, is read alone, and must exist. Otherwise config.yaml and
 	// config.d under /etc/osupgrade are read, and either may be absent.
 	File string
-	// Etc, if set, stands for /etc: for the default files, and for files that
-	// values name.
+	// Etc, if set, is used in place of /etc, both for the default files and for the files that the
+	// configuration names.
 	Etc string
 	// Handover, if set, is where a cluster may have left its settings.
 	Handover string
 }
 
 type place struct {
-	// shown, if set, is the name that people know the file by.
+	// shown, if set, is the file's name in messages.
 	file, shown string
 	line        int
 	// value is what the key was set to there.
@@ -84,7 +84,7 @@ func load(o Source) (Config, error) {
 	return c, c.checkAndLocate()
 }
 
-// checkAndLocate names the place of the key that check blames.
+// checkAndLocate is check, with the key's file and line added to the error.
 func (c *Config) checkAndLocate() error {
 	name, err := c.check()
 	if err == nil {
@@ -96,7 +96,8 @@ func (c *Config) checkAndLocate() error {
 
 func (o Source) dir() string { return filepath.Join(cmp.Or(o.Etc, "/etc"), "osupgrade") }
 
-// shown is the name that a file has on its node. Where a disk is mounted means nothing to anybody else.
+// shown returns the path that a file has on its node. Messages use that, and not the temporary mount point of
+// an offline disk.
 func (o Source) shown(file string) string {
 	if rest, ok := strings.CutPrefix(file, o.dir()+"/"); ok {
 		return "/etc/osupgrade/" + rest
@@ -127,8 +128,8 @@ func (o Source) files() ([]string, error) {
 	return files, nil
 }
 
-// absent is false for a dangling link, and for a name below one: what the link
-// led to may have held the trust settings.
+// absent reports whether name does not exist. A dangling link, or a name below one, does not count as absent:
+// the link's target may have held the trust settings.
 func absent(name string) bool {
 	if _, err := os.Lstat(name); !errors.Is(err, fs.ErrNotExist) {
 		return false
@@ -169,8 +170,8 @@ func (c *Config) apply(file string, data []byte, o Source) error {
 	return err
 }
 
-// locate finds a file that a value names. A relative name starts at the file
-// that holds it, so it means the same to a shell and to the service.
+// locate returns the path of a file that the configuration names. A relative name is relative to the
+// configuration file, so it means the same in a shell and in the service.
 func (o Source) locate(from, name string) string {
 	if !filepath.IsAbs(name) {
 		name = filepath.Join(filepath.Dir(from), name)

@@ -6,8 +6,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 )
 
-// Overrides are settings that win over the files, as flags do. What is nil or
-// empty overrides nothing.
+// Overrides are settings that take precedence over the files, as flags do. A nil or empty field
+// overrides nothing.
 type Overrides struct {
 	// ConfigFile is read in place of the files under /etc/osupgrade.
 	ConfigFile string
@@ -21,7 +21,7 @@ type Overrides struct {
 	LowMemory *bool
 }
 
-// Load reads the files, given what stands for /etc, and applies the overrides.
+// Load reads the files and applies the overrides. If etc is set, it is used in place of /etc.
 func (o Overrides) Load(etc string) (Config, error) {
 	source := Source{File: o.ConfigFile}
 	if o.ConfigFile == "" {
@@ -43,7 +43,7 @@ func (o Overrides) Load(etc string) (Config, error) {
 	return c, err
 }
 
-// flags notes which settings are the command's own, and not the node's.
+// flags records which settings came from the command line, and not from the node's files.
 type flags struct {
 	keys, policy bool
 	insecureFor  insecureFor

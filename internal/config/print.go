@@ -28,7 +28,7 @@ func (c Config) tree() *yaml.Node {
 	for _, k := range c.keys(anyText) {
 		parent, parts := root, strings.Split(k.name, ".")
 		for _, part := range parts[:len(parts)-1] {
-			// The keys of a section are neighbours in the schema.
+			// The schema lists a section's keys together, so only the last section can match.
 			if n := len(parent.Content); n == 0 || parent.Content[n-2].Value != part {
 				parent.Content = append(parent.Content, str(part), &yaml.Node{Kind: yaml.MappingNode})
 			}

@@ -10,14 +10,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/source/imagefile"
 )
 
-// RegistryFile gives the name of the file, beside one that sets tlsVerify, that says which
-// registry this is for. That is no key, since an older release refuses a key that it does not know.
+// RegistryFile returns the path of the file that names the registry for a configuration file's tlsVerify. This
+// is a separate file, and not a key, because an older release refuses a key that it does not know.
 func RegistryFile(file string) string {
 	return strings.TrimSuffix(file, filepath.Ext(file)) + ".registry"
 }
 
-// findInsecureRegistry ties `tlsVerify: false` to the registry that its own file means,
-// so that it does not pass to an image that a later file names.
+// findInsecureRegistry limits `tlsVerify: false` to the registry that the same file tracks, or that its
+// RegistryFile names. So the exception does not extend to an image that a later file names.
 func (c *Config) findInsecureRegistry(o Source) error {
 	if c.TLSVerify {
 		return nil
@@ -45,14 +45,15 @@ func (c *Config) findInsecureRegistry(o Source) error {
 	return err
 }
 
-// trackedRegistry is the one that the node's own files follow, or "". The cluster has no say in it.
+// trackedRegistry returns the registry that the node's own files follow, or "". It ignores the
+// cluster's settings.
 func (c Config) trackedRegistry() string {
 	own := c.Own()
 	return imagefile.RegistryOf(cmp.Or(own.Channel.Image, own.Image))
 }
 
-// InsecureRegistries lists those that may use plain HTTP or any certificate. With named, so may
-// the registry of each image that the command names.
+// InsecureRegistries lists the registries that may use plain HTTP or any certificate. If named is true, the
+// registry of each image on the command line may too.
 func (c Config) InsecureRegistries() (registries []string, named bool) {
 	if c.TLSVerify {
 		return nil, false
@@ -75,8 +76,8 @@ const (
 	trackedImage
 )
 
-// ForInstall is the configuration of a command that makes a node from image. An exception to
-// TLS that belongs to no registry yet is for that image's.
+// ForInstall returns the configuration for a command that installs image. If `tlsVerify: false` is not tied to
+// a registry yet, it is tied to that image's.
 func (c Config) ForInstall(image string) Config {
 	if c.insecureRegistry == "" && c.trackedRegistry() == "" {
 		c.insecureRegistry = imagefile.RegistryOf(image)
@@ -84,8 +85,8 @@ func (c Config) ForInstall(image string) Config {
 	return c
 }
 
-// ForTracked is the configuration of a command that names no image. Its --tls-verify=false
-// holds for the registry that the node tracks, and not for one that a channel or the cluster names.
+// ForTracked returns the configuration for a command that names no image. There --tls-verify=false applies to
+// the registry that the node tracks, and not to one that a channel or the cluster names.
 func (c Config) ForTracked() Config {
 	if c.flags.insecureFor == namedImage && c.trackedRegistry() != "" {
 		c.flags.insecureFor = trackedImage

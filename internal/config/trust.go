@@ -19,8 +19,8 @@ type Trust struct {
 	Keyless []Identity `yaml:"keyless,omitempty"`
 }
 
-// TrustIn makes the files that the node's trust settings name those of a system that is not
-// the running one. A file that a flag names stays this machine's.
+// TrustIn resolves the files that the trust settings name inside system, which is not the running one. A file
+// that a flag names is still read from this machine.
 func (c Config) TrustIn(system sysroot.System) (Config, error) {
 	var errs []error
 	locate := func(name *string) {
@@ -41,10 +41,10 @@ func (c Config) TrustIn(system sysroot.System) (Config, error) {
 	return c, fault.Usage.Wrap(reason.TrustSettings, errors.Join(errs...))
 }
 
-// PolicyRoot holds the /usr that the policy is from, or is "" for this machine's.
+// PolicyRoot returns the root whose /usr holds the policy, or "" for this machine's.
 func (c Config) PolicyRoot() string { return c.policyRoot }
 
-// Identity is a signer without a key of their own.
+// Identity is a keyless signer.
 type Identity struct {
 	Issuer           string `yaml:"issuer"`
 	Identity         string `yaml:"identity"`
@@ -52,13 +52,13 @@ type Identity struct {
 	SourceRepository string `yaml:"-"` // written as a part of the issuer
 }
 
-// forRepository joins an issuer and a source repository, in the files that we
-// write. After a fallback an older release reads them. It would refuse a whole file
-// for a key that it does not know, and without the repository it would trust too
-// much. This way it reads the file, and no certificate matches that one signer.
+// forRepository separates an issuer from a source repository, in the files that we write. After a fallback an
+// older release reads those files. It would refuse the whole file for an unknown sourceRepository key, and if
+// we left the repository out it would trust any. With "ISSUER for REPOSITORY" it can read the file, and no
+// certificate matches that one signer.
 const forRepository = " for "
 
-// MarshalYAML gives the spelling that every release reads.
+// MarshalYAML writes the form that every release can read.
 func (id Identity) MarshalYAML() (any, error) {
 	type fields Identity
 	if id.SourceRepository != "" {
@@ -83,7 +83,7 @@ func parseIdentity(n *yaml.Node, file parser[string]) (id Identity, err error) {
 	if id.Issuer == "" || id.Identity == "" || id.TrustedRoot == "" {
 		return id, at(n, errors.New("each signer needs issuer, identity and trustedRoot"))
 	}
-	// Elsewhere a key with no value says nothing. Here that would trust any repository.
+	// Elsewhere a key with no value counts as not set. Here that would trust any repository, so refuse it.
 	for pair := range slices.Chunk(n.Content, 2) {
 		if resolveAlias(pair[0]).Value == "sourceRepository" && id.SourceRepository == "" {
 			return id, at(pair[0], errors.New("sourceRepository has no value: give its URL, or remove the key to accept any repository"))

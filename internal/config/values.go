@@ -68,7 +68,7 @@ func nonEmpty(p parser[string]) parser[string] {
 	}
 }
 
-// orEmpty lets a later file take a value back with "".
+// orEmpty accepts "", so that a later file can unset a value.
 func orEmpty(p parser[string]) parser[string] {
 	return func(s string) (string, error) {
 		if s == "" {

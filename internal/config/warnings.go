@@ -14,7 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
-// installFile is the one file that the owner has not written.
+// installFile is the file that install writes. The node's owner writes all the others.
 const installFile = "00-install.yaml"
 
 // Warning names something that the owner has written, and that has no effect.
@@ -37,8 +37,8 @@ func (c Config) Warnings() []Warning {
 				all = append(all, w)
 			}
 		}
-		if why := c.whyUnused(k.name); why != "" && winner.isOwners() {
-			all = append(all, Warning{fmt.Sprintf("%s: %s has no effect, since %s", winner, k.name, why), "remove the key, or change that"})
+		if why := c.whyUnused(k.name); why != "" && winner.writtenByOwner() {
+			all = append(all, Warning{fmt.Sprintf("%s: %s has no effect, since %s", winner, k.name, why), "remove the key, or change that other setting"})
 		}
 	}
 	return all
@@ -51,10 +51,11 @@ func (c Config) LogWarnings() {
 	}
 }
 
-func (p place) isOwners() bool { return p.line > 0 && filepath.Base(p.file) != installFile }
+func (p place) writtenByOwner() bool { return p.line > 0 && filepath.Base(p.file) != installFile }
 
-// overridden lets a later file change one of install's values without a word, since that is how it is done.
-// It does not let it drop an item of a list, which is easily taken for adding to the list.
+// overridden warns about a value that a later file overrides. It does not warn about a single value in
+// installFile, since overriding is the normal way to change one. It does warn about an item dropped from a
+// list, since people often expect a later file to add to the list.
 func overridden(key string, loser, winner place) (w Warning, lost bool) {
 	if loser.value == nil || winner.value == nil {
 		return w, false
@@ -62,7 +63,7 @@ func overridden(key string, loser, winner place) (w Warning, lost bool) {
 	if loser.value.Kind != yaml.SequenceNode {
 		return Warning{
 			fmt.Sprintf("%s: %s has no effect, since %s is read later and sets another value", loser, key, winner), "remove the key from one of the two files",
-		}, loser.isOwners() && loser.value.Value != winner.value.Value
+		}, loser.writtenByOwner() && loser.value.Value != winner.value.Value
 	}
 	kept := itemsOf(winner.value)
 	dropped := slices.DeleteFunc(itemsOf(loser.value), func(item string) bool { return slices.Contains(kept, item) })
@@ -74,13 +75,13 @@ func overridden(key string, loser, winner place) (w Warning, lost bool) {
 
 func itemsOf(list *yaml.Node) (items []string) {
 	for _, item := range list.Content {
-		written, _ := encode(item) // it was made from values that have been parsed
+		written, _ := encode(item) // cannot fail: the values were parsed already
 		items = append(items, strings.Join(strings.Fields(string(written)), " "))
 	}
 	return items
 }
 
-// whyUnused is "" for a key that the other keys leave in effect.
+// whyUnused says why the other keys leave this key without effect, or returns "".
 func (c Config) whyUnused(key string) string {
 	follows, coordinator := c.Image != "" || c.Channel.Source() != "", c.Reboot.Coordinator
 	switch key {
@@ -121,7 +122,7 @@ func coordinatorOf(key string) (Coordinator, bool) {
 	return c, err == nil
 }
 
-// These look like configuration under a wrong name. Backups, keys and notes do not.
+// These match files that look like misnamed configuration, but not backups, keys or notes.
 var (
 	nearMain   = regexp.MustCompile(`(?i)^(config|conf\.d|(config|osupgrade)\.(ya?ml|conf|cfg|toml)(\.txt|\.d)?)$`)
 	nearDropIn = regexp.MustCompile(`(?i)^(\d[^.~]*|[^.].*\.(ya?ml|conf|cfg|toml)(\.txt)?)$`)
@@ -136,7 +137,7 @@ func (o Source) unread(read []string) (files []string) {
 		dir  string
 		near *regexp.Regexp
 	}{{o.dir(), nearMain}, {filepath.Join(o.dir(), "config.d"), nearDropIn}} {
-		entries, _ := os.ReadDir(place.dir) // reading the files has failed already, if this does
+		entries, _ := os.ReadDir(place.dir) // if this fails, loading the files has reported it already
 		for _, entry := range entries {
 			if file := filepath.Join(place.dir, entry.Name()); place.near.MatchString(entry.Name()) && !slices.Contains(read, file) {
 				files = append(files, o.shown(file))

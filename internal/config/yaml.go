@@ -37,14 +37,14 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 	}
 }
 
-// Editors and web pages leave these behind, and nobody can see them. A byte
-// order mark lands inside a file when two files are joined.
+// invisible cleans up the invisible characters that editors and web pages leave behind. A byte order mark ends
+// up inside a file when two files are concatenated.
 var invisible = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ")
 
 // toText decodes a file, and removes what YAML would trip over but no editor
 // shows. It keeps the line numbers.
 func toText(data []byte) (string, error) {
-	// What is malformed becomes U+FFFD, which a comment may hold and a value may not.
+	// Malformed bytes become U+FFFD, which is allowed in a comment and refused in a value.
 	text, _, err := transform.String(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), string(data))
 	if err != nil {
 		return "", &lineError{line: 1, err: errNotText}
@@ -71,7 +71,7 @@ func syntaxError(text string, err error) error {
 		line, _ = strconv.Atoi(m[1])
 		message = m[2]
 	}
-	// The parser blames the line before a tab as often as the tab's own.
+	// The parser often reports the line before a tab, so look at both lines.
 	for i, s := range strings.Split(text, "\n") {
 		if i+1 >= line && i <= line && strings.HasPrefix(strings.TrimLeft(s, " "), "\t") {
 			return &lineError{line: i + 1, err: errors.New("YAML does not allow a tab here: indent with spaces")}

@@ -5,15 +5,15 @@ import "slices"
 // builder is a program that builds an initramfs.
 type builder struct {
 	name string
-	// mark is a file that its initramfs has, with no leading usr/.
+	// mark is a file that identifies this builder's initramfs. It has no leading usr/.
 	mark string
-	// addModules is a line for a Containerfile.
+	// addModules is a Containerfile line that adds modules to the initramfs.
 	addModules string
 }
 
 const mkinitcpioModules = `RUN echo 'MODULES+=({modules})' >>/etc/mkinitcpio.conf && mkinitcpio -P -- -S autodetect`
 
-// builders is in the order of their marks, since dracut's initramfs may have systemd too.
+// builders is searched in order. dracut comes before systemd, since its initramfs may contain systemd too.
 var builders = []builder{
 	{
 		name: "dracut", mark: "lib/dracut-lib.sh",

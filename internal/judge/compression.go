@@ -17,7 +17,7 @@ import (
 	"github.com/ulikunitz/xz/lzma"
 )
 
-// maxWindow is what xz -9 asks for.
+// maxWindow is the dictionary size of xz -9.
 const maxWindow = 64 << 20
 
 // decompress returns the content of a stream in any format that the kernel unpacks, or nil.
@@ -60,7 +60,7 @@ const (
 // lzopReader reads lzop's framing, which the LZO library leaves to its caller.
 type lzopReader struct {
 	source *bufio.Reader
-	// The bytes of checksums on every block, and on one that is compressed.
+	// The number of checksum bytes on every block, and the additional ones on a compressed block.
 	sums, packedSums int
 	block            bytes.Reader
 	ended            bool

@@ -12,19 +12,19 @@ import (
 // rootFilesystems are those of the two layouts.
 var rootFilesystems = []string{"ext4", "btrfs"}
 
-// Drivers is what a kernel can use before it has its root: what is built in, and what its
-// initramfs holds. The zero value is for a system of which that is not known.
+// Drivers lists the drivers that a kernel can use before it has mounted its root: those built in, and those in
+// its initramfs. The zero value means that they are not known.
 type Drivers struct {
 	modules map[string]bool
 	aliases string
 	builder builder
-	// programs has those of assemblers that the initramfs holds.
+	// programs lists the assemblers that the initramfs contains.
 	programs  []string
 	lacksInit bool
 	fips      fipsCheck
 }
 
-// assemblers are the programs that put a root together, each with its package.
+// assemblers maps each program that assembles a root device to its package.
 var assemblers = map[string]string{"lvm": "lvm2", "mdadm": "mdadm"}
 
 func earlyDrivers(t tree, k Kernel) Drivers {
@@ -41,8 +41,8 @@ func earlyDrivers(t tree, k Kernel) Drivers {
 	return d
 }
 
-// Lacks reports whether it is shown that neither this module is there, nor another
-// for the device that has this modalias. Kernels rename and split their modules.
+// Lacks reports whether the module is certainly missing, and no other module handles the device with this
+// modalias. The modalias matters because kernels rename and split their modules.
 func (d Drivers) Lacks(module, modalias string) bool {
 	if d.modules == nil || d.modules[module] {
 		return false
@@ -57,10 +57,11 @@ func (d Drivers) Lacks(module, modalias string) bool {
 	return true
 }
 
-// LacksInit reports whether it is shown that the initramfs has no /init.
+// LacksInit reports whether the initramfs certainly has no /init.
 func (d Drivers) LacksInit() bool { return d.lacksInit }
 
-// MissingPackage names the one to install if it is shown that the initramfs lacks lvm or mdadm.
+// MissingPackage returns the package to install if the initramfs certainly lacks program, which is lvm or
+// mdadm. Otherwise it returns "".
 func (d Drivers) MissingPackage(program string) string {
 	if d.modules == nil || slices.Contains(d.programs, program) {
 		return ""
@@ -83,7 +84,7 @@ func (r *Report) checkFilesystems() {
 		}
 	}
 	if len(r.CannotMount) == len(rootFilesystems) {
-		r.add(reason.NoFilesystemDriver, "its initramfs /%s has no module for ext4 or btrfs, as if made for the build host: %s",
+		r.add(reason.NoFilesystemDriver, "its initramfs /%s has no module for ext4 or btrfs, probably since it was made only for the build host: %s",
 			r.Kernel.Initramfs, r.Drivers.Remedy(rootFilesystems...))
 	}
 }

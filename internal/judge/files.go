@@ -9,19 +9,19 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fstab"
 )
 
-// Files answers what a system has installed. It takes a file that it cannot read for absent.
+// Files answers questions about what a system has installed. It treats an unreadable file as absent.
 type Files struct{ t tree }
 
 // FilesOf takes a system's root, which must implement fs.ReadLinkFS.
 func FilesOf(fsys fs.FS) Files { return Files{newTree(fsys, new(Heads))} }
 
-// Has follows links as the running system would.
+// Has reports whether a path exists. It follows links as the running system would.
 func (f Files) Has(name string) bool { return f.t.exists(name) }
 
 // List gives the names in a directory.
 func (f Files) List(dir string) []string { return f.t.list(dir) }
 
-// Lines gives those of a small text file that are not comments.
+// Lines returns the lines of a small text file, without comments.
 func (f Files) Lines(name string) []string { return f.t.lines(name) }
 
 // Fstab gives the entries of its /etc/fstab.
@@ -33,7 +33,7 @@ func (f Files) Release() map[string]string { return f.t.variables(f.t.file(relea
 // HasProgram reports whether one of these is in the usual directories.
 func (f Files) HasProgram(names ...string) bool { return f.t.program(names...) != "" }
 
-// ReadProgram gives all of a program, or nil.
+// ReadProgram returns a program's content, or nil.
 func (f Files) ReadProgram(name string) []byte {
 	content, _ := fs.ReadFile(f.t.FS, f.t.program(name))
 	return content
@@ -68,7 +68,7 @@ func (f Files) Enables(units ...string) bool {
 	return false
 }
 
-// LacksModule is Drivers.Lacks for the system once it has its root.
+// LacksModule is like Drivers.Lacks, for all the modules on the root filesystem.
 func (f Files) LacksModule(kernel, module, modalias string) bool {
 	dir, _, err := Resolve(f.t.FS, moduleDir(f.t, kernel))
 	if err != nil || !f.t.readsWhole(dir+"/modules.builtin") {

@@ -13,7 +13,7 @@ import (
 // fails. It looks for both in /boot of the root, or on the partition that boot= names.
 const fipsScript = "fips.sh"
 
-// fipsCheck is what that script would find. The zero value is for an initramfs without it.
+// fipsCheck is what that script would find. The zero value means that the initramfs does not have the script.
 type fipsCheck struct {
 	runs, hasFiles bool
 	kernel         Kernel

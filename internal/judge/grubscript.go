@@ -13,7 +13,7 @@ import (
 // maxScriptSteps bounds a script that calls or sources itself.
 const maxScriptSteps = 5000
 
-// grubDevice is the (loop0) of (loop0)/etc/os-release. It stands for the image.
+// grubDevice matches the (loop0) of (loop0)/etc/os-release. Such a device means the image's root.
 var grubDevice = regexp.MustCompile(`\([\w${},]+\)/`)
 
 // grubScript works out the variables that a family's GRUB script sets, so that GRUB never
@@ -43,7 +43,7 @@ func (s *grubScript) source(file string) bool {
 	if s.tree.file(file) == "" {
 		return false
 	}
-	// Each reading counts as many steps, so that the parsing is bounded too.
+	// Count each sourced file as many steps, to limit the time spent parsing too.
 	s.steps += maxScriptSteps / 100
 	parsed, err := syntax.NewParser().Parse(strings.NewReader(grubDevice.ReplaceAllString(s.tree.text(file), "/")), file)
 	if err != nil {
@@ -56,7 +56,7 @@ func (s *grubScript) run(statements ...*syntax.Stmt) bool {
 	ok := true
 	for _, statement := range statements {
 		if s.steps++; s.steps > maxScriptSteps || s.err != nil {
-			return s.fail(errors.New("it does not end"))
+			return s.fail(errors.New("it runs for too long, and may be in a loop"))
 		}
 		ok = s.command(statement.Cmd) != statement.Negated
 	}

@@ -37,16 +37,16 @@ func programArch(b []byte) string {
 	return strings.ToLower(strings.TrimPrefix(machine.String(), "EM_"))
 }
 
-// kernelHeader is what the start of a kernel tells; any of it may be unknown.
+// kernelHeader is what the start of a kernel file says about it. Any field may be unknown.
 type kernelHeader struct {
 	arch, version string
 	unified       bool
 }
 
-// readKernelHeader follows the kernel's boot protocols for x86 and arm64, and
-// the PE header of its EFI stub, which is all that an EFI zboot kernel shows.
+// readKernelHeader parses the boot protocol headers of x86 and arm64, and the PE header of the EFI stub. An
+// EFI zboot kernel has only the PE header.
 func readKernelHeader(b []byte) kernelHeader {
-	// Ubuntu's for arm64 is a gzip file, which GRUB unpacks.
+	// Ubuntu's arm64 kernel is a gzip file, which GRUB unpacks.
 	if inner := decompress(bufio.NewReader(bytes.NewReader(b))); inner != nil {
 		defer inner.Close()
 		b, _ = io.ReadAll(io.LimitReader(inner, kernelHead))
@@ -91,7 +91,7 @@ func readPE(b []byte) kernelHeader {
 		}
 		return false
 	}
-	// A stub that only adds device trees takes its initramfs from GRUB.
+	// A stub that only adds device trees is not a unified kernel: it gets its initramfs from GRUB.
 	h.unified = hasSection(".linux\x00") && (hasSection(".initrd\x00") || !hasSection(".dtbauto"))
 	return h
 }

@@ -18,20 +18,19 @@ const (
 	maxText     = 64 << 10
 )
 
-// Heads says how much of each file Tree will want, for a scan that keeps no
-// more. It goes by the name under which the content comes, and keeps to a fixed
-// budget. One value serves one scan.
+// Heads tells a scan how many bytes to keep from the start of each file, so that Tree can judge the image
+// without writing it. It decides by the file's name in the layer, within a fixed memory budget. Use a new
+// Heads for each scan.
 type Heads struct {
 	text, policies, kernels, large, objects atomic.Int64
-	// initramfses has a summary of each file that may be an initramfs, as they are too large
-	// to keep.
+	// initramfses has a summary of each file that may be an initramfs, since such files are too large to keep.
 	initramfses map[*fileindex.Entry]*initramfs
-	// judged has those that Tree has looked at.
+	// judged caches the summaries that Tree has used.
 	judged map[initramfsKey]initramfs
 }
 
-// ForWritten serves the tree that the scanned image is extracted to. It saves
-// unpacking the initramfs again, which for xz takes seconds. h may be nil.
+// ForWritten returns the Heads for judging the same image once it is extracted. It reuses the summaries,
+// because unpacking an xz initramfs again takes seconds. h may be nil.
 func (h *Heads) ForWritten() *Heads {
 	if h == nil {
 		return new(Heads)
@@ -39,7 +38,7 @@ func (h *Heads) ForWritten() *Heads {
 	return &Heads{judged: h.judged}
 }
 
-// Want may be called from several goroutines.
+// Want returns how many bytes of a file to keep. It may be called from several goroutines.
 func (h *Heads) Want(name string, size int64) int {
 	base := path.Base(name)
 	object := isObject(name)
@@ -67,8 +66,8 @@ func (h *Heads) Want(name string, size int64) int {
 	return int(min(size, programHead))
 }
 
-// Reader returns a function that wants all of a file that may be an initramfs,
-// and nil for another. Calls must not overlap.
+// Reader returns a function that reads and summarizes a file that may be an initramfs. For any other file it
+// returns nil. Calls must not overlap.
 func (h *Heads) Reader(e *fileindex.Entry) func(io.Reader) {
 	const maxFiles = 256
 	base := path.Base(e.Path)
@@ -85,11 +84,12 @@ func (h *Heads) Reader(e *fileindex.Entry) func(io.Reader) {
 	return func(content io.Reader) { *found = readInitramfs(content, e.Size) }
 }
 
-// isObject reports whether name is in an ostree repository. There a file's content comes
-// under its hash, and its real name is a hard link.
+// isObject reports whether name is in an ostree repository. There a file's content is stored under its hash,
+// and its real name is a hard link.
 func isObject(name string) bool { return strings.Contains(name, "ostree/repo/objects/") }
 
-// isSetting allows for an os-release that is a link to a distribution's own name.
+// isSetting reports whether Tree may read the file as text. That includes any small *-release file, since
+// os-release may be a link to one.
 func isSetting(name, base string, size int64) bool {
 	return strings.Contains(base, "os-release") || strings.HasSuffix(base, "-release") && size <= 4<<10 ||
 		slices.Contains([]string{"pkgbase", "modules.builtin", "fstab", "crypttab", "passwd", "group", "bootargs.cfg", "customizable_types"}, base) ||

@@ -32,14 +32,14 @@ type initramfs struct {
 	versions []string // of the kernels that it has modules for
 	modules  map[string]bool
 	aliases  []byte // its modules.alias
-	// marks has the files that tell which program built it.
+	// marks lists the files that identify the program that built it.
 	marks []string
-	// programs has those of assemblers that it holds.
+	// programs lists the assemblers that it contains.
 	programs            []string
 	hasInit, checksFIPS bool
 	// seenAll is true if the name of each file in it was seen.
 	seenAll bool
-	// complete is true if those names also tell its modules, so that an absence means something.
+	// complete is true if modules lists all its modules, so that one that is not listed is really missing.
 	complete bool
 }
 
@@ -61,7 +61,7 @@ func (t tree) initramfs(file string) initramfs {
 	return t.heads.judged[key]
 }
 
-// findOrReadInitramfs prefers what a scan saw as the file streamed by.
+// findOrReadInitramfs uses the summary from the scan if there is one, and otherwise reads the file.
 func (t tree) findOrReadInitramfs(file string, info fs.FileInfo) initramfs {
 	if entry, _ := info.Sys().(*fileindex.Entry); t.heads.initramfses[entry] != nil {
 		return *t.heads.initramfses[entry]
@@ -74,8 +74,8 @@ func (t tree) findOrReadInitramfs(file string, info fs.FileInfo) initramfs {
 	return readInitramfs(f, info.Size())
 }
 
-// readInitramfs reads a series of cpio archives, each of which may be compressed.
-// Microcode, and on Ubuntu the modules, come in the plain ones.
+// readInitramfs reads a series of cpio archives, each of which may be compressed. Microcode, and on Ubuntu the
+// modules, are in uncompressed ones.
 func readInitramfs(f io.Reader, size int64) initramfs {
 	found := initramfs{modules: map[string]bool{}, complete: true}
 	stored, unpacked := &io.LimitedReader{R: f, N: maxInitramfsScan}, &io.LimitedReader{N: maxInitramfsScan}
@@ -101,8 +101,8 @@ func readInitramfs(f io.Reader, size int64) initramfs {
 	return found
 }
 
-// scan reads archives in the "newc" format for as long as there are any. It reports
-// whether the stream has ended, and not in the middle of one.
+// scan reads cpio archives in the "newc" format until something else follows. It reports whether it reached
+// the end of the stream after a complete archive.
 func (i *initramfs) scan(r *bufio.Reader) bool {
 	const headerSize, sizeField, nameField, trailer = 110, 54, 94, "TRAILER!!!"
 	for name := trailer; ; {
@@ -143,7 +143,7 @@ func (i *initramfs) note(name string, content io.Reader) {
 	switch module := moduleName(name); {
 	case module != "" && len(i.modules) < maxModules:
 		i.modules[module] = true
-	// dracut can put most of itself in a filesystem image.
+	// The list is incomplete if it is full, or if dracut has packed most files into a filesystem image.
 	case module != "", slices.Contains([]string{".img", ".sqfs", ".squashfs", ".erofs"}, path.Ext(name)):
 		i.complete = false
 	case path.Base(name) == "modules.alias":
@@ -151,7 +151,8 @@ func (i *initramfs) note(name string, content io.Reader) {
 	}
 }
 
-// moduleName is "xen_blkfront" for kernel/drivers/block/xen-blkfront.ko.zst, and "" for what is no module.
+// moduleName returns "xen_blkfront" for kernel/drivers/block/xen-blkfront.ko.zst, and "" for a
+// file that is not a module.
 func moduleName(file string) string {
 	if name, compression, ok := strings.Cut(path.Base(file), ".ko"); ok && (compression == "" || compression[0] == '.') {
 		return strings.ReplaceAll(name, "-", "_")

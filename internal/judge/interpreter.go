@@ -9,23 +9,23 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
-// checkInterpreters finds what a layer hides when it has a real lib64, lib or bin, where
-// the system has a link into /usr.
+// checkInterpreters detects a layer that has replaced the link /lib64, /lib or /bin with a real directory.
+// That hides the dynamic loader or /bin/sh in /usr.
 func (r *Report) checkInterpreters(t tree) {
 	if loader := dynamicLoader(t.head(r.Init, initHead)); loader != "" && t.file(loader) == "" {
-		r.add(reason.NoLoader, "its systemd needs the dynamic loader %s, which is missing: %s", loader, unhide(t, "lib64", "lib"))
+		r.add(reason.NoLoader, "its systemd needs the dynamic loader %s, which is missing: %s", loader, remedyForHidden(t, "lib64", "lib"))
 	} else if isRealDir(t, "bin") && t.file("bin/sh") == "" && t.file("usr/bin/sh") != "" {
-		r.add(reason.NoLoader, "its scripts need /bin/sh, which is missing: %s", unhide(t, "bin"))
+		r.add(reason.NoLoader, "its scripts need /bin/sh, which is missing: %s", remedyForHidden(t, "bin"))
 	}
 }
 
-func unhide(t tree, dirs ...string) string {
+func remedyForHidden(t tree, dirs ...string) string {
 	for _, dir := range dirs {
 		if isRealDir(t, dir) && isRealDir(t, "usr/"+dir) {
 			return "a layer has put a directory in place of the link /" + dir + "; in the Containerfile, copy to where the link leads: COPY " + dir + "/ /usr/" + dir + "/"
 		}
 	}
-	return "install the C library, and delete none of it"
+	return "install the C library, and do not delete any of its files"
 }
 
 func isRealDir(t tree, name string) bool {
@@ -33,8 +33,8 @@ func isRealDir(t tree, name string) bool {
 	return err == nil && info.IsDir()
 }
 
-// dynamicLoader reads the start of a 64-bit program. debug/elf wants the section
-// headers, which are at the end. It returns "" if the start names none.
+// dynamicLoader returns the interpreter that the first bytes of a 64-bit ELF program name, or "". debug/elf
+// cannot be used, since it needs the section headers at the end of the file.
 func dynamicLoader(b []byte) string {
 	const headerSize, entrySize = 64, 56
 	if len(b) < headerSize || !hasMagic(b, 0, elf.ELFMAG+"\x02\x01") {

@@ -1,9 +1,7 @@
-// Package judge decides whether a tree of files can boot, and if not, says what
-// it is instead.
+// Package judge decides whether a tree of files can boot, and if not, says what it is instead.
 //
-// It refuses on evidence: a part that is missing or empty, or whose content
-// shows that it is for another kernel or processor. A format that it does not
-// know passes, and is left for the trial boot to test.
+// It refuses a tree only on evidence: a part is missing or empty, or its content shows that it is for another
+// kernel or processor. A format that it does not know passes, and the trial boot tests it.
 package judge
 
 import (
@@ -37,7 +35,7 @@ type Report struct {
 	Kernel            Kernel
 	Init              string
 	SELinuxEnforcing  bool
-	// CannotMount has "ext4" or "btrfs" if the kernel could not find its root there.
+	// CannotMount lists "ext4" or "btrfs" if the kernel could not mount a root of that type.
 	CannotMount []string
 	Drivers     Drivers
 	// Family is a name in package family's table, or "".
@@ -53,9 +51,9 @@ type Report struct {
 	Carried *Payload
 }
 
-// Tree judges fsys, which must implement fs.ReadLinkFS, for a processor as Go
-// names it. It fails, with no verdict, if a file could not be read.
-// For a tree that was scanned, h must be what served that scan.
+// Tree judges fsys, which must implement fs.ReadLinkFS, for the processor arch, a GOARCH value.
+// It returns an error, and no verdict, if a file could not be read. For a scanned tree, h must
+// be the Heads that the scan used.
 func (h *Heads) Tree(fsys fs.FS, arch string) (Report, error) {
 	recorder := &errorRecordingFS{FS: fsys}
 	t := newTree(recorder, h)
@@ -137,7 +135,7 @@ func (r *Report) findTools(t tree) {
 		}
 	}
 	if len(missing) > 0 {
-		r.add(reason.NoE2fsprogs, "no %s, which its own next upgrade needs: install e2fsprogs", strings.Join(missing, " or "))
+		r.add(reason.NoE2fsprogs, "no %s, which the node needs for its next upgrade: install e2fsprogs", strings.Join(missing, " or "))
 	}
 }
 

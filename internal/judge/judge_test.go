@@ -207,7 +207,7 @@ func TestEachFaultIsNamed(t *testing.T) {
 		"an encrypted /var":      {files{"etc/crypttab": "var UUID=1", "etc/fstab": "/dev/mapper/var /var ext4"}, "encrypted-disk", "/var"},
 		"a mirrored root":        {files{"etc/fstab": "# comment\n/dev/md0 / ext4"}, "mirrored-disk", "/dev/md0"},
 		"a mirror of its own":    {files{"etc/fstab": "/dev/md0 /mnt ext4"}, "", ""},
-		"made for the build host": {files{lib + v + "/modules.builtin": "kernel/fs/proc.ko", initramfs: gzipped(cpioFor(v, "overlayfs/overlay.ko"))},
+		"made only for the build host": {files{lib + v + "/modules.builtin": "kernel/fs/proc.ko", initramfs: gzipped(cpioFor(v, "overlayfs/overlay.ko"))},
 			"no-filesystem-driver", "--no-hostonly"},
 	} {
 		var reasons, messages []string

@@ -22,7 +22,8 @@ var (
 	notAKernel = regexp.MustCompile(`-0-rescue-|\.(hmac|sig|old|bak|sha\d+|dpkg-\w+)$`)
 	// The version in the name of an initramfs, if it has one.
 	initramfsName = regexp.MustCompile(`(?:initrd|initramfs)(?:\.img)?-(\d+\.\d.*?)(?:\.img)?$`)
-	// The release, and whether this is only a candidate for it, as in 6.12.0-rc7 and 6.12.0-061200rc7.
+	// kernelRelease matches the release number, and a release candidate's suffix, as in 6.12.0-rc7 and
+	// 6.12.0-061200rc7.
 	kernelRelease = regexp.MustCompile(`^(\d+\.\d+)(\.\d+)?(.*[^a-z]rc\d)?`)
 )
 
@@ -44,8 +45,8 @@ type candidate struct {
 	header    kernelHeader
 }
 
-// findKernel takes the first kernel, or another file of the same version if that one is complete.
-// It never falls back to another version: that would boot a kernel that the image has replaced.
+// findKernel chooses the first candidate, or if that has faults, another file of the same version that has
+// none. It never falls back to another version: that would boot a kernel that the image has replaced.
 func (r *Report) findKernel(t tree, arch string) {
 	var first []Fault
 	for i, c := range candidates(t) {
@@ -204,7 +205,7 @@ func (c *candidate) initramfsNames(t tree) []string {
 	for _, v := range []string{c.Version, c.label} {
 		names = append(names, "boot/initrd.img-"+v, "boot/initrd-"+v, "boot/initramfs-"+v+".img", "boot/initramfs-"+v, "boot/booster-"+v+".img")
 	}
-	// kernel-install files it under the machine id.
+	// kernel-install puts it in a directory named after the machine id.
 	boot := t.list("boot")
 	for _, dir := range boot[:min(len(boot), maxCandidates)] {
 		names = append(names, "boot/"+dir+"/"+c.Version+"/initrd")
@@ -216,9 +217,9 @@ func (c *candidate) initramfsNames(t tree) []string {
 	return append(names, plain...)
 }
 
-// findInitramfs sets c.Initramfs, or returns one that is for another kernel. Its version
-// comes from its content, and failing that from its name. A kernel whose version is still
-// unknown takes that of the initramfs.
+// findInitramfs sets c.Initramfs. If there is only an initramfs for another kernel, it returns that one and
+// its version. The version comes from the initramfs's content, or else from its name. If the kernel's own
+// version is still unknown, it is set to the initramfs's.
 func (c *candidate) findInitramfs(t tree) (mismatched, itsVersion string) {
 	for _, name := range c.initramfsNames(t) {
 		file := t.file(name)
@@ -266,7 +267,7 @@ func ukiFault(file string) Fault {
 	return faultf(reason.UnifiedKernel, "/%s is a unified kernel image (UKI), which is not supported: ship the kernel and the initramfs as separate files", file)
 }
 
-// compareVersions puts a release after its candidates.
+// compareVersions orders kernel versions, with a release after its release candidates.
 func compareVersions(a, b string) int {
 	x, y := kernelRelease.FindStringSubmatch(a), kernelRelease.FindStringSubmatch(b)
 	if x == nil || y == nil {

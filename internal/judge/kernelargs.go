@@ -13,12 +13,12 @@ import (
 
 const kargsDir = "usr/lib/bootc/kargs.d"
 
-// readKernelArgs collects what the image itself asks for.
+// readKernelArgs collects the kernel arguments that the image's own files ask for.
 func (r *Report) readKernelArgs(t tree, arch string, f family.Family) {
 	if script := t.file(f.ArgsScripts...); script != "" {
 		vars, err := runGRUBScript(t, script)
 		if err != nil {
-			r.add(reason.BadKernelArg, "its /%s cannot be read for the kernel's arguments (%v): keep to set, if, functions and source", script, err)
+			r.add(reason.BadKernelArg, "its /%s cannot be read for the kernel's arguments (%v): use only set, if, functions and source", script, err)
 		}
 		r.KernelArgs = cmdline.Split(vars["kernelcmd"])
 	}

@@ -137,7 +137,7 @@ func TestAnImagesOwnKernelArguments(t *testing.T) {
 	}
 	wantFault(t, elemental.with(files{kargs + "a.toml": "kargs = quiet"}), "bad-kernel-arg", "a.toml is malformed")
 	wantFault(t, elemental.with(files{kargs + "a.toml": "karg = ['quiet']"}), "bad-kernel-arg", "unknown key karg")
-	wantFault(t, elemental.with(files{script: "source /" + script}), "bad-kernel-arg", "does not end")
+	wantFault(t, elemental.with(files{script: "source /" + script}), "bad-kernel-arg", "runs for too long")
 	wantFault(t, elemental.with(files{script: "a=x\nfunction f { a=$a$a; f; }\nf"}), "bad-kernel-arg", "too long")
 }
 

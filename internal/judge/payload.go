@@ -9,10 +9,10 @@ import (
 	"path"
 )
 
-// PayloadHead is enough of a file to tell an ISO or a disk image.
+// PayloadHead is how many bytes of a file it takes to recognize an ISO or a disk image.
 const PayloadHead = 0x8008
 
-// Payload is an installer or a disk, carried as a file.
+// Payload is an ISO or a disk image that a container image carries as a file.
 type Payload struct {
 	ISO  bool
 	Kind string // "an ISO 9660 image", "a raw disk image"...
@@ -20,7 +20,7 @@ type Payload struct {
 	Size int64
 }
 
-// Sniff tells a payload from the start of a file, or returns nil.
+// Sniff recognizes a payload from the start of a file, or returns nil.
 func Sniff(b []byte) *Payload {
 	switch {
 	case hasMagic(b, 257, "ustar"):
@@ -54,7 +54,7 @@ func isMBR(b []byte) bool {
 	return used
 }
 
-// mayBePayload saves looking into every file: these come in whole sectors, or are large.
+// mayBePayload saves reading every file: a payload's size is a multiple of the sector size, or is large.
 func mayBePayload(size int64) bool { return size >= PayloadHead && (size%512 == 0 || size >= 16<<20) }
 
 func largestPayload(t tree) (largest *Payload) {
@@ -74,7 +74,7 @@ func largestPayload(t tree) (largest *Payload) {
 
 // LayerHead is what the first bytes of a layer show.
 type LayerHead struct {
-	// Payload is the first that makes up half of the layer's size or more.
+	// Payload is the first payload that makes up at least half of the layer's size.
 	Payload *Payload
 	// End is where the payload ends in the layer's tar.
 	End int64

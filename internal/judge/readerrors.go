@@ -16,7 +16,7 @@ type errorRecordingFS struct {
 	err error
 }
 
-// expectedErrors has the errors that a sound tree gives.
+// expectedErrors lists the errors that occur on a healthy disk too.
 var expectedErrors = []error{nil, io.EOF, fs.ErrNotExist, fs.ErrInvalid, syscall.ENOTDIR, syscall.ENAMETOOLONG}
 
 func (r *errorRecordingFS) record(err error) error {

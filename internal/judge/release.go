@@ -26,7 +26,7 @@ func ownVersion(release map[string]string) string {
 	return cmp.Or(release["IMAGE_VERSION"], release["IMAGE_TAG"])
 }
 
-// VersionSource says whose numbering an image's version follows.
+// VersionSource says where an image's version came from.
 type VersionSource int
 
 const (
@@ -39,7 +39,7 @@ const (
 	FromBase
 )
 
-// SourceOf tells where the tree's version came from, given that it was no tag.
+// SourceOf returns where the tree's version came from. The version must not have come from the tag.
 func SourceOf(version string, fsys fs.FS) VersionSource {
 	t := newTree(fsys, new(Heads))
 	vars := t.variables(t.file(releaseFiles...))

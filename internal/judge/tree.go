@@ -48,7 +48,7 @@ func Resolve(fsys fs.FS, name string) (string, fs.FileInfo, error) {
 type tree struct {
 	fs.FS
 	heads *Heads
-	// Each candidate for the kernel asks about the same few paths.
+	// lists caches directory listings, since each kernel candidate reads the same few directories.
 	lists map[string][]string
 }
 
@@ -86,7 +86,7 @@ func (t tree) head(name string, n int64) []byte {
 	return data
 }
 
-// readsWhole reports whether lines has all of a file.
+// readsWhole reports whether the file is available in full, so that lines returns all of it.
 func (t tree) readsWhole(name string) bool {
 	_, info, err := Resolve(t.FS, name)
 	return err == nil && info.Size() > 0 && info.Size() == int64(len(t.head(name, maxText)))
@@ -125,7 +125,7 @@ func (t tree) executable(resolved string) bool {
 	return err == nil && info.Mode()&0o111 != 0
 }
 
-// text returns a small text file, as if it had been saved on Linux.
+// text returns a small text file, without a byte order mark or CRLF line endings.
 func (t tree) text(name string) string {
 	return strings.ReplaceAll(strings.TrimPrefix(string(t.head(name, maxText)), "\ufeff"), "\r\n", "\n")
 }

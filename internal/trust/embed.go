@@ -54,8 +54,9 @@ func (e embedder) MarshalJSON() ([]byte, error) {
 	return e.object(raw)
 }
 
-// object relies on the policy format's own pattern: each xPath has an xData, and
-// each xPaths an xDatas. Only signedBy lacks keyDatas, and takes one keyring.
+// object embeds the files that one JSON object names. It relies on a pattern of the policy format: each xPath
+// member has an xData form, and each xPaths an xDatas. The exception is signedBy, which has no keyDatas, so
+// its keys are joined into one keyring.
 func (e embedder) object(raw []byte) ([]byte, error) {
 	var in map[string]json.RawMessage
 	if err := json.Unmarshal(raw, &in); err != nil {

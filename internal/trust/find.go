@@ -22,11 +22,11 @@ const (
 	// simpleType carries the files of a signature store in an exported archive.
 	simpleType = "application/vnd.osupgrade.lookaside-signature.v1"
 
-	// For one manifest.
+	// The limits for one manifest.
 	maxReferrers     = 256
 	maxSignatures    = 128
 	maxSignatureSize = 256 << 10
-	// For one place. A real signature has a few kilobytes.
+	// The limit for one place, in bytes. A real signature has a few kilobytes.
 	maxFindings = 8 << 20
 )
 
@@ -58,12 +58,12 @@ const (
 	lookaside
 )
 
-// finder asks each place of one source once.
+// finder looks for signatures at one source, and caches the result for each place.
 type finder struct {
 	source oci.Source
 	seen   map[search]*findings
-	// fallback is set for a source behind the one that has the image. Once it has
-	// not answered it is not asked again: it may be out of reach by design.
+	// fallback is set for a source that comes after the one that has the image. If it does not answer, it is
+	// not asked again: it may be unreachable on purpose, as behind an air gap.
 	fallback bool
 	failure  error
 }
@@ -77,18 +77,18 @@ type findings struct {
 	attachments []Attachment
 	count       int
 	bytes       int64
-	unusable    []error // why something that was found is no signature
+	unusable    []error // why something that was found is not a signature
 	err         error   // why the place, or some of it, could not be read
 }
 
-// signatures notes in o what went wrong: one place may fail and another have
-// a good signature.
+// signatures returns the signatures in the places. It records errors in o and goes on, since another place may
+// have a good signature.
 func (f *finder) signatures(ctx context.Context, doc *oci.Document, o *outcome, places ...place) []signature {
 	var all []signature
 	for _, p := range places {
 		found := f.look(ctx, doc, p)
 		if f.fallback && errors.Is(found.err, fault.Failed) {
-			// It turns this machine away, so asking later would not help.
+			// The source refuses this machine, so trying later would not help.
 			o.unasked = cmp.Or(o.unasked, found.err)
 		} else {
 			o.fetchErr = cmp.Or(o.fetchErr, found.err)
@@ -132,11 +132,11 @@ func (f *finder) look(ctx context.Context, doc *oci.Document, p place) *findings
 	return found
 }
 
-// tolerate returns nil for what is absent or damaged, so that the search goes on.
+// tolerate returns nil if err only means that something is absent or damaged, so that the search goes on.
 func (found *findings) tolerate(err error) error {
 	switch {
 	case errors.Is(err, oci.ErrDamagedDownload):
-		found.err = err // no answer, but the next signature may be good
+		found.err = err // remember it, but the next signature may be good
 	case errors.Is(err, fault.Refused):
 		found.unusable = append(found.unusable, err)
 	case !errors.Is(err, oci.ErrNotFound):
@@ -150,7 +150,7 @@ func (f *finder) readReferrers(ctx context.Context, subject digest.Digest, found
 	if err != nil {
 		return err
 	}
-	// The tag is asked for even beside the API: a registry may have gained that since.
+	// Read the referrers tag too: the signature may have been pushed before the registry had the API.
 	index, err := oci.Fetch(ctx, f.source, oci.ReferrersTag(subject))
 	if err == nil {
 		list = append(list, index.Manifests...)
@@ -175,7 +175,7 @@ func (f *finder) read(ctx context.Context, ref string, found *findings) error {
 	if err != nil {
 		return found.tolerate(err)
 	}
-	// This only saves a download. What counts is the signed statement.
+	// The annotation only saves a download. The signed statement decides what a bundle is.
 	if kind, ok := doc.Annotations["dev.sigstore.bundle.predicateType"]; ok && kind != signPredicate {
 		found.unusable = append(found.unusable, errAttestation)
 		return nil

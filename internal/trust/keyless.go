@@ -18,15 +18,15 @@ import (
 // SourceRepository is optional.
 type Identity struct{ Issuer, Identity, TrustedRoot, SourceRepository string }
 
-// keyless is what a signer without a key has beside its verifier.
+// keyless holds the settings that only a keyless signer has.
 type keyless struct {
 	Identity
 	certificate verify.CertificateIdentity
 	root        *root.TrustedRoot
 }
 
-// loadIdentity demands a proof from each kind of log that the root has. The
-// time of signing comes from a log or a timestamp, never from our clock.
+// loadIdentity requires a proof from each kind of log that the trusted root lists. The time of signing comes
+// from a log or a timestamp, never from our clock.
 func loadIdentity(id Identity) (signer, error) {
 	if id.Issuer == "" || id.Identity == "" || id.TrustedRoot == "" {
 		return signer{}, errors.New("a keyless signer needs an issuer, an identity and a trusted root")
@@ -57,7 +57,7 @@ func loadIdentity(id Identity) (signer, error) {
 func (id Identity) matcher() (who verify.CertificateIdentity, err error) {
 	exact, pattern := id.Identity, ""
 	if prefix, ok := strings.CutSuffix(id.Identity, "*"); ok {
-		// Any other ending would take in the names that merely start alike.
+		// With any other ending, .../example* would also match .../example-evil.
 		if !strings.Contains(prefix, "://") || strings.Count(prefix, "/") < 4 || !strings.ContainsAny(prefix[len(prefix)-1:], "/@") {
 			return who, fmt.Errorf("the identity %q is too wide: a * may only end a URL, after a / or an @ in its path", id.Identity)
 		}
@@ -80,7 +80,8 @@ func (id Identity) name() string {
 	return fmt.Sprintf("%s (%s)", id.Identity, id.Issuer)
 }
 
-// signedBy names the holder of a certificate that has verified, with no wildcard.
+// signedBy names the holder of a verified certificate. It uses the certificate's identity, since the
+// configured one may be a pattern.
 func (k *keyless) signedBy(cert *certificate.Summary) string {
 	id := k.Identity
 	id.Identity = cert.SubjectAlternativeName
@@ -89,7 +90,7 @@ func (k *keyless) signedBy(cert *certificate.Summary) string {
 
 // explain says why a signature did not verify for this signer.
 func (k *keyless) explain(e verify.SignedEntity, cert *x509.Certificate, failure error) error {
-	// Nothing here is verified yet. It only chooses the words of a refusal.
+	// These claims are not verified. They are used only to word the refusal.
 	claims, err := certificate.SummarizeCertificate(cert)
 	if err != nil {
 		return fmt.Errorf("a malformed certificate: %w", err)
@@ -99,10 +100,10 @@ func (k *keyless) explain(e verify.SignedEntity, cert *x509.Certificate, failure
 		return fmt.Errorf("a keyless signature for the source repository %s", cmp.Or(claims.SourceRepositoryURI, "(none)"))
 	}
 	if err != nil {
-		return fmt.Errorf("a keyless signature that does not hold: %w", err)
+		return fmt.Errorf("a keyless signature that fails verification: %w", err)
 	}
 	if lacks := missingAuthority(k.root, e, cert); lacks != "" {
 		return &staleRootError{file: k.TrustedRoot, lacks: lacks}
 	}
-	return fmt.Errorf("a keyless signature that does not hold: %w", failure)
+	return fmt.Errorf("a keyless signature that fails verification: %w", failure)
 }

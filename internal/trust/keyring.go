@@ -11,15 +11,15 @@ import (
 )
 
 var (
-	// A block starts a line, so a key that is commented out stays out.
+	// A block must start a line, so that a commented-out key is not read.
 	armourStart = regexp.MustCompile(`(?m)^\x{feff}?[ \t]*(-----BEGIN PGP (?:PUBLIC|PRIVATE) KEY BLOCK-----)`)
 	armourEnd   = regexp.MustCompile(`-----END PGP (?:PUBLIC|PRIVATE) KEY BLOCK-----`)
 )
 
-// binaryKeyring takes the armour off every key of a file. The OpenPGP library
-// would read only the first, and keyrings can be joined only in binary form.
+// binaryKeyring converts every ASCII-armoured key in a file to binary. The OpenPGP library would read only the
+// first, and keyrings can be joined only in binary form.
 func binaryKeyring(file []byte) ([]byte, error) {
-	// A binary key may have any text in its user id, armour included.
+	// Try the binary form first: a binary key's user id may contain any text, even an armour header.
 	if keys, err := openpgp.ReadKeyRing(bytes.NewReader(file)); err == nil && len(keys) > 0 || !armourStart.Match(file) {
 		return file, nil
 	}

@@ -67,7 +67,8 @@ func findPolicy(system sysroot.System) (path, name string, err error) {
 	return "", "", nil
 }
 
-// restricts is false if the image falls under a rule for everything, and that accepts anything.
+// restricts reports whether the policy says anything about this image. It is false if only a catch-all rule
+// applies, and that rule accepts anything.
 func (p *policy) restricts(s Subject) bool {
 	if p == nil {
 		return false
@@ -77,14 +78,15 @@ func (p *policy) restricts(s Subject) bool {
 		scopes = dockerScopes(s.Name)
 	}
 	_, named := p.rule(s.Transport, slices.DeleteFunc(scopes, func(scope string) bool { return scope == "" }))
-	return named || asksForSomething(p.requirements(s))
+	return named || isRestrictive(p.requirements(s))
 }
 
-func asksForSomething(rule podman.PolicyRequirements) bool {
+func isRestrictive(rule podman.PolicyRequirements) bool {
 	return slices.ContainsFunc(rule, func(r podman.PolicyRequirement) bool { return typeOf(r) != acceptAnything })
 }
 
-// check passes each requirement on the index or on the manifest.
+// check requires each of the rule's requirements to pass, on the index or on the manifest. It
+// returns the signers.
 func (p *policy) check(ctx context.Context, s Subject) ([]string, error) {
 	if p == nil {
 		return nil, nil
@@ -119,9 +121,9 @@ func nameOf(name reference.Named) string {
 
 // requirements finds the most specific rule, as podman does.
 //
-// A file that no rule covers is held to the rule for the name that it claims, so
-// that one policy serves on both sides of an air gap. Anybody can claim a name,
-// so that never lets an unsigned file in.
+// If no rule covers a file, the rule for the registry name that the file claims applies, so that
+// one policy works on both sides of an air gap. Anybody can claim a name, so that rule is not
+// used if it accepts anything.
 func (p *policy) requirements(s Subject) podman.PolicyRequirements {
 	byName, named := p.rule("docker", dockerScopes(s.Name))
 	if s.Transport == "docker" && named {
@@ -130,7 +132,7 @@ func (p *policy) requirements(s Subject) podman.PolicyRequirements {
 	if own, ok := p.rule(s.Transport, pathScopes(s.Path)); ok {
 		return own
 	}
-	if named && asksForSomething(byName) {
+	if named && isRestrictive(byName) {
 		return byName
 	}
 	return p.Default

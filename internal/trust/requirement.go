@@ -29,7 +29,7 @@ import (
 
 const acceptAnything = "insecureAcceptAnything"
 
-// requirement is one of a policy's, with its keys read in.
+// requirement is one requirement of a policy, with its keys read in.
 type requirement struct {
 	Type     string
 	KeyData  []byte
@@ -76,7 +76,7 @@ func (r *requirement) check(ctx context.Context, s Subject, policyName string) (
 				case sig.isBundle():
 					o.note("a cosign bundle, which --key can check and a policy cannot")
 				case sig.isGPG() != gpg:
-					o.note("one of another kind")
+					o.note("a signature of another kind")
 				default:
 					refusal, err := r.judge(ctx, doc, sig, s.Name)
 					if err != nil || refusal == nil {
@@ -96,7 +96,8 @@ func (r *requirement) check(ctx context.Context, s Subject, policyName string) (
 	return "", cmp.Or(clock, o.explain(ctx, s, fmt.Sprintf("a signer of the %s rule in %s", r.Type, policyName)))
 }
 
-// inPlainWords replaces the library's account of a signature by another key, which speaks of ASN.1 or of entities.
+// inPlainWords rewrites the library's error for a signature by another key, which otherwise
+// speaks of ASN.1 or of entities.
 func (r *requirement) inPlainWords(refusal error, sig signature, doc *oci.Document) error {
 	if r.Type == "signedBy" {
 		keys, _ := openpgp.ReadKeyRing(bytes.NewReader(r.KeyData))
@@ -108,10 +109,10 @@ func (r *requirement) inPlainWords(refusal error, sig signature, doc *oci.Docume
 			return err
 		}
 	}
-	return fmt.Errorf("a signature that the rule turns down: %w", refusal)
+	return fmt.Errorf("a signature that the rule rejects: %w", refusal)
 }
 
-// keys lists those of a sigstoreSigned rule.
+// keys lists the public keys of a sigstoreSigned rule.
 func (r *requirement) keys() (all []signer) {
 	for _, data := range append(r.KeyDatas, r.KeyData) {
 		keys, _ := parseKeys(data) // a keyless rule has none
@@ -120,8 +121,8 @@ func (r *requirement) keys() (all []signer) {
 	return all
 }
 
-// checkClock finds a signature by a trusted key that OpenPGP turns down only
-// because it seems to come from the future. It chooses an error, and accepts nothing.
+// checkClock returns a clock error if a trusted key made the signature, and its date is in the future, which
+// OpenPGP rejects. It only chooses the error, and never accepts a signature.
 func checkClock(sig, keyring []byte) error {
 	keys, _ := openpgp.ReadKeyRing(bytes.NewReader(keyring))
 	message, err := openpgp.ReadMessage(bytes.NewReader(sig), keys, nil, nil)
@@ -156,9 +157,8 @@ func (s signature) stored() ([]byte, error) {
 	return append([]byte(storedSigstore), raw...), err
 }
 
-// judge hands the manifest and the signature over as a dir: image. The library
-// takes cosign signatures only from its own transports, and its registry client
-// would resolve the tag again.
+// judge has the library check one signature, by writing it and the manifest as a dir: image. The library
+// accepts cosign signatures only from its own transports, and its registry client would resolve the tag again.
 func (r *requirement) judge(ctx context.Context, doc *oci.Document, sig signature, name reference.Named) (refusal, err error) {
 	dir, err := scratch.NewDirectory(os.TempDir(), scratch.Policy)
 	if err != nil {

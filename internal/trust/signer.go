@@ -23,10 +23,10 @@ import (
 // signer is a key or a keyless identity that is trusted.
 type signer struct {
 	name    string
-	file    string   // the one that holds a key
+	file    string   // the file that the key came from
 	keyless *keyless // nil for a key
 	policy  verify.PolicyOption
-	// verifiers has one for each way in which a key may have been used.
+	// verifiers has one verifier for each signature scheme that the key may have been used with.
 	verifiers []*verify.Verifier
 }
 

@@ -17,14 +17,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
-// Signatures finds those of one image: at the source that has the image, and then
-// at the mirrors and the registry behind that. It keeps what it has found.
+// Signatures finds the signatures of one image: at the source that has the image, and then at the later
+// mirrors and the registry. It caches what it finds.
 type Signatures struct {
 	chain   oci.Chain
 	finders []*finder
 }
 
-// FindSignatures asks nothing yet. The chain must have come from the source.
+// FindSignatures sends no request yet. The chain must have come from the source.
 func FindSignatures(source oci.Source, chain oci.Chain) *Signatures {
 	sources := []oci.Source{source}
 	if mirrored, ok := source.(interface{ EachSource() []oci.Source }); ok {
@@ -37,8 +37,8 @@ func FindSignatures(source oci.Source, chain oci.Chain) *Signatures {
 	return s
 }
 
-// searches gives each manifest at each source. A mirror comes first for all the
-// manifests, so that the registry hears nothing if the mirror has a signature.
+// searches yields each manifest at each source. It yields all the manifests at a mirror first, so that the
+// registry is not contacted if the mirror has a signature.
 func (s *Signatures) searches() iter.Seq2[*finder, *oci.Document] {
 	return func(yield func(*finder, *oci.Document) bool) {
 		for _, f := range s.finders {
@@ -70,8 +70,8 @@ func (s *Signatures) unreachable() string {
 	return ""
 }
 
-// Attachments returns every signature, verified or not, for a copy. A source that
-// fails gets a warning, if another has answered.
+// Attachments returns every signature, verified or not, for an export. If one source fails and another
+// answers, it only warns.
 func (s *Signatures) Attachments(ctx context.Context) ([]Attachment, error) {
 	var all []Attachment
 	var failures []error
@@ -90,7 +90,7 @@ func (s *Signatures) Attachments(ctx context.Context) ([]Attachment, error) {
 	return joinAttachments(all)
 }
 
-// attachments asks again where an earlier search has failed.
+// attachments returns all the signatures at this source. It retries the places where an earlier search failed.
 func (f *finder) attachments(ctx context.Context, chain oci.Chain) (all []Attachment, err error) {
 	f.failure = nil
 	maps.DeleteFunc(f.seen, func(_ search, found *findings) bool { return found.err != nil && len(found.attachments) == 0 })
@@ -103,8 +103,8 @@ func (f *finder) attachments(ctx context.Context, chain oci.Chain) (all []Attach
 	return all, err
 }
 
-// joinAttachments drops repeats, and makes one manifest of those that sources hold
-// under the same tag, since a copy has each tag once.
+// joinAttachments drops duplicates. It merges the manifests that different sources hold under the same tag,
+// since an archive can have each tag only once.
 func joinAttachments(all []Attachment) (joined []Attachment, err error) {
 	for _, a := range all {
 		i := slices.IndexFunc(joined, func(b Attachment) bool {

@@ -12,8 +12,8 @@ import (
 	"github.com/sigstore/sigstore-go/pkg/verify"
 )
 
-// staleRootError is a signature in a trusted signer's name, made with a service
-// that the trusted root does not have. A forgery looks the same, so it is refused.
+// staleRootError describes a signature that claims a trusted identity, but was made with a service that the
+// trusted root does not list. A forgery looks the same, so it is refused.
 type staleRootError struct{ file, lacks string }
 
 func (e *staleRootError) Error() string {
@@ -45,7 +45,7 @@ func missingAuthority(trusted *root.TrustedRoot, e verify.SignedEntity, cert *x5
 	if len(trusted.CTLogs()) > 0 && verify.VerifySignedCertificateTimestamp(chains, 1, trusted) != nil {
 		return "certificate transparency log"
 	}
-	// Only a log's promise gives a time. Without one, a timestamp has to.
+	// The time of signing comes from a log entry's inclusion promise. Without one, a timestamp must verify.
 	if len(stamps) > 0 && (!logged || !slices.ContainsFunc(entries, (*tlog.Entry).HasInclusionPromise)) {
 		if verified, _, _ := verify.VerifySignedTimestamp(e, trusted); len(verified) == 0 {
 			return "timestamp authority"

@@ -27,8 +27,8 @@ type Settings struct {
 	Keys    []string
 	Keyless []Identity
 	Policy  string // "" is podman's default, which may be absent
-	Etc     string // if set, stands for /etc in the default policy's path and in a policy
-	Root    string // if set, holds the usr that stands for /usr there
+	Etc     string // if set, replaces /etc in the default policy's path and in the paths that a policy names
+	Root    string // if set, its usr replaces /usr in those paths
 }
 
 // Subject is the image to verify.
@@ -79,7 +79,8 @@ func Load(s Settings) (*Verifier, error) {
 
 func badSettings(err error) error { return fault.Usage.Wrap(reason.TrustSettings, err) }
 
-// Restricts is false if the settings take the image only because they take any. It needs no Signatures.
+// Restricts reports whether the settings say anything about this image, and do not simply accept every image.
+// s.Signatures may be nil.
 func (v *Verifier) Restricts(s Subject) bool { return len(v.signers) > 0 || v.policy.restricts(s) }
 
 // Refusal is an error that says which image was not accepted.
@@ -91,7 +92,7 @@ type Refusal struct {
 func (r *Refusal) Error() string { return r.err.Error() }
 func (r *Refusal) Unwrap() error { return r.err }
 
-// Verify returns who signed. That is nobody if the settings ask for no signature.
+// Verify returns who signed the image. The list is empty if the settings require no signature.
 func (v *Verifier) Verify(ctx context.Context, s Subject) ([]string, error) {
 	names, err := v.verify(ctx, s)
 	if errors.Is(err, fault.Refused) {
@@ -146,7 +147,7 @@ func (v *Verifier) checkSigners(ctx context.Context, s Subject) ([]string, error
 // outcome gathers why no signature was accepted.
 type outcome struct {
 	fetchErr error
-	unasked  error // why a source behind the mirror had to be left out
+	unasked  error // why a source after the mirror was skipped
 	rejected []string
 	notes    []string // what there was instead of a signature
 	remedy   string   // replaces the usual advice when there is no signature
@@ -164,7 +165,8 @@ func (o *outcome) reject(err error) {
 	case errors.Is(err, errAttestation):
 		o.note(s)
 	case isStaleRoot(err):
-		// It has the way out, so it comes first and whole. None of its text is the image's.
+		// This error has the remedy, so put it first and do not clip it. None of its text comes
+		// from the image.
 		o.rejected = slices.Insert(slices.DeleteFunc(o.rejected, func(r string) bool { return r == s }), 0, s)
 	default:
 		if s = text.Line(text.Clip(err.Error(), 240)); !slices.Contains(o.rejected, s) {
@@ -192,7 +194,8 @@ func (o *outcome) explain(ctx context.Context, s Subject, wanted string) error {
 		d, s.Signatures.sources(), aside("only %s", o.notes), wanted, cmp.Or(o.remedy, "copy it with its signatures"), o.leftOut())
 }
 
-// leftOut quotes the error and does not wrap it, so that its class stays out of the chain.
+// leftOut mentions a skipped source. It quotes the error instead of wrapping it, so that its fault kind does
+// not affect the exit code.
 func (o *outcome) leftOut() string {
 	if o.unasked == nil {
 		return ""

@@ -105,7 +105,7 @@ func TestARawDiskOpensUnderAnyName(t *testing.T) {
 func TestInstallPersistsWithNoSecondTrial(t *testing.T) {
 	t.Parallel()
 	v1, d := release(t, "1", shipped), rig.NewDisk(t)
-	for path, said := range map[string]string{"data": "absolute", "/usr": "must follow the image", "/etc/app": "cannot be listed", "/usr/lib/modules/x": "cannot persist", "": "persist"} {
+	for path, said := range map[string]string{"data": "absolute", "/usr": "must come from the image", "/etc/app": "cannot be listed", "/usr/lib/modules/x": "cannot persist", "": "persist"} {
 		d.Run("install", v1, "--persist", path).Want(t, 2, said)
 	}
 	d.Run("install", v1, "--persist", "/a", "--etc", tree(t, "osupgrade/config.d/50.yaml", "persist: [/b]\n")).Want(t, 2, "in one place")

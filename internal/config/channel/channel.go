@@ -31,8 +31,8 @@ type entry struct {
 
 func (e entry) image() string { return e.Spec.Metadata.UpgradeImage }
 
-// repository is "" for all but a registry's image, so that a channel cannot
-// point a node at one of its own files.
+// repository returns the repository of an image in a registry, and "" for any other name, so that a channel
+// cannot point a node at a local file.
 func repository(image string) string {
 	if transport, _, _ := strings.Cut(image, ":"); slices.Contains(imagefile.Transports, transport) {
 		return ""
@@ -63,8 +63,8 @@ func (e entry) unfit(c config.Channel, running Running) string {
 	return ""
 }
 
-// pick returns the image of the newest entry that the node can take. Of versions
-// that have no order, the later in the list is taken for the newer.
+// pick returns the image of the newest entry that the node can take. If two versions cannot be compared, the
+// later entry counts as the newer.
 func pick(list []byte, c config.Channel, running Running) (string, error) {
 	var entries []entry
 	if err := json.Unmarshal(bytes.TrimPrefix(list, []byte("\ufeff")), &entries); err != nil {
@@ -104,8 +104,8 @@ func noRelease(unfit map[string]int) error {
 	return fault.Refused.Errorf(reason.NoRelease, "the channel has no release for this node: %s", cmp.Or(strings.Join(counts, "; "), "it is empty"))
 }
 
-// oneFlavour keeps a node on its own repository when a channel lists several
-// side by side, such as one for bare metal and one for KVM.
+// oneFlavour keeps only the entries in the node's own repository, if the channel lists one version in several
+// repositories, such as one for bare metal and one for KVM.
 func oneFlavour(entries []entry, running Running) ([]entry, error) {
 	seen := map[string]string{}
 	for _, e := range entries {

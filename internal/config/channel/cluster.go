@@ -10,9 +10,9 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 
-// CheckClusterImage keeps whoever may write the ConfigMap from being root on the node. Unless
-// the trust settings restrict the image, it must be in the repository that the node's own files
-// track, or else in that of the running system.
+// CheckClusterImage refuses a ConfigMap's image that could make anyone who may edit the ConfigMap root on the
+// node. Unless the trust settings restrict the image, it must be in the repository that the node's own files
+// track, or else in the running system's repository.
 func CheckClusterImage(c config.Config, trust image.Trust, running Running) error {
 	own := c.Own()
 	if c.Image == own.Image && c.Channel == own.Channel {
@@ -29,6 +29,6 @@ func CheckClusterImage(c config.Config, trust image.Trust, running Running) erro
 		return err
 	}
 	return fault.Refused.Errorf(reason.Policy,
-		"the cluster names %s, but this node asks for no signature of that, and so takes images only from the repository that it tracks (%s): correct the ConfigMap, or set trust.keys or image under /etc/osupgrade on the node",
+		"the cluster names %s, but this node requires no signature for that image, and so accepts images only from the repository that it tracks (%s): correct the ConfigMap, or set trust.keys or image under /etc/osupgrade on the node",
 		c.Image, cmp.Or(tracked, "none"))
 }

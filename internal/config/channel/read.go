@@ -23,8 +23,8 @@ type Reader struct {
 	list     []byte
 }
 
-// Tracked names the image that the configuration follows: the channel's pick
-// if there is a channel, and else image.
+// Tracked returns the image that the configuration follows: the channel's newest suitable release, or with no
+// channel the key image.
 func (r *Reader) Tracked(ctx context.Context, c config.Config, o image.Options, running Running) (string, error) {
 	var list []byte
 	var err error
@@ -58,16 +58,15 @@ func (r *Reader) pull(ctx context.Context, name string, o image.Options) (_ []by
 	return list, err
 }
 
-// checkRedirect keeps a channel that was asked for over TLS from being read without,
-// since it chooses the node's image.
+// checkRedirect refuses a redirect from HTTPS to plain HTTP, since the channel chooses the node's image.
 func checkRedirect(next *http.Request, earlier []*http.Request) error {
 	// The query of the URL may be a secret.
 	next.Header.Del("Referer")
 	if earlier[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
-		return fmt.Errorf("it redirects to %s over plain HTTP: mend the redirect", next.URL.Host)
+		return fmt.Errorf("it redirects to %s over plain HTTP: fix the redirect", next.URL.Host)
 	}
 	if len(earlier) >= 10 {
-		return errors.New("it redirects in a circle")
+		return errors.New("it redirects too many times")
 	}
 	return nil
 }

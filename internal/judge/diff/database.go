@@ -11,14 +11,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/judge"
 )
 
-// The limits on a package database. A scanned image gives no more of a file than maxDatabase.
+// The limits on a package database. A scanned image cannot supply more than maxDatabase bytes of one file.
 const (
 	maxDatabase = 128 << 20
 	maxPackages = 200_000
 	maxField    = 1024
 )
 
-// errDamaged is for a database that was read, and is malformed or past a limit.
+// errDamaged means that a database could be read, but is malformed or exceeds a limit.
 var errDamaged = errors.New("the package database cannot be used")
 
 func damaged(format string, args ...any) error {
@@ -54,7 +54,8 @@ type source struct {
 	scratch string
 }
 
-// readDatabase takes the first that lists a package: a system may have another's tools installed.
+// readDatabase returns the first database that lists a package. A system may have another package manager
+// installed, with an empty database.
 func readDatabase(s source) (database, error) {
 	for _, m := range managers {
 		for _, name := range m.paths {
@@ -94,14 +95,14 @@ func checkLimits(packages []pkg) error {
 	return nil
 }
 
-// copyTo takes a path with no link in it.
+// copyTo copies a file of the tree to w. The path must contain no symlink.
 func (s source) copyTo(w io.Writer, path string) error {
 	info, err := fs.Lstat(s.tree, path)
 	switch {
 	case err != nil:
 		return err
 	case !info.Mode().IsRegular():
-		return damaged("it is no file")
+		return damaged("it is not a regular file")
 	case info.Size() > maxDatabase:
 		return damaged("it has %s, past the limit of %s", text.Bytes(info.Size()), text.Bytes(maxDatabase))
 	}

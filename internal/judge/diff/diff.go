@@ -18,13 +18,13 @@ import (
 type System struct {
 	about    api.System
 	packages database
-	// damage says why its package database is of no use.
+	// damage says why its package database cannot be used.
 	damage error
 	files  func() ([]fileindex.Entry, error)
 }
 
-// Read reads the package database of a tree, which must implement fs.ReadLinkFS. It calls
-// files only once they are compared, and may keep a copy of the database in scratch meanwhile.
+// Read reads the package database of a tree, which must implement fs.ReadLinkFS. It may make a temporary copy
+// of the database in scratch. files is called only if Compare needs to compare files.
 func Read(about api.System, tree fs.FS, files func() ([]fileindex.Entry, error), scratch string) (System, error) {
 	s := System{about: about, files: files}
 	var err error
@@ -34,7 +34,7 @@ func Read(about api.System, tree fs.FS, files func() ([]fileindex.Entry, error),
 	return s, err
 }
 
-// Compare lists the files too if it is asked to, or cannot compare packages.
+// Compare compares packages. It also compares files if withFiles is set, or the packages cannot be compared.
 func Compare(from, to System, withFiles bool) (d api.Diff, err error) {
 	d = api.Diff{
 		From: from.about, To: to.about, Packages: []api.PackageChange{}, Note: whyNoPackages(from, to),

@@ -17,9 +17,8 @@ func readText(parse func(string) []pkg) func(source, string) ([]pkg, error) {
 	}
 }
 
-// parseParagraphs reads lines of KEY:VALUE, with a blank line after each package. It passes
-// each line to field, which reports whether the package is to be left out. It stops once
-// it is past the limit.
+// parseParagraphs reads lines of KEY:VALUE, with a blank line after each package. It passes each line to
+// field, which reports whether to leave the package out. It stops after maxPackages is exceeded.
 func parseParagraphs(content string, field func(p *pkg, key, value string) (absent bool)) (packages []pkg) {
 	var p pkg
 	var started, absent bool
@@ -35,7 +34,7 @@ func parseParagraphs(content string, field func(p *pkg, key, value string) (abse
 			return packages
 		case strings.Trim(line, "\r\n") == "":
 			end()
-		case line[0] != ' ' && line[0] != '\t': // those continue a description
+		case line[0] != ' ' && line[0] != '\t': // an indented line continues a description
 			key, value, _ := strings.Cut(line, ":")
 			started, absent = true, field(&p, key, strings.TrimSpace(value)) || absent
 		}
@@ -81,7 +80,7 @@ var pacmanEntry = regexp.MustCompile(`(?s)^(.+)-([^-]+-[^-]+)$`)
 // readPacman goes by the names of the directories, as pacman does.
 func readPacman(s source, path string) (packages []pkg, err error) {
 	if info, err := fs.Lstat(s.tree, path); err == nil && !info.IsDir() {
-		return nil, damaged("it is no directory")
+		return nil, damaged("it is not a directory")
 	}
 	entries, err := fs.ReadDir(s.tree, path)
 	for _, e := range entries {

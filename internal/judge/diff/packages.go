@@ -37,8 +37,8 @@ func without(list, other []pkg) []pkg {
 	return slices.DeleteFunc(slices.Clone(list), func(p pkg) bool { return drop[p] })
 }
 
-// pairUp takes the packages of one name that only one side has. It pairs those of one
-// architecture, the newest with the newest.
+// pairUp turns the differing packages of one name into changes. Within each architecture it pairs the newest
+// before with the newest after, and so on.
 func (m manager) pairUp(before, after []pkg) (changes []api.PackageChange) {
 	// A package may become independent of the architecture, or stop being so.
 	if len(before) == 1 && len(after) == 1 && (before[0].isNeutral() || after[0].isNeutral()) {
@@ -65,7 +65,8 @@ func (m manager) pairUp(before, after []pkg) (changes []api.PackageChange) {
 
 func (p pkg) isNeutral() bool { return p.arch == "all" || p.arch == "noarch" }
 
-// replace gives nothing for two spellings of one version.
+// replace describes an upgrade or a downgrade. It returns nothing if the two versions are equal
+// but spelt differently.
 func (m manager) replace(before, after pkg) []api.PackageChange {
 	change := api.PackageChange{Name: after.name, Arch: after.arch, Kind: api.Upgraded, From: before.version, To: after.version}
 	switch order := m.compare(before.version, after.version); {

@@ -16,7 +16,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/judge"
 )
 
-// rpmPaths has the three formats, the newest first, in the places of Fedora and SUSE, of ostree, and of the rest.
+// rpmPaths lists where rpm's database may be: in the directory of Fedora and SUSE, of ostree, and of the
+// others. In each it lists the three formats, newest first.
 func rpmPaths() (paths []string) {
 	for _, dir := range []string{"usr/lib/sysimage/rpm/", "usr/share/rpm/", "var/lib/rpm/"} {
 		paths = append(paths, dir+"rpmdb.sqlite", dir+"Packages.db", dir+"Packages")

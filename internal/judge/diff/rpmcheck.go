@@ -16,9 +16,9 @@ import (
 	"github.com/knqyf263/go-rpmdb/pkg/sqlite3"
 )
 
-// checkRPMFile refuses what the library cannot be given. That trusts a file's offsets and
-// counts, so damage can make it loop for ever, exhaust the memory or panic in a goroutine of
-// its own. It also takes a list that breaks off for a whole one.
+// checkRPMFile refuses a database that is not safe to pass to go-rpmdb. That library trusts the file's offsets
+// and counts, so damage can make it loop for ever, exhaust the memory, or panic in one of its own goroutines.
+// It also mistakes a truncated list for a complete one.
 func checkRPMFile(f *os.File) error {
 	info, err := f.Stat()
 	if err != nil {
@@ -37,7 +37,7 @@ func checkRPMFile(f *os.File) error {
 	return checkHeaders(checkBerkeley(f, head), bdb.Open, f.Name())
 }
 
-// checkHeaders looks at each package's header, unless the file around them has a fault.
+// checkHeaders checks each package's header. If fileFault is set, it returns that instead.
 func checkHeaders[DB dbi.RpmDBInterface](fileFault error, open func(string) (DB, error), path string) error {
 	if fileFault != nil {
 		return fileFault
@@ -47,15 +47,16 @@ func checkHeaders[DB dbi.RpmDBInterface](fileFault error, open func(string) (DB,
 		return err
 	}
 	defer db.Close()
-	// The library's goroutine ends only once all is read.
+	// Read to the end even after an error, or the library's goroutine would leak.
 	for entry := range db.Read() {
 		err = cmp.Or(err, entry.Err, checkHeader(entry.Value))
 	}
 	return err
 }
 
-// checkHeader holds the counts, by which the library allocates and loops, to the header's length.
-// A header has the number of its tags, the length of their data, and then 16 bytes for each tag, which end in its count.
+// checkHeader checks that a header's counts fit its length, since the library allocates and loops by them. A
+// header starts with the number of tags and the length of their data. Then come 16 bytes for each tag, the
+// last 4 of which are its count of values.
 func checkHeader(header []byte) error {
 	number := func(at int64) int64 { return int64(binary.BigEndian.Uint32(header[at:])) }
 	if len(header) < 8 || 8+16*number(0)+number(4) > int64(len(header)) {
@@ -93,7 +94,8 @@ func checkSQLite(path string) error {
 	return errors.New(verdict)
 }
 
-// checkNDB follows each slot to its blob. Slots and the heads of blobs have 16 bytes, and blobs do not overlap.
+// checkNDB checks that each slot points at a valid blob. A slot and a blob's header are 16 bytes each. Blobs
+// do not overlap, so together they must fit in the file.
 func checkNDB(f io.ReaderAt, head []byte, size int64) error {
 	const unit, pageSize = 16, 4096
 	number := binary.LittleEndian.Uint32

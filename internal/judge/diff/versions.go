@@ -9,7 +9,7 @@ import (
 	debian "pault.ag/go/debian/version"
 )
 
-// compareDpkg falls back on rpm's order, which has a place for any text, where dpkg would refuse a version.
+// compareDpkg uses rpm's order, which accepts any text, for a version that dpkg would refuse.
 func compareDpkg(a, b string) int {
 	x, errX := debian.Parse(a)
 	y, errY := debian.Parse(b)
@@ -27,7 +27,7 @@ func compareParts(a, b string, compare func(a, b string) int) int {
 	return cmp.Or(compareNumbers(x[1], y[1]), compare(x[2], y[2]), compare(x[3], y[3]))
 }
 
-// compareNumbers takes digits of any length.
+// compareNumbers compares decimal numbers of any length.
 func compareNumbers(a, b string) int {
 	a, b = strings.TrimLeft(a, "0"), strings.TrimLeft(b, "0")
 	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
@@ -50,7 +50,7 @@ func compareWords(a, b string) int {
 
 var rpmWord = regexp.MustCompile(`\d+|[a-zA-Z]+|[~^]`)
 
-// compareRPM puts a tilde before the end of a version, and a caret between the end and any word.
+// compareRPM follows rpm's order, in which 1.0~rc < 1.0 < 1.0^git < 1.0.1.
 func compareRPM(a, b string) int {
 	rank := func(word string) int { return map[string]int{"~": -3, "": -2, "^": -1}[word] }
 	words := func(s string) []string { return append(rpmWord.FindAllString(s, -1), "") }
@@ -98,7 +98,8 @@ var (
 	apkSuffixes = []string{"alpha", "beta", "pre", "rc", "", "cvs", "svn", "git", "hg", "p"}
 )
 
-// compareAPK takes NUMBERS[LETTER][_SUFFIX[NUMBER]]...[~COMMIT][-rREVISION]. For any other text it has rpm's order.
+// compareAPK compares NUMBERS[LETTER][_SUFFIX[NUMBER]]...[~COMMIT][-rREVISION]. For any other
+// text it uses rpm's order.
 func compareAPK(a, b string) int {
 	x, y := apkVersion.FindStringSubmatch(a), apkVersion.FindStringSubmatch(b)
 	if x == nil || y == nil {
@@ -120,6 +121,6 @@ func compareAPK(a, b string) int {
 			return cmp.Or(cmp.Compare(slices.Index(apkSuffixes, m[1]), slices.Index(apkSuffixes, n[1])), compareNumbers(m[2], n[2]))
 		}),
 		compareNumbers(x[4], y[4]),
-		strings.Compare(a, b), // commits have no order, and still differ
+		strings.Compare(a, b), // commits have no order, but must not compare as equal
 	)
 }

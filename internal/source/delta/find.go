@@ -18,11 +18,11 @@ const (
 	maxManifestSize = 1 << 20
 )
 
-// Find lists the deltas to an image that start from one with any of the configs.
-// Beside an error it gives those that it did find.
+// Find lists the deltas that lead to image from an older image with one of the configs. If it fails, it still
+// returns the deltas that it found.
 func Find(ctx context.Context, source oci.Source, image digest.Digest, configs []digest.Digest) (found []Delta, _ error) {
 	list, apiErr := source.Referrers(ctx, image)
-	// The tag is asked for even beside the API: a registry may have gained that since.
+	// Read the referrers tag too: the delta may have been pushed before the registry had the API.
 	index, tagErr := oci.Fetch(ctx, source, oci.ReferrersTag(image))
 	if tagErr == nil {
 		list = append(list, index.Manifests...)
@@ -50,7 +50,8 @@ func Find(ctx context.Context, source oci.Source, image digest.Digest, configs [
 	return found, errors.Join(failures...)
 }
 
-// mayBeFrom spares requests. Some lists leave the annotations out, and give the config's type as the artifact's.
+// mayBeFrom saves requests by ruling out entries that cannot be a delta from one of the configs. It is
+// lenient, since some registries omit the annotations, or list the config's media type as the artifact type.
 func mayBeFrom(entry v1.Descriptor, configs []digest.Digest) bool {
 	if from, ok := entry.Annotations[keySourceConfig]; ok && !slices.Contains(configs, digest.Digest(from)) {
 		return false

@@ -29,9 +29,9 @@ const (
 	keyTo      = prefix + "to"
 )
 
-// What a layer of the manifest holds. Other readers pass over the last three, which are
-// ours: what a whole archive lists in its index, the blobs that go with that, and the files
-// of a reused layer that the old image has replaced or deleted, and the new one has not.
+// The kinds of layer in the manifest. The last three are our own, and other programs ignore them. listed is an
+// entry of a full archive's index, and listedContent a blob of such an entry. uncovered has the files of a
+// reused layer that a higher layer replaces or deletes in the old image, but not in the new one.
 const (
 	imageManifest    = "image-manifest"
 	imageConfig      = "image-config"
@@ -74,12 +74,12 @@ func (b *Builder) Reuse(layer, diffID digest.Digest) {
 	b.reused, b.reusedDiffIDs = append(b.reused, layer), append(b.reusedDiffIDs, diffID)
 }
 
-// Rebuild notes the blob that gives a layer: a patch, or the layer itself.
+// Rebuild adds the blob from which a layer is rebuilt: a patch, or the layer itself.
 func (b *Builder) Rebuild(layer digest.Digest, from v1.Descriptor) {
 	b.add(from, imageLayer, map[string]string{keyTo: layer.String()})
 }
 
-// Uncover notes the blob that gives the files that the old image lacks of a reused layer:
+// Uncover adds the blob that supplies the files of a reused layer that the old image has replaced or deleted:
 // a patch, or the layer itself.
 func (b *Builder) Uncover(layer digest.Digest, from v1.Descriptor) {
 	b.add(from, uncovered, map[string]string{keyTo: layer.String()})
@@ -117,7 +117,7 @@ func (b *Builder) Manifest() (*oci.Document, error) {
 	return oci.Parse(raw)
 }
 
-// Delta is a manifest that nobody vouches for.
+// Delta is a delta's manifest. It is not signed, so nothing in it is trusted.
 type Delta struct{ doc *oci.Document }
 
 // Of reports whether a manifest is a delta's.
@@ -134,7 +134,7 @@ func (d Delta) SourceConfig() digest.Digest { return digest.Digest(d.doc.Annotat
 // For gives the blob that rebuilds a layer, unless that is the layer itself.
 func (d Delta) For(layer digest.Digest) (v1.Descriptor, bool) { return d.find(imageLayer, layer) }
 
-// Uncovered gives the blob with the files that the old image lacks of a layer, unless that is the layer itself.
+// Uncovered returns the blob that Builder.Uncover added for a layer, unless that is the layer itself.
 func (d Delta) Uncovered(layer digest.Digest) (v1.Descriptor, bool) { return d.find(uncovered, layer) }
 
 func (d Delta) find(content string, layer digest.Digest) (v1.Descriptor, bool) {

@@ -52,7 +52,7 @@ func (a *archive) open(name string) (member, error) {
 	return member{}, fs.ErrNotExist
 }
 
-// load leaves a.File to be closed, whether or not it fails.
+// load lists the archive's members. The caller must close a.File even if it fails.
 func (a *archive) load(ctx context.Context) error {
 	name := a.Name()
 	if info, err := a.Stat(); err == nil && info.IsDir() {
@@ -91,7 +91,7 @@ func (a *archive) replaceWithCopy(ctx context.Context, stream io.Reader) error {
 	return cmp.Or(context.Cause(ctx), damaged(original.Name(), err))
 }
 
-// damaged blames the archive for err, unless the disk is at fault.
+// damaged turns err into a refusal of the archive, unless it is an I/O error.
 func damaged(name string, err error) error {
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable || err == nil {
 		return err
@@ -117,7 +117,7 @@ func (a *archive) list() error {
 		if err != nil {
 			return err
 		}
-		// A PAX header's names are slices of all its records.
+		// Clone the name, which would otherwise keep the whole PAX header in memory.
 		name := strings.Clone(path.Clean("/" + h.Name))
 		switch h.Typeflag {
 		case tar.TypeReg:

@@ -22,8 +22,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/source/oci"
 )
 
-// readDocker reads what `docker save` writes. That has no manifest, so one is
-// made, which is the same each time.
+// readDocker reads an archive from `docker save`. That has no image manifest, so it builds one, which is the
+// same each time.
 func (f *File) readDocker(ctx context.Context, c Choice) error {
 	raw, err := f.readDocument("manifest.json", "")
 	if errors.Is(err, fs.ErrNotExist) {
@@ -114,7 +114,7 @@ func (f *File) makeManifest(ctx context.Context, image tarball.Descriptor) error
 	return err
 }
 
-// describe hashes a member, unless it is a plain tar, whose digest is its diff id.
+// describe returns a member's descriptor. It need not hash an uncompressed layer, whose digest is its diff id.
 func (f *File) describe(ctx context.Context, name string, diffID digest.Digest) (v1.Descriptor, error) {
 	m, err := f.open(name)
 	if err != nil {

@@ -1,10 +1,9 @@
-// Package imagefile reads images from OCI layouts, OCI archives and Docker
-// archives, in place, and writes OCI archives.
+// Package imagefile reads images from OCI layouts, OCI archives and Docker archives, in place,
+// and writes OCI archives.
 //
-// The image libraries would cost promises here. containers/image unpacks a whole
-// OCI archive into a temporary directory, and go-containerregistry reads only
-// directories. Its tarball package gives a Docker archive another digest than
-// the one that nodes have on record, and does not limit the JSON that it reads.
+// The image libraries do not fit. containers/image unpacks a whole OCI archive into a temporary directory, and
+// go-containerregistry reads only directories. Its tarball package gives a Docker archive another digest than
+// the one that nodes have on record, and does not limit the size of the JSON that it reads.
 package imagefile
 
 import (
@@ -42,7 +41,7 @@ type File struct {
 	archive *archive // nil for a directory
 	entries []v1.Descriptor
 	made    []byte       // the manifest made for a Docker archive, which has none
-	delta   *delta.Delta // set if the file holds that in place of the layers
+	delta   *delta.Delta // set if the file holds a delta in place of the layers
 	fetched atomic.Int64
 }
 
@@ -83,7 +82,7 @@ func (f *File) String() string { return f.name }
 // Fetched counts the bytes of blobs that were read.
 func (f *File) Fetched() int64 { return f.fetched.Load() }
 
-// Blame changes nothing: a damaged file stays damaged.
+// Blame returns err unchanged: unlike a download, a damaged file is still damaged at the next attempt.
 func (f *File) Blame(err error) error { return err }
 
 // Close closes the file.
@@ -130,7 +129,7 @@ func blobPath(d digest.Digest) string {
 	return path.Join(v1.ImageBlobsDir, d.Algorithm().String(), d.Encoded())
 }
 
-// explainMissing blames the file for lacking a blob that it names.
+// explainMissing turns a missing blob into a refusal of the file.
 func (f *File) explainMissing(d digest.Digest, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return fault.Refused.Errorf(reason.BadArchive, "%s is incomplete: %s was %w in it; copy or export it again", f.name, d, oci.ErrNotFound)
@@ -172,8 +171,8 @@ func (f *File) Referrers(ctx context.Context, subject digest.Digest) ([]v1.Descr
 	return found, nil
 }
 
-// subjectOf passes over an entry that is absent or damaged, but not one that
-// cannot be read: that may be the signature.
+// subjectOf returns the digest that an entry refers to, or "". It skips an entry that is absent or damaged. It
+// fails on an I/O error, since that entry may be the signature.
 func (f *File) subjectOf(ctx context.Context, entry v1.Descriptor) (digest.Digest, error) {
 	doc, err := oci.Fetch(ctx, f, entry.Digest.String())
 	switch {
@@ -199,7 +198,7 @@ func (b blob) Open(ctx context.Context, offset int64) (io.ReadCloser, error) {
 
 func (b blob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser, error) {
 	m, err := b.file.open(blobPath(b.desc.Digest))
-	// That is no fault of the image.
+	// The delta does not apply to this node. That is not the image's fault.
 	if errors.Is(err, fs.ErrNotExist) && b.file.delta != nil {
 		return nil, fault.Failed.Errorf(reason.NeedsWholeImage, "%s is a delta from the image %.80q, which is not here or is damaged: "+
 			"upgrade a node that has it, or export the whole image", b.file.name, b.file.delta.Source())

@@ -57,12 +57,12 @@ func (f *File) readLayout(ctx context.Context, c Choice) error {
 	return nil
 }
 
-// openDelta makes a file that holds only a delta look like one of the image that it leads to.
+// openDelta makes a file that holds only a delta look like an archive of the delta's target image.
 func (f *File) openDelta(ctx context.Context) {
 	if len(f.entries) != 1 {
 		return
 	}
-	// What cannot be read is reported when it is chosen.
+	// Ignore an error here: it is reported when the entry is chosen.
 	if doc, err := oci.Fetch(ctx, f, f.entries[0].Digest.String()); err == nil {
 		if d, ok := delta.Of(doc); ok {
 			f.entries, f.delta = append(d.Entries(), doc.Descriptor()), &d

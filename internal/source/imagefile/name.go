@@ -8,7 +8,7 @@ import (
 	"github.com/distribution/reference"
 )
 
-// A registry may be called "oci", but then a port follows.
+// hostAndPort matches a name such as oci:5000/os, which is a registry called "oci" and not a layout.
 var hostAndPort = regexp.MustCompile(`^oci:\d+/`)
 
 // IsFile reports whether an image's name starts with one of the Transports.
@@ -17,7 +17,7 @@ func IsFile(image string) bool {
 	return slices.Contains(Transports, transport) && !hostAndPort.MatchString(image)
 }
 
-// RepositoryOf gives the full name of an image's repository. It is "" for a file, and for what is no name.
+// RepositoryOf returns the full name of an image's repository, or "" for a file or an invalid name.
 func RepositoryOf(image string) string {
 	image = strings.TrimPrefix(image, "docker://")
 	named, err := reference.ParseNormalizedNamed(image)

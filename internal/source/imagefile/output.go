@@ -68,8 +68,8 @@ func (o Output) Write(write func(io.Writer) error) error {
 }
 
 func replace(path string, write func(io.Writer) error) error {
-	// The name is fixed, so that killed runs leave no pile behind. What has
-	// that name may be a link, and is not written through.
+	// The name is fixed, so that killed runs do not pile up files. Remove it first, since it may be a link,
+	// which must not be written through.
 	partial := path + ".partial"
 	_ = os.Remove(partial)
 	mode := umask.Apply(0o644)

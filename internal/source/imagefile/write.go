@@ -61,7 +61,7 @@ func Entry(desc v1.Descriptor, tag, origin string) v1.Descriptor {
 // List enters a manifest in the index.
 func (w *Writer) List(entry v1.Descriptor) { w.entries = append(w.entries, entry) }
 
-// Close writes the index. It comes last, so that a cut archive has none.
+// Close writes the index. That comes last, so that a truncated archive has none.
 func (w *Writer) Close() error {
 	const layout = `{"imageLayoutVersion":"` + v1.ImageLayoutVersion + `"}`
 	index, err := json.Marshal(v1.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageIndex, Manifests: w.entries})

@@ -17,9 +17,8 @@ import (
 // maxBlobSize keeps the sum of all sizes far from overflow.
 const maxBlobSize = 1 << 44
 
-// Document is a manifest or an index, of OCI or of Docker. Its descriptors are
-// well formed, so that a digest is safe in a URL or a path. The libraries'
-// parsers limit no count, and check no size.
+// Document is an OCI or Docker manifest or index. Parse has validated its descriptors, so a digest is safe to
+// use in a URL or a path. The libraries' parsers are not used, since they limit no count and check no size.
 type Document struct {
 	MediaType    string            `json:"mediaType"`
 	ArtifactType string            `json:"artifactType"`
@@ -42,7 +41,7 @@ func Parse(raw []byte) (*Document, error) {
 	if err := json.Unmarshal(raw, d); err != nil {
 		return nil, malformed("the manifest is malformed: %w", err)
 	}
-	// Two programs could take such a document for different images.
+	// Two programs could read such a document as two different images.
 	if d.Manifests != nil && (d.Config != nil || d.Layers != nil) {
 		return nil, malformed("the manifest is both an index and an image")
 	}
@@ -57,8 +56,8 @@ func Parse(raw []byte) (*Document, error) {
 	return d, nil
 }
 
-// checkShape counts before anything is kept: in memory an empty descriptor
-// takes forty times its size.
+// checkShape enforces the limits on counts before the descriptors are decoded. In memory, an empty descriptor
+// takes forty times its size in JSON.
 func checkShape(raw []byte) error {
 	var shape struct {
 		SchemaVersion     int

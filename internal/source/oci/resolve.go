@@ -40,7 +40,7 @@ func Fetch(ctx context.Context, src Source, ref string) (*Document, error) {
 // Wanted says which of an index's builds to take.
 type Wanted struct {
 	platform.Platform
-	// MaxVariant is the highest that the processor runs, or "" if that is not known.
+	// MaxVariant is the highest variant that the processor can run, or "" if that is not known.
 	MaxVariant string
 }
 
@@ -49,7 +49,8 @@ func (w Wanted) Runs(variant string) bool {
 	return w.MaxVariant == "" || platform.Level(variant) <= platform.Level(w.MaxVariant)
 }
 
-// Resolve asks for ref once, and goes on by digest. The variant is the one that an index gave.
+// Resolve fetches ref once, and then follows indexes by digest to the wanted manifest. It also returns the
+// variant that the index lists for that manifest.
 func Resolve(ctx context.Context, src Source, ref string, want Wanted) (chain Chain, variant string, err error) {
 	for range maxIndexDepth + 1 {
 		doc, err := Fetch(ctx, src, ref)
@@ -70,8 +71,8 @@ func Resolve(ctx context.Context, src Source, ref string, want Wanted) (chain Ch
 	return nil, "", fault.Refused.Errorf(reason.Limit, "the image's indexes nest past the limit on index depth, %d", maxIndexDepth)
 }
 
-// choose is ours because containers/image picks by this machine's variant, and
-// fails on an index whose only build for the processor has another one.
+// choose picks an index's entry for the wanted platform. containers/image cannot do this: it picks by this
+// machine's variant, and fails if the only build for the processor has another variant.
 func choose(entries []v1.Descriptor, want Wanted) (v1.Descriptor, error) {
 	var matching, unlabelled []v1.Descriptor
 	var others []string
@@ -81,7 +82,7 @@ func choose(entries []v1.Descriptor, want Wanted) (v1.Descriptor, error) {
 			unlabelled = append(unlabelled, e)
 		case p.OS == "linux" && p.Architecture == want.Arch && want.Runs(p.Variant):
 			matching = append(matching, e)
-		case p.OS != "unknown": // BuildKit lists its attestations so
+		case p.OS != "unknown": // BuildKit lists its attestations with that OS
 			others = append(others, path.Join(p.OS, p.Architecture, p.Variant))
 		}
 	}
@@ -96,8 +97,8 @@ func choose(entries []v1.Descriptor, want Wanted) (v1.Descriptor, error) {
 		path.Join(want.Arch, want.MaxVariant), text.Line(text.Clip(cmp.Or(strings.Join(slices.Compact(others), ", "), "nothing"), 200)))
 }
 
-// preference puts first the wanted variant, then those below it from the top, and then those
-// above it from the bottom. Of two alike it takes the zstd twin that podman and skopeo can add.
+// preference orders builds: the wanted variant first, then lower ones from the highest down, then higher ones
+// from the lowest up. For one variant it prefers the zstd copy that podman and skopeo can add.
 func (w Wanted) preference(a, b v1.Descriptor) int {
 	const zstd = "io.github.containers.compression.zstd"
 	distance := func(d v1.Descriptor) float64 {

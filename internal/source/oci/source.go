@@ -24,10 +24,10 @@ type Source interface {
 	// Referrers lists the manifests that name subject as theirs. It is empty
 	// where the source keeps no such list.
 	Referrers(ctx context.Context, subject digest.Digest) ([]v1.Descriptor, error)
-	// Blob gives bytes that nobody has verified yet.
+	// Blob returns a blob's bytes, unverified.
 	Blob(v1.Descriptor) unpack.RangeBlob
-	// Blame turns a refusal for unpack.ErrWrongBytes into "try later", if the
-	// bytes may have been damaged on their way. It leaves other errors alone.
+	// Blame turns a refusal for unpack.ErrWrongBytes into "try later", if the bytes may have been damaged in
+	// transit. It returns other errors unchanged.
 	Blame(error) error
 	// Fetched counts the bytes of blobs that were read so far.
 	Fetched() int64
@@ -39,7 +39,7 @@ type Source interface {
 // ErrNotFound means that the source answered, and has no such object.
 var ErrNotFound = errors.New("not found")
 
-// ErrDamagedDownload is in the errors that Blame has changed.
+// ErrDamagedDownload is wrapped by the errors that Blame has changed.
 var ErrDamagedDownload = errors.New("a download arrived damaged")
 
 // The limits on an image's documents.

@@ -1,8 +1,8 @@
-// Package ranges reads one blob over several connections, where each is slow.
+// Package ranges downloads one blob over several connections, if a single connection is slow.
 //
-// A reader starts as a plain stream and times it. Only if it mostly waits for
-// the network does it fetch chunks ahead, and it stops that again if the chunks
-// turn out to share one slow link. A fast link costs no request and no buffer.
+// A reader starts as a plain stream, and measures its rate. If it mostly waits for the network, it fetches
+// chunks ahead in parallel. It stops doing so if the chunks turn out to share one slow link. On a fast link it
+// makes no extra request and uses no buffer.
 package ranges
 
 import (
@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// A stream is timed over this much waiting.
+	// sample is how much time spent in Read it takes to measure a stream's rate.
 	sample = 60 * time.Millisecond
-	// From fastRate up, in bytes a second, the network is not what holds a pull
-	// back. Below slowRate, more connections would only starve each other.
+	// Above fastRate, in bytes a second, the network is not the bottleneck. Below slowRate, more connections
+	// would only starve each other.
 	fastRate = 64 << 20
 	slowRate = 128 << 10
-	// minRest is the least that is worth new connections.
+	// minRest is how many bytes must be left for new connections to be worth opening.
 	minRest = 8 << 20
 	// A chunk takes about chunkTime, so that the round trip before it is small
 	// and an interruption loses little.
@@ -33,7 +33,8 @@ const (
 	maxBuffers, maxChunk = 16, 2 << 20
 )
 
-// MostAhead bounds what readers of blobs with these sizes have fetched ahead, and lose if they are closed early.
+// MostAhead returns the most bytes that readers of blobs with these sizes can have fetched ahead. Those bytes
+// are lost if the readers are closed early.
 func MostAhead(sizes []int64) (most int64) {
 	for _, size := range sizes {
 		if size >= minRest {
@@ -46,7 +47,7 @@ func MostAhead(sizes []int64) (most int64) {
 // Budget is the memory that all readers of an image share.
 type Budget struct {
 	size int
-	free chan []byte // nil stands for a buffer that was never needed
+	free chan []byte // a nil entry is a buffer that is not allocated yet
 }
 
 // NewBudget allows 32 MiB, or 8 MiB.
@@ -62,7 +63,8 @@ func NewBudget(lowMemory bool) *Budget {
 	return b
 }
 
-// take never waits: the reader that holds the buffers may be waiting for us.
+// take returns a free buffer, or nil. It never blocks, since the reader that holds the buffers
+// may be waiting for us.
 func (b *Budget) take() []byte {
 	select {
 	case buf := <-b.free:
@@ -92,7 +94,7 @@ type reader struct {
 	blob     unpack.RangeBlob
 	size, at int64
 
-	stream     io.ReadCloser // positioned at r.at; nil while chunks serve
+	stream     io.ReadCloser // positioned at r.at; nil while reading from chunks
 	waited     time.Duration
 	got        int64
 	rate       float64 // of the stream, when it was found slow
@@ -156,7 +158,7 @@ func (r *reader) readStream(p []byte) (n int, err error) {
 	rate := float64(r.got) / r.waited.Seconds()
 	r.got, r.waited = 0, 0
 	if err == nil && !r.streamOnly && len(r.chunks) == 0 && rate > slowRate && rate < fastRate && r.size-r.at >= minRest {
-		// The stream has the first stretch, while the others connect.
+		// The stream reads the first chunk's worth itself, while the other connections open.
 		r.rate = rate
 		r.fetchFrom(r.at+r.chunkSize(), r.budget.take())
 	}
@@ -167,7 +169,7 @@ func (r *reader) chunkSize() int64 {
 	return min(max(int64(r.rate*chunkTime.Seconds()), minChunk), int64(r.budget.size))
 }
 
-// fetchFrom starts a chunk in buf, and more as far as the budget goes.
+// fetchFrom starts fetching a chunk into buf, and further chunks while the budget has free buffers.
 func (r *reader) fetchFrom(offset int64, buf []byte) {
 	for ; buf != nil; buf = r.budget.take() {
 		if r.streamOnly || offset == r.size {
@@ -195,12 +197,12 @@ func (c *chunk) fetch(ctx context.Context, blob unpack.RangeBlob) {
 	c.took, c.err = time.Since(start), err
 }
 
-// finish passes a chunk's buffer on to the next. Were it given back, a layer
-// that is further from being needed could take it.
+// finish reuses a consumed chunk's buffer for the next chunk. If it went back to the budget, a layer that is
+// needed later could take it.
 func (r *reader) finish(c *chunk) {
 	last := r.chunks[len(r.chunks)-1]
 	together := float64(c.Length) / c.took.Seconds() * float64(len(r.chunks))
-	// Fewer than four chunks say nothing of the link: other layers may hold the buffers.
+	// Fewer than four chunks do not measure the link: other layers may hold the remaining buffers.
 	if together > 1.3*r.rate || len(r.chunks) < 4 {
 		r.noGain = 0
 	} else if r.noGain++; r.noGain >= maxWidth/2 {

@@ -12,7 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
-// Blob's readers resume from their byte when a connection fails.
+// Blob returns a blob whose readers resume where they stopped if a connection fails.
 func (r *Repository) Blob(desc v1.Descriptor) unpack.RangeBlob {
 	return blob{r, desc, r.route(desc.Digest)}
 }
@@ -36,7 +36,7 @@ func (b blob) OpenSpans(ctx context.Context, spans []unpack.Span) (io.ReadCloser
 	if err != nil {
 		return nil, err
 	}
-	// The start of a blob can be had from any server.
+	// Any server can send the start of a blob, even without range support.
 	d.mustRange = len(d.spans) > 1 || len(d.spans) == 1 && d.spans[0].Offset > 0
 	if err := d.connect(); err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ type download struct {
 
 func (d *download) connect() error {
 	for len(d.spans) > 0 && d.response == nil {
-		// A store may be gone for good, and the registry know of another.
+		// The blob store may be gone for good. Ask the registry again, which may redirect to another.
 		if d.retry.failures%storeTries == storeTries-1 {
 			d.route.forgetRedirects()
 		}
@@ -102,8 +102,8 @@ func (d *download) connect() error {
 	return nil
 }
 
-// requestAny fails for good only if every endpoint does: a mirror that lacks the
-// blob must not end the wait for a registry that is busy.
+// requestAny tries each endpoint. Its error is permanent only if every endpoint's is: a mirror that lacks the
+// blob must not stop the retries of a busy registry.
 func (d *download) requestAny() (*endpoint, error) {
 	var outage error
 	e, err := firstToAnswer(d.ctx, d.endpoints, func(e *endpoint) (err error) {
@@ -142,7 +142,7 @@ func (d *download) Read(p []byte) (int, error) {
 			d.spans = d.spans[1:]
 		}
 		if n > 0 || err == nil {
-			return n, nil // an error comes again with the next read
+			return n, nil // the next read returns any error again
 		}
 		if err := d.reconnectAfter(err); err != nil {
 			return 0, err
@@ -163,7 +163,8 @@ func (d *download) reconnectAfter(err error) error {
 		d.retry.reset()
 		return nil
 	}
-	// A few bytes before each stall must not keep a pull alive for ever.
+	// Reset the retries only after real progress, or a few bytes before each stall would keep a
+	// pull alive for ever.
 	if d.delivered >= minProgress || d.delivered >= 1<<10 && !errors.Is(err, errStalled) {
 		d.retry.reset()
 	} else {

@@ -62,6 +62,6 @@ func addDirectory(conf *tls.Config, host string) error {
 	return nil
 }
 
-// mayEnter is for directories that other programs keep for root alone. What is
-// in them is no setting of an ordinary user's.
+// mayEnter reports whether this user may enter dir. Other programs keep some directories for root alone, and
+// the settings in those do not apply to other users.
 func mayEnter(dir string) bool { return !errors.Is(unix.Access(dir, unix.X_OK), fs.ErrPermission) }

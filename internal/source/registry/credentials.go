@@ -49,7 +49,7 @@ func FindAuthFile(path string) (string, error) {
 
 func badCredentials(err error) error { return fault.Usage.Wrap(reason.Credentials, err) }
 
-// credentials looks afresh each time, since helpers give short-lived ones.
+// credentials looks the login up on each call, since credential helpers return short-lived ones.
 func credentials(ctx context.Context, authFile string, name reference.Named) (authn.AuthConfig, error) {
 	var auth authn.AuthConfig
 	// The libraries run helpers with no context, and one may hang.
@@ -103,8 +103,8 @@ func podmanCredentials(authFile string, name reference.Named) (authn.AuthConfig,
 	return authn.AuthConfig{}, nil
 }
 
-// dockerCredentials reads what podman passes over in Docker's format: credsStore,
-// and the plain username and password of some pull secrets.
+// dockerCredentials reads the parts of Docker's format that podman ignores: credsStore, and the plain username
+// and password of some pull secrets.
 func dockerCredentials(path string, name reference.Named) (authn.AuthConfig, error) {
 	path = cmp.Or(path, filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), homedir.Get()+"/.docker"), "config.json"))
 	if found, err := podmanconf.Exists(path); !found {
@@ -118,12 +118,12 @@ func dockerCredentials(path string, name reference.Named) (authn.AuthConfig, err
 	file, err := dockerconfig.LoadFromReader(f)
 	if err != nil {
 		// The library's error may quote the file.
-		return authn.AuthConfig{}, fmt.Errorf("%s is malformed: mend it, or log in again", path)
+		return authn.AuthConfig{}, fmt.Errorf("%s is malformed: fix it, or log in again", path)
 	}
 	if c, ok := namespaceLogin(file.AuthConfigs, name); ok {
 		return authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}, nil
 	}
-	// Docker's library would take the login of any namespace for that of the whole host.
+	// Drop the logins for other namespaces, which Docker's library would use for the whole host.
 	maps.DeleteFunc(file.AuthConfigs, func(key string, _ dockertypes.AuthConfig) bool {
 		return strings.Contains(strings.TrimSuffix(key, "/"), "/") && !strings.Contains(key, "://")
 	})

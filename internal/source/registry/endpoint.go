@@ -33,21 +33,20 @@ type endpoint struct {
 	// namespace tells a proxy of many registries which one is meant.
 	namespace string
 	authFile  string
-	// actions are those that its tokens are asked for.
+	// actions are the permissions to request in a token, such as "pull".
 	actions string
 	net     *network
 
-	// handshake is held to replace the session. Unlike a mutex it can be
-	// waited for under a context.
+	// handshake is held while the session is replaced. Unlike a mutex, waiting for it can be cancelled.
 	handshake *semaphore.Weighted
 	session   atomic.Pointer[session]
-	// quietUntil holds back every request after a Retry-After.
+	// quietUntil delays every request after a Retry-After.
 	quietUntil atomic.Pointer[time.Time]
 	// The server takes only one range in a request, or none at all.
 	oneRange, noRanges atomic.Bool
-	// silent notes that it left a request for a blob unanswered.
+	// silent is set once a request for a blob has got no answer.
 	silent atomic.Bool
-	// admitted notes that the credentials were good enough once.
+	// admitted is set once a request has succeeded with these credentials.
 	admitted atomic.Bool
 }
 
@@ -132,7 +131,7 @@ func (e *endpoint) wantsLogin(resp *http.Response) bool {
 	return resp.StatusCode == http.StatusUnauthorized && e.owns(resp.Request.URL)
 }
 
-// renew replaces a stale session once, however many requests found it so.
+// renew replaces a stale session only once, even if many requests find it stale at the same time.
 func (e *endpoint) renew(ctx context.Context, stale *session, begin func(context.Context) (*session, error)) (*session, error) {
 	if s := e.session.Load(); s != stale {
 		return s, nil
@@ -186,12 +185,12 @@ func (e *endpoint) send(ctx context.Context, s *session, q query) (*http.Respons
 		req.URL.RawQuery = parameters.Encode()
 	}
 	maps.Copy(req.Header, q.header)
-	// net/http would pass the header on to subdomains and other ports, so it
-	// is added hop by hop.
+	// net/http would forward the Authorization header to subdomains and other ports, so add it for each hop.
 	return follow(req, e.host, roundTripper(func(hop *http.Request) (*http.Response, error) {
-		// A blob is checked against its digest. Only TLS vouches for what a tag means.
+		// A blob may come over plain HTTP, since its digest is checked. Only TLS protects what a
+		// tag points at.
 		if hop.URL.Scheme != "https" && !e.net.insecure && !strings.HasPrefix(q.path, e.root()+"blobs/") {
-			return nil, fault.Failed.Errorf(reason.TLS, "that is plain HTTP: mend the registry's redirect, or use --tls-verify=false")
+			return nil, fault.Failed.Errorf(reason.TLS, "that is plain HTTP: fix the registry's redirect, or use --tls-verify=false")
 		}
 		hop = e.authorize(hop, s)
 		if q.path == pingPath {
@@ -210,7 +209,8 @@ func (e *endpoint) authorize(req *http.Request, s *session) *http.Request {
 	return req
 }
 
-// follow follows redirects. Its errors name any host but the one that was asked.
+// follow sends a request and follows redirects. Its errors name the host that failed, if that is not the one
+// that was asked.
 func follow(req *http.Request, asked string, t http.RoundTripper) (*http.Response, error) {
 	resp, err := (&http.Client{Transport: t}).Do(req)
 	return resp, withoutURL(err, asked)

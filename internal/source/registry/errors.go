@@ -48,8 +48,8 @@ func newStatusError(resp *http.Response, secrets ...string) *statusError {
 	return s.after(redirectTarget(resp))
 }
 
-// after notes the redirect that led to the answer, if target is one. The message
-// goes, since storage services quote the signed URL.
+// after records that a redirect to target led to this answer, unless target is nil. It drops the message,
+// since storage services quote the signed URL in it.
 func (s *statusError) after(target *url.URL) *statusError {
 	if target != nil {
 		s.redirected, s.message = target, ""
@@ -99,8 +99,8 @@ func retryAfter(h http.Header) time.Duration {
 	return max(then.Sub(now), 0)
 }
 
-// explain classifies the errors that another attempt would not mend. The rest
-// stay without a class, and are retried.
+// explain gives a fault kind to the errors that another attempt would not fix. The others get
+// none, and are retried.
 func (e *endpoint) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -128,8 +128,8 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 		// A signed URL has expired, and the registry will sign another.
 		return fmt.Errorf("%s: redirected to %s: %w", e.host, s.redirected.Host, err)
 	case s.code == http.StatusUnauthorized && e.admitted.Load() && strings.HasPrefix(e.session.Load().authorization, "Bearer "):
-		// The token service took the login a moment ago, so its token is at fault.
-		return fmt.Errorf("%s turns down a fresh token: %w", e.host, err)
+		// The token service accepted the login a moment ago, so the token is at fault, not the credentials.
+		return fmt.Errorf("%s rejects a fresh token: %w", e.host, err)
 	default:
 		current := e.session.Load()
 		return e.denied(err, current == nil || current.anonymous)
@@ -174,30 +174,30 @@ func clockError(host string, cert *x509.Certificate, now time.Time) error {
 		return fault.Later.Errorf(reason.Clock, "this machine's clock says %s, before the certificate of %s was issued (%s): set the clock, or wait for time synchronisation",
 			format(now), host, format(cert.NotBefore))
 	}
-	return fault.Later.Errorf(reason.CertificateExpired, "the certificate of %s ended on %s, and this machine's clock says %s: set the clock, or renew the certificate",
+	return fault.Later.Errorf(reason.CertificateExpired, "the certificate of %s expired on %s, and this machine's clock says %s: set the clock, or renew the certificate",
 		host, format(cert.NotAfter), format(now))
 }
 
-// isTLSAlert means that the peer speaks TLS and turned us down.
+// isTLSAlert reports whether the peer speaks TLS and rejected the connection.
 func isTLSAlert(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "remote error"
 }
 
-// isClassified reports whether err has a class, and so is not to be retried.
+// isClassified reports whether err has a fault kind, and so must not be retried.
 func isClassified(err error) bool {
 	kind, _ := fault.Of(err)
 	return errors.Is(err, kind)
 }
 
-// Blame holds the image blameless for wrong bytes: a proxy or a cache may have
-// changed them, and nothing here can tell that from a damaged original.
+// Blame turns wrong bytes into "try later", which does not count against the image. A proxy or a cache may
+// have changed them, and we cannot tell that from a damaged original.
 func (r *Repository) Blame(err error) error { return blameDownload(err) }
 
 func blameDownload(err error) error {
 	if !errors.Is(err, unpack.ErrWrongBytes) {
 		return err
 	}
-	// The refusal is quoted and not wrapped, so that nobody finds it in the chain.
-	return fault.Later.Errorf(reason.DamagedDownload, "%w, so try again later; if it stays so, the registry's copy is damaged: %s", oci.ErrDamagedDownload, err.Error())
+	// Quote the refusal instead of wrapping it, so that errors.Is does not find it.
+	return fault.Later.Errorf(reason.DamagedDownload, "%w, so try again later; if this keeps happening, the registry's copy is damaged: %s", oci.ErrDamagedDownload, err.Error())
 }

@@ -27,8 +27,9 @@ func markInsecure(name reference.Named, sources []sysregistriesv2.PullSource) er
 	return nil
 }
 
-// takesAnyCertificate is true of an insecure registry's own host. Where that registry
-// redirects, or keeps signatures, it is true only if registries.conf marks that host insecure too.
+// takesAnyCertificate reports whether to skip the certificate check for host. That is so for an insecure
+// registry's own host. A redirect's target or a signature store needs its own insecure entry in
+// registries.conf.
 func (n *network) takesAnyCertificate(host string) (bool, error) {
 	if !n.insecure {
 		return false, nil
@@ -40,7 +41,7 @@ func (n *network) takesAnyCertificate(host string) (bool, error) {
 	return table != nil && table.Insecure, badSettings(err)
 }
 
-// noteTokenService counts a token service on another port of the registry's machine as the registry.
+// noteTokenService extends the registry's TLS exception to a token service on another port of the same host.
 func (n *network) noteTokenService(realm *url.URL) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

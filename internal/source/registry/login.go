@@ -49,10 +49,9 @@ func isMetadataAddress(host string) bool {
 	return err == nil && (address.Unmap().IsLinkLocalUnicast() || address == netip.MustParseAddr("fd00:ec2::254"))
 }
 
-// token leaves the exchange to go-containerregistry. The library's whole
-// transport would cost promises: it uses plain HTTP to private addresses unasked,
-// renews a token once for each request that found it stale, and quotes secrets
-// in its errors.
+// token gets a bearer token through go-containerregistry. It uses only that library's token exchange, and not
+// its transport. The transport uses plain HTTP to private addresses without being asked, renews a stale token
+// once for each waiting request, and quotes secrets in its errors.
 func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []string, c *transport.Challenge) (string, error) {
 	realm, err := url.Parse(c.Parameters["realm"])
 	if err != nil {
@@ -62,7 +61,8 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []s
 		return "", fault.Failed.Errorf(reason.RegistryError, "%s names the token service %s, at an address where clouds serve a machine's own secrets: give the service another address", e.host, realm.Host)
 	}
 	e.net.noteTokenService(realm)
-	// The library takes a private address only for the registry's own, so it is told that this is the registry.
+	// The library accepts a token service at a private address only if that is the registry's,
+	// so pass it as the registry.
 	reg, err := name.NewRegistry(realm.Host)
 	if err != nil {
 		return "", err
@@ -77,7 +77,7 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []s
 		asked = true
 		oauth := req.Method == http.MethodPost
 		if oauth && req.URL.Host != realm.Host {
-			return nil, errors.New("the login is in the body, which a redirect would repeat")
+			return nil, errors.New("following the redirect would send the login to another host")
 		}
 		resp, failure = e.net.RoundTrip(req)
 		// After a 404 to OAuth the library tries the older protocol.
@@ -102,7 +102,7 @@ func (e *endpoint) token(ctx context.Context, auth authn.AuthConfig, secrets []s
 		return "", fmt.Errorf("token service %s: %w", realm.Host, failure)
 	// The library's errors would quote the redirect's URL, and the answer.
 	case isRedirect:
-		return "", fault.Failed.Errorf(reason.RegistryError, "token service %s redirects to where a login is not sent", realm.Host)
+		return "", fault.Failed.Errorf(reason.RegistryError, "token service %s redirects to a host that osupgrade does not send the login to", realm.Host)
 	case asked:
 		return "", fmt.Errorf("token service %s answered with no token", realm.Host)
 	}

@@ -24,9 +24,9 @@ const (
 	maxLookasideSize       = 256 << 10
 )
 
-// Lookaside returns the signatures that `skopeo --sign-by` stored for a
-// manifest, at the place that registries.d gives for the endpoint. The last
-// endpoint stands for the image's own name too, which may be blocked or relocated.
+// Lookaside returns the signatures that `skopeo --sign-by` stored for a manifest, in the signature store that
+// registries.d names for the endpoint. For the last endpoint it also tries the store for the image's own name,
+// whose registry may be blocked or relocated.
 func (r *Repository) Lookaside(ctx context.Context, subject digest.Digest) ([][]byte, error) {
 	e := r.chosen.Load()
 	found, err := r.lookaside(ctx, e, e.name, subject)
@@ -84,7 +84,7 @@ func (e *endpoint) readSignature(ctx context.Context, u *url.URL) ([]byte, error
 	if resp.StatusCode != http.StatusOK {
 		return nil, newStatusError(resp)
 	}
-	// As for podman: some web servers answer every path with a page.
+	// Some web servers answer every path with a page. Treat that as not found, as podman does.
 	if isWebPage(resp) {
 		return nil, oci.ErrNotFound
 	}

@@ -28,11 +28,11 @@ type Upload struct {
 	Open func() (io.ReadCloser, error)
 }
 
-// Attach pushes a referrer and those of its blobs that the registry lacks. Where
-// there is no referrers API, it is listed under the subject's tag. It passes the mirrors by.
+// Attach pushes a referrer, and those of its blobs that the registry lacks. Without a referrers API, it lists
+// the referrer under the subject's tag. It pushes to the registry itself, never to a mirror.
 func (r *Repository) Attach(ctx context.Context, manifest *oci.Document, blobs []Upload) error {
 	last := r.endpoints[len(r.endpoints)-1]
-	// It has a session of its own, so that no pull holds a token that may push.
+	// Use a separate session, so that no pull holds a token that may push.
 	e := &endpoint{name: last.name, host: last.host, authFile: last.authFile, actions: "pull,push", net: last.net, handshake: semaphore.NewWeighted(1)}
 	return e.explainPush(ctx, e.push(ctx, manifest, blobs))
 }
@@ -87,7 +87,7 @@ func (e *endpoint) sendPush(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// upload has no watchdog, since the answer to an upload comes only after all of it.
+// upload sends a request with no watchdog, since the server answers only once the whole upload has arrived.
 func (e *endpoint) upload(req *http.Request) (*http.Response, error) {
 	// The library would use plain HTTP to a private address unasked.
 	if req.URL.Scheme != "https" && !e.net.insecure {
@@ -109,11 +109,11 @@ func (e *endpoint) explainPush(ctx context.Context, err error) error {
 	case !answered:
 		err = e.explain(ctx, withoutURL(err, e.host))
 	case answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden:
-		return e.denied(fmt.Errorf("it may not be pushed to (%w)", &statusError{code: answer.StatusCode}), e.session.Load().anonymous)
+		return e.denied(fmt.Errorf("pushing is not allowed (%w)", &statusError{code: answer.StatusCode}), e.session.Load().anonymous)
 	case isTransient(answer.StatusCode):
 		err = fmt.Errorf("%s: %w", e.host, &statusError{code: answer.StatusCode})
 	default:
-		return fault.Failed.Errorf(reason.RegistryError, "%s does not take the push (%w): it must accept OCI artifacts", e.name.Name(), &statusError{code: answer.StatusCode})
+		return fault.Failed.Errorf(reason.RegistryError, "%s rejects the push (%w): it must accept OCI artifacts", e.name.Name(), &statusError{code: answer.StatusCode})
 	}
 	if isClassified(err) || ctx.Err() != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// urlTries is how many URLs a request tries before it believes a refusal.
+// urlTries is how many signed URLs a request tries before it accepts a refusal.
 const urlTries = 3
 
 // redirect remembers where an endpoint sends the requests for one blob, so that
@@ -20,13 +20,13 @@ const urlTries = 3
 // The URL is a credential: it is never printed or saved.
 type redirect struct {
 	endpoint *endpoint
-	// asking is held while the registry is asked, so that the ranges which
-	// start together make one request of it.
+	// asking is held during a request to the registry, so that ranges that start together share
+	// that one request.
 	asking *semaphore.Weighted
 	last   atomic.Pointer[answer]
 }
 
-// answer is what the registry said last. With no field set, it has to be asked.
+// answer is the registry's last answer. If no field is set, the registry has to be asked.
 type answer struct {
 	target *url.URL // where it redirected to
 	direct bool     // it serves the blob itself
@@ -41,11 +41,11 @@ func newRedirect(e *endpoint) *redirect {
 
 func (r *redirect) forget() { r.last.Store(&answer{}) }
 
-// request is endpoint.request for the blob. Stores state a URL's lifetime in many
-// ways, and our clock may be wrong, so a URL is used until it is refused.
+// request is endpoint.request for the blob. It uses a signed URL until that is refused, since stores state a
+// URL's lifetime in many ways, and our clock may be wrong.
 func (r *redirect) request(ctx context.Context, q query) (resp *http.Response, err error) {
 	for try := 1; ; try++ {
-		// The last URL is one that nobody else has used, since some serve only once.
+		// The last try gets a URL that no other request has used, since some URLs work only once.
 		kept := false
 		if try < urlTries {
 			resp, kept, err = r.requestShared(ctx, q)
@@ -127,7 +127,7 @@ func redirectTarget(resp *http.Response) *url.URL {
 	return resp.Request.URL
 }
 
-// mayHaveExpired knows the statuses with which stores refuse a URL that is too old.
+// mayHaveExpired reports whether the status is one with which stores refuse an expired URL.
 func (s *statusError) mayHaveExpired() bool {
 	return s.redirected != nil && slices.Contains([]int{
 		http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone,

@@ -37,7 +37,7 @@ type Options struct {
 	// ShortName is the repository as it was given, if that was without a registry.
 	ShortName string
 	AuthFile  string
-	// Insecure holds for the registry of the name, and for none of its mirrors.
+	// Insecure applies to the registry of the name, and not to its mirrors.
 	Insecure  bool
 	LimitRate int64 // bytes a second; 0 is no limit
 	// Patience is how long a connection may stall. The wait for an answer,
@@ -123,7 +123,7 @@ func (r *Repository) fromChosen() []*endpoint {
 	return r.endpoints[max(slices.Index(r.endpoints, r.chosen.Load()), 0):]
 }
 
-// ask retries a question about manifests.
+// ask sends a request about manifests, with retries. It remembers the endpoint that answers.
 func (r *Repository) ask(ctx context.Context, question func(*endpoint) error) error {
 	endpoints := r.endpoints
 	if e := r.chosen.Load(); e != nil {
@@ -142,8 +142,8 @@ func (r *Repository) ask(ctx context.Context, question func(*endpoint) error) er
 	}
 }
 
-// firstToAnswer tries each endpoint once, so that a dead mirror delays nothing
-// by its retries. The last one's error decides whether to go round again.
+// firstToAnswer tries each endpoint once, so that no time is spent retrying a dead mirror. The last endpoint's
+// error decides whether the caller tries again.
 func firstToAnswer(ctx context.Context, endpoints []*endpoint, question func(*endpoint) error) (*endpoint, error) {
 	var mirrors []string
 	for i, e := range endpoints {
@@ -156,7 +156,7 @@ func firstToAnswer(ctx context.Context, endpoints []*endpoint, question func(*en
 		case last:
 			return nil, fmt.Errorf("%w (mirrors failed too: %s)", err, strings.Join(mirrors, "; "))
 		}
-		logrus.Debugf("passing over a mirror: %v", err)
+		logrus.Debugf("skipping a mirror: %v", err)
 		mirrors = append(mirrors, err.Error())
 	}
 	return nil, errors.New("no registry to ask")
@@ -184,8 +184,8 @@ func (e *endpoint) document(ctx context.Context, path, ref string) ([]byte, http
 	if isWebPage(resp) {
 		return nil, nil, fmt.Errorf("%s %w", e.host, errWebPage)
 	}
-	// A tag's manifest is held to the digest that the registry gives for it, as
-	// containerd does. That of Docker's schema 1 covers only a part.
+	// Check a tag's manifest against the digest that the registry states for it, as containerd does. Skip that
+	// for Docker's signed schema 1, whose digest covers only a part.
 	stated := resp.Header.Get("Docker-Content-Digest")
 	if ref != "" && !oci.IsDigest(ref) && resp.Header.Get("Content-Type") != manifest.DockerV2Schema1SignedMediaType {
 		ref = stated
@@ -235,7 +235,7 @@ func (r *Repository) Referrers(ctx context.Context, subject digest.Digest) ([]v1
 		var header http.Header
 		err := r.ask(ctx, func(e *endpoint) (err error) {
 			data, header, err = e.document(ctx, "referrers/"+subject.String()+query, "")
-			// Registries without the API say so in many ways.
+			// Registries without the API answer with various errors, or with a web page.
 			if code := status(err); code != 0 && !isTransient(code) || errors.Is(err, errWebPage) {
 				return nil
 			}
@@ -256,7 +256,7 @@ func (r *Repository) Referrers(ctx context.Context, subject digest.Digest) ([]v1
 	return all, nil
 }
 
-// nextPage takes only the query of a Link, so that it cannot lead elsewhere.
+// nextPage takes only the query from a Link header, so that the link cannot lead to another host or path.
 func nextPage(h http.Header) string {
 	link, params, _ := strings.Cut(h.Get("Link"), ">")
 	if _, query, ok := strings.Cut(link, "?"); ok && strings.Contains(params, "next") {

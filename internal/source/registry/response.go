@@ -146,7 +146,7 @@ func (r *response) seek(offset int64) error {
 			return errNotInResponse
 		}
 		part, err := r.parts.NextRawPart()
-		if err == io.EOF { // a wrapped one is a cut connection
+		if err == io.EOF { // a wrapped io.EOF means a broken connection
 			return errNotInResponse
 		}
 		if err != nil {
@@ -175,7 +175,7 @@ func (r *response) close(finished bool) {
 	_ = r.closer.Close()
 }
 
-// meter counts what comes over the network, and holds it to the rate limit.
+// meter counts the bytes that come over the network, and enforces the rate limit.
 func (r *Repository) meter(ctx context.Context, body io.Reader) io.Reader {
 	return oci.ReaderFunc(func(p []byte) (int, error) {
 		if r.limiter != nil {

@@ -20,15 +20,14 @@ const (
 	blobTries     = 9
 	// silentTries is for requests that get no answer, each of which takes minutes.
 	silentTries = 3
-	// storeTries is how often the registry is asked anew while its store fails:
-	// once in so many attempts.
+	// While the blob store fails, the registry is asked for a new redirect once in storeTries attempts.
 	storeTries = 3
 	// maxRetryAfter bounds the waits that a server may ask for, in all.
 	maxRetryAfter = 2 * time.Minute
 )
 
-// backoff bounds a run of failures with no progress between them. A retry library
-// wraps one call, and a download's count must last across many calls to Read.
+// backoff limits a run of failures with no progress between them. A retry library would not do: it wraps one
+// call, and a download's count must last across many calls to Read.
 type backoff struct {
 	patience   time.Duration
 	tries      int
@@ -64,7 +63,8 @@ func (b *backoff) wait(ctx context.Context, err error) error {
 	if b.failures++; b.failures >= b.tries || b.silences >= silentTries {
 		return fault.Later.Errorf(code, "%w; gave up after %d attempts: try again later", err, b.failures)
 	}
-	// From an eightieth of the patience, a quarter of a second by default.
+	// The first step is an eightieth of the patience, a quarter of a second by default. It
+	// doubles with each failure.
 	step := min(b.patience/160<<b.failures, b.patience)
 	delay := retryAfter + step/2 + rand.N(step/2+1)
 	logrus.Warnf("%v; trying again in %s", err, delay.Round(time.Millisecond))

@@ -26,9 +26,8 @@ func (r *Repository) route(d digest.Digest) *route {
 	return r.routes[d]
 }
 
-// order starts with the blob's last server, so that a mirror which lacks the
-// blob is not asked again for each range. One that does not answer comes last,
-// or each blob would wait minutes for it.
+// order puts the endpoint that last served the blob first, so that a mirror which lacks the blob is not asked
+// again for each range. An endpoint that has not answered comes last, or each blob would wait minutes for it.
 func (r *route) order(endpoints []*endpoint) []*endpoint {
 	var answering, silent []*endpoint
 	for _, e := range toFront(endpoints, r.server.Load()) {

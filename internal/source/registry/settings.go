@@ -52,9 +52,9 @@ func pullSources(name reference.Named) ([]sysregistriesv2.PullSource, error) {
 
 func badSettings(err error) error { return fault.Usage.Wrap(reason.RegistrySettings, err) }
 
-// mirrorsOf is PullSourcesFromReference, for a name that may have both a tag and
-// a digest. The agent pins what a tag points at, and that must not cost it the
-// tag-only mirror which resolved the tag. Such mirrors follow those for digests.
+// mirrorsOf is PullSourcesFromReference, for a name that may have both a tag and a digest. The agent adds the
+// digest to pin a tag, and must still be able to use the tag-only mirror that resolved that tag. Such mirrors
+// come after the others.
 func mirrorsOf(reg *sysregistriesv2.Registry, name reference.Named) ([]sysregistriesv2.PullSource, error) {
 	sources, err := reg.PullSourcesFromReference(name)
 	_, tagged := name.(reference.Tagged)
@@ -68,9 +68,9 @@ func mirrorsOf(reg *sysregistriesv2.Registry, name reference.Named) ([]sysregist
 	return slices.Insert(sources, len(sources)-1, tagOnly...), err
 }
 
-// warnOfShortName says so if podman would pull a name that has no registry from
-// somewhere else. Here it means Docker Hub, as it does to skopeo: what a node
-// tracks, and the name that is signed, must not change with a file of its image.
+// warnOfShortName warns if podman would pull a name without a registry from somewhere other than Docker Hub.
+// For us, as for skopeo, it always means Docker Hub: a registries.conf in a new image must not change what the
+// node tracks, or which name must be signed.
 func warnOfShortName(short string, name reference.Named) {
 	elsewhere := ""
 	if alias, _, err := sysregistriesv2.ResolveShortNameAlias(nil, short); err == nil && alias != nil {

@@ -22,12 +22,12 @@ type network struct {
 
 	mu    sync.Mutex
 	hosts map[string]*http.Transport
-	// ownTokenService is the host and port of one on the registry's machine, or "".
+	// ownTokenService is the host and port of a token service on the registry's machine, or "".
 	ownTokenService string
 }
 
-// transport trusts the registry's certs.d for every host, as podman does, and
-// each host's own besides.
+// transport returns the transport for a host. It trusts that host's certs.d, and also the
+// registry's, as podman does.
 func (n *network) transport(host string) (*http.Transport, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -68,13 +68,13 @@ func (n *network) close() {
 	}
 }
 
-// RoundTrip is for requests that a server answers by itself: the ping, a token, a file.
+// RoundTrip is for requests that a server can answer at once: the ping, a token, a signature file.
 func (n *network) RoundTrip(req *http.Request) (*http.Response, error) {
 	return n.roundTrip(req, answerWait*n.patience)
 }
 
-// roundTrip gives up on a peer that goes quiet. One that has taken the connection
-// has firstByte for the header, and again for the start of the body.
+// roundTrip gives up on a peer that goes quiet. Once connected, the peer has firstByte to send the header, and
+// as long again to start the body.
 func (n *network) roundTrip(req *http.Request, firstByte time.Duration) (*http.Response, error) {
 	t, err := n.transport(req.URL.Host)
 	if err != nil {

@@ -14,8 +14,8 @@ const (
 	// minProgress is what a response must deliver in each period of patience. Less
 	// is a trickle that would never finish.
 	minProgress = 16 << 10
-	// These are the waits for an answer, in periods of patience. A pull-through
-	// cache may fetch all of a blob before it sends any, and start anew if we hang up.
+	// These are the waits for an answer, in multiples of the patience. A pull-through cache may fetch all of a
+	// blob before it sends any, and may start again if we hang up.
 	answerWait = 3
 	cacheWait  = 15
 )
@@ -64,7 +64,7 @@ type watchedBody struct {
 
 func (b *watchedBody) Read(p []byte) (int, error) {
 	defer b.watchdog.stop()
-	// A chunked body fills p before it returns, however long that takes, so p is cut.
+	// A chunked body fills p before it returns, however long that takes, so read into a shorter slice.
 	if !b.started {
 		b.watchdog.expectAnswer()
 		n, err := b.body.Read(p[:min(len(p), 1)])

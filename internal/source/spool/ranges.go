@@ -11,10 +11,10 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
-// rangesMark parts a blob's digest from the hash of the ranges that a file holds.
+// rangesMark separates a blob's digest from the hash of the ranges that a file holds.
 const rangesMark = "+"
 
-// RangesKey stands for some spans of a blob, as a digest does for all of it.
+// RangesKey identifies some spans of a blob, as a digest identifies the whole blob.
 func RangesKey(d digest.Digest, spans []unpack.Span) digest.Digest {
 	return d + rangesMark + digest.Digest(digest.FromString(fmt.Sprint(spans)).Encoded())
 }

@@ -56,14 +56,14 @@ func (r *reader) store(p []byte) {
 	}
 	if _, err := r.file.WriteAt(p, at); err != nil {
 		logrus.Warnf("an interrupted download will start again, since it cannot be kept: %v", err)
-		// The disk is full or failing, and others need it more.
+		// The disk is full or failing. Free the space, which other programs need more.
 		r.keep = false
 		r.remove()
 		_ = r.file.Truncate(0)
 		return
 	}
 	if r.gentle && r.at-r.flushed >= flushEvery {
-		// This waits for the last stretch to be written, and starts on this one.
+		// Wait until the previous range is on the disk, and start writing this one.
 		_ = unix.SyncFileRange(int(r.file.Fd()), 0, r.at, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
 		r.flushed = r.at
 	}

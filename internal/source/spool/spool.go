@@ -1,10 +1,8 @@
-// Package spool keeps downloaded blobs on disk, so that a pull that was
-// interrupted goes on where it stopped.
+// Package spool keeps downloaded blobs on disk, so that an interrupted pull can resume.
 //
-// A file is the start of one blob, or of some ranges of it, and nothing more.
-// It is neither synced nor trusted: its bytes are verified like any others, and
-// whoever finds them wrong calls Discard and downloads. No failure of the spool
-// fails a read.
+// Each file holds the first bytes of one blob, or of some ranges of it, with no metadata. It is neither synced
+// nor trusted. Its bytes are verified like any others, and a caller that finds them wrong calls Discard and
+// downloads them again. A failure of the spool never fails a read.
 package spool
 
 import (
@@ -43,8 +41,8 @@ type Spool struct {
 	used atomic.Bool // whether a blob was read from here
 }
 
-// Open prepares dir, and deletes the blobs in it that are not wanted. It
-// returns nil if dir is "" or of no use. Gentle writes leave little unflushed.
+// Open prepares dir, and deletes the blobs in it that are not wanted. It returns nil if dir is "" or cannot be
+// created. With gentle, writes are flushed as they go, so that they do not delay other programs.
 func Open(dir string, wanted []digest.Digest, gentle bool) *Spool {
 	if dir == "" {
 		return nil
