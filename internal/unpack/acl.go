@@ -19,8 +19,8 @@ var aclAttribute = map[string]string{
 	"SCHILY.acl.default": "system.posix_acl_default",
 }
 
-// The kernel's tags for an ACL entry without a qualifier. With one, "user" and
-// "group" have twice these.
+// aclTags has the kernel's tags for ACL entries without a qualifier. The tag of a named user or group is twice
+// that of "user" or "group".
 var aclTags = map[string]uint16{"user": 0x01, "group": 0x04, "mask": 0x10, "other": 0x20}
 
 const aclVersion = 2
@@ -40,7 +40,7 @@ func aclXattr(h *tar.Header, key string) (name, value string, ok bool) {
 	for field := range strings.FieldsFuncSeq(acl, func(r rune) bool { return r == ',' || r == '\n' }) {
 		entry, ok := parseACLEntry(field)
 		if !ok {
-			// A name means nothing before the image's own accounts are known.
+			// A name cannot be resolved, since the image's accounts are not known yet.
 			logrus.Warnf("Leaving out the ACL of %s, since %s has no numeric id: build the layer with tar --xattrs",
 				quote(h.Name), quote(field))
 			return "", "", false

@@ -12,12 +12,12 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// setAttributes changes what differs and no more: that saves most files two
-// system calls, and keeps a snapshot's inode shared with its parent.
+// setAttributes changes only what differs. That saves two system calls for most files, and keeps a snapshot's
+// inode shared with its parent.
 func setAttributes(dir beneath.Dir, name string, want, have *fileindex.Entry) error {
 	found := fileindex.Own(have.Xattrs, want.Xattrs)
-	// A new owner clears setuid bits and capabilities, and a mode and an ACL
-	// rewrite each other, so each step calls for the ones after it.
+	// A chown clears setuid bits and capabilities, and a mode and an ACL overwrite each other. So if one step
+	// runs, the later ones must run too.
 	newOwner := have.UID != want.UID || have.GID != want.GID
 	if newOwner {
 		if err := unix.Fchownat(int(dir), name, int(want.UID), int(want.GID), unix.AT_SYMLINK_NOFOLLOW); err != nil {
@@ -71,8 +71,8 @@ func finishDir(dir beneath.Dir, want *fileindex.Entry) error {
 	return setAttributes(dir, ".", want, &have)
 }
 
-// readBack takes a mode and attributes as the kernel keeps them, which for
-// ACLs and capabilities is not always as they were given.
+// readBack updates e with the mode and attributes that the kernel has stored. For ACLs and capabilities those
+// can differ from what was set.
 func readBack(top beneath.Dir, e *fileindex.Entry) error {
 	return top.In(e.Path, func(dir beneath.Dir, name string) error {
 		st, err := dir.Stat(name)

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// budget sizes the pipeline. Memory follows from it alone, and not from the
-// size of any file or layer.
+// budget sets the size of the pipeline. Memory use depends only on it, and not on the size of
+// any file or layer.
 type budget struct {
 	// parallelLayers is the number of layers that stream at once.
 	parallelLayers int

@@ -21,9 +21,9 @@ import (
 
 var errUseWhole = errors.New("fetching the whole blob")
 
-// fetchChanged reads a zstd:chunked layer from local files and from ranges of its blob. If
-// that is impossible, costs more than most or gives a bad layer, it returns errUseWhole: only
-// the whole blob can show that the layer itself is at fault.
+// fetchChanged reads a zstd:chunked layer from local files and from ranges of its blob. It returns errUseWhole
+// if that is impossible, would fetch more than most bytes, or yields a bad layer. Only the whole blob can show
+// that the layer itself is at fault.
 func (j *job) fetchChanged(ctx context.Context, r *tarReader, most int64) error {
 	layer := j.layers[r.layer]
 	blob, ranged := layer.Blob.(RangeBlob)
@@ -45,8 +45,8 @@ func (j *job) fetchChanged(ctx context.Context, r *tarReader, most int64) error 
 	return err
 }
 
-// findLocal hashes the local files whose size occurs in the table. A damaged
-// one matches nothing, and so costs only its own range.
+// findLocal finds local copies of the table's files, by hashing the local files of the same sizes. A damaged
+// local file matches nothing, so only that file's range is fetched.
 func (j *job) findLocal(ctx context.Context, t *toc) error {
 	var mu sync.Mutex
 	found := map[[sha256.Size]byte]*localFile{}

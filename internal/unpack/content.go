@@ -18,8 +18,8 @@ const (
 	maxRefetchSize = maxHeads / 2
 )
 
-// scannedContent reads a file of a scanned tree: from its head for as long as that
-// suffices, then from a local copy, and failing that from its layer again.
+// scannedContent reads a file of a scanned tree. It uses the head that the scan kept if that is enough, else a
+// local copy, and as a last resort reads the layer again.
 type scannedContent struct {
 	tree *Scanned
 	n    *inode

@@ -47,7 +47,7 @@ func (j *job) decompress(ctx context.Context, blob io.Reader, c compression, hea
 	case gzipped:
 		return inflate.NewReader(blob), func() {}, nil
 	case zstandard:
-		// Layers with large windows take turns.
+		// Reserve memory for the window, so that layers with large windows run one at a time.
 		cost := int64(min(max(windowOf(head), usualWindow), uint64(j.budget.windows)))
 		if err := j.windows.Acquire(ctx, cost); err != nil {
 			return nil, nil, err
@@ -66,8 +66,8 @@ func windowOf(head []byte) uint64 {
 	return frame.WindowSize
 }
 
-// idleDecoders keeps a job's decoders for their windows, of which a sync.Pool would make more than are used at once.
-// A nil one keeps none.
+// idleDecoders keeps a job's decoders, to reuse their window buffers. A sync.Pool would allocate more of them
+// than are in use at once. A nil idleDecoders keeps none.
 type idleDecoders chan *zstd.Decoder
 
 func (idle idleDecoders) open(r io.Reader) zstdReader {

@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// dirent is a name, and the last layer that made it or anything under it.
+// dirent is a name in a directory. layer is the last layer that created it, or anything under it.
 type dirent struct {
 	*inode
 	name  string
 	layer int16
 }
 
-// directory holds names in less than half of a map's memory. A nil one is empty.
+// directory maps names to dirents in less than half the memory of a Go map. A nil directory is empty.
 type directory struct {
 	// sorted is in order of name. A name that was removed stays, with no inode.
 	sorted []dirent
@@ -35,7 +35,7 @@ func (d *directory) get(name string) dirent {
 	return d.recent[name]
 }
 
-// set takes constant time on average, since a sort waits for an eighth more names.
+// set takes constant time on average, since it sorts only after the directory has grown by an eighth.
 func (d *directory) set(e dirent) {
 	switch i, found := slices.BinarySearchFunc(d.sorted, e.name, byName); {
 	case found:

@@ -11,8 +11,8 @@ import (
 // Entries describes each path of the tree.
 func (t *Scanned) Entries() []fileindex.Entry { return t.plan.list() }
 
-// ImageEntries describes each path of an image from the listings of its layers in an index.
-// So it shows nothing of what was done to the tree since it was extracted.
+// ImageEntries describes each path of an image, from the layer listings in an index. So it shows the image as
+// it was built, without any change made to the tree after extraction.
 func ImageEntries(index string, diffIDs []digest.Digest, skip []string) ([]fileindex.Entry, error) {
 	t, err := treeOfListings([]Local{{Index: index}}, diffIDs)
 	if err != nil {

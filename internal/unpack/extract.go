@@ -32,13 +32,13 @@ func Extract(ctx context.Context, dir string, layers []Layer, o Options) (Result
 		return Result{}, err
 	}
 	defer top.Close()
-	// A close would not free the lock while a forked child has the descriptor.
+	// Unlock explicitly: closing would not release the lock while a forked child has the descriptor.
 	defer func() { _ = unix.Flock(int(top), unix.LOCK_UN) }()
 	p := &placer{job: j, top: top, keptInodes: map[uint64]bool{}}
 	if err := p.lockAndCheckEmpty(); err != nil {
 		return Result{}, fmt.Errorf("%s: %w", dir, err)
 	}
-	// After a run that was cut short, the snapshot is no longer what it was.
+	// If an interrupted run left its staging directory, the snapshot no longer matches its parent's index.
 	_, unfinished := top.Stat(stagingName)
 	intact := o.Reconcile && o.Intact && len(o.Local) > 0 && errors.Is(unfinished, unix.ENOENT)
 	if p.staging, err = newStaging(top, j); err != nil {
@@ -124,8 +124,8 @@ func (p *placer) build(ctx context.Context, plan *plan) error {
 	return p.writeIndex(plan)
 }
 
-// checkRoom fails early, to avoid a second download, if the disk filled up and the files
-// that upper layers removed have not freed enough.
+// checkRoom fails if the disk filled up while the layers streamed, and the files that upper layers removed
+// have not freed enough. Failing here avoids a useless second download.
 func (p *placer) checkRoom(plan *plan) error {
 	var fs unix.Statfs_t
 	if !p.staging.full.Load() || unix.Fstatfs(int(p.top), &fs) != nil {

@@ -45,25 +45,27 @@ func (j *job) fetch(ctx context.Context, index int, all *imageUsage, wanted func
 	return r.entries.list, err
 }
 
-// mostForRanges is the most that ranges of a layer may cost, to be the cheapest way to it.
+// mostForRanges returns how many bytes fetching a layer by ranges may cost, and still be the cheapest way to
+// get it. It returns 0 if ranges are not worth trying.
 func (j *job) mostForRanges(layer Layer) int64 {
 	switch local := j.options.Local; {
 	case !IsChunked(layer.Annotations):
 		return 0
 	case layer.Patch == nil:
-		// A whole download can be resumed after a reboot, and its digest checked.
+		// Ranges must save a quarter, since a whole download can be resumed after a reboot, and
+		// its digest checked.
 		return layer.Size / 4 * 3
 	case Holds(local[:min(len(local), 1)], layer.Patch.Base):
-		// It has all that ranges would spare, so their table is not worth fetching.
+		// The patch starts from the likeliest local tree, so it already saves all that ranges would.
 		return 0
 	}
 	return layer.Patch.Size
 }
 
-// readFunc reads a tar to its true end.
+// readFunc reads a tar to the end of its stream, including any padding after the end marker.
 type readFunc func(ctx context.Context, tar io.Reader) error
 
-// WriteTar writes a layer's tar to w. It is the layer's only if there is no error.
+// WriteTar writes a layer's tar to w. What it has written is verified only if it returns nil.
 func WriteTar(ctx context.Context, w io.Writer, layer Layer, o Options) error {
 	j, err := newJob([]Layer{layer}, o)
 	if err != nil {
@@ -128,7 +130,7 @@ func (j *job) readBlob(ctx context.Context, layer Layer, read readFunc, blob *ha
 	return j.readHashed(ctx, layer, read, tar, abort)
 }
 
-// readHashed reads a tar to its true end, and returns its digest.
+// readHashed reads a tar to the end of its stream, and returns its digest.
 func (j *job) readHashed(ctx context.Context, layer Layer, read readFunc, tar io.Reader, abort func()) (digest.Digest, error) {
 	hash := layer.DiffID.Algorithm().Digester()
 	hashed := newHashingReader(ctx, tar, hash.Hash(), j.budget.depth)
@@ -153,14 +155,14 @@ func checkDiffID(layer Layer, got digest.Digest) error {
 	return nil
 }
 
-// ErrWrongBytes means that a source gave other bytes than their digest names.
+// ErrWrongBytes means that the bytes from a source do not match their digest.
 var ErrWrongBytes = errors.New("the content is not what the image names")
 
 func corrupt(format string, args ...any) error {
 	return fault.Refused.Errorf(reason.BadDigest, "%w: "+format+"; push or copy the image again", append([]any{ErrWrongBytes}, args...)...)
 }
 
-// sizedReader holds a blob to the size in the manifest.
+// sizedReader fails if a blob's size differs from the size in the manifest.
 type sizedReader struct {
 	r          io.Reader
 	size, done int64

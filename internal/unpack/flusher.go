@@ -11,10 +11,9 @@ import (
 
 const pageSize = 4096
 
-// flusher bounds the dirty pages. It flushes the filesystem in the background
-// after every so many bytes, and holds the writers while the flush before that
-// is still running. Left alone the kernel would let gigabytes pile up, and
-// every fsync on the disk would then wait behind them.
+// flusher limits the number of dirty pages. After every so many bytes it flushes the filesystem in the
+// background, and it blocks the writers if the previous flush is still running. Otherwise the kernel would let
+// gigabytes pile up, and every fsync on the disk would wait behind them.
 type flusher struct {
 	dir   beneath.Dir
 	every int64
@@ -34,7 +33,7 @@ func (p *flusher) wrote(n int64) error {
 	return p.flush()
 }
 
-// flush starts the next flush. Outside wrote, no writer may be running.
+// flush starts the next flush. A caller other than wrote must make sure that no writer is running.
 func (p *flusher) flush() error {
 	if err := p.wait(); err != nil {
 		return err

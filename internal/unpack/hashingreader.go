@@ -72,7 +72,7 @@ func (r *hashingReader) send(to chan<- chunk, p chunk) bool {
 	}
 }
 
-// peek returns the bytes at hand, and waits for more if there are none.
+// peek returns the buffered bytes, and waits for more if there are none.
 func (r *hashingReader) peek() ([]byte, error) {
 	for len(r.current.data) == 0 {
 		if r.current.block != nil {

@@ -19,14 +19,14 @@ var typeOfFlag = map[byte]fileindex.Type{
 	tar.TypeChar: fileindex.Char, tar.TypeBlock: fileindex.Block, tar.TypeFifo: fileindex.Fifo,
 }
 
-// describesArchive is true of a header that stands for no file.
+// describesArchive reports whether a header describes the archive itself, and not a file.
 func describesArchive(h *tar.Header) bool {
 	const gnuVolumeLabel = 'V'
 	return h.Typeflag == tar.TypeXGlobalHeader || h.Typeflag == gnuVolumeLabel
 }
 
-// entryOf checks a header. It copies all strings but the path, which layerEntries
-// does, since they are parts of an extended header that may be far larger.
+// entryOf validates a header and converts it. It clones the strings, since they may be slices of a far larger
+// extended header. The path is the exception: layerEntries copies that.
 func entryOf(h *tar.Header) (fileindex.Entry, error) {
 	e := fileindex.Entry{
 		Path: fileindex.Clean(h.Name), Type: typeOfFlag[h.Typeflag],
@@ -36,7 +36,7 @@ func entryOf(h *tar.Header) (fileindex.Entry, error) {
 	if err := checkPath(e.Path); err != nil {
 		return e, err
 	}
-	// The highest id means "leave as it is" to chown.
+	// To chown, the highest id means "do not change".
 	if min(h.Uid, h.Gid) < 0 || int64(max(h.Uid, h.Gid)) >= math.MaxUint32 {
 		return e, badEntry(e.Path, "has the impossible owner %d:%d", h.Uid, h.Gid)
 	}
@@ -56,7 +56,7 @@ func readTyped(h *tar.Header, e *fileindex.Entry) error {
 		return checkPath(e.Link)
 	case fileindex.Symlink:
 		if h.Linkname == "" {
-			return badEntry(e.Path, "is a link to nothing")
+			return badEntry(e.Path, "is a symbolic link with an empty target")
 		}
 		if len(h.Linkname) > maxPath {
 			return pastLimit("the path length of the target of %s is over %d bytes", quote(e.Path), maxPath)

@@ -6,8 +6,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// layerEntries collects the inodes of one layer. It allocates them and their
-// paths in blocks, which spares the sixth of their size that rounding would take.
+// layerEntries collects the inodes of one layer. It allocates them and their paths in blocks, since the
+// allocator's rounding would waste a sixth of their size.
 type layerEntries struct {
 	list  []*inode
 	spare []inode

@@ -8,16 +8,17 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// markUnchanged notes what a snapshot has already, going by the index of the tree
-// that it was taken from. What is marked is neither read nor written. A directory
-// is marked only if all of its names can stay as they are.
+// markUnchanged marks the files that a snapshot already has, according to the index of the tree that it was
+// taken from. A marked file is neither read nor written. A directory is marked only if all of its entries can
+// stay as they are.
 func (j *job) markUnchanged(t *tree, plan *plan) {
 	type twins struct {
 		count int
-		// same is the inode that has all the attributes and the path of one of them.
+		// same is the new tree's inode that equals one of them in path and attributes.
 		same *inode
 	}
-	// The index does not say which names are one file. Those that differ in any way are not.
+	// The index does not record hard links. So group the names that could be links to one file, and later mark
+	// only those that are alone in their group.
 	alike, seed := map[uint64]twins{}, maphash.MakeSeed()
 	held, sameDirs, stale := map[*inode]bool{}, map[*inode]bool{}, map[*inode]bool{}
 	err := fileindex.Files.Read(j.options.Local[0].Index, func(e fileindex.Entry) error {
@@ -26,7 +27,7 @@ func (j *job) markUnchanged(t *tree, plan *plan) {
 			parent, _ := split(e.Path)
 			n, stale[t.lookup(parent)] = nil, true
 		}
-		// Such a name is removed, and so shares no file with another.
+		// This name will be removed, so it does not matter if it is a hard link.
 		if n == nil && !j.selection.takes(e.Path) {
 			return nil
 		}
@@ -52,7 +53,7 @@ func (j *job) markUnchanged(t *tree, plan *plan) {
 			n.unchanged = true
 		}
 	}
-	// The root has files that no index lists.
+	// Skip the root, which has files that no index lists.
 	for _, dir := range plan.dirs[1:] {
 		dir.unchanged = sameDirs[dir] && !stale[dir]
 		for child := range dir.children.all() {
@@ -61,7 +62,7 @@ func (j *job) markUnchanged(t *tree, plan *plan) {
 	}
 }
 
-// identity is what two names of one file cannot differ in.
+// identity holds the properties that two hard links to one file always share.
 type identity struct {
 	sum     fileindex.Sum
 	link    string

@@ -35,12 +35,12 @@ type job struct {
 	// blobLocks keep a layer that is listed twice from being read twice at once.
 	blobLocks map[digest.Digest]*sync.Mutex
 	reporting sync.Mutex
-	// dropped has the attributes that were warned of.
+	// dropped lists the attribute names that a warning was logged for.
 	dropped []string
 	// listings are kept for the index, if listing is set.
 	listing  bool
 	listings []fileindex.Encoded
-	// listingDir, if set, holds them meanwhile.
+	// listingDir, if set, is where the listings are kept until the index is written.
 	listingDir string
 }
 
@@ -94,7 +94,7 @@ func (j *job) buildTree(parent context.Context) (*tree, error) {
 	if err := group.Wait(); err != nil {
 		return nil, cmp.Or(parent.Err(), j.patching.blame(err))
 	}
-	// What follows needs the memory more.
+	// Free the decoders, since the next steps need the memory.
 	j.decoders = nil
 	t.applySelection(t.root, ".", j.selection)
 	if j.options.SystemRoot {
@@ -126,7 +126,7 @@ func (j *job) entriesOf(ctx context.Context, index int) ([]*inode, error) {
 	}
 	layer := j.layers[index]
 	entries, listing, err := readListing(j.options.Local, layer.DiffID, index, &j.totalUsage)
-	// An earlier release may have written the listing.
+	// Check a stored listing's attributes too: an older osupgrade may have written it without this check.
 	for i := 0; i < len(entries) && err == nil; i++ {
 		err = j.checkXattrs(&entries[i].Entry)
 	}
@@ -144,8 +144,8 @@ func (j *job) entriesOf(ctx context.Context, index int) ([]*inode, error) {
 	return entries, nil
 }
 
-// refetch stores the contents of files that survived, and that neither the
-// first pass nor a local tree supplied.
+// refetch reads layers again, for the files of the final tree whose content neither the first pass nor a local
+// tree supplied.
 func (j *job) refetch(parent context.Context, missing []*inode) error {
 	byLayer := map[int]map[int32]*inode{}
 	for _, n := range missing {

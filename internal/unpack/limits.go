@@ -25,7 +25,7 @@ const (
 
 // Limits on one layer.
 const (
-	// The most that the zstd program takes without being told to.
+	// The largest window that the zstd program accepts by default.
 	maxWindow = 128 << 20
 	// Bytes after the end of the archive.
 	maxPadding = 256 << 20
@@ -45,7 +45,7 @@ func pastLimit(format string, args ...any) error {
 	return fault.Refused.Errorf(reason.Limit, "past a limit: "+format, args...)
 }
 
-// malformed blames the layer for err, unless err has a class already.
+// malformed turns err into a refusal of the layer, unless err already has a fault kind.
 func malformed(err error) error {
 	if kind, _ := fault.Of(err); kind != fault.Failed {
 		return err
@@ -81,8 +81,7 @@ func checkPath(path string) error {
 // imageUsage adds up what all layers use of imageLimits, as they stream in parallel.
 type imageUsage struct{ entries, text, unpacked atomic.Int64 }
 
-// usageShare is one reader's part of an imageUsage. A reader that starts again releases
-// it.
+// usageShare is one reader's part of an imageUsage. A reader that starts over releases its part.
 type usageShare struct {
 	all  *imageUsage
 	used totals
@@ -102,7 +101,7 @@ func (a *usageShare) add(n totals) error {
 	return nil
 }
 
-// addEntry counts content by its header, so that too much is refused unread.
+// addEntry counts a file's size from its header, so that an oversized file is refused before it is read.
 func (a *usageShare) addEntry(e *fileindex.Entry) error {
 	n := totals{entries: 1, text: int64(len(e.Path) + len(e.Link))}
 	for _, x := range e.Xattrs {

@@ -16,8 +16,8 @@ import (
 
 var errNoListing = errors.New("no local tree has a listing of the layer")
 
-// readListing gives a layer's entries from the first sound listing of it. A
-// listing is only ever written from a stream that matched its diff id.
+// readListing returns a layer's entries from the first undamaged local listing of it. A listing is only ever
+// written from a stream that matched its diff id.
 func readListing(local []Local, diffID digest.Digest, layer int, all *imageUsage) ([]*inode, fileindex.Encoded, error) {
 	for _, l := range local {
 		var entries layerEntries
@@ -47,9 +47,9 @@ func entriesIn(inodes []*inode) iter.Seq[*fileindex.Entry] {
 	}
 }
 
-// Missing lists the layers that will have to be fetched, going by the indexes
-// alone. An extraction may need more: a local file can be damaged, and until
-// every listing is at hand nobody knows which files survive.
+// Missing lists the layers that will have to be fetched, going by the indexes alone. An
+// extraction may need more: a local file can be damaged, and which files survive is known only
+// once every layer's listing is available.
 func Missing(layers []Layer, local []Local) (missing []int) {
 	for i, layer := range layers {
 		if layer.DiffID.Validate() != nil || !slices.ContainsFunc(local, func(l Local) bool { return fileindex.Layer(layer.DiffID).IsSoundIn(l.Index) }) {

@@ -30,7 +30,7 @@ type localFile struct {
 	tree int
 }
 
-// maxCopies bounds the search among files that claim the same content.
+// maxCopies limits how many local files with the same size and sum are tried.
 const maxCopies = 8
 
 // errDamaged means that a local file is not what its index says.
@@ -49,7 +49,7 @@ func openLocalFiles(local []Local) *localFiles {
 	return lf
 }
 
-// add keeps what it could read of a damaged index, as these are only hints.
+// add keeps the entries that it could read from a damaged index, since they are only hints.
 func (lf *localFiles) add(l Local) error {
 	root, err := beneath.Open(l.Root)
 	if err != nil {
@@ -76,7 +76,7 @@ func (lf *localFiles) ofSize(size int64) []localFile {
 	return lf.files[from:to]
 }
 
-// copies gives some of the files that claim a content.
+// copies returns up to maxCopies local files whose index entries have this size and sum.
 func (lf *localFiles) copies(size int64, sum fileindex.Sum) []localFile {
 	files := lf.ofSize(size)
 	from := sort.Search(len(files), func(i int) bool { return bytes.Compare(files[i].sum[:], sum[:]) >= 0 })

@@ -98,7 +98,7 @@ func TestImpossibleNamesAreRefused(t *testing.T) {
 		"too many levels of symbolic links":   {symlink("a", "b"), symlink("b", "a"), file("a/x", "")},
 		"link to a whiteout":                  {symlink("a", ".wh.b"), file("a/x", "")},
 		`hard link to "d", which is not a fi`: {dir("d"), hardlink("a", "d")},
-		"is a link to nothing":                {symlink("a", "")},
+		"is a symbolic link with an empty target":                {symlink("a", "")},
 		"impossible owner":                    {file("a", "").owner(1<<32, 0)},
 		"unknown type":                        {entry('Z', "a", 0)},
 	} {

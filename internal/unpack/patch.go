@@ -17,8 +17,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/tardiff"
 )
 
-// Patch rebuilds a layer's tar from the files of an older image. It needs no trust:
-// the tar counts only if it has the layer's diff id.
+// Patch rebuilds a layer's tar from the files of an older image. It need not be trusted: the tar is used only
+// if it matches the layer's diff id.
 type Patch struct {
 	Blob Blob
 	Size int64
@@ -26,16 +26,16 @@ type Patch struct {
 	Base []digest.Digest
 }
 
-// PatchError means that a layer's patch was of no use, which says nothing of the layer.
-// A wrong patch may have used up limits that all layers share, so the caller starts again.
-// It does not unwrap, so that nobody takes it for a refusal or a full disk.
+// PatchError means that a layer's patch could not be used. The layer itself may be fine. A wrong patch may
+// have used up limits that all layers share, so the caller must start over. It does not unwrap, so that its
+// cause is not mistaken for a refusal or a full disk.
 type PatchError struct {
 	Layer digest.Digest
 	Cause error
 }
 
 func (e *PatchError) Error() string {
-	return fmt.Sprintf("the delta for layer %.19s is of no use: %v", e.Layer, e.Cause)
+	return fmt.Sprintf("the delta for layer %.19s cannot be used: %v", e.Layer, e.Cause)
 }
 
 // Holds reports whether the local trees have listings of all these layers.
@@ -50,11 +50,12 @@ type patching struct {
 	mu sync.Mutex
 	// bases has the tree of each older image.
 	bases map[string]*tree
-	// unproved has the layers whose patch was begun, and has not given the diff id.
+	// unproved holds the layers whose patch was started, and has not yet matched the diff id.
 	unproved sync.Map
 }
 
-// fetchPatched gives an error of the layer's own only once the patch is proved.
+// fetchPatched rebuilds a layer from its patch. It blames an error on the layer only if the patch's output
+// matched the diff id.
 func (j *job) fetchPatched(ctx context.Context, r *tarReader) error {
 	layer := j.layers[r.layer]
 	j.patching.unproved.Store(layer.Digest, true)
@@ -72,7 +73,8 @@ func (j *job) fetchPatched(ctx context.Context, r *tarReader) error {
 	return readErr
 }
 
-// readPatched goes on to the end of the tar even if r fails, to learn whose fault that is.
+// readPatched reads to the end of the tar even if r fails. The diff id then shows whether the patch or the
+// layer is at fault.
 func (j *job) readPatched(ctx context.Context, r *tarReader, layer Layer) (readErr, patchErr error) {
 	patchErr = j.applyPatch(ctx, r.layer, layer.Patch, func(ctx context.Context, tar io.Reader, abort func()) error {
 		hash := layer.DiffID.Algorithm().Digester()
@@ -84,14 +86,14 @@ func (j *job) readPatched(ctx context.Context, r *tarReader, layer Layer) (readE
 			return err
 		}
 		if hash.Digest() != layer.DiffID {
-			return errors.New("it does not give the layer, so it is wrong or a local file is damaged")
+			return errors.New("it does not reproduce the layer, so it is wrong or a local file is damaged")
 		}
 		return nil
 	})
 	return readErr, patchErr
 }
 
-// applyPatch gives use the tar that a layer's patch describes, and a function that ends the download.
+// applyPatch calls use with the tar that a patch produces, and with a function that aborts the download.
 func (j *job) applyPatch(ctx context.Context, index int, p *Patch, use func(ctx context.Context, tar io.Reader, abort func()) error) error {
 	layer := j.layers[index]
 	ctx, cancel := context.WithCancel(ctx)
@@ -118,7 +120,7 @@ func (j *job) applyPatch(ctx context.Context, index int, p *Patch, use func(ctx 
 func (j *job) openPatch(ctx context.Context, patch *hashingReader, base []digest.Digest, limit int64) (tar io.Reader, release func(), _ error) {
 	head, _ := patch.peek()
 	memory := min(tardiff.Memory(head), j.budget.windows)
-	// Where a patch would be no smaller, a delta may hold the layer compressed anew.
+	// If a patch would be no smaller, a delta may hold the recompressed layer instead.
 	if c, _ := detectCompression(head); c == gzipped {
 		return j.decompress(ctx, patch, c, head)
 	}
@@ -137,15 +139,15 @@ func (j *job) openPatch(ctx context.Context, patch *hashingReader, base []digest
 	return reader, func() { reader.Close(); j.windows.Release(memory) }, nil
 }
 
-// baseOpener takes a path as the older image has it, and finds that content in the local trees.
-// So a patch reads nothing but that image's files, also where the node's ids have changed one.
-// The path may lead through that image's links, as the paths in its layers may.
+// baseOpener returns an Opener that looks a path up in the older image's listings, and finds that content in
+// the local trees. So a patch can read only that image's files, and gets the original of a file that was
+// rewritten with the node's ids. The path may lead through that image's links, as paths in its layers may.
 func (j *job) baseOpener(base []digest.Digest) (tardiff.Opener, error) {
 	older, err := j.patching.treeOf(j.options.Local, base)
 	return func(path string) (tardiff.Source, error) {
 		want := older.lookup(fileindex.Clean(path))
 		if want == nil || !want.isFile() {
-			return tardiff.Source{}, fmt.Errorf("it reads %s, which is no file of the older image", quote(path))
+			return tardiff.Source{}, fmt.Errorf("it reads %s, which is not a file of the older image", quote(path))
 		}
 		if want.Size == 0 {
 			return tardiff.Source{}, nil
@@ -177,7 +179,7 @@ func (p *patching) treeOf(local []Local, base []digest.Digest) (*tree, error) {
 	return t, nil
 }
 
-// blame passes a limit that was reached, or a full disk, on to a patch that may have used it up.
+// blame turns an exceeded limit or a full disk into a PatchError, if an unverified patch may have caused it.
 func (p *patching) blame(err error) error {
 	if fault.Has(err, reason.Limit) || errors.Is(err, unix.ENOSPC) {
 		for layer := range p.unproved.Range {

@@ -25,8 +25,8 @@ type placer struct {
 	hasFiles bool
 
 	mu sync.Mutex
-	// keptInodes has the inodes on disk that were kept and have other names, so
-	// that two files of the image never end up as one.
+	// keptInodes holds the hard-linked inodes on disk that were kept. Each is kept for only one file, so that
+	// two separate files of the image never end up as one.
 	keptInodes map[uint64]bool
 	missing    []*inode
 }
@@ -127,8 +127,7 @@ func (p *placer) placeAll(ctx context.Context, nonDirs []*inode) (missing []*ino
 	return missing, err
 }
 
-// runLength gives how many of the first files make one worker's batch. They share a
-// directory.
+// runLength returns how many of the first files make one worker's batch. A batch is in one directory.
 func runLength(nonDirs []*inode) int {
 	const maxBytes = 4 << 20
 	first, _ := split(nonDirs[0].Path)
@@ -250,7 +249,8 @@ func (p *placer) finishDirs(dirs []*inode) error {
 	return nil
 }
 
-// changed leaves out what needs no work of its own.
+// changed leaves out the inodes that need no work: unchanged ones, and those that move with
+// their staged directory.
 func changed(inodes []*inode) (left []*inode) {
 	for _, n := range inodes {
 		if !n.unchanged && !n.inStagedDir {

@@ -94,7 +94,7 @@ func (p *plan) inodes() iter.Seq[*inode] {
 	}
 }
 
-// entries describes every name, and the root if the image does.
+// entries yields an entry for every name. It includes the root only if a layer has an entry for it.
 func (p *plan) entries() iter.Seq[*fileindex.Entry] {
 	return func(yield func(*fileindex.Entry) bool) {
 		for n := range p.inodes() {

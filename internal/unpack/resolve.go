@@ -67,7 +67,7 @@ func (t *tree) follow(path string) *inode {
 	return t.last(steps)
 }
 
-// lookup is follow that stops at a link in the last place.
+// lookup is follow, but does not follow a link in the last component.
 func (t *tree) lookup(path string) *inode {
 	if path == "." {
 		return t.root

@@ -19,9 +19,8 @@ import (
 // maxHeads bounds what a Scan keeps of all files together.
 const maxHeads = 256 << 20
 
-// Keep says what a Scan takes from files as they stream by. It goes by the path
-// in the layer: a file can end up elsewhere, through a link in that path or a
-// hard link to it. Calls do not overlap.
+// Keep says what a Scan keeps of each file as it streams by. It is given the path in the layer. The file may
+// end up elsewhere, through a link in that path or a hard link to it. Calls do not overlap.
 type Keep struct {
 	// Head gives the number of bytes to keep from the start of a file.
 	Head func(path string, size int64) int
@@ -30,9 +29,8 @@ type Keep struct {
 	Reader func(*fileindex.Entry) func(io.Reader)
 }
 
-// Scan reads the layers through and verifies them as Extract does, but writes
-// nothing and needs no privileges. Of a layer that a local tree holds it reads
-// only the listing. The context must last until the tree is closed.
+// Scan reads and verifies the layers as Extract does, but writes nothing and needs no privileges. If a local
+// tree has a layer, Scan reads only its listing. The context must last until the tree is closed.
 func Scan(ctx context.Context, layers []Layer, o Options, keep Keep) (_ *Scanned, err error) {
 	j, err := newJob(layers, o)
 	if err != nil {
@@ -107,7 +105,7 @@ func (t *Scanned) Files(index string) (files footprint.Files) {
 	for _, l := range t.plan.links {
 		add(l.path, l.target, true)
 	}
-	// The list of files is there twice while it is amended.
+	// Count the list of files twice, since Amend writes a new copy before it removes the old.
 	all := fileindex.Files.Encode(t.plan.entries())
 	for _, list := range slices.Concat(t.job.listings, []fileindex.Encoded{all, all}) {
 		files = append(files, footprint.File{Path: join(index, list.Path()), Type: fileindex.File, Size: list.Size()})
@@ -163,7 +161,7 @@ func (h *headStore) store(ctx context.Context, n *inode, content io.Reader) (err
 	defer h.mu.Unlock()
 	n.stored, h.kept = uint32(len(h.kept)), append(h.kept, found)
 	if h.total += length; h.total > maxHeads {
-		return pastLimit("the files that tell what the image is are over %s", text.Bytes(maxHeads))
+		return pastLimit("the files that are read to check the image are over %s", text.Bytes(maxHeads))
 	}
 	return nil
 }

@@ -19,8 +19,8 @@ const (
 )
 
 // staging is the contentStore of an extraction: a private directory in which each file is
-// finished. Made there, a file inherits no group or ACL from its real parent, and nobody
-// can run it before its layer is verified.
+// completed. A file created there inherits no group or ACL from its real parent, and nobody can
+// run it before its layer is verified.
 type staging struct {
 	top, dir beneath.Dir
 	// shards hold files by number. Creating a file locks its directory, so
@@ -39,9 +39,10 @@ type staging struct {
 	clone atomic.Bool
 	// skipLocalContent says not to store content that a local tree has: it is cloned later.
 	skipLocalContent bool
-	// tolerateFull says that a full disk is not yet an error, since a later entry may still
-	// free space. Contents are then discarded, and full is set. A single layer hardly ever
-	// replaces its own files, so it fails at once, unless a system may have been given up for it.
+	// tolerateFull says that a full disk is not yet an error, since a later entry may still free space.
+	// Contents are then discarded, and full is set. A single layer hardly ever replaces its own files, so
+	// there a full disk fails at once. The exception is a system image, for which another system may already
+	// have been removed.
 	tolerateFull bool
 	full         atomic.Bool
 
@@ -68,8 +69,8 @@ func newStaging(top beneath.Dir, j *job) (*staging, error) {
 	return s, nil
 }
 
-// makeEmpty creates or empties the staging directory. It never removes one that a killed
-// run left, which is the only sign that the files beside it are ours.
+// makeEmpty creates or empties the staging directory. It never removes one that a killed run left, since that
+// is the only sign that the files beside it are ours.
 func (s *staging) makeEmpty() (beneath.Dir, error) {
 	if err := unix.Mkdirat(int(s.top), stagingName, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
 		return -1, beneath.Failure("mkdir", stagingName, err)
@@ -103,8 +104,8 @@ func (s *staging) addShard(name string) error {
 	return err
 }
 
-// close removes the staging directory, or only empties it if it has to stay as the sign of
-// an unfinished tree.
+// close removes the staging directory. If the tree is unfinished it only empties the directory, which marks
+// the tree as such.
 func (s *staging) close(unfinished bool) error {
 	err := s.flusher.wait()
 	for _, dir := range append(s.shards, s.dir) {
@@ -139,7 +140,7 @@ func (s *staging) makeFile(n *inode) (beneath.File, error) {
 	if s.useStagedDirs {
 		if n.stored = s.stagedDirs.numberFor(n.Path); n.stored != 0 {
 			n.inStagedDir = true
-			// Another entry may have the name.
+			// If an earlier entry has this name, fall back to a shard.
 			if f, err := s.open(n); !errors.Is(err, unix.EEXIST) {
 				return f, err
 			}

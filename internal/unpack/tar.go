@@ -22,7 +22,7 @@ type contentStore interface {
 }
 
 const (
-	// Small files go to other goroutines, since creating one costs more than its bytes.
+	// Small files are written by other goroutines, since creating one takes longer than reading its bytes.
 	smallFile = fileindex.PieceSize
 	maxBatch  = 64
 	// The extended headers of one entry hold a megabyte each at most.
@@ -57,7 +57,7 @@ func (r *tarReader) read(ctx context.Context, source io.Reader) error {
 		r.flush(ctx)
 		err = skipPadding(source)
 	}
-	// A writer's failure is the cause of whatever the reader saw after it.
+	// Report a writer's failure first, since it causes whatever error the reader saw afterwards.
 	if failed := r.writers.Wait(); failed != nil {
 		return failed
 	}

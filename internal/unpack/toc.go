@@ -13,10 +13,9 @@ import (
 	"strings"
 )
 
-// A zstd:chunked blob has each file's content in frames of its own. After the
-// archive come a table of contents, which says where those frames are, and
-// "tar-split" data, which has every other byte of the archive. Neither is
-// trusted: they only help to rebuild a stream that must match the diff id.
+// A zstd:chunked blob stores each file's content in separate frames. After the archive come a table of
+// contents, which says where those frames are, and "tar-split" data, which has every other byte of the
+// archive. Neither is trusted: they only help to rebuild a stream that must match the diff id.
 const (
 	tocPosition      = "io.github.containers.zstd-chunked.manifest-position"
 	tarSplitPosition = "io.github.containers.zstd-chunked.tarsplit-position"
@@ -71,8 +70,8 @@ func (j *job) fetchTOC(ctx context.Context, blob RangeBlob, table, split Span) (
 	return &toc{files, bytes.Clone(data[table.Length:])}, nil
 }
 
-// parseTOC takes the entries one by one, and keeps a few words of each. All
-// frames must lie before end.
+// parseTOC decodes the entries one by one, and keeps only a few fields of each. All frames must
+// lie before end.
 func parseTOC(r io.Reader, end int64) (files []chunkedFile, err error) {
 	counted := &countingReader{r: r, limit: maxHeaders}
 	decoder := json.NewDecoder(counted)

@@ -14,10 +14,10 @@ import (
 type inode struct {
 	fileindex.Entry
 	children *directory
-	// The entry is number ordinal of this layer. An implied directory has no entry.
+	// ordinal is the entry's position in its layer. An implied directory has no entry.
 	ordinal int32
 	layer   int16
-	// cleared is the last layer that hid all of a directory's lower entries.
+	// cleared is the last layer that hid everything that lower layers put in this directory.
 	cleared int16
 	// names counts the inode's places in the tree.
 	names int32
@@ -28,7 +28,7 @@ type inode struct {
 	implied     bool
 	planned     bool
 	downloaded  bool
-	// unchanged says that the target has it already.
+	// unchanged says that the target directory already has this file.
 	unchanged bool
 }
 
@@ -40,7 +40,7 @@ type tree struct {
 	root  *inode
 	layer int16
 	usage usageShare
-	// portable limits the names of one file.
+	// portable enforces ext4's limit on hard links to one file.
 	portable bool
 	// orphans have stored content, and have lost their last name.
 	orphans []*inode
@@ -58,8 +58,8 @@ func impliedDir(layer int16) *inode {
 	}
 }
 
-// openRoot gives the root the rights that a running system needs. An image that was packed
-// from a temporary directory has that directory's, with which only root could run a program.
+// openRoot gives the root directory the owner and mode that a running system needs. An image that was packed
+// from a temporary directory has mode 0700 there, so that only root could run a program.
 func (t *tree) openRoot() {
 	root, usual := &t.root.Entry, impliedDir(0)
 	root.Mode, root.UID, root.GID = root.Mode&0o200|0o555, usual.UID, usual.GID
@@ -123,8 +123,8 @@ func (t *tree) add(n *inode) error {
 	return nil
 }
 
-// makeParents returns the directory that path belongs in, and marks the way
-// there as this layer's.
+// makeParents returns the directory that path belongs in, and creates it if need be. It marks each directory
+// on the way as touched by this layer.
 func (t *tree) makeParents(path string) (_ *inode, err error) {
 	dir, name := split(path)
 	if t.steps, err = t.resolve(t.steps, dir); err != nil {
@@ -172,8 +172,8 @@ func (t *tree) whiteout(path string) error {
 	return nil
 }
 
-// hide takes away what lower layers put at a name, and leaves this layer's
-// own, so a marker means the same wherever in its layer it stands.
+// hide removes what lower layers put at a name, and keeps what this layer did. So a whiteout means the same
+// wherever it appears in its layer.
 func (t *tree) hide(parent *inode, name string) {
 	switch d := parent.children.get(name); {
 	case d.inode == nil:

@@ -14,10 +14,10 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// Two images may share a layer, of which the older replaces or deletes a file and the newer does
-// not. The newer image uncovers that file. A tree of the older image has the layer's listing and
-// lacks the file, so a delta carries a patch that gives a tar of such files alone.
-// The listing has their sums, so that tar needs no trust.
+// Two images may share a layer with a file that the older image replaces or deletes, and the newer one does
+// not. We say that the newer image uncovers that file. A tree of the older image has the layer's listing but
+// not the file, so a delta carries a patch that produces a tar of only such files. The listing has their sums,
+// so that tar need not be trusted.
 
 // sumRecord is the PAX record that says which content a member of that tar holds.
 const sumRecord = "OSUPGRADE.blake3"
@@ -108,8 +108,7 @@ func WriteUncovered(w io.Writer, files []fileindex.Entry, open func(fileindex.En
 	return archive.Close()
 }
 
-// takeUncovered stores those of a layer's missing files that its Uncovered patch has,
-// and takes them off the list.
+// takeUncovered stores the missing files that a layer's Uncovered patch has, and removes them from missing.
 func (j *job) takeUncovered(ctx context.Context, index int, missing map[int32]*inode) error {
 	layer := j.layers[index]
 	lock := j.blobLocks[layer.Digest]
@@ -146,7 +145,7 @@ func (j *job) takeUncovered(ctx context.Context, index int, missing map[int32]*i
 			}
 			if found.Sum != n.Sum {
 				storeErr = j.dropAll([]*inode{&found})
-				return fmt.Errorf("it does not give %s, so it is wrong or a local file is damaged", quote(n.Path))
+				return fmt.Errorf("it does not reproduce %s, so it is wrong or a local file is damaged", quote(n.Path))
 			}
 			n.stored, n.downloaded, bySum[sum] = found.stored, true, bySum[sum][1:]
 			delete(missing, n.ordinal)
@@ -158,7 +157,7 @@ func (j *job) takeUncovered(ctx context.Context, index int, missing map[int32]*i
 	return cmp.Or(ctx.Err(), storeErr, err)
 }
 
-// failureKeeper tells a failure to read a file from a failure to store it.
+// failureKeeper remembers a read error, so that it can be told from a failure to store the file.
 type failureKeeper struct {
 	r       io.Reader
 	failure error

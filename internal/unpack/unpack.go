@@ -16,9 +16,8 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// Blob is the stored form of a layer. Retrying is its business: its errors
-// end the extraction, and pass through unchanged. It may be opened again, but
-// never while another reader of the same digest is open.
+// Blob is the stored form of a layer. It must do its own retries: any error from it ends the extraction, and
+// is returned unchanged. It may be opened again, but never while another reader of the same digest is open.
 type Blob interface {
 	Open(ctx context.Context, offset int64) (io.ReadCloser, error)
 }
@@ -60,7 +59,7 @@ type Options struct {
 	Workers int
 	// LowMemory trades speed for a smaller memory budget.
 	LowMemory bool
-	// Gentle keeps little unflushed data, for the sake of other writers.
+	// Gentle flushes often, so that other programs' writes are not delayed.
 	Gentle bool
 	// Skip lists subtrees that are never taken from the image.
 	Skip []string
@@ -77,17 +76,17 @@ type Options struct {
 	// earlier tree. Files whose hash is right stay; all that the image does
 	// not have is removed, the paths in Skip too.
 	Reconcile bool
-	// Intact says, beside Reconcile, that the earlier tree is the first of Local, and is just
-	// as its index describes. Files that stay as they are are then not read.
+	// Intact, together with Reconcile, says that the earlier tree is the first of Local, and is exactly as its
+	// index describes. Files that do not change are then not read.
 	Intact bool
-	// CheckLocal has a Scan read the local files that an extraction would, and fetch the damaged ones.
+	// CheckLocal makes a Scan read the local files that an extraction would reuse, and fetch the damaged ones.
 	CheckLocal bool
 	// Portable refuses a tree that ext4 or btrfs could not hold.
 	Portable bool
-	// SystemRoot says that a machine will run on the tree. Its top directory is then the
-	// caller's, and open for all to read and for nobody else to write, whatever the image says.
+	// SystemRoot says that a machine will run on the tree. Whatever the image says, its top directory then
+	// belongs to the calling user, everyone can read it, and nobody else can write to it.
 	SystemRoot bool
-	// Progress is told how much of a layer's blob is dealt with. Calls do not overlap.
+	// Progress is called with how many bytes of a layer's blob are done. Calls do not overlap.
 	Progress func(layer int, blobBytesDone int64)
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// Starting writeback early pays for all but small files.
+	// Starting writeback early is faster for all but small files.
 	earlyWriteback = 64 << 10
 	writebackStep  = 2 << 20
 )
@@ -26,8 +26,8 @@ func (s *staging) store(ctx context.Context, n *inode, content io.Reader) error 
 	})
 	n.Sum = sum
 	if err == nil && s.skipLocalContent && w.written > 0 && w.cloneSource.sum != sum && len(s.local.copies(n.Size, sum)) > 0 {
-		// The file was not cloned from the local copy that its hash now shows. Clone that one
-		// later.
+		// The hash shows that a local tree has this file, but it was not cloned from there. Discard it, and
+		// clone that copy later.
 		w.discard = true
 	}
 	if err == nil {
@@ -87,8 +87,8 @@ func (w *fileWriter) write(piece []byte, offset int64) error {
 	return w.put(piece, offset)
 }
 
-// begin looks for the content in the local trees. A small file is found by its hash. A
-// large one has none yet, so it starts as a clone of the likeliest local file, and only
+// begin looks for the content in the local trees. A small file is found by its hash. A large
+// file's hash is not known yet, so it starts as a clone of the likeliest local file, and only
 // the pieces that differ are written.
 func (w *fileWriter) begin(first []byte) error {
 	whole := int64(len(first)) == w.n.Size
@@ -152,7 +152,7 @@ func (w *fileWriter) putAll(p []byte, offset int64) error {
 	}
 	w.written += int64(len(p))
 	if end := offset + int64(len(p)); end-w.flushed >= writebackStep || end == w.n.Size && end >= earlyWriteback {
-		// Only a hint: the flush that counts reports what failed.
+		// This is only a hint, so ignore its error. The final flush reports any failed write.
 		_ = unix.SyncFileRange(int(w.file), w.flushed, end-w.flushed, unix.SYNC_FILE_RANGE_WRITE)
 		w.flushed = end
 	}

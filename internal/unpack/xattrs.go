@@ -16,14 +16,15 @@ import (
 // maxWarnings bounds the attributes that one job warns of.
 const maxWarnings = 8
 
-// checkXattrs drops the attributes that Linux cannot hold, with one warning for
-// each name, and holds the rest to the limit.
+// checkXattrs drops the attributes that Linux cannot store, with one warning for each name. It fails if the
+// rest exceed ext4's limit.
 func (j *job) checkXattrs(e *fileindex.Entry) error {
 	if len(e.Xattrs) == 0 || e.Type == fileindex.Hardlink {
 		return nil
 	}
 	e.Xattrs = slices.DeleteFunc(e.Xattrs, func(x fileindex.Xattr) bool {
-		// These come from the host that built the image, or from a policy that another layer has changed.
+		// Drop SELinux labels: they come from the build host, or from a policy that another
+		// layer may have changed.
 		if j.options.Portable && x.Name == selinux.Attribute {
 			return true
 		}
@@ -69,8 +70,8 @@ func validCapability(b []byte) bool {
 	return revision != 0 && binary.LittleEndian.Uint32(b)&^effective == revision
 }
 
-// validACL wants the entries in the order of their tags: one each for the
-// owner, the group and others, and a mask if any names a user or a group.
+// validACL requires the entries in the order of their tags: one each for the owner, the group and others, and
+// a mask if any entry names a user or a group.
 func validACL(b []byte) bool {
 	le := binary.LittleEndian
 	if len(b)%8 != 4 || le.Uint32(b) != aclVersion {

@@ -80,7 +80,7 @@ func TestNodesFindDeltasByThemselves(t *testing.T) {
 		d.Expect(1, "error/needs-whole-image", "upgrade", "oci-archive:"+stick)
 		d.WantState(before)
 		d.Run("check", name(5)).Want(t, 100)
-		d.Run("upgrade", name(5)).Want(t, 0, "is of no use", "fetched 4.")
+		d.Run("upgrade", name(5)).Want(t, 0, "cannot be used", "fetched 4.")
 		wantVersion(5, 5)
 	})
 }

@@ -34,7 +34,8 @@ func (d Dir) Sub(rel string) (Dir, error) {
 		Flags:   dirFlags,
 		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
 	})
-	// Kernels before 5.6 lack the call, and some seccomp filters deny it. It takes no path past PATH_MAX.
+	// Kernels before 5.6 lack openat2, some seccomp filters deny it, and it refuses a path
+	// longer than PATH_MAX.
 	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.ENAMETOOLONG) || errors.Is(err, unix.EPERM) {
 		fd, err = d.stepwise(rel)
 	}
@@ -81,8 +82,8 @@ func (d Dir) Stat(name string) (unix.Stat_t, error) {
 	return st, Failure("stat", name, err)
 }
 
-// File opens an entry for reading. The caller has seen with Stat that it is a
-// regular file, since merely opening a device can have effects.
+// File opens an entry for reading. The caller must have checked with Stat that it is a regular file, since
+// merely opening a device can have effects.
 func (d Dir) File(name string) (File, error) {
 	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
 	// A new access time would unshare the inode from a snapshot's parent.
@@ -133,8 +134,8 @@ func (d Dir) Path(name string) string {
 	return "/proc/self/fd/" + strconv.Itoa(int(d)) + "/" + name
 }
 
-// Reach calls do with a name for the path that a system call takes, however long the path is.
-// Links on the way are followed, as in any path.
+// Reach calls do with an equivalent of the path that is short enough for a system call, however long the path
+// is. Links on the way are followed, as in any path.
 func Reach(name string, do func(short string) error) error {
 	cut := strings.LastIndexByte(name[:min(len(name), unix.PathMax-1)], '/')
 	if len(name) < unix.PathMax || cut <= 0 {

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// File is an open regular file. Unlike an os.File it costs no system call
-// beyond the open, which counts when most files take only four.
+// File is an open regular file. Unlike an os.File it makes no extra system call when it is opened, which
+// matters because most files take only four.
 type File int
 
 // ReadAt implements io.ReaderAt.
@@ -39,7 +39,7 @@ func (f File) Read(p []byte) (int, error) {
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case errors.Is(err, unix.EINVAL) && !retried:
-			// The cache takes any alignment.
+			// Direct I/O has refused the alignment. Go through the cache, which accepts any.
 			_, _ = unix.FcntlInt(uintptr(f), unix.F_SETFL, 0)
 			retried = true
 		case err != nil:

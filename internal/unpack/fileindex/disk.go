@@ -27,15 +27,15 @@ type Source int
 const (
 	// Cache suits a file that was just written.
 	Cache Source = iota
-	// Disk checks what will be there after a reboot. It also takes half the
-	// CPU time, and pushes nothing out of the cache.
+	// Disk bypasses the page cache, and so checks what will be there after a reboot. It also takes half the
+	// CPU time, and evicts nothing from the cache.
 	Disk
-	// nowhere leaves the sum out.
+	// nowhere skips the content, and leaves the sum zero.
 	nowhere
 )
 
-// Describe reads all about an entry of a directory but its Path, given its
-// Stat. It hashes a file's content.
+// Describe returns the Entry for a name in a directory, given its Stat. It hashes a file's
+// content, and leaves Path empty.
 func Describe(ctx context.Context, dir beneath.Dir, name string, st *unix.Stat_t, from Source) (e Entry, err error) {
 	seconds, nanos := st.Mtim.Unix()
 	e = Entry{
@@ -93,7 +93,7 @@ func sumFile(ctx context.Context, f beneath.File, size int64) (sum Sum, err erro
 	defer scratches.Put(s)
 	defer readBuffers.Put(pooled)
 	buffer := pooled[:]
-	// A long read keeps several requests before the disk.
+	// A larger read keeps several requests in the disk's queue.
 	if size > 16*longRead {
 		buffer = make([]byte, longRead)
 	}
@@ -111,8 +111,8 @@ func sumFile(ctx context.Context, f beneath.File, size int64) (sum Sum, err erro
 	return sum, nil
 }
 
-// hasNoXattrs tells that a file has no attributes. Most have none, and asking by
-// descriptor is much the quicker.
+// hasNoXattrs reports whether a file has no attributes. Most have none, and asking by descriptor is much
+// faster than by path.
 func hasNoXattrs(fd int) bool {
 	n, err := unix.Flistxattr(fd, nil)
 	return err == nil && n == 0
@@ -162,8 +162,8 @@ func readSized(call func([]byte) (int, error)) (string, error) {
 	return string(p[:n]), nil
 }
 
-// Own leaves out of a file's attributes those that the system gave it unasked:
-// a security label, and btrfs's inherited compression property.
+// Own returns the found attributes, without those that the system adds by itself: an SELinux label, and
+// btrfs's inherited compression property. It keeps those too if they are in wanted.
 func Own(found, wanted []Xattr) []Xattr {
 	return slices.DeleteFunc(slices.Clone(found), func(x Xattr) bool {
 		return (x.Name == "security.selinux" || x.Name == "btrfs.compression") &&

@@ -17,7 +17,7 @@ import (
 // Encoded is a list as it is stored.
 type Encoded struct {
 	list List
-	// It is in data, unless it is in the file.
+	// The bytes are in data, or in the file if that is set.
 	data []byte
 	file string
 }
@@ -29,8 +29,8 @@ func (l List) Encode(entries iter.Seq[*Entry]) Encoded {
 	return Encoded{list: l, data: out.Bytes()}
 }
 
-// EncodeIn is Encode into a new file of a directory, which spares memory. If that
-// is "" or full, the list stays in memory.
+// EncodeIn is Encode into a new file in dir, to save memory. If dir is "" or its disk is full,
+// the list stays in memory.
 func (l List) EncodeIn(dir string, entries iter.Seq[*Entry]) Encoded {
 	if dir == "" {
 		return l.Encode(entries)
@@ -47,7 +47,7 @@ func (l List) EncodeIn(dir string, entries iter.Seq[*Entry]) Encoded {
 }
 
 func (l List) encode(to io.Writer, entries iter.Seq[*Entry]) error {
-	// The first failure sticks, and the level is a valid one.
+	// Errors can be ignored until the end: the writers keep their first error, and the level is valid.
 	out := bufio.NewWriterSize(to, 64<<10)
 	z, _ := gzip.NewWriterLevel(out, gzip.BestSpeed)
 	line := fmt.Appendf(nil, "%s %d %s\n", magic, format, l.subject)
@@ -70,8 +70,8 @@ func (e Encoded) Read(visit func(Entry) error) error {
 	return e.list.decode(bytes.NewReader(e.data), visit)
 }
 
-// Save stores the list in an index. It does not flush: a new index counts only
-// once the tree's filesystem has been flushed.
+// Save stores the list in an index. It does not flush: the caller flushes the whole filesystem before a new
+// index is used.
 func (e Encoded) Save(indexDir string) error {
 	return e.list.create(indexDir, func(to io.Writer) error {
 		if e.file == "" {

@@ -80,12 +80,11 @@ func (e *Entry) Equal(other *Entry) bool {
 		e.Mode == other.Mode && e.Type == other.Type && e.Sparse == other.Sparse && slices.Equal(e.Xattrs, other.Xattrs)
 }
 
-// Sum is the BLAKE3 hash of a file's content. Every byte is hashed with
-// SHA-256 already, for the diff id, and on a CPU without SHA instructions a
-// second such pass would cost more than inflating does.
+// Sum is the BLAKE3 hash of a file's content. Every byte is already hashed with SHA-256 for the diff id, and
+// on a CPU without SHA instructions a second SHA-256 pass would cost more than decompressing.
 type Sum [32]byte
 
-// SumOf hashes content that is all at hand.
+// SumOf hashes content that is in memory.
 func SumOf(p []byte) Sum { return blake3.Sum256(p) }
 
 // PieceSize is the most that ReadSum hands over at once.

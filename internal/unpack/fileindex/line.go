@@ -119,6 +119,6 @@ func (f *fields) sum(field string) (sum Sum) {
 func (f *fields) text() string {
 	s, err := strconv.Unquote(f.next())
 	f.bad = f.bad || err != nil
-	// A part of the line would keep all of it in memory.
+	// Clone it, since a substring would keep the whole line in memory.
 	return strings.Clone(s)
 }

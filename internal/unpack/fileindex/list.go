@@ -43,7 +43,7 @@ func Layer(diffID digest.Digest) List {
 	return List{filepath.Join("layers", diffID.Algorithm().String()+"-"+diffID.Encoded()+".gz"), diffID.String()}
 }
 
-// IsIn reports whether an index has the list, sound or not.
+// IsIn reports whether an index has the list, even a damaged one.
 func (l List) IsIn(indexDir string) bool {
 	_, err := os.Lstat(filepath.Join(indexDir, l.file))
 	return err == nil
@@ -80,8 +80,8 @@ func (l List) Remove(indexDir string) error {
 	return record.SyncFS(indexDir)
 }
 
-// Read gives each entry of the list to visit. Damage may show only at the end,
-// so the entries count only if there is no error.
+// Read passes each entry of the list to visit. Damage may show only at the end, so the caller must discard the
+// entries if there is an error.
 func (l List) Read(indexDir string, visit func(Entry) error) error {
 	f, err := os.Open(filepath.Join(indexDir, l.file))
 	if err != nil {
@@ -138,7 +138,7 @@ func (l List) checkHeading(line string) error {
 		return fmt.Errorf("the index's %s has format %d, and was %w: use that release", l.file, number, record.ErrNewer)
 	}
 	if number < 1 || len(words) < 3 || words[2] != l.subject {
-		return l.damaged(errors.New("its heading is another list's"))
+		return l.damaged(errors.New("its heading belongs to another list"))
 	}
 	return nil
 }

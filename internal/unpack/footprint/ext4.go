@@ -28,7 +28,7 @@ const (
 	directoryBlock = BlockSize - 12
 	// A full block of extents splits in two.
 	extentsInInode, extentsPerBlock = 4, 340 / 2
-	// Files are written side by side, so a large one may lie in pieces this small.
+	// Files are written in parallel, so a large one may be split into extents this small.
 	blocksPerExtent = 64
 )
 
@@ -80,8 +80,8 @@ func extentBlocks(extents int64) int64 {
 	return divideUp(extents, extentsPerBlock)
 }
 
-// directoryBlocks takes the bytes of the entries. Past one block they go into a
-// hash tree, whose leaves may be only half full.
+// directoryBlocks returns the blocks for a directory whose entries take size bytes. Beyond one block they go
+// into a hash tree, whose leaves may be only half full.
 func directoryBlocks(size int64) int64 {
 	const dotAndDotDot, leavesPerIndex = 24, 250
 	if size+dotAndDotDot <= directoryBlock {
@@ -98,7 +98,7 @@ func EmptySlot(size int64) Usage {
 		inodesPerBlock      = BlockSize / InodeSize
 		descriptorsPerBlock = BlockSize / 64
 		bitmaps             = 2
-		// With those of the root and lost+found.
+		// The inodes and blocks that ext4 itself uses, including those of the root and lost+found.
 		ownInodes, ownBlocks = 11, 5
 	)
 	blocks := size / BlockSize
@@ -111,12 +111,12 @@ func EmptySlot(size int64) Usage {
 			}
 			return bitmaps + inodeTable
 		}
-		// mke2fs leaves out a last group that is little more than its own tables.
+		// mke2fs drops the last group if it has little room beyond its own tables.
 		if last := blocks % blocksPerGroup; groups > 1 && last > 0 && last < overhead(groups-1)+50 {
 			blocks -= last
 			continue
 		}
-		// The kernel keeps some back, even from root. Older ones stop at 4096.
+		// The kernel reserves some blocks, even from root. Older kernels reserve at most 4096.
 		free := blocks - ownBlocks - min(blocks/50, max(4096, blocks/256))
 		for group := range groups {
 			free -= overhead(group)
@@ -141,8 +141,8 @@ func hasSuperblock(group int64) bool {
 
 // FitSlot fails unless the files can be written into a slot of that size.
 func FitSlot(size int64, files Files) error {
-	// For the extraction's own directories, and for files that are split up
-	// to fill the last gaps.
+	// Leave a margin for the extraction's own directories, and for files that are fragmented to
+	// fill the last gaps.
 	margin := Usage{Bytes: 512<<10 + size/2000, Inodes: 48}
 	need, room := files.OnExt4().Plus(margin), EmptySlot(size)
 	if !need.Within(room) {

@@ -43,8 +43,8 @@ func (u Usage) Within(room Usage) bool { return u.Bytes <= room.Bytes && u.Inode
 
 func (u Usage) String() string { return fmt.Sprintf("%s and %d inodes", text.Bytes(u.Bytes), u.Inodes) }
 
-// CopyOf gives what a plain copy of a directory makes: holes are filled, and
-// each name is a file of its own.
+// CopyOf returns the files as a plain copy of dir would create them: holes are filled, and each hard link
+// becomes a separate file.
 func (files Files) CopyOf(dir string) (copied Files) {
 	for _, f := range files {
 		if subpath.Within(f.Path, dir) {

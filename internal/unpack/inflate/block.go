@@ -70,7 +70,7 @@ func (d *decoder) endBlock() {
 }
 
 func (d *decoder) copyStored() {
-	// Taking a byte that is not there is how the end is noticed.
+	// Take at least one byte. If the input has ended, failure then notices that.
 	n := min(d.stored, max(d.end-d.pos, 1), outLimit-d.written)
 	copy(d.out[d.written:], d.in[d.pos:][:n])
 	d.pos, d.written, d.stored = d.pos+n, d.written+n, d.stored-n
@@ -92,7 +92,7 @@ func (d *decoder) readBlockHeader() error {
 			return nil
 		}
 	case 1:
-		// Such a block can be ten bits long, and the tables take far longer.
+		// Reuse the tables if possible: such a block can be ten bits long, and building them takes far longer.
 		if d.state = inCoded; d.fixed {
 			return nil
 		}
@@ -124,7 +124,7 @@ func (d *decoder) readCodes() error {
 	for _, symbol := range headerOrder[:headers] {
 		headerLengths[symbol] = uint8(d.take(3))
 	}
-	// The table of distances is free until the end of this header.
+	// Borrow the distance table, which is unused until this header is read.
 	header := &d.distances
 	if literals > 286 || distances > 30 || !header.build(headerLengths[:], headerSymbols[:], headerBits) {
 		return ErrCorrupt

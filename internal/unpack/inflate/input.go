@@ -12,16 +12,15 @@ const (
 	lookahead = 1 << 10
 )
 
-// input reads bits, lowest first. Reading past the source's end yields
-// leftovers and is found out afterwards, by failure, so that nothing has to
-// check for it along the way.
+// input reads bits, lowest first. A read past the end of the source returns stale bytes, and failure detects
+// it afterwards. So the hot loop needs no check for the end.
 type input struct {
 	source    io.Reader
 	sourceErr error
 	// pos and end are the next byte of in, and the end of the source's data there.
 	pos, end uint
-	// bits holds count bits that were taken from before pos. Those above
-	// them are either zero or the next in line.
+	// bits holds count bits that were read from before pos. Its higher bits are either zero or
+	// the bits that come next.
 	bits  uint64
 	count uint
 	in    [inSize + 8]byte
@@ -45,13 +44,13 @@ func (i *input) take(n uint) uint {
 	return value
 }
 
-// unread gives back the whole bytes among the bits.
+// unread returns the whole bytes in bits to the buffer.
 func (i *input) unread() {
 	i.pos, i.count = i.pos-i.count/8, i.count%8
 	i.bits &= 1<<i.count - 1
 }
 
-// fill makes sure of lookahead bytes, unless the source ends before that.
+// fill buffers at least lookahead bytes, unless the source ends before that.
 func (i *input) fill() {
 	i.unread()
 	if i.sourceErr != nil || i.pos+lookahead <= i.end {
@@ -60,13 +59,13 @@ func (i *input) fill() {
 	i.pos, i.end = 0, uint(copy(i.in[:], i.in[i.pos:i.end]))
 	for i.end < lookahead && i.sourceErr == nil {
 		var n int
-		// The room that is left keeps a read past the end inside the buffer.
+		// Leave lookahead bytes free, so that a read past the end stays inside the buffer.
 		n, i.sourceErr = i.source.Read(i.in[i.end : inSize-lookahead])
 		i.end += uint(n)
 	}
 }
 
-// bytes drops the rest of a byte, and takes n more, at most lookahead.
+// bytes skips to the next byte boundary, and returns the next n bytes. n must be at most lookahead.
 func (i *input) bytes(n int) []byte {
 	i.fill()
 	i.bits, i.count = 0, 0
@@ -75,7 +74,7 @@ func (i *input) bytes(n int) []byte {
 	return i.in[from:][:n]
 }
 
-// failure returns err, unless the input ran out, which would explain it.
+// failure returns err. If the input ran out, it returns that error instead, since it is the real cause.
 func (i *input) failure(err error) error {
 	switch {
 	case i.pos-i.count/8 <= i.end:

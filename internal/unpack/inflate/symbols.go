@@ -6,8 +6,8 @@ import "encoding/binary"
 // Nearly all the time is spent here. It makes no call that is not inlined, so
 // that its variables stay in registers.
 func (d *decoder) decodeSymbols() error {
-	// A round reads less than 32 bytes ahead. At the source's end it goes on
-	// until it is surely past it.
+	// One iteration reads less than 32 bytes ahead. If the source has ended, run until the position is
+	// certainly past the end.
 	inLimit := d.end - 32
 	if d.sourceErr != nil {
 		inLimit = d.end + 16
@@ -16,7 +16,7 @@ func (d *decoder) decodeSymbols() error {
 	bits, count, pos := d.refill(d.bits, d.count, d.pos)
 	e := d.lengths[bits&(1<<lengthBits-1)]
 	for pos < inLimit && out < outLimit {
-		// Here there are 56 bits, and e is their entry.
+		// Here bits holds at least 56 bits, and e is the table entry for them.
 		if e&literal != 0 {
 			bits, count, out, e = d.putLiterals(bits, count, out, e)
 			if e&literal != 0 {
@@ -63,7 +63,7 @@ func (d *decoder) decodeSymbols() error {
 			return ErrCorrupt
 		}
 
-		// The next lookup overlaps with the copy.
+		// Look up the next entry before the copy, so that the CPU can overlap the two.
 		bits, count, pos = d.refill(bits, count, pos)
 		e = d.lengths[bits&(1<<lengthBits-1)]
 		end := out + length
@@ -74,7 +74,7 @@ func (d *decoder) decodeSymbols() error {
 	return nil
 }
 
-// putLiterals writes one or two, and looks up the next entry.
+// putLiterals writes one or two literals, and looks up the next entry.
 func (d *decoder) putLiterals(bits uint64, count, out uint, e entry) (uint64, uint, uint, entry) {
 	at := out & outMask
 	binary.LittleEndian.PutUint16(d.out[at:at+2], uint16(e>>16))
@@ -82,9 +82,9 @@ func (d *decoder) putLiterals(bits uint64, count, out uint, e entry) (uint64, ui
 	return bits, count - uint(e&63), out + uint(e>>8&3), d.lengths[bits&(1<<lengthBits-1)]
 }
 
-// copyMatch moves 16 bytes at a time, and so may write past end. When the
-// match overlaps itself only the first distance bytes of a move are right;
-// but the pattern has then doubled, and so can the distance.
+// copyMatch copies 16 bytes at a time, and so may write past end. If the match overlaps itself,
+// only the first distance bytes of each copy are right. But the repeated pattern is then twice
+// as long, so the distance can double.
 func (d *decoder) copyMatch(out, end, distance uint) {
 	for {
 		*(*[16]byte)(d.out[out&outMask:]) = [16]byte(d.out[(out-distance)&outMask:])

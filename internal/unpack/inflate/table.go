@@ -13,7 +13,7 @@ type entry uint32
 const (
 	literal  entry = 1 << 15
 	subtable entry = 1 << 14
-	// stop is the end of the block, or with a value a code that is not valid.
+	// stop marks the end of the block. With a value it marks an invalid code.
 	stop     entry = 1 << 13
 	hasExtra entry = 1 << 12
 
@@ -30,7 +30,7 @@ const (
 	lengthBits   = 11
 	distanceBits = 9
 	headerBits   = 7
-	// A subtable serves two codes at least, so all fit: 2^11 + 143 * 2^4.
+	// Each subtable serves at least two codes, so the most entries needed are 2^11 + 143 * 2^4.
 	tableSize = 1 << 13
 	tableMask = tableSize - 1
 )
@@ -114,8 +114,8 @@ func (t *table) spread(from, step, to uint, e entry) {
 	}
 }
 
-// pairLiterals lets one lookup yield two literals where both codes fit. It
-// goes downwards, since the second's entry has the lower index.
+// pairLiterals lets one lookup yield two literals where both codes fit. It works from the top down, because it
+// reads the second literal's entry, which has the lower index.
 func (t *table) pairLiterals() {
 	for i := 1<<lengthBits - 1; i >= 0; i-- {
 		first := t[i]

@@ -32,7 +32,7 @@ func (o *Old) Diff(ctx context.Context, patch io.Writer, layer *os.File) error {
 	}
 	d := &differ{Old: o, writer: w}
 	var done int64
-	// The last member stands for the end of the tar.
+	// The extra, empty member makes the loop write the end of the tar too.
 	for _, m := range append(members, &member{offset: info.Size()}) {
 		err := mapped(layer, done, m.offset+m.size-done, func(data []byte) error {
 			w.data(data[:m.offset-done])
@@ -75,7 +75,7 @@ type differ struct {
 	matcher matcher
 }
 
-// minSource is the size below which a file costs less than its source's name.
+// minSource is the size below which storing a file's bytes costs less than naming a source for it.
 const minSource = 48
 
 func (d *differ) file(ctx context.Context, names []string, now []byte) error {

@@ -26,7 +26,8 @@ const (
 // UsualMemory is what reading one of our patches takes: its zstd window.
 const UsualMemory = 8 << 20
 
-// A patch may not do much work for little output. These allow far more than any writer needs.
+// These limit how much work a patch may cause for little output. They allow far more than any
+// real patch needs.
 const (
 	maxPath       = 4095
 	outputPerOpen = 256

@@ -6,16 +6,17 @@ import (
 	"math/bits"
 )
 
-// A rebuilt program is the old one in stretches that have moved, each with scattered
-// changes where addresses differ. As in bsdiff, an exact match only shows where a
-// stretch lies, and the stretch then reaches as far as most bytes agree. The matches
-// come from hash tables and not from a suffix array, so that time is linear and memory fixed.
+// A rebuilt program consists of stretches of the old one that have moved, each with scattered changes where
+// addresses differ. As in bsdiff, an exact match only locates a stretch, which is then extended for as long as
+// most bytes agree. Matches come from hash tables and not from a suffix array, so that time is linear and
+// memory is bounded.
 
 const (
 	// shortKey and longKey are the lengths by which the old file is indexed. The long
 	// one finds the right place where the short one is too common.
 	shortKey, longKey = 8, 32
-	// maxIndexed is the number of positions in an index. A larger file gets every second, third...
+	// maxIndexed is the most positions in an index. In a larger file only every second, third...
+	// position is indexed.
 	maxIndexed = 16 << 20
 	// Matches of this length are as good as each other.
 	longEnough = 1 << 10
@@ -66,7 +67,8 @@ func (m *matcher) hash(key []byte) uint64 {
 	return h >> m.shift
 }
 
-// longest finds where the old file has most of the start of want. Of equals it takes the nearest to near.
+// longest finds the longest prefix of want in the old file. Among equally long matches it picks the one
+// closest to near.
 func (m *matcher) longest(want []byte, near int) (at, length int) {
 	want = want[:min(len(want), longEnough)]
 	try := func(number int32) {
@@ -105,7 +107,8 @@ func commonPrefix(a, b []byte) (n int) {
 	return n
 }
 
-// stretch is the bytes of the new file from start to end, which are like those of the old that lie shift further on.
+// stretch is the range from start to end of the new file. It resembles the range of the old file that starts
+// at start+shift.
 type stretch struct{ start, end, shift int }
 
 // stretches visits the stretches of now in order. They do not overlap, and none is empty.
@@ -159,8 +162,8 @@ func (m *matcher) agrees(now []byte, at, shift int) int {
 	return 0
 }
 
-// reach gives how far a stretch goes from one place towards another: to where the bytes
-// that agree outnumber the others most. Backwards it is negative.
+// reach returns how far to extend a stretch from one position towards another: to where matching bytes
+// outnumber differing ones by the most. The result is negative when extending backwards.
 func (m *matcher) reach(now []byte, from, to, shift int) (best int) {
 	step, first := 1, from
 	if to < from {
@@ -175,7 +178,8 @@ func (m *matcher) reach(now []byte, from, to, shift int) (best int) {
 	return best
 }
 
-// border parts two stretches that overlap from start to end, where most bytes agree.
+// border picks the boundary between two stretches that overlap from start to end, so that the
+// most bytes agree.
 func (m *matcher) border(now []byte, start, end, firstShift, secondShift int) int {
 	best, score, bestScore := start, 0, 0
 	for at := start; at < end; at++ {

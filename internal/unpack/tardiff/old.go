@@ -62,7 +62,7 @@ func (o *Old) List(tree []fileindex.Entry) error {
 	o.offsets, o.byPath, o.bySum, o.pairing = nil, map[string]*oldFile{}, map[fileindex.Sum]*oldFile{}, pairing{}
 	for _, e := range tree {
 		offset, kept := o.stored[e.Sum]
-		// Other readers take a sparse file as its tar has it, or not at all.
+		// Skip sparse files: other tar-diff readers see them in their tar encoding, or not at all.
 		if !kept || e.Type != fileindex.File || e.Size == 0 || e.Sparse || isObject(e.Path) {
 			continue
 		}
@@ -93,7 +93,7 @@ func (o *Old) Content(e fileindex.Entry) (io.Reader, error) {
 	return io.NewSectionReader(o.scratch, offset, e.Size), nil
 }
 
-// mapped gives use a part of a file, in memory that the kernel can take back.
+// mapped calls use with a part of a file, memory-mapped so that the kernel can evict it.
 func mapped(f *os.File, offset, size int64, use func([]byte) error) error {
 	if size == 0 {
 		return use(nil)

@@ -15,7 +15,7 @@ func shape(name string) string { return release.ReplaceAllString(name, "#") }
 // maxCandidates bounds the files of one key that are compared.
 const maxCandidates = 256
 
-// keys lists what an older version of a file may have in common with it, the surest first.
+// keys lists what an older version of a file may have in common with it, the most reliable first.
 func keys(name string) []string {
 	dir, base := path.Split(name)
 	return []string{"path " + name, "dir " + shape(dir) + base, "shape " + shape(name), "name " + base, "name's shape " + shape(base)}
@@ -32,7 +32,7 @@ func (p pairing) add(f *oldFile) {
 	}
 }
 
-// find takes all the names of a new file. It gives nil if no old one is like any.
+// find returns the old file that is most like a new one, given all the new file's names, or nil.
 func (p pairing) find(names []string, size int64) (best *oldFile) {
 	bestRank, bestLikeness := 0, 0.0
 	for _, name := range names {
@@ -51,7 +51,8 @@ func (p pairing) find(names []string, size int64) (best *oldFile) {
 	return best
 }
 
-// likeness counts the directories that two paths end in alike, and adds how near the sizes are, up to 1.
+// likeness counts the trailing directory names that two paths share, and adds the ratio of their
+// sizes, which is at most 1.
 func likeness(f *oldFile, name string, size int64) float64 {
 	shared := 0
 	for a, b := path.Dir(f.path), path.Dir(name); a != "." && b != "." && path.Base(a) == path.Base(b); a, b = path.Dir(a), path.Dir(b) {
@@ -60,5 +61,6 @@ func likeness(f *oldFile, name string, size int64) float64 {
 	return float64(shared) + float64(min(f.size, size))/float64(max(f.size, size))
 }
 
-// isObject is true of a file's name in an ostree repository. bootc's nodes know it only by its other names.
+// isObject reports whether name is in an ostree repository. A bootc node has such a file only
+// under its other names.
 func isObject(name string) bool { return strings.HasPrefix(name, "sysroot/ostree/") }

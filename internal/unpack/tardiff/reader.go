@@ -21,7 +21,7 @@ type Source struct {
 	Size int64
 }
 
-// Opener finds a source. The path is the patch's, and may be anything.
+// Opener opens a source. The path comes from the patch, and is not trusted.
 type Opener func(path string) (Source, error)
 
 // maxDictionary bounds the source of an opDictionary, and its frame's window.
@@ -46,7 +46,7 @@ func window(head []byte) int64 {
 	return int64(min(max(frame.WindowSize, UsualMemory), 1<<40))
 }
 
-// Reader gives the tar that a patch describes. Nothing in it says that the tar is the right one.
+// Reader yields the tar that a patch describes. It does not verify that tar.
 type Reader struct {
 	decoder *zstd.Decoder
 	ops     *bufio.Reader
@@ -63,7 +63,7 @@ type Reader struct {
 	position int64
 
 	output, maxOutput int64
-	// work is what the operations so far must have given as output.
+	// work is the least output that would justify the operations so far.
 	work int64
 }
 
@@ -77,7 +77,7 @@ func NewReader(patch io.Reader, open Opener, memory, maxSize int64) (*Reader, er
 	if need := Memory(head); need == 0 {
 		return nil, errors.New("it is not a tar-diff")
 	} else if need > memory {
-		return nil, fmt.Errorf("it needs %s of memory, and may have %s", text.Bytes(need), text.Bytes(memory))
+		return nil, fmt.Errorf("it needs %s of memory, and the limit is %s", text.Bytes(need), text.Bytes(memory))
 	}
 	r := &Reader{open: open, maxOutput: maxSize, allowsDictionary: bytes.HasPrefix(head, []byte(magic2))}
 	limit := window(head)
@@ -112,12 +112,12 @@ func (r *Reader) Read(p []byte) (n int, err error) {
 		}
 	}
 	if r.output += int64(n); r.output > r.maxOutput {
-		return 0, fmt.Errorf("it gives more than %s", text.Bytes(r.maxOutput))
+		return 0, fmt.Errorf("it produces more than %s", text.Bytes(r.maxOutput))
 	}
 	return n, err
 }
 
-// next starts an operation. Only here may the patch end.
+// next starts an operation. A patch may end only between operations.
 func (r *Reader) next() (err error) {
 	if r.op, err = r.ops.ReadByte(); err != nil {
 		return err
@@ -130,7 +130,7 @@ func (r *Reader) next() (err error) {
 		return fmt.Errorf("an operation has the length %d", number)
 	}
 	if r.work += outputPerOp; r.work > r.output+spareOps*outputPerOp {
-		return errors.New("it has too many operations for what they give")
+		return errors.New("it has too many operations for the size of its output")
 	}
 	switch n := int64(number); {
 	case r.op == opData, r.op == opCopy, r.op == opAdd:
@@ -183,14 +183,14 @@ func (r *Reader) readOp(p []byte) (int, error) {
 
 func (r *Reader) startFrame(length int64) (err error) {
 	if r.source.Size > maxDictionary {
-		return fmt.Errorf("it has a dictionary of %s, and may have %s", text.Bytes(r.source.Size), text.Bytes(maxDictionary))
+		return fmt.Errorf("it has a dictionary of %s, and the limit is %s", text.Bytes(r.source.Size), text.Bytes(maxDictionary))
 	}
 	dictionary := make([]byte, r.source.Size)
 	if err := r.source.readAt(dictionary, 0); err != nil {
 		return err
 	}
 	r.work += outputPerOpen + r.source.Size/256
-	// A frame may be long and give nothing, so its own bytes count as output.
+	// A frame may be long and produce nothing, so its own bytes count as output.
 	if length > r.maxOutput-r.output {
 		return fmt.Errorf("it has a frame of %s", text.Bytes(length))
 	}

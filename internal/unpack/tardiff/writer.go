@@ -75,7 +75,7 @@ func (w *writer) add(now, before []byte) {
 // minCopy is the shortest run of equal bytes that is copied. A shorter one costs less as zeros in an opAdd.
 const minCopy = 256
 
-// similar writes now, which is much like the source's bytes before, at the reader's position.
+// similar writes now as a difference from before, which is the source's bytes at the reader's position.
 func (w *writer) similar(now, before []byte) {
 	written := 0
 	for at := 0; at < len(now); at++ {
