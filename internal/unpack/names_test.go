@@ -90,17 +90,17 @@ func TestNothingOutsideIsTouched(t *testing.T) {
 
 func TestImpossibleNamesAreRefused(t *testing.T) {
 	for words, items := range map[string][]item{
-		`"d/.wh." is a whiteout of no name`:   {dir("d"), file("d/.wh.", "")},
-		`"d/.wh.." is a whiteout of no name`:  {dir("d"), file("d/.wh..", "")},
-		`".wh..." is a whiteout of no name`:   {file(".wh...", "")},
-		"makes the root a symbolic link":      {symlink("..", "/")},
-		`lies under "a", which is a file`:     {file("a", ""), file("a/b", "")},
-		"too many levels of symbolic links":   {symlink("a", "b"), symlink("b", "a"), file("a/x", "")},
-		"link to a whiteout":                  {symlink("a", ".wh.b"), file("a/x", "")},
-		`hard link to "d", which is not a fi`: {dir("d"), hardlink("a", "d")},
-		"is a symbolic link with an empty target":                {symlink("a", "")},
-		"impossible owner":                    {file("a", "").owner(1<<32, 0)},
-		"unknown type":                        {entry('Z', "a", 0)},
+		`"d/.wh." is a whiteout of no name`:       {dir("d"), file("d/.wh.", "")},
+		`"d/.wh.." is a whiteout of no name`:      {dir("d"), file("d/.wh..", "")},
+		`".wh..." is a whiteout of no name`:       {file(".wh...", "")},
+		"makes the root a symbolic link":          {symlink("..", "/")},
+		`lies under "a", which is a file`:         {file("a", ""), file("a/b", "")},
+		"too many levels of symbolic links":       {symlink("a", "b"), symlink("b", "a"), file("a/x", "")},
+		"link to a whiteout":                      {symlink("a", ".wh.b"), file("a/x", "")},
+		`hard link to "d", which is not a fi`:     {dir("d"), hardlink("a", "d")},
+		"is a symbolic link with an empty target": {symlink("a", "")},
+		"impossible owner":                        {file("a", "").owner(1<<32, 0)},
+		"unknown type":                            {entry('Z', "a", 0)},
 	} {
 		t.Run(words, func(t *testing.T) { wantRefused(t, "bad-layer", words, layer(t, items...)) })
 	}

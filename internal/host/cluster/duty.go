@@ -1,5 +1,5 @@
-// Package cluster judges a Kubernetes node by what it does for its cluster: the Node is Ready,
-// and so are the pods that belong to it, which are those of DaemonSets and the static ones.
+// Package cluster checks that a Kubernetes node works for its cluster: the Node is Ready, and so are its
+// DaemonSet pods and static pods.
 package cluster
 
 import (
@@ -22,7 +22,7 @@ import (
 // Name is that of the duty and of its health check.
 const Name = "kubernetes-node"
 
-// An arming has at most one of these two lines. It is the first note, and says how to reach the cluster.
+// The first note of an arming has one of these two lines. Its facts say how to reach the cluster.
 var (
 	readyLine = health.Line("node", "ready")
 	// kubeletLine stands for a kubelet that ran while the API server did not answer.
@@ -38,8 +38,8 @@ const (
 	factStatic     = "static"     // the name of a static pod
 )
 
-// startTakes is how long after a boot a node's pods may still be starting.
-const startTakes = 5 * time.Minute
+// startupPeriod is how long after a boot a node's pods may still be starting.
+const startupPeriod = 5 * time.Minute
 
 // Duty is a [health.Duty]. On a machine that is in no cluster it notes and requires nothing.
 type Duty struct {
@@ -70,7 +70,7 @@ func (*Duty) Name() string { return Name }
 func (d *Duty) Note(ctx context.Context) ([]state.Note, error) {
 	c, err := d.Config()
 	if err != nil {
-		c = config.Default() // the upgrade may be what mends it
+		c = config.Default() // the upgrade may be what fixes the configuration
 	}
 	k := d.Host.findKubelet()
 	v, err := d.look(ctx, c, k)
@@ -107,11 +107,12 @@ func (v *view) notes(wanted func(finding) bool) (notes []state.Note) {
 	return notes
 }
 
-// Starting says what has not come up yet in the first minutes of a boot, or is "". Whoever arms
-// unattended waits for that. Otherwise a trial soon after a fallback would be held to too little.
+// Starting says what has not come up yet in the first minutes of a boot, or returns "". The agent and the job
+// wait for that before they arm. Otherwise a trial that is armed soon after a fallback would not require the
+// pods that are still starting.
 func (d *Duty) Starting(ctx context.Context) string {
 	c, err := d.Config()
-	if err != nil || d.Host.Uptime() >= startTakes {
+	if err != nil || d.Host.Uptime() >= startupPeriod {
 		return ""
 	}
 	v, err := d.look(ctx, c, d.Host.findKubelet())

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Host is what the node can tell with no API server.
+// Host gives what the node can find out without the API server.
 type Host struct {
 	// Root has proc, etc and var.
 	Root string
@@ -26,7 +26,7 @@ type Host struct {
 	BootID    func() (string, error)
 	Uptime    func() time.Duration
 	Clock     func() time.Time
-	// TimeLeft is that until health.timeout.
+	// TimeLeft returns the time until health.timeout.
 	TimeLeft func() time.Duration
 }
 
@@ -36,16 +36,17 @@ var (
 	manifestDirs = []string{"etc/kubernetes/manifests", "var/lib/rancher/k3s/agent/pod-manifests", "var/lib/rancher/rke2/agent/pod-manifests"}
 )
 
-// kubelet is empty on a machine that has none.
+// kubelet holds the kubelet's kubeconfig and Node name. It is empty on a machine with no kubelet.
 type kubelet struct{ kubeconfig, name string }
 
 // needsServer is true of k3s and RKE2, whose agents start the kubelet only once a server has answered.
 func (k kubelet) needsServer() bool { return filepath.Base(k.kubeconfig) == "kubelet.kubeconfig" }
 
-// findKubelet goes by the running kubelet's command line, and else by the usual files: k3s has no such process.
+// findKubelet reads the running kubelet's command line. If there is no such process, as with k3s, it looks for
+// a kubeconfig in the usual places.
 func (h Host) findKubelet() (k kubelet) {
 	for _, p := range h.processes() {
-		if name, _ := p.Comm(); name != "kubelet" || !h.isHostsRoot(p) {
+		if name, _ := p.Comm(); name != "kubelet" || !h.isHostKubelet(p) {
 			continue
 		}
 		args, _ := p.CmdLine() // it may have ended
@@ -58,7 +59,7 @@ func (h Host) findKubelet() (k kubelet) {
 			return kubelet{filepath.Join(h.Root, k.kubeconfig), strings.ToLower(k.name)}
 		}
 	}
-	// A machine that has changed its distribution may have two.
+	// A machine that has switched Kubernetes distributions may have two kubeconfigs. Use the newer.
 	var newest time.Time
 	k = kubelet{}
 	for _, name := range kubeconfigs {
@@ -69,12 +70,13 @@ func (h Host) findKubelet() (k kubelet) {
 	return k
 }
 
-// isHostsRoot keeps users and containers from naming a kubeconfig, which can name a program to run.
-func (h Host) isHostsRoot(p procfs.Proc) bool {
+// isHostKubelet reports whether p is a kubelet that runs as root on the host. A user or a container must not
+// be able to choose the kubeconfig, since a kubeconfig can name a program to run.
+func (h Host) isHostKubelet(p procfs.Proc) bool {
 	status, err := p.NewStatus()
 	theirs, errTheirs := os.Stat(filepath.Join(h.Root, "proc", fmt.Sprint(p.PID), "root"))
 	ours, errOurs := os.Stat(h.Root)
-	// A user can start a setuid program under any name.
+	// Check the executable too, since a user can start a setuid program under any name.
 	program, _ := p.Executable()
 	return strings.HasPrefix(filepath.Base(program), "kubelet") && err == nil && errTheirs == nil && errOurs == nil &&
 		status.UIDs == [4]uint64{} && os.SameFile(theirs, ours)
@@ -85,11 +87,11 @@ func (h Host) processes() procfs.Procs {
 	if err != nil {
 		return nil
 	}
-	all, _ := proc.AllProcs() // without them the API server's word stands alone
+	all, _ := proc.AllProcs() // on failure, only the API server's view is used
 	return all
 }
 
-// running gives the uptime at which each container's id, and each pod's uid, got its oldest process.
+// running maps each container id and pod uid to the uptime at which its oldest process started.
 type running map[string]time.Duration
 
 // Every runtime names a container's cgroup by its id, below that of its pod.

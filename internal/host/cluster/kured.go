@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Kured is what a node can tell of kured's hold on it.
+// Kured is what a node can find out about kured.
 type Kured struct {
-	// Released is true if kured has put the node back into service. It frees its lock along with that.
+	// Released is true if kured has uncordoned the node. kured frees its lock at the same time.
 	Released bool
 	// Runs is true if kured's pod on the node works, and so could drain and reboot it.
 	Runs bool

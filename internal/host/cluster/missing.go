@@ -17,17 +17,17 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// slowPull is how long a trial waits for the image of a DaemonSet that was rolled meanwhile.
+// slowPull is how long a trial waits for the image of a DaemonSet that was updated since the arming.
 const slowPull = 5 * time.Minute
 
-// miss is unsure if the image may not be its cause.
+// miss is something that does not work. It is unsure if the cause may lie outside the image.
 type miss struct {
 	line, problem string
 	unsure        bool
 }
 
-// Missing implements health.Duty. If every miss may have another cause than the image, the trial
-// ends with no verdict. The next arming then shows whether the old system does any better.
+// Missing implements health.Duty. If every miss may have a cause outside the image, the trial ends with no
+// verdict. The next arming then shows whether those things work on the old system.
 func (d *Duty) Missing(ctx context.Context, before state.Arming) ([]health.Miss, error) {
 	notes, noted := before.Duties[Name]
 	if noted && len(notes) == 0 {
@@ -35,7 +35,7 @@ func (d *Duty) Missing(ctx context.Context, before state.Arming) ([]health.Miss,
 	}
 	c, err := d.Config()
 	if err != nil {
-		// The node's own files have passed an earlier check, so the fault is in the cluster's.
+		// The node's own files have passed the config check, so the error is in the cluster's settings.
 		return nil, &health.Failure{Output: err.Error(), Reason: state.NodeFault}
 	}
 	if !noted {
@@ -59,7 +59,7 @@ func (d *Duty) Missing(ctx context.Context, before state.Arming) ([]health.Miss,
 		d.recordOutage()
 		return verdict(d.missesWithoutAPI(ctx, notes, k, err), c)
 	}
-	// With no Ready noted, nobody knows whether these worked before.
+	// The image may not be to blame if the API server has only just come back, or was down at the arming.
 	if d.recovering() || notes[0].Line == kubeletLine {
 		for i := range misses {
 			misses[i].unsure = true
@@ -108,7 +108,7 @@ func (v *view) misses(ctx context.Context, notes []state.Note, c config.Config) 
 	return misses
 }
 
-// missOf is nil if the noted pod works, or is no longer the node's to run.
+// missOf returns nil if the noted pod works, or the node is no longer meant to run it.
 func (v *view) missOf(ctx context.Context, note state.Note, coordinator config.Coordinator) *miss {
 	pod, f := v.best(note.Line)
 	if pod == nil {
@@ -123,8 +123,9 @@ func (v *view) missOf(ctx context.Context, note state.Note, coordinator config.C
 		m.problem, m.unsure = m.problem+", and its DaemonSet has changed since the arming", true
 	case f.state != young:
 		others := v.failingElsewhere(ctx, pod)
-		// Only a canary proves that the other nodes do not fail for having the same image.
-		// A single other node may fail for the lack of this one.
+		// A pod that fails on the other nodes too is not this image's fault, on two conditions. There must be
+		// a canary, or those nodes may run the same image. And there must be several, since a single one may
+		// fail only because this node is away.
 		if others > 1 && coordinator == config.CoordinatorKubernetes {
 			return nil
 		}
@@ -135,18 +136,18 @@ func (v *view) missOf(ctx context.Context, note state.Note, coordinator config.C
 	return m
 }
 
-// lastChance is true as the trial runs out. A short health.timeout, or a slow start, must
-// not fail a pod against which nothing speaks.
+// lastChance reports whether the trial is about to time out. A pod that shows no problem must not fail the
+// trial just because health.timeout is short, or it started late.
 func (v *view) lastChance() bool { return v.host.TimeLeft() < 15*time.Second }
 
-// missOfAbsent takes a pod that stays away for removed: its DaemonSet was deleted or no
-// longer selects the node, or its manifest is gone.
+// missOfAbsent judges a noted pod that is not on the node. If it does not appear soon, it counts as removed on
+// purpose: its DaemonSet was deleted or no longer selects the node, or its manifest is gone.
 func (v *view) missOfAbsent(note state.Note) *miss {
 	if name := note.Facts[factStatic]; name != "" && v.host.hasManifest(strings.TrimSuffix(name, "-"+v.node.Name)) {
 		return &miss{line: note.Line, problem: "the static pod " + name + " has a manifest, and does not run"}
 	}
 	if min(v.since(kube.Readiness(v.node).LastTransitionTime).Abs(), v.uptime) < steadyAfter && !v.lastChance() {
-		return &miss{note.Line, note.Line + " is not on the node, and may yet come", true}
+		return &miss{note.Line, note.Line + " is not on the node yet", true}
 	}
 	return nil
 }
@@ -165,7 +166,8 @@ func (v *view) failingElsewhere(ctx context.Context, pod *corev1.Pod) int {
 	return int(set.Status.DesiredNumberScheduled) - 1
 }
 
-// missesWithoutAPI blames the image only for what needs no API server: etcd, and a kubelet that is a service of its own.
+// missesWithoutAPI judges the node while the API server is down. It blames the image only for what can work
+// without the API server: etcd, and a kubelet that is a service of its own.
 func (d *Duty) missesWithoutAPI(ctx context.Context, notes []state.Note, k kubelet, outage error) (misses []miss) {
 	if notes[0].Facts[factHealthy] != "" {
 		if err := d.Host.kubeletHealth(ctx); err != nil {
@@ -178,7 +180,7 @@ func (d *Duty) missesWithoutAPI(ctx context.Context, notes []state.Note, k kubel
 				misses = append(misses, miss{note.Line, "pod kube-system/" + name + " " + f.problem, f.state != broken})
 			}
 		}
-		// An API server that did not answer before the upgrade either blocks nothing.
+		// If the API server was down at the arming too, its outage is not a miss.
 		if notes[0].Line == readyLine {
 			misses = append(misses, miss{note.Line, outage.Error(), true})
 		}
@@ -186,7 +188,7 @@ func (d *Duty) missesWithoutAPI(ctx context.Context, notes []state.Note, k kubel
 	return misses
 }
 
-// outage is the last time that the API server did not answer, in uptimes.
+// outage is the last period in which the API server did not answer. Its times are uptimes.
 type outage struct {
 	ongoing     bool
 	from, until time.Duration
@@ -200,8 +202,8 @@ func (d *Duty) recordOutage() {
 	}
 }
 
-// recovering ends an outage, and reports whether it may still show. The kubelet takes a while to
-// report again, and a pod that crashed meanwhile waits about as long as it has been crashing.
+// recovering ends an outage, and reports whether its effects may still show. The kubelet takes a while to
+// report again, and a pod that crashed during the outage backs off for about as long as that lasted.
 func (d *Duty) recovering() bool {
 	const kubeletCatchesUp, longestBackOff = 2 * time.Minute, 5 * time.Minute
 	d.mu.Lock()

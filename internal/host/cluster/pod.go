@@ -19,7 +19,7 @@ const (
 	// steadyAfter is how long a container must have run. A pod with no readiness probe is Ready
 	// between its crashes, and one that cannot reach the API server commonly crashes after 30 seconds.
 	steadyAfter = time.Minute
-	// After a crash it must outlast its last run twice over, up to this.
+	// After a crash, a container must run twice as long as it did before, up to steadyAfterCrash.
 	steadyAfterCrash = 3 * time.Minute
 	// readyAfter is how long its readiness probes must have passed.
 	readyAfter = 20 * time.Second
@@ -31,7 +31,7 @@ type podState int
 const (
 	working podState = iota
 	young            // Ready with no crash, but only just started
-	delayed          // in a state that may end well, such as a pull
+	delayed          // in a state that may resolve itself, such as a pull
 	broken
 )
 
@@ -54,7 +54,8 @@ func isStatic(pod *corev1.Pod) bool {
 	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
 }
 
-// lineOf is the same on every node, and outlasts the pod. It is "" for a pod that may run anywhere.
+// lineOf returns a pod's name for health.ignore, which is the same on every node and for each replacement of
+// the pod. It returns "" unless the pod is static or belongs to a DaemonSet.
 func lineOf(pod *corev1.Pod) string {
 	name := daemonSetOf(pod)
 	if isStatic(pod) {
@@ -73,7 +74,7 @@ func factsOf(pod *corev1.Pod) map[string]string {
 	return map[string]string{factRevision: pod.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]}
 }
 
-// moment is the time of one look, and what the kernel runs then.
+// moment is the time of one check, and the containers that the kernel runs at that time.
 type moment struct {
 	now     time.Time
 	uptime  time.Duration
@@ -82,11 +83,11 @@ type moment struct {
 
 func (m moment) since(t metav1.Time) time.Duration { return m.now.Sub(t.Time) }
 
-// inThisBoot allows for the API's times being cut to seconds.
+// inThisBoot reports whether t is after the boot. It allows a second, since the API truncates times.
 func (m moment) inThisBoot(t metav1.Time) bool { return m.since(t) <= m.uptime+time.Second }
 
-// age is false unless the container was started in this boot. The kernel's
-// word comes first, since the clock may have been set after the container started.
+// age returns how long a container has run, and whether it was started in this boot. It prefers the kernel's
+// start time, since the clock may have been set after the container started.
 func (m moment) age(c corev1.ContainerStatus) (time.Duration, bool) {
 	_, id, _ := strings.Cut(c.ContainerID, "://")
 	if started, found := m.running[id]; found {
@@ -95,7 +96,8 @@ func (m moment) age(c corev1.ContainerStatus) (time.Duration, bool) {
 	return m.since(c.State.Running.StartedAt), m.inThisBoot(c.State.Running.StartedAt)
 }
 
-// crash is the container's last end, if it was started in this boot and has not just done its job.
+// crash returns the container's last termination, if that run started in this boot. An init container's
+// successful exit is not a crash.
 func (m moment) crash(c corev1.ContainerStatus, init bool) *corev1.ContainerStateTerminated {
 	end := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated)
 	if end == nil || !m.inThisBoot(end.StartedAt) || init && end.ExitCode == 0 {
@@ -104,7 +106,7 @@ func (m moment) crash(c corev1.ContainerStatus, init bool) *corev1.ContainerStat
 	return end
 }
 
-// judge gives the worst that can be said of one of the pod's containers, or of the pod.
+// judge returns the worst finding among the pod and its containers.
 func (m moment) judge(pod *corev1.Pod) finding {
 	ready := condition(pod, corev1.PodReady)
 	var worst finding
@@ -156,7 +158,8 @@ func (m moment) judgeRunning(c corev1.ContainerStatus, crash *corev1.ContainerSt
 	return finding{}
 }
 
-// hasSandbox asks the kernel too, since some kubelets set the condition only after the pull.
+// hasSandbox reports whether the pod's sandbox exists. It looks at the processes too, since some kubelets set
+// the condition only after the pull.
 func (m moment) hasSandbox(pod *corev1.Pod) bool {
 	_, found := m.running[cmp.Or(pod.Annotations[corev1.MirrorPodAnnotationKey], string(pod.UID))]
 	sandbox := condition(pod, corev1.PodReadyToStartContainers)

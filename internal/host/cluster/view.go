@@ -24,12 +24,14 @@ import (
 
 var errNoCluster = errors.New("this machine has no kubeconfig, neither osupgrade's nor the kubelet's")
 
-// cannotAsk is true on a machine that is in no cluster, and for a user who runs doctor.
+// cannotAsk reports whether err means that the machine is in no cluster, or that a user other
+// than root runs doctor.
 func cannotAsk(err error) bool {
 	return errors.Is(err, errNoCluster) || errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0
 }
 
-// Locate gives osupgrade's own credentials. It names the Node as the kubelet does, unless it is told.
+// Locate returns osupgrade's own credentials, and the Node's name. Unless that is configured, it is the host
+// name in lower case, as for the kubelet.
 func Locate(k config.Kubernetes) (cluster *rest.Config, name string, err error) {
 	if name, err = nodeName(k.Node); err != nil {
 		return nil, "", err
@@ -53,7 +55,7 @@ func nodeName(given string) (string, error) {
 	return cmp.Or(given, strings.ToLower(host)), err
 }
 
-// link is a way to ask about this machine's Node.
+// link is a client for this machine's Node.
 type link struct {
 	kube.Node
 	// ours is false for the kubelet's credentials.
@@ -72,7 +74,8 @@ func ownLink(c config.Config) (*link, error) {
 	return &link{kube.Node{Client: client, Name: name}, true}, err
 }
 
-// kubeletLink only ever reads the kubelet's own Node and pods, which every cluster allows it.
+// kubeletLink uses the kubelet's credentials. They are used only to read its own Node and pods, which every
+// cluster allows.
 func kubeletLink(ctx context.Context, c config.Config, k kubelet) (*link, error) {
 	if k.kubeconfig == "" {
 		return nil, errNoCluster
@@ -113,7 +116,7 @@ type view struct {
 	moment
 	host Host
 	node *corev1.Node
-	// pods are by their line. While a DaemonSet is rolled it may have two.
+	// pods are keyed by lineOf. While a DaemonSet is being updated, one key may have two pods.
 	pods map[string][]*corev1.Pod
 }
 
@@ -143,7 +146,7 @@ func (d *Duty) look(ctx context.Context, c config.Config, k kubelet) (*view, err
 			failure = err
 		}
 	}
-	d.keep(nil) // the credentials may be renewed
+	d.keep(nil) // load the credentials again next time, since they may have been renewed
 	return nil, failure
 }
 
@@ -154,7 +157,8 @@ func (d *Duty) keep(l *link) {
 }
 
 func (d *Duty) lookThrough(ctx context.Context, way func(context.Context) (*link, error)) (*view, error) {
-	// A server that hangs must leave time for the other credentials, and for the node's own evidence.
+	// Limit the wait, so that a hanging server leaves time for the other credentials, and for the checks that
+	// need no API server.
 	patience := 20 * time.Second
 	if deadline, limited := ctx.Deadline(); limited {
 		patience = min(patience, time.Until(deadline)/2)

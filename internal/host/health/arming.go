@@ -20,7 +20,8 @@ func Working(ctx context.Context, duties ...Duty) (state.Arming, error) {
 	defer cancel()
 	arming := state.Arming{Route: hasDefaultRoute()}
 	err := withUnits(ctx, func(us *units) error {
-		// A look at a service's files hangs if they are on a dead network filesystem.
+		// Use run, which returns on time: reading a service's open files hangs if they are on a
+		// dead network filesystem.
 		noted := arming
 		err := run(ctx, Check{Run: func(ctx context.Context) (err error) {
 			if noted.Services, err = us.steadyServices(ctx); err != nil {
@@ -34,9 +35,9 @@ func Working(ctx context.Context, duties ...Duty) (state.Arming, error) {
 		return err
 	})
 	if err != nil && initIsNotSystemd() {
-		logrus.Warn("systemd is not running, so the trial is held to no service but those of health.units")
+		logrus.Warn("systemd is not running, so the trial requires only the services in health.units")
 	} else if err != nil {
-		// Later, because an agent that has drained the node should not give up its turn.
+		// This is fault.Later, so that an agent that has drained the node keeps its turn and tries again.
 		return state.Arming{}, fault.Later.Errorf(reason.NoSystemd, "nothing is armed, since the services that must survive the upgrade are unknown: %w; try again when systemctl works", err)
 	}
 	if err := NoteDuties(ctx, &arming, duties...); err != nil {
@@ -45,7 +46,8 @@ func Working(ctx context.Context, duties ...Duty) (state.Arming, error) {
 	return arming, nil
 }
 
-// initIsNotSystemd does not go by /run/systemd, which an initramfs leaves behind.
+// initIsNotSystemd reads the name of process 1. /run/systemd would not do, since an initramfs
+// leaves it behind.
 func initIsNotSystemd() bool {
 	name, err := os.ReadFile("/proc/1/comm")
 	return err == nil && string(name) != "systemd\n"
@@ -66,7 +68,8 @@ type unitDuty struct {
 // The names of this package's duties.
 const servicesDuty, mountsDuty, portsDuty, dataDuty = "services", "mounts", "ports", "data-in-use"
 
-// ownDuties has data after ports, since a server opens its data before it listens.
+// ownDuties lists this package's duties. Data comes after ports, since a server opens its data
+// before it listens.
 func ownDuties(us *units, steady []string) []Duty {
 	return []Duty{
 		unitDuty{mountsDuty, noteMounts, missingMounts, us, steady},
@@ -99,7 +102,7 @@ func (d unitDuty) Missing(ctx context.Context, before state.Arming) (misses []Mi
 	return misses, err
 }
 
-// Required lists, by duty, the lines that a trial would have to find again. It leaves out what health.ignore excuses.
+// Required lists, by duty, the lines that a trial would require. It leaves out those that match health.ignore.
 func Required(arming state.Arming) (map[string][]string, error) {
 	c, err := nodeConfig()
 	required := map[string][]string{}

@@ -41,7 +41,7 @@ func missingData(_ context.Context, us *units, before state.Arming) ([]Miss, err
 	return us.abandonedData(before, migrated)
 }
 
-// abandonedData finds the directories that are closed while another copy is in use. Closed
+// abandonedData finds the noted directories that are closed while another copy is in use. A closed directory
 // alone is no fault, since many services open their data only when they need it.
 func (us *units) abandonedData(before state.Arming, migrated dirList) (misses []Miss, _ error) {
 	notes, noted := before.Duties[dataDuty]
@@ -53,22 +53,23 @@ func (us *units) abandonedData(before state.Arming, migrated dirList) (misses []
 		if migrated.has(dir) || slices.ContainsFunc(us.dataDirs(us.get(service)), func(open string) bool { return covers(dir, open) }) {
 			continue
 		}
-		heirs, err := us.heirs(service, before)
+		replacements, err := us.replacements(service, before)
 		if err != nil {
 			return nil, err
 		}
-		if m, found := us.copyInUse(note, heirs, notes); found {
+		if m, found := us.copyInUse(note, replacements, notes); found {
 			misses = append(misses, m)
 		}
 	}
 	return misses, nil
 }
 
-// copyInUse gives a miss if none of the heirs has the noted directory open, and one has a copy of it open that is not noted itself.
-func (us *units) copyInUse(note state.Note, heirs []unit, all []state.Note) (m Miss, found bool) {
+// copyInUse reports a miss if none of the services has the noted directory open, and one of them has a copy of
+// it open. A directory that was noted itself does not count as a copy.
+func (us *units) copyInUse(note state.Note, replacements []unit, all []state.Note) (m Miss, found bool) {
 	dir, service := note.Facts[dirFact], note.Facts[serviceFact]
 	armed, _ := time.Parse(time.RFC3339Nano, note.Facts[timeFact])
-	for _, u := range heirs {
+	for _, u := range replacements {
 		for _, open := range us.dataDirs(u) {
 			if covers(dir, open) || isSameDir(dir, open) {
 				return Miss{}, false
@@ -84,16 +85,17 @@ func (us *units) copyInUse(note state.Note, heirs []unit, all []state.Note) (m M
 	return m, found
 }
 
-// isSameDir sees through a link or a bind mount.
+// isSameDir reports whether two paths are one directory, even through a link or a bind mount.
 func isSameDir(a, b string) bool {
 	x, errX := os.Stat(a)
 	y, errY := os.Stat(b)
 	return errX == nil && errY == nil && os.SameFile(x, y)
 }
 
-// heirs gives the running services that do the job of a noted one: itself, its other versions
-// and instances, and those that hold its ports. One that was noted has a job of its own.
-func (us *units) heirs(service string, before state.Arming) (heirs []unit, _ error) {
+// replacements returns the running services that may be doing a noted service's job: the service itself, its
+// other versions and instances, and whatever holds its ports. A version or instance that already ran at the
+// arming is left out, since it has its own job.
+func (us *units) replacements(service string, before state.Arming) (replacements []unit, _ error) {
 	listening, err := listeners()
 	template, _, isInstance := strings.Cut(service, "@")
 	holdsItsPort := func(u unit) bool {
@@ -109,14 +111,15 @@ func (us *units) heirs(service string, before state.Arming) (heirs []unit, _ err
 		u := us.get(item.Name)
 		related := withoutVersion(u.name) == withoutVersion(service) || isInstance && strings.HasPrefix(u.name, template+"@")
 		if slices.Contains(u.names, service) || related && !slices.Contains(before.Services, u.name) || holdsItsPort(u) {
-			heirs = append(heirs, u)
+			replacements = append(replacements, u)
 		}
 	}
-	return heirs, err
+	return replacements, err
 }
 
-// guessData stands in for the notes of an older release, which noted only services. If app@17 has replaced
-// app@15 and uses /var/lib/app/17, then app@15 had /var/lib/app/15.
+// guessData makes up the data notes for a trial that an older release armed, which noted only services. For
+// example, if app@17 has replaced app@15 and uses /var/lib/app/17, it assumes that app@15 used
+// /var/lib/app/15.
 func (us *units) guessData(before state.Arming) (notes []state.Note) {
 	for _, service := range before.Services {
 		for _, next := range us.successors(service, before) {
@@ -146,7 +149,7 @@ func versionsIn(name string) (versions []string) {
 
 const howToMigrate = "which a first-boot hook can do"
 
-// migrationHint ends a sentence about a service that this system no longer runs.
+// migrationHint returns advice to append to a message about a service that this system no longer runs, or "".
 func migrationHint(service string, before state.Arming) string {
 	notes, noted := before.Duties[dataDuty]
 	if !noted {
@@ -172,7 +175,7 @@ func (l dirList) has(dir string) bool {
 	return slices.ContainsFunc(l, func(listed string) bool { return subpath.Within(dir, listed) || isSameDir(dir, listed) })
 }
 
-// parseDirList skips what is no absolute path, such as a blank line.
+// parseDirList skips any line that is not an absolute path, such as a blank one.
 func parseDirList(text string) (l dirList) {
 	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
 		if line = strings.TrimSpace(line); path.IsAbs(line) {
@@ -184,7 +187,7 @@ func parseDirList(text string) (l dirList) {
 
 // migratedDirs gives what the booted deployment's first-boot hooks have migrated.
 func migratedDirs() (dirList, error) {
-	boot, _ := deployment.Booted() // any other system has no such file
+	boot, _ := deployment.Booted() // a system that osupgrade did not boot has no such file
 	text, err := os.ReadFile(live.MigratedFile(boot.ID))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

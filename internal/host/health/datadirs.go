@@ -31,13 +31,14 @@ var (
 	generatedName = regexp.MustCompile(`\d{3}|^[[:xdigit:]-]{12,}$|^[0-9A-Z]{20,}`)
 )
 
-// covers is true if dir is a part of the data in parent. A directory for a version, such as parent/15, is data of its own.
+// covers reports whether dir is part of the data in parent. A directory for a version, such as parent/15,
+// counts as separate data.
 func covers(parent, dir string) bool {
 	first, _, _ := strings.Cut(strings.TrimPrefix(dir, parent+"/"), "/")
 	return dir == parent || subpath.Within(dir, parent) && !versionNumber.MatchString(first)
 }
 
-// dataDirOf gives the application directory that dir stands for, or "".
+// dataDirOf returns the application directory that dir belongs to, or "" if it holds no application's data.
 func dataDirOf(dir string) string {
 	if !path.IsAbs(dir) || subpath.Within(dir, notData...) {
 		return ""
@@ -77,17 +78,18 @@ func (us *units) dataDirs(u unit) (dirs []string) {
 	})
 }
 
-// workDir gives "" unless the handle is a working directory or a file that is open for writing. That
-// must be on a writable disk: a program that runs in its own directory of the image keeps no data there.
+// workDir returns the directory of a handle that is a working directory, or a file open for writing. Otherwise
+// it returns "". The directory must be on a writable filesystem: a program that runs in its directory of the
+// read-only image keeps no data there.
 func (h handle) workDir() string {
 	var disk unix.Statfs_t
-	// The name comes first, since even to stat a file on a dead network filesystem would hang.
+	// Check the name first, since even a stat would hang on a dead network filesystem.
 	if dataDirOf(h.target) == "" && dataDirOf(path.Dir(h.target)) == "" ||
 		unix.Statfs(h.link, &disk) != nil || disk.Flags&unix.ST_RDONLY != 0 {
 		return ""
 	}
 	if path.Base(h.link) == "cwd" {
-		// That is where a program is installed, as in /opt/app-1.2.
+		// A directory such as /opt/app-1.2 is where the program is installed, and not its data.
 		if parent := path.Dir(h.target); parent == "/opt" || parent == "/usr/local" {
 			return ""
 		}
@@ -102,8 +104,8 @@ func (h handle) workDir() string {
 	return path.Dir(h.target)
 }
 
-// isCopy is true if other plays the part that dir played at the time of the arming: it is the same but
-// for a version number, or has much the same files. A directory that is gone or empty has no data to lose.
+// isCopy reports whether other has taken the place of dir: its path differs only in a version number, or it
+// has mostly the same file names. It is false if dir is gone or empty, since then there is no data to lose.
 func isCopy(other, dir string, armed time.Time) bool {
 	ours, theirs := entries(dir), entries(other)
 	if len(ours) == 0 || covers(dir, other) || covers(other, dir) {
@@ -112,7 +114,8 @@ func isCopy(other, dir string, armed time.Time) bool {
 	if path.Clean(withoutVersion(other)) == path.Clean(withoutVersion(dir)) && !subpath.Within(dir, other) && !subpath.Within(other, dir) {
 		return true
 	}
-	// An application may have a directory for each of its users or databases, and open them as needed.
+	// A sibling that existed at the arming is not a copy. An application may have a directory for each user or
+	// database, and open them as needed.
 	if parent := path.Dir(dir); parent == path.Dir(other) && !slices.Contains(commonParents, parent) && madeBefore(other, armed) {
 		return false
 	}

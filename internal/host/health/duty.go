@@ -16,8 +16,8 @@ import (
 type Duty interface {
 	// Name is the duty's key in state.Arming.Duties, and the name of its health check.
 	Name() string
-	// Note lists what works now. It leaves out what is broken, which then blocks nothing.
-	// It changes nothing, and any user may call it through doctor. An error stops the arming.
+	// Note lists what works now. It leaves out what is broken, so the trial does not require that. It must
+	// change nothing, and any user may call it through doctor. An error stops the arming.
 	Note(context.Context) ([]state.Note, error)
 	// Missing lists what was noted and does not work now. It is called every few seconds, once the
 	// default target is reached and the earlier checks pass. If before.Duties lacks the duty's name,
@@ -28,8 +28,8 @@ type Duty interface {
 	Missing(ctx context.Context, before state.Arming) ([]Miss, error)
 }
 
-// EarlyDuty is one that does not depend on the services. It is checked while those are still
-// running their first seconds, which a trial waits for anyway, and so it delays no confirmation.
+// EarlyDuty is a Duty that does not depend on the services. It is checked during the seconds that a trial
+// waits for those to become steady anyway, so it does not delay the confirmation.
 type EarlyDuty interface {
 	Duty
 	CheckEarly()
@@ -37,11 +37,11 @@ type EarlyDuty interface {
 
 // Miss is something that the node did before, and does not do now.
 type Miss struct {
-	// Line is the note's. That line in health.ignore excuses the miss.
+	// Line is the line of the note that was missed. Adding it to health.ignore excuses the miss.
 	Line string
 	// Problem is a sentence for a person, such as "nothing listens on port 80".
 	Problem string
-	// Final is set if nothing will try again, so that waiting for health.timeout is of no use.
+	// Final is set if nothing will try again, so there is no point in waiting for health.timeout.
 	Final bool
 	// Unit, if set, has its last log lines saved in the history.
 	Unit string
@@ -56,8 +56,8 @@ func (m Miss) isExcused(patterns []string) bool {
 
 var notInLine = regexp.MustCompile(`[^\w.:-]+`)
 
-// Line names a note: Line("pod", "kube-system", "etcd") is "pod:kube-system:etcd". It keeps to
-// the characters of a unit's name, since older releases refuse any other in health.ignore.
+// Line names a note: Line("pod", "kube-system", "etcd") is "pod:kube-system:etcd". It uses only the characters
+// of a unit name, since older releases refuse any other in health.ignore.
 func Line(kind string, parts ...string) string {
 	for _, part := range parts {
 		kind += ":" + strings.Trim(notInLine.ReplaceAllString(part, "-"), "-")
@@ -90,7 +90,8 @@ func NoteDuties(ctx context.Context, arming *state.Arming, duties ...Duty) error
 	return nil
 }
 
-// CheckOf makes the health check of a duty. Each round calls load, since a person may mend the configuration meanwhile.
+// CheckOf makes the health check of a duty. Each round calls load, since somebody may fix the
+// configuration meanwhile.
 func CheckOf(duty Duty, before state.Arming, load func() (config.Config, error)) Check {
 	return Check{Name: duty.Name(), Run: func(ctx context.Context) error {
 		c, err := load()

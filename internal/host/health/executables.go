@@ -13,7 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/executable"
 )
 
-// pipeDelay is how long a check's children may hold its output open after it.
+// pipeDelay is how long a check's children may keep its output open after it has exited.
 const pipeDelay = time.Second
 
 // executables makes a check of each executable in the directories.

@@ -11,7 +11,8 @@ func (us *units) staysDown(u unit) bool {
 	if u.isRunning() || u.isBusy() || us.anyActive(u.triggeredBy) || us.anyActive(u.upheldBy) {
 		return false
 	}
-	// Each start of a unit also starts what it wants, and a failure handler may do anything.
+	// A unit that wants this one starts it again when it starts itself, and an OnFailure handler
+	// may do anything.
 	return !slices.ContainsFunc(slices.Concat(u.wantedBy, u.requires), func(name string) bool {
 		other := us.get(name)
 		return other.isBusy() || !other.isActive() && slices.Contains(u.wantedBy, name) && us.anyActive(other.triggeredBy)
@@ -23,8 +24,8 @@ func (u unit) isBusy() bool {
 	return u.hasJob || u.active == "activating" || u.active == "deactivating"
 }
 
-// bootIsOver is true once every enabled unit has had its turn. Until then a later one,
-// such as cloud-init, may yet repair and restart a service that has failed.
+// bootIsOver reports whether systemd has finished starting the enabled units. Until then a later unit, such as
+// cloud-init, may still repair and restart a service that has failed.
 func (us *units) bootIsOver() bool {
 	for _, item := range us.listed("") {
 		if item.JobId != 0 && (strings.HasSuffix(item.Name, ".target") || us.isEnabled(us.get(item.Name))) {
@@ -34,7 +35,8 @@ func (us *units) bootIsOver() bool {
 	return true
 }
 
-// finalAfterBoot is for an error that only a later unit of the boot could mend.
+// finalAfterBoot makes err final once the boot is over. It is for an error that only a later
+// unit of the boot could fix.
 func finalAfterBoot(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
@@ -42,7 +44,8 @@ func finalAfterBoot(ctx context.Context, err error) error {
 	return &Failure{Output: err.Error(), Final: BootIsOver(ctx)}
 }
 
-// BootIsOver reports whether every enabled unit has had its turn. It is false if systemd does not say.
+// BootIsOver reports whether systemd has finished starting the enabled units. It is false if
+// systemd does not answer.
 func BootIsOver(ctx context.Context) (over bool) {
 	err := withUnits(ctx, func(us *units) error {
 		over = us.bootIsOver()

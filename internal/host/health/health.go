@@ -1,13 +1,12 @@
-// Package health decides whether a booted system is fit to be kept.
+// Package health decides whether a booted system works well enough to be kept.
 //
-// A [Check] is a condition that every system must meet. A [Duty] compares a system with the one
-// before it: arming stores the duty's notes in [state.Arming], and the trial, like a canary's soak,
-// must find each of them again. A note has a [Line], such as "port:5432", by which doctor and
-// history name it and health.ignore excuses it. A [Miss] is retried until health.timeout, unless
-// it is final.
+// A [Check] is a condition that every system must meet. A [Duty] compares a system with the one before it:
+// arming stores the duty's notes in [state.Arming], and the trial, like a canary's soak, must find each noted
+// thing working again. A note has a [Line], such as "port:5432", which is its name in doctor, history and
+// health.ignore. A [Miss] is retried until health.timeout, unless it is final.
 //
-// To add a duty, implement [Duty] in a package of its own, and list it in internal/host/duties.go.
-// [NoteDuties] and [CheckOf] run one by itself, as a test does.
+// To add a duty, implement [Duty] in a package of its own, and list it in internal/host/duties.go. A test can
+// run one duty alone with [NoteDuties] and [CheckOf].
 package health
 
 import (
@@ -28,11 +27,12 @@ import (
 const (
 	retryInterval = 2 * time.Second
 
-	// lastRound is how long past the deadline a round may run. It ends before the
-	// guard of a trial reboots the node, so that the failing check gets recorded.
+	// lastRound is how long past the deadline a round may run. It ends before the trial's guard reboots the
+	// node, so that the failing check gets recorded.
 	lastRound = 20 * time.Second
 
-	// finalAfter is how long a final failure must last. A unit is down for a moment whenever somebody restarts it.
+	// finalAfter is how long a final failure must last to end the trial. Any unit is down for a moment when
+	// somebody restarts it.
 	finalAfter = 8 * time.Second
 
 	// outputLimit keeps a talkative check from filling the node's records.
@@ -43,23 +43,25 @@ const (
 type Check struct {
 	Name string
 	Run  func(context.Context) error
-	// alwaysRuns is set if it needs no earlier check to pass. While one is retried, a final failure of this one ends the wait.
+	// alwaysRuns marks a check that runs even if an earlier one has failed. Its final failure
+	// then ends the wait early.
 	alwaysRuns bool
 }
 
-// Failure is a check that did not pass, with the end of what it said.
+// Failure is a check that did not pass, with the end of its output.
 type Failure struct {
 	Name   string
 	Output string
-	Units  []string // those to blame, where the check knows
+	Units  []string // the units to blame, if the check knows them
 	// Reason is set if the failure is not the image's fault.
 	Reason state.Reason
-	// Lines would excuse it, in health.ignore.
+	// Lines are the entries of health.ignore that would excuse it.
 	Lines []string
 	// Final is set if nothing will try again.
 	Final bool
 
-	// booting is set while the boot is under way. Nothing is final then, and further checks would only slow it.
+	// booting is set while the boot is under way. No failure is final then, and further checks
+	// would only slow the boot.
 	booting bool
 }
 
@@ -70,7 +72,7 @@ func (f *Failure) Record() state.Failure {
 		message = fmt.Sprintf("the check %s failed, and nothing was going to try again", f.Name)
 	}
 	if len(f.Lines) > 0 {
-		message += "; health.ignore would excuse it with: " + strings.Join(f.Lines, ", ")
+		message += "; if that is intended, add to health.ignore: " + strings.Join(f.Lines, ", ")
 	}
 	return state.Failure{Reason: cmp.Or(f.Reason, state.Checks), Check: f.Name, Output: f.Output, Message: message}
 }
@@ -147,7 +149,7 @@ func Wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(
 		}
 		switch {
 		case ctx.Err() != nil:
-			return ctx.Err() // being stopped says nothing of the system's health
+			return ctx.Err() // being stopped says nothing about the system's health
 		case !time.Now().Before(deadline), failure.Final && time.Since(finalSince) >= finalAfter:
 			return failure
 		case waiting != nil:
@@ -161,8 +163,8 @@ func Wait(ctx context.Context, checks []Check, deadline time.Time, waiting func(
 	}
 }
 
-// round gives the first failure, since later checks assume the earlier ones. But a final failure that
-// is found behind it is the better answer, unless the first is the node's fault.
+// round runs the checks, and returns the first failure, since later checks depend on earlier ones. But if that
+// failure would only be retried, and an alwaysRuns check has a final one, it returns the final one.
 func round(ctx context.Context, checks []Check, timeout time.Duration) *Failure {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -15,16 +15,15 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// failedUnit matches systemd's word that a unit has failed, or could not be started.
-// Until journald is up systemd writes to the kernel's log, where the text is all
-// that is left of an entry.
+// failedUnit matches systemd's message that a unit has failed, or could not be started. It matches the text,
+// and not journal fields, because systemd writes to the kernel's log until journald is up.
 var failedUnit = regexp.MustCompile(`(?m)^(\S+): (?:Failed|Job \S+ failed) with result `)
 
 // thisBoot stands for the current boot's id.
 const thisBoot = "0"
 
-// Explain lists the units that are to blame for this boot, the suspects first.
-// It finds what it can in a bounded time, since a reboot waits for it.
+// Explain lists the units that are to blame for this boot's failure, the suspects first. Its time is limited,
+// since a reboot waits for it.
 func Explain(ctx context.Context, suspects []string) []state.Unit {
 	ctx, cancel := context.WithTimeout(ctx, 25*time.Second)
 	defer cancel()
@@ -32,7 +31,7 @@ func Explain(ctx context.Context, suspects []string) []state.Unit {
 	journalctl(ctx, "--flush")
 	shortCtx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	_ = withSystemd(shortCtx, func(conn *dbus.Conn) error { // it may be what hangs
+	_ = withSystemd(shortCtx, func(conn *dbus.Conn) error { // systemd may be what hangs
 		for _, u := range blockingUnits(shortCtx, conn) {
 			suspects = append(suspects, u.Name)
 		}
@@ -75,7 +74,7 @@ func JournalHas(ctx context.Context, bootID string) bool {
 	return journalctl(ctx, "--boot="+bootID, "--lines=1") != ""
 }
 
-// journalctl gives nothing if it fails: an explanation is never worth an error.
+// journalctl returns "" if it fails, since a missing explanation is no reason to fail.
 func journalctl(ctx context.Context, args ...string) string {
 	out, err := tool.Journalctl.Run(ctx, append(args, "--quiet")...)
 	if err != nil {

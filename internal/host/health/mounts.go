@@ -9,11 +9,12 @@ import (
 
 func noteMounts(us *units, _ []string) (notes []state.Note, _ error) {
 	for _, item := range slices.Concat(us.listed(".mount"), us.listed(".automount"), us.listed(".swap")) {
-		// systemd names a mount that it has only found, such as a pod's, after its path. A node may have thousands.
+		// Skip pods' and containers' mounts by their names, since a node may have thousands.
 		if item.ActiveState != "active" || isRuntimeMount(item.Name) {
 			continue
 		}
-		// Only fstab and unit files give a unit a file. What an automount triggers comes and goes.
+		// Only a mount from fstab or a unit file has a file. Skip a mount that an automount triggers, since it
+		// comes and goes.
 		if u := us.get(item.Name); u.hasFile && len(u.triggeredBy) == 0 && us.isEnabled(u) {
 			notes = append(notes, state.Note{Line: u.name})
 		}
@@ -21,7 +22,8 @@ func noteMounts(us *units, _ []string) (notes []state.Note, _ error) {
 	return notes, nil
 }
 
-// isRuntimeMount only saves queries: these have no file either.
+// isRuntimeMount matches the mounts of pods and containers. It only saves queries: having no unit file, they
+// would be skipped anyway.
 func isRuntimeMount(name string) bool {
 	return Excused(name, []string{"*-kubelet-pods-*", "run-*containerd-*", "run-netns-*", "run-docker-*", "*-docker-overlay2-*", "run-credentials-*"})
 }

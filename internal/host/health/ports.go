@@ -18,13 +18,15 @@ const (
 	portFact = "port"
 	// tcpListen is the kernel's number for that state of a socket.
 	tcpListen = 10
-	// systemd-resolved opens llmnrPort only on some links, and distributions are turning that off.
+	// llmnrPort is never noted: systemd-resolved opens it only on some links, and distributions
+	// are turning that off.
 	llmnrPort = 5355
 	// By default the kernel hands out ports from firstEphemeral up, and Kubernetes its NodePorts from firstNodePort.
 	firstEphemeral, firstNodePort = 32768, 30000
 )
 
-// listeners gives the port of each listening TCP socket, by the name that it has among a process's files.
+// listeners maps each listening TCP socket to its port. The key is the socket's link in /proc/PID/fd, such as
+// "socket:[1234]".
 func listeners() (map[string]int, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -44,7 +46,7 @@ func listeners() (map[string]int, error) {
 	return ports, err
 }
 
-// lowestRandomPort is where the ports begin that a service may have got by chance.
+// lowestRandomPort returns the start of the range in which a service may have been given a random port.
 func lowestRandomPort() int {
 	if proc, err := procfs.NewDefaultFS(); err == nil {
 		if ports, _ := proc.SysctlInts("net.ipv4.ip_local_port_range"); len(ports) > 0 {
@@ -72,7 +74,7 @@ func notePorts(us *units, steady []string) (notes []state.Note, _ error) {
 	for _, name := range steady {
 		u := us.get(name)
 		for _, port := range us.portsOf(u, listening) {
-			// k3s holds the NodePorts of the cluster's Services.
+			// Skip NodePorts: k3s holds them, but they belong to the cluster's Services.
 			if port < random && port != llmnrPort && (port < firstNodePort || !u.delegates) {
 				number := strconv.Itoa(port)
 				notes = append(notes, state.Note{Line: Line("port", number), Facts: map[string]string{portFact: number, serviceFact: name}})
@@ -108,7 +110,7 @@ func missingPorts(_ context.Context, us *units, before state.Arming) (misses []M
 	return misses, err
 }
 
-// hasNewService is true if a service runs that did not before. It may yet take a port over.
+// hasNewService reports whether a service runs that did not run at the arming. It may still take over a port.
 func (us *units) hasNewService(before state.Arming) bool {
 	for _, item := range us.listed(".service") {
 		if (item.SubState == "running" || item.ActiveState == "activating") && !isIncidental(item.Name) &&

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// startPhase is how long after a service's start a new process is taken for a part of it.
-	// Later ones are its jobs, such as a build or a person's command.
+	// startPhase is how long after a service's start a new process still counts as part of the service. Later
+	// ones are its jobs, such as a build or a person's command.
 	startPhase = 30 * time.Second
 	// clockTick is the unit of the times in /proc.
 	clockTick = time.Second / 100
@@ -23,7 +23,8 @@ const (
 	noLogin = "4294967295"
 )
 
-// containerTools hold ports and files on behalf of containers. The kernel cuts a name at 15 bytes.
+// containerTools hold ports and files on behalf of containers. The kernel truncates a process
+// name to 15 bytes.
 var containerTools = []string{"dockerd", "docker-proxy", "crio", "conmon", "podman", "rootlessport", "slirp4netns", "pasta", "pasta.avx2"}
 
 // processesByCgroup lists all processes by the control group that systemd has put them in.
@@ -46,7 +47,8 @@ func (us *units) ownProcesses(u unit) (own []procfs.Proc) {
 	if main, err := procfs.NewProc(u.mainPID); err == nil && u.mainPID != 0 {
 		own = append(own, main)
 	}
-	// A service that manages its own control groups runs containers or sessions.
+	// A service that manages its own control groups runs containers or sessions, so only its
+	// main process counts.
 	if !u.delegates && u.cgroup != "" {
 		groups, err := us.processes()
 		if us.err == nil {
@@ -81,7 +83,8 @@ func procPath(p procfs.Proc, name string) string { return fmt.Sprintf("/proc/%d/
 
 // handle is something that a process has open.
 type handle struct {
-	// target is a path, or reads like "socket:[1234]". link leads to it whatever the process's mounts are.
+	// target is a path, or a name such as "socket:[1234]". link is the entry in /proc, which reaches the file
+	// even if the process has other mounts.
 	target, link string
 }
 

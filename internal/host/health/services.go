@@ -23,8 +23,8 @@ const (
 
 // The facts of a note.
 const (
-	// oneshotFact marks a service that has done its job, and has no process. It is lateOneshot
-	// if the job ended well after the default target was reached.
+	// oneshotFact marks a service that ran to its end, and has no process. Its value is lateOneshot if it
+	// ended well after the default target was reached.
 	oneshotFact, earlyOneshot, lateOneshot = "oneshot", "early", "late"
 	// besideFact lists the other versions of a service that were there at the arming.
 	besideFact = "beside"
@@ -35,7 +35,7 @@ const (
 func (u unit) isSteady() bool { return u.isRunning() && u.activeFor >= steadyAfter }
 
 func (us *units) steadyServices(ctx context.Context) (names []string, err error) {
-	err = us.settle(ctx, func() (justStarted []unit) {
+	err = us.awaitSteady(ctx, func() (justStarted []unit) {
 		names = nil
 		for _, item := range us.listed(".service") {
 			if item.SubState != "running" && item.ActiveState != "reloading" || item.Name == confirmUnit {
@@ -54,9 +54,9 @@ func (us *units) steadyServices(ctx context.Context) (names []string, err error)
 	return names, err
 }
 
-// settle calls find. If all the units that it reports are running and have only just
-// started, settle waits for them to become steady and calls find again.
-func (us *units) settle(ctx context.Context, find func() []unit) error {
+// awaitSteady calls find. If all the units that it returns are running but have only just started, awaitSteady
+// waits for them to become steady, and calls find again.
+func (us *units) awaitSteady(ctx context.Context, find func() []unit) error {
 	found := find()
 	if len(found) == 0 || slices.ContainsFunc(found, func(u unit) bool { return !u.isRunning() }) {
 		return us.err
@@ -89,7 +89,7 @@ func noteServices(us *units, steady []string) (notes []state.Note, _ error) {
 		}
 		u := us.get(item.Name)
 		done := u.isActive() && !u.isRunning() || u.kind == "oneshot" && u.hasFinished() && !u.skipped
-		// What a timer or the like starts runs at moments of its own, and not for the boot.
+		// Skip a oneshot that a timer, socket or path starts, since it is not part of the boot.
 		if !done || len(u.triggeredBy) > 0 || !us.isEnabled(u) {
 			continue
 		}
@@ -102,19 +102,20 @@ func noteServices(us *units, steady []string) (notes []state.Note, _ error) {
 	return notes, nil
 }
 
-// isIncidental is true of the oneshots that osupgrade adds to some boots, and of those that wait
-// for the network. These fail whenever a spare link is down, and the route has its own check.
+// isIncidental matches the oneshots that are never noted: those that osupgrade adds to some
+// boots, and those that wait for the network. The latter fail whenever a spare link is down, and
+// the default route has its own check.
 func isIncidental(name string) bool {
 	return strings.HasPrefix(name, "osupgrade-") || strings.Contains(name, "-wait-online")
 }
 
-// missingServices checks those that ran before the upgrade, and the units that the owner requires.
+// missingServices checks the services that ran before the upgrade, and the units in health.units.
 func missingServices(ctx context.Context, us *units, before state.Arming) (misses []Miss, _ error) {
 	c, err := nodeConfig()
 	if err != nil {
 		return nil, err
 	}
-	err = us.settle(ctx, func() (broken []unit) {
+	err = us.awaitSteady(ctx, func() (broken []unit) {
 		misses = us.brokenServices(before, c.Health)
 		for _, m := range misses {
 			broken = append(broken, us.get(m.Unit))
@@ -132,9 +133,9 @@ func (us *units) brokenServices(before state.Arming, c config.Health) (misses []
 	}
 	for _, name := range c.Units {
 		if u := us.get(name); !u.isActive() || u.isRunning() && !u.isSteady() {
-			// A unit that the boot does not start may yet be started by a program.
-			hadItsTurn := u.started || us.isEnabled(u) || u.isRemoved() && strings.HasSuffix(name, ".service")
-			add(Miss{Problem: u.String(), Unit: u.name, Final: hadItsTurn && us.staysDown(u)})
+			// If the boot does not start the unit, a program may still do so, and the miss is not final.
+			shouldHaveStarted := u.started || us.isEnabled(u) || u.isRemoved() && strings.HasSuffix(name, ".service")
+			add(Miss{Problem: u.String(), Unit: u.name, Final: shouldHaveStarted && us.staysDown(u)})
 		}
 	}
 	for _, name := range before.Services {
@@ -152,7 +153,7 @@ func (us *units) brokenServices(before state.Arming, c config.Health) (misses []
 	}
 	for _, note := range before.Duties[servicesDuty] {
 		if when := note.Facts[oneshotFact]; when != "" && !us.isListedActive(note.Line) {
-			if u := us.get(note.Line); us.isUndone(u, when == lateOneshot) {
+			if u := us.get(note.Line); us.isUnfinished(u, when == lateOneshot) {
 				add(us.missOf(u))
 			}
 		}
@@ -167,12 +168,13 @@ func (us *units) missOf(u unit) Miss {
 // isRemoved is true if the unit's file or template is gone, or masked.
 func (u unit) isRemoved() bool { return u.load == "not-found" || u.load == "masked" }
 
-// isRetired is true of a unit that this system is not meant to start.
+// isRetired reports whether this system is not meant to start the unit.
 func (us *units) isRetired(u unit) bool {
 	return u.isRemoved() || !us.isEnabled(u) || u.active == "inactive" && (u.skipped || us.anyActive(u.conflicts))
 }
 
-// isIdle is true of a service whose exit is in order: it has done its job, or is started on demand.
+// isIdle reports whether it is normal for a service not to run: it is a finished oneshot, or is
+// started on demand.
 func (us *units) isIdle(u unit) bool {
 	if u.isActive() {
 		return !u.isRunning() && u.kind == "oneshot"
@@ -180,19 +182,22 @@ func (us *units) isIdle(u unit) bool {
 	return u.hasFinished() && !u.skipped && (u.kind == "oneshot" || u.kind == "dbus" || us.anyActive(u.triggeredBy))
 }
 
-// hasRegressed judges a service that ran before the upgrade.
+// hasRegressed reports whether a service that ran before the upgrade should run now, and does
+// not run steadily.
 func (us *units) hasRegressed(u unit) bool {
 	return !u.isSteady() && !us.isRetired(u) && !us.isIdle(u)
 }
 
-// isUndone judges a oneshot that had done its job before the upgrade. A late one is not waited
-// for: it may take longer than health.timeout, or itself wait for the confirmation.
-func (us *units) isUndone(u unit, late bool) bool {
+// isUnfinished reports whether a oneshot that succeeded before the upgrade has not succeeded
+// now. A late oneshot that is still running passes: it may take longer than health.timeout, or
+// may itself wait for the confirmation.
+func (us *units) isUnfinished(u unit, late bool) bool {
 	underWay := (u.hasJob || u.active == "activating") && !u.isDown() && u.restarts == 0
 	return !u.isActive() && !u.hasFinished() && (!late || !underWay) && !us.isRetired(u)
 }
 
-// withoutVersion makes one name of postgresql@15-main and postgresql@17-main, or of php8.2-fpm and php8.4-fpm.
+// withoutVersion removes version numbers, so that postgresql@15-main equals postgresql@17-main, and php8.2-fpm
+// equals php8.4-fpm.
 func withoutVersion(name string) string { return versionNumber.ReplaceAllString(name, "") }
 
 // otherVersions lists the enabled services whose names differ from this one only in their numbers.
@@ -222,9 +227,8 @@ func (us *units) successors(name string, before state.Arming) (found []unit) {
 	return found
 }
 
-// isEnabled reports whether an active target pulls u in, however indirectly.
-// UnitFileState would not do: it misses a vendor's links in /usr, and takes an
-// alias for enough.
+// isEnabled reports whether an active target pulls u in, directly or not. UnitFileState would not do: it
+// misses a vendor's links in /usr, and reports a unit as enabled if it only has an alias.
 func (us *units) isEnabled(u unit) bool { return us.isPulledIn(u, map[string]bool{}) }
 
 func (us *units) isPulledIn(u unit, seen map[string]bool) bool {

@@ -25,7 +25,7 @@ func dataMounted(dir string) error {
 		return fmt.Errorf("the data partition is not mounted at %s", dir)
 	}
 	if err := live.Writable(dir); err != nil {
-		return fmt.Errorf("the data partition takes no writes (%w): reboot, which checks it", err)
+		return fmt.Errorf("the data partition is not writable (%w): reboot, which runs a filesystem check on it", err)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/pid1"
 )
 
-// unit is what systemd says of one at one moment.
+// unit is a unit's state, as systemd reported it at one moment.
 type unit struct {
 	name              string
 	names             []string // with its aliases
@@ -42,7 +42,7 @@ func (u unit) isActive() bool { return u.active == "active" || u.active == "relo
 // isRunning is true of a service that has a process.
 func (u unit) isRunning() bool { return u.isActive() && u.kind != "" && u.sub != "exited" }
 
-// hasFinished is true of a unit that ran to a good end, or had no need to run.
+// hasFinished reports whether a unit has exited successfully, or was skipped by a condition.
 func (u unit) hasFinished() bool {
 	return u.active == "inactive" && (u.skipped || u.started && u.result == "success")
 }
@@ -76,7 +76,8 @@ func (u unit) String() string {
 type units struct {
 	ask   func(name string) (unit, error)
 	known map[string]unit
-	// list gives the state of all loaded units in one query, and processes all processes. Each keeps its first answer.
+	// list returns the state of all loaded units in one query, and processes returns all processes by cgroup.
+	// Each caches its first result.
 	list      func() ([]dbus.UnitStatus, error)
 	processes func() (map[string][]procfs.Proc, error)
 	// err is the first failed query. If it is set, no result can be trusted.
@@ -114,7 +115,7 @@ func (us *units) listed(suffix string) []dbus.UnitStatus {
 	return slices.DeleteFunc(slices.Clone(all), func(item dbus.UnitStatus) bool { return !strings.HasSuffix(item.Name, suffix) })
 }
 
-// isListedActive saves a query for each unit that is fine.
+// isListedActive answers from the list of all units, which saves a query for each active one.
 func (us *units) isListedActive(name string) bool {
 	return slices.ContainsFunc(us.listed(name), func(item dbus.UnitStatus) bool { return item.Name == name && item.ActiveState == "active" })
 }

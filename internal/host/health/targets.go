@@ -19,7 +19,7 @@ func defaultTarget(ctx context.Context) error {
 	return withSystemd(ctx, func(conn *dbus.Conn) error {
 		err := wantActive(ctx, conn, "default.target")
 		if f, ok := errors.AsType[*Failure](err); ok {
-			// With no job left for it, a unit that the target requires has failed.
+			// If the target is inactive and has no job, a unit that it requires has failed.
 			us := newUnits(ctx, conn)
 			target := us.get("default.target")
 			f.booting = target.hasJob || target.isActive()
@@ -35,14 +35,16 @@ func bootComplete(ctx context.Context, observe bool) error {
 	return withSystemd(ctx, func(conn *dbus.Conn) error {
 		us := newUnits(ctx, conn)
 		target := us.get(bootCompleteTarget)
-		// Each start of the target would start these again.
+		// Do not start the target while a unit that it requires has failed, since each start
+		// would run that unit again.
 		down := us.failedDependencies(target, map[string]bool{})
 		if us.err != nil || len(down) > 0 || target.isActive() || observe {
 			return us.failureOf(down)
 		}
 		mode := "replace"
 		if live.BootCompleteStarted() {
-			// A unit that failed the first start may have recovered since.
+			// The target was started before. If the unit that failed then has recovered, start
+			// only the target itself.
 			if pending := us.unfinished(target.requires); us.err != nil || len(pending) > 0 {
 				return us.failureOf(pending)
 			}
@@ -55,7 +57,7 @@ func bootComplete(ctx context.Context, observe bool) error {
 		if err := live.NoteBootCompleteStarted(); err != nil {
 			return err
 		}
-		// A slow job goes on. Meanwhile the caller hears which unit it waits for.
+		// Wait only briefly. A slow job continues, and the error names the unit that it waits for.
 		select {
 		case <-done:
 		case <-ctx.Done():
@@ -102,7 +104,8 @@ func wantActive(ctx context.Context, conn *dbus.Conn, name string) error {
 	return f
 }
 
-// blockingUnits lists the units that are likely to hold a boot up, if systemd tells.
+// blockingUnits lists the units that are likely to be blocking the boot. It is empty if systemd
+// does not answer.
 func blockingUnits(ctx context.Context, conn *dbus.Conn) []dbus.UnitStatus {
 	found, _ := conn.ListUnitsFilteredContext(ctx, []string{"failed", "activating", "active"})
 	found = slices.DeleteFunc(found, func(u dbus.UnitStatus) bool {

@@ -135,7 +135,7 @@ func TestAFinalFailureEndsTheWait(t *testing.T) {
 		forever := deadline.Add(time.Hour)
 		dead := failsUntil("dead", forever, Failure{Final: true, Lines: []string{"a.service", "port:80"}})
 		f := failure(t, Wait(t.Context(), []Check{failsUntil("retried", forever, Failure{}), dead}, deadline, nil))
-		if r := f.Record(); r.Check != "dead" || r.Reason != state.Checks || time.Since(start) > 15*time.Second || !strings.HasSuffix(r.Message, "with: a.service, port:80") {
+		if r := f.Record(); r.Check != "dead" || r.Reason != state.Checks || time.Since(start) > 15*time.Second || !strings.HasSuffix(r.Message, "health.ignore: a.service, port:80") {
 			t.Errorf("got %+v after %v", r, time.Since(start))
 		}
 

@@ -43,21 +43,21 @@ func Find(root string, stage state.HookStage) (hooks []Hook, err error) {
 
 // Failure is a hook that did not succeed, with its last lines.
 type Failure struct {
-	// Name is as in first-boot.d/10-migrate.
+	// Name includes the stage, as in first-boot.d/10-migrate.
 	Name   string
 	Cause  error
 	Output string
 }
 
-// Summary leaves the output out, which may hold a secret.
+// Summary describes the failure without the hook's output, which may hold a secret.
 func (f *Failure) Summary() string { return fmt.Sprintf("the hook %s failed: %v", f.Name, f.Cause) }
 
 func (f *Failure) Error() string { return f.Summary() }
 
-// Printed is for fault.Output.
+// Printed returns the hook's output, for fault.Output.
 func (f *Failure) Printed() string { return f.Output }
 
-// pipeDelay is how long a hook's children may hold its output open after it.
+// pipeDelay is how long a hook's children may keep its output open after it has exited.
 const pipeDelay = time.Second
 
 // Run runs the hook, and kills it with its children at the deadline. Once it has succeeded,
@@ -71,8 +71,8 @@ func (h Hook) Run(ctx context.Context, upgrade state.Upgrade, deadline time.Time
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", h.environment(upgrade, limit), out, out
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = pipeDelay
-	// A hook must not outlive a run that is killed, and meet its own second run. The signal
-	// follows the starting thread, so that thread has to stay.
+	// Kill the hook if osupgrade is killed, or it could still be running when the next run starts it again.
+	// The kernel sends Pdeathsig when the starting thread ends, so lock this goroutine to its thread.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread()
 	err := cmd.Run()

@@ -7,6 +7,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/state"
 )
 
-// ForgetMigrated drops what first-boot hooks said in an earlier trial of the same deployment.
-// The old system has used its data since, so that migration is out of date.
+// ForgetMigrated deletes the list of migrated directories from an earlier trial of the same deployment. The
+// old system has used its data since, so that migration is out of date.
 func ForgetMigrated(u state.Upgrade) error { return os.RemoveAll(live.MigratedFile(u.To.ID)) }

@@ -14,7 +14,7 @@ import (
 const (
 	// A longer line is logged in pieces.
 	maxLine = 4096
-	// These keep a failure within what the history holds of it.
+	// These keep a failure's output within the history's limit.
 	keptLines, keptWidth = 10, 190
 )
 
@@ -54,8 +54,8 @@ func (o *output) end() string {
 	return strings.Join(o.last, "\n")
 }
 
-// journalLog writes to the journal whoever runs the hook, or with no journal to standard error.
-// Our own log would not do, since a job sends that to its pod.
+// journalLog writes a hook's lines to the journal, or to standard error if there is no journal. It does not
+// use our own log, since the job sends that to its pod, and the lines may hold secrets.
 func journalLog(hook string) func(string) {
 	return func(line string) {
 		if journal.Send(line, journal.PriInfo, map[string]string{"SYSLOG_IDENTIFIER": "osupgrade-hook", "OSUPGRADE_HOOK": hook}) != nil {

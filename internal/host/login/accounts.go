@@ -21,7 +21,7 @@ type account struct {
 	user.User
 	groups []string
 	gids   []int
-	// ownGroup is set if nobody else is listed in its first group.
+	// ownGroup is set if no other user is listed in its primary group.
 	ownGroup bool
 	password string // hashed
 	aging    []string
@@ -85,7 +85,7 @@ func unlessAbsent(err error) error {
 	return err
 }
 
-// candidates gives the account of that name, and then those that have a shell.
+// candidates returns the account named first, and then all the others that have a shell.
 func (all accounts) candidates(first string) (found []account) {
 	for _, u := range all {
 		if u.Name == first {
@@ -105,7 +105,7 @@ func givesNoShell(program string) bool {
 	return slices.Contains([]string{"nologin", "false", "true", "echo", "sync", "halt", "shutdown", "git-shell", "internal-sftp", "sftp-server"}, path.Base(program))
 }
 
-// hasPassword is false for a hash that no password gives, such as "*" or one that begins with "!".
+// hasPassword is false for a hash that no password matches, such as "*" or one that begins with "!".
 func (u account) hasPassword() bool {
 	const shortestHash = 13
 	return len(u.password) >= shortestHash && !strings.ContainsAny(u.password[:1], "!*")
@@ -152,8 +152,9 @@ var (
 	directoryModule = regexp.MustCompile(`(?m)^\s*-?auth\s[^#\n]*\b(pam_(?:ldap|krb5|radius\w*|tacplus))\.so`)
 )
 
-// directoryService names one that has accounts or passwords which the files do not show.
-// Many images list sss and systemd in nsswitch.conf without using them, so those count only once they are set up.
+// directoryService names a service, such as LDAP, that has accounts or passwords which are not
+// in the files. Many images list sss and systemd in nsswitch.conf without using them, so those
+// count only if they are configured.
 func directoryService() string {
 	for _, pattern := range []string{"/etc/sssd/sssd.conf", "/etc/sssd/conf.d/*.conf", "/var/lib/systemd/home/*.identity", "/etc/userdb/*.user"} {
 		if found, _ := filepath.Glob(pattern); len(found) > 0 {
@@ -164,7 +165,8 @@ func directoryService() string {
 		findInSettings(directoryModule, "pam.d/sshd", "pam.d/common-auth", "pam.d/password-auth"))
 }
 
-// findInSettings gives the first group of the first match, in files of /etc or else in the vendor's.
+// findInSettings returns the first group of the pattern's first match. It reads each file from /etc, or else
+// from the vendor's directories.
 func findInSettings(pattern *regexp.Regexp, names ...string) string {
 	for _, name := range names {
 		for _, dir := range []string{"/etc/", "/usr/etc/", "/usr/lib/"} {

@@ -18,10 +18,11 @@ const (
 // answer says whether one step of a login would work.
 type answer struct {
 	certainty certainty
-	why       string // unless it is yes
-	// mayCome is set if what is missing is something that agents bring late: a key or an account.
-	mayCome bool
-	who     administrator
+	why       string // the reason, unless certainty is yes
+	// mayAppear is set if what is missing is a key or an account, which a cloud or configuration agent may
+	// still install.
+	mayAppear bool
+	who       administrator
 }
 
 var granted = answer{certainty: yes}
@@ -41,7 +42,7 @@ func anyOf(answers ...answer) (best answer) {
 		if a.certainty == yes {
 			return a
 		}
-		best.certainty, best.mayCome = max(best.certainty, a.certainty), best.mayCome || a.mayCome
+		best.certainty, best.mayAppear = max(best.certainty, a.certainty), best.mayAppear || a.mayAppear
 		if a.why != "" && !slices.Contains(reasons, a.why) {
 			reasons = append(reasons, a.why)
 		}

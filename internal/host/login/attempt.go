@@ -26,7 +26,8 @@ func (a attempt) isAllowed() answer {
 	inGroup := func(pattern string) bool {
 		return slices.ContainsFunc(a.user.groups, func(group string) bool { return matches(pattern, group) })
 	}
-	// USER@HOST admits the user from somewhere, and refuses them only from there.
+	// USER@HOST in AllowUsers admits the user from some host, which is enough. In DenyUsers it refuses them
+	// only from that host.
 	allows := func(pattern string) bool {
 		user, host, _ := strings.Cut(pattern, "@")
 		_, isRemote := hostLike(host)
@@ -51,7 +52,7 @@ func (a attempt) isAllowed() answer {
 	return granted
 }
 
-// matches knows sshd's patterns, in which only * and ? are special.
+// matches applies one of sshd's patterns, in which only * and ? are special.
 func matches(pattern, name string) bool {
 	ok, _ := path.Match(strings.NewReplacer(`\`, `\\`, `[`, `\[`).Replace(pattern), name)
 	return ok
@@ -69,7 +70,8 @@ func (a attempt) getsShell() answer {
 	return granted
 }
 
-// authenticates goes through AuthenticationMethods: lists, of which one must succeed in full.
+// authenticates evaluates AuthenticationMethods. That has several lists of methods, and all the methods of one
+// list must succeed.
 func (a attempt) authenticates(ctx context.Context) answer {
 	lists, required := a.settings["authenticationmethods"], true
 	if len(lists) == 0 || lists[0] == "any" {
@@ -91,7 +93,7 @@ func (a attempt) authenticates(ctx context.Context) answer {
 	return anyOf(answers...)
 }
 
-// method judges one. required is set if AuthenticationMethods names it.
+// method evaluates one authentication method. required is set if AuthenticationMethods names it.
 func (a attempt) method(ctx context.Context, name string, required bool) answer {
 	asksPAM := a.isOn("usepam") && a.isOn("kbdinteractiveauthentication")
 	switch {

@@ -24,8 +24,8 @@ func (a attempt) readAsSSHD(ctx context.Context, name string) ([]byte, answer) {
 	}
 	done := make(chan result, 1)
 	go func() {
-		// sshd reads with the user's rights, which on NFS are more than root's. The
-		// thread that gets them is never unlocked, and so ends with this goroutine.
+		// sshd reads the file as the user, who on NFS may have more rights than root. The thread that takes
+		// the user's ids is never unlocked, so it ends with this goroutine.
 		runtime.LockOSThread()
 		if err := errors.Join(unix.Setgroups(a.user.gids), unix.Setfsgid(a.user.Gid), unix.Setfsuid(a.user.Uid)); err != nil {
 			done <- result{nil, cannotTell("cannot read %s as its user: %v", name, err)}
@@ -68,7 +68,8 @@ func (a attempt) readFile(name string) ([]byte, answer) {
 	return text, granted
 }
 
-// trusts checks the file and the directories above it: their labels, and up to the home their modes.
+// trusts checks the SELinux labels of the file and all the directories above it. Under StrictModes it checks
+// their modes too, up to the home directory.
 func (a attempt) trusts(name string) answer {
 	name, err := filepath.EvalSymlinks(name)
 	if err != nil {
@@ -97,7 +98,7 @@ func (a attempt) trusts(name string) answer {
 func (a attempt) othersCanWrite(info fs.FileInfo) bool {
 	const byGroup, byAll = 0o020, 0o002
 	st := info.Sys().(*syscall.Stat_t)
-	// Debian's sshd allows a group that has no other member.
+	// Debian's sshd allows group write access if the user is the group's only member.
 	groupIsUser := int(st.Gid) == a.user.Gid && a.user.ownGroup && hasContent("/etc/debian_version")
 	return st.Uid != 0 && int(st.Uid) != a.user.Uid || st.Mode&byAll != 0 || st.Mode&byGroup != 0 && !groupIsUser
 }

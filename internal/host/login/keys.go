@@ -22,7 +22,7 @@ type key struct {
 	options []string
 }
 
-// parseKeys passes over what is no key, as sshd does.
+// parseKeys skips lines that are not keys, as sshd does.
 func parseKeys(text []byte) (keys []key) {
 	for {
 		public, _, options, rest, err := ssh.ParseAuthorizedKey(text)
@@ -70,7 +70,7 @@ func (a attempt) byKey(ctx context.Context) answer {
 	}
 	if len(answers) == 0 {
 		none := refuse("there is no key in %s", cmp.Or(strings.Join(a.keyFiles(), " or "), "any AuthorizedKeysFile"))
-		none.mayCome = true
+		none.mayAppear = true
 		answers = append(answers, none)
 	}
 	// systemd sets userdbctl up on many systems. It has no keys for the accounts of /etc/passwd.
@@ -108,23 +108,23 @@ func (a attempt) byCertificate(ctx context.Context, revoked []key) answer {
 	if name == "" {
 		return answer{}
 	}
-	text, _ := os.ReadFile(name) // sshd too goes on without it
+	text, _ := os.ReadFile(name) // sshd too continues if it cannot be read
 	var answers []answer
 	for _, k := range parseKeys(text) {
 		answers = append(answers, a.accepts(k, true, revoked))
 	}
 	if len(answers) == 0 {
-		return answer{why: "there is no key in " + name, mayCome: true}
+		return answer{why: "there is no key in " + name, mayAppear: true}
 	}
 	return allOf(anyOf(answers...), a.hasPrincipal(ctx))
 }
 
-// hasPrincipal says whether a certificate can name the user. By default it carries their name.
+// hasPrincipal says whether a certificate can name the user. By default the principal is the user's name.
 func (a attempt) hasPrincipal(ctx context.Context) answer {
 	result := granted
 	if name := a.value("authorizedprincipalsfile"); name != "" {
 		text, readable := a.readAsSSHD(ctx, a.expand(name))
-		result = allOf(readable, answer{why: "there is no principal in " + a.expand(name), mayCome: true})
+		result = allOf(readable, answer{why: "there is no principal in " + a.expand(name), mayAppear: true})
 		for line := range strings.Lines(string(text)) {
 			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 				return granted
@@ -158,7 +158,7 @@ func (a attempt) accepts(k key, isAuthority bool, revoked []key) answer {
 	case isAuthority && !strings.Contains(accepted, "-cert-"):
 		return refuse("sshd's PubkeyAcceptedAlgorithms has no certificates")
 	case !slices.ContainsFunc(strings.Split(algorithms, ","), signsWith):
-		return refuse("sshd's %s has nothing for a key of type %s", setting, k.Type())
+		return refuse("sshd's %s does not accept a key of type %s", setting, k.Type())
 	case k.isRSAShorterThan(leastBits):
 		return refuse("a key is shorter than sshd's RequiredRSASize %d", leastBits)
 	case slices.ContainsFunc(revoked, func(r key) bool { return bytes.Equal(r.Marshal(), k.Marshal()) }):
@@ -175,7 +175,7 @@ func (k key) isRSAShorterThan(bits int) bool {
 	return false
 }
 
-// hasExpired goes by the day alone, so that no time zone matters.
+// hasExpired compares only the date, so that the time zone does not matter.
 func (k key) hasExpired() bool {
 	const day = "20060102"
 	expiry, found := k.option("expiry-time")

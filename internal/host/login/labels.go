@@ -27,7 +27,8 @@ func runningPolicy(serverPID int) policy {
 	return policy{server, strings.Replace(server, ":sshd_t", ":sshd_session_t", 1)}
 }
 
-// denies is true only if the kernel knows one of sshd's contexts, and allows the access to none.
+// denies is true only if the kernel knows at least one of sshd's contexts, and denies the access
+// to all that it knows.
 func (p policy) denies(label string, isDir bool) (denied bool) {
 	class, permission := "file", "read"
 	if isDir {
@@ -48,7 +49,7 @@ func allows(context, label, class, permission string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	// One write asks, and the next read answers.
+	// The kernel answers a query that is written to this file in the next read.
 	fd, err := unix.Open(selinuxFS+"access", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false, err
@@ -64,7 +65,7 @@ func allows(context, label, class, permission string) (bool, error) {
 	return err == nil && (allowed&(1<<(bit-1)) != 0 || flags&permissiveDomain != 0), err
 }
 
-// labelOf gives "" where there is none, which is no context that the kernel would judge.
+// labelOf returns a file's label, or "". The kernel rejects a query with "", so that never counts as denied.
 func labelOf(name string) string {
 	label := make([]byte, 512)
 	n, err := unix.Getxattr(name, "security.selinux", label)

@@ -1,9 +1,8 @@
-// Package login is the duty that somebody can log in over SSH and become root.
+// Package login checks that somebody can log in over SSH and become root.
 //
-// It reads the node's files, and asks sshd and sudo what their settings mean. It connects to
-// nothing and tries no password. So some nodes cannot be judged, such as one whose accounts are
-// in LDAP. Arming notes only a login that is certain, and a trial fails only if it is certain
-// that there is none.
+// It reads the node's files, and asks sshd and sudo what their settings mean. It connects to nothing and tries
+// no password. So it cannot judge some nodes, such as one whose accounts are in LDAP. Arming notes a login
+// only if it certainly works, and a trial fails only if certainly none does.
 package login
 
 import (
@@ -76,7 +75,7 @@ func (Duty) Missing(ctx context.Context, before state.Arming) ([]health.Miss, er
 	return []health.Miss{{
 		Line:    line,
 		Problem: "nobody can log in over SSH and become root: " + found.why,
-		Final:   !found.mayCome && health.BootIsOver(ctx) && !isRestarting(ctx),
+		Final:   !found.mayAppear && health.BootIsOver(ctx) && !isRestarting(ctx),
 	}}, nil
 }
 
@@ -118,7 +117,7 @@ func searchServer(ctx context.Context, d *daemon, accounts accounts, known admin
 	var result answer
 	var reasons []string
 	if known.name != "" && !slices.ContainsFunc(candidates, func(u account) bool { return u.Name == known.name }) {
-		result.mayCome, reasons = true, []string{known.name + ": there is no such account"}
+		result.mayAppear, reasons = true, []string{known.name + ": there is no such account"}
 	}
 	for _, u := range candidates {
 		a := d.admits(ctx, u)
@@ -131,8 +130,9 @@ func searchServer(ctx context.Context, d *daemon, accounts accounts, known admin
 		}
 		result.certainty = max(result.certainty, a.certainty)
 		if u.Name == known.name {
-			// Keys that are still where they were will not be brought again.
-			result.mayCome = a.mayCome && !hasContent(known.keyFile)
+			// If the key file still has content, the keys were rejected and not lost, so waiting
+			// will not help.
+			result.mayAppear = a.mayAppear && !hasContent(known.keyFile)
 		}
 		reasons = append(reasons, u.Name+": "+a.why)
 	}

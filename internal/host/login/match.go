@@ -23,8 +23,8 @@ func matchLines(text string) (lines [][]string) {
 	return lines
 }
 
-// clientsFor gives a client for anybody, and one that meets each Match line. An image that
-// admits root only from 10.0.0.0/8 has not locked anybody out.
+// clientsFor returns one generic client, and one client that matches each Match line. An image that admits
+// root only from 10.0.0.0/8 has not locked anybody out.
 func clientsFor(matches [][]string, ports []string) (clients []client) {
 	portMatters := slices.ContainsFunc(slices.Concat(matches...), func(word string) bool { return strings.EqualFold(word, "LocalPort") })
 	if !portMatters {

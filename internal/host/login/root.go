@@ -127,7 +127,8 @@ func runsAsRoot(users []string) (allowed bool) {
 	return allowed
 }
 
-// apply takes the commands of one rule. A tag holds for the commands after it, and the last rule for a command wins.
+// apply evaluates the commands of one rule. A tag applies to the commands after it, and the last
+// rule for a command wins.
 func (r *sudoRules) apply(commands string, asksPassword bool) {
 	for command := range strings.SplitSeq(commands, ", ") {
 		for word := range strings.FieldsSeq(command) {

@@ -33,7 +33,8 @@ func findServers(ctx context.Context) ([]server, error) {
 	return askSystemd(ctx, servers)
 }
 
-// runningServers lists root's, and leaves out those of containers and those that serve one connection.
+// runningServers lists the SSH servers that run as root. It leaves out those in containers, and the processes
+// that serve one connection.
 func runningServers() (servers []server, err error) {
 	processes, err := procfs.AllProcs()
 	if err != nil {
@@ -43,7 +44,7 @@ func runningServers() (servers []server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// A process may end meanwhile, and is then passed over.
+	// A process that exits meanwhile is skipped.
 	for _, p := range processes {
 		if name, _ := p.Comm(); name != "sshd" && name != "dropbear" {
 			continue
@@ -54,7 +55,7 @@ func runningServers() (servers []server, err error) {
 		words, _ := p.CmdLine()
 		program = strings.TrimSuffix(program, " (deleted)")
 		options, listens := parseCommand(strings.Join(words, " "))
-		// The name proves nothing, since any user can choose it.
+		// Check the executable too, since any user can choose a process name.
 		if listens && status.UIDs[0] == 0 && os.SameFile(root, ourRoot) && filepath.Base(program) == status.Name {
 			servers = append(servers, server{program: program, options: options, pid: p.PID, startsAtBoot: true})
 		}
@@ -63,14 +64,14 @@ func runningServers() (servers []server, err error) {
 }
 
 var (
-	// A server shows its command line, as in "sshd: /usr/sbin/sshd -D [listener] 0 of 10-100 startups".
-	// A connection shows its user instead.
+	// A server's process title is its command line, as in "sshd: /usr/sbin/sshd -D [listener] 0 of 10-100
+	// startups". A connection's title shows its user instead.
 	listenerTitle = regexp.MustCompile(`(?s)^(?:sshd: )?/\S+(.*?)(?: \[listener\].*)?$`)
 	settingOption = regexp.MustCompile(`(?s)^[46Deiq]*([cfhop])\s*(\S.*)$`)
 )
 
-// parseCommand gives the options that change sshd's settings. A title has lost
-// its quotes, so a value reaches as far as the next option.
+// parseCommand returns the options that change sshd's settings. A process title has no quotes, so a value
+// extends to the next option.
 func parseCommand(title string) (options []string, isServer bool) {
 	match := listenerTitle.FindStringSubmatch(title)
 	if match == nil {

@@ -17,7 +17,7 @@ import (
 // patience limits one run of sshd or sudo, which may wait for a name server.
 const patience = 15 * time.Second
 
-// run gives the exit code, or -1 if the program did not come to an end.
+// run returns the output and the exit code, which is -1 if the program did not exit normally.
 func run(ctx context.Context, program tool.Tool, args ...string) (output string, code int) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -30,7 +30,7 @@ func run(ctx context.Context, program tool.Tool, args ...string) (output string,
 	return output, 0
 }
 
-// lastLine gives a program's complaint.
+// lastLine returns the last line of output that is not debug output, which is usually the error.
 func lastLine(output string) (last string) {
 	for line := range strings.Lines(output) {
 		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "debug") {
@@ -64,10 +64,10 @@ func (s settings) value(keyword string) string {
 
 func (s settings) isOn(keyword string) bool { return s.value(keyword) == "yes" }
 
-// daemon answers for one server.
+// daemon evaluates the settings of one server.
 type daemon struct {
 	server
-	// clients has one for each case that the Match blocks tell apart.
+	// clients has one client for each case that the Match blocks distinguish.
 	clients  []client
 	hasMatch bool
 	asked    map[question]settings
@@ -100,7 +100,7 @@ func (d *daemon) load(ctx context.Context, firstUser string) answer {
 	case d.pid == 0 && (code > 0 || absent != nil):
 		return refuse("a socket starts sshd, which fails: %s", lastLine(output))
 	case code != 0:
-		// A server that runs has settings that work, whatever its files say now.
+		// The running server has working settings, even if its files are broken now.
 		return cannotTell("sshd -T fails: %s", lastLine(output))
 	}
 	s := parseSettings(output)

@@ -101,7 +101,8 @@ func socketServer(ctx context.Context, conn *dbus.Conn, socket string) (s server
 	return s, nil
 }
 
-// isRestarting reports whether systemd is about to start an SSH server, or does not say.
+// isRestarting reports whether systemd is about to start an SSH server. It is also true if
+// systemd does not answer.
 func isRestarting(ctx context.Context) bool {
 	conn, err := connect(ctx)
 	if err != nil {

@@ -17,11 +17,12 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// source tells our mounts from others in the mount table.
+// source identifies our mounts in the mount table.
 const source = "osupgrade-usr-overlay"
 
-// Dirs are what a package manager writes to. The alternatives are writable anyway, but would
-// be left pointing at programs that are gone. /usr is last, so that it shows that all are done.
+// Dirs are the directories that a package manager writes to. The alternatives are writable anyway, but without
+// an overlay they would point at missing programs after the reboot. /usr is last, so an overlay there shows
+// that all are done.
 var Dirs = slices.Concat(merge.PackageDatabases,
 	[]string{merge.Alternatives, "/var/lib/alternatives", "/etc/alternatives", "/bin", "/sbin", "/lib", "/lib64", "/usr"})
 
@@ -31,8 +32,8 @@ func Covers(dir string) (bool, error) {
 	return len(mounts) > 0, err
 }
 
-// Cover puts an overlay on each of the directories that is there and has none yet, and reports
-// whether there was one. What is written goes to a tmpfs at scratch. Callers keep to one at a time.
+// Cover mounts an overlay on each of the directories that exists and has none yet, and reports whether it
+// mounted any. Writes go to a tmpfs at scratch. Calls must not overlap.
 func Cover(scratch string, dirs []string) (changed bool, err error) {
 	if err := mountScratch(scratch); err != nil {
 		return false, err
@@ -40,7 +41,7 @@ func Cover(scratch string, dirs []string) (changed bool, err error) {
 	for i, dir := range dirs {
 		info, err := os.Lstat(dir)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || err == nil && !info.IsDir() {
-			continue // a link leads into one of the others
+			continue // a link points into one of the other directories
 		} else if err != nil {
 			return changed, err
 		}
@@ -55,7 +56,7 @@ func Cover(scratch string, dirs []string) (changed bool, err error) {
 	return changed, nil
 }
 
-// mountScratch does not use /run itself, which systemd needs room in.
+// mountScratch mounts a separate tmpfs, so that packages cannot fill /run, which systemd needs.
 func mountScratch(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -70,8 +71,8 @@ func mountScratch(dir string) error {
 	return discardUnfinished(dir)
 }
 
-// discardUnfinished takes away what a killed run had put together. It is made private
-// first, or the unmounting would spread to the mounts that were copied.
+// discardUnfinished unmounts the drafts that a killed run left. It makes them private first, or the unmount
+// would propagate to the original mounts.
 func discardUnfinished(scratch string) error {
 	if err := mount("", scratch, "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
@@ -85,8 +86,8 @@ func discardUnfinished(scratch string) error {
 	return err
 }
 
-// cover puts the overlay together aside, with the mounts that it would hide, such as
-// /usr/local. Then one move puts all of it in place.
+// cover assembles the overlay in a draft directory, together with the mounts that it would hide, such as
+// /usr/local. Then it moves all of it into place in one step.
 func cover(dir, home string) error {
 	upper, work, draft := home+"/upper", home+"/work", home+"/draft"
 	for _, name := range []string{upper, work, draft} {
@@ -116,7 +117,8 @@ func cover(dir, home string) error {
 	return mount(draft, dir, "", unix.MS_MOVE, "")
 }
 
-// copyAttributes is needed because an overlay's top directory has those of the upper one.
+// copyAttributes copies the owner, mode and label, since an overlay's top directory takes those
+// from the upper directory.
 func copyAttributes(to, from string) error {
 	var st unix.Stat_t
 	if err := unix.Stat(from, &st); err != nil {

@@ -100,7 +100,7 @@ func TestFilesStandInForPackagesThatCannotBeCompared(t *testing.T) {
 		"lacks a name or a version":   holding("var/lib/dpkg/status", "Package: a\nVersion: 1\n\nPackage: cut"),
 		"longer than":                 holding("var/lib/dpkg/status", "Package: a\nVersion: "+strings.Repeat("1", 2000)),
 		"more than 200000 packages":   holding("lib/apk/db/installed", strings.Repeat("P:a\nV:1\n\n", 300_000)),
-		"it is not a regular file":               {"var/lib/dpkg/status": {Mode: fs.ModeNamedPipe}},
+		"it is not a regular file":    {"var/lib/dpkg/status": {Mode: fs.ModeNamedPipe}},
 		"not named for a package":     holding("var/lib/pacman/local/nonsense/desc", ""),
 		"Packages: the package datab": holding("var/lib/rpm/Packages", strings.Repeat("x", 4096)),
 	} {
