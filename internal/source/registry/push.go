@@ -109,7 +109,7 @@ func (e *endpoint) explainPush(ctx context.Context, err error) error {
 	case !answered:
 		err = e.explain(ctx, withoutURL(err, e.host))
 	case answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden:
-		return e.denied(fmt.Errorf("pushing is not allowed (%w)", &statusError{code: answer.StatusCode}), e.session.Load().anonymous)
+		return e.denied(fmt.Errorf("nothing may be pushed to it (%w)", &statusError{code: answer.StatusCode}), e.session.Load().anonymous)
 	case isTransient(answer.StatusCode):
 		err = fmt.Errorf("%s: %w", e.host, &statusError{code: answer.StatusCode})
 	default:
