@@ -9,72 +9,91 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/moby/sys/user"
+	"github.com/osupgrade/osupgrade/internal/base/passwd"
 )
 
 // account is a local user.
 type account struct {
-	user.User
-	groups []string
-	gids   []int
+	Name, Home, Shell string
+	Uid, Gid          int
+	groups            []string
+	gids              []int
 	// ownGroup is set if no other user is listed in its primary group.
 	ownGroup bool
 	password string // hashed
-	aging    []string
+	// shadow is its line in /etc/shadow, if it has one.
+	shadow passwd.Entry
 }
-
-// The fields of aging, which follow the password in /etc/shadow. They count days.
-const lastChangeField, maxAgeField, inactiveField, expiryField = 0, 2, 4, 5
 
 type accounts []account
 
 // readAccounts reads the files in /etc, and those that some images keep in /usr/lib.
-func readAccounts() (all accounts, err error) {
-	var users []user.User
-	var groups []user.Group
-	for _, dir := range []string{"/etc", "/usr/lib"} {
-		moreUsers, usersErr := user.ParsePasswdFile(dir + "/passwd")
-		moreGroups, groupsErr := user.ParseGroupFile(dir + "/group")
-		users, groups = append(users, moreUsers...), append(groups, moreGroups...)
-		err = errors.Join(err, unlessAbsent(usersErr), unlessAbsent(groupsErr))
+func readAccounts() (accounts, error) {
+	var failed error
+	read := func(names ...string) (all string) {
+		for _, name := range names {
+			text, err := os.ReadFile(name)
+			all, failed = all+string(text)+"\n", errors.Join(failed, unlessAbsent(err))
+		}
+		return all
 	}
-	text, shadowErr := os.ReadFile("/etc/shadow")
-	shadow := map[string][]string{}
-	for line := range strings.Lines(string(text)) {
-		fields := strings.Split(strings.TrimSpace(line), ":")
-		shadow[fields[0]] = fields[1:]
+	all := parseAccounts(read("/etc/passwd", "/usr/lib/passwd"), read("/etc/group", "/usr/lib/group"), read("/etc/shadow"))
+	return all, failed
+}
+
+// parseAccounts follows libc: the first line with a name counts, and a line whose ids are not numbers is skipped.
+func parseAccounts(users, groups, shadows string) (all accounts) {
+	shadow := map[string]passwd.Entry{}
+	for _, e := range slices.Backward(parseTable(shadows)) {
+		shadow[e[passwd.Name]] = e
 	}
-	seen := map[string]bool{}
-	for _, u := range users {
-		if seen[u.Name] || u.Name == "" || strings.ContainsAny(u.Name[:1], "#+-") {
+	groupTable, seen := parseTable(groups), map[string]bool{}
+	for _, e := range parseTable(users) {
+		name := e[passwd.Name]
+		uid, hasUID := e.Number(passwd.ID)
+		gid, hasGID := e.Number(passwd.PrimaryGroup)
+		if seen[name] || !hasUID || !hasGID {
 			continue
 		}
-		seen[u.Name] = true
-		u.Shell = cmp.Or(u.Shell, "/bin/sh")
-		a := account{User: u, password: u.Pass, gids: []int{u.Gid}}
-		if fields := shadow[u.Name]; len(fields) > 0 {
-			a.password, a.aging = fields[0], fields[1:]
+		seen[name] = true
+		a := account{
+			Name: name, Home: e.Field(passwd.Home), Shell: cmp.Or(e.Field(passwd.Shell), "/bin/sh"),
+			Uid: int(uid), Gid: int(gid), gids: []int{int(gid)}, password: e[passwd.Password], shadow: shadow[name],
 		}
-		if !givesNoShell(u.Shell) {
-			a.join(groups)
+		if a.shadow != nil {
+			a.password = a.shadow[passwd.Password]
+		}
+		if !givesNoShell(a.Shell) {
+			a.join(groupTable)
 		}
 		all = append(all, a)
 	}
-	return all, errors.Join(err, unlessAbsent(shadowErr))
+	return all
 }
 
-func (u *account) join(groups []user.Group) {
+// parseTable ignores the white space around each line.
+func parseTable(text string) (t passwd.Table) {
+	for line := range strings.Lines(text) {
+		t = append(t, passwd.Accounts(strings.TrimSpace(line), passwd.Password+1)...)
+	}
+	return t
+}
+
+func (u *account) join(groups passwd.Table) {
 	for _, g := range groups {
-		if g.Gid == u.Gid {
-			u.ownGroup = !slices.ContainsFunc(g.List, func(member string) bool { return member != u.Name })
-		} else if !slices.Contains(g.List, u.Name) {
+		gid, hasGID := g.Number(passwd.ID)
+		switch members := g.List(passwd.Members); {
+		case !hasGID:
+			continue
+		case int(gid) == u.Gid:
+			u.ownGroup = !slices.ContainsFunc(members, func(member string) bool { return member != u.Name })
+		case !slices.Contains(members, u.Name):
 			continue
 		}
-		u.groups, u.gids = append(u.groups, g.Name), append(u.gids, g.Gid)
+		u.groups, u.gids = append(u.groups, g[passwd.Name]), append(u.gids, int(gid))
 	}
 }
 
@@ -111,12 +130,10 @@ func (u account) hasPassword() bool {
 	return len(u.password) >= shortestHash && !strings.ContainsAny(u.password[:1], "!*")
 }
 
-// days gives -1 for a field of aging that is not set.
+// days returns a field of the line in /etc/shadow, or -1 if that is not set.
 func (u account) days(field int) int {
-	if field < len(u.aging) {
-		if n, err := strconv.Atoi(u.aging[field]); err == nil {
-			return n
-		}
+	if n, ok := u.shadow.Number(field); ok {
+		return int(n)
 	}
 	return -1
 }
@@ -124,7 +141,7 @@ func (u account) days(field int) int {
 // isOpen says whether the account itself allows a login, whichever way the user authenticates.
 func (u account) isOpen(withPAM bool) answer {
 	today := int(time.Now().Unix() / (24 * 60 * 60))
-	changed, maxAge, inactive, expiry := u.days(lastChangeField), u.days(maxAgeField), u.days(inactiveField), u.days(expiryField)
+	changed, maxAge, inactive, expiry := u.days(passwd.LastChange), u.days(passwd.MaxAge), u.days(passwd.Inactive), u.days(passwd.Expiry)
 	aged := changed > 0 && maxAge >= 0 && today > changed+maxAge
 	shell, err := os.Stat(u.Shell)
 	_, noLoginErr := os.Stat("/etc/nologin")

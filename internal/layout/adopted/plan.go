@@ -12,6 +12,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/fstab"
+	"github.com/osupgrade/osupgrade/internal/base/passwd"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
@@ -46,7 +47,7 @@ func (s *Survey) describe() {
 		}
 	}
 	for _, name := range s.people.logins {
-		if home := s.people.files["passwd"].named(name)[homeField]; len(s.old.List(home)) > 0 && home != "/" && !s.reachesNode(home) {
+		if home := s.people.files["passwd"].Find(name)[passwd.Home]; len(s.old.List(home)) > 0 && home != "/" && !s.reachesNode(home) {
 			s.warn("the home of %s, %s, is left with the old system: add --share %s", name, home, text.Shell(home))
 		}
 	}
@@ -117,7 +118,7 @@ func (s *Survey) checkLogins(img judge.Files) {
 	if len(s.Reach.SSH) > 0 && !img.HasProgram("sshd") {
 		s.Refuse(fault.Refused.Errorf(reason.NoSSH, "this machine takes SSH logins, and the image has no sshd: install openssh-server in it"))
 	}
-	if root := s.people.files["passwd"].named("root"); s.old.HasProgram("sudo") && !img.HasProgram("sudo") {
+	if root := s.people.files["passwd"].Find("root"); s.old.HasProgram("sudo") && !img.HasProgram("sudo") {
 		if os.Getenv("SUDO_USER") != "" || root == nil || !s.canLogIn(root) {
 			s.Refuse(fault.Refused.Errorf(reason.NoSudo, "people become root on this machine with sudo, and the image has none: install sudo in it"))
 		} else {
@@ -125,8 +126,8 @@ func (s *Survey) checkLogins(img judge.Files) {
 		}
 	}
 	for _, name := range s.people.logins {
-		if user := s.people.files["passwd"].named(name); path.Base(shellIn(img, user)) != path.Base(user[shellField]) {
-			s.warn("the image has no %s, so %s gets %s", user[shellField], name, shellIn(img, user))
+		if user := s.people.files["passwd"].Find(name); path.Base(shellIn(img, user)) != path.Base(user[passwd.Shell]) {
+			s.warn("the image has no %s, so %s gets %s", user[passwd.Shell], name, shellIn(img, user))
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/passwd"
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
@@ -30,6 +31,7 @@ func ReadDir(dir string) (Table, error) {
 	return tableOf(slices.DeleteFunc(files, accountFile.isSysusers)), err
 }
 
+func (f accountFile) isPasswd() bool   { return path.Base(f.path) == "passwd" }
 func (f accountFile) isSysusers() bool { return strings.HasSuffix(f.path, ".conf") }
 
 // readFiles gives the files in the order in which they count. It passes over links.
@@ -93,17 +95,22 @@ var sysuser = regexp.MustCompile(`^\s*(u!?|g)\s+"?([^\s"]+)"?(?:\s+"?(\d+|-)(?::
 func tableOf(files []accountFile) Table {
 	t := Table{Numbers{}, Numbers{}}
 	for _, f := range files {
-		// In sysusers.d a line for a group counts before the one that a user implies.
-		for line := range strings.Lines(f.text) {
-			fields := strings.Split(line, ":")
-			switch m := sysuser.FindStringSubmatch(line); {
-			case f.isSysusers() && m != nil && m[1] == "g":
-				t.Groups.add(m[2], m[3])
-			case f.isSysusers() || len(fields) < 3 || fields[2] == "" || fields[2] == "-":
-			case path.Base(f.path) == "passwd":
-				t.Users.add(fields[0], fields[2])
-			default:
-				t.Groups.add(fields[0], fields[2])
+		if f.isSysusers() {
+			// In sysusers.d, a group's own line takes precedence over the group that a user's line implies.
+			for line := range strings.Lines(f.text) {
+				if m := sysuser.FindStringSubmatch(line); m != nil && m[1] == "g" {
+					t.Groups.add(m[2], m[3])
+				}
+			}
+			continue
+		}
+		numbers := t.Groups
+		if f.isPasswd() {
+			numbers = t.Users
+		}
+		for _, e := range passwd.Accounts(f.text, passwd.ID+1) {
+			if _, hasID := e.Number(passwd.ID); hasID {
+				numbers.add(e[passwd.Name], e[passwd.ID])
 			}
 		}
 	}
@@ -120,7 +127,7 @@ func tableOf(files []accountFile) Table {
 // add takes a name's first line, as libc does, and reports whether this was it.
 func (n Numbers) add(name, number string) bool {
 	id, ok := parseID(number)
-	if _, known := n[name]; known || !ok || name == "" || strings.ContainsAny(name[:1], "#+-") || !utf8.ValidString(name) {
+	if _, known := n[name]; known || !ok || !passwd.IsName(name) || !utf8.ValidString(name) {
 		return false
 	}
 	n[name] = id
@@ -144,16 +151,14 @@ func (m Map) rewrite(f accountFile, image Table) string {
 			continue
 		}
 		body := strings.TrimRight(line, "\r\n")
-		fields, isUser := strings.Split(body, ":"), path.Base(f.path) == "passwd"
-		if len(fields) > 2 && isUser {
-			fields[2] = m.users.named(fields[0], fields[2])
-		} else if len(fields) > 2 {
-			fields[2] = m.groups.named(fields[0], fields[2])
+		e := passwd.Parse(body)
+		if f.isPasswd() {
+			e.Set(passwd.ID, m.users.named(e[passwd.Name], e.Field(passwd.ID)))
+			e.Set(passwd.PrimaryGroup, m.groups.numbered(e.Field(passwd.PrimaryGroup)))
+		} else {
+			e.Set(passwd.ID, m.groups.named(e[passwd.Name], e.Field(passwd.ID)))
 		}
-		if len(fields) > 3 && isUser {
-			fields[3] = m.groups.numbered(fields[3])
-		}
-		out.WriteString(strings.Join(fields, ":") + line[len(body):])
+		out.WriteString(e.String() + line[len(body):])
 	}
 	return out.String()
 }

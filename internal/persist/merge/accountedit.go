@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/passwd"
 	"github.com/osupgrade/osupgrade/internal/persist/ids"
 )
 
@@ -61,7 +62,7 @@ func (a *AccountEditor) Save() error {
 
 // put replaces the line of an account, or adds it.
 func (a *AccountEditor) put(file, line string) {
-	l, key := a.lines[file], lineKey{name: field(line, 0)}
+	l, key := a.lines[file], lineKey{name: field(line, passwd.Name)}
 	if l.text[key] != "" {
 		l.text[key] = line
 	} else {
@@ -73,23 +74,19 @@ func (a *AccountEditor) put(file, line string) {
 // putWhole is put for passwd or group. It adds a locked line to shadow or gshadow, if the account has none there.
 func (a *AccountEditor) putWhole(file, line string) {
 	a.put(file, line)
-	name, passwords, locked := field(line, 0), "shadow", ":!:::::::"
+	name, passwords, locked := field(line, passwd.Name), "shadow", ":!:::::::"
 	if file == "group" {
-		passwords, locked = "gshadow", ":!::"+field(line, membersField)
+		passwords, locked = "gshadow", ":!::"+field(line, passwd.Members)
 	}
-	if field(line, 1) == "x" && a.lines[passwords].named(name) == "" {
+	if field(line, passwd.Password) == "x" && a.lines[passwords].named(name) == "" {
 		a.put(passwords, name+locked)
 	}
 }
 
-const idField, primaryGroupField, membersField = 2, 3, 3
-
 func withID(line string, n int, id uint32) string {
-	fields := strings.Split(line, ":")
-	if n < len(fields) {
-		fields[n] = strconv.FormatUint(uint64(id), 10)
-	}
-	return strings.Join(fields, ":")
+	e := passwd.Parse(line)
+	e.Set(n, strconv.FormatUint(uint64(id), 10))
+	return e.String()
 }
 
 // Renumber gives accounts other ids. The users that are not in settled follow their primary
@@ -103,17 +100,17 @@ func (a *AccountEditor) Renumber(to ids.Table, settled ids.Numbers, vendor *Acco
 	}
 	groups := map[string]uint32{}
 	for _, name := range slices.Sorted(maps.Keys(to.Groups)) {
-		groups[field(lineOf("group", name), idField)] = to.Groups[name]
-		a.putWhole("group", withID(lineOf("group", name), idField, to.Groups[name]))
+		groups[field(lineOf("group", name), passwd.ID)] = to.Groups[name]
+		a.putWhole("group", withID(lineOf("group", name), passwd.ID, to.Groups[name]))
 	}
 	for _, key := range slices.Concat(a.lines["passwd"].order, vendor.lines["passwd"].order) {
 		line := lineOf("passwd", key.name)
 		if uid, moves := to.Users[key.name]; moves {
-			line = withID(line, idField, uid)
+			line = withID(line, passwd.ID, uid)
 		}
 		_, stays := settled[key.name]
-		if gid, moves := groups[field(line, primaryGroupField)]; moves && !stays {
-			line = withID(line, primaryGroupField, gid)
+		if gid, moves := groups[field(line, passwd.PrimaryGroup)]; moves && !stays {
+			line = withID(line, passwd.PrimaryGroup, gid)
 		}
 		if line != lineOf("passwd", key.name) {
 			a.putWhole("passwd", line)
@@ -129,7 +126,7 @@ func (a *AccountEditor) CompleteGroups(former ids.Numbers, image, vendor *Accoun
 		return nil
 	}
 	exists := func(name string) bool { return a.lines["group"].named(name)+vendor.lines["group"].named(name) != "" }
-	taken, primary := valuesOf(idField, a.lines["group"], vendor.lines["group"]), valuesOf(primaryGroupField, a.lines["passwd"])
+	taken, primary := valuesOf(passwd.ID, a.lines["group"], vendor.lines["group"]), valuesOf(passwd.PrimaryGroup, a.lines["passwd"])
 	gshadow := a.lines["gshadow"]
 	for _, name := range slices.Sorted(maps.Keys(former)) {
 		gid, line := strconv.FormatUint(uint64(former[name]), 10), gshadow.named(name)
@@ -138,13 +135,13 @@ func (a *AccountEditor) CompleteGroups(former ids.Numbers, image, vendor *Accoun
 		if !used || exists(name) || taken[gid] || image.lines["group"].named(name) != "" {
 			continue
 		}
-		a.putWhole("group", fmt.Sprintf("%s:x:%s:%s", name, gid, field(line, membersField)))
+		a.putWhole("group", fmt.Sprintf("%s:x:%s:%s", name, gid, field(line, passwd.Members)))
 		taken[gid] = true
 	}
 	var kept lines
 	for _, key := range a.lines["gshadow"].order {
 		line := a.lines["gshadow"].text[key]
-		isGroup := strings.Contains(line, ":") && !strings.ContainsAny(line[:1], "#+-")
+		isGroup := strings.Contains(line, ":") && (key.name == "" || passwd.IsName(key.name))
 		shippedAlone := line == image.lines["gshadow"].text[key] && image.lines["group"].named(key.name) == ""
 		if isGroup && !exists(key.name) && !shippedAlone {
 			removed = append(removed, key.name)

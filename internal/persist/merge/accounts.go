@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/osupgrade/osupgrade/internal/base/passwd"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -19,15 +20,15 @@ type accountFile struct {
 	kinds map[int]fieldKind
 }
 
-func (f accountFile) hasRanges() bool { return f.kinds[1] == start }
+func (f accountFile) hasRanges() bool { return f.kinds[passwd.RangeStart] == start }
 
 var accountFiles = map[string]accountFile{
-	"passwd":  {main: "passwd", kinds: map[int]fieldKind{2: number}},
-	"shadow":  {main: "passwd", kinds: map[int]fieldKind{2: timestamp}},
-	"subuid":  {main: "passwd", kinds: map[int]fieldKind{1: start}},
-	"subgid":  {main: "passwd", kinds: map[int]fieldKind{1: start}},
-	"group":   {main: "group", kinds: map[int]fieldKind{2: number, 3: members}},
-	"gshadow": {main: "group", kinds: map[int]fieldKind{2: members, 3: members}},
+	"passwd":  {main: "passwd", kinds: map[int]fieldKind{passwd.ID: number}},
+	"shadow":  {main: "passwd", kinds: map[int]fieldKind{passwd.LastChange: timestamp}},
+	"subuid":  {main: "passwd", kinds: map[int]fieldKind{passwd.RangeStart: start}},
+	"subgid":  {main: "passwd", kinds: map[int]fieldKind{passwd.RangeStart: start}},
+	"group":   {main: "group", kinds: map[int]fieldKind{passwd.ID: number, passwd.Members: members}},
+	"gshadow": {main: "group", kinds: map[int]fieldKind{passwd.Admins: members, passwd.Members: members}},
 }
 
 // account is a user or a group, by its main file.
@@ -100,11 +101,11 @@ func (a *accountMerge) decideFates() {
 	users, ownGroups := a.files["passwd"], map[string]bool{}
 	for key, line := range users.node.text {
 		if users.next.named(key.name) == "" && a.fates[account{"passwd", key.name}] != dropped {
-			ownGroups[field(line, 3)] = true
+			ownGroups[field(line, passwd.PrimaryGroup)] = true
 		}
 	}
 	for key, line := range a.files["group"].node.text {
-		if who := (account{"group", key.name}); a.fates[who] == dropped && ownGroups[field(line, 2)] {
+		if who := (account{"group", key.name}); a.fates[who] == dropped && ownGroups[field(line, passwd.ID)] {
 			a.fates[who] = needed
 		}
 	}
@@ -195,7 +196,7 @@ func (m *merger) noteAccount(file, name, origin, node string, held bool) {
 // withoutGone takes the users that go out of a group's line, and lets no image add one that
 // the node has deleted or renamed. A later user of that name must not find itself a member.
 func (a *accountMerge) withoutGone(kinds map[int]fieldKind, line, node string) string {
-	fields := strings.Split(line, ":")
+	fields := passwd.Parse(line)
 	for i, kind := range kinds {
 		if kind == members && i < len(fields) {
 			listed := memberSet(field(node, i))
@@ -205,5 +206,5 @@ func (a *accountMerge) withoutGone(kinds map[int]fieldKind, line, node string) s
 			}), ",")
 		}
 	}
-	return strings.Join(fields, ":")
+	return fields.String()
 }

@@ -3,6 +3,8 @@ package merge
 import (
 	"slices"
 	"strings"
+
+	"github.com/osupgrade/osupgrade/internal/base/passwd"
 )
 
 type fieldKind int
@@ -34,9 +36,9 @@ func parseLines(data []byte, ranges bool) lines {
 	var l lines
 	seen := map[lineKey]int{}
 	for line := range strings.SplitSeq(string(data), "\n") {
-		key := lineKey{name: field(line, 0)}
+		key := lineKey{name: field(line, passwd.Name)}
 		if ranges {
-			key.start = field(line, 1)
+			key.start = field(line, passwd.RangeStart)
 		}
 		seen[key]++
 		key.nth = seen[key] - 1
@@ -65,13 +67,8 @@ func (l lines) bytes() (data []byte) {
 // named gives the line that libc would use, or "".
 func (l lines) named(name string) string { return l.text[lineKey{name: name}] }
 
-// field gives "" for one that the line lacks.
-func field(line string, n int) string {
-	if fields := strings.SplitN(line, ":", n+2); n < len(fields) {
-		return fields[n]
-	}
-	return ""
-}
+// field returns "" for a field that the line lacks.
+func field(line string, n int) string { return passwd.Parse(line).Field(n) }
 
 // mergedLine is what the rule makes of one line. A line that is "" is absent.
 type mergedLine struct {
@@ -95,7 +92,7 @@ func mergeLine(kinds map[int]fieldKind, origin, node, next string) mergedLine {
 	case next == origin:
 		return mergedLine{result: node, origin: origin}
 	}
-	was, mine, theirs := strings.Split(origin, ":"), strings.Split(node, ":"), strings.Split(next, ":")
+	was, mine, theirs := passwd.Parse(origin), passwd.Parse(node), passwd.Parse(next)
 	switch {
 	case (node == "" || next == "") && madeOnNode(kinds, origin):
 		return mergedLine{result: node, origin: origin}
@@ -104,7 +101,7 @@ func mergeLine(kinds map[int]fieldKind, origin, node, next string) mergedLine {
 	case next == "" || len(mine) != len(theirs) || origin != "" && len(was) != len(mine):
 		return mergedLine{node, origin, node != next, next}
 	case origin == "":
-		was = make([]string, len(mine))
+		was = make(passwd.Entry, len(mine))
 	}
 	var held bool
 	restored, origins := slices.Clone(mine), slices.Clone(theirs)
@@ -124,15 +121,15 @@ func mergeLine(kinds map[int]fieldKind, origin, node, next string) mergedLine {
 		restored[i] = mine[i]
 	}
 	if origin != "" || !held {
-		origin = strings.Join(origins, ":")
+		origin = origins.String()
 	}
-	return mergedLine{strings.Join(mine, ":"), origin, held, strings.Join(restored, ":")}
+	return mergedLine{mine.String(), origin, held, restored.String()}
 }
 
 // madeOnNode reports whether an origin is that of a line that the node had before any image
 // did. Such an origin has empty fields, since each value was the node's first.
 func madeOnNode(kinds map[int]fieldKind, origin string) bool {
-	fields := strings.Split(origin, ":")
+	fields := passwd.Parse(origin)
 	for i := 1; i < len(fields); i++ {
 		if fields[i] != "" && kinds[i] != members && kinds[i] != start {
 			return false
@@ -141,7 +138,7 @@ func madeOnNode(kinds map[int]fieldKind, origin string) bool {
 	return len(fields) > 1
 }
 
-func differBeyondTimestamps(kinds map[int]fieldKind, a, b []string) bool {
+func differBeyondTimestamps(kinds map[int]fieldKind, a, b passwd.Entry) bool {
 	for i := range a {
 		if a[i] != b[i] && kinds[i] != timestamp {
 			return true

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"sort"
-	"strconv"
+
+	"github.com/osupgrade/osupgrade/internal/base/passwd"
 )
 
 // idRange is a line of subuid or subgid. It ends before end.
@@ -16,9 +17,10 @@ type idRange struct {
 
 // parseRange gives an empty range for a line that makes no sense.
 func parseRange(line string) idRange {
-	start, _ := strconv.ParseUint(field(line, 1), 10, 32)
-	count, _ := strconv.ParseUint(field(line, 2), 10, 32)
-	return idRange{field(line, 0), start, start + count}
+	e := passwd.Parse(line)
+	start, _ := e.Number(passwd.RangeStart)
+	count, _ := e.Number(passwd.RangeCount)
+	return idRange{e[passwd.Name], uint64(start), uint64(start) + uint64(count)}
 }
 
 // separateRanges moves each new range of all that overlaps another user's on the node.

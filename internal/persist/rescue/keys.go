@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/base/passwd"
 	"github.com/osupgrade/osupgrade/internal/persist"
 )
 
@@ -106,17 +107,15 @@ func readKeyFile(shared *os.Root, home string, limit int64) (keyFile, error) {
 
 // keysElsewhere lists the key files that sshd reads by default, and that readKeyFiles does not look for.
 func keysElsewhere(node persist.NodeFiles) (files []string, err error) {
-	passwd, err := node.ReadFile("/etc/passwd")
+	users, err := node.ReadFile("/etc/passwd")
 	if err != nil {
 		return nil, fault.OnlyIO(err)
 	}
-	const homeField = 5
-	for line := range strings.Lines(string(passwd)) {
-		fields := strings.Split(line, ":")
-		if len(fields) <= homeField || !path.IsAbs(fields[homeField]) {
+	for _, user := range passwd.Accounts(string(users), passwd.Home+1) {
+		home := path.Clean(user[passwd.Home])
+		if !path.IsAbs(home) {
 			continue
 		}
-		home := path.Clean(fields[homeField])
 		names := []string{authorizedKeys + "2"}
 		if home != "/root" && path.Dir(home) != "/home" {
 			names = append(names, authorizedKeys)
