@@ -5,16 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
-	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -119,23 +115,6 @@ func upgrade(ctx context.Context, p *pull) (r api.Result, err error) {
 	return r, err
 }
 
-// checkRecords refuses an image that has failed here, or that an automatic
-// request has had refused before.
-func checkRecords(s *session, info deployment.Info, r Request) error {
-	if r.Retry {
-		return nil
-	}
-	// Records that could not be read are not known to be empty.
-	if err := mayOverwrite(errors.Join(s.faults...), s.faults); err != nil {
-		return err
-	}
-	err := checkBlocked(s, info, r)
-	if err == nil && r.Trigger.automatic() && !r.AllowDowngrade {
-		return s.Refused(info, s.bootOrder.Firmware())
-	}
-	return err
-}
-
 // stay answers a request for what the node already runs. For that to be true
 // after a reboot too, whatever else was next has to go.
 func stay(ctx context.Context, s *session, trigger Trigger) (api.Result, error) {
@@ -157,16 +136,6 @@ func stay(ctx context.Context, s *session, trigger Trigger) (api.Result, error) 
 
 func upToDate(current *state.Deployment) api.Result {
 	return result(api.Unchanged, reason.UpToDate, current, "the node already has "+current.String())
-}
-
-// noteRefusal records the error if it is a refusal, and returns it.
-func noteRefusal(s *session, info deployment.Info, data persist.Dir, err error) error {
-	kind, code := fault.Of(err)
-	if kind != fault.Refused {
-		return err
-	}
-	s.Refuse(info, s.bootOrder.Firmware(), code, err.Error())
-	return errors.Join(err, s.saveRecords(), os.RemoveAll(data.Spool()))
 }
 
 // resumeTracking comes before the image is known. After a rollback the tracked

@@ -49,3 +49,18 @@ func TestOnlyTheThirdTrialWithNoVerdictBlamesTheImage(t *testing.T) {
 		}
 	}
 }
+
+func TestADigestAloneRepeatsOnlyWhatNoSettingCanLift(t *testing.T) {
+	for code, want := range map[reason.Code][2]bool{
+		reason.ISOImage: {true, true}, reason.Downgrade: {true, false}, reason.BadKernelArg: {}, reason.NoDiskDriver: {},
+	} {
+		s := new(State)
+		s.Refuse(deployment.Info{Digest: "sha256:a", Resolved: "sha256:index", Parent: 1}, "", code, "no")
+		if got := [2]bool{s.RefusedDigest("sha256:index", 1, false) != nil, s.RefusedDigest("sha256:index", 1, true) != nil}; got != want {
+			t.Errorf("%s: without and with --allow-downgrade it is repeated %v, want %v", code, got, want)
+		}
+		if s.RefusedDigest("sha256:other", 1, false) != nil || s.RefusedDigest("sha256:index", 2, false) != nil {
+			t.Errorf("%s is repeated for another image or another parent", code)
+		}
+	}
+}

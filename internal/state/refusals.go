@@ -13,14 +13,20 @@ import (
 // idChange is a refusal that old releases stored. It no longer applies, because ids are now mapped.
 const idChange reason.Code = "id-change"
 
-// RefusalLasts reports whether a refusal follows from the image, the settings that it would
-// boot with and its parent alone. Any other can end while those stay the same: a key is
-// enrolled, a disk moves to another controller, or a damaged layer is pushed again.
-func RefusalLasts(code reason.Code) bool {
+// RefusesImage reports whether a refusal follows from the image and the deployment that
+// it would succeed, and from nothing else. No signature, key or setting can lift it.
+func RefusesImage(code reason.Code) bool {
 	return slices.Contains([]reason.Code{
 		reason.ISOImage, reason.DiskImage, reason.NotAnOS, reason.NotAnImage, reason.EncryptedImage, reason.NoKernel, reason.BadLayer,
-		reason.NotBootable, reason.NoLoader, reason.SELinux, reason.BadKernelArg, reason.Downgrade,
+		reason.NoLoader, reason.Downgrade,
 	}, code)
+}
+
+// refusalLasts reports whether a refusal holds for as long as the image, its settings and its
+// parent stay the same. Any other refusal can end by itself: a key is enrolled, a disk
+// moves to another controller, or a damaged layer is pushed again.
+func refusalLasts(code reason.Code) bool {
+	return RefusesImage(code) || slices.Contains([]reason.Code{reason.NotBootable, reason.SELinux, reason.BadKernelArg}, code)
 }
 
 // refusalLife bounds a refusal that does not last, for the causes that change with no reboot.
@@ -49,9 +55,23 @@ func (s *State) Refused(info deployment.Info, firmware string) error {
 	for _, r := range s.Refusals {
 		age := s.Now.Sub(r.Time)
 		sameNode := r.BootID == s.BootID && r.Firmware == firmware && age >= 0 && age < refusalLife
-		if r.Info.Same(info) && r.Info.Parent == info.Parent && r.Reason != idChange && (RefusalLasts(r.Reason) || sameNode) {
-			return fault.Refused.Errorf(r.Reason, "%s", r.Message)
+		if r.Info.Same(info) && r.Info.Parent == info.Parent && r.Reason != idChange && (refusalLasts(r.Reason) || sameNode) {
+			return r.err()
 		}
 	}
 	return nil
 }
+
+// RefusedDigest is like Refused for an image that has not been opened, and is known only by the
+// digest that its tag resolved to. It repeats only a refusal that no setting can lift.
+func (s *State) RefusedDigest(resolved string, parent int, allowDowngrade bool) error {
+	for _, r := range s.Refusals {
+		allowed := allowDowngrade && r.Reason == reason.Downgrade
+		if r.Info.Resolved == resolved && r.Info.Parent == parent && RefusesImage(r.Reason) && !allowed {
+			return r.err()
+		}
+	}
+	return nil
+}
+
+func (r Refusal) err() error { return fault.Refused.Errorf(r.Reason, "%s", r.Message) }

@@ -10,14 +10,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
 const (
 	memoryFile  = "jobs.json"
 	maxRequests = 32
-	maxMessage  = 2000
 )
 
 // memory is jobs.json: what became of the latest requests, the oldest first.
@@ -45,20 +43,7 @@ type entry struct {
 	Digest     string `json:"digest,omitempty"`
 	// Retried is set once --retry is spent: a rerun must not reboot again.
 	Retried bool           `json:"retried,omitzero"`
-	Refusal *refusal       `json:"verdict,omitempty"`
 	Rest    record.Unknown `json:",embed"`
-}
-
-// refusal is repeated to every rerun, until the booted deployment or
-// --allow-downgrade changes.
-type refusal struct {
-	Exit    int         `json:"exit"`
-	Reason  reason.Code `json:"reason"`
-	Message string      `json:"message"`
-
-	Booted         int            `json:"booted"`
-	AllowDowngrade bool           `json:"allowDowngrade,omitzero"`
-	Rest           record.Unknown `json:",embed"`
 }
 
 func loadMemory(dir string) (*memory, error) {

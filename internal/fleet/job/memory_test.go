@@ -3,6 +3,7 @@ package job
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -19,12 +20,14 @@ func TestFormat1MemoryOpensWhole(t *testing.T) {
 	want := entry{
 		ID: "plan/os/a", Image: "registry.example/os", Tag: "2", Time: time.Date(2026, time.January, 2, 12, 0, 0, 0, time.UTC),
 		Name: "registry.example/os:2", Resolved: "sha256:aa", Deployment: 2, Digest: "sha256:bb", Retried: true,
-		Refusal: &refusal{Exit: 3, Reason: "iso-image", Message: "an ISO", Booted: 1, AllowDowngrade: true},
 	}
+	got := m.recall(Request{ID: want.ID, Image: want.Image, Tag: want.Tag})
 	// The program that wrote this member reads it again after a fallback.
-	testenv.Check(t, json.Unmarshal([]byte(`{"allowIdChange": true}`), &want.Refusal.Rest))
-	if got := m.recall(Request{ID: want.ID, Image: want.Image, Tag: want.Tag}); !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v with the refusal %+v", got, got.Refusal)
+	var verdict map[string]any
+	testenv.Check(t, json.Unmarshal(got.Rest["verdict"], &verdict))
+	wantVerdict := map[string]any{"exit": 3.0, "reason": "iso-image", "message": "an ISO", "booted": 1.0, "allowDowngrade": true, "allowIdChange": true}
+	if want.Rest = got.Rest; !reflect.DeepEqual(got, want) || len(got.Rest) != 1 || !maps.Equal(verdict, wantVerdict) {
+		t.Errorf("got %+v with the refusal %+v", got, verdict)
 	}
 }
 

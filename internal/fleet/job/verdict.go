@@ -2,11 +2,9 @@ package job
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
-	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -35,11 +33,7 @@ func (r *run) knownAnswer() (Answer, bool) {
 		message := fmt.Sprintf("%s failed (%s): %s; %s; osupgrade history says more", describe(d), d.Reason, d.Message, where)
 		return Answer{Exit: int(fault.FailedBefore), Result: result(api.RolledBack, reason.FailedBefore, d, message), Back: r.booted.State != state.Failed}, true
 	}
-	v := r.entry.Refusal
-	if v == nil || v.Booted != r.booted.ID || v.AllowDowngrade != r.request.AllowDowngrade || !lasts(fault.Kind(v.Exit), v.Reason) {
-		return Answer{}, false
-	}
-	return Answer{Exit: v.Exit, Result: api.Result{Reason: string(v.Reason), Message: v.Message}}, true
+	return Answer{}, false
 }
 
 // failed finds the request's deployment if it has failed, even if it was removed since.
@@ -57,23 +51,10 @@ func (r *run) failed() (api.Deployment, bool) {
 	return api.Deployment{}, false
 }
 
-// lasts is false of a refusal that a new signature, key or setting can lift for the same digest.
-// Checking again costs no download, since the node's records know what such a refusal depends on.
-func lasts(kind fault.Kind, code reason.Code) bool {
-	dependsOnSettings := slices.Contains([]reason.Code{reason.SELinux, reason.BadKernelArg, reason.NotBootable}, code)
-	return kind == fault.FailedBefore || kind == fault.Refused && state.RefusalLasts(code) && !dependsOnSettings
-}
-
-// lastingRefusal returns err as a refusal to remember, or nil if another try may do better.
-func (r *run) lastingRefusal(err error) *refusal {
+// isFinal reports whether staging has ended with a verdict on the image, which another run would only repeat.
+func isFinal(err error) bool {
 	kind, code := fault.Of(err)
-	if !lasts(kind, code) {
-		return nil
-	}
-	return &refusal{
-		Exit: int(kind), Reason: code, Message: text.Clip(err.Error(), maxMessage),
-		Booted: r.booted.ID, AllowDowngrade: r.request.AllowDowngrade,
-	}
+	return kind == fault.FailedBefore || kind == fault.Refused && state.RefusesImage(code)
 }
 
 func result(outcome api.Outcome, code reason.Code, d api.Deployment, message string) api.Result {

@@ -180,9 +180,14 @@ func (r *run) stage(ctx context.Context) (api.Result, error) {
 	if d := r.status.Find(r.entry.Deployment); d != nil && d.Parent == r.booted.ID && d.Damage == "" {
 		switch d.State {
 		case state.Staged:
-			return result(api.Staged, reason.Staged, *d, describe(*d)+" is staged"), r.remember(nil)
+			return result(api.Staged, reason.Staged, *d, describe(*d)+" is staged"), r.remember()
 		case state.Trial:
-			return result(api.Armed, reason.AlreadyArmed, *d, describe(*d)+" is armed"), r.remember(nil)
+			return result(api.Armed, reason.AlreadyArmed, *d, describe(*d)+" is armed"), r.remember()
+		}
+	}
+	if !r.retrying() {
+		if err := r.Node.RepeatRefusal(ctx, r.entry.Resolved, r.request.AllowDowngrade); err != nil {
+			return api.Result{}, err
 		}
 	}
 	staged, err := r.retryWhileBusy(ctx, func() (api.Result, error) {
@@ -193,16 +198,19 @@ func (r *run) stage(ctx context.Context) (api.Result, error) {
 	})
 	if err == nil {
 		r.entry.Deployment, r.entry.Digest = staged.Deployment, staged.Digest
-		return staged, r.remember(nil)
+		return staged, r.remember()
 	}
-	if refused := r.lastingRefusal(err); refused != nil {
-		err = errors.Join(err, r.remember(refused))
+	if isFinal(err) {
+		err = errors.Join(err, r.remember())
 	}
 	return staged, err
 }
 
-func (r *run) remember(v *refusal) error {
-	r.entry.Refusal, r.entry.Retried = v, r.entry.Retried || r.request.Retry
+// remember saves the request's entry once staging has an outcome, which uses up --retry.
+func (r *run) remember() error {
+	r.entry.Retried = r.entry.Retried || r.request.Retry
+	// Older releases keep a refusal here, and would repeat it after a fallback although it is out of date.
+	delete(r.entry.Rest, "verdict")
 	return r.memory.keep(r.entry)
 }
 
@@ -215,7 +223,7 @@ func (r *run) armAndReboot(ctx context.Context, staged api.Result) (Answer, erro
 	if fault.Has(err, reason.Damaged, reason.NotStaged) {
 		// Forget the deployment, so that the next run stages the image again.
 		r.entry.Deployment = 0
-		err = errors.Join(err, r.remember(nil))
+		err = errors.Join(err, r.remember())
 	}
 	if err != nil {
 		return Answer{}, err
