@@ -83,7 +83,7 @@ func (n *Node) Restore(ctx context.Context, paths []string, how Restoring) (api.
 	})
 }
 
-func restore(s *session, l local, plan *merge.Restoration, how Restoring) (api.Result, error) {
+func restore(s *session, l local, plan *merge.RestorePlan, how Restoring) (api.Result, error) {
 	aside, err := plan.Apply()
 	if err != nil {
 		return api.Result{}, err
@@ -100,7 +100,7 @@ func restore(s *session, l local, plan *merge.Restoration, how Restoring) (api.R
 	return r, nil
 }
 
-func describeRestore(plan *merge.Restoration, how Restoring) (actions []string) {
+func describeRestore(plan *merge.RestorePlan, how Restoring) (actions []string) {
 	verbs := map[merge.Take][2]string{
 		merge.TakeImage:  {"took the image's ", "would take the image's "},
 		merge.TakeRights: {"took the image's owner and permissions of ", "would take the image's owner and permissions of "},

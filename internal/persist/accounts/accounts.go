@@ -19,7 +19,7 @@ type Node struct{ data persist.Dir }
 func On(data persist.Dir) Node { return Node{data} }
 
 // ErrIDsClash means that a deployment has to be staged again.
-var ErrIDsClash = errors.New("an account that the node has made since the staging has the id or the name of one in the image")
+var ErrIDsClash = errors.New("since the image was staged, the node has made an account with the id or the name of one in the image")
 
 // CheckSize fails if the account files are too large to be merged. That is the node's fault, not an image's.
 func (n Node) CheckSize(id int) error {

@@ -59,7 +59,7 @@ func (d Dirs) rollbackReplaces(id int, draft persist.DeploymentDir) (bool, error
 		}
 	}
 	// An older release did not record which changes it carried, so its mark has to be trusted.
-	if recorded, err := persist.EtcOf(d.data, id).KnowsWhatItPassedOn(); !recorded {
+	if recorded, err := persist.EtcOf(d.data, id).RecordsCarriedFiles(); !recorded {
 		return err == nil, fault.OnlyIO(err)
 	}
 	return d.allCarriedTo(id, draft)

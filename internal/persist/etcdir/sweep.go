@@ -59,7 +59,7 @@ func (d Dirs) allCarriedTo(id int, heir persist.DeploymentDir) (bool, error) {
 		return true, nil
 	}
 	etc := persist.EtcOf(d.data, id)
-	recorded, recordedErr := etc.KnowsWhatItPassedOn()
+	recorded, recordedErr := etc.RecordsCarriedFiles()
 	marked, markedErr := files.Exists(d.data.Deployment(id).Path(persist.CarriedMark))
 	if err := errors.Join(recordedErr, markedErr); err != nil {
 		return false, fault.OnlyIO(err)

@@ -16,7 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// accountFile is one file that names accounts, by its path below a tree.
+// accountFile is a file that names accounts. Its path is relative to the tree.
 type accountFile struct{ path, text string }
 
 // Read lists the accounts of the system at root.
@@ -34,7 +34,7 @@ func ReadDir(dir string) (Table, error) {
 func (f accountFile) isPasswd() bool   { return path.Base(f.path) == "passwd" }
 func (f accountFile) isSysusers() bool { return strings.HasSuffix(f.path, ".conf") }
 
-// readFiles gives the files in the order in which they count. It passes over links.
+// readFiles returns the account files in order of precedence. It skips symbolic links.
 func readFiles(root string, dirs ...string) (files []accountFile, err error) {
 	top, err := beneath.Open(root)
 	if err != nil {
@@ -124,7 +124,7 @@ func tableOf(files []accountFile) Table {
 	return t
 }
 
-// add takes a name's first line, as libc does, and reports whether this was it.
+// add records a name's id, unless an earlier line has given it one: libc uses the first. It reports whether it did.
 func (n Numbers) add(name, number string) bool {
 	id, ok := parseID(number)
 	if _, known := n[name]; known || !ok || !passwd.IsName(name) || !utf8.ValidString(name) {
@@ -142,7 +142,7 @@ func parseID(number string) (uint32, bool) {
 	return uint32(id), err == nil
 }
 
-// rewrite gives the file with the node's numbers. image is the table before the mapping.
+// rewrite returns the file's text with the node's ids. image has the image's accounts with their original ids.
 func (m Map) rewrite(f accountFile, image Table) string {
 	var out strings.Builder
 	for line := range strings.Lines(f.text) {
@@ -169,7 +169,7 @@ func (m Map) rewriteSysuser(line string, image Table) string {
 		return line
 	}
 	kind, name, id, group := match[1], match[2], match[3], match[4]
-	// The id is a path here, whose owner is mapped already.
+	// In this form the id is that of a path's owner, which has been mapped already.
 	if rest := line[len(match[0]):]; id == "" && strings.TrimSpace(rest) != "" {
 		return line
 	}
@@ -177,7 +177,7 @@ func (m Map) rewriteSysuser(line string, image Table) string {
 	if kind == "g" {
 		newID = m.groups.named(name, id)
 	} else if _, hasGroup := image.Groups[name]; group == "" && hasGroup && m.groups.named(name, id) != newID {
-		// The group would get the user's number, unless it has a line of its own.
+		// Add a line for the user's group, or it would get the user's new id.
 		if gid, moves := m.groups.byName[name]; moves || image.Groups[name] != anyID {
 			if !moves {
 				gid = image.Groups[name]

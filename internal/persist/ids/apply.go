@@ -19,12 +19,12 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// originals keeps the rewritten files as the image has them. Without them the next
-// upgrade could not take their layer from this deployment, and would fetch it again.
+// originals keeps the image's versions of the files that Apply rewrites. Without them the next upgrade
+// could not rebuild their layer from this deployment, and would download it again.
 const originals = deployment.Dir + "/originals"
 
-// Apply gives an extracted tree the node's numbers, and its index too. It passes over
-// the files of containers, and paths that were left out of the tree.
+// Apply changes the ids in an extracted tree, and in its file index, to the node's. It
+// skips the files of containers, and paths that were not extracted.
 func (m Map) Apply(ctx context.Context, root string) error {
 	if m.Empty() {
 		return nil
@@ -45,7 +45,7 @@ func (m Map) Apply(ctx context.Context, root string) error {
 		if !m.renumber(&mapped) {
 			return nil
 		}
-		if held, err := stores.hold(e.Path); held || err != nil {
+		if held, err := stores.contains(e.Path); held || err != nil {
 			return err
 		}
 		*e = mapped
@@ -71,7 +71,7 @@ func (m Map) Apply(ctx context.Context, root string) error {
 	return fileindex.Amend(index, root, changed...)
 }
 
-// rewriteFiles gives each account file, and each of settings, that names a number that changes, with its new text.
+// rewriteFiles returns the new text of each account file, and each of settings, that mentions an id that changes.
 func (m Map) rewriteFiles(top beneath.Dir, root string, settings []string) ([]accountFile, error) {
 	files, err := readFiles(root, "etc", "usr/lib")
 	if err != nil {
@@ -87,7 +87,7 @@ func (m Map) rewriteFiles(top beneath.Dir, root string, settings []string) ([]ac
 	return changed, err
 }
 
-// renumber reports whether it changed anything.
+// renumber maps the ids in an entry's owner and ACLs, and reports whether any has changed.
 func (m Map) renumber(e *fileindex.Entry) bool {
 	before := *e
 	e.UID, e.GID, e.Xattrs = m.users.of(e.UID), m.groups.of(e.GID), slices.Clone(e.Xattrs)
@@ -99,8 +99,8 @@ func (m Map) renumber(e *fileindex.Entry) bool {
 	return e.UID != before.UID || e.GID != before.GID || !slices.Equal(e.Xattrs, before.Xattrs)
 }
 
-// renumberACL takes the kernel's form: a version, and then entries of a tag,
-// permissions and an id, which setfacl keeps in order.
+// renumberACL maps the ids in an ACL in the kernel's format: a version, and then entries that each
+// have a tag, permissions and an id. It sorts the entries again, as setfacl does.
 func (m Map) renumberACL(acl string) string {
 	const header, entrySize, userTag, groupTag = 4, 8, 0x02, 0x08
 	if len(acl)%entrySize != header {
@@ -138,7 +138,7 @@ func setAttributes(top beneath.Dir, e fileindex.Entry) error {
 	})
 }
 
-// replace makes a new file, since the old one may have other names. No link leads to name.
+// replace writes a new file, since the old one may have hard links. name must contain no symbolic link.
 func replace(ctx context.Context, top beneath.Dir, root, name, text, keepAs string) error {
 	old, err := fileindex.DescribePath(ctx, top, name, fileindex.Cache)
 	if err != nil {

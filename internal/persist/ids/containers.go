@@ -12,16 +12,16 @@ import (
 var inContainer = regexp.MustCompile(`^(.*?/(?:containers/storage|io\.containerd\.snapshotter\.v1\.[^/]+|lib/machines|lib/portables))/` +
 	`|^(.*?)/(?:overlay2?/[^/]+/diff|vfs/dir/[^/]+|btrfs/subvolumes/[^/]+|volumes/[^/]+/_data)(?:/|$)`)
 
-// containerStores finds the files whose numbers mean a container's accounts, and not the image's.
+// containerStores recognises the files of containers. Their ids refer to the container's accounts, not the image's.
 type containerStores struct {
 	top beneath.Dir
-	// rootful says of each store that was met whether root owns it.
+	// rootful records, for each store seen so far, whether root owns it.
 	rootful map[string]bool
 }
 
-// hold reports whether a path is in a store of root's. In a user's store the container's
-// root is that user, so those files have to follow the user's number.
-func (s containerStores) hold(name string) (bool, error) {
+// contains reports whether a path is in a store that root owns. A rootless store does not count: the
+// container's root is mapped to the store's user, so its files must follow that user's id.
+func (s containerStores) contains(name string) (bool, error) {
 	match := inContainer.FindStringSubmatch(name)
 	if match == nil {
 		return false, nil

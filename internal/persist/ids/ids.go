@@ -1,5 +1,5 @@
-// Package ids gives an image's users and groups the numbers that they have on a
-// node, so that no upgrade makes the node's files change hands.
+// Package ids gives an image's users and groups the ids that they have on a node,
+// so that an upgrade never changes who owns the node's files.
 package ids
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
-// Numbers gives each account of one kind its id.
+// Numbers maps the names of users, or of groups, to their ids.
 type Numbers map[string]uint32
 
 // Table is the accounts of a node or of an image.
@@ -22,16 +22,16 @@ type Table struct {
 // anyID stands for the id of an account that leaves the choice to systemd-sysusers.
 const anyID = 1<<32 - 1
 
-// fixed ids mean the same to the kernel, whatever they are called.
-func fixed(id uint32) bool { return id == 0 || id == 65534 }
+// isReserved is true of the ids of root and nobody, which have their meaning whatever the account is called.
+func isReserved(id uint32) bool { return id == 0 || id == 65534 }
 
-// With adds a later table. An account in it takes its number from any other that had it.
+// With returns t plus the accounts of a later table. If an id is in both, only the later table's name keeps it.
 func (t Table) With(later Table) Table {
 	return Table{t.Users.with(later.Users), t.Groups.with(later.Groups)}
 }
 
 func (n Numbers) with(later Numbers) Numbers {
-	held, all := later.held(), Numbers{}
+	held, all := later.usedIDs(), Numbers{}
 	maps.Copy(all, n)
 	maps.DeleteFunc(all, func(_ string, id uint32) bool { return held[id] })
 	for name, id := range later {
@@ -42,7 +42,7 @@ func (n Numbers) with(later Numbers) Numbers {
 	return all
 }
 
-// Or adds the accounts of another table that t has no name for, even if that gives a number two names.
+// Or returns t plus the accounts of another table whose names t lacks, even if an id then has two names.
 func (t Table) Or(other Table) Table {
 	return Table{t.Users.or(other.Users), t.Groups.or(other.Groups)}
 }
@@ -54,7 +54,7 @@ func (n Numbers) or(other Numbers) Numbers {
 	return all
 }
 
-// Without leaves out the names that another table has.
+// Without returns t minus the names that another table has.
 func (t Table) Without(other Table) Table {
 	return Table{t.Users.without(other.Users), t.Groups.without(other.Groups)}
 }
@@ -76,13 +76,13 @@ func Renamed(image, node Table) Table {
 }
 
 func renamed(image, node Numbers) Numbers {
-	gone, taken := image.without(node), node.without(image).held()
+	gone, taken := image.without(node), node.without(image).usedIDs()
 	maps.DeleteFunc(gone, func(_ string, id uint32) bool { return !taken[id] })
 	return gone
 }
 
-// Separate gives other numbers to the accounts of an image that a merge has put on the number of one of
-// the node's. The node had the accounts in before, and has those in merged now. ever has all that it once had.
+// Separate chooses new ids for the image's accounts that, after a merge, share an id with one of the node's. before
+// has the node's accounts before the merge, merged those after it, and ever all that it has ever had.
 func Separate(image, before, merged, ever Table) Table {
 	return Table{separate(image.Users, before.Users, merged.Users, ever.Users), separate(image.Groups, before.Groups, merged.Groups, ever.Groups)}
 }
@@ -93,11 +93,11 @@ func separate(image, before, merged, ever Numbers) Numbers {
 	for name, id := range merged {
 		nodes[id] = nodes[id] || has(before, name, id) && !has(image, name, id)
 	}
-	moves, inUse, free := Numbers{}, merged.held(), newAllocator(image, ever)
+	moves, inUse, free := Numbers{}, merged.usedIDs(), newAllocator(image, ever)
 	maps.Copy(free.taken, inUse)
 	for _, name := range slices.Sorted(maps.Keys(merged)) {
 		id := merged[name]
-		if !nodes[id] || fixed(id) || has(before, name, id) {
+		if !nodes[id] || isReserved(id) || has(before, name, id) {
 			continue
 		}
 		to, known := ever[name]
@@ -109,7 +109,7 @@ func separate(image, before, merged, ever Numbers) Numbers {
 	return moves
 }
 
-func (n Numbers) held() map[uint32]bool {
+func (n Numbers) usedIDs() map[uint32]bool {
 	held := map[uint32]bool{}
 	for _, id := range n {
 		held[id] = true
@@ -125,16 +125,16 @@ type mapping struct {
 	byID   map[uint32]uint32
 }
 
-// Plan maps an image for a node with the accounts in now. ever has those too,
-// and all that the node once had.
+// Plan decides which of an image's ids must change on a node. now has the node's present
+// accounts, and ever has those plus all that it had in the past.
 func Plan(image, now, ever Table) Map {
 	return Map{plan(image.Users, now.Users, ever.Users), plan(image.Groups, now.Groups, ever.Groups)}
 }
 
 func plan(image, now, ever Numbers) mapping {
 	m := mapping{Numbers{}, map[uint32]uint32{}}
-	held, free := ever.held(), newAllocator(image, ever)
-	// Known names go first, so that a second name for their id goes with them.
+	held, free := ever.usedIDs(), newAllocator(image, ever)
+	// Map the names that the node knows first, so that an alias with the same id follows them.
 	names := slices.Sorted(maps.Keys(image))
 	isKnown := func(name string) bool { _, known := ever[name]; return known }
 	known := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !isKnown(name) })
@@ -144,8 +144,8 @@ func plan(image, now, ever Numbers) mapping {
 		alias, isAlias := m.byID[from]
 		switch _, present := now[name]; {
 		case from == anyID && (present || len(ever) == len(now)):
-			continue // systemd-sysusers cannot pick a number that was once in use
-		case fixed(from), known && fixed(to):
+			continue // leave it to systemd-sysusers, which cannot pick a former account's id here
+		case isReserved(from), known && isReserved(to):
 			continue
 		case known:
 		case isAlias:
@@ -182,29 +182,29 @@ func (m Map) String() string {
 
 // allocator gives out unused ids.
 type allocator struct {
-	taken          map[uint32]bool
-	system, person uint32
+	taken           map[uint32]bool
+	system, regular uint32
 }
 
-const firstPerson = 1000
+const firstRegularID = 1000
 
 func newAllocator(image, ever Numbers) *allocator {
 	// useradd and systemd-sysusers count down from 999, and adduser up from 100.
-	a := &allocator{taken: ever.held(), system: 799, person: firstPerson}
-	maps.Copy(a.taken, image.held())
+	a := &allocator{taken: ever.usedIDs(), system: 799, regular: firstRegularID}
+	maps.Copy(a.taken, image.usedIDs())
 	return a
 }
 
-// next gives a system id in place of a system id, while there are any.
+// next returns an unused id to replace from. It replaces a system id with a system id, as long as one is free.
 func (a *allocator) next(from uint32) uint32 {
 	for a.system > 0 && a.taken[a.system] {
 		a.system--
 	}
-	for a.taken[a.person] || fixed(a.person) || a.person == 65535 {
-		a.person++
+	for a.taken[a.regular] || isReserved(a.regular) || a.regular == 65535 {
+		a.regular++
 	}
-	id := a.person
-	if (from < firstPerson || from == anyID) && a.system > 0 {
+	id := a.regular
+	if (from < firstRegularID || from == anyID) && a.system > 0 {
 		id = a.system
 	}
 	a.taken[id] = true

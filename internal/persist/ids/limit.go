@@ -11,10 +11,10 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
-// maxFile is the most that an account file may hold, since init merges these files in memory.
+// maxFile limits the size of an account file, since init merges these files in memory.
 const maxFile = 64 << 20
 
-// ErrTooLarge means that an account file is past the limit.
+// ErrTooLarge means that an account file is larger than the limit.
 var ErrTooLarge = fmt.Errorf("larger than the limit for an account file, %d MiB", maxFile>>20)
 
 var (
@@ -56,7 +56,7 @@ func checkSizes(tree fs.FS, at string, names []string) error {
 
 func tooLarge(name string) error { return fmt.Errorf("%q is %w", name, ErrTooLarge) }
 
-// refuseTooLarge makes ErrTooLarge the image's fault.
+// refuseTooLarge turns ErrTooLarge into a refusal of the image.
 func refuseTooLarge(err error) error {
 	if errors.Is(err, ErrTooLarge) {
 		return fault.Refused.Errorf(reason.Limit, "the image's %w: build the image with fewer accounts", err)

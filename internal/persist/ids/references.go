@@ -9,7 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
-// In these settings systemd takes an account's number as well as its name.
+// In the tmpfiles.d and unit files below these directories, systemd accepts an account's id in place of its name.
 const settingsDirs = `^(etc|usr/local/lib|usr/lib|lib)/`
 
 var (
@@ -22,7 +22,7 @@ func mayNameNumbers(name string) bool {
 	return strings.Contains(name, "/tmpfiles.d/") && tmpfilesPath.MatchString(name) || strings.Contains(name, "/systemd/") && unitPath.MatchString(name)
 }
 
-// rewriteSettings gives each of those files that changes, with its new text. It passes over links.
+// rewriteSettings returns the new text of each of the named files that changes. It skips symbolic links.
 func (m Map) rewriteSettings(top beneath.Dir, names []string) (changed []accountFile, err error) {
 	for _, name := range names {
 		old, err := readFile(top, name)
@@ -51,15 +51,15 @@ var (
 	word         = regexp.MustCompile(`\S+`)
 )
 
-// inText renumbers each number of a text.
+// inText maps every number in a text.
 func (m mapping) inText(text string) string { return digits.ReplaceAllStringFunc(text, m.numbered) }
 
-// asOwner renumbers a user or a group, unless that is given by name.
+// asOwner maps a user or a group that is given by its id, and leaves a name as it is.
 func (m mapping) asOwner(owner string) string {
 	return numericOwner.ReplaceAllStringFunc(owner, m.inText)
 }
 
-// rewriteTmpfiles takes lines of type, path, mode, user, group, age and argument.
+// rewriteTmpfiles maps the ids in a tmpfiles.d file. Its lines have a type, path, mode, user, group, age and argument.
 func (m Map) rewriteTmpfiles(text string) string {
 	const userField, groupField, argumentField = 3, 4, 6
 	var out strings.Builder
@@ -84,7 +84,7 @@ func (m Map) rewriteTmpfiles(text string) string {
 var (
 	userKeys  = []string{"User", "SocketUser"}
 	groupKeys = []string{"Group", "SocketGroup", "SupplementaryGroups"}
-	// ownRoot finds a service that runs in another tree, whose files keep their numbers.
+	// ownRoot matches a service with a root directory of its own, in which the ids are not mapped.
 	ownRoot = regexp.MustCompile(`(?m)^\s*Root(Directory|Image)[ \t]*=[ \t]*\S`)
 )
 

@@ -31,7 +31,8 @@ func (e Etc) SaveAccounts(limit int64) ([]byte, error) {
 	return encode(root, diff("", nil, root), limit)
 }
 
-// MergeSaved gives the files the accounts that SaveAccounts has saved, merged with those of an image's /etc.
+// MergeSaved merges the accounts that SaveAccounts has saved with those in an
+// image's /etc, and makes the result the editor's content.
 func (a *AccountEditor) MergeSaved(saved []byte, image string) error {
 	root, err := decode(saved)
 	if err != nil {
@@ -51,13 +52,13 @@ func (a *AccountEditor) MergeSaved(saved []byte, image string) error {
 	return nil
 }
 
-// loadAccounts reads no other path of an /etc.
+// loadAccounts loads the account files of an /etc, and nothing else.
 func loadAccounts(etc string) (*entry, error) {
 	guide := newPrivateDir()
 	for name := range accountFiles {
 		guide.children[name] = &entry{}
 	}
-	return loadAlong(etc+"/.", guide)
+	return loadGuided(etc+"/.", guide)
 }
 
 func newPrivateDir() *entry {

@@ -71,8 +71,9 @@ func (a *AccountEditor) put(file, line string) {
 	a.lines[file] = l
 }
 
-// putWhole is put for passwd or group. It adds a locked line to shadow or gshadow, if the account has none there.
-func (a *AccountEditor) putWhole(file, line string) {
+// putWithShadow is put for passwd or group. If the account has no line in
+// shadow or gshadow, it adds one with a locked password.
+func (a *AccountEditor) putWithShadow(file, line string) {
 	a.put(file, line)
 	name, passwords, locked := field(line, passwd.Name), "shadow", ":!:::::::"
 	if file == "group" {
@@ -89,8 +90,8 @@ func withID(line string, n int, id uint32) string {
 	return e.String()
 }
 
-// Renumber gives accounts other ids. The users that are not in settled follow their primary
-// group. An account of vendor, the image's /usr/lib, gets a line in /etc, which libc reads first.
+// Renumber gives accounts new ids. If a group's id changes, so does the primary group of its users, except those in
+// settled. An account that is only in vendor, the image's /usr/lib, gets a line in /etc, which libc reads first.
 func (a *AccountEditor) Renumber(to ids.Table, settled ids.Numbers, vendor *AccountEditor) {
 	lineOf := func(file, name string) string {
 		if line := a.lines[file].named(name); line != "" {
@@ -101,7 +102,7 @@ func (a *AccountEditor) Renumber(to ids.Table, settled ids.Numbers, vendor *Acco
 	groups := map[string]uint32{}
 	for _, name := range slices.Sorted(maps.Keys(to.Groups)) {
 		groups[field(lineOf("group", name), passwd.ID)] = to.Groups[name]
-		a.putWhole("group", withID(lineOf("group", name), passwd.ID, to.Groups[name]))
+		a.putWithShadow("group", withID(lineOf("group", name), passwd.ID, to.Groups[name]))
 	}
 	for _, key := range slices.Concat(a.lines["passwd"].order, vendor.lines["passwd"].order) {
 		line := lineOf("passwd", key.name)
@@ -113,14 +114,14 @@ func (a *AccountEditor) Renumber(to ids.Table, settled ids.Numbers, vendor *Acco
 			line = withID(line, passwd.PrimaryGroup, gid)
 		}
 		if line != lineOf("passwd", key.name) {
-			a.putWhole("passwd", line)
+			a.putWithShadow("passwd", line)
 		}
 	}
 }
 
-// CompleteGroups makes each group whole or gone, since systemd-sysusers stops at a gshadow line
-// that has no group. former lists the groups that earlier images had in /usr/lib. One of those
-// that the node uses moves into /etc/group. Any other stray line goes, unless the image ships it so.
+// CompleteGroups leaves no gshadow line without its group, since systemd-sysusers stops at such a line. former
+// lists the groups that earlier images had in /usr/lib: if the node still uses one, it is added to /etc/group.
+// Any other line without a group is removed, unless the image ships it that way.
 func (a *AccountEditor) CompleteGroups(former ids.Numbers, image, vendor *AccountEditor) (removed []string) {
 	if a.files["group"] == nil {
 		return nil
@@ -135,7 +136,7 @@ func (a *AccountEditor) CompleteGroups(former ids.Numbers, image, vendor *Accoun
 		if !used || exists(name) || taken[gid] || image.lines["group"].named(name) != "" {
 			continue
 		}
-		a.putWhole("group", fmt.Sprintf("%s:x:%s:%s", name, gid, field(line, passwd.Members)))
+		a.putWithShadow("group", fmt.Sprintf("%s:x:%s:%s", name, gid, field(line, passwd.Members)))
 		taken[gid] = true
 	}
 	var kept lines

@@ -16,7 +16,7 @@ import (
 type accountFile struct {
 	// main is the file that says whether an account exists.
 	main string
-	// kinds gives the fields that are not plain.
+	// kinds has the fields that need special treatment in a merge.
 	kinds map[int]fieldKind
 }
 
@@ -31,19 +31,19 @@ var accountFiles = map[string]accountFile{
 	"gshadow": {main: "group", kinds: map[int]fieldKind{passwd.Admins: members, passwd.Members: members}},
 }
 
-// account is a user or a group, by its main file.
+// account identifies a user or a group. main is "passwd" or "group".
 type account struct{ main, name string }
 
-// fate is what becomes of all an account's lines alike.
+// fate is what a merge does with an account, in all the files that mention it.
 type fate int
 
 const (
-	merged  fate = iota // line by line
-	deleted             // by the node
-	dropped             // by the image
-	changed             // by the node, and so kept although the image has dropped it
-	needed              // as the group of a user that stays
-	own                 // made by the node, and not in the image
+	mergedByLine   fate = iota // each line is merged by itself
+	deletedByNode              // it stays deleted
+	droppedByImage             // it is removed
+	keptAsChanged              // the image has dropped it, but the node has changed it
+	keptAsGroup                // the image has dropped it, but it is the primary group of a user that stays
+	keptAsOwn                  // the node has made it, and the image does not have it
 )
 
 type lineSides struct{ origin, node, next lines }
@@ -51,7 +51,7 @@ type lineSides struct{ origin, node, next lines }
 // emptied reports whether the node's file has lost all its lines, even root's.
 func (f lineSides) emptied() bool { return len(f.node.order) == 0 && f.origin.named("root") != "" }
 
-// accountMerge keeps each account whole across the files.
+// accountMerge merges the account files together, so that no account ends up in only some of them.
 type accountMerge struct {
 	files map[string]lineSides
 	fates map[account]fate
@@ -82,31 +82,31 @@ func (a *accountMerge) decideFates() {
 		for _, key := range slices.Concat(f.origin.order, f.node.order) {
 			switch who, origin, node := (account{main, key.name}), f.origin.named(key.name), f.node.named(key.name); {
 			case node == "":
-				a.fates[who] = deleted
+				a.fates[who] = deletedByNode
 			case f.next.named(key.name) != "":
 			case origin == "", origin != node && madeOnNode(accountFiles[main].kinds, origin):
-				a.fates[who] = own
+				a.fates[who] = keptAsOwn
 			default:
-				a.fates[who] = dropped
+				a.fates[who] = droppedByImage
 			}
 		}
 	}
 	for name, f := range a.files {
 		for key, line := range f.node.text {
-			if who := (account{accountFiles[name].main, key.name}); a.fates[who] == dropped && line != f.origin.text[key] {
-				a.fates[who] = changed
+			if who := (account{accountFiles[name].main, key.name}); a.fates[who] == droppedByImage && line != f.origin.text[key] {
+				a.fates[who] = keptAsChanged
 			}
 		}
 	}
 	users, ownGroups := a.files["passwd"], map[string]bool{}
 	for key, line := range users.node.text {
-		if users.next.named(key.name) == "" && a.fates[account{"passwd", key.name}] != dropped {
+		if users.next.named(key.name) == "" && a.fates[account{"passwd", key.name}] != droppedByImage {
 			ownGroups[field(line, passwd.PrimaryGroup)] = true
 		}
 	}
 	for key, line := range a.files["group"].node.text {
-		if who := (account{"group", key.name}); a.fates[who] == dropped && ownGroups[field(line, passwd.ID)] {
-			a.fates[who] = needed
+		if who := (account{"group", key.name}); a.fates[who] == droppedByImage && ownGroups[field(line, passwd.ID)] {
+			a.fates[who] = keptAsGroup
 		}
 	}
 }
@@ -124,7 +124,7 @@ func (m *merger) mergeAccountFile(s sides) (result, origin *entry) {
 	name := strings.TrimPrefix(s.name, "/etc/")
 	f := m.accounts.files[name]
 	mine, origins := m.mergeAccountLines(name)
-	// The content is settled, so the rule has only the attributes left to decide.
+	// The content has been merged line by line. Merge the owner and the mode as for any other file.
 	attributes := sides{name: s.name, origin: s.node.withData(nil), node: s.node.withData(nil), next: s.next.withData(nil)}
 	if s.origin.isFile() {
 		attributes.origin = s.origin.withData(nil)
@@ -154,15 +154,15 @@ func (m *merger) mergeAccountLines(name string) (result, origins lines) {
 		line, listedIn := mergeLine(file.kinds, origin, node, next), name
 		switch fate := m.accounts.fates[account{file.main, key.name}]; {
 		case (name == file.main || name == "shadow") && f.emptied():
-			// Nobody can log in without these lines, so restore has to offer them.
+			// Nobody can log in without these lines. List them as held back, so that restore can bring them back.
 			line = mergedLine{"", origin, next != "", next}
-		case fate == own && next == "":
+		case fate == keptAsOwn && next == "":
 			line = mergedLine{result: node, origin: origin}
-		case fate == changed, fate == needed, fate == deleted && name != file.main:
-			// The main file speaks for the account.
-			line, listedIn = mergedLine{node, origin, fate == changed, next}, file.main
-		case fate == deleted:
-		case fate == dropped:
+		case fate == keptAsChanged, fate == keptAsGroup, fate == deletedByNode && name != file.main:
+			// Keep the node's line, and list the change only once, under passwd or group.
+			line, listedIn = mergedLine{node, origin, fate == keptAsChanged, next}, file.main
+		case fate == deletedByNode:
+		case fate == droppedByImage:
 			line = mergedLine{}
 		}
 		if listedIn == name && (line.held || line.result != next) {
@@ -173,7 +173,7 @@ func (m *merger) mergeAccountLines(name string) (result, origins lines) {
 		} else if line.held && subpath.Within(path, m.Mine...) {
 			line.origin = next
 		}
-		result.add(key, m.accounts.withoutGone(file.kinds, line.result, node))
+		result.add(key, m.accounts.withoutRemovedUsers(file.kinds, line.result, node))
 		origins.add(key, line.origin)
 	}
 	if file.hasRanges() {
@@ -189,20 +189,20 @@ func (m *merger) noteAccount(file, name, origin, node string, held bool) {
 	} else if origin == "" {
 		kind = api.Added
 	}
-	// A line with no colon counts as one long name.
+	// Clip the name, since a line with no colon is all name.
 	m.changes = append(m.changes, api.Change{Path: "/etc/" + file, Account: text.Clip(name, 256), Kind: kind, HeldBack: held})
 }
 
-// withoutGone takes the users that go out of a group's line, and lets no image add one that
-// the node has deleted or renamed. A later user of that name must not find itself a member.
-func (a *accountMerge) withoutGone(kinds map[int]fieldKind, line, node string) string {
+// withoutRemovedUsers removes from a group's members the users that the image has dropped. It also stops an image from
+// adding a user that the node has deleted or renamed. Otherwise a later user with that name would be a member.
+func (a *accountMerge) withoutRemovedUsers(kinds map[int]fieldKind, line, node string) string {
 	fields := passwd.Parse(line)
 	for i, kind := range kinds {
 		if kind == members && i < len(fields) {
 			listed := memberSet(field(node, i))
 			fields[i] = strings.Join(slices.DeleteFunc(strings.Split(fields[i], ","), func(user string) bool {
 				fate := a.fates[account{"passwd", user}]
-				return fate == dropped || fate == deleted && !listed[user] && !a.files["passwd"].emptied()
+				return fate == droppedByImage || fate == deletedByNode && !listed[user] && !a.files["passwd"].emptied()
 			}), ",")
 		}
 	}

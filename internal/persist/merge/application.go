@@ -18,7 +18,8 @@ func isApplicationDir(name string) bool {
 	return slices.Contains(applicationParents, path.Dir(name)) && !slices.Contains(applicationParents, name) && !subpath.Within(name, PackageDatabases...)
 }
 
-// alwaysFollowed holds no database, but is the image's way to tell an application something.
+// alwaysFollowed lists directories that follow the image although they are in an application's directory.
+// They hold no database: images use them to give an application its instructions.
 var alwaysFollowed = []string{
 	"/var/lib/alternatives", "/var/lib/ca-certificates", "/var/lib/selinux", "/var/lib/systemd/catalog", "/var/lib/systemd/linger",
 	"/var/lib/systemd/deb-systemd-helper-enabled", "/var/lib/systemd/deb-systemd-user-helper-enabled",
@@ -30,7 +31,7 @@ var alwaysFollowed = []string{
 // journalSuffixes end the names of the files that SQLite keeps beside a database.
 var journalSuffixes = []string{"-wal", "-shm", "-journal"}
 
-// databaseOf gives the database that a journal belongs to. Any other name stays as it is.
+// databaseOf returns the database that a journal belongs to. It returns any other name unchanged.
 func databaseOf(name string) string {
 	for _, suffix := range journalSuffixes {
 		name = strings.TrimSuffix(name, suffix)
@@ -38,20 +39,20 @@ func databaseOf(name string) string {
 	return name
 }
 
-// written reports whether the node has made, changed, deleted or locked anything at or below a
-// path. An empty directory or another owner is no data: systemd gives a service those before it first runs.
-func written(origin, node *entry) bool {
+// nodeHasWritten reports whether the node has made, changed, deleted or locked anything at or below a path. An empty
+// directory or a new owner does not count, since systemd makes those for a service before it first runs.
+func nodeHasWritten(origin, node *entry) bool {
 	switch {
 	case node == nil:
 		return len(names(origin)) > 0
-	case node.more, node.isLocked():
+	case node.unreadChildren, node.isLocked():
 		return true
 	case !node.isDir():
 		return !sameContent(origin, node)
 	}
 	return slices.ContainsFunc(names(origin, node), func(name string) bool {
 		was, mine := origin.child(name), node.child(name)
-		return mine == nil && was.unlessHolder() != nil || written(was, mine)
+		return mine == nil && was.unlessPlaceholder() != nil || nodeHasWritten(was, mine)
 	})
 }
 
@@ -62,23 +63,24 @@ func databaseInUse(dir sides, name string) bool {
 	if !dir.node.child(name).isFile() {
 		return false
 	}
-	hasJournal, inUse := false, written(dir.origin.child(name), dir.node.child(name))
+	hasJournal, inUse := false, nodeHasWritten(dir.origin.child(name), dir.node.child(name))
 	for _, suffix := range journalSuffixes {
 		mine := dir.node.child(name + suffix)
 		hasJournal = hasJournal || mine.isFile() || dir.next.child(name+suffix).isFile()
-		inUse = inUse || mine.isFile() && written(dir.origin.child(name+suffix), mine)
+		inUse = inUse || mine.isFile() && nodeHasWritten(dir.origin.child(name+suffix), mine)
 	}
 	return hasJournal && inUse
 }
 
-// application is a directory or a database that the node has written to. Data must never become
-// a mix of two builds, so images leave it alone.
+// application is an application's directory, or a database, that the node has written to. A merge
+// does not change it, since the data must never become a mix of two builds.
 type application struct {
 	path string
-	// withheld counts the image's files that the node does not get, and newPaths has what to follow to get them.
+	// withheld counts the image's new files that the node does not get. newPaths lists
+	// what to add to the setting follow in order to get them.
 	withheld int
 	newPaths []string
-	// differs says that the image's files are not the ones that the node's came from.
+	// differs is set if this image's files are not the ones that the node's were made from.
 	differs bool
 }
 
@@ -92,16 +94,17 @@ func (m *merger) newApplication(s sides) *application {
 
 func (m *merger) frozen(s sides) bool { return s.app != nil && !subpath.Within(s.name, m.follow...) }
 
-// mergeFrozen adds only directories that the image ships empty, and the way to a path that follows.
+// mergeFrozen merges a path in an application's directory. It adds only directories that
+// the image ships empty, and the parents of a path that is in follow.
 func (m *merger) mergeFrozen(s sides) (result, origin *entry) {
-	was := s.origin.unlessHolder()
+	was := s.origin.unlessPlaceholder()
 	leadsToFollowed := slices.ContainsFunc(m.follow, func(name string) bool {
 		return subpath.Within(name, s.name) && s.next.at(strings.TrimPrefix(name, s.name)) != nil
 	})
 	switch isNew := s.node == nil && was == nil && s.next != nil; {
 	case s.node.isLocked():
 	case s.node.isDir() && (s.next == nil || s.next.isDir()), s.node == nil && s.next.isDir() && leadsToFollowed:
-		if s.unwritten == "" && s.name != s.app.path && !written(s.origin, s.node) {
+		if s.unwritten == "" && s.name != s.app.path && !nodeHasWritten(s.origin, s.node) {
 			s.unwritten = s.name
 		}
 		return m.mergeDir(s)
@@ -117,7 +120,8 @@ func (m *merger) mergeFrozen(s sides) (result, origin *entry) {
 	return s.node, s.origin
 }
 
-// inUse gives each application its one line. builds has the release that each last came from whole.
+// inUse returns one change for each application. builds has the version of the
+// image that each directory was last entirely taken from.
 func (m *merger) inUse(follow []string, builds map[rawText]string) (changes []api.Change) {
 	for _, app := range m.applications {
 		c := api.Change{Path: app.path, Kind: api.InUse, Differs: app.differs, Withheld: app.withheld}
@@ -133,7 +137,7 @@ func (m *merger) inUse(follow []string, builds map[rawText]string) (changes []ap
 	return changes
 }
 
-// fewPaths gives the paths, or the one directory that holds them all if they would not fit a line.
+// fewPaths returns the paths, or their common parent if there are too many for one line.
 func fewPaths(paths []string) []string {
 	if len(paths) <= 4 {
 		return paths

@@ -15,11 +15,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// step changes one absolute path, with all below it, from old to new.
+// step replaces old with new at an absolute path.
 type step struct {
 	name     string
 	old, new *entry
-	// whole replaces a directory, and does not go into it.
+	// whole replaces a directory as one unit, and not file by file.
 	whole bool
 }
 
@@ -28,8 +28,8 @@ func (s step) keepsFile() bool {
 	return s.old.isDir() && s.new.isDir() && !s.whole || s.old.isFile() && s.new.isFile() && s.old.source == s.new.source && !s.dropsPrivileges()
 }
 
-// dropsPrivileges reports whether a chown would clear the file's setuid bits or
-// capabilities. After a power cut just then, the loss would pass for the node's edit.
+// dropsPrivileges reports whether a chown would clear the file's setuid bits or capabilities. If the
+// power failed just after it, their loss would look like the node's own change.
 func (s step) dropsPrivileges() bool {
 	hasCapabilities := slices.ContainsFunc(s.old.xattrs, func(x fileindex.Xattr) bool { return x.Name == capabilities })
 	return s.old.ownerPart() != s.new.ownerPart() && (s.old.mode&(unix.S_ISUID|unix.S_ISGID) != 0 || hasCapabilities)
@@ -39,7 +39,8 @@ func planSteps(name string, old, new *entry) []step {
 	return planStepsUnless(name, old, new, func(string) bool { return false })
 }
 
-// planStepsUnless goes into each directory, unless it is to be replaced whole.
+// planStepsUnless lists the steps that turn old into new. It descends into each
+// directory, except those that are to be replaced whole.
 func planStepsUnless(name string, old, new *entry, whole func(name string) bool) (steps []step) {
 	if whole(name) {
 		return []step{{name, old, new, true}}
@@ -58,8 +59,8 @@ func planStepsUnless(name string, old, new *entry, whole func(name string) bool)
 // afterStep lets a test cut the work short.
 var afterStep = func() {}
 
-// apply takes steps below dir, and flushes. New files are made whole in staging,
-// on the same filesystem, and then each gets its place by one rename.
+// apply carries out the steps below dir, and flushes. It first writes all new files to staging,
+// on the same filesystem, and then puts each in place with one rename.
 func apply(dir, staging string, steps []step) (err error) {
 	if err := RemoveAll(staging); err != nil || len(steps) == 0 {
 		return err

@@ -49,7 +49,7 @@ func (w *limitedWriter) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
-// encode writes the changes, each after the directories of root that lead to it.
+// encode writes an archive of the changes, with their parent directories as root has them.
 func encode(root *entry, changes []namedEntry, limit int64) ([]byte, error) {
 	entries := map[string]*entry{}
 	for _, c := range changes {
@@ -111,7 +111,7 @@ func decode(saved []byte) (*entry, error) {
 	if zr.Comment != archiveFormat {
 		return nil, fmt.Errorf("their format is %q, and this release reads %q", zr.Comment, archiveFormat)
 	}
-	// Only the end of the stream proves the checksum.
+	// Read to the end before using any of it, since the checksum comes last.
 	var plain bytes.Buffer
 	if _, err := io.Copy(&limitedWriter{&plain, maxUnpacked}, zr); err != nil {
 		return nil, err

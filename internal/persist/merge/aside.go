@@ -16,10 +16,10 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Asides is the one place for files of the node's that have had to make way. Each command
-// that displaces some makes a batch: a directory that holds them under their own paths.
+// Asides is where the node's files go when a merge or a restore replaces them. Each such command
+// makes one batch: a directory that holds the files under their original paths.
 type Asides struct {
-	// Dir holds the batches. Draft is a free name beside it, for a batch that is being made.
+	// Dir holds the batches. Draft is an unused path outside it, where a batch is built.
 	Dir, Draft string
 	// Counter is a file that keeps a batch's name from being given out again.
 	Counter string
@@ -38,7 +38,7 @@ type batch struct {
 	Format int            `json:"format"`
 	Cause  api.AsideCause `json:"cause"`
 	Time   time.Time      `json:"time"`
-	// Deployment is the one whose /etc the moves under way are in.
+	// Deployment is the one whose /etc the unfinished moves refer to.
 	Deployment int            `json:"deployment"`
 	Items      []*item        `json:"items"`
 	Rest       record.Unknown `json:",embed"`
@@ -47,20 +47,21 @@ type batch struct {
 	dir   string
 }
 
-// item is one path, with all below it. Its slot is that path in the batch's files.
+// item is one path, with everything below it. Its place in the batch is called its slot.
 type item struct {
 	Path rawText `json:"path"`
-	// Rights is set if the file stayed and only its rights were replaced. These are the ones that are not in force.
+	// Rights is set if the file stayed in place and only its owner and permissions were
+	// replaced. It holds those that the file does not have now.
 	Rights *rights `json:"rights,omitempty"`
 	// Image is the fingerprint of what took the place of the node's version.
 	Image string `json:"image,omitempty"`
-	// Undone is set once the node's version is back. The slot then has what had been written in its place.
+	// Undone is set once the node's version is back in place. The slot then holds what was there meanwhile.
 	Undone bool `json:"undone,omitzero"`
 	// Move is set while the slot and the node's path are changing places.
 	Move *move `json:"move,omitempty"`
 }
 
-// move says how things stood before it, so that the disk shows whether it has happened.
+// move records the state before an exchange, so that after a crash the disk shows whether the exchange has happened.
 type move struct {
 	// Inode is that of the slot, or zero if it was empty.
 	Inode  uint64  `json:"inode"`
@@ -76,7 +77,7 @@ func (b *batch) unfinished() bool {
 	return slices.ContainsFunc(b.Items, func(it *item) bool { return it.Move != nil })
 }
 
-// draft makes a batch whose slots hold one side of each step. It does not count until it is published.
+// draft builds a batch with one side of each step in its slots. Nothing sees the batch until it is published.
 func (a Asides) draft(cause api.AsideCause, deployment int, steps []step, side func(step) *entry) (*batch, error) {
 	b := &batch{Format: record.Format, Cause: cause, Time: time.Now().UTC(), Deployment: deployment, store: a, dir: a.Draft}
 	if err := RemoveAll(b.dir); err != nil {
@@ -120,8 +121,8 @@ func (b *batch) publish() error {
 	return record.SyncFS(dir)
 }
 
-// FreeName gives a name such as restore-3, whose number is higher than any other's has been.
-// So a command from the shell's history cannot drop other files than it did.
+// FreeName returns a name such as restore-3, with a number that has never been used. So a command
+// repeated from the shell's history cannot drop different files than it did before.
 func (a Asides) FreeName(cause api.AsideCause) (string, error) {
 	entries, dirErr := os.ReadDir(a.Dir)
 	counted, counterErr := os.ReadFile(a.Counter)
@@ -142,7 +143,7 @@ func numberOf(name string) int {
 	return number
 }
 
-// displace takes the steps, all or none, and sets aside what was there. It returns the batch's name.
+// displace carries out all of the steps or none, and sets aside what they replace. It returns the batch's name.
 func (a Asides) displace(cause api.AsideCause, deployment int, steps []step) (name string, err error) {
 	if len(steps) == 0 {
 		return "", nil
@@ -158,7 +159,8 @@ func (a Asides) displace(cause api.AsideCause, deployment int, steps []step) (na
 	return b.name(), nil
 }
 
-// keepCopies sets aside what the steps would displace, for a merge that makes a new tree and leaves the old.
+// keepCopies sets aside copies of what the steps would replace. It is for a merge
+// that makes a new tree, and leaves the old one as it is.
 func (a Asides) keepCopies(steps []step) (err error) {
 	if len(steps) == 0 {
 		return nil
@@ -171,7 +173,7 @@ func (a Asides) keepCopies(steps []step) (err error) {
 	return b.publish()
 }
 
-// batches lists them, the newest first. Other things that are set aside have no manifest.
+// batches lists the batches, the newest first. It skips other things that are set aside, which have no manifest.
 func (a Asides) batches() (list []*batch, err error) {
 	entries, err := os.ReadDir(a.Dir)
 	if err != nil {
@@ -199,7 +201,7 @@ type Batch struct {
 	Paths []string
 }
 
-// Batches describes them by their names.
+// Batches returns each batch by its name.
 func (a Asides) Batches() (map[string]Batch, error) {
 	list, err := a.batches()
 	described := map[string]Batch{}
@@ -216,12 +218,12 @@ func pathsOf(items []*item) (paths []string) {
 	return paths
 }
 
-// Recover takes back the moves of a command that was killed, so that it has changed all or nothing.
+// Recover undoes the moves of a command that was killed halfway, so that each command changes everything or nothing.
 func (a Asides) Recover() error {
 	list, err := a.batches()
 	for _, b := range list {
 		if b.unfinished() {
-			err = errors.Join(err, b.takeBack())
+			err = errors.Join(err, b.rollBack())
 		}
 	}
 	return err

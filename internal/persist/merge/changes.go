@@ -19,22 +19,22 @@ type priority int
 const (
 	accountChanges priority = iota
 	loginChanges
-	reachChanges
+	networkChanges
 	otherChanges
 )
 
 var (
 	accountPaths = []string{"passwd", "group", "shadow", "gshadow", "machine-id", "hostname"}
 	loginPaths   = []string{"ssh", "dropbear", "sudoers", "sudoers.d", "doas.conf", "pam.d", "security", "nsswitch.conf", "sssd", "shells"}
-	// reachPaths let a node be reached, and reach the images that it trusts.
-	reachPaths = []string{
+	// networkPaths are what a node needs to be reachable, and to fetch and verify images.
+	networkPaths = []string{
 		"hosts", "resolv.conf", "systemd/network", "network", "netplan", "NetworkManager", "sysconfig/network", "wireguard", "osupgrade", "containers",
 	}
 )
 
-// SaveChanges returns an archive of the node's edits and deletions, of at most limit bytes, and
-// the absolute paths of those that do not fit. The same changes give the same bytes. Accounts come
-// first, then logins, then network and trust settings, and among each small files before large ones.
+// SaveChanges returns an archive of the node's edits and deletions, of at most limit bytes, and the absolute paths of
+// those that do not fit. The same changes always give the same bytes. If not all fit, it takes accounts first, then
+// logins, then network and trust settings, and in each class small files before large ones.
 //
 // The archive holds secrets.
 func SaveChanges(base, node string, limit int64) (saved []byte, leftOut []string, err error) {
@@ -72,12 +72,12 @@ func chooseChanges(root *entry, changes []namedEntry, limit int64) (taken, left 
 	for _, c := range changes {
 		waiting[priorityOf(c, limit)] = append(waiting[priorityOf(c, limit)], c)
 	}
-	// At first accounts and logins leave some room, since they are of no use without a network.
+	// In their first turn, accounts and logins may not use all the room, since they are useless without a network.
 	for _, turn := range []struct {
 		priority
 		limit int64
 	}{
-		{accountChanges, limit / 2}, {loginChanges, limit * 3 / 4}, {reachChanges, limit},
+		{accountChanges, limit / 2}, {loginChanges, limit * 3 / 4}, {networkChanges, limit},
 		{accountChanges, limit}, {loginChanges, limit}, {otherChanges, limit},
 	} {
 		next := waiting[turn.priority]
@@ -97,8 +97,7 @@ func chooseChanges(root *entry, changes []namedEntry, limit int64) (taken, left 
 	return taken, slices.Concat(waiting[:]...), err
 }
 
-// ApplyChanges repeats saved changes on a copy of the image's /etc. A damaged
-// archive changes nothing.
+// ApplyChanges applies saved changes to a copy of the image's /etc. If the archive is damaged, it changes nothing.
 func ApplyChanges(etc string, saved []byte) error {
 	root, err := decode(saved)
 	if err != nil {
@@ -142,8 +141,8 @@ func priorityOf(c namedEntry, limit int64) priority {
 		return otherChanges
 	case subpath.Within(c.name, loginPaths...):
 		return loginChanges
-	case subpath.Within(c.name, reachPaths...):
-		return reachChanges
+	case subpath.Within(c.name, networkPaths...):
+		return networkChanges
 	}
 	return otherChanges
 }

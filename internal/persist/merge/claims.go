@@ -25,22 +25,23 @@ type Target struct {
 	Others []int
 }
 
-// notes is what the rule remembers beside the origins. Older releases do not read it, and go by the origins alone.
+// notes is what a merge records in addition to the origins. Older releases do not read it, and use only the origins.
 type notes struct {
 	Format int               `json:"format"`
 	Claims map[rawText]claim `json:"claims,omitempty"`
-	// Builds has the release that each application's directory last came from whole, and Follow the
-	// setting at the last merge. Only the shared directories have these.
+	// Builds has the version of the image that each application's directory was last entirely taken from. Follow
+	// is that setting's value at the last merge. Only the shared directories have these two.
 	Builds map[rawText]string `json:"builds,omitempty"`
 	Follow []string           `json:"follow,omitempty"`
-	// Carried has the versions of the node's files that an /etc has passed on or taken over, each
-	// with the last deployment that they went to.
+	// Carried lists the versions of the node's files that this /etc has passed on or
+	// received, each with the last deployment that received it.
 	Carried map[string]int `json:"carried,omitempty"`
 	Rest    record.Unknown `json:",embed"`
 }
 
-// claim is the node's hold on a file that an image ships too, byte for byte. The origin stays behind until each
-// kept deployment ships it. After that the file follows the image, and the claim only has it set aside first.
+// claim records that the node wrote a file which an image now ships too, byte for byte. The file counts as the
+// node's until every deployment on the node ships it, so that a fallback does not take it away. From then on it
+// follows the image, and the claim only ensures that it is set aside before it is replaced.
 type claim struct {
 	// Version is the fingerprint of the image's file, and ShippedBy lists the deployments that have it.
 	Version   string `json:"version,omitempty"`
@@ -51,11 +52,11 @@ type claim struct {
 
 const notesName = "notes.json"
 
-// loadNotes gives notes with no Format if there are none.
+// loadNotes returns notes whose Format is zero if there are none.
 func loadNotes(dir string) (notes, error) {
 	n, err := record.Load[notes](filepath.Join(dir, notesName))
 	if errors.Is(err, record.ErrDamaged) {
-		logrus.Warnf("which files the node wrote before an image shipped them is not known: %v", err)
+		logrus.Warnf("the record of the files that the node wrote before an image shipped them is lost: %v", err)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return n, err
 	}
@@ -70,16 +71,17 @@ func (n notes) save(dir string) error {
 	return record.Save(filepath.Join(dir, notesName), n)
 }
 
-// claims is one merge's view of them.
+// claims holds the claims during one merge.
 type claims struct {
 	Target
 	before map[rawText]claim
-	// renewed has those whose file this merge's image ships.
+	// renewed has the claims on files that this merge's image ships.
 	renewed map[rawText]claim
 }
 
-// shipped notes that the image has what the node wrote, and reports whether it is the image's from now on.
-func (c *claims) shipped(s sides) bool {
+// noteShipped records that the image ships what the node wrote. It reports
+// whether the file follows the image from now on.
+func (c *claims) noteShipped(s sides) bool {
 	held, version := c.before[rawText(s.name)], fingerprint(s.next)
 	if held.Version != version {
 		held.Version, held.ShippedBy = version, nil
@@ -93,7 +95,7 @@ func (c *claims) shipped(s sides) bool {
 	return len(others) == len(c.Others) && !held.Seeded
 }
 
-// after gives the claims once the node has got result. Both trees are those at top.
+// after returns the claims that remain once the node's tree has become result. top is the path of both trees.
 func (c *claims) after(top string, node, result *entry) map[rawText]claim {
 	all := map[rawText]claim{}
 	for name, held := range c.before {
@@ -106,15 +108,15 @@ func (c *claims) after(top string, node, result *entry) map[rawText]claim {
 	return all
 }
 
-// own yields what the node wrote at or below a path: files, and directories whose children were not all read.
-func (c *claims) own(name string, origin, node *entry) iter.Seq2[string, *entry] {
+// nodeFiles yields what the node wrote at or below a path: files, and directories with children that were not read.
+func (c *claims) nodeFiles(name string, origin, node *entry) iter.Seq2[string, *entry] {
 	var walk func(name string, origin, node *entry, yield func(string, *entry) bool) bool
 	walk = func(name string, origin, node *entry, yield func(string, *entry) bool) bool {
 		if node == nil {
 			return true
 		}
 		_, claimed := c.before[rawText(name)]
-		if (node.more || !node.isDir() && (claimed || !sameContent(origin, node))) && !yield(name, node) {
+		if (node.unreadChildren || !node.isDir() && (claimed || !sameContent(origin, node))) && !yield(name, node) {
 			return false
 		}
 		for _, child := range names(node) {
@@ -129,13 +131,13 @@ func (c *claims) own(name string, origin, node *entry) iter.Seq2[string, *entry]
 
 // wrote reports whether the node wrote anything at or below a path.
 func (c *claims) wrote(name string, origin, node *entry) bool {
-	for range c.own(name, origin, node) {
+	for range c.nodeFiles(name, origin, node) {
 		return true
 	}
 	return false
 }
 
-// rawText is a path or an xattr, which need not be UTF-8 as JSON must.
+// rawText is a path or an xattr. It is escaped in JSON, since it may not be valid UTF-8.
 type rawText string
 
 func (t rawText) MarshalText() ([]byte, error) {

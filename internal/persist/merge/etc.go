@@ -26,7 +26,8 @@ var backups = []string{"/etc/passwd-", "/etc/shadow-", "/etc/group-", "/etc/gsha
 type Etc struct {
 	// Dir is the live tree, and Image a Copy of the image's.
 	Dir, Image string
-	// Records is a directory on the same filesystem. Without it, Image is the origins.
+	// Records is the directory for the origins and the notes, on the same
+	// filesystem. If it has no origins, Image is used as the origins.
 	Records string
 	// Shared is the Dir of the shared directories.
 	Shared string
@@ -36,8 +37,8 @@ type Etc struct {
 	Target
 }
 
-// Carry creates to.Dir and to.Records, from to.Image and the node's changes in e.
-// They are for the caller to flush. It returns what Compare would have.
+// Carry creates to.Dir and to.Records by merging to.Image with the node's changes in e.
+// The caller must flush them. It returns the same list as Compare.
 func (e Etc) Carry(to Etc) ([]api.Change, error) {
 	o, due, err := e.outcomeFor(to.Image, to.Target)
 	if err != nil {
@@ -57,7 +58,8 @@ func (e Etc) Carry(to Etc) ([]api.Change, error) {
 	return o.changes, to.saveDue(due)
 }
 
-// Compare lists what the node has changed, and what it holds back of the image's /etc.
+// Compare lists what the node has changed, and which of the image's
+// changes that holds back. image is the image's /etc.
 func (e Etc) Compare(image string) ([]api.Change, error) {
 	o, _, err := e.outcomeFor(image, e.Target)
 	if err != nil {
@@ -66,7 +68,7 @@ func (e Etc) Compare(image string) ([]api.Change, error) {
 	return o.changes, nil
 }
 
-// Copy creates dst as an image's /etc, with working defaults and no identity.
+// Copy copies an image's /etc to dst. It adds working defaults, and leaves out the files that identify a machine.
 func Copy(dst, image string) error {
 	root, err := load(image)
 	if err != nil {
@@ -95,7 +97,7 @@ func Seed(etc, dir string) error {
 	return root.overlay(etc, func(*entry, string) error { return nil })
 }
 
-// outcomeFor is the merge with an image. It also lists the generators that have to run afterwards.
+// outcomeFor computes the merge with an image's /etc. It also lists the generators that must run afterwards.
 func (e Etc) outcomeFor(image string, target Target) (o outcome, due []string, err error) {
 	s, err := e.load(image)
 	if err != nil {
@@ -110,16 +112,17 @@ func (e Etc) outcomeFor(image string, target Target) (o outcome, due []string, e
 	m := &merger{choice: choice{Mine: outputs}, claims: claims{Target: target}, canMove: func(from, to string) bool {
 		rel, inEtc := strings.CutPrefix(to, "/etc/")
 		dir := path.Dir(rel)
-		// Its directory must be one in the result, whichever side that comes from.
+		// The new parent must be a directory in the result, whichever side that comes from.
 		free := inEtc && s.next.at(rel) == nil && s.node.at(rel) == nil && s.next.at(dir).isDir() && untouchedOrDirs(s, dir)
-		// What a private directory hid must not come out into the open.
+		// Do not move a file out of a private directory, which may be all that protects it.
 		return free && s.node.openToAll(strings.TrimPrefix(from, "/etc/"))
 	}}
 	o, err = e.merge(s, m, outputs)
 	return o, due, err
 }
 
-// outcomeInPlace is the merge with the /etc's own image, under a choice. It lists what Compare does.
+// outcomeInPlace computes the merge with this /etc's own image, as overruled
+// by a choice. It lists the same changes as Compare.
 func (e Etc) outcomeInPlace(c choice) (outcome, error) {
 	s, err := e.load(e.Image)
 	if err != nil {
@@ -142,7 +145,7 @@ func untouchedOrDirs(s sides, dir string) bool {
 	return true
 }
 
-// merge lists no change at the unlisted paths.
+// merge computes an outcome. It leaves the changes at the unlisted paths out of the list.
 func (e Etc) merge(s sides, m *merger, unlisted []string) (o outcome, err error) {
 	if m.accounts, err = newAccountMerge(s); err != nil {
 		return o, err
@@ -151,7 +154,7 @@ func (e Etc) merge(s sides, m *merger, unlisted []string) (o outcome, err error)
 		return o, err
 	}
 	m.claims.before = o.notes.Claims
-	// The directory itself is the node's.
+	// /etc itself keeps the node's owner and mode.
 	s.origin = s.next.withChildren(s.origin.children)
 	// A seeded file that equals the image's counts as edited.
 	for name, held := range o.notes.Claims {
@@ -162,7 +165,7 @@ func (e Etc) merge(s sides, m *merger, unlisted []string) (o outcome, err error)
 	}
 	o.sides, o.merger = s, m
 	o.result, o.origins = m.mergeDir(s)
-	// The result may share directories with the origins, which must not get these files.
+	// Copy the result's directories before adding the moved files, since the origins may share them.
 	o.result = union(o.result, o.result)
 	for _, moved := range m.moves {
 		o.result.put(strings.TrimPrefix(moved.name, "/etc"), moved.entry)
@@ -174,7 +177,8 @@ func (e Etc) merge(s sides, m *merger, unlisted []string) (o outcome, err error)
 	return o, nil
 }
 
-// loadNotes starts them from what was seeded. Account files are left out, since they merge line by line.
+// loadNotes makes the first notes from the list of seeded files. It leaves
+// out the account files, which are merged line by line.
 func (e Etc) loadNotes() (notes, error) {
 	n, err := loadNotes(e.Records)
 	if err != nil || n.Format != 0 || e.Seeded == nil {
@@ -216,7 +220,7 @@ func (e Etc) loadOrigins() (*entry, error) {
 		return root, err
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
-		logrus.Warnf("what /etc held back from earlier images is not known: %v", err)
+		logrus.Warnf("the record of which changes by earlier images /etc has held back is lost: %v", err)
 	}
 	return loadHashed(e.Image)
 }
@@ -237,7 +241,7 @@ func (e Etc) saveOrigins(root *entry) error {
 	return saveOrigins(originsList, e.Records, root)
 }
 
-// absolute turns paths below /etc into those that the rule uses.
+// absolute turns paths relative to /etc into absolute ones.
 func absolute(names []string) (paths []string) {
 	for _, name := range names {
 		paths = append(paths, "/etc/"+name)

@@ -15,8 +15,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
-// exchange has some items change places with the node's paths, all or none. Each is one
-// rename, so the node's version is on the disk at every instant. begin makes the plan durable.
+// exchange swaps the items' slots with the node's paths, all or none. Each swap is one rename, so the
+// node's version is on the disk at every instant. begin must write the plan to the disk.
 func (b *batch) exchange(items []*item, begin func() error) (err error) {
 	for _, it := range items {
 		if it.Move, err = b.planMove(it); err != nil {
@@ -28,8 +28,8 @@ func (b *batch) exchange(items []*item, begin func() error) (err error) {
 	}
 	for _, it := range items {
 		if err := b.swap(it, it.Rights); err != nil {
-			if backErr := b.takeBack(); backErr != nil {
-				return fmt.Errorf("%w; the next boot takes back what was changed, since that failed too: %w", err, backErr)
+			if backErr := b.rollBack(); backErr != nil {
+				return fmt.Errorf("%w; undoing the changes failed too, so the next boot will undo them: %w", err, backErr)
 			}
 			return fmt.Errorf("%w; nothing was changed", err)
 		}
@@ -59,8 +59,8 @@ func (b *batch) planMove(it *item) (m *move, err error) {
 	})
 }
 
-// takeBack undoes those of the moves under way that have happened.
-func (b *batch) takeBack() error {
+// rollBack undoes each unfinished move that has already happened.
+func (b *batch) rollBack() error {
 	var moving []*item
 	for _, it := range slices.Backward(b.Items) {
 		if it.Move == nil {
@@ -81,26 +81,27 @@ func (b *batch) takeBack() error {
 	for _, it := range moving {
 		it.Move = nil
 	}
-	return b.dropImagesFiles(moving)
+	return b.dropImageVersions(moving)
 }
 
-// dropImagesFiles forgets those of some items whose slots hold only what an image gave. A batch with no items goes.
-func (b *batch) dropImagesFiles(items []*item) error {
-	spent, needed := map[*item]bool{}, map[string]bool{}
+// dropImageVersions deletes each of the items whose slot holds only the
+// image's version. It deletes the batch if no item is left.
+func (b *batch) dropImageVersions(items []*item) error {
+	fromImage, needed := map[*item]bool{}, map[string]bool{}
 	for _, it := range items {
 		var err error
-		if spent[it], err = b.holdsImages(it); err != nil {
+		if fromImage[it], err = b.holdsImageVersion(it); err != nil {
 			return err
 		}
-		if database := databaseOf(string(it.Path)); !spent[it] {
+		if database := databaseOf(string(it.Path)); !fromImage[it] {
 			needed[database] = true
 		}
 	}
 	// A database and its journals are kept together.
 	for _, it := range items {
-		spent[it] = spent[it] && !needed[databaseOf(string(it.Path))]
+		fromImage[it] = fromImage[it] && !needed[databaseOf(string(it.Path))]
 	}
-	b.Items = slices.DeleteFunc(slices.Clone(b.Items), func(it *item) bool { return spent[it] })
+	b.Items = slices.DeleteFunc(slices.Clone(b.Items), func(it *item) bool { return fromImage[it] })
 	if err := b.save(); err != nil {
 		return err
 	}
@@ -108,7 +109,7 @@ func (b *batch) dropImagesFiles(items []*item) error {
 		return RemoveAll(b.dir)
 	}
 	for _, it := range items {
-		if spent[it] && it.Rights == nil {
+		if fromImage[it] && it.Rights == nil {
 			if err := beneath.Reach(b.slot(it), RemoveAll); err != nil {
 				return err
 			}
@@ -117,7 +118,7 @@ func (b *batch) dropImagesFiles(items []*item) error {
 	return nil
 }
 
-func (b *batch) holdsImages(it *item) (bool, error) {
+func (b *batch) holdsImageVersion(it *item) (bool, error) {
 	if it.Rights != nil {
 		return it.Image == fingerprintOfRights(it.Rights), nil
 	}
@@ -131,7 +132,8 @@ func (b *batch) holdsImages(it *item) (bool, error) {
 	return fingerprint(held) == it.Image, err
 }
 
-// swap exchanges an item's slot and the node's path, either of which may be empty. Given rights, it sets those instead.
+// swap exchanges an item's slot with the node's path. Either may be missing. If to
+// is set, it changes only the path's owner and permissions.
 func (b *batch) swap(it *item, to *rights) error {
 	err := b.atNode(it, func(parent beneath.Dir, name string) error {
 		if to != nil {
@@ -161,12 +163,13 @@ func (b *batch) swap(it *item, to *rights) error {
 	case errors.Is(err, unix.EBUSY):
 		return fmt.Errorf("%s is a mount point (%w): unmount it, and try again", it.Path, err)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENOTDIR), errors.Is(err, unix.ELOOP):
-		return fmt.Errorf("%s is missing, or %s is no directory any more (%w): make it, and try again", it.Path, filepath.Dir(string(it.Path)), err)
+		return fmt.Errorf("%s is missing, or %s is no longer a directory (%w): make it, and try again", it.Path, filepath.Dir(string(it.Path)), err)
 	}
 	return beneath.Failure("replace", string(it.Path), err)
 }
 
-// atNode finds an item's path among the node's files. It follows no link, since a home's owner could put one in the way.
+// atNode calls do with an item's place among the node's files. It follows no
+// link, since the owner of a home could have put one there.
 func (b *batch) atNode(it *item, do func(parent beneath.Dir, name string) error) error {
 	dir, name := b.store.Shared, string(it.Path)
 	if subpath.Within(name, "/etc") {
@@ -186,7 +189,7 @@ func inodeAt(name string) (uint64, error) {
 	return st.Ino, unlessMissing(err)
 }
 
-// makeDirs is os.MkdirAll for private directories, of any length.
+// makeDirs is like os.MkdirAll with mode 0700, and also works for paths longer than PATH_MAX.
 func makeDirs(dir string) error {
 	mkdir := func(name string) error { return beneath.Failure("mkdir", name, unix.Mkdir(name, 0o700)) }
 	err := beneath.Reach(dir, mkdir)

@@ -11,8 +11,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 )
 
-// cacheFiles are rebuilt from /usr on the node, which looks like an edit. Kept, they
-// would describe the old image's files for ever.
+// cacheFiles are rebuilt on the node from /usr, which looks like an edit. If a merge
+// kept them, they would describe the old image's files for ever.
 var cacheFiles = []string{"ld.so.cache", "udev/hwdb.bin"}
 
 // Without this stamp systemd runs ldconfig, sysusers and the like again, however
@@ -40,7 +40,8 @@ var generators = []generator{
 // RebuildPolicy joins the image's SELinux modules with the node's, and loads nothing.
 const RebuildPolicy = "semodule --build --noreload"
 
-// policyGenerator knows that the node has modules or settings of its own by the policy that it has built.
+// policyGenerator has the built policy as its input too: if that differs from
+// the image's, the node has modules or settings of its own.
 func policyGenerator(name string) generator {
 	dir := "selinux/" + name
 	outputs := []string{dir + "/policy"}
@@ -50,8 +51,8 @@ func policyGenerator(name string) generator {
 	return generator{RebuildPolicy, outputs, outputs, ""}
 }
 
-// outdated lists the commands that the node has run on inputs of its own, and
-// their outputs. An output that was edited by hand is a file like any other.
+// outdated lists the generators that the node has run on inputs of its own, and their outputs. They must run again
+// under a new image. An output that was only edited by hand is merged like any other file.
 func (e Etc) outdated(s sides) (commands, outputs []string, err error) {
 	changed := func(name string) bool { return !sameTree(s.origin.at(name), s.node.at(name)) }
 	if commands, err = e.Due(); err != nil {
@@ -75,8 +76,8 @@ func (e Etc) outdated(s sides) (commands, outputs []string, err error) {
 // DueFile exists until the commands that Due lists have run.
 func (e Etc) DueFile() string { return filepath.Join(e.Records, "regenerate") }
 
-// Due lists the commands that have to run in the new system, to make its
-// generated files from both sides' inputs.
+// Due lists the commands that must run in the new system, so that its generated
+// files reflect both the image's inputs and the node's.
 func (e Etc) Due() (commands []string, err error) {
 	text, err := os.ReadFile(e.DueFile())
 	if errors.Is(err, fs.ErrNotExist) {

@@ -20,12 +20,12 @@ var identityFiles = []string{
 	"iscsi/initiatorname.iscsi", "nvme/hostnqn", "nvme/hostid",
 }
 
-// MachineID is a node's id as its file has it. The rest of its identity is
-// derived from it, so that a fallback is the same machine.
+// MachineID is the content of /etc/machine-id. The node's other generated names are
+// derived from it, so they stay the same after a fallback.
 type MachineID []byte
 
-// EnsureMachineID also keeps systemd from taking this for a first boot, at
-// which it may wait for somebody at the console.
+// EnsureMachineID gives an /etc a machine id if it has none. That also keeps systemd from
+// treating this as a first boot, at which it may wait for input at the console.
 func EnsureMachineID(etc string) (MachineID, error) {
 	const length = 32
 	path := filepath.Join(etc, "machine-id")
@@ -45,17 +45,17 @@ func asUUID(b []byte) []byte {
 	return b[:16]
 }
 
-// derive does not give the machine id away.
+// derive returns bytes for one purpose, from which the machine id cannot be recovered.
 func (id MachineID) derive(purpose string) []byte {
 	mac := hmac.New(sha256.New, id)
 	mac.Write([]byte("osupgrade " + purpose))
 	return mac.Sum(nil)
 }
 
-// HostName is for a node that nobody has named.
+// HostName returns the name for a node that has not been given one.
 func (id MachineID) HostName() string { return fmt.Sprintf("node-%x", id.derive("host name")[:4]) }
 
-// EnsureNames gives etc each storage name that it lacks and that the image has a use for.
+// EnsureNames writes the iSCSI, NVMe and ZFS host names that etc lacks, if the image's /etc shows that it uses them.
 func (id MachineID) EnsureNames(etc, image string) (err error) {
 	u := asUUID(id.derive("nvme"))
 	uuid := fmt.Sprintf("%x-%x-%x-%x-%x\n", u[:4], u[4:6], u[6:8], u[8:10], u[10:])

@@ -10,21 +10,21 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// versionOf names one content of one path.
+// versionOf returns a key for a path together with its content.
 func versionOf(name string, e *entry) string {
 	sum := fileindex.SumOf(fmt.Appendf(nil, "%q %v", name, e.contentPart()))
 	return fmt.Sprintf("%x", sum[:12])
 }
 
-// carried gives the versions that both sides of a Carry have seen once it is done. Those that only
-// deployments older than all the kept ones had are forgotten.
+// carried returns the new value of notes.Carried, for both sides of a Carry. It forgets versions
+// that only deployments older than all the remaining ones have received.
 func (o outcome) carried() map[string]int {
 	target := o.claims.Target
 	seen, oldest := map[string]int{}, slices.Min(append([]int{target.ID}, target.Others...))
 	maps.Copy(seen, o.notes.Carried)
 	maps.DeleteFunc(seen, func(_ string, id int) bool { return id < oldest })
 	for _, trees := range [][2]*entry{{o.origin, o.node}, {o.origins, o.result}} {
-		for name, e := range o.claims.own("/etc", trees[0], trees[1]) {
+		for name, e := range o.claims.nodeFiles("/etc", trees[0], trees[1]) {
 			seen[versionOf(name, e)] = max(seen[versionOf(name, e)], target.ID, slices.Max(append([]int{0}, target.Others...)))
 		}
 	}
@@ -46,8 +46,8 @@ func (e Etc) Leftovers(inUse Etc) (paths []string, err error) {
 		return nil, err
 	}
 	generated = slices.Concat(generated, absolute(cacheFiles), backups)
-	for name, mine := range (&claims{before: own.Claims}).own("/etc", s.origin, s.node) {
-		// One that was last carried before e's time has come back since, by an undo.
+	for name, mine := range (&claims{before: own.Claims}).nodeFiles("/etc", s.origin, s.node) {
+		// If only deployments before e have received this version, an undo has since brought it back.
 		last, seen := theirs.Carried[versionOf(name, mine)]
 		if (!seen || last < e.ID) && !subpath.Within(name, generated...) && !sameContent(mine, live.at(name[len("/etc"):])) {
 			paths = append(paths, name)
@@ -56,8 +56,9 @@ func (e Etc) Leftovers(inUse Etc) (paths []string, err error) {
 	return paths, nil
 }
 
-// KnowsWhatItPassedOn is false of an /etc that only older releases have merged.
-func (e Etc) KnowsWhatItPassedOn() (bool, error) {
+// RecordsCarriedFiles reports whether the /etc records which files it has passed
+// on. It is false if only older releases have merged it.
+func (e Etc) RecordsCarriedFiles() (bool, error) {
 	n, err := loadNotes(e.Records)
 	return len(n.Carried) > 0, err
 }

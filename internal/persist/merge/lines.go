@@ -12,19 +12,18 @@ type fieldKind int
 const (
 	plain     fieldKind = iota
 	members             // a set of names, with commas between
-	timestamp           // differs between any two builds, so it holds nothing back
-	number              // an id, which owns files, so the node's stays and holds nothing back
-	start               // tells a name's ranges apart
+	timestamp           // differs between any two builds, so it is never a conflict
+	number              // an id: the node's stays, since files depend on it, and it is never a conflict
+	start               // the start of a range in subuid or subgid, which is part of the line's key
 )
 
-// lines is a file of lines whose first field is a name. Comments and lines
-// that make no sense are entries too, so that nothing is lost.
+// lines is an account file. It includes comments and malformed lines, so that a merge loses nothing.
 type lines struct {
 	order []lineKey
 	text  map[lineKey]string
 }
 
-// lineKey tells apart lines with one name, of which libc uses the first.
+// lineKey identifies a line. nth counts lines with the same name, of which libc uses the first.
 type lineKey struct {
 	name string
 	// start is set where a name may have several ranges.
@@ -47,7 +46,7 @@ func parseLines(data []byte, ranges bool) lines {
 	return l
 }
 
-// add passes over an empty line.
+// add ignores an empty line.
 func (l *lines) add(key lineKey, line string) {
 	if l.text == nil {
 		l.text = map[lineKey]string{}
@@ -64,13 +63,13 @@ func (l lines) bytes() (data []byte) {
 	return data
 }
 
-// named gives the line that libc would use, or "".
+// named returns the line that libc would use for a name, or "".
 func (l lines) named(name string) string { return l.text[lineKey{name: name}] }
 
 // field returns "" for a field that the line lacks.
 func field(line string, n int) string { return passwd.Parse(line).Field(n) }
 
-// mergedLine is what the rule makes of one line. A line that is "" is absent.
+// mergedLine is the result of merging one line, and its new origin. "" stands for no line.
 type mergedLine struct {
 	result, origin string
 	held           bool
@@ -78,8 +77,8 @@ type mergedLine struct {
 	restored string
 }
 
-// mergeLine goes field by field, so that a changed shell does not hold back a
-// changed home, nor one new member of a group another.
+// mergeLine merges field by field. So the node's change to a user's shell does not hold back the
+// image's change to the home, and both sides can add members to a group.
 //
 // A field that the node has set keeps its origin, also when an image comes to agree with
 // it. Otherwise going back to the earlier image would take the node's password away.
@@ -126,8 +125,8 @@ func mergeLine(kinds map[int]fieldKind, origin, node, next string) mergedLine {
 	return mergedLine{mine.String(), origin, held, restored.String()}
 }
 
-// madeOnNode reports whether an origin is that of a line that the node had before any image
-// did. Such an origin has empty fields, since each value was the node's first.
+// madeOnNode reports, from a line's origin, whether the node had the line before any
+// image did. Such an origin has a name and otherwise empty fields.
 func madeOnNode(kinds map[int]fieldKind, origin string) bool {
 	fields := passwd.Parse(origin)
 	for i := 1; i < len(fields); i++ {
@@ -147,8 +146,8 @@ func differBeyondTimestamps(kinds map[int]fieldKind, a, b passwd.Entry) bool {
 	return false
 }
 
-// mergeMembers also gives the list's next origin, which differs from the result by exactly
-// the members that the node has added and removed.
+// mergeMembers merges a list of members. The new origin differs from the result by
+// exactly the members that the node has added and removed.
 func mergeMembers(base, node, next string) (result, origin string) {
 	b, n, x := memberSet(base), memberSet(node), memberSet(next)
 	result = filterMembers(node+","+next, func(name string) bool { return !b[name] || n[name] && x[name] })

@@ -45,7 +45,7 @@ func loadTree(name string) (*entry, error) {
 		child, err := loadTree(filepath.Join(name, item))
 		switch {
 		case errors.Is(err, fs.ErrNotExist), child.is(unix.S_IFSOCK):
-			// Gone already, or of no use without the process behind it.
+			// Skip a file that has just been deleted, and a socket, which is useless without its process.
 		case err != nil:
 			return nil, err
 		default:
@@ -55,9 +55,9 @@ func loadTree(name string) (*entry, error) {
 	return e, nil
 }
 
-// loadAlong reads only the paths that a guide has, and hashes only the files that
-// could equal a guide's. So it costs what the guides hold, however much is on the disk.
-func loadAlong(name string, guides ...*entry) (*entry, error) {
+// loadGuided reads only the paths that one of the guides has, and hashes only files that have the size of a
+// guide's. So its cost depends on the guides, and not on how much the node has stored.
+func loadGuided(name string, guides ...*entry) (*entry, error) {
 	e, err := loadOne(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), e.is(unix.S_IFSOCK):
@@ -72,7 +72,7 @@ func loadAlong(name string, guides ...*entry) (*entry, error) {
 		for i, g := range guides {
 			below[i] = g.child(childName)
 		}
-		child, err := loadAlong(filepath.Join(name, childName), below...)
+		child, err := loadGuided(filepath.Join(name, childName), below...)
 		if err != nil {
 			return nil, err
 		}
@@ -80,7 +80,7 @@ func loadAlong(name string, guides ...*entry) (*entry, error) {
 			e.children[childName] = child
 		}
 	}
-	if e.more, err = hasMoreThan(name, len(e.children)); !e.more {
+	if e.unreadChildren, err = hasMoreThan(name, len(e.children)); !e.unreadChildren {
 		return e, err
 	}
 	return e, e.loadJournals(name)
@@ -109,7 +109,7 @@ func hasMoreThan(dir string, count int) (bool, error) {
 	return len(found) > count, err
 }
 
-// namesIn lists up to so many of a directory's names, or for -1 all.
+// namesIn lists at most that many names in a directory, or all of them if most is -1.
 func namesIn(dir string, most int) ([]string, error) {
 	f, err := openFile(dir + "/.")
 	if err != nil {
@@ -123,7 +123,7 @@ func namesIn(dir string, most int) ([]string, error) {
 	return found, err
 }
 
-// loadOne reads neither content nor children.
+// loadOne reads a file's attributes, but not its content or children.
 func loadOne(name string) (e *entry, err error) {
 	err = beneath.Reach(name, func(short string) (err error) {
 		if e, err = statEntry(short); e.isFile() {
@@ -160,7 +160,7 @@ func statEntry(name string) (*entry, error) {
 	return e, err
 }
 
-// hash gives the sum that a file index would.
+// hash sets the entry's sum, computed as in a file index.
 func (e *entry) hash() error {
 	if !e.isFile() {
 		return nil
@@ -173,7 +173,7 @@ func (e *entry) hash() error {
 	}
 	defer r.Close()
 	h := blake3.New()
-	// The wrapper keeps a file from bringing its own buffer, which is far larger than most of /etc.
+	// The wrapper hides os.File's WriteTo, which would allocate a buffer far larger than most files in /etc.
 	_, err = io.CopyBuffer(h, struct{ io.Reader }{r}, make([]byte, min(e.size+1, 64<<10)))
 	h.Sum(e.sum[:0])
 	return err

@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// moveAlong reports whether a directory can give way to the image's link, with
-// what the node added to it moving to where the link leads. If so it plans the moves.
-func (m *merger) moveAlong(s sides) bool {
+// movesToLinkTarget handles a directory that the image has replaced with a link. It reports whether the files
+// that the node has added there can move to the link's target, and if so plans those moves.
+func (m *merger) movesToLinkTarget(s sides) bool {
 	if m.canMove == nil || !s.node.isDir() || !s.next.is(unix.S_IFLNK) {
 		return false
 	}
@@ -25,7 +25,8 @@ func (m *merger) moveAlong(s sides) bool {
 	return true
 }
 
-// additions lists below name what the node has added, and whether that is all that it did.
+// additions lists what the node has added to a directory, with paths below name. only
+// is false if the node has also changed something else there.
 func additions(name string, origin, node *entry) (added []namedEntry, only bool) {
 	if origin == nil {
 		return []namedEntry{{name, node}}, true

@@ -12,22 +12,22 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 )
 
-// madeHere is the origin of a file that the node made before an image had it.
-// It equals no version, so the file stays deleted if the node deletes it.
+// madeHere is the origin of a file that the node made before any image had it. It equals
+// no real file, so if the node deletes the file it stays deleted.
 var madeHere = &entry{mode: unix.S_IFSOCK}
 
-func newHolder() *entry {
-	return &entry{mode: unix.S_IFDIR, holder: true, children: map[string]*entry{}}
+func newPlaceholder() *entry {
+	return &entry{mode: unix.S_IFDIR, placeholder: true, children: map[string]*entry{}}
 }
 
-func (e *entry) unlessHolder() *entry {
-	if e != nil && e.holder {
+func (e *entry) unlessPlaceholder() *entry {
+	if e != nil && e.placeholder {
 		return nil
 	}
 	return e
 }
 
-// withUnknownContent is an origin against which any content counts as an edit.
+// withUnknownContent returns an origin that differs from every content, so that the node's file counts as edited.
 func (e *entry) withUnknownContent() *entry {
 	return compose(&entry{sum: fileindex.Sum{1}}, e, e) // a file that was not hashed has the zero sum
 }
@@ -38,12 +38,12 @@ func (e *entry) unlocked() *entry {
 	return &free
 }
 
-// put places an entry at a path below e, with holders on the way if need be.
+// put places an entry at a path below e, and adds placeholders for missing parents. A nil leaf removes the path.
 func (e *entry) put(name string, leaf *entry) {
 	dir, base := path.Split(strings.Trim(name, "/"))
 	for part := range strings.FieldsFuncSeq(dir, func(r rune) bool { return r == '/' }) {
 		if !e.children[part].isDir() {
-			e.children[part] = newHolder()
+			e.children[part] = newPlaceholder()
 		}
 		e = e.children[part]
 	}
@@ -59,7 +59,7 @@ var modeOfType = map[fileindex.Type]uint32{
 
 // readList makes a tree of the paths in a list that want accepts.
 func readList(list fileindex.List, dir string, want func(name string) bool) (*entry, error) {
-	root := newHolder()
+	root := newPlaceholder()
 	err := list.Read(dir, func(line fileindex.Entry) error {
 		if !want(line.Path) {
 			return nil
@@ -88,12 +88,12 @@ func readOrigins(list fileindex.List, dir string) (*entry, error) {
 	return readList(list, dir, func(string) bool { return true })
 }
 
-// saveOrigins is atomic and durable. It leaves out the holders, which readList makes again.
+// saveOrigins is atomic and durable. It leaves out the placeholders, which readList adds again.
 func saveOrigins(list fileindex.List, dir string, root *entry) error {
 	var lines []*fileindex.Entry
 	var add func(name string, e *entry)
 	add = func(name string, e *entry) {
-		if !e.holder {
+		if !e.placeholder {
 			lines = append(lines, &fileindex.Entry{
 				Path: name, Type: fileindex.TypeOf(&unix.Stat_t{Mode: e.mode}), Mode: uint16(e.mode & 0o7777), UID: e.uid, GID: e.gid,
 				Link: e.target, Xattrs: e.xattrs, Sum: e.sum, Size: cmp.Or(e.size, int64(e.device)),
@@ -109,26 +109,26 @@ func saveOrigins(list fileindex.List, dir string, root *entry) error {
 	return list.Replace(dir, lines)
 }
 
-// reached moves each origin on to the one in goal, as far as the node's files
-// show that they have got there.
-func reached(origin, node, goal *entry) *entry {
-	was := origin.unlessHolder()
+// advanceOrigins returns the origins after a merge towards goal that may have been interrupted. A path gets
+// its origin from goal only if the node's file shows that the merge has reached it.
+func advanceOrigins(origin, node, goal *entry) *entry {
+	was := origin.unlessPlaceholder()
 	switch {
-	case node == nil && goal.unlessHolder() == nil:
+	case node == nil && goal.unlessPlaceholder() == nil:
 		return goal
 	case !sameType(node, goal):
 		return origin
 	}
 	var e *entry
 	switch {
-	case goal.holder && was.isDir():
+	case goal.placeholder && was.isDir():
 		e = was
 	case sameType(was, goal):
-		e = compose(reachedPart(was, node, goal, (*entry).contentPart), reachedPart(was, node, goal, (*entry).ownerPart), reachedPart(was, node, goal, (*entry).accessPart))
+		e = compose(advancePart(was, node, goal, (*entry).contentPart), advancePart(was, node, goal, (*entry).ownerPart), advancePart(was, node, goal, (*entry).accessPart))
 	case same(node, goal):
 		e = goal
 	case node.isDir():
-		e = newHolder()
+		e = newPlaceholder()
 	default:
 		return origin
 	}
@@ -136,23 +136,23 @@ func reached(origin, node, goal *entry) *entry {
 		return e
 	}
 	return e.withChildren(eachChild(func(name string) *entry {
-		return reached(origin.child(name), node.child(name), goal.child(name))
+		return advanceOrigins(origin.child(name), node.child(name), goal.child(name))
 	}, origin, goal))
 }
 
-func reachedPart[T comparable](origin, node, goal *entry, part func(*entry) T) *entry {
+func advancePart[T comparable](origin, node, goal *entry, part func(*entry) T) *entry {
 	if part(node) == part(goal) {
 		return goal
 	}
 	return origin
 }
 
-// union has the paths of both trees, and the first one's version of those in both.
+// union returns a tree with the paths of both. Where both have a path, it takes the first one's version.
 func union(first, second *entry) *entry {
 	if !first.isDir() || !second.isDir() {
 		return cmp.Or(first, second)
 	}
-	return cmp.Or(first.unlessHolder(), second).withChildren(eachChild(func(name string) *entry {
+	return cmp.Or(first.unlessPlaceholder(), second).withChildren(eachChild(func(name string) *entry {
 		return union(first.child(name), second.child(name))
 	}, first, second))
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
-// outcome is what the rule makes of /etc, or of the shared directories.
+// outcome is the computed result of a merge, of /etc or of the shared directories.
 type outcome struct {
 	// sides has the three trees, whose top is "/etc" or "/".
 	sides
@@ -17,7 +17,7 @@ type outcome struct {
 	result, origins *entry
 }
 
-// find gives what one of the trees has at an absolute path.
+// find returns the entry that one of the outcome's trees has at an absolute path.
 func (o outcome) find(tree *entry, name string) *entry {
 	if !subpath.Within(name, o.name) {
 		return nil
@@ -25,14 +25,15 @@ func (o outcome) find(tree *entry, name string) *entry {
 	return tree.at(strings.TrimPrefix(name, o.name))
 }
 
-// displaces reports whether a step would take away content that the node wrote. It does not
-// ask why, so whatever the rule decides, such a step goes through the Asides.
+// displaces reports whether a step would remove content that the node wrote. It ignores why the
+// merge chose the step, so that even a wrong decision sets the content aside.
 func (o outcome) displaces(s step) bool {
 	carriedOn := o.accounts.has(sides{name: s.name}) || slices.Contains(o.movedDirs, s.name)
 	return !s.keepsFile() && !sameContent(s.old, s.new) && !carriedOn && o.claims.wrote(s.name, o.find(o.origin, s.name), s.old)
 }
 
-// steps lists the way from the node's tree to the result: the steps that displace, and the others.
+// steps lists the steps that turn the node's tree into the result,
+// divided by whether they displace the node's content.
 func (o outcome) steps() (displacing, others []step) {
 	for _, s := range planSteps(o.name, o.node, o.result) {
 		if o.displaces(s) {
@@ -44,7 +45,7 @@ func (o outcome) steps() (displacing, others []step) {
 	return displacing, others
 }
 
-// notesAfter gives the notes once the node has the result.
+// notesAfter returns the notes to save once the node's tree has become the result.
 func (o outcome) notesAfter() notes {
 	n := o.notes
 	n.Claims = o.claims.after(o.name, o.node, o.result)

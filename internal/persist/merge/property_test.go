@@ -74,7 +74,7 @@ func TestMergeProperties(t *testing.T) {
 				b, n, x, g := base[name], node[name], next[name], got[name]
 				reported := slices.ContainsFunc(conflicts, func(c string) bool { return under(name, c) })
 				// A directory that one side removed stays while it has content.
-				holder := g.Kind == 'd' && (n.Kind == 0 || x.Kind == 0) &&
+				placeholder := g.Kind == 'd' && (n.Kind == 0 || x.Kind == 0) &&
 					slices.ContainsFunc(slices.Collect(maps.Keys(got)), func(p string) bool { return path.Dir(p) == name })
 				switch {
 				case b.Kind != 0 && b.Kind == n.Kind && b.Kind == x.Kind && !slices.ContainsFunc(conflicts, func(c string) bool { return c != name && under(name, c) }):
@@ -84,11 +84,11 @@ func TestMergeProperties(t *testing.T) {
 					if want, held := byParts(b, n, x, own); g != want || held != slices.Contains(conflicts, name) {
 						t.Errorf("%s: from %v, %v and %v came %v, and held back are %q", name, b, n, x, g, conflicts)
 					}
-				case n != b && g != n && (n.Kind != 0 || !holder):
+				case n != b && g != n && (n.Kind != 0 || !placeholder):
 					t.Errorf("%s: the node's change to %v was lost: %v", name, n, g)
-				case n == b && g != x && !reported && !holder:
+				case n == b && g != x && !reported && !placeholder:
 					t.Errorf("%s: untouched, yet %v and not the image's %v", name, g, x)
-				case n != b && x != b && n != x && !reported && !holder:
+				case n != b && x != b && n != x && !reported && !placeholder:
 					t.Errorf("%s: both sides changed it, and no conflict is reported", name)
 				case g != n && g != x:
 					t.Errorf("%s: %v is from neither side", name, g)

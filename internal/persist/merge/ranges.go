@@ -15,7 +15,7 @@ type idRange struct {
 	start, end uint64
 }
 
-// parseRange gives an empty range for a line that makes no sense.
+// parseRange takes a field that is not a number for zero.
 func parseRange(line string) idRange {
 	e := passwd.Parse(line)
 	start, _ := e.Number(passwd.RangeStart)
@@ -23,8 +23,8 @@ func parseRange(line string) idRange {
 	return idRange{e[passwd.Name], uint64(start), uint64(start) + uint64(count)}
 }
 
-// separateRanges moves each new range of all that overlaps another user's on the node.
-// Both sides start theirs at 100000, and users who share ids can read each other's files.
+// separateRanges moves each range that is new in all, if it overlaps a range that another user has on the node. The
+// node and the image both start their ranges at 100000, and users who share ids can read each other's files.
 func separateRanges(all, node lines) {
 	var free uint64
 	var inUse []idRange

@@ -15,7 +15,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Local is the node's state beside the image of the deployment in use.
+// Local is the node's /etc and shared directories, together with the image of the deployment in use.
 type Local struct {
 	Etc    Etc
 	Shared Shared
@@ -61,7 +61,7 @@ func (l Local) CheckPaths(paths []string) error {
 	return nil
 }
 
-// Take says what a restore takes.
+// Take says which version a restore chooses.
 type Take int
 
 const (
@@ -73,12 +73,12 @@ const (
 	TakeMine
 )
 
-// Restoration is a restore that is planned.
-type Restoration struct {
-	// Changes lists what it undoes, or with TakeMine what it accepts.
+// RestorePlan is a restore that has not been carried out yet.
+type RestorePlan struct {
+	// Changes lists the node's changes that it reverts, or with TakeMine those that it accepts.
 	Changes []api.Change
-	// Applications has those of the changes that are an application's data, and LeftAlone the
-	// applications' directories that lie below the paths but were not named.
+	// Applications lists those of the changes that are an application's data. LeftAlone lists the applications'
+	// directories below the paths that are not restored, because they were not named themselves.
 	Applications, LeftAlone []string
 
 	local       Local
@@ -89,7 +89,7 @@ type Restoration struct {
 // restoredTree is /etc or the shared directories, before and after a restore.
 type restoredTree struct {
 	outcome
-	// files and origins are the node's, with only the chosen paths as the outcome has them.
+	// files and origins start as copies of the node's. The restored paths are then taken from the outcome.
 	files, origins *entry
 }
 
@@ -98,12 +98,12 @@ func newRestoredTree(o outcome) restoredTree {
 }
 
 // PlanRestore works out what a restore of some clean, absolute paths would do, and writes nothing.
-func (l Local) PlanRestore(paths []string, take Take) (*Restoration, error) {
+func (l Local) PlanRestore(paths []string, take Take) (*RestorePlan, error) {
 	etc, shared, err := l.outcomes(map[Take]choice{TakeImage: {Image: paths}, TakeRights: {Rights: paths}, TakeMine: {Mine: paths}}[take])
 	if err != nil {
 		return nil, err
 	}
-	r := &Restoration{local: l, take: take, etc: newRestoredTree(etc), shared: newRestoredTree(shared)}
+	r := &RestorePlan{local: l, take: take, etc: newRestoredTree(etc), shared: newRestoredTree(shared)}
 	for _, t := range []*restoredTree{&r.etc, &r.shared} {
 		for _, c := range t.changes {
 			switch {
@@ -111,7 +111,7 @@ func (l Local) PlanRestore(paths []string, take Take) (*Restoration, error) {
 			case subpath.Within(c.Path, neverListed...) && !slices.ContainsFunc(paths, func(p string) bool { return subpath.Within(p, neverListed...) && related(p, c.Path) }):
 			case c.Kind == api.InUse:
 				r.planApplication(t, c, paths)
-			case subpath.Within(c.Path, paths...) && r.concerns(t, c):
+			case subpath.Within(c.Path, paths...) && r.appliesTo(t, c):
 				r.Changes = append(r.Changes, c)
 				t.take(c, take)
 			}
@@ -130,20 +130,20 @@ func (l Local) outcomes(c choice) (etc, shared outcome, err error) {
 
 func related(a, b string) bool { return subpath.Within(a, b) || subpath.Within(b, a) }
 
-// concerns reports whether the restore has anything to do about a change.
-func (r *Restoration) concerns(t *restoredTree, c api.Change) bool {
+// appliesTo reports whether the restore acts on a change.
+func (r *RestorePlan) appliesTo(t *restoredTree, c api.Change) bool {
 	switch r.take {
 	case TakeMine:
 		return c.HeldBack
 	case TakeRights:
 		return c.Account == "" && sameType(t.find(t.node, c.Path), t.find(t.next, c.Path)) && !sameRights(t.find(t.node, c.Path), t.find(t.next, c.Path))
 	}
-	// What the node added has no other version, and its accounts are for usermod.
+	// The image has no version of a file that the node added. Accounts are restored only if they are held back.
 	return c.HeldBack || c.Kind != api.Added && c.Account == ""
 }
 
-// planApplication replaces what is named whole, so that no mix of two builds is left.
-func (r *Restoration) planApplication(t *restoredTree, app api.Change, paths []string) {
+// planApplication replaces each named path of an application as a whole, so that no mix of two builds is left.
+func (r *RestorePlan) planApplication(t *restoredTree, app api.Change, paths []string) {
 	for _, name := range paths {
 		mine, theirs := t.find(t.node, name), t.find(t.next, name)
 		switch {
@@ -161,7 +161,8 @@ func (r *Restoration) planApplication(t *restoredTree, app api.Change, paths []s
 	}
 }
 
-// withJournals gives a path, or if it is part of a database, each of that one's files that either side has.
+// withJournals returns the path. If it belongs to a database, it returns all
+// of that database's files, the node's and the image's.
 func (t *restoredTree) withJournals(name string) []string {
 	database := databaseOf(name)
 	if !t.find(t.node, database).isFile() {
@@ -177,7 +178,7 @@ func (t *restoredTree) withJournals(name string) []string {
 }
 
 // replaceWhole takes the image's version of all the paths, if any of them differs.
-func (r *Restoration) replaceWhole(t *restoredTree, paths []string) {
+func (r *RestorePlan) replaceWhole(t *restoredTree, paths []string) {
 	differs := func(name string) bool { return !sameTree(t.find(t.node, name), t.find(t.next, name)) }
 	if !slices.ContainsFunc(paths, differs) || slices.Contains(r.Applications, paths[0]) {
 		return
@@ -189,7 +190,7 @@ func (r *Restoration) replaceWhole(t *restoredTree, paths []string) {
 	}
 }
 
-// take copies the outcome at one change's path.
+// take copies the outcome's version of a changed path into files and origins.
 func (t *restoredTree) take(c api.Change, take Take) {
 	paths := []string{c.Path}
 	if c.Account != "" {
@@ -206,7 +207,7 @@ func (t *restoredTree) take(c api.Change, take Take) {
 	}
 }
 
-// graftOne is graft, but a directory that stays one keeps its children, which are changes of their own.
+// graftOne is like graft, but a directory that stays a directory keeps its children, since those are separate changes.
 func (t *restoredTree) graftOne(tree *entry, name string, e *entry) {
 	if old := t.find(tree, name); old.isDir() && e.isDir() {
 		e = e.withChildren(old.children)
@@ -214,28 +215,28 @@ func (t *restoredTree) graftOne(tree *entry, name string, e *entry) {
 	t.graft(tree, name, e)
 }
 
-// graft puts a copy of e at a path. Directories that are missing on the way are made as the image has them.
+// graft puts a copy of e at a path. It adds missing parents with the attributes that they have in the image.
 func (t *restoredTree) graft(tree *entry, name string, e *entry) {
 	if dir := path.Dir(name); e != nil && dir != t.name && !t.find(tree, dir).isDir() {
-		t.graft(tree, dir, cmp.Or(t.find(t.next, dir).bareDir(), newHolder()).withChildren(map[string]*entry{}))
+		t.graft(tree, dir, cmp.Or(t.find(t.next, dir).bareDir(), newPlaceholder()).withChildren(map[string]*entry{}))
 	}
 	if t.find(tree, path.Dir(name)).isDir() {
 		tree.put(strings.TrimPrefix(name, t.name), union(e, e))
 	}
 }
 
-func (r *Restoration) steps(t *restoredTree) []step {
+func (r *RestorePlan) steps(t *restoredTree) []step {
 	return planStepsUnless(t.name, t.node, t.files, func(name string) bool { return r.take == TakeImage && slices.Contains(r.Applications, name) })
 }
 
 // Apply carries the restore out, all or nothing. It returns the name under which the node's versions are set aside, if any.
-func (r *Restoration) Apply() (aside string, err error) {
+func (r *RestorePlan) Apply() (aside string, err error) {
 	l := r.local
 	if aside, err = l.Etc.Asides.displace(api.AsideRestore, l.Etc.ID, slices.Concat(r.steps(&r.etc), r.steps(&r.shared))); err != nil {
 		return "", err
 	}
 	if aside != "" {
-		// With these, what is put back is held back as it was.
+		// Save the old origins in the batch, so that after an undo the files are held back as they were before.
 		etc, shared := l.recordsIn(filepath.Join(l.Etc.Asides.Dir, aside))
 		if err := cmp.Or(etc.saveOrigins(r.etc.origin), shared.save(r.shared.origin), r.shared.notes.save(shared.Records)); err != nil {
 			return aside, err
@@ -258,7 +259,7 @@ func (r *Restoration) Apply() (aside string, err error) {
 	return aside, nil
 }
 
-// recordsIn says where a batch keeps the origins from before it.
+// recordsIn returns where a batch keeps the origins from before its restore.
 func (l Local) recordsIn(batch string) (Etc, Shared) {
 	return Etc{Records: filepath.Join(batch, "etc-origins")}, Shared{Records: filepath.Join(batch, "shared-origins")}
 }

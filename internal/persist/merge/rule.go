@@ -1,14 +1,14 @@
-// Package merge carries a node's state from one image to another, by one rule
-// for /etc and for the shared directories: what the node left alone follows the
-// image, and what it changed, made or deleted stays so.
+// Package merge carries a node's state from one image to another. One rule covers /etc and
+// the shared directories: a file that the node has not touched follows the image, and a file
+// that the node has changed, made or deleted stays that way.
 //
-// The rule compares three trees: the node's, the next image's, and the origins.
-// A path's origin is the image's version that the node's was made from. It
-// moves on only when the node's does, so a deletion is remembered, and a file
-// stays held back for as long as the image's differs from its origin.
+// The rule compares three trees: the node's, the next image's, and the origins. A path's origin is the
+// image's version that the node's version was made from. The origin is updated only when the node's file
+// follows the image. So a deletion is remembered, and the image's change to a file is listed as "held
+// back" for as long as the image's version differs from the origin.
 //
-// Whatever the rule decides, content that the node wrote is only ever displaced
-// into an Asides, from where it can be put back.
+// Content that the node wrote is never deleted. If it has to be replaced, it
+// is moved to an Asides, from where it can be put back.
 //
 // Nothing here follows a link inside a tree, and owners, modes, times and xattrs are kept.
 package merge
@@ -23,8 +23,8 @@ import (
 
 // choice overrules the rule for what the node has changed at or below some absolute paths.
 type choice struct {
-	// Image lists where the image's version is taken, and Rights where only its owner and
-	// permissions are. Mine lists where the node's stays, and stops being held back.
+	// Image lists the paths that get the image's version, and Rights those that get only its owner and permissions.
+	// Mine lists those that keep the node's version, and are no longer listed as held back.
 	Image, Rights, Mine []string
 }
 
@@ -32,12 +32,12 @@ type choice struct {
 type merger struct {
 	choice
 	claims claims
-	// follow lists what goes by the rule although it is in an application's directory.
+	// follow lists the paths that are merged as usual although they are in an application's directory.
 	follow []string
-	// keepDropped leaves in place what the image no longer has.
+	// keepDropped keeps the files that the image no longer has.
 	keepDropped bool
 	accounts    *accountMerge
-	// canMove says whether a path is free for a file whose directory becomes a link. If nil, none is.
+	// canMove reports whether a file can move to a new path when its directory becomes a link. If it is nil, none can.
 	canMove func(from, to string) bool
 
 	// moves lists such files by their new paths, and movedDirs the directories that they leave.
@@ -52,9 +52,9 @@ type merger struct {
 type sides struct {
 	name               string
 	origin, node, next *entry
-	// app is set at and below what an application has written to.
+	// app is set if the path is in a directory or a database that an application has written to.
 	app *application
-	// unwritten is the topmost directory in there that holds this path and nothing of the application's.
+	// unwritten is the path's topmost parent, inside app, that the application has written nothing to.
 	unwritten string
 }
 
@@ -62,15 +62,15 @@ func (s sides) child(name string) sides {
 	return sides{path.Join(s.name, name), s.origin.child(name), s.node.child(name), s.next.child(name), s.app, s.unwritten}
 }
 
-// merge gives what the node gets at a path, and that path's new origin.
+// merge returns what the node gets at a path, and the path's new origin.
 func (m *merger) merge(s sides) (result, origin *entry) {
-	if s.app == nil && isApplicationDir(s.name) && written(s.origin, s.node) {
+	if s.app == nil && isApplicationDir(s.name) && nodeHasWritten(s.origin, s.node) {
 		s.app = m.newApplication(s)
 	}
-	was, dirs := s.origin.unlessHolder(), (s.node == nil || s.node.isDir()) && (s.next == nil || s.next.isDir())
+	was, dirs := s.origin.unlessPlaceholder(), (s.node == nil || s.node.isDir()) && (s.next == nil || s.next.isDir())
 	switch {
-	case describesSystem(s):
-		return m.followSystem(s)
+	case imageAlwaysWins(s):
+		return m.takeImageVersion(s)
 	case m.frozen(s):
 		return m.mergeFrozen(s)
 	case s.node.isLocked() && !m.accounts.has(s), s.next == nil && s.node != nil && m.keepDropped:
@@ -83,27 +83,27 @@ func (m *merger) merge(s sides) (result, origin *entry) {
 		return m.keep(s)
 	case sameType(s.node, s.next) && sameType(s.node, was):
 		return m.mergeParts(s, false)
-	case sameTree(was, s.node), m.moveAlong(s):
+	case sameTree(was, s.node), m.movesToLinkTarget(s):
 		return s.next, s.next
 	}
 	return m.keep(s)
 }
 
-// keep leaves the node's version, whole.
+// keep keeps the node's version of a path, with everything below it.
 func (m *merger) keep(s sides) (result, origin *entry) {
-	was, origin := s.origin.unlessHolder(), s.origin
+	was, origin := s.origin.unlessPlaceholder(), s.origin
 	if was == nil || was == madeHere {
 		was, origin = nil, madeHere
 	}
 	kind := api.Changed
 	switch {
 	case s.node != nil && sameTree(s.node.unlocked(), s.next):
-		if same(was, s.next) || m.claims.shipped(s) {
+		if same(was, s.next) || m.claims.noteShipped(s) {
 			origin = s.next
 		}
 		return s.node, origin
 	case s.next == nil && (s.node == nil || sameTree(was, s.node)):
-		return s.node, s.origin // nothing of the node's is in the way of anything
+		return s.node, s.origin // the image has no version, and the node has changed nothing
 	case s.node == nil:
 		kind = api.Deleted
 	case was == nil && s.next == nil:
@@ -112,12 +112,12 @@ func (m *merger) keep(s sides) (result, origin *entry) {
 	case was == nil:
 		kind = api.Added
 	case !was.isDir() && sameContent(was, s.node) && m.claims.wrote(s.name, was, s.node):
-		origin = was.withUnknownContent() // this deployment lacks the node's text, so the claim holds again
+		origin = was.withUnknownContent() // this image lacks what the node wrote, so the file is the node's again
 	}
 	return m.choose(s, api.Change{Kind: kind, HeldBack: !sameTree(was, s.next)}, s.node, origin)
 }
 
-// choose lists a change of the node's, and lets the choice overrule what the rule gave.
+// choose lists one of the node's changes. It returns result and origin, unless the choice overrules them.
 func (m *merger) choose(s sides, c api.Change, result, origin *entry) (*entry, *entry) {
 	c.Path = s.name
 	m.changes = append(m.changes, c)
@@ -129,7 +129,7 @@ func (m *merger) choose(s sides, c api.Change, result, origin *entry) (*entry, *
 	case subpath.Within(s.name, m.Mine...):
 		return result, s.next
 	case subpath.Within(s.name, m.Rights...) && sameType(result, s.next):
-		if sameType(origin.unlessHolder(), s.next) {
+		if sameType(origin.unlessPlaceholder(), s.next) {
 			origin = compose(origin, s.next, s.next)
 		}
 		return compose(result, s.next, s.next), origin
@@ -137,15 +137,15 @@ func (m *merger) choose(s sides, c api.Change, result, origin *entry) (*entry, *
 	return result, origin
 }
 
-// mergeParts goes by the rule for content, owner and access each. With guardsOwn the entry
-// holds something of the node's that its content does not show, as a directory does.
-func (m *merger) mergeParts(s sides, guardsOwn bool) (result, origin *entry) {
+// mergeParts merges the content, the owner and the permissions separately. If the node wrote the content, the image
+// may not change the owner or widen the permissions. holdsNodeData extends that to a directory or an account file.
+func (m *merger) mergeParts(s sides, holdsNodeData bool) (result, origin *entry) {
 	c, o, a := mergePart(s, (*entry).contentPart), mergePart(s, (*entry).ownerPart), mergePart(s, (*entry).accessPart)
-	if (c.matched || o.matched || a.matched) && m.claims.shipped(s) {
-		c, o, a = c.yielded(s), o.yielded(s), a.yielded(s)
+	if (c.matched || o.matched || a.matched) && m.claims.noteShipped(s) {
+		c, o, a = c.givenToImage(s), o.givenToImage(s), a.givenToImage(s)
 	}
 	rights := false
-	if guardsOwn || c.result == s.node && m.claims.wrote(s.name, s.origin, s.node) {
+	if holdsNodeData || c.result == s.node && m.claims.wrote(s.name, s.origin, s.node) {
 		held := mergedPart{result: s.node, origin: s.origin, held: true}
 		if o.result.ownerPart() != s.node.ownerPart() {
 			o, rights = held, true
@@ -161,7 +161,7 @@ func (m *merger) mergeParts(s sides, guardsOwn bool) (result, origin *entry) {
 	return m.choose(s, api.Change{Kind: api.Changed, HeldBack: c.held || o.held || a.held, Rights: rights && !c.held}, result, origin)
 }
 
-// mergedPart names the sides that a part is taken from.
+// mergedPart says from which sides one part of the result and of the new origin are taken.
 type mergedPart struct {
 	result, origin *entry
 	held           bool
@@ -180,17 +180,16 @@ func mergePart[T comparable](s sides, part func(*entry) T) mergedPart {
 	}
 }
 
-// yielded makes a matched part the image's.
-func (p mergedPart) yielded(s sides) mergedPart {
+// givenToImage updates the origin of a matched part, so that it follows the image from now on.
+func (p mergedPart) givenToImage(s sides) mergedPart {
 	if p.matched {
 		p.origin = s.next
 	}
 	return p
 }
 
-// mergeDir goes file by file even where one side removed the directory:
-// "systemctl disable" removes one with its last link, and that must not hide the
-// next link that an image puts there.
+// mergeDir merges file by file, even if one side has removed the directory. For example, "systemctl disable" removes a
+// directory with its last link, and that must not hide the next link that an image puts there.
 func (m *merger) mergeDir(s sides) (result, origin *entry) {
 	origins := map[string]*entry{}
 	children := eachChild(func(name string) *entry {
@@ -205,7 +204,7 @@ func (m *merger) mergeDir(s sides) (result, origin *entry) {
 		return child
 	}, s.origin, s.node, s.next)
 
-	filled := len(children) > 0 || s.node != nil && s.node.more
+	filled := len(children) > 0 || s.node != nil && s.node.unreadChildren
 	if result, origin = m.mergeDirItself(s, filled); result == nil && filled {
 		result = cmp.Or(s.node, s.next)
 	}
@@ -213,7 +212,7 @@ func (m *merger) mergeDir(s sides) (result, origin *entry) {
 		result = result.withChildren(children)
 	}
 	if !origin.isDir() && len(origins) > 0 {
-		origin = newHolder()
+		origin = newPlaceholder()
 	}
 	if !origin.isDir() {
 		return result, nil
@@ -223,7 +222,7 @@ func (m *merger) mergeDir(s sides) (result, origin *entry) {
 
 // mergeDirItself merges a directory's own attributes.
 func (m *merger) mergeDirItself(s sides, filled bool) (result, origin *entry) {
-	guardsOwn := !same(s.node, s.next) && m.claims.wrote(s.name, s.origin, s.node)
+	holdsNodeData := !same(s.node, s.next) && m.claims.wrote(s.name, s.origin, s.node)
 	s.origin, s.node, s.next = s.origin.bareDir(), s.node.bareDir(), s.next.bareDir()
 	switch {
 	case s.node == nil && (filled || s.origin == nil && !m.frozen(s)):
@@ -233,7 +232,7 @@ func (m *merger) mergeDirItself(s sides, filled bool) (result, origin *entry) {
 	case s.origin == nil, s.node == nil:
 		return m.keep(s)
 	case s.next != nil:
-		return m.mergeParts(s, guardsOwn)
+		return m.mergeParts(s, holdsNodeData)
 	case same(s.origin, s.node) && !filled:
 		return nil, nil
 	}

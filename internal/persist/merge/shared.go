@@ -21,7 +21,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// PackageDatabases describe the image, so they are its own although they are under /var.
+// PackageDatabases describe the image, so they belong to it and are not shared, although they are under /var.
 var PackageDatabases = []string{"/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman", "/var/db/pkg"}
 
 // Alternatives is the one part of a package database that the node may change.
@@ -33,19 +33,19 @@ var sharedIdentityFiles = []string{
 	"/var/lib/random-seed", "/var/lib/dbus/machine-id",
 }
 
-// neverListed is what every running system writes, and nobody wants the image's version of.
+// neverListed holds what every running system writes. Changes there are not worth listing.
 var neverListed = []string{"/var/log", "/var/cache", "/var/tmp", "/var/backups", "/var/lib/ca-certificates", "/var/lib/systemd/catalog"}
 
-// The plan is the origins as they will be once a merge in place is complete.
+// planList exists during a merge in place. It holds the origins as they will be once the merge is complete.
 var originsList, planList = fileindex.Named("origins"), fileindex.Named("plan")
 
 // Shared is the directories that all deployments share. They are merged in place.
 type Shared struct {
 	// Dir holds each of them under its own path. Records is a directory on the same filesystem.
 	Dir, Records string
-	// Follow lists more paths that go by the rule in an application's directory.
+	// Follow lists more paths that are merged as usual although they are in an application's directory.
 	Follow []string
-	// KeepDropped leaves in place what the image no longer has.
+	// KeepDropped keeps the files that the image no longer has.
 	KeepDropped bool
 	// Earlier lists the images that put files here and left no origins, the oldest first.
 	Earlier []Earlier
@@ -53,7 +53,7 @@ type Shared struct {
 	Target
 }
 
-// Earlier is an image that only a file index tells of. At gives each shared directory's path in there.
+// Earlier is an image that is known only from its file index. At maps each shared directory to its path in that image.
 type Earlier struct {
 	Index string
 	At    map[string]string
@@ -62,7 +62,7 @@ type Earlier struct {
 // Image maps the path of each shared directory to where an image's copy of it is.
 type Image map[string]string
 
-// Compare lists what the node has changed of the image's paths, and writes nothing.
+// Compare lists the image's paths that the node has changed. It writes nothing.
 func (s Shared) Compare(image Image) ([]api.Change, error) {
 	o, err := s.outcome(image, choice{})
 	if err != nil {
@@ -75,8 +75,8 @@ func listed(changes []api.Change) []api.Change {
 	return slices.DeleteFunc(changes, func(c api.Change) bool { return subpath.Within(c.Path, neverListed...) })
 }
 
-// Merge brings the directories to the image, and returns what Compare would have.
-// If it is cut short, the next one takes up from there, whatever its image.
+// Merge brings the directories up to date with the image, and returns the same list as Compare. If it
+// is interrupted, the next Merge continues from there, even with another image.
 func (s Shared) Merge(image Image) ([]api.Change, error) {
 	if err := s.Asides.Recover(); err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (s Shared) Merge(image Image) ([]api.Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A claim has to be on the disk before the origin moves on, and stays until its file is set aside.
+	// Save the new claims before any origin is updated, and keep the old ones until their files have been set aside.
 	during, after := o.notes, o.notesAfter()
 	during.Claims = maps.Clone(after.Claims)
 	maps.Insert(during.Claims, maps.All(o.notes.Claims))
@@ -114,7 +114,7 @@ func (s Shared) FollowsAsBefore() bool {
 	return err == nil && slices.Equal(n.Follow, s.Follow)
 }
 
-// builds gives the release that each application's directory has its image's files from, after the merge.
+// builds returns the new value of notes.Builds.
 func (o outcome) builds() map[rawText]string {
 	builds := map[rawText]string{}
 	for _, parent := range applicationParents {
@@ -139,14 +139,14 @@ func (s Shared) Record() error {
 	return s.save(origins)
 }
 
-// load gives nil for an index that is lost or damaged.
+// load returns nil if the index is missing or damaged.
 func (e Earlier) load() (*entry, error) {
 	dirs := slices.Collect(maps.Values(e.At))
 	whole, err := readList(fileindex.Files, e.Index, func(name string) bool { return subpath.Within("/"+name, dirs...) })
 	if err != nil {
 		return nil, unknownOrigins(err)
 	}
-	image := newHolder()
+	image := newPlaceholder()
 	for name, dir := range e.At {
 		image.put(name, whole.at(dir))
 	}
@@ -164,13 +164,13 @@ func (s Shared) outcome(image Image, c choice) (o outcome, err error) {
 	if o.notes, err = loadNotes(s.Records); err != nil {
 		return o, err
 	}
-	o.node = cmp.Or(o.node, newHolder())
+	o.node = cmp.Or(o.node, newPlaceholder())
 	o.merger = &merger{choice: c, claims: claims{Target: s.Target, before: o.notes.Claims}, follow: slices.Concat(alwaysFollowed, s.Follow), keepDropped: s.KeepDropped}
-	// A union is a copy of the directories, in which the new entries can be put.
+	// The union of a tree with itself copies its directories, so that the new entries can be put into them.
 	o.result, o.origins = union(o.node, o.node), union(o.origin, o.origin)
 	for _, name := range slices.Sorted(maps.Keys(image)) {
 		dir := sides{name: name, node: o.node.at(name), next: o.next.at(name)}
-		// With the whole directory gone, it starts anew.
+		// If the node lacks the whole directory, it gets the image's again, and no origin applies.
 		if dir.node != nil {
 			dir.origin = o.origin.at(name)
 		}
@@ -183,7 +183,7 @@ func (s Shared) outcome(image Image, c choice) (o outcome, err error) {
 }
 
 func (image Image) load() (*entry, error) {
-	root := newHolder()
+	root := newPlaceholder()
 	for name, dir := range image {
 		tree, err := load(dir)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -217,45 +217,45 @@ func (s Shared) load(image *entry) (origins, node *entry, err error) {
 			return nil, nil, err
 		}
 	}
-	if node, err = loadAlong(s.Dir, append([]*entry{origins, plan, image}, earlier...)...); err != nil || node == nil {
-		return newHolder(), nil, err
+	if node, err = loadGuided(s.Dir, append([]*entry{origins, plan, image}, earlier...)...); err != nil || node == nil {
+		return newPlaceholder(), nil, err
 	}
 	if plan != nil {
-		origins = reached(origins, node, plan)
+		origins = advanceOrigins(origins, node, plan)
 	}
-	origins = union(origins, newHolder())
-	// Such an image added what was missing, and replaced nothing.
+	origins = union(origins, newPlaceholder())
+	// An older init only added missing files, and never replaced one.
 	for _, old := range earlier {
 		origins = union(origins, old)
-		origins = reached(origins, node, union(old, origins))
+		origins = advanceOrigins(origins, node, union(old, origins))
 	}
 	return origins, node, nil
 }
 
-// read gives nil for a list that is absent or damaged.
+// read returns nil if the list is missing or damaged.
 func (s Shared) read(list fileindex.List) (*entry, error) {
 	root, err := readOrigins(list, s.Records)
-	// A filesystem that awaits its journal or e2fsck says nothing of the list.
+	// These errors mean that the filesystem needs its journal replayed or e2fsck, not that the list is damaged.
 	if errors.Is(err, unix.EUCLEAN) || errors.Is(err, unix.EBADMSG) {
-		return nil, fmt.Errorf("%w: a boot mends the data partition, and so does osupgrade repair --data", err)
+		return nil, fmt.Errorf("%w: to repair the data partition, boot the node or run osupgrade repair --data", err)
 	} else if err != nil {
 		return nil, unknownOrigins(err)
 	}
 	return root, nil
 }
 
-// unknownOrigins passes over all but a failure to read. The files then count as the node's.
+// unknownOrigins ignores every error but an I/O error. Files whose origins are lost count as the node's own.
 func unknownOrigins(err error) error {
 	if fault.IsIO(err) {
 		return err
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
-		logrus.Warnf("what an earlier image put in the shared directories is not known, so it counts as this node's: %v", err)
+		logrus.Warnf("the record of the files that an earlier image put in the shared directories is lost, so they count as this node's own: %v", err)
 	}
 	return nil
 }
 
-// save ends any plan.
+// save writes the origins, and deletes the plan.
 func (s Shared) save(origins *entry) error {
 	if err := os.MkdirAll(s.Records, 0o700); err != nil {
 		return err

@@ -9,14 +9,14 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// releaseFiles say which system this is, so a node's version of one is wrong under another image.
+// releaseFiles describe the installed system, so the node's version of one would be wrong under another image.
 var releaseFiles = []string{"/etc/*-release", "/etc/system-release-cpe", "/etc/debian_version"}
 
-// runtimeLinks lead into /run. Where one is still a directory, programs do not find each other's sockets.
+// runtimeLinks must be links into /run. If one stays a directory, programs do not find each other's sockets.
 var runtimeLinks = []string{"/var/run", "/var/lock"}
 
-// describesSystem reports whether the image's version always wins at a path.
-func describesSystem(s sides) bool {
+// imageAlwaysWins reports whether a merge takes the image's version of a path even if the node has changed it.
+func imageAlwaysWins(s sides) bool {
 	if s.next == nil || s.next.isDir() || s.node.isLocked() || sameContent(s.node, s.next) {
 		return false
 	}
@@ -26,8 +26,8 @@ func describesSystem(s sides) bool {
 	})
 }
 
-func (m *merger) followSystem(s sides) (result, origin *entry) {
-	if was := s.origin.unlessHolder(); !sameTree(was, s.node) {
+func (m *merger) takeImageVersion(s sides) (result, origin *entry) {
+	if was := s.origin.unlessPlaceholder(); !sameTree(was, s.node) {
 		m.changes = append(m.changes, api.Change{Path: s.name, Kind: api.Changed})
 	}
 	return s.next, s.next

@@ -7,11 +7,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 )
 
-// Transplant copies one path of a tree, with all below it, over the same path of another.
-// Directories on the way that the other has already keep their attributes.
+// Transplant copies a path, with everything below it, from one tree over the same path in
+// another. Parent directories that already exist there keep their attributes.
 func Transplant(to, from, name string) error { return transplant(to, from, name, loadTree) }
 
-// TransplantEmpty is Transplant with nothing of what is below the path.
+// TransplantEmpty is like Transplant, but does not copy what is below the path.
 func TransplantEmpty(to, from, name string) error { return transplant(to, from, name, loadOne) }
 
 func transplant(to, from, name string, loadLast func(string) (*entry, error)) (err error) {

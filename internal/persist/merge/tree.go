@@ -27,10 +27,10 @@ type entry struct {
 	// locks holds the flags of chattr +i and +a.
 	locks    uint32
 	children map[string]*entry
-	// more says that a directory has children that were not read.
-	more bool
-	// holder marks a directory of the origins that is there only for its children.
-	holder bool
+	// unreadChildren is set if a directory has children that were not read.
+	unreadChildren bool
+	// placeholder marks a directory in the origins that has no origin itself, and only holds its children.
+	placeholder bool
 
 	size   int64
 	sum    fileindex.Sum // set by hash
@@ -38,7 +38,7 @@ type entry struct {
 	data   []byte        // the content, when there is no source
 }
 
-// An entry has three parts, which merge apart.
+// An entry has three parts, which are merged separately.
 type (
 	content struct {
 		sum    fileindex.Sum
@@ -53,7 +53,7 @@ type (
 	}
 )
 
-// label is given by the system's policy, and so is nobody's edit.
+// label is the SELinux label. The policy sets it, so a different one is not a change by the node.
 const label = "security.selinux"
 
 func (e *entry) contentPart() content { return content{e.sum, e.target, e.device} }
@@ -98,20 +98,20 @@ func (e *entry) at(name string) *entry {
 	return e
 }
 
-// withChildren copies a directory's own attributes.
+// withChildren returns a copy of a directory with other children.
 func (e *entry) withChildren(children map[string]*entry) *entry {
 	dir := *e
 	dir.children = children
 	return &dir
 }
 
-// bareDir gives a directory's own attributes, and nil for anything else.
+// bareDir returns a copy of a directory without its children, or nil if e is not a real directory.
 func (e *entry) bareDir() *entry {
-	if !e.isDir() || e.holder {
+	if !e.isDir() || e.placeholder {
 		return nil
 	}
 	dir := e.withChildren(nil)
-	dir.more = false
+	dir.unreadChildren = false
 	return dir
 }
 
@@ -126,7 +126,7 @@ func (e *entry) files() (count int) {
 	return count
 }
 
-// withData copies a file's attributes.
+// withData returns a copy of a file with other content.
 func (e *entry) withData(data []byte) *entry {
 	file := *e
 	file.source, file.data, file.size, file.sum = "", data, int64(len(data)), fileindex.SumOf(data)
@@ -145,7 +145,8 @@ func names(entries ...*entry) []string {
 	return slices.Compact(all)
 }
 
-// eachChild collects what do makes of each name that one of the entries has.
+// eachChild calls do with the name of each child that any of the entries
+// has, and collects the results that are not nil.
 func eachChild(do func(name string) *entry, entries ...*entry) map[string]*entry {
 	children := map[string]*entry{}
 	for _, name := range names(entries...) {
@@ -156,7 +157,7 @@ func eachChild(do func(name string) *entry, entries ...*entry) map[string]*entry
 	return children
 }
 
-// same ignores times, which every image build changes, and children.
+// same compares two entries without their children. It ignores times, which every image build changes.
 func same(a, b *entry) bool {
 	if a == nil || b == nil {
 		return a == b
@@ -184,7 +185,7 @@ func fingerprint(e *entry) string {
 }
 
 func sameTree(a, b *entry) bool {
-	return same(a, b) && (a == nil || a.more == b.more && a.locks == b.locks && maps.EqualFunc(a.children, b.children, sameTree))
+	return same(a, b) && (a == nil || a.unreadChildren == b.unreadChildren && a.locks == b.locks && maps.EqualFunc(a.children, b.children, sameTree))
 }
 
 // without removes the paths that match a pattern.

@@ -16,8 +16,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Undoing puts files back that were set aside.
-type Undoing struct {
+// UndoPlan is a plan to put back files that were set aside.
+type UndoPlan struct {
 	// Name is the batch's, and Paths lists what goes back.
 	Name  string
 	Paths []string
@@ -29,33 +29,35 @@ type Undoing struct {
 	items []*item
 }
 
-// PlanUndo takes the name of a batch, or absolute paths in the newest one that has any of them.
-// With neither it takes the newest batch. It writes nothing.
-func (l Local) PlanUndo(name string, paths []string) (*Undoing, error) {
+// PlanUndo plans to put back the named batch. Given absolute paths instead, it takes them from the newest
+// batch that has any of them. With neither, it takes the newest batch. It writes nothing.
+func (l Local) PlanUndo(name string, paths []string) (*UndoPlan, error) {
 	list, err := l.Etc.Asides.batches()
 	if err != nil {
 		return nil, err
 	}
 	for _, b := range list {
 		items := b.itemsAt(paths, false)
-		// What an undo displaced is put back only by name, or a second undo would cancel the first.
+		// Files that an undo has set aside are put back only if their batch is
+		// named. Otherwise a second undo would cancel the first.
 		if name == b.name() && len(items) == 0 {
 			items = b.itemsAt(nil, true)
 		}
 		if len(items) > 0 && (name == "" || name == b.name()) {
-			u := &Undoing{Name: b.name(), Paths: pathsOf(items), Left: len(b.itemsAt(nil, false)), local: l, batch: b, items: items}
+			u := &UndoPlan{Name: b.name(), Paths: pathsOf(items), Left: len(b.itemsAt(nil, false)), local: l, batch: b, items: items}
 			u.Left, b.Deployment = max(0, u.Left-len(items)), l.Etc.ID
 			return u, nil
 		}
 	}
 	if name == "" && paths == nil {
-		return &Undoing{}, nil
+		return &UndoPlan{}, nil
 	}
 	return nil, fault.Usage.Errorf(reason.NotSetAside, "no restore or boot has set %s aside. osupgrade status lists what is set aside; a whole /etc goes back by its name",
 		text.Line(cmp.Or(name, text.Some(paths))))
 }
 
-// itemsAt lists the items at, above or below some paths, or with none all. A database's journals go with it.
+// itemsAt lists the items at, above or below the paths, or all items if paths
+// is nil. A database and its journals count as one path.
 func (b *batch) itemsAt(paths []string, undone bool) []*item {
 	return slices.DeleteFunc(slices.Clone(b.Items), func(it *item) bool {
 		named := func(p string) bool {
@@ -65,9 +67,9 @@ func (b *batch) itemsAt(paths []string, undone bool) []*item {
 	})
 }
 
-// Apply puts the files back, all or none. What has been written in their place since stays set aside,
-// and is listed.
-func (u *Undoing) Apply() (displaced []string, err error) {
+// Apply puts the files back, all or none. It sets aside what the node has
+// written in their place since, and returns those paths.
+func (u *UndoPlan) Apply() (displaced []string, err error) {
 	b := u.batch
 	if err := u.addJournals(); err != nil {
 		return nil, err
@@ -84,12 +86,13 @@ func (u *Undoing) Apply() (displaced []string, err error) {
 	if u.Left == 0 {
 		b.Cause = api.AsideUndo
 	}
-	err = b.dropImagesFiles(u.items)
+	err = b.dropImageVersions(u.items)
 	return pathsOf(slices.DeleteFunc(u.items, func(it *item) bool { return !slices.Contains(b.Items, it) })), err
 }
 
-// addJournals moves a journal out of the way too, if one has appeared beside a file. SQLite would apply it to the database that comes back.
-func (u *Undoing) addJournals() error {
+// addJournals also sets aside any journal that has appeared beside a file.
+// Otherwise SQLite would apply it to the database that comes back.
+func (u *UndoPlan) addJournals() error {
 	b, listed := u.batch, map[rawText]bool{}
 	for _, it := range b.Items {
 		listed[it.Path] = true
@@ -115,9 +118,9 @@ func (u *Undoing) addJournals() error {
 	return nil
 }
 
-// reclaim makes what is back the node's again, even where an image has the same bytes. After a
-// restore it also gets its origin back, and so is held back as it was.
-func (u *Undoing) reclaim() error {
+// reclaim marks the files that are back as the node's own, even if an image has the same bytes. If a restore
+// had set them aside, they also get their old origins, and so are held back as before.
+func (u *UndoPlan) reclaim() error {
 	l := u.local
 	etc, shared, err := l.outcomes(choice{})
 	if err != nil {
@@ -163,7 +166,7 @@ func (o *outcome) reclaim(it *item, oldOrigins *entry) {
 	if o.notes.Claims == nil {
 		o.notes.Claims = map[rawText]claim{}
 	}
-	for file, mine := range new(claims).own(name, nil, o.find(o.node, name)) {
+	for file, mine := range new(claims).nodeFiles(name, nil, o.find(o.node, name)) {
 		if _, claimed := o.notes.Claims[rawText(file)]; !claimed && sameContent(o.find(o.origin, file), mine) {
 			o.notes.Claims[rawText(file)] = claim{}
 		}

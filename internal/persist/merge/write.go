@@ -12,7 +12,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/beneath"
 )
 
-// create writes the entry and all below it at a name that is free.
+// create writes the entry, with everything below it, at a path that does not exist yet.
 func (e *entry) create(name string) error { return beneath.Reach(name, e.createAt) }
 
 func (e *entry) createAt(name string) error {
@@ -69,7 +69,7 @@ func (e *entry) createFile(name string) error {
 	return errors.Join(err, f.Close())
 }
 
-// copyWithHoles takes no more room than the source does.
+// copyWithHoles copies a file, and keeps it as sparse as it was.
 func copyWithHoles(to, from *os.File) error {
 	size, err := from.Seek(0, io.SeekEnd)
 	for start, end := int64(0), int64(0); err == nil && end < size; {
@@ -108,11 +108,11 @@ func (e *entry) setAttributes(name string) error {
 	return beneath.Failure("set times of", name, unix.UtimesNanoAt(unix.AT_FDCWD, name, times, unix.AT_SYMLINK_NOFOLLOW))
 }
 
-// A deletion is an entry of no type. Only saved changes have them.
+// isDeletion reports whether the entry stands for a deleted file. Only saved changes have such entries.
 func (e *entry) isDeletion() bool { return e.mode == 0 }
 
-// overlay lays the entry's children over an existing directory. Where both have
-// a directory it descends, and then calls onShared; all else is replaced.
+// overlay copies the entry's children into an existing directory, replacing what has the same name. Where
+// both have a directory, it descends into that instead, and then calls onShared for it.
 func (e *entry) overlay(dir string, onShared func(*entry, string) error) error {
 	for _, base := range names(e) {
 		child, name := e.children[base], filepath.Join(dir, base)
