@@ -38,7 +38,7 @@ linters:
           files: [*cmd, *node, *fleet, *boot, *flow, &machine '!**/internal/machine/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/machine}]
         layout:
-          files: [*cmd, *node, *fleet, *boot, *flow, *machine, &layout '!**/internal/{layout,store,bootorder}/**']
+          files: [*cmd, *node, *fleet, *boot, *flow, *machine, &layout '!**/internal/layout/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/layout}]
         host:
           files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, &host '!**/internal/host/**']

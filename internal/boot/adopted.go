@@ -15,15 +15,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/tool"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/selinux"
-	"github.com/osupgrade/osupgrade/internal/store"
 )
 
 // On an adopted machine the kernel starts this program inside a tree on the machine's own root.
-var inTree = regexp.MustCompile(`^(/` + store.Trees + `/\d+)` + regexp.QuoteMeta(self) + `$`)
+var inTree = regexp.MustCompile(`^(/` + layout.AdoptedTrees + `/\d+)` + regexp.QuoteMeta(self) + `$`)
 
 // enterTree makes the tree a read-only root, and moves the machine's own to live.MachineRoot.
 func enterTree(tree string) error {
@@ -67,7 +67,7 @@ func (adoptedDisk) Mount(ctx context.Context, bootDir, dataDir string) error {
 	if err != nil {
 		return err
 	}
-	m := adopted.Machine{Record: r, RootDir: live.MachineRoot, BootDir: live.MachineRoot + "/boot", ESPDir: filepath.Join(live.MachineRoot, adopted.NodeESP)}
+	m := adopted.Layout{Record: r, RootDir: live.MachineRoot, BootDir: live.MachineRoot + "/boot", ESPDir: filepath.Join(live.MachineRoot, adopted.NodeESP)}
 	warn("the machine's /boot", mountBoot(ctx, m, bootDir))
 	// If systemd unmounted this one, nothing would leave the filesystem clean at shutdown.
 	warn("the units", root("/").writeUnit("run-osupgrade-machine-root.mount.d/osupgrade.conf", "[Unit]\nDefaultDependencies=no\n"))
@@ -80,7 +80,7 @@ func (adoptedDisk) Mount(ctx context.Context, bootDir, dataDir string) error {
 	return bind(linux{}, string(m.Data()), dataDir)
 }
 
-func mountBoot(ctx context.Context, m adopted.Machine, bootDir string) error {
+func mountBoot(ctx context.Context, m adopted.Layout, bootDir string) error {
 	if err := errors.Join(attachVolume(ctx, m.Boot, m.BootDir), attachVolume(ctx, m.ESP, m.ESPDir)); err != nil {
 		return err
 	}

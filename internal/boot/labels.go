@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/labels"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/selinux"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/snapshot"
 )
 
@@ -151,7 +151,7 @@ func (b *boot) labelRoot(ctx context.Context, ofNode *selinux.Policy) (err error
 		policy = ofImage
 	}
 	if b.root.isAdopted() {
-		return deployment.Label(ctx, fmt.Sprintf("%s/%s/%d", b.root.path(live.MachineRoot), store.Trees, b.id), policy)
+		return deployment.Label(ctx, fmt.Sprintf("%s/%s/%d", b.root.path(live.MachineRoot), layout.AdoptedTrees, b.id), policy)
 	}
 	// This mount shows the image's own /etc and /var, and only it becomes writable.
 	root := b.root.path(live.Dir + "/root")

@@ -54,7 +54,7 @@ func readableTree(s *session, id int) []string {
 
 // checkIDs fails if an account that the node has made since the staging clashes with the deployment's.
 func checkIDs(s *session, d *state.Deployment) error {
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return err
 	}

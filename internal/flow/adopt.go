@@ -20,7 +20,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/persist/accounts"
 	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/image"
@@ -59,7 +58,7 @@ func (c Consent) ask(plan api.Plan, code reason.Code, would string) (*api.Result
 type Adoption struct {
 	Image  string
 	Config config.Config
-	adopted.Wishes
+	adopted.Options
 	Consent
 	Retry bool
 }
@@ -117,7 +116,7 @@ func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err e
 func (n *Node) survey(ctx context.Context, request Adoption) (*adopter, error) {
 	a := &adopter{node: n}
 	var err error
-	if a.survey, err = adopted.Look(ctx, request.Wishes); err != nil {
+	if a.survey, err = adopted.Look(ctx, request.Options); err != nil {
 		return nil, err
 	}
 	c := request.Config.ForInstall(request.Image)
@@ -125,16 +124,17 @@ func (n *Node) survey(ctx context.Context, request Adoption) (*adopter, error) {
 	if a.seeds, err = (Installation{Image: request.Image, Config: c}).seeds(); err != nil {
 		return nil, err
 	}
-	s := &session{node: n, store: a.survey.Store(), bootOrder: a.survey.Order()}
+	planned := a.survey.Parts(false)
+	s := &session{node: n, store: planned.Store, space: planned.Space, loader: planned.Loader, bootCode: planned.BootCode}
 	if a.again, err = loadEarlierAdoption(ctx, s, a.survey.RootDir); err != nil {
 		return nil, err
 	}
 	a.planning, a.fetch = s, fetching{spool: filepath.Join(a.survey.RootDir, adopted.Spool)}
-	a.request = Request{Image: request.Image, Retry: request.Retry, wishes: request.Wishes}
-	if a.candidate, err = openImage(ctx, n, a.request, c, "", machine.HardwareOf(&a.survey.Machine), ""); err != nil {
+	a.request = Request{Image: request.Image, Retry: request.Retry, adoptOptions: request.Options}
+	if a.candidate, err = openImage(ctx, n, a.request, c, "", machine.HardwareOf(&a.survey.Layout), ""); err != nil {
 		return nil, err
 	}
-	a.candidate.info.Parent, a.candidate.info.Adopted, a.candidate.info.Defaults = store.OldID, true, deployment.LatestDefaults
+	a.candidate.info.Parent, a.candidate.info.Adopted, a.candidate.info.Defaults = state.OldID, true, deployment.LatestDefaults
 	return a, nil
 }
 
@@ -161,9 +161,9 @@ func (a *adopter) judge(ctx context.Context) error {
 	s, c := a.planning, a.candidate
 	o := a.fetch.optionsOn(s, c, nil)
 	a.survey.Refuse(checkRecords(s, c.info, a.request))
-	free, reserve, err := store.Room(a.survey.RootDir)
+	free, reserve, err := adopted.Room(a.survey.RootDir)
 	if fetch := c.image.BytesToFetch(o); err == nil && fetch > free.Bytes {
-		a.survey.Refuse(s.store.Full(fmt.Errorf("its download alone has %s, and there are %s beside a reserve of %s", text.Bytes(fetch), text.Bytes(free.Bytes), text.Bytes(reserve.Bytes))))
+		a.survey.Refuse(s.space.Full(fmt.Errorf("its download alone has %s, and there are %s beside a reserve of %s", text.Bytes(fetch), text.Bytes(free.Bytes), text.Bytes(reserve.Bytes))))
 		return nil
 	} else if err != nil {
 		return err
@@ -171,7 +171,7 @@ func (a *adopter) judge(ctx context.Context) error {
 	err = c.scan(ctx, o, func(system *image.System, tree *unpack.Scanned) (err error) {
 		a.survey.Refuse(c.takeTree(system, tree))
 		files := tree.Files(deployment.Index)
-		for _, check := range suitsNode(s, c, store.OldID, false) {
+		for _, check := range suitsNode(s, c, state.OldID, false) {
 			a.survey.Refuse(check(imageTree{system, tree, files.CopyOf("etc")}))
 		}
 		if a.files, err = c.withOurs(ctx, system, tree, files, false); err != nil {
@@ -212,12 +212,12 @@ func (a *adopter) stageAndArm(ctx context.Context, s *session) (r api.Result, er
 	if err := checkRecords(s, a.candidate.info, a.request); err != nil {
 		return r, err
 	}
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return r, err
 	}
 	// The image's accounts get the numbers that own the machine's files.
-	if err := accounts.On(data).RememberIDs(store.OldID, a.survey.RootDir); err != nil {
+	if err := accounts.On(data).RememberIDs(state.OldID, a.survey.RootDir); err != nil {
 		return r, err
 	}
 	for _, d := range slices.Clone(s.Deployments) {
@@ -227,7 +227,7 @@ func (a *adopter) stageAndArm(ctx context.Context, s *session) (r api.Result, er
 			}
 		}
 	}
-	p := &pull{session: s, candidate: a.candidate, request: a.request, fetch: a.fetch, current: nodeState{data, store.OldID}, files: a.files}
+	p := &pull{session: s, candidate: a.candidate, request: a.request, fetch: a.fetch, current: nodeState{data, state.OldID}, files: a.files}
 	staged, err := p.stage(ctx)
 	if err != nil {
 		return r, err

@@ -27,7 +27,7 @@ func TestAnEarlierAdoptionThatCannotBeReadStopsTheNext(t *testing.T) {
 	if begun, err := loadEarlierAdoption(t.Context(), s, root); begun || err != nil {
 		t.Errorf("with none it gave %v, %v", begun, err)
 	}
-	m := &adopted.Machine{RootDir: root, BootDir: root + "/boot", Record: adopted.Record{Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg"}}
+	m := &adopted.Layout{RootDir: root, BootDir: root + "/boot", Record: adopted.Record{Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg"}}
 	testenv.Check(t, errors.Join(os.MkdirAll(root+"/boot/grub", 0o755), os.WriteFile(root+"/boot/grub/grub.cfg", []byte("source ${config_directory}/custom.cfg\n"), 0o644)))
 	testenv.Check(t, m.Begin(time.Now()))
 	if _, err := loadEarlierAdoption(t.Context(), s, root); !errors.Is(err, syscall.EIO) {

@@ -20,7 +20,7 @@ func checkBlocked(s *session, info deployment.Info, r Request) error {
 	command := "osupgrade upgrade " + text.Shell(info.Image) + " --retry"
 	switch {
 	case s.Current().Old():
-		command = "osupgrade adopt " + text.Shell(info.Image) + adoptFlags(r.wishes) + " --retry"
+		command = "osupgrade adopt " + text.Shell(info.Image) + adoptFlags(r.adoptOptions) + " --retry"
 	case r.Trigger == Agent, r.Image == "" && !r.Reinstall:
 		// To name the image would pause tracking.
 		command = "osupgrade upgrade --retry"
@@ -28,7 +28,7 @@ func checkBlocked(s *session, info deployment.Info, r Request) error {
 	return fmt.Errorf("%w; use a fixed image, or give this one another trial with %s", err, command)
 }
 
-func adoptFlags(w adopted.Wishes) (flags string) {
+func adoptFlags(w adopted.Options) (flags string) {
 	for _, dir := range w.Share {
 		flags += " --share " + text.Shell(dir)
 	}

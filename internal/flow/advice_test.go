@@ -11,7 +11,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -20,7 +19,7 @@ var failedImage = deployment.Info{ID: 2, Image: "oci:my images:2", Digest: "sha2
 // afterFailure runs the system in that place, and has seen failedImage fail.
 func afterFailure(place string) *session {
 	s := &session{node: &Node{Host: host.Running()}}
-	s.Booted = s.Add(deployment.Info{ID: store.OldID}, place).Info.ID
+	s.Booted = s.Add(deployment.Info{ID: state.OldID}, place).Info.ID
 	s.Blocks = []state.Block{{Info: failedImage, Reason: state.Checks, Quarantine: true}}
 	return s
 }
@@ -31,8 +30,8 @@ func TestAFailedImageIsRetriedByACommandThatWorksThere(t *testing.T) {
 		request Request
 		want    string
 	}{
-		{store.OldPlace, Request{Image: failedImage.Image}, "osupgrade adopt 'oci:my images:2' --retry"},
-		{store.OldPlace, Request{wishes: adopted.Wishes{Share: []string{"/var/lib/my db"}}}, "osupgrade adopt 'oci:my images:2' --share '/var/lib/my db' --retry"},
+		{state.OldPlace, Request{Image: failedImage.Image}, "osupgrade adopt 'oci:my images:2' --retry"},
+		{state.OldPlace, Request{adoptOptions: adopted.Options{Share: []string{"/var/lib/my db"}}}, "osupgrade adopt 'oci:my images:2' --share '/var/lib/my db' --retry"},
 		{"root-a", Request{Image: failedImage.Image}, "osupgrade upgrade 'oci:my images:2' --retry"},
 		{"root-a", Request{Trigger: Tracked}, "osupgrade upgrade --retry"},
 		{"root-a", Request{Trigger: Agent, Image: "pinned"}, "osupgrade upgrade --retry"},
@@ -47,7 +46,7 @@ func TestTheOldSystemGetsNoRemedyThatItRefuses(t *testing.T) {
 	findings := func() []api.Finding {
 		return []api.Finding{finding.Fault("a", "", "osupgrade repair"), finding.Fault("b", "", "make room, or run osupgrade prune --keep 1")}
 	}
-	if got := usableRemedies(afterFailure(store.OldPlace), findings()); !strings.HasSuffix(got[0].Remedy, "osupgrade adopt IMAGE") || got[1].Remedy != "make room" {
+	if got := usableRemedies(afterFailure(state.OldPlace), findings()); !strings.HasSuffix(got[0].Remedy, "osupgrade adopt IMAGE") || got[1].Remedy != "make room" {
 		t.Errorf("the old system got %v", got)
 	}
 	if got := usableRemedies(afterFailure("root-a"), findings()); got[0].Remedy != "osupgrade repair" {

@@ -60,7 +60,7 @@ func arm(ctx context.Context, s *session, d *state.Deployment) (api.Result, erro
 		return armed(reason.AlreadyArmed), nil
 	}
 	// Without room for its /etc the trial would cost a reboot and fail.
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return api.Result{}, err
 	}

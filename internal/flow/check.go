@@ -59,7 +59,7 @@ func describeOffer(ctx context.Context, s *session, c *candidate, request Reques
 		return offer, nil
 	}
 	offer.Delta = c.image.HasDelta()
-	if err := cmp.Or(checkPlatform(c), checkBlocked(s, c.info, request), s.Refused(c.info, s.bootOrder.Firmware())); err != nil {
+	if err := cmp.Or(checkPlatform(c), checkBlocked(s, c.info, request), s.Refused(c.info, s.bootCode.Firmware())); err != nil {
 		_, code := fault.Of(err)
 		offer.Outcome, offer.Reason, offer.Message = api.Refused, string(code), err.Error()
 		return offer, err
@@ -109,7 +109,7 @@ func forecastFetch(ctx context.Context, s *session, img *image.Image) (expected,
 			return 0, 0, err
 		}
 	}
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return 0, 0, err
 	}

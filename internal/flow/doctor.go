@@ -25,10 +25,10 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 	var installed time.Time
 	findings, err := with(ctx, n, machine.Read, func(s *session) ([]api.Finding, error) {
 		installed = s.Current().Info.Created
-		return usableRemedies(s, slices.Concat(s.bootOrder.Findings(), reviewLoader(s), []api.Finding{
+		return usableRemedies(s, slices.Concat(s.repairer.Loader.Findings(), reviewLoader(s), []api.Finding{
 			finding.Of(finding.BootFiles, errors.Join(s.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
 			checkNext(s), checkSystem(&s.State), checkFallback(&s.State),
-		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), reviewSettings(s), reviewPrograms(s), s.store.Findings(), s.disk.Findings())), nil
+		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), reviewSettings(s), reviewPrograms(s), checkLayout(s))), nil
 	})
 	if kind, _ := fault.Of(err); err != nil && kind == fault.Failed && ctx.Err() == nil {
 		return append(findings, finding.Fault(finding.Disk, err.Error(), "do as the message says; if it names nothing to do, run osupgrade repair")), nil
@@ -39,6 +39,13 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 		findings = append(findings, n.Host.Reports.Findings(ctx, installed)...)
 	}
 	return findings, nil
+}
+
+func checkLayout(s *session) (findings []api.Finding) {
+	for _, check := range s.repairer.Checks {
+		findings = append(findings, check()...)
+	}
+	return findings
 }
 
 // checkOrder finds nothing if GRUB is known to start what the state says.
@@ -95,7 +102,7 @@ func checkFallback(s *state.State) api.Finding {
 }
 
 func checkData(s *session) []api.Finding {
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return []api.Finding{finding.Fault(finding.Data, err.Error(), "osupgrade repair --data, and reboot")}
 	}
@@ -125,7 +132,7 @@ func checkState(d *state.Deployment) (findings []api.Finding) {
 }
 
 func checkConfig(s *session) []api.Finding {
-	if _, err := s.disk.Data(); err != nil && s.node.Offline() {
+	if _, err := s.openData(); err != nil && s.node.Offline() {
 		return nil // checkData says why there is no /etc to read
 	}
 	c, _, err := s.config()

@@ -19,7 +19,7 @@ import (
 // Drop deletes something that is set aside. Without yes it fails, with a list of what would be lost.
 func (n *Node) Drop(ctx context.Context, name string, yes bool) (api.Result, error) {
 	return with(ctx, n, accessFor(!yes), func(s *session) (api.Result, error) {
-		data, err := s.disk.Data()
+		data, err := s.openData()
 		if err == nil && yes {
 			err = etcdir.On(data).Sweep(&s.State)
 		}
@@ -33,7 +33,7 @@ func (n *Node) Drop(ctx context.Context, name string, yes bool) (api.Result, err
 // DropEtc is Drop for a whole /etc.
 func (n *Node) DropEtc(ctx context.Context, name string) (api.Result, error) {
 	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Result, error) {
-		data, err := s.disk.Data()
+		data, err := s.openData()
 		if err == nil {
 			err = etcdir.On(data).Sweep(&s.State)
 		}

@@ -26,7 +26,7 @@ func fingerprint(t *testing.T, dir string) string {
 type adoptedDirs struct {
 	machine.Offline
 	t *testing.T
-	m *adopted.Machine
+	m *adopted.Layout
 }
 
 func newAdoptedDirs(t *testing.T) adoptedDirs {
@@ -34,14 +34,10 @@ func newAdoptedDirs(t *testing.T) adoptedDirs {
 	root := t.TempDir()
 	writeBelow(t, root, "boot/grub/grub.cfg", "source ${config_directory}/custom.cfg\n")
 	writeBelow(t, root, adopted.Spool+"/layer", "downloaded")
-	m := &adopted.Machine{RootDir: root, BootDir: root + "/boot", Record: adopted.Record{OldName: "Old", Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg"}}
+	m := &adopted.Layout{RootDir: root, BootDir: root + "/boot", Record: adopted.Record{OldName: "Old", Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg"}}
 	testenv.Check(t, m.Begin(time.Now()))
 	return adoptedDirs{t: t, m: m}
 }
-
-type closedDisk struct{ machine.Disk }
-
-func (closedDisk) Close() error { return nil }
 
 func (a adoptedDirs) node() *flow.Node {
 	return &flow.Node{Machine: a, Host: host.BeingAdopted(state.Reach{})}
@@ -52,7 +48,7 @@ func (a adoptedDirs) Open(_ context.Context, access machine.Access) (*machine.Pa
 		a.t.Error("the machine was opened for writing")
 	}
 	m := a.m
-	return &machine.Parts{Booted: 1, Store: m.Store(), Order: m.Order(), Boot: m.Records(), Adoption: m, Disk: closedDisk{}}, nil
+	return &machine.Parts{Booted: 1, Layout: m.Parts(false), Adoption: m, Close: func() error { return nil }}, nil
 }
 
 func TestDryRunsOfAnAdoptedMachineOnlyRead(t *testing.T) {

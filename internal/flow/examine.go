@@ -9,9 +9,9 @@ import (
 	"slices"
 
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/persist/room"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -59,7 +59,7 @@ func checkWritten(c *candidate, root string, checks []treeCheck) (*image.System,
 type examination struct {
 	checks []treeCheck
 	// The image must fit in space, beside the deployments that are staying.
-	space     store.Space
+	space     layout.Space
 	staying   []*state.Deployment
 	reinstall bool
 }
@@ -90,7 +90,7 @@ func (e examination) run(ctx context.Context, c *candidate, o image.ExtractOptio
 }
 
 // fitDownload fails unless a download of that size fits beside the deployments.
-func fitDownload(space store.Space, size int64, deployments []*state.Deployment) error {
+func fitDownload(space layout.Space, size int64, deployments []*state.Deployment) error {
 	if size == 0 {
 		return nil
 	}

@@ -16,7 +16,7 @@ import (
 // mergeWithoutBoot makes a trial's /etc as its first boot would. Like that boot, it refuses
 // a clash of ids, since the image's files would belong to the node's new account.
 func mergeWithoutBoot(s *session, d *state.Deployment) error {
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil || data.HasEtc(d.Info.ID) {
 		return err
 	}
@@ -31,7 +31,7 @@ func mergeWithoutBoot(s *session, d *state.Deployment) error {
 // ensureEtc does what a deployment's first boot would: it makes its /etc from
 // that of the deployment from.
 func ensureEtc(s *session, d *state.Deployment, from int) error {
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil || data.HasEtc(d.Info.ID) {
 		return err
 	}

@@ -77,7 +77,7 @@ func install(ctx context.Context, n *Node, c *candidate, disk machine.NewDisk, s
 		return r, err
 	}
 	s := newSession(n, parts)
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return r, err
 	}

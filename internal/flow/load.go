@@ -11,8 +11,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
-	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
 )
@@ -26,7 +26,7 @@ func load(ctx context.Context, s *session, access machine.Access) (err error) {
 	}
 	var recordsErr error
 	s.Records, recordsErr = s.boot.Load()
-	onDisk, orderLost, damage := s.bootOrder.Read()
+	onDisk, orderLost, damage := s.loader.Read()
 	if s.Order = onDisk; recordsErr != nil {
 		damage = append(damage, fmt.Errorf("the records are unreadable, so the history and the quarantine are lost: %w", recordsErr))
 	}
@@ -55,7 +55,7 @@ func load(ctx context.Context, s *session, access machine.Access) (err error) {
 		}
 		s.Mended(s.faults)
 		// The command may be the way out of whatever stops this write.
-		warn("the node's state could not be recorded", errors.Join(s.save(), s.bootOrder.Restore()))
+		warn("the node's state could not be recorded", errors.Join(s.save(), s.loader.Restore()))
 	}
 	// Another writer that is between its two writes has not been cut short.
 	if access.Writes() || s.besideWriter {
@@ -90,10 +90,13 @@ func scan(ctx context.Context, s *session, access machine.Access, orderLost bool
 	for i, place := range places {
 		root, err := s.store.Root(place)
 		if found[i] = (state.Found{Place: place, Err: err}); err == nil {
-			found[i].Info, found[i].Err = readInfo(s.bootOrder, root)
+			found[i].Info, found[i].Err = readInfo(s.loader, root)
 		} else if fault.IsIO(err) {
 			unreadable = fault.IO(place, err)
 		}
+	}
+	if old := s.oldSystem; old != nil {
+		found = append(found, state.Found{Place: state.OldPlace, Info: deployment.Info{Format: record.Format, ID: state.OldID, Version: old.Name}})
 	}
 	for _, d := range s.Reconcile(found) {
 		// A boot and a trial's verdict have no time to read kernels, and status none to read init.
@@ -104,8 +107,8 @@ func scan(ctx context.Context, s *session, access machine.Access, orderLost bool
 	return cmp.Or(context.Cause(ctx), unreadable)
 }
 
-func readInfo(order bootorder.Order, root string) (deployment.Info, error) {
-	entry, err := order.Entry(root)
+func readInfo(loader layout.Loader, root string) (deployment.Info, error) {
+	entry, err := loader.Entry(root)
 	if err != nil {
 		return deployment.Info{}, err
 	}
@@ -118,6 +121,10 @@ func readInfo(order bootorder.Order, root string) (deployment.Info, error) {
 
 // check notes in a deployment whether GRUB would load it, and withInit whether it would then come up.
 func check(ctx context.Context, s *session, d *state.Deployment, withInit bool) {
+	if d.Old() && s.oldSystem != nil {
+		d.Note(s.oldSystem.Check())
+		return
+	}
 	root, err := s.store.Root(d.Place)
 	if err != nil {
 		d.Note(max(d.Condition, state.Unreadable), err)
@@ -128,7 +135,7 @@ func check(ctx context.Context, s *session, d *state.Deployment, withInit bool) 
 	if withInit {
 		reading.Go(func() { initErr = d.Info.CheckInit(ctx, root) })
 	}
-	d.Note(s.bootOrder.Check(root))
+	d.Note(s.loader.Check(root))
 	if reading.Wait(); d.Condition == state.Whole && initErr != nil {
 		d.Note(state.BadInit, initErr)
 	}

@@ -30,7 +30,7 @@ func (s *session) updateLoader() []string {
 	if s.Phase(s.InUse()) != state.Good {
 		return nil
 	}
-	actions, err := s.bootOrder.Update(s.keptRoots())
+	actions, err := s.bootCode.Update(s.keptRoots())
 	warn("the boot loader stays as it is", err)
 	for _, action := range actions {
 		logrus.Info(action)
@@ -40,5 +40,5 @@ func (s *session) updateLoader() []string {
 
 // reviewLoader looks ahead to the deployment that is pending.
 func reviewLoader(s *session) []api.Finding {
-	return s.bootOrder.Review(s.rootOf(cmp.Or(s.Pending(), s.InUse())), s.keptRoots())
+	return s.repairer.Loader.Review(s.rootOf(cmp.Or(s.Pending(), s.InUse())), s.keptRoots())
 }

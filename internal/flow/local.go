@@ -46,7 +46,7 @@ func openLocal(s *session) (l local, err error) {
 	if d.Old() {
 		return l, errNoImage(d)
 	}
-	if l.data, err = s.disk.Data(); err != nil {
+	if l.data, err = s.openData(); err != nil {
 		return l, err
 	}
 	root, err := s.store.Root(d.Place)
@@ -102,7 +102,7 @@ func (n *Node) RecordOrigins(ctx context.Context) error {
 }
 
 func recordOrigins(s *session) error {
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return nil // the origins are kept there
 	}

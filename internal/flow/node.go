@@ -1,5 +1,5 @@
 // Package flow has the order of each command's steps. The decisions are in
-// package state, and all I/O is behind three seams: machine, store and bootorder.
+// package state, and all I/O is behind three seams: machine, layout and host.
 //
 // Each call opens the machine, derives the state from its disk, and lets go
 // again. Nothing is kept in memory between calls, so each can be killed and

@@ -75,7 +75,7 @@ func bytesToFetch(p *pull) (int64, error) {
 	if staged, err := alreadyStaged(s, c.info, p.request.Reinstall); staged != nil || err != nil {
 		return 0, err
 	}
-	examinesFirst := s.store.SharesSpace() || worthKeeping(&s.State, p.displaced)
+	examinesFirst := s.space.Limits().SharesSpace || worthKeeping(&s.State, p.displaced)
 	return c.image.BytesToFetchAsScanned(p.current.data.Spool(), examinesFirst), nil
 }
 

@@ -35,7 +35,7 @@ func (n *Node) Prune(ctx context.Context, keep int) (api.Result, error) {
 		if len(r.Actions) > 0 {
 			r.Outcome, r.Reason, r.Message = api.Pruned, string(reason.Pruned), fmt.Sprintf("deployments left: %d", len(s.Deployments))
 		}
-		if data, err := s.disk.Data(); err == nil {
+		if data, err := s.openData(); err == nil {
 			if s.Reset == nil {
 				err = inOrder(reset.On(data).SetFailedAside, reset.On(data).Clear)
 			}
@@ -55,7 +55,7 @@ func prune(ctx context.Context, s *session, keep int) error {
 			return err
 		}
 	}
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return nil // the records keep the list for a day when data works
 	}
@@ -64,7 +64,7 @@ func prune(ctx context.Context, s *session, keep int) error {
 
 // pruneQuietly is for a command whose work is done, and which it must not fail.
 func pruneQuietly(ctx context.Context, s *session, keep int) {
-	warn("old deployments were not all removed", prune(ctx, s, s.store.Keep(keep)))
+	warn("old deployments were not all removed", prune(ctx, s, s.space.Limits().Keep(keep)))
 }
 
 // afterwards changes the store once the boot order is as it should be. A verdict

@@ -39,7 +39,7 @@ type nodeState struct {
 
 // newPull keeps the downloads in the node's spool, unless the request is a dry run.
 func newPull(s *session, c *candidate, request Request) (*pull, error) {
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (p *pull) extractOptions() image.ExtractOptions {
 // preflight refuses what can be seen without reading the layers to their end.
 func (p *pull) preflight(ctx context.Context) (err error) {
 	s, c := p.session, p.candidate
-	if p.displaced, err = s.Displaced(s.store.Capacity()); err != nil {
+	if p.displaced, err = s.Displaced(s.space.Limits().Capacity); err != nil {
 		return err
 	}
 	c.findDeltas(ctx, localTrees(s, c.info.Parent, p.displaced))
@@ -81,8 +81,8 @@ func (p *pull) preflight(ctx context.Context) (err error) {
 		return err
 	}
 	// If the spool shares its space with the store, the download alone might fill that.
-	if s.store.SharesSpace() && !p.request.DryRun {
-		if err := fitDownload(s.store, c.image.BytesToFetch(p.extractOptions()), s.Deployments); err != nil {
+	if s.space.Limits().SharesSpace && !p.request.DryRun {
+		if err := fitDownload(s.space, c.image.BytesToFetch(p.extractOptions()), s.Deployments); err != nil {
 			return err
 		}
 	}
@@ -96,7 +96,7 @@ func (p *pull) examineOnce(ctx context.Context) (err error) {
 		return nil
 	}
 	p.report.enter(api.StepReading)
-	e := examination{checks: p.checks(), space: p.session.store, staying: p.session.Indispensable(), reinstall: p.request.Reinstall}
+	e := examination{checks: p.checks(), space: p.session.space, staying: p.session.Indispensable(), reinstall: p.request.Reinstall}
 	p.files, err = e.run(ctx, p.candidate, p.extractOptions())
 	return err
 }

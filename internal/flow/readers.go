@@ -16,7 +16,7 @@ func (s *session) admitReaders() error {
 	if s.lock == nil {
 		return nil
 	}
-	_, _ = s.disk.Data() // a command that needs the partition asks again, and reports the error
+	_, _ = s.openData() // a command that needs the partition asks again, and reports the error
 	s.admitsReaders = true
 	return s.lock.AdmitReaders()
 }

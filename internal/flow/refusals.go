@@ -23,7 +23,7 @@ func checkRecords(s *session, info deployment.Info, r Request) error {
 	}
 	err := checkBlocked(s, info, r)
 	if err == nil && r.Trigger.automatic() && !r.AllowDowngrade {
-		return s.Refused(info, s.bootOrder.Firmware())
+		return s.Refused(info, s.bootCode.Firmware())
 	}
 	return err
 }
@@ -34,7 +34,7 @@ func noteRefusal(s *session, info deployment.Info, data persist.Dir, err error) 
 	if kind != fault.Refused {
 		return err
 	}
-	s.Refuse(info, s.bootOrder.Firmware(), code, err.Error())
+	s.Refuse(info, s.bootCode.Firmware(), code, err.Error())
 	return errors.Join(err, s.saveRecords(), os.RemoveAll(data.Spool()))
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/backup"
@@ -80,26 +81,26 @@ func (r *repair) mendBootFiles(context.Context) error {
 		r.did(fmt.Sprintf("made %s the default, since %v", r.Default(), first.Damaged()))
 	}
 	// Loading has tried this already, and only warned of a failure.
-	return errors.Join(r.save(), r.bootOrder.Restore())
+	return errors.Join(r.save(), r.loader.Restore())
 }
 
 func (r *repair) mendData(ctx context.Context) error {
 	if r.FormatData {
 		r.did("made the data partition's filesystem anew; it is used from the next boot")
-		return r.disk.MendData(ctx, machine.Format)
+		return r.repairer.Data.Mend(ctx, layout.Format)
 	}
 	if !r.CheckData {
 		return nil
 	}
 	r.did("checked the data partition; it is used from the next boot")
-	how := machine.KeepFiles
+	how := layout.KeepFiles
 	if r.AllowLoss {
-		how = machine.AllowLoss
+		how = layout.AllowLoss
 	}
-	if err := r.disk.MendData(ctx, how); err != nil {
+	if err := r.repairer.Data.Mend(ctx, how); err != nil {
 		return err
 	}
-	data, err := r.disk.Data()
+	data, err := r.openData()
 	if err != nil {
 		return nil // a boot without data cannot use it before the next
 	}
@@ -110,7 +111,7 @@ func (r *repair) mendData(ctx context.Context) error {
 
 // checkData keeps a repair from reporting success while the node would boot without its state.
 func (r *repair) checkData(ctx context.Context) error {
-	_, unusable := r.disk.Data()
+	_, unusable := r.openData()
 	if unusable == nil || r.CheckData || r.FormatData || r.adoption != nil {
 		return nil
 	}
@@ -118,10 +119,10 @@ func (r *repair) checkData(ctx context.Context) error {
 		warn("the data partition is not repaired", unusable)
 		return nil
 	}
-	if err := r.disk.MendData(ctx, machine.SafeRepairs); err != nil {
+	if err := r.repairer.Data.Mend(ctx, layout.SafeRepairs); err != nil {
 		return fmt.Errorf("all but the data partition is repaired: %w", err)
 	}
-	if _, err := r.disk.Data(); err != nil && r.node.Offline() {
+	if _, err := r.openData(); err != nil && r.node.Offline() {
 		return fmt.Errorf("all but the data partition is repaired: %w", err)
 	}
 	r.did("checked the data partition; it is used from the next boot")
@@ -157,7 +158,7 @@ func (r *repair) mendEtc(context.Context) error {
 	if d.Old() {
 		return nil
 	}
-	data, err := r.disk.Data()
+	data, err := r.openData()
 	if err == nil {
 		if err = etcdir.On(data).Sweep(&r.State); fault.IsIO(err) {
 			return fault.IO("the data partition", err)
@@ -195,9 +196,9 @@ func (r *repair) mendLoader(ctx context.Context) error {
 	if r.Phase(r.InUse()) == state.Good {
 		kept = r.keptRoots()
 	}
-	actions, err := r.bootOrder.Mend(ctx, kept, r.keepCopy)
+	actions, err := r.repairer.Loader.Mend(ctx, kept, r.keepCopy)
 	if r.did(actions...); err == nil && r.Bootloader {
-		if err = r.bootOrder.Reinstall(ctx, kept); err == nil {
+		if err = r.repairer.Loader.Reinstall(ctx, kept); err == nil {
 			r.did("wrote GRUB anew")
 		}
 	}
@@ -209,7 +210,7 @@ func (r *repair) mendLoader(ctx context.Context) error {
 }
 
 func (r *repair) keepCopy(name string, content io.Reader) (where string, err error) {
-	data, _ := r.disk.Data() // without it, the copy goes to this host
+	data, _ := r.openData() // without it, the copy goes to this host
 	saved, err := backup.Open(data)
 	if err != nil {
 		return "", err

@@ -13,7 +13,7 @@ import (
 // checkRescueCopy says what the node would lack if it lost its data partition.
 func checkRescueCopy(s *session) []api.Finding {
 	const check, mostNamed = finding.RescueCopy, 20
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil || s.InUse().Old() || !data.HasEtc(s.InUse().Info.ID) {
 		return nil // other checks report that
 	}

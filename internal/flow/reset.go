@@ -64,7 +64,7 @@ func checkResettable(s *session) (persist.Dir, error) {
 	} else if !can {
 		return "", fault.Failed.Errorf(reason.OldInit, "the osupgrade that starts %s is too old to reset it: upgrade to an image with a newer one, or with none", s.Current())
 	}
-	return s.disk.Data()
+	return s.openData()
 }
 
 // planReset gives the paths that the fresh state gets from the node, and those that it gets as they were seeded.
@@ -165,7 +165,7 @@ func (n *Node) CancelReset(ctx context.Context) (api.Result, error) {
 			s.EndReset(false)
 			return r, s.saveRecords()
 		}
-		data, err := s.disk.Data()
+		data, err := s.openData()
 		if err != nil {
 			return api.Result{}, err
 		}

@@ -62,7 +62,7 @@ func (n *Node) JudgeReset(ctx context.Context) error {
 		return err
 	}
 	return do(ctx, n, machine.WriteVerdict, func(s *session) error {
-		data, err := s.disk.Data()
+		data, err := s.openData()
 		if err == nil && trial != nil {
 			err = keepFreshState(s, data)
 		}

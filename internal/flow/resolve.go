@@ -42,11 +42,11 @@ func resolve(ctx context.Context, s *session, request Request) (*candidate, erro
 	if settings.Persist == nil {
 		settings.Persist = inUse.Persist
 	}
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err != nil {
 		return nil, err
 	}
-	c, err := openImage(ctx, s.node, request, settings, etc, s.disk.Hardware(), inUse.VariantAt(root))
+	c, err := openImage(ctx, s.node, request, settings, etc, s.hardware(), inUse.VariantAt(root))
 	if err != nil {
 		return nil, noteUnopened(s, request, err)
 	}

@@ -3,34 +3,39 @@ package flow
 import (
 	"context"
 	"errors"
-	"path/filepath"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
-	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/config"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/accounts"
 	"github.com/osupgrade/osupgrade/internal/persist/rescue"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
 )
 
 // session is the node's state and its open machine, for the length of one call.
 type session struct {
 	state.State
-	node      *Node
-	disk      machine.Disk
-	store     store.Store
-	bootOrder bootorder.Order
-	boot      persist.Boot
+	node     *Node
+	hardware func() machine.Hardware
+
+	// These are the parts of the layout.
+	store      layout.Store
+	space      layout.Space
+	loader     layout.Loader
+	bootCode   layout.BootCode
+	boot       persist.Boot
+	dataVolume layout.Data
+	oldSystem  *layout.OldSystem
+	repairer   layout.Repair
 	// adoption is nil unless the machine is adopted.
-	adoption *adopted.Machine
+	adoption *adopted.Layout
 
 	// lock is nil if only the records are read. admitsReaders is set in a writer that
 	// others may read beside, and besideWriter in a reader that has found a writer at work.
@@ -74,7 +79,11 @@ func do(ctx context.Context, n *Node, access machine.Access, f func(*session) er
 }
 
 func newSession(n *Node, p *machine.Parts) *session {
-	s := &session{node: n, disk: p.Disk, store: p.Store, bootOrder: p.Order, boot: p.Boot, adoption: p.Adoption, repairs: p.Repairs, lock: p.Lock}
+	l := p.Layout
+	s := &session{
+		node: n, hardware: p.Hardware, adoption: p.Adoption, repairs: p.Repairs, lock: p.Lock,
+		store: l.Store, space: l.Space, loader: l.Loader, bootCode: l.BootCode, boot: l.Records, dataVolume: l.Data, oldSystem: l.OldSystem, repairer: l.Repair,
+	}
 	s.Booted, s.BootID, s.Now = p.Booted, p.BootID, now()
 	if p.BootFault != nil {
 		s.faults = []error{p.BootFault}
@@ -82,19 +91,22 @@ func newSession(n *Node, p *machine.Parts) *session {
 	return s
 }
 
+// openData mounts the data partition, if that has not been done yet.
+func (s *session) openData() (persist.Dir, error) { return s.dataVolume.Open() }
+
 // save writes the reason before the effect, so that Settle can finish the job.
 // The order is written even if the records cannot be: a rollback has to work.
 func (s *session) save() error { return errors.Join(s.saveRecords(), s.saveOrder()) }
 
 func (s *session) saveRecords() error { return s.boot.Save(s.Records) }
-func (s *session) saveOrder() error   { return s.bootOrder.Set(s.Order) }
+func (s *session) saveOrder() error   { return s.loader.Set(s.Order) }
 
 // backUp keeps on the boot partition what a recovery needs. Failing at that is
 // no reason to fail a command.
 func (s *session) backUp() {
 	warn("no space is held in reserve for the records", s.boot.Reserve())
-	warn("the copy of GRUB's code is not up to date", s.bootOrder.BackUp())
-	data, err := s.disk.Data()
+	warn("the copy of GRUB's code is not up to date", s.bootCode.BackUp())
+	data, err := s.openData()
 	if err == nil {
 		warn("any user can enter the data partition", data.MakePrivate())
 	}
@@ -106,7 +118,7 @@ func (s *session) backUp() {
 
 // rootOf is "" for a deployment that is damaged or gone, and for an old system.
 func (s *session) rootOf(d *state.Deployment) string {
-	if d != nil && !d.Old() && d.Condition == state.Whole && s.store != nil {
+	if d != nil && d.Condition == state.Whole && s.store != nil {
 		if root, err := s.store.Root(d.Place); err == nil {
 			return root
 		}
@@ -128,11 +140,11 @@ func (s *session) etc() (string, error) {
 	if !s.node.Offline() {
 		return s.node.Host.Files.Etc(), nil
 	}
-	if s.InUse().Old() {
-		return filepath.Join(s.adoption.RootDir, "etc"), nil
+	if s.InUse().Old() && s.oldSystem != nil {
+		return s.oldSystem.Etc, nil
 	}
 	id := s.InUse().Info.ID
-	data, err := s.disk.Data()
+	data, err := s.openData()
 	if err == nil && !data.HasEtc(id) {
 		err = fault.Failed.Errorf(reason.DataUnusable, "deployment %d has no /etc on the data partition: run osupgrade repair", id)
 	}

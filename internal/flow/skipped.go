@@ -61,7 +61,7 @@ func neverRun(s *session, d *state.Deployment) []api.Finding {
 	findings := slices.Concat(strayHooks(sys.tree, imagePrograms, "/"), strayHooks(sys.etc, etcPrograms, "/etc"))
 	if f := family.Named(d.Info.Family); f.UpgradeStages != nil {
 		findings = append(findings, upgradeStages(f, sys.tree, "system/oem")...)
-		if data, err := s.disk.Data(); err == nil {
+		if data, err := s.openData(); err == nil {
 			shared := os.DirFS(data.State(""))
 			findings = slices.Concat(findings, upgradeStages(f, shared, "oem"), upgradeStages(f, shared, "usr/local/cloud-config"))
 		}

@@ -79,14 +79,14 @@ func worthKeeping(s *state.State, deployments []*state.Deployment) bool {
 // room before the image is written, so that the node's own writes never find the disk full.
 func (p *pull) keepReserve(ctx context.Context) error {
 	s := p.session
-	if !s.store.SharesSpace() {
+	if !s.space.Limits().SharesSpace {
 		return nil
 	}
 	if err := p.examineOnce(ctx); err != nil {
 		return err
 	}
 	for {
-		err := s.store.Fit(p.files, state.Places(s.Deployments))
+		err := s.space.Fit(p.files, state.Places(s.Deployments))
 		if err == nil || len(s.Expendable()) == 0 {
 			return err
 		}

@@ -5,10 +5,10 @@ import (
 	"context"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist/aside"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -28,7 +28,7 @@ func (n *Node) status(ctx context.Context, access machine.Access) (api.Status, e
 
 func status(s *session) api.Status {
 	status := api.Status{
-		Format: record.Format, Layout: store.LayoutOf(s.Current().Place), Next: cmp.Or(s.starts, s.Next()).Info.ID,
+		Format: record.Format, Layout: layout.Of(s.Current().Place), Next: cmp.Or(s.starts, s.Next()).Info.ID,
 		Quarantine: []api.Quarantine{}, Waiting: []api.Wait{}, Faults: notNil(faults(s)),
 	}
 	if !s.node.Offline() {
@@ -74,7 +74,7 @@ func describeReset(s *state.State) *api.Reset {
 
 // asides leaves it to doctor to say why the data partition cannot be read.
 func asides(s *session) (list []api.Aside) {
-	if data, err := s.disk.Data(); err == nil {
+	if data, err := s.openData(); err == nil {
 		list, _ = aside.On(data).List(&s.State)
 	}
 	return list
@@ -90,7 +90,7 @@ func faults(s *session) (list []string) {
 			list = append(list, err.Error()+": run osupgrade doctor")
 		}
 	}
-	for _, f := range usableRemedies(s, append(s.bootOrder.Findings(), checkOrder(s)...)) {
+	for _, f := range usableRemedies(s, append(s.repairer.Loader.Findings(), checkOrder(s)...)) {
 		if f.Level == api.Fault {
 			list = append(list, f.Message+": "+f.Remedy)
 		}

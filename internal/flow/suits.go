@@ -15,7 +15,7 @@ import (
 
 // suitsNode lists the checks that an image must pass to succeed the deployment inUse on a node.
 func suitsNode(s *session, c *candidate, inUse int, allowDowngrade bool) []treeCheck {
-	checks := suitsHardware(c, s.store.Filesystem())
+	checks := suitsHardware(c, s.space.Limits().Filesystem)
 	if previous := cmp.Or(s.Find(inUse), s.Find(c.info.Parent)); previous != nil && !allowDowngrade {
 		checks = append(checks, noDowngrade(s, c.info.Image, previous))
 	}
@@ -23,14 +23,14 @@ func suitsNode(s *session, c *candidate, inUse int, allowDowngrade bool) []treeC
 		func(tree imageTree) error { return c.checkBinary(tree.files) },
 		func(tree imageTree) error { return checkPrograms(s, tree.files) },
 		func(tree imageTree) error {
-			return s.bootOrder.CheckImage(tree.files, tree.system.Kernel.Path, c.info.Args(), s.keptRoots())
+			return s.bootCode.CheckImage(tree.files, tree.system.Kernel.Path, c.info.Args(), s.keptRoots())
 		},
 	)
 }
 
 // suitsNewDisk lists the checks that an image must pass to be installed.
 func suitsNewDisk(c *candidate, disk machine.NewDisk) []treeCheck {
-	return append(suitsHardware(c, disk.Space().Filesystem()),
+	return append(suitsHardware(c, disk.Space().Limits().Filesystem),
 		func(tree imageTree) error { return c.checkBinary(tree.files) },
 		func(tree imageTree) error { return system{tree: tree.files}.checkModes(programDirs, true) },
 		func(tree imageTree) error { return disk.CheckLoader(tree.files) },

@@ -10,7 +10,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -34,7 +33,7 @@ func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) 
 	defer func() { err = errors.Join(err, parts.Close()) }()
 	m := parts.Adoption
 	switch {
-	case parts.Order == nil:
+	case parts.Layout.Loader == nil:
 		return api.Result{Outcome: api.Unchanged, Reason: string(reason.NotAdopted), Message: "this machine is not adopted, so there is nothing to undo"}, nil
 	case m == nil:
 		return api.Result{}, errInstalled
@@ -44,14 +43,14 @@ func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) 
 	if r, err := consent.ask(m.UndoPlan(), reason.WouldUndo, "would give this machine back to "+m.OldName); r != nil {
 		return *r, err
 	}
-	if parts.Booted <= store.OldID {
+	if parts.Booted <= state.OldID {
 		return api.Result{Outcome: api.Undone, Reason: string(reason.Undone), Message: "the adoption is undone, and the machine is " + m.OldName + " again"}, inOrder(m.Unhook, m.Remove)
 	}
 	// This is for status, until the reboot.
 	if s := newSession(n, parts); !m.Undone {
 		warn("status may name the wrong next system until the reboot", inOrder(func() error { return load(ctx, s, machine.Undo) }, func() error {
 			s.Disarm()
-			s.Prefer(store.OldID)
+			s.Prefer(state.OldID)
 			return s.save()
 		}))
 	}
@@ -73,18 +72,18 @@ func (n *Node) Finish(ctx context.Context, consent Consent) (api.Result, error) 
 				return api.Result{}, err
 			}
 		}
-		farewell, err := m.PlanFarewell(ctx)
+		deletions, err := m.PlanDeletions(ctx)
 		if err != nil {
 			return api.Result{}, err
 		}
-		if m.Finished && farewell.Format == 0 {
+		if m.Finished && deletions.Format == 0 {
 			return api.Result{Outcome: api.Unchanged, Reason: string(reason.AlreadyFinished), Message: "the old system is gone already"}, nil
 		}
-		if r, err := consent.ask(m.Describe(farewell), reason.WouldFinish, "would give up "+m.OldName+" for good"); r != nil {
+		if r, err := consent.ask(m.Describe(deletions), reason.WouldFinish, "would give up "+m.OldName+" for good"); r != nil {
 			return *r, err
 		}
 		err = inOrder(
-			func() error { return m.GiveUpOld(farewell) },
+			func() error { return m.GiveUpOld(deletions) },
 			func() error {
 				if old := s.OldSystem(); old != nil {
 					s.Log(old.Info, state.Event{Event: state.EventFinished, Message: "the old system is given up"})
@@ -92,10 +91,10 @@ func (n *Node) Finish(ctx context.Context, consent Consent) (api.Result, error) 
 				}
 				return s.save()
 			},
-			func() error { return m.Finish(ctx, farewell) },
+			func() error { return m.Finish(ctx, deletions) },
 		)
 		return api.Result{Outcome: api.Finished, Reason: string(reason.Finished), Message: fmt.Sprintf(
-			"%s is given up, and %d of its files are deleted; the rest are in %s", m.OldName, len(farewell.Files), m.RootDir)}, err
+			"%s is given up, and %d of its files are deleted; the rest are in %s", m.OldName, len(deletions.Files), m.RootDir)}, err
 	})
 }
 

@@ -49,7 +49,7 @@ func (n *Node) Tend(ctx context.Context) (api.Status, error) {
 // seen, and returns the one that it has now. It takes no lock.
 func (n *Node) FollowEtc(ctx context.Context, seen uint64) (uint64, error) {
 	err := do(ctx, n, machine.ReadRecords, func(s *session) error {
-		data, degraded := s.disk.Data()
+		data, degraded := s.openData()
 		if degraded != nil || s.Phase(s.InUse()) != state.Good {
 			return nil
 		}

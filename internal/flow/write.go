@@ -10,11 +10,11 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/internal/persist/aside"
 	"github.com/osupgrade/osupgrade/internal/selinux"
 	"github.com/osupgrade/osupgrade/internal/state"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -49,13 +49,13 @@ func (w writer) write(ctx context.Context, s *session, data persist.Dir) (writte
 	if parent != nil && parent.Condition == state.Whole && !w.fetch.reinstall {
 		copyOf = parent.Place
 	}
-	var draft store.Draft
+	var draft layout.Draft
 	err = s.withoutReaders(ctx, func() (err error) {
 		draft, err = s.store.Create(ctx, info.ID, copyOf, state.Places(s.Deployments))
 		return err
 	})
 	if err != nil {
-		return written{}, explainFull(s.store, err)
+		return written{}, explainFull(s.space, err)
 	}
 	// Files that are kept unread were last verified when the parent's were.
 	verified, trustParent := now(), !w.fetch.reinstall && isIntact(s, parent)
@@ -70,10 +70,10 @@ func (w writer) write(ctx context.Context, s *session, data persist.Dir) (writte
 	}
 	if err == nil {
 		w.report.enter(api.StepFlushing)
-		err = s.store.Commit(draft.Place, func() error { return s.bootOrder.Seal(draft.Root, info.Entry(s.store.RootArgs(draft.Place))) })
+		err = draft.Commit(func() error { return s.loader.Seal(draft.Root, info.Entry(draft.RootArgs)) })
 	}
 	if err != nil {
-		return written{}, errors.Join(explainFull(s.store, err), s.store.Remove(ctx, draft.Place))
+		return written{}, errors.Join(explainFull(s.space, err), s.store.Remove(ctx, draft.Place))
 	}
 	s.Now = now()
 	d := s.Add(*info, draft.Place)
@@ -91,7 +91,7 @@ type filling struct {
 }
 
 // fill extracts the image, checks what was written, prepares it, adds our own files, and labels them all.
-func (w writer) fill(ctx context.Context, s *session, draft store.Draft, trustParent bool) (f filling, err error) {
+func (w writer) fill(ctx context.Context, s *session, draft layout.Draft, trustParent bool) (f filling, err error) {
 	c := w.candidate
 	parent := s.Find(c.info.Parent)
 	parentRoot := s.rootOf(parent)
@@ -134,7 +134,7 @@ func (w writer) fill(ctx context.Context, s *session, draft store.Draft, trustPa
 }
 
 // labelDraft gives the draft the SELinux labels of its policy. With no policy, a snapshot must lose its parent's labels.
-func labelDraft(ctx context.Context, draft store.Draft, policy *selinux.Policy, parent *state.Deployment) error {
+func labelDraft(ctx context.Context, draft layout.Draft, policy *selinux.Policy, parent *state.Deployment) error {
 	if policy != nil {
 		return deployment.Label(ctx, draft.Root, policy)
 	}
@@ -145,7 +145,7 @@ func labelDraft(ctx context.Context, draft store.Draft, policy *selinux.Policy, 
 }
 
 // explainFull turns a bare ENOSPC into the store's own message, which says what to do.
-func explainFull(space store.Space, err error) error {
+func explainFull(space layout.Space, err error) error {
 	if !errors.Is(err, syscall.ENOSPC) || fault.Has(err, reason.NoSpace) {
 		return err
 	}

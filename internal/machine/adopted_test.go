@@ -13,7 +13,7 @@ func TestPlanningAnUndoKeepsTheDownloadCache(t *testing.T) {
 	root := t.TempDir()
 	cache := filepath.Join(root, adopted.Spool)
 	testenv.Check(t, os.MkdirAll(cache, 0o700))
-	testenv.Check(t, (&bootedDisk{openDisk{access: PlanUndo}}).removeLeftovers(t.Context(), root))
+	testenv.Check(t, (&opening{access: PlanUndo}).removeLeftovers(t.Context(), root))
 	_, err := os.Stat(cache)
 	testenv.Check(t, err)
 }

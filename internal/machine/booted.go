@@ -12,6 +12,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/finding"
+	"github.com/osupgrade/osupgrade/internal/layout"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted"
+	"github.com/osupgrade/osupgrade/internal/layout/installed"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/persist"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -24,65 +27,101 @@ type Booted struct{}
 // BootedRecords is where the agent and the job keep small files of their own.
 var BootedRecords = persist.Boot(live.Boot).Records()
 
-type bootedDisk struct{ openDisk }
-
 func (Booted) String() string { return "this machine" }
 
+const runningEFI = "/sys/firmware/efi"
+
 // Open implements Machine.
-func (Booted) Open(ctx context.Context, access Access) (_ *Parts, err error) {
-	b := &bootedDisk{openDisk{access: access, efi: "/sys/firmware/efi"}}
-	defer b.closeOnError(&err)
+func (Booted) Open(ctx context.Context, access Access) (p *Parts, err error) {
+	o := &opening{access: access}
+	defer o.closeOnError(&err)
 	boot, err := deployment.Booted()
 	if err != nil {
-		return b.openOldSystem(ctx, err)
+		return o.openOldSystem(ctx, err)
 	}
-	p := &Parts{Booted: boot.ID, Boot: live.Boot, Disk: b}
-	if p.BootID, err = live.BootID(); err != nil {
+	bootID, err := live.BootID()
+	if err != nil {
 		return nil, err
 	}
-	privileged := access > ReadUnlessBusy || access == ReadUnlessBusy && os.Geteuid() == 0
-	if live.Adopted() {
-		return p, b.openAdoptedNode(ctx, p, privileged)
+	if p, err = o.openNode(ctx); err != nil {
+		return nil, err
 	}
-	if privileged {
-		if err := b.openOwn(ctx); err != nil {
-			return nil, err
-		}
-		// Early boot mounts it, unless somebody went around that with init=/bin/sh.
-		if !live.Mounted(live.Boot) {
-			p.Boot = ""
-		}
-	}
-	return p, b.fill(ctx, p)
+	p.Booted, p.BootID = boot.ID, bootID
+	return p, nil
 }
 
-func (b *bootedDisk) openOwn(ctx context.Context) error {
-	if err := b.lockRunning(ctx); err != nil {
+// openNode opens as much of a running node as the access needs, and this user may.
+func (o *opening) openNode(ctx context.Context) (*Parts, error) {
+	privileged := o.access > ReadUnlessBusy || o.access == ReadUnlessBusy && os.Geteuid() == 0
+	switch isAdopted := live.Adopted(); {
+	case isAdopted && privileged:
+		return o.openAdoptedNode(ctx)
+	case isAdopted:
+		return o.runningParts(adopted.RecordsOnly(live.Boot)), nil
+	case privileged:
+		return o.openInstalledNode(ctx)
+	}
+	return o.runningParts(installed.RecordsOnly(live.Boot, runningEFI)), nil
+}
+
+// runningParts adds the data that init has mounted, and this machine's hardware.
+func (o *opening) runningParts(l layout.Parts) *Parts {
+	l.Data = runningData{}
+	p := o.parts(l)
+	p.Hardware = o.runningHardware
+	return p
+}
+
+func (o *opening) openInstalledNode(ctx context.Context) (*Parts, error) {
+	if err := o.openOwn(ctx); err != nil {
+		return nil, err
+	}
+	options := installed.Options{EFI: runningEFI}
+	// Early boot mounts it, unless somebody went around that with init=/bin/sh.
+	if live.Mounted(live.Boot) {
+		options.Records = live.Boot
+	}
+	p, _, err := o.installedParts(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	l := &p.Layout
+	l.Data, l.Repair.Data, l.Repair.Checks = runningData{l.Data}, runningDataRepair{l.Repair.Data}, append(l.Repair.Checks, o.checkClones)
+	p.Hardware = o.runningHardware
+	return p, nil
+}
+
+func (o *opening) checkClones() []api.Finding {
+	return []api.Finding{finding.Of(finding.Clone, CheckClones(o.disk), "no clone of the disk is attached", "detach the clone, and reboot")}
+}
+
+func (o *opening) openOwn(ctx context.Context) error {
+	if err := o.lockRunning(ctx); err != nil {
 		return err
 	}
 	path, err := partition.Booted()
 	if err != nil {
 		return err
 	}
-	if err := b.open(path, partition.Online); err != nil {
+	if err := o.open(path, partition.Online); err != nil {
 		return err
 	}
-	if b.access.Writes() {
-		if err := CheckClones(b.disk); err != nil {
+	if o.access.Writes() {
+		if err := CheckClones(o.disk); err != nil {
 			return err
 		}
 	}
-	return b.disk.Installed()
+	return o.disk.Installed()
 }
 
-func (b *bootedDisk) lockRunning(ctx context.Context) error {
+func (o *opening) lockRunning(ctx context.Context) error {
 	if os.Geteuid() != 0 {
 		return errNeedsRoot
 	}
 	if err := lock.Create(live.Lock); err != nil {
 		return err
 	}
-	return b.lock(ctx, live.Lock)
+	return o.lock(ctx, live.Lock)
 }
 
 // CheckClones fails while a copy of the disk is attached.
@@ -94,31 +133,10 @@ func CheckClones(disk *partition.Disk) error {
 	return nil
 }
 
-func (b *bootedDisk) Data() (persist.Dir, error) {
-	if live.Mounted(live.Data) {
-		return live.Data, nil
-	}
-	if why := live.ReadFacts().Degraded; why != "" {
-		return "", fault.Failed.Errorf(reason.DataUnusable, "this boot runs without the data partition (%s): run osupgrade doctor", why)
-	}
-	return b.openDisk.Data()
-}
-
-func (b *bootedDisk) MendData(ctx context.Context, how DataRepair) error {
-	if live.Mounted(live.Data) {
-		return fault.Failed.Errorf(reason.DiskInUse, "the data partition is mounted: a reboot checks it, or use --disk from a rescue system")
-	}
-	return b.openDisk.MendData(ctx, how)
-}
-
-func (b *bootedDisk) Hardware() Hardware {
+func (o *opening) runningHardware() Hardware {
 	h := Hardware{Arch: runtime.GOARCH, MaxVariant: platform.Host().Variant}
-	if b.disk != nil {
-		h.Drivers = b.disk.Drivers()
+	if o.disk != nil {
+		h.Drivers = o.disk.Drivers()
 	}
 	return h
-}
-
-func (b *bootedDisk) Findings() []api.Finding {
-	return append(b.openDisk.Findings(), finding.Of(finding.Clone, CheckClones(b.disk), "no clone of the disk is attached", "detach the clone, and reboot"))
 }

@@ -1,16 +1,13 @@
-// Package machine is the seam between the flow and what it acts on.
+// Package machine finds what the flow acts on, locks it, and opens its layout.
 package machine
 
 import (
 	"context"
 
 	"github.com/osupgrade/osupgrade/internal/base/lock"
-	"github.com/osupgrade/osupgrade/internal/bootorder"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/live"
-	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/store"
-	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
@@ -44,7 +41,7 @@ const (
 	Repair
 	// WriteStore changes the deployments too.
 	WriteStore
-	// Undo takes an adoption back. It gives no Order if there is none.
+	// Undo takes an adoption back. If there is none, it gives an empty Layout.
 	Undo
 )
 
@@ -56,31 +53,18 @@ type Parts struct {
 	// Booted is the running deployment. It and BootID are zero if nothing runs.
 	Booted int
 	BootID string
-	// Lock and Store are nil if only the records can be read. Close releases both.
-	Lock  *lock.Lock
-	Store store.Store
-	Order bootorder.Order
-	Boot  persist.Boot
-	// BootFault says why Boot is empty, and Repairs what opening has mended.
+	// Lock and Layout.Store are nil if only the records can be read.
+	Lock   *lock.Lock
+	Layout layout.Parts
+	// BootFault says why the boot partition could not be mounted, and Repairs lists what opening has repaired.
 	BootFault error
 	Repairs   []string
 	// Adoption is nil unless the machine is adopted.
-	Adoption *adopted.Machine
-	Disk
-}
-
-// Disk is the rest of an open machine.
-type Disk interface {
-	// Data mounts the data partition when it is first asked for, since status and
-	// rollback work without it.
-	Data() (persist.Dir, error)
-	// MendData lets e2fsck mend the data partition, or empties it.
-	MendData(context.Context, DataRepair) error
-	// Hardware is that of the machine that boots the disk.
-	Hardware() Hardware
-	// Findings are the disk's own checks for doctor.
-	Findings() []api.Finding
-	Close() error
+	Adoption *adopted.Layout
+	// Hardware looks at the machine that boots the disk.
+	Hardware func() Hardware
+	// Close unmounts everything, and releases the lock.
+	Close func() error
 }
 
 // Hardware is what an image has to suit, as far as it is known.

@@ -16,8 +16,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 	"github.com/osupgrade/osupgrade/internal/base/umask"
+	"github.com/osupgrade/osupgrade/internal/layout"
+	"github.com/osupgrade/osupgrade/internal/layout/installed"
 	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
@@ -45,7 +46,7 @@ type Plan struct {
 // NewDisk is a machine that is being installed.
 type NewDisk interface {
 	// Space is that of the store that it will have.
-	Space() store.Space
+	Space() layout.Space
 	// Empty is false if Format would destroy something of value.
 	Empty() bool
 	// Drivers lead to it, if that is known.
@@ -62,9 +63,9 @@ type NewDisk interface {
 }
 
 type newDisk struct {
-	space   store.Space
+	space   layout.Space
 	empty   bool
-	open    offlineDisk
+	open    opening
 	plan    partition.Plan
 	loader  *bootloader.Loader
 	path    string
@@ -80,7 +81,7 @@ func (plan Plan) Prepare(ctx context.Context) (NewDisk, error) {
 }
 
 func (plan Plan) prepareRaw(ctx context.Context) (NewDisk, error) {
-	n := &newDisk{path: plan.Disk, open: offlineDisk{openDisk{access: WriteStore}}, plan: partition.Plan{Pool: plan.Layout == api.Snapshots, SlotSize: plan.SlotSize, SectorSize: plan.SectorSize, Arch: plan.Arch}}
+	n := &newDisk{path: plan.Disk, open: opening{access: WriteStore}, plan: partition.Plan{Pool: plan.Layout == api.Snapshots, SlotSize: plan.SlotSize, SectorSize: plan.SectorSize, Arch: plan.Arch}}
 	if err := n.findTools(ctx); err != nil {
 		return nil, err
 	}
@@ -135,13 +136,13 @@ func (n *newDisk) measure(ctx context.Context, plan Plan) error {
 	if err != nil {
 		return err
 	}
-	n.space = store.Planned(plan.Layout, size)
+	n.space = installed.PlannedSpace(plan.Layout, size)
 	n.empty, err = n.open.disk.Empty()
 	return err
 }
 
-func (n *newDisk) Space() store.Space { return n.space }
-func (n *newDisk) Empty() bool        { return n.empty }
+func (n *newDisk) Space() layout.Space { return n.space }
+func (n *newDisk) Empty() bool         { return n.empty }
 
 func (n *newDisk) CheckLoader(image fs.FS) error { return n.loader.CheckSource(image) }
 
@@ -162,15 +163,11 @@ func (n *newDisk) Format(ctx context.Context) (*Parts, error) {
 	if err := n.open.disk.Create(n.plan); err != nil {
 		return nil, err
 	}
-	for _, name := range []partition.Name{partition.Boot, partition.Data, partition.Pool} {
-		if _, ok := n.open.disk.Find(name); ok {
-			if err := n.open.disk.Format(ctx, name); err != nil {
-				return nil, err
-			}
-		}
+	if err := installed.Format(ctx, n.open.disk); err != nil {
+		return nil, err
 	}
-	p := &Parts{Disk: &n.open}
-	return p, n.open.fill(ctx, p)
+	p, _, err := n.open.installedParts(ctx, installed.Options{})
+	return p, err
 }
 
 func (n *newDisk) Finish(boot persist.Boot, root string) (signed bool, err error) {
@@ -187,5 +184,5 @@ func (n *newDisk) Close(err error) error {
 	if err != nil && n.created != "" && !errors.Is(err, fault.Later) {
 		err = errors.Join(err, os.Remove(n.created))
 	}
-	return errors.Join(err, n.open.Close())
+	return errors.Join(err, n.open.close())
 }

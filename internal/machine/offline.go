@@ -8,13 +8,12 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/layout/installed"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
 // Offline is a block device or an image file that is not the running system.
 type Offline string
-
-type offlineDisk struct{ openDisk }
 
 // Open implements Machine.
 func (path Offline) Open(ctx context.Context, access Access) (*Parts, error) {
@@ -37,7 +36,7 @@ func isDisk(path string) bool {
 }
 
 func (path Offline) openInstalled(ctx context.Context, access Access) (_ *Parts, err error) {
-	o := &offlineDisk{openDisk{access: access}}
+	o := &opening{access: access}
 	defer o.closeOnError(&err)
 	if err := o.openPath(ctx, string(path)); err != nil {
 		return nil, err
@@ -45,17 +44,16 @@ func (path Offline) openInstalled(ctx context.Context, access Access) (_ *Parts,
 	if err := o.disk.Installed(); err != nil {
 		return nil, err
 	}
-	p := &Parts{Disk: o}
-	if err := o.fill(ctx, p); err != nil || access != Repair {
+	p, disk, err := o.installedParts(ctx, installed.Options{})
+	if err != nil || access != Repair {
 		return p, err
 	}
-	// Only here, since a node that runs has its store mounted.
-	mended, err := p.Store.Mend()
+	mended, err := disk.MendStore()
 	p.Repairs = append(p.Repairs, mended...)
 	return p, err
 }
 
-func (o *offlineDisk) openPath(ctx context.Context, path string) error {
+func (o *opening) openPath(ctx context.Context, path string) error {
 	if os.Geteuid() != 0 {
 		return errNeedsRoot
 	}

@@ -7,6 +7,12 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
+// The number that an adopted machine's old system has in the boot order, and its place in the records.
+const (
+	OldID    = 1
+	OldPlace = "old"
+)
+
 // OldSystem gives what an adopted machine ran before, or nil if it has no such fallback.
 func (s *State) OldSystem() *Deployment {
 	if i := slices.IndexFunc(s.Deployments, (*Deployment).Old); i >= 0 {

@@ -7,7 +7,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/pkg/bootloader"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -43,7 +42,7 @@ func (d *Deployment) Damaged() error {
 }
 
 // Starts is what grub.cfg starts under a boot order, or nil if nothing loads.
-func (s *State) Starts(order bootloader.Order) *Deployment {
+func (s *State) Starts(order Order) *Deployment {
 	var oldestFirst []int
 	for _, d := range slices.Backward(s.Deployments) {
 		oldestFirst = append(oldestFirst, d.Info.ID)

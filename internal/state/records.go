@@ -14,7 +14,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -77,7 +76,7 @@ type Deployment struct {
 
 // Old reports whether it stands for the system that an adopted machine had. That has
 // no image, no index and no /etc of ours.
-func (d *Deployment) Old() bool { return d.Place == store.OldPlace }
+func (d *Deployment) Old() bool { return d.Place == OldPlace }
 
 // String names the deployment in a message.
 func (d *Deployment) String() string {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
 // Found is what one place of the store holds: a deployment, or else why not.
@@ -81,7 +80,7 @@ func (s *State) settleGood(orderLost bool) {
 		// With nothing to go by, trust what runs, or else what GRUB would pick.
 		d := s.Find(s.Booted)
 		if d == nil || d.Info.ID == s.Order.Trial {
-			d = cmp.Or(s.Starts(bootloader.Order{}), s.Deployments[len(s.Deployments)-1])
+			d = cmp.Or(s.Starts(Order{}), s.Deployments[len(s.Deployments)-1])
 		}
 		s.Confirm(d, "taken for good, since no other deployment is known to be")
 	}

@@ -8,8 +8,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
-
-	"github.com/osupgrade/osupgrade/pkg/bootloader"
 )
 
 // Phase is where a deployment stands.
@@ -18,10 +16,18 @@ type Phase = api.State
 // The phases.
 const Staged, Trial, Good, Failed = api.StateStaged, api.StateTrial, api.StateGood, api.StateFailed
 
+// Order says what the boot loader starts.
+type Order struct {
+	// Good lists the confirmed deployments, the default first.
+	Good []int
+	// Trial, unless zero, boots ahead of them while it has Tries left.
+	Trial, Tries int
+}
+
 // State is all that is known of a node at one moment.
 type State struct {
 	Records
-	Order bootloader.Order
+	Order Order
 	// Booted and BootID are zero offline.
 	Booted int
 	BootID string

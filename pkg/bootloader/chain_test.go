@@ -11,7 +11,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/osupgrade/osupgrade/internal/bootorder"
+	"github.com/osupgrade/osupgrade/internal/layout/grub"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testsign"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
@@ -220,7 +220,7 @@ func TestAnUpdateRestoresADamagedShimAndNeverAnOlderOne(t *testing.T) {
 
 func TestEnrollingAKeyChangesTheFirmwaresDigest(t *testing.T) {
 	w := newWorld(t)
-	digest := func(variables files) string { return bootorder.GRUB("", nil, w.firmware(variables)).Firmware() }
+	digest := func(variables files) string { return grub.Firmware(w.firmware(variables)) }
 	if before := digest(nil); before != digest(files{}) || before == digest(files{"MokListRT": w.vendor.List(t)}) || before == digest(files{"SecureBoot": "\x00"}) {
 		t.Error("the digest does not follow the keys")
 	}

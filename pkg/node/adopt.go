@@ -48,7 +48,7 @@ func (n *Node) Adopt(ctx context.Context, image string, o AdoptOptions) (api.Res
 	if err != nil {
 		return api.Result{}, err
 	}
-	r, err := n.flow.Adopt(ctx, flow.Adoption{Image: image, Config: c, Wishes: adopted.Wishes{Share: o.Share, Carry: o.Carry}, Consent: o.consent(), Retry: o.Retry})
+	r, err := n.flow.Adopt(ctx, flow.Adoption{Image: image, Config: c, Options: adopted.Options{Share: o.Share, Carry: o.Carry}, Consent: o.consent(), Retry: o.Retry})
 	return o.thenReboot(ctx, r, err)
 }
 

@@ -10,14 +10,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 )
 
-// Check runs e2fsck on an unmounted partition, and first mends a torn superblock. Unless
+// Check runs e2fsck on an unmounted filesystem, and first mends a torn superblock. Unless
 // thorough, it makes only the repairs that are safe with nobody watching.
-func (d *Disk) Check(ctx context.Context, name Name, thorough bool) error {
-	device, err := d.device(name)
+func (f Filesystem) Check(ctx context.Context, thorough bool) error {
+	device, _, err := f.device.Open()
 	if err != nil {
 		return err
 	}
-	if mended, err := d.MendSuperblock(ctx, name); mended || err != nil && (!thorough || !CheckGaveUp(err)) {
+	if mended, err := f.MendSuperblock(ctx); mended || err != nil && (!thorough || !CheckGaveUp(err)) {
 		return err
 	}
 	mode := "-p"
@@ -36,12 +36,12 @@ func CheckGaveUp(err error) bool {
 
 // Losses lists the repairs by which a thorough Check would delete or cut a file, in e2fsck's
 // words. It makes the repairs that are safe first, since e2fsck must replay the journal to tell.
-func (d *Disk) Losses(ctx context.Context, name Name) ([]string, error) {
-	device, err := d.device(name)
+func (f Filesystem) Losses(ctx context.Context) ([]string, error) {
+	device, _, err := f.device.Open()
 	if err != nil {
 		return nil, err
 	}
-	if err := d.Check(ctx, name, false); err != nil && !CheckGaveUp(err) {
+	if err := f.Check(ctx, false); err != nil && !CheckGaveUp(err) {
 		return nil, err
 	}
 	report, err := e2fsck(ctx, "-fn", device)

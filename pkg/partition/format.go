@@ -27,11 +27,15 @@ const (
 
 var btrfsFeatures = []string{"extref", "skinny-metadata", "no-holes", "free-space-tree"}
 
-// Format makes the filesystem that belongs on the partition.
-func (d *Disk) Format(ctx context.Context, name Name) error { return d.format(ctx, name) }
+// Format makes the filesystem that belongs directly on the partition.
+func (d *Disk) Format(ctx context.Context, name Name) error { return d.Filesystem(name).Format(ctx) }
 
-func (d *Disk) format(ctx context.Context, name Name, ext4Args ...string) error {
-	device, err := d.device(name)
+// Format makes the filesystem, and destroys what its device held.
+func (f Filesystem) Format(ctx context.Context) error { return f.format(ctx) }
+
+func (f Filesystem) format(ctx context.Context, ext4Args ...string) error {
+	d, name := f.disk, f.name
+	device, _, err := f.device.Open()
 	if err != nil {
 		return err
 	}

@@ -12,10 +12,9 @@ import (
 
 const ext4ResizeFS = 0x40086610
 
-// GrowData extends the data partition of an Online disk to the end of the
-// disk, and its filesystem, mounted at dir, with it. Each step is repeated if
-// a power cut came between them.
-func (d *Disk) GrowData(dir string) error {
+// GrowData extends the data partition of an Online disk to the end of the disk.
+// The next call finishes one that a power cut interrupted.
+func (d *Disk) GrowData() error {
 	device, err := d.device(Data)
 	if err != nil {
 		return err
@@ -27,11 +26,20 @@ func (d *Disk) GrowData(dir string) error {
 	if err := d.resizeDevice(p); err != nil {
 		return fmt.Errorf("resize %s: %w", device, err)
 	}
+	return nil
+}
+
+// Grow extends an ext4 filesystem, which is mounted at dir, to the end of its device.
+func (f Filesystem) Grow(dir string) error {
+	device, size, err := f.device.Open()
+	if err != nil {
+		return err
+	}
 	mounted, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
-	blocks := uint64(p.Size / blockSize)
+	blocks := uint64(size / blockSize)
 	if err = ioctl(mounted, ext4ResizeFS, &blocks); err != nil {
 		err = fmt.Errorf("resize the filesystem on %s: %w", device, err)
 	}

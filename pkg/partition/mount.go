@@ -17,9 +17,15 @@ type Mount struct {
 	handle *os.File
 }
 
-// Mount mounts a partition. On a disk opened to Look it is never writable.
+// Mount mounts the filesystem that lies directly on a partition.
 func (d *Disk) Mount(name Name, writable bool) (*Mount, error) {
-	device, err := d.device(name)
+	return d.Filesystem(name).Mount(writable)
+}
+
+// Mount mounts the filesystem. On a disk opened to Look it is never writable.
+func (f Filesystem) Mount(writable bool) (*Mount, error) {
+	d, name := f.disk, f.name
+	device, size, err := f.device.Open()
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +33,7 @@ func (d *Disk) Mount(name Name, writable bool) (*Mount, error) {
 	fsType, options := d.mountOptions(name, writable)
 	handle, err := blockdev.Mount(fsType, append(options, "source="+device), writable)
 	if err != nil {
-		if torn, readErr := d.tornHead(name, device); torn != nil && readErr == nil {
+		if torn, readErr := tornHead(device, size); torn != nil && readErr == nil {
 			err = ErrTornSuperblock
 		}
 		return nil, fmt.Errorf("mount partition %q of %s: %w", name, d.path, err)

@@ -90,5 +90,5 @@ func copySparse(to *os.File, from *io.SectionReader) (size int64, err error) {
 
 // FormatBoot makes the boot partition's filesystem anew, with the files of a directory in it.
 func (d *Disk) FormatBoot(ctx context.Context, files string) error {
-	return d.format(ctx, Boot, "-d", files)
+	return d.Filesystem(Boot).format(ctx, "-d", files)
 }

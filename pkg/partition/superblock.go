@@ -105,10 +105,9 @@ func (h *ext4Head) markedForCheck() []byte {
 	return s
 }
 
-// tornHead is nil unless the partition's superblock is torn.
-func (d *Disk) tornHead(name Name, device string) (*ext4Head, error) {
-	p, _ := d.Find(name)
-	if h, err := readHeadOf(device); err != nil || h.torn(p.Size) {
+// tornHead is nil unless the device's superblock is torn.
+func tornHead(device string, size int64) (*ext4Head, error) {
+	if h, err := readHeadOf(device); err != nil || h.torn(size) {
 		return h, err
 	}
 	return nil, nil
@@ -117,12 +116,12 @@ func (d *Disk) tornHead(name Name, device string) (*ext4Head, error) {
 // MendSuperblock gives a torn ext4 superblock its checksum, and has e2fsck check the whole
 // filesystem. If e2fsck finds more than it can safely mend, the checksum is made wrong again.
 // It reports whether it mended one, and fails if that one's partition is mounted.
-func (d *Disk) MendSuperblock(ctx context.Context, name Name) (mended bool, err error) {
-	device, err := d.device(name)
+func (f Filesystem) MendSuperblock(ctx context.Context) (mended bool, err error) {
+	device, size, err := f.device.Open()
 	if err != nil {
 		return false, err
 	}
-	h, err := d.tornHead(name, device)
+	h, err := tornHead(device, size)
 	if h == nil || err != nil {
 		return false, err
 	}

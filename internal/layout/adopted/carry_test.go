@@ -50,10 +50,10 @@ func filesIn(t *testing.T, root string) files {
 }
 
 // surveyOf looks at a directory as Look does at the running system's files.
-func surveyOf(t *testing.T, old files, wishes Wishes) (*Survey, error) {
+func surveyOf(t *testing.T, old files, options Options) (*Survey, error) {
 	root := old.in(t)
-	s := &Survey{Machine: Machine{RootDir: root, BootDir: root + "/boot"}, old: judge.FilesOf(os.DirFS(root))}
-	return s, s.lookAtFiles(wishes)
+	s := &Survey{Layout: Layout{RootDir: root, BootDir: root + "/boot"}, old: judge.FilesOf(os.DirFS(root))}
+	return s, s.lookAtFiles(options)
 }
 
 func TestTheNodeGetsTheMachinesMounts(t *testing.T) {
@@ -90,7 +90,7 @@ tmpfs /tmp tmpfs defaults 0 0
 	for name, text := range map[string]string{"clean": fstab, "from Windows": "\ufeff" + strings.ReplaceAll(fstab, "\n", "\r\n")} {
 		t.Run(name, func(t *testing.T) {
 			old := files{"etc/fstab": text, "home/": "", "root/": "", "var/lib/db/sub/": "", "real/app/": "", "app": "-> real/app"}
-			s, err := surveyOf(t, old, Wishes{Share: []string{"/var/lib/db/", "/var/lib/db/sub", "/app"}})
+			s, err := surveyOf(t, old, Options{Share: []string{"/var/lib/db/", "/var/lib/db/sub", "/app"}})
 			testenv.Check(t, err)
 			var got []string
 			for _, m := range s.fstab {
@@ -103,9 +103,9 @@ tmpfs /tmp tmpfs defaults 0 0
 	}
 }
 
-func TestWishesThatCannotBeMetAreNamed(t *testing.T) {
+func TestOptionsThatCannotBeMetAreNamed(t *testing.T) {
 	old := files{"etc/passwd": "", "home/me/": "", "var/lib/file": "", "usr/bin/tool": "", "boot/grub/": ""}
-	for cause, wishes := range map[string]Wishes{
+	for cause, options := range map[string]Options{
 		"not an absolute path":  {Share: []string{"var/lib"}},
 		"no such file":          {Share: []string{"/missing"}},
 		"/var belongs to":       {Share: []string{"/var/"}},
@@ -114,8 +114,8 @@ func TestWishesThatCannotBeMetAreNamed(t *testing.T) {
 		"tool is no directory":  {Carry: []string{"/usr/bin/tool"}},
 		"is shared":             {Carry: []string{"/home/me"}},
 	} {
-		if _, err := surveyOf(t, old, wishes); err == nil || !strings.Contains(err.Error(), cause) {
-			t.Errorf("%v gives %v, want %q", wishes, err, cause)
+		if _, err := surveyOf(t, old, options); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%v gives %v, want %q", options, err, cause)
 		}
 	}
 }
@@ -137,7 +137,7 @@ func TestTheNodeIsTheSameMachine(t *testing.T) {
 		"etc/unasked":                      "stays",
 		"var/lib/app/state":                "old state",
 		"root/":                            "",
-	}, Wishes{Carry: []string{"/etc/app", "/var/lib/app/state"}})
+	}, Options{Carry: []string{"/etc/app", "/var/lib/app/state"}})
 	testenv.Check(t, err)
 	outside := t.TempDir()
 	image := files{

@@ -9,7 +9,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -18,15 +17,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/deployment"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// farewellFile outlives the package database that it was made from, until all in it is deleted.
-const farewellFile = Ours + "/finish.json"
+// deletionsFile outlives the package database that it was made from, until all in it is deleted.
+const deletionsFile = Ours + "/finish.json"
 
-// Farewell lists the old system's own files, by absolute paths with no links in them.
-type Farewell struct {
+// Deletions lists the old system's own files, by absolute paths with no links in them.
+type Deletions struct {
 	Format int      `json:"format"`
 	Files  []string `json:"files"`
 	// Dirs go only if they end up empty.
@@ -43,53 +41,53 @@ var (
 	spared = []string{"/etc", "/boot/grub", "/boot/grub2", "/boot/efi", "/efi", "/boot/" + Ours, "/" + Ours, "/usr/lib/os-release", "/dev", "/proc", "/sys", "/run"}
 )
 
-// PlanFarewell finds the files that are as the old system's packages brought them. It
+// PlanDeletions finds the files that are as the old system's packages brought them. It
 // gives the list of an earlier Finish if that was cut short.
-func (m *Machine) PlanFarewell(ctx context.Context) (Farewell, error) {
-	if m.Finished {
-		f, err := record.Load[Farewell](filepath.Join(m.RootDir, farewellFile))
+func (l *Layout) PlanDeletions(ctx context.Context) (Deletions, error) {
+	if l.Finished {
+		f, err := record.Load[Deletions](filepath.Join(l.RootDir, deletionsFile))
 		if errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
 		return f, err
 	}
-	owned, err := readPackages(ctx, m.RootDir)
+	owned, err := readPackages(ctx, l.RootDir)
 	if err != nil {
-		return Farewell{}, err
+		return Deletions{}, err
 	}
-	keep, files, dirs := slices.Concat(spared, m.Shares, m.inUse()), map[string]bool{}, map[string]bool{}
+	keep, files, dirs := slices.Concat(spared, l.Shares, l.inUse()), map[string]bool{}, map[string]bool{}
 	consider := func(name string, unchanged func(file string) bool) {
-		dir, err := deployment.Resolve(m.RootDir, path.Dir(name))
+		dir, err := deployment.Resolve(l.RootDir, path.Dir(name))
 		name = path.Join(dir, path.Base(name))
 		// What is directly in the root is a mount point, or a link that leads to other files.
-		if info, statErr := os.Lstat(filepath.Join(m.RootDir, name)); err != nil || statErr != nil || dir == "/" || subpath.Within(name, keep...) {
+		if info, statErr := os.Lstat(filepath.Join(l.RootDir, name)); err != nil || statErr != nil || dir == "/" || subpath.Within(name, keep...) {
 			return
 		} else if info.IsDir() {
 			dirs[name] = true
-		} else if info.Mode().Type() == fs.ModeSymlink || info.Mode().IsRegular() && unchanged(filepath.Join(m.RootDir, name)) {
+		} else if info.Mode().Type() == fs.ModeSymlink || info.Mode().IsRegular() && unchanged(filepath.Join(l.RootDir, name)) {
 			files[name] = true
 		}
 	}
 	for name, sum := range owned {
 		if ctx.Err() != nil {
-			return Farewell{}, context.Cause(ctx)
+			return Deletions{}, context.Cause(ctx)
 		}
 		consider(name, func(file string) bool { return hasHash(file, sum) })
 	}
 	for i := 0; i < len(generated) && len(owned) > 0; i++ {
-		found, _ := fs.Glob(os.DirFS(m.RootDir), generated[i])
+		found, _ := fs.Glob(os.DirFS(l.RootDir), generated[i])
 		for _, name := range found {
 			consider("/"+name, func(string) bool { return true })
 		}
 	}
-	return Farewell{record.Format, slices.Sorted(maps.Keys(files)), slices.Sorted(maps.Keys(dirs))}, nil
+	return Deletions{record.Format, slices.Sorted(maps.Keys(files)), slices.Sorted(maps.Keys(dirs))}, nil
 }
 
 // inUse lists the old system's directories that are mounted elsewhere on this node.
-func (m *Machine) inUse() (dirs []string) {
+func (l *Layout) inUse() (dirs []string) {
 	mounts, _ := mountinfo.GetMounts(nil) // the record has the shares too
 	for _, own := range mounts {
-		at, ok := strings.CutPrefix(own.Mountpoint+"/", m.RootDir+"/")
+		at, ok := strings.CutPrefix(own.Mountpoint+"/", l.RootDir+"/")
 		for _, other := range mounts {
 			rest, inside := strings.CutPrefix(other.Root, strings.TrimSuffix(own.Root, "/")+"/")
 			if ok && inside && rest != "" && other.Major == own.Major && other.Minor == own.Minor {
@@ -101,16 +99,16 @@ func (m *Machine) inUse() (dirs []string) {
 }
 
 // Describe says what Finish would delete and what it would leave, by directory.
-func (m *Machine) Describe(f Farewell) api.Plan {
+func (l *Layout) Describe(f Deletions) api.Plan {
 	deletes, keeps := tally{}, tally{}
-	tops, _ := os.ReadDir(m.RootDir) // then there is nothing to say
+	tops, _ := os.ReadDir(l.RootDir) // then there is nothing to say
 	for _, top := range tops {
 		if top.Name() == Ours || !top.IsDir() {
 			continue
 		}
 		// A share may be huge, and is listed as one.
-		_ = fs.WalkDir(os.DirFS(m.RootDir), top.Name(), func(name string, entry fs.DirEntry, err error) error {
-			if name = "/" + name; err != nil || slices.Contains(m.Shares, name) || name == "/boot/"+Ours {
+		_ = fs.WalkDir(os.DirFS(l.RootDir), top.Name(), func(name string, entry fs.DirEntry, err error) error {
+			if name = "/" + name; err != nil || slices.Contains(l.Shares, name) || name == "/boot/"+Ours {
 				return fs.SkipDir
 			}
 			info, err := entry.Info()
@@ -129,7 +127,7 @@ func (m *Machine) Describe(f Farewell) api.Plan {
 			return nil
 		})
 	}
-	return api.Plan{OldSystem: m.OldName, Shared: m.Shares, Deletes: deletes.list(), Keeps: keeps.list(), Files: f.Files}
+	return api.Plan{OldSystem: l.OldName, Shared: l.Shares, Deletes: deletes.list(), Keeps: keeps.list(), Files: f.Files}
 }
 
 // firstParts gives at most n parts of a file's directory.
@@ -139,31 +137,31 @@ func firstParts(file string, n int) string {
 }
 
 // GiveUpOld ends the old system's time as a fallback. Its files are still whole.
-func (m *Machine) GiveUpOld(f Farewell) error {
-	if m.Finished {
+func (l *Layout) GiveUpOld(f Deletions) error {
+	if l.Finished {
 		return nil
 	}
-	if err := record.Save(filepath.Join(m.RootDir, farewellFile), f); err != nil {
+	if err := record.Save(filepath.Join(l.RootDir, deletionsFile), f); err != nil {
 		return err
 	}
-	m.Finished = true
-	return m.save()
+	l.Finished = true
+	return l.save()
 }
 
 // Finish deletes the files, once GRUB has no way left to start them.
-func (m *Machine) Finish(ctx context.Context, f Farewell) error {
-	if err := m.menu().DropOwnEntries(); err != nil {
+func (l *Layout) Finish(ctx context.Context, f Deletions) error {
+	if err := l.menu().DropOwnEntries(); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(filepath.Join(m.entries(), strconv.Itoa(store.OldID))); err != nil {
+	if err := os.RemoveAll(l.oldEntry()); err != nil {
 		return err
 	}
-	if err := record.Checkpoint(m.BootDir); err != nil {
+	if err := record.Checkpoint(l.BootDir); err != nil {
 		return err
 	}
 	slices.Reverse(f.Dirs)
 	for _, name := range slices.Concat(f.Files, f.Dirs) {
-		err := os.Remove(filepath.Join(m.RootDir, name))
+		err := os.Remove(filepath.Join(l.RootDir, name))
 		if errno, _ := errors.AsType[syscall.Errno](err); err != nil && !slices.Contains(staysQuietly, errno) {
 			return err
 		}
@@ -173,10 +171,10 @@ func (m *Machine) Finish(ctx context.Context, f Farewell) error {
 	}
 	// The old system may have several filesystems.
 	syscall.Sync()
-	if err := os.Remove(filepath.Join(m.RootDir, farewellFile)); err != nil {
+	if err := os.Remove(filepath.Join(l.RootDir, deletionsFile)); err != nil {
 		return err
 	}
-	return record.SyncFS(m.RootDir)
+	return record.SyncFS(l.RootDir)
 }
 
 // staysQuietly has the errors for what is gone, holds other files, is a mount point, or is locked.

@@ -19,14 +19,14 @@ const menu = "### BEGIN /etc/grub.d/00_header ###\nset default=0\n### END /etc/g
 
 const ownEntries = "### BEGIN /etc/grub.d/10_linux ###\nmenuentry Debian {}\n### END /etc/grub.d/10_linux ###\n"
 
-func begun(t *testing.T, old files) *Machine {
+func begun(t *testing.T, old files) *Layout {
 	root := old.in(t)
 	_, hadCustom := old["boot/grub/custom.cfg"]
-	m := &Machine{RootDir: root, BootDir: root + "/boot", Record: Record{OldName: "Old", Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg", HadCustom: hadCustom}}
+	m := &Layout{RootDir: root, BootDir: root + "/boot", Record: Record{OldName: "Old", Root: volume.Volume{UUID: "1"}, Menu: "grub/grub.cfg", HadCustom: hadCustom}}
 	for range 2 {
 		testenv.Check(t, m.Begin(time.Now()))
 	}
-	if order, _, faults := m.Order().Read(); len(faults) > 0 || len(order.Good) != 1 {
+	if order, _, faults := m.loader().Read(); len(faults) > 0 || len(order.Good) != 1 {
 		t.Fatalf("the order is %v, with the faults %v", order, faults)
 	}
 	return m
@@ -59,7 +59,7 @@ func TestAnUndoKeepsLaterEditsOfCustomCfg(t *testing.T) {
 	m := begun(t, files{"boot/grub/grub.cfg": menu})
 	edited := strings.ReplaceAll("before\n"+filesIn(t, m.BootDir)["grub/custom.cfg"]+"after\n", "\n", "\r\n")
 	testenv.Check(t, os.WriteFile(m.BootDir+"/grub/custom.cfg", []byte(edited), 0o644))
-	if _, _, faults := m.Order().Read(); len(faults) != 1 {
+	if _, _, faults := m.loader().Read(); len(faults) != 1 {
 		t.Errorf("an edited hook has the faults %v", faults)
 	}
 	testenv.Check(t, m.Unhook())
@@ -78,14 +78,14 @@ func TestAnUndoDeletesNothingThatIsMounted(t *testing.T) {
 	}
 }
 
-func finish(t *testing.T, m *Machine) files {
-	farewell, err := m.PlanFarewell(t.Context())
+func finish(t *testing.T, m *Layout) files {
+	deletions, err := m.PlanDeletions(t.Context())
 	testenv.Check(t, err)
-	testenv.Check(t, m.GiveUpOld(farewell))
+	testenv.Check(t, m.GiveUpOld(deletions))
 	// A run that is cut short goes on from the list.
-	farewell, err = m.PlanFarewell(t.Context())
+	deletions, err = m.PlanDeletions(t.Context())
 	testenv.Check(t, err)
-	testenv.Check(t, m.Finish(t.Context(), farewell))
+	testenv.Check(t, m.Finish(t.Context(), deletions))
 	left := filesIn(t, m.RootDir)
 	maps.DeleteFunc(left, func(name, _ string) bool {
 		return strings.Contains(name, Ours) || strings.HasSuffix(name, "custom.cfg")
@@ -119,7 +119,7 @@ func TestAFinishDeletesOnlyWhatPackagesBrought(t *testing.T) {
 }
 
 func TestAFinishSparesWhatIsMountedElsewhere(t *testing.T) {
-	m, elsewhere := Machine{RootDir: t.TempDir()}, t.TempDir()
+	m, elsewhere := Layout{RootDir: t.TempDir()}, t.TempDir()
 	boot := testenv.Filesystem(t, "ext4", 8<<20)
 	testenv.Run(t, "sh", "-ec", `mkdir "$1/boot" "$2/site"; mount --bind "$2" "$1/boot"; mount --bind "$2/site" "$3"`, "-", m.RootDir, boot, elsewhere)
 	defer testenv.Run(t, "umount", m.RootDir+"/boot", elsewhere)

@@ -15,9 +15,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 )
 
-// Open is a Machine with what was mounted for it.
+// Open is a Layout with what was mounted for it.
 type Open struct {
-	Machine
+	Layout
 	closers []func() error
 }
 
@@ -80,7 +80,7 @@ func Running(root string) (*Open, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &Open{Machine: Machine{Record: r, RootDir: root, EFI: runningEFI}}
+	o := &Open{Layout: Layout{Record: r, RootDir: root, EFI: runningEFI}}
 	if err := o.mountRest(volume.Attached, volume.Write); err != nil {
 		return nil, errors.Join(err, o.Close())
 	}
@@ -98,7 +98,7 @@ func OnDisk(path string, access volume.Access) (_ *Open, err error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &Open{Machine: Machine{Record: r}, closers: []func() error{disk.Close}}
+	o := &Open{Layout: Layout{Record: r}, closers: []func() error{disk.Close}}
 	if err := o.mountAll(disk.Own, func() volume.Devices { return o.candidates(disk) }, access); err != nil {
 		return nil, errors.Join(err, o.Close())
 	}

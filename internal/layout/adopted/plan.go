@@ -16,9 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
-	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/judge"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/image"
@@ -146,13 +144,13 @@ func (s *Survey) checkSpace(system *image.System, tree fs.FS, need footprint.Usa
 		}
 		need = need.Plus(files.CopyOf(".").OnExt4())
 	}
-	inBoot := footprint.Usage{Bytes: bootorder.BootReserve}
+	inBoot := footprint.Usage{Bytes: bootReserve}
 	for _, name := range []string{system.Kernel.Path, system.Kernel.Initramfs} {
 		if info, err := fs.Lstat(tree, name); err == nil {
 			inBoot.Bytes += info.Size()
 		}
 	}
-	room, reserve, err := store.Room(s.RootDir)
+	room, reserve, err := Room(s.RootDir)
 	if s.Boot == nil {
 		return errors.Join(err, s.noteSpace("/", need.Plus(inBoot), room, reserve.Bytes))
 	}

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
-	"github.com/osupgrade/osupgrade/internal/store"
 )
 
 // Ours is osupgrade's directory: in the machine's root, in its /boot, and if need be on its ESP.
@@ -77,7 +77,7 @@ func (r Record) hook() string {
 	}
 	lines = append(lines, fmt.Sprintf(`set osupgrade_boot="$osupgrade_top%s"`, dir))
 	if r.Boot == nil {
-		lines = append(lines, fmt.Sprintf(`set osupgrade_trees="$osupgrade_top/%s"`, store.Trees))
+		lines = append(lines, fmt.Sprintf(`set osupgrade_trees="$osupgrade_top/%s"`, layout.AdoptedTrees))
 	}
 	counter := "$osupgrade_boot/" + Ours + "/grub"
 	if r.ESP != nil {

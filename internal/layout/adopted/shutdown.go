@@ -16,7 +16,7 @@ import (
 const ShutdownProgram, exitRoot = "/shutdown", "/run/initramfs"
 
 // RemoveAtShutdown is Remove for a node, which cannot delete what it runs from.
-func (m *Machine) RemoveAtShutdown() error {
+func (l *Layout) RemoveAtShutdown() error {
 	if err := os.MkdirAll(exitRoot, 0o755); err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (m *Machine) RemoveAtShutdown() error {
 	}
 	program, err := os.ReadFile("/" + deployment.Binary)
 	if err == nil {
-		err = record.Save(filepath.Join(exitRoot, recordFile), m.Record)
+		err = record.Save(filepath.Join(exitRoot, recordFile), l.Record)
 	}
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func RemoveNow() error {
 	if err := unix.Unmount("/oldroot", unix.MNT_DETACH); err != nil {
 		return &os.PathError{Op: "unmount", Path: "/oldroot", Err: err}
 	}
-	o := &Open{Machine: Machine{Record: r}}
+	o := &Open{Layout: Layout{Record: r}}
 	if err = o.mountAll(volume.Attached(), volume.Attached, volume.Write); err == nil && o.Undone {
 		err = o.Remove()
 	}

@@ -30,7 +30,7 @@ const Forbid = "OSUPGRADE_NO_ADOPT"
 
 // Survey is what a look at the running system has found. Making one changes nothing.
 type Survey struct {
-	Machine
+	Layout
 	// Plan grows as more becomes known.
 	Plan api.Plan
 	// KernelArgs and Persist are what the node's configuration needs.
@@ -48,8 +48,8 @@ type Survey struct {
 	refusals []error
 }
 
-// Wishes are paths that the administrator wants the node to have.
-type Wishes struct{ Share, Carry []string }
+// Options are paths that the administrator wants the node to have.
+type Options struct{ Share, Carry []string }
 
 // CheckHost fails unless this process may act on the whole machine that it runs on.
 func CheckHost() error {
@@ -71,8 +71,8 @@ func CheckHost() error {
 
 // Look surveys the running system. What stands in the way is in the plan, unless it keeps
 // the rest from being found out.
-func Look(ctx context.Context, wishes Wishes) (*Survey, error) {
-	s := &Survey{Machine: Machine{RootDir: "/", BootDir: "/boot", EFI: runningEFI}, old: judge.FilesOf(os.DirFS("/"))}
+func Look(ctx context.Context, options Options) (*Survey, error) {
+	s := &Survey{Layout: Layout{RootDir: "/", BootDir: "/boot", EFI: runningEFI}, old: judge.FilesOf(os.DirFS("/"))}
 	line, err := os.ReadFile("/proc/cmdline")
 	if err != nil {
 		return nil, err
@@ -92,14 +92,14 @@ func Look(ctx context.Context, wishes Wishes) (*Survey, error) {
 		return nil, err
 	}
 	s.Reach = s.network.Reach(ctx)
-	return s, s.lookAtFiles(wishes)
+	return s, s.lookAtFiles(options)
 }
 
-func (s *Survey) lookAtFiles(wishes Wishes) error {
+func (s *Survey) lookAtFiles(options Options) error {
 	if err := s.lookAtAccounts(); err != nil {
 		return err
 	}
-	if err := errors.Join(s.takeShares(wishes.Share), s.takeCarries(wishes.Carry)); err != nil {
+	if err := errors.Join(s.takeShares(options.Share), s.takeCarries(options.Carry)); err != nil {
 		return err
 	}
 	s.takeMounts()

@@ -12,8 +12,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/record"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -24,12 +24,12 @@ var ErrFinished = fault.Failed.Errorf(reason.Finished, "the old system was given
 const Spool = "var/cache/osupgrade-adopt"
 
 // UndoPlan says what Unhook and Remove would delete.
-func (m *Machine) UndoPlan() api.Plan {
-	p := api.Plan{OldSystem: m.OldName, Shared: m.Shares}
-	dirs := map[string]string{"/" + store.Trees: filepath.Join(m.RootDir, store.Trees), "/boot/" + Ours: string(m.Records()), "the node's /etc": filepath.Join(string(m.Data()), "deployments")}
-	shared, _ := os.ReadDir(m.Data().State("")) // there is none before the first boot
+func (l *Layout) UndoPlan() api.Plan {
+	p := api.Plan{OldSystem: l.OldName, Shared: l.Shares}
+	dirs := map[string]string{"/" + layout.AdoptedTrees: filepath.Join(l.RootDir, layout.AdoptedTrees), "/boot/" + Ours: string(l.Records()), "the node's /etc": filepath.Join(string(l.Data()), "deployments")}
+	shared, _ := os.ReadDir(l.Data().State("")) // there is none before the first boot
 	for _, dir := range shared {
-		dirs["the node's own /"+dir.Name()] = m.Data().State(dir.Name())
+		dirs["the node's own /"+dir.Name()] = l.Data().State(dir.Name())
 	}
 	sizes := tally{}
 	for name, dir := range dirs {
@@ -40,22 +40,22 @@ func (m *Machine) UndoPlan() api.Plan {
 }
 
 // Unhook gives GRUB back to the old system.
-func (m *Machine) Unhook() error {
-	if err := m.menu().Unhook(m.HadCustom); err != nil {
+func (l *Layout) Unhook() error {
+	if err := l.menu().Unhook(l.HadCustom); err != nil {
 		return err
 	}
-	m.Undone = true
-	return m.save()
+	l.Undone = true
+	return l.save()
 }
 
 // Remove deletes all that is osupgrade's from a machine that is unhooked. The record goes last,
 // so that a run that is cut short can be made again.
-func (m *Machine) Remove() error {
-	top := filepath.Join(m.RootDir, Ours)
+func (l *Layout) Remove() error {
+	top := filepath.Join(l.RootDir, Ours)
 	if below, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(top)); len(below) > 0 {
 		return fault.Failed.Errorf(reason.DiskInUse, "something is mounted at %s, and would be deleted with it: unmount that, and run this again", below[0].Mountpoint)
 	}
-	doomed := []string{m.Counter(), string(m.Records()), filepath.Join(m.RootDir, Spool)}
+	doomed := []string{l.Counter(), string(l.Records()), filepath.Join(l.RootDir, Spool)}
 	entries, err := os.ReadDir(top)
 	for _, e := range entries {
 		if Ours+"/"+e.Name() != recordFile {
@@ -73,8 +73,8 @@ func (m *Machine) Remove() error {
 	return err
 }
 
-// RemoveStump deletes what a power cut leaves of osupgrade's directory with no record in it.
-func RemoveStump(root string) error {
+// RemovePartial deletes what a power cut leaves of osupgrade's directory with no record in it.
+func RemovePartial(root string) error {
 	if err := os.RemoveAll(filepath.Join(root, Spool)); err != nil {
 		return err
 	}

@@ -9,15 +9,14 @@ import (
 	"runtime"
 
 	"github.com/osupgrade/osupgrade/internal/base/lock"
-	"github.com/osupgrade/osupgrade/internal/bootorder"
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/flow"
+	"github.com/osupgrade/osupgrade/internal/layout"
+	"github.com/osupgrade/osupgrade/internal/layout/installed"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist"
-	"github.com/osupgrade/osupgrade/internal/store"
 	"github.com/osupgrade/osupgrade/pkg/bootloader"
-	"github.com/osupgrade/osupgrade/pkg/node/api"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
@@ -36,8 +35,10 @@ func (m *Machine) newNode(on machine.Machine) *flow.Node {
 
 func (m *Machine) lockFile() string { return filepath.Join(m.Run(), "lock") }
 
-func (m *Machine) parts(d disk) *machine.Parts {
-	return &machine.Parts{Order: bootorder.GRUB(string(m.bootDir()), nil, ""), Boot: m.bootDir(), Disk: d}
+func (m *Machine) parts(close func() error) *machine.Parts {
+	l := installed.RecordsOnly(m.bootDir(), "")
+	l.Space, l.Data, l.Repair.Data = m.store(), dataDir(m.dataDir()), dataDir(m.dataDir())
+	return &machine.Parts{Layout: l, Hardware: func() machine.Hardware { return machine.Hardware{Arch: runtime.GOARCH} }, Close: close}
 }
 
 func (h opener) Open(ctx context.Context, access machine.Access) (*machine.Parts, error) {
@@ -47,15 +48,15 @@ func (h opener) Open(ctx context.Context, access machine.Access) (*machine.Parts
 		return nil, err
 	}
 	m.power.RLock()
-	p := m.parts(disk{m.dataDir(), func() error {
+	p := m.parts(func() error {
 		defer m.power.RUnlock()
 		if held == nil {
 			return nil
 		}
 		return held.Release()
-	}})
+	})
 	if p.Booted, p.BootID = m.booted, m.BootID(); held != nil {
-		p.Lock, p.Store = held, m.store()
+		p.Lock, p.Layout.Store = held, m.store()
 	}
 	return p, nil
 }
@@ -68,19 +69,12 @@ func (h opener) lock(ctx context.Context, access machine.Access) (*lock.Lock, er
 	return machine.Lock(ctx, h.m.lockFile(), access, true)
 }
 
-// disk is the rest of an open Machine.
-type disk struct {
-	data  persist.Dir
-	close func() error
-}
+// dataDir is a data partition that is a plain directory.
+type dataDir persist.Dir
 
-func (d disk) Data() (persist.Dir, error) { return d.data, nil }
-func (disk) Findings() []api.Finding      { return nil }
-func (d disk) Close() error               { return d.close() }
+func (d dataDir) Open() (persist.Dir, error) { return persist.Dir(d), nil }
 
-func (disk) Hardware() machine.Hardware { return machine.Hardware{Arch: runtime.GOARCH} }
-
-func (disk) MendData(context.Context, machine.DataRepair) error {
+func (dataDir) Mend(context.Context, layout.RepairLevel) error {
 	return errors.New("a directory has no filesystem to mend")
 }
 
@@ -91,15 +85,15 @@ func (m *Machine) prepare(context.Context) (machine.NewDisk, error) {
 	return newDisk{m}, lock.Create(m.lockFile())
 }
 
-func (n newDisk) Space() store.Space        { return n.m.store() }
+func (n newDisk) Space() layout.Space       { return n.m.store() }
 func (newDisk) Empty() bool                 { return true }
 func (newDisk) Drivers() []partition.Driver { return nil }
 func (newDisk) CheckLoader(fs.FS) error     { return nil }
 func (newDisk) Close(err error) error       { return err }
 
 func (n newDisk) Format(context.Context) (*machine.Parts, error) {
-	p := n.m.parts(disk{n.m.dataDir(), func() error { return nil }})
-	p.Store = n.m.store()
+	p := n.m.parts(func() error { return nil })
+	p.Layout.Store = n.m.store()
 	return p, errors.Join(os.Mkdir(string(n.m.bootDir()), 0o755), os.Mkdir(string(n.m.dataDir()), 0o755))
 }
 

@@ -4,10 +4,9 @@ import (
 	"context"
 	"runtime"
 
-	"github.com/osupgrade/osupgrade/internal/bootorder"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/store"
-	"github.com/osupgrade/osupgrade/pkg/bootloader"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
@@ -41,28 +40,32 @@ func (h hookedOpener) Open(ctx context.Context, access machine.Access) (*machine
 	if access == machine.WriteStore {
 		h.m.Stagings++
 	}
-	if p.Order = (hookedOrder{p.Order, h.m}); p.Store != nil {
-		p.Store = hookedStore{p.Store, h.m}
+	l := &p.Layout
+	if l.Loader = (hookedLoader{l.Loader, h.m}); l.Store != nil {
+		l.Store = hookedStore{l.Store, h.m}
 	}
 	return p, nil
 }
 
-type hookedOrder struct {
-	bootorder.Order
+type hookedLoader struct {
+	layout.Loader
 	m *Machine
 }
 
-func (o hookedOrder) Set(order bootloader.Order) error {
-	return o.m.hooked(func() error { return o.Order.Set(order) })
+func (o hookedLoader) Set(order state.Order) error {
+	return o.m.hooked(func() error { return o.Loader.Set(order) })
 }
 
 type hookedStore struct {
-	store.Store
+	layout.Store
 	m *Machine
 }
 
-func (s hookedStore) Commit(place string, seal func() error) error {
-	return s.m.hooked(func() error { return s.Store.Commit(place, seal) })
+func (s hookedStore) Create(ctx context.Context, id int, from string, kept []string) (layout.Draft, error) {
+	draft, err := s.Store.Create(ctx, id, from, kept)
+	commit := draft.Commit
+	draft.Commit = func(seal func() error) error { return s.m.hooked(func() error { return commit(seal) }) }
+	return draft, err
 }
 
 func (s hookedStore) Remove(ctx context.Context, place string) error {

@@ -1,4 +1,4 @@
-package bootorder
+package adopted
 
 import (
 	"bytes"
@@ -12,23 +12,23 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
-// Menu is the grub.cfg of an adopted machine. Its distribution writes that anew at will,
+// menuFile is the grub.cfg of an adopted machine. Its distribution writes that anew at will,
 // but never the custom.cfg beside it, which it reads last.
-type Menu string
+type menuFile string
 
 const hookStart, hookEnd = "\n# BEGIN osupgrade: added by osupgrade adopt, and removed by its --undo\n", "# END osupgrade\n"
 
 var (
 	hookBlock   = regexp.MustCompile(`(?s)\r?\n# BEGIN osupgrade\b.*?\n# END osupgrade(\r?\n|$)`)
 	readsCustom = regexp.MustCompile(`(?m)^\s*(source|\.)\s+\S*/custom\.cfg`)
-	// ownEntries are the parts that grub-mkconfig writes for the installed kernels.
-	ownEntries = regexp.MustCompile(`(?s)### BEGIN /etc/grub.d/(?:10_linux|20_linux_xen)\w* ###\n.*?### END /etc/grub.d/\w+ ###\n`)
+	// kernelEntries are the parts that grub-mkconfig writes for the installed kernels.
+	kernelEntries = regexp.MustCompile(`(?s)### BEGIN /etc/grub.d/(?:10_linux|20_linux_xen)\w* ###\n.*?### END /etc/grub.d/\w+ ###\n`)
 )
 
-func (m Menu) custom() string { return filepath.Join(filepath.Dir(string(m)), "custom.cfg") }
+func (m menuFile) custom() string { return filepath.Join(filepath.Dir(string(m)), "custom.cfg") }
 
 // CheckHookable fails unless GRUB would read a hook.
-func (m Menu) CheckHookable() error {
+func (m menuFile) CheckHookable() error {
 	text, err := os.ReadFile(string(m))
 	if err != nil {
 		return fmt.Errorf("the machine's grub.cfg is unreadable: %w", errors.Unwrap(err))
@@ -43,13 +43,13 @@ func (m Menu) CheckHookable() error {
 }
 
 // HasCustom reports whether there is a custom.cfg.
-func (m Menu) HasCustom() bool {
+func (m menuFile) HasCustom() bool {
 	_, err := os.Lstat(m.custom())
 	return err == nil
 }
 
 // withHook gives custom.cfg as it is, and with only this hook in it. An empty hook is none.
-func (m Menu) withHook(hook string) (now, wanted []byte, err error) {
+func (m menuFile) withHook(hook string) (now, wanted []byte, err error) {
 	if now, err = os.ReadFile(m.custom()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
 	}
@@ -61,7 +61,7 @@ func (m Menu) withHook(hook string) (now, wanted []byte, err error) {
 	return now, append(hookBlock.ReplaceAll(now, nil), hook...), nil
 }
 
-func (m Menu) hook(hook string) error {
+func (m menuFile) hook(hook string) error {
 	now, wanted, err := m.withHook(hook)
 	if err != nil || bytes.Equal(now, wanted) {
 		return err
@@ -70,7 +70,7 @@ func (m Menu) hook(hook string) error {
 }
 
 // Unhook leaves custom.cfg as it was before. With keepEmpty the file stays even if nothing else is in it.
-func (m Menu) Unhook(keepEmpty bool) error {
+func (m menuFile) Unhook(keepEmpty bool) error {
 	_, wanted, err := m.withHook("")
 	switch {
 	case err != nil:
@@ -87,12 +87,12 @@ func (m Menu) Unhook(keepEmpty bool) error {
 }
 
 // DropOwnEntries takes the old system out of the menu.
-func (m Menu) DropOwnEntries() error {
+func (m menuFile) DropOwnEntries() error {
 	text, err := os.ReadFile(string(m))
-	if err != nil || !ownEntries.Match(text) {
+	if err != nil || !kernelEntries.Match(text) {
 		return errors.Join(err, removeLeftovers(string(m)))
 	}
-	return replaceUnderGRUB(string(m), ownEntries.ReplaceAll(text, nil))
+	return replaceUnderGRUB(string(m), kernelEntries.ReplaceAll(text, nil))
 }
 
 const oldSuffix, newSuffix = ".osupgrade-old", ".osupgrade-new"

@@ -1,10 +1,10 @@
-package store_test
+package adopted
 
 import (
 	"os"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -12,23 +12,24 @@ import (
 
 func TestADirectoryKeepsItsReserve(t *testing.T) {
 	root := testenv.Filesystem(t, "ext4", 512<<20)
-	s := store.InDirectory(store.Machine{Root: root, Entries: root + "/entries", HasOld: true})
-	draft, err := s.Create(t.Context(), 2, store.OldPlace, nil)
+	parts := (&Layout{RootDir: root, BootDir: root + "/boot"}).Parts(true)
+	s := parts.Store
+	draft, err := s.Create(t.Context(), 2, state.OldPlace, nil)
 	testenv.Check(t, err)
 	testenv.Check(t, os.WriteFile(draft.Root+"/large", make([]byte, 100<<20), 0o644))
-	testenv.Check(t, s.Commit(draft.Place, func() error { return nil }))
+	testenv.Check(t, draft.Commit(func() error { return nil }))
 
 	// About 340 MiB are free, of which 256 are the reserve.
 	image := footprint.Files{{Path: "large", Type: fileindex.File, Size: 150 << 20}}
-	if s.Fit(image, []string{draft.Place}) == nil {
+	if parts.Space.Fit(image, []string{draft.Place}) == nil {
 		t.Error("the image may take the reserve")
 	}
-	testenv.Check(t, s.Fit(image, nil))
+	testenv.Check(t, parts.Space.Fit(image, nil))
 	testenv.Check(t, os.Link(draft.Root+"/large", root+"/another name"))
-	if s.Fit(image, nil) == nil {
+	if parts.Space.Fit(image, nil) == nil {
 		t.Error("a file that stays under another name counts as freed")
 	}
-	if s.Remove(t.Context(), store.OldPlace) == nil {
+	if s.Remove(t.Context(), state.OldPlace) == nil {
 		t.Error("the old system can be removed")
 	}
 }

@@ -1,4 +1,4 @@
-package store
+package adopted
 
 import (
 	"fmt"
@@ -11,6 +11,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/finding"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -23,30 +24,37 @@ func Room(root string) (room, reserve footprint.Usage, err error) {
 	return footprint.Usage{Bytes: max(0, free.Bytes-reserve.Bytes), Inodes: max(0, free.Inodes-reserve.Inodes)}, reserve, err
 }
 
-// Fit takes the files in full, since they are shared only once they are written.
-func (d *directory) Fit(files footprint.Files, staying []string) error {
-	room, reserve, err := Room(d.Machine.Root)
+// space is what the root filesystem can spare for the store.
+type space struct{ store store }
+
+func (s space) Limits() layout.Limits {
+	return layout.Limits{Filesystem: s.store.l.Root.Type, Capacity: layout.Unlimited, SharesSpace: true}
+}
+
+// Fit counts the files in full, since they are linked to the parent's only after they are written.
+func (s space) Fit(files footprint.Files, staying []string) error {
+	room, reserve, err := Room(s.store.l.RootDir)
 	need := files.OnExt4()
 	if err != nil || need.Within(room) {
 		return err
 	}
-	places, err := d.Places()
+	places, err := s.store.Places()
 	if err != nil {
 		return err
 	}
-	going := slices.DeleteFunc(places, func(place string) bool { return place == OldPlace || slices.Contains(staying, place) })
-	freed, err := d.freedWith(going)
+	going := slices.DeleteFunc(places, func(place string) bool { return slices.Contains(staying, place) })
+	freed, err := s.freedWith(going)
 	if room = room.Plus(freed); err != nil || need.Within(room) {
 		return err
 	}
-	return d.Full(fmt.Errorf("it needs %s, and there are %s beside a reserve of %s", need, room, text.Bytes(reserve.Bytes)))
+	return s.Full(fmt.Errorf("it needs %s, and there are %s beside a reserve of %s", need, room, text.Bytes(reserve.Bytes)))
 }
 
 // freedWith adds up the files that have no name outside these places.
-func (d *directory) freedWith(places []string) (freed footprint.Usage, err error) {
+func (s space) freedWith(places []string) (freed footprint.Usage, err error) {
 	names := map[uint64]uint64{}
 	for _, place := range places {
-		err := filepath.WalkDir(d.path(place), func(_ string, entry fs.DirEntry, err error) error {
+		err := filepath.WalkDir(s.store.path(place), func(_ string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return err
 			}
@@ -67,15 +75,15 @@ func (d *directory) freedWith(places []string) (freed footprint.Usage, err error
 	return freed, nil
 }
 
-func (*directory) Full(why error) error {
+func (space) Full(why error) error {
 	if why == nil {
 		return nil
 	}
 	return fault.Failed.Errorf(reason.NoSpace, "the image does not fit this machine's filesystems: %w; shrink the image, or make room", why)
 }
 
-func (d *directory) Findings() []api.Finding {
-	room, reserve, err := Room(d.Machine.Root)
+func (l *Layout) checkRoom() []api.Finding {
+	room, reserve, err := Room(l.RootDir)
 	if err == nil && room.Bytes == 0 {
 		err = fmt.Errorf("the root filesystem has less free than its reserve of %s", text.Bytes(reserve.Bytes))
 	}

@@ -1,4 +1,4 @@
-package store
+package snapshot
 
 import (
 	"github.com/osupgrade/osupgrade/internal/base/btrfs"

@@ -1,4 +1,4 @@
-package store_test
+package layout_test
 
 import (
 	"errors"
@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/store"
+	"github.com/osupgrade/osupgrade/internal/layout"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -32,8 +32,8 @@ func TestContract(t *testing.T) {
 			{"FitRefusesOnlyWhatIsTooLarge", fitRefusesOnlyWhatIsTooLarge},
 		} {
 			t.Run(k.name+"/"+promise.name, func(t *testing.T) {
-				s := &subject{t: t, open: k.create(t), readOnly: k.readOnly}
-				s.Store = s.open()
+				s := &subject{t: t, open: k.create(t), readOnly: k.readOnly, rootArgs: map[string][]string{}}
+				s.opened = s.open()
 				t.Cleanup(func() { s.ok(s.Close()) })
 				promise.check(s)
 			})
@@ -44,10 +44,12 @@ func TestContract(t *testing.T) {
 // subject is an open store. Its trees have two files, which both hold the
 // deployment's number: the content, and the mark that sealing leaves.
 type subject struct {
-	store.Store
+	opened
 	t        *testing.T
-	open     func() store.Store
+	open     func() opened
 	readOnly bool
+	// rootArgs has those of each draft, by its place.
+	rootArgs map[string][]string
 }
 
 func (s *subject) ok(err error) {
@@ -58,14 +60,14 @@ func (s *subject) ok(err error) {
 func (s *subject) reopen() {
 	s.t.Helper()
 	s.ok(s.Close())
-	s.Store = s.open()
+	s.opened = s.open()
 }
 
-func write(draft store.Draft, name string, id int) error {
+func write(draft layout.Draft, name string, id int) error {
 	return os.WriteFile(filepath.Join(draft.Root, name), fmt.Append(nil, id), 0o644)
 }
 
-func (s *subject) draft(id int, from string, kept ...string) store.Draft {
+func (s *subject) draft(id int, from string, kept ...string) layout.Draft {
 	s.t.Helper()
 	draft, err := s.Create(s.t.Context(), id, from, kept)
 	s.ok(err)
@@ -76,13 +78,14 @@ func (s *subject) draft(id int, from string, kept ...string) store.Draft {
 		s.t.Fatalf("the draft in %s starts with old files", draft.Place)
 	}
 	s.ok(write(draft, "content", id))
+	s.rootArgs[draft.Place] = draft.RootArgs
 	return draft
 }
 
 func (s *subject) commit(id int, from string, kept ...string) (place string) {
 	s.t.Helper()
 	draft := s.draft(id, from, kept...)
-	s.ok(s.Commit(draft.Place, func() error { return write(draft, "mark", id) }))
+	s.ok(draft.Commit(func() error { return write(draft, "mark", id) }))
 	return draft.Place
 }
 
@@ -132,7 +135,7 @@ func committedTreeIsReadBack(s *subject) {
 	if s.readOnly {
 		s.wantReadOnly(second)
 	}
-	if a, b := s.RootArgs(first), s.RootArgs(second); len(a) == 0 || len(b) == 0 || slices.Equal(a, b) {
+	if a, b := s.rootArgs[first], s.rootArgs[second]; len(a) == 0 || len(b) == 0 || slices.Equal(a, b) {
 		s.t.Errorf("%s boots with %q, and %s with %q", first, a, second, b)
 	}
 }
@@ -149,7 +152,7 @@ func draftNeverCounts(s *subject) {
 func failedSealLeavesNothing(s *subject) {
 	first, errSeal := s.commit(1, ""), errors.New("the seal failed")
 	draft := s.draft(2, first, first)
-	if err := s.Commit(draft.Place, func() error { return errSeal }); !errors.Is(err, errSeal) {
+	if err := draft.Commit(func() error { return errSeal }); !errors.Is(err, errSeal) {
 		s.t.Fatalf("Commit gave %v", err)
 	}
 	s.want("1")
@@ -157,10 +160,10 @@ func failedSealLeavesNothing(s *subject) {
 
 func createSparesWhatIsKept(s *subject) {
 	var kept, ids []string
-	for id := 1; id <= min(s.Capacity(), 3); id++ {
+	for id := 1; id <= min(s.Limits().Capacity, 3); id++ {
 		kept, ids = append(kept, s.commit(id, "", kept...)), append(ids, fmt.Sprint(id))
 	}
-	if len(kept) == s.Capacity() {
+	if len(kept) == s.Limits().Capacity {
 		if draft, err := s.Create(s.t.Context(), 9, "", kept); err == nil {
 			s.t.Errorf("a full store gave out %s", draft.Place)
 		}
@@ -196,12 +199,12 @@ func sweepSparesWhatIsKept(s *subject) {
 }
 
 func keepIsWithinCapacity(s *subject) {
-	if s.Capacity() < 2 {
-		s.t.Errorf("a capacity of %d leaves nothing to fall back to", s.Capacity())
+	if s.Limits().Capacity < 2 {
+		s.t.Errorf("a capacity of %d leaves nothing to fall back to", s.Limits().Capacity)
 	}
 	for configured := 1; configured <= 5; configured++ {
-		if keep := s.Keep(configured); keep < min(configured, s.Capacity()) || keep > s.Capacity() {
-			s.t.Errorf("it keeps %d when asked for %d, with a capacity of %d", keep, configured, s.Capacity())
+		if keep := s.Limits().Keep(configured); keep < min(configured, s.Limits().Capacity) || keep > s.Limits().Capacity {
+			s.t.Errorf("it keeps %d when asked for %d, with a capacity of %d", keep, configured, s.Limits().Capacity)
 		}
 	}
 }
