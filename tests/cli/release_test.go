@@ -155,6 +155,10 @@ func refusesUnsigned(t *testing.T, old testenv.Release) {
 	today.Write(partition.Boot, "records/rescue.json.spare", "{")
 	today.Want(0, "repair", "--format-data", "--yes")
 
-	released.Expect(3, "refused/no-signature", "upgrade", unsigned, "--tls-verify=false")
+	want := "refused/trust-lost"
+	if old == testenv.FirstRelease {
+		want = "refused/no-signature" // it has no reason for lost settings
+	}
+	released.Expect(3, want, "upgrade", unsigned, "--tls-verify=false")
 	released.WantState("*1:good")
 }

@@ -120,7 +120,10 @@ func storeDisks(t *testing.T, dir string) {
 		for _, command := range []string{"status", "history"} {
 			testenv.Check(t, os.WriteFile(base+"."+command+".json", []byte(d.Run(command, "--json").Want(t, 0).Stdout), 0o644))
 		}
-		// GRUB's code is not ours to store.
+		// GRUB's code is not ours to store, and the boot partition may have copies of it.
+		d.Mount(partition.Boot, func(dir string) {
+			testenv.Run(t, "sh", "-ec", `rm -f "$0/grub/bios.img" "$0/grub/esp.zip"; sync -f "$0"; fstrim "$0"`, dir)
+		})
 		const mbrCode = 440
 		d.Poke(d.Path, 0, string(make([]byte, mbrCode)))
 		for _, name := range []partition.Name{partition.BIOS, partition.ESP} {
