@@ -26,8 +26,8 @@ func (a *app) adoptCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "adopt IMAGE | --undo | --finish",
-		Short: "Make a node of this running machine, with its old system as the fallback",
-		Long: `Make a node of this running machine, with its old system as the fallback.
+		Short: "Turn this running machine into a node, with its old system as the fallback",
+		Long: `Turn this running machine into a node, with its old system as the fallback.
 
 Nothing is repartitioned. If the image does not come up, with the same addresses,
 routes and SSH, the machine returns to its old system by itself.
@@ -57,14 +57,14 @@ Without --yes it shows the plan and asks.`,
 		},
 	}
 	flags := a.pulling(cmd).Flags()
-	flags.StringArrayVar(&o.Share, "share", nil, "let the node use this `DIR` of the old system in place, as it does /home, /root and /srv (repeatable)")
+	flags.StringArrayVar(&o.Share, "share", nil, "let the node use this `DIR` of the old system without copying it, like /home, /root and /srv (repeatable)")
 	flags.StringArrayVar(&o.Carry, "carry", nil, "give the node a copy of this `FILE` or directory (repeatable)")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "show the plan, and change nothing")
 	flags.BoolVar(&o.Reboot, "reboot", false, "reboot at once")
 	flags.BoolVar(&o.Retry, "retry", false, "give an image that failed here another trial")
 	flags.BoolVar(&yes, "yes", false, "do not ask")
-	flags.BoolVar(&undo, "undo", false, "give the machine back to its old system, and delete the node")
-	flags.BoolVar(&finish, "finish", false, "give the old system up, and delete the files of its packages")
+	flags.BoolVar(&undo, "undo", false, "return the machine to its old system, and delete the node")
+	flags.BoolVar(&finish, "finish", false, "remove the old system for good, by deleting the files of its packages")
 	flags.StringVar(&a.disk, "disk", "", "with --undo: act on this block device or image `FILE`, from a rescue system")
 	for _, pair := range [][]string{{"undo", "finish"}, {"dry-run", "reboot"}, {"disk", "reboot"}, {"disk", "finish"}} {
 		cmd.MarkFlagsMutuallyExclusive(pair...)

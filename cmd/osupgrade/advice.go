@@ -13,10 +13,10 @@ import (
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 )
 
-// adviceMembers are the members of our JSON that have sentences for people, or lists of them.
+// adviceMembers names the JSON members that hold sentences for people, or lists of them.
 var adviceMembers = []string{"message", "remedy", "faults", "error", "damage", "warnings", "actions"}
 
-// encodeAnswer gives the JSON, in which the commands are completed as they are for people.
+// encodeAnswer encodes value as JSON. Commands that its messages suggest get --disk added, as in the text output.
 func encodeAnswer(value any) ([]byte, error) {
 	var plain, completed bytes.Buffer
 	encoder := json.NewEncoder(&plain)

@@ -14,8 +14,8 @@ import (
 func (a *app) agentCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "agent",
-		Short: "Run as the systemd service: follow the tracked image, and see reboots through",
-		Long: `Run as the systemd service: follow the tracked image, and see reboots through.
+		Short: "Run as the systemd service: follow the tracked image, and complete pending reboots",
+		Long: `Run as the systemd service: follow the tracked image, and complete pending reboots.
 
 Without an interval in the configuration it upgrades nothing by itself.
 SIGHUP reloads the configuration.`,

@@ -9,7 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/display"
 )
 
-// exitAvailable is what dnf check-update and others give for the same answer.
+// exitAvailable means that an upgrade is available, as it does for dnf check-update.
 const exitAvailable = 100
 
 func (a *app) checkCommand() *cobra.Command {
@@ -19,7 +19,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Long: `Say whether there is an upgrade, who signed it and how much it would fetch.
 
 With no image, the tracked one is checked. It reads no layer, changes nothing,
-and needs no root where the settings can be read.
+and needs no root if the settings are readable.
 
 Exit codes: 0 nothing to do, 100 there is an upgrade, 3 the image is refused,
 5 it failed here before.`,

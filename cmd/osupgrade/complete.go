@@ -12,12 +12,12 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// addCompletions has a shell offer what a command takes, and file names only where the usage asks for one.
+// addCompletions sets up shell completion. File names are offered only where the usage asks for a file.
 func (a *app) addCompletions(root *cobra.Command) {
 	isAny := func(api.Deployment) bool { return true }
 	fromImage := func(d api.Deployment) bool { return !d.Old }
 	isGood := func(d api.Deployment) bool { return d.State == api.StateGood }
-	// The key is a command for its arguments, and a command with a flag for that flag's value.
+	// A key is a command ("verify"), a flag ("--arch") or both ("rollback --to").
 	known := map[string]cobra.CompletionFunc{
 		"--layout":         oneOf(string(api.AB), string(api.Snapshots)),
 		"--arch":           oneOf("amd64", "arm64"),
@@ -86,7 +86,7 @@ func firstArgs(count int, complete cobra.CompletionFunc) cobra.CompletionFunc {
 	}
 }
 
-// statusToComplete is empty if the node cannot be read: a Tab has no place for an error.
+// statusToComplete returns an empty status if the node cannot be read, because completion cannot show an error.
 func (a *app) statusToComplete(cmd *cobra.Command) api.Status {
 	a.command = cmd
 	status, _ := a.node().Status(cmd.Context())
@@ -111,8 +111,8 @@ func (a *app) setAside(cmd *cobra.Command, _ []string, _ string) (offers []strin
 	return offers, cobra.ShellCompDirectiveNoFileComp
 }
 
-// changedPaths offers the paths that are held back. Where none of those fits what is typed,
-// it offers the others that restore would change.
+// changedPaths offers the paths that are held back. If none of them starts with the typed text, it offers the
+// other paths that restore would change.
 func (a *app) changedPaths(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	a.command = cmd
 	changes, _ := a.node().LocalChanges(cmd.Context())
@@ -120,7 +120,7 @@ func (a *app) changedPaths(cmd *cobra.Command, args []string, typed string) ([]s
 	var heldBack, others []string
 	for _, c := range changes {
 		switch {
-		// A shell takes a line and a tab for separators, and a terminal would obey an escape.
+		// Skip paths with control characters: the shell splits at newlines and tabs, and the terminal obeys escapes.
 		case text.Line(c.Path) != c.Path, !strings.HasPrefix(c.Path, typed), slices.Contains(args, c.Path):
 		case c.HeldBack:
 			heldBack = append(heldBack, c.Path)

@@ -20,7 +20,7 @@ func (a *app) configCommand() *cobra.Command {
 			return printConfig(a, c)
 		},
 	}
-	cmd.Flags().BoolVar(&check, "check", false, "print nothing but what is wrong")
+	cmd.Flags().BoolVar(&check, "check", false, "print only errors and warnings")
 	return cmd
 }
 

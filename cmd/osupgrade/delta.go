@@ -20,7 +20,7 @@ type deltaResult struct {
 	api.Result
 	From  string `json:"from"`
 	Delta string `json:"delta,omitempty"`
-	// Fetch is what a node with the older image fetches, and FetchWithout what it would with no delta.
+	// Fetch is what a node with the older image downloads. FetchWithout is what it would download without the delta.
 	Fetch        int64 `json:"fetch"`
 	FetchWithout int64 `json:"fetchWithout"`
 }
@@ -28,24 +28,24 @@ type deltaResult struct {
 func (a *app) deltaCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delta OLD NEW",
-		Short: "Publish beside NEW what turns OLD into it, so that nodes fetch only that",
+		Short: "Publish a delta from OLD to NEW, so that nodes fetch only the difference",
 		Args:  cobra.ExactArgs(2),
 	}
-	output := cmd.Flags().String("output", "", "publish nothing, and write the delta and NEW's signatures to this `FILE`")
+	output := cmd.Flags().String("output", "", "write the delta and NEW's signatures to this `FILE`, and do not publish")
 	cmd.PreRun = func(*cobra.Command, []string) { a.keepStdoutFor(*output) }
 	return a.imageCommand(cmd, 1, func(img *image.Image, o image.ExtractOptions, args []string) error {
 		return a.makeDelta(args[0], img, *output, o)
 	})
 }
 
-// keepStdoutFor moves the answer aside if the file is standard output.
+// keepStdoutFor sends the command's result to stderr if file is standard output.
 func (a *app) keepStdoutFor(file string) {
 	if imagefile.IsStdout(file) {
 		a.answerTo = os.Stderr
 	}
 }
 
-// makeDelta publishes the delta, unless it is given a file.
+// makeDelta writes the delta to file, or publishes it in the registry if file is "".
 func (a *app) makeDelta(from string, img *image.Image, file string, o image.ExtractOptions) (err error) {
 	ctx := a.command.Context()
 	c, err := a.config("")
@@ -53,7 +53,7 @@ func (a *app) makeDelta(from string, img *image.Image, file string, o image.Extr
 		return err
 	}
 	options := a.imageOptions(c)
-	// Nodes prove what a delta gives, so the older image may have been signed with a key that is gone.
+	// Do not require a signature of the older image, whose key may be retired. Nodes verify what the delta produces.
 	options.Trust.Keys, options.Trust.Keyless = nil, nil
 	old, err := image.Open(ctx, from, options)
 	if err != nil {

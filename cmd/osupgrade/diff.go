@@ -22,10 +22,10 @@ func (a *app) diffCommand() *cobra.Command {
 		Long: `List the packages and the kernel that an upgrade changes, or what this node has changed.
 
 FROM and TO are images or numbers of deployments: by default the current system
-and the pending one. A lone image is TO. Two images need neither a node nor root.
+and the pending one. A single image is taken as TO. Two images need neither a node nor root.
 
 It reads the database of dpkg, rpm, apk or pacman, and runs nothing from an
-image. Where there is none, it lists files.
+image. If there is no package database, it lists files.
 
 With --local and paths, it shows this node's text beside the image's.`,
 		Example: `  osupgrade diff

@@ -17,7 +17,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fleet/rollout"
 )
 
-// cluster holds the flags that find a fleet.
+// cluster holds the flags that select a cluster and its namespace.
 type cluster struct{ kubeconfig, context, namespace string }
 
 func (c *cluster) connect() (*kube.Client, error) {
@@ -31,7 +31,7 @@ func (c *cluster) connect() (*kube.Client, error) {
 func (a *app) fleetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "fleet",
-		Short: "See and steer a Kubernetes cluster's rollout, from a workstation",
+		Short: "Show and control a Kubernetes cluster's rollout, from a workstation",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return fault.Usage.Errorf(reason.Usage, "say what to do: osupgrade fleet status, pause or resume")
@@ -50,7 +50,7 @@ func (a *app) fleetStatusCommand(c *cluster) *cobra.Command {
 	var watch bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show how far the rollout is, how long it will take, and what is in the way",
+		Short: "Show the rollout's progress, the time left, and what blocks it",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			client, err := c.connect()
@@ -76,7 +76,7 @@ func (a *app) fleetStatusCommand(c *cluster) *cobra.Command {
 func (a *app) fleetPauseCommand(c *cluster) *cobra.Command {
 	return &cobra.Command{
 		Use:   "pause",
-		Short: "Let no node start a turn, until fleet resume",
+		Short: "Stop nodes from starting a turn to reboot, until fleet resume",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			client, err := c.connect()
@@ -114,7 +114,7 @@ func fleetHandoverCommand() *cobra.Command {
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !deployment.OnNode() {
-				// To end would be to start again, and to hold the DaemonSet's updates up.
+				// Do not exit: the pod would restart in a loop, and block the DaemonSet's rolling updates.
 				logrus.Info("osupgrade did not boot this node, so it gets no token")
 				<-cmd.Context().Done()
 				return nil

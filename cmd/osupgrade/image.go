@@ -21,7 +21,7 @@ import (
 // imageOptions says how to open an image, for the processor that --arch names.
 func (a *app) imageOptions(c config.Config) image.Options {
 	options := flow.ImageOptions(c)
-	// Any architecture can be inspected, so a name that is not ours stays as it is.
+	// Any architecture can be inspected, so pass on a name that Parse does not know.
 	options.Arch = a.command.Flag("arch").Value.String()
 	if target, err := platform.Parse(options.Arch); err == nil {
 		options.Arch, options.Variant = target.Arch, target.Variant
@@ -29,7 +29,7 @@ func (a *app) imageOptions(c config.Config) image.Options {
 	return options
 }
 
-// imageCommand completes a command whose argument at a position is an image to open. run gets the others.
+// imageCommand makes cmd open the image that its argument at position names. run gets the remaining arguments.
 func (a *app) imageCommand(cmd *cobra.Command, position int, run func(*image.Image, image.ExtractOptions, []string) error) *cobra.Command {
 	cmd.Flags().String("arch", runtime.GOARCH, "take the image for this `processor`, such as arm64 or amd64/v2")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -96,10 +96,10 @@ func (a *app) inspectCommand() *cobra.Command {
 func (a *app) extractCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "extract IMAGE DIR",
-		Short: "Write the tree of any image into an empty directory",
+		Short: "Extract the files of any image into an empty directory",
 		Args:  cobra.ExactArgs(2),
 	}
-	gentle := cmd.Flags().Bool("gentle", false, "keep little unflushed data, as the agent does, for the sake of other writers")
+	gentle := cmd.Flags().Bool("gentle", false, "flush often, as the agent does, so that other programs' writes are not delayed")
 	index := cmd.Flags().String("index", "", "write the index of every file and its hash into this `DIR`, as an upgrade does")
 	return a.imageCommand(cmd, 0, func(img *image.Image, o image.ExtractOptions, args []string) error {
 		o.Gentle, o.Index = *gentle, *index
@@ -114,7 +114,7 @@ func (a *app) exportCommand() *cobra.Command {
 		Args:   cobra.ExactArgs(2),
 		PreRun: func(_ *cobra.Command, args []string) { a.keepStdoutFor(args[1]) },
 	}
-	from := cmd.Flags().String("from", "", "hold only a delta from this `IMAGE`, for nodes that have it")
+	from := cmd.Flags().String("from", "", "export only a delta from this `IMAGE`, for nodes that have it")
 	return a.imageCommand(cmd, 0, func(img *image.Image, o image.ExtractOptions, args []string) error {
 		if *from != "" {
 			return a.makeDelta(*from, img, args[0], o)

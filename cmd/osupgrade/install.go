@@ -38,9 +38,9 @@ func (a *app) installCommand() *cobra.Command {
 	flags.StringVar(&a.binary, "binary", "", "the osupgrade `PROGRAM` for the node, unless its image ships one (default: this one)")
 	flags.StringArrayVar(&i.KernelArgs, "kernel-arg", nil, "add a kernel `ARG` (repeatable)")
 	flags.StringArrayVar(&i.Persist, "persist", nil, "keep this `PATH` writable and across upgrades, as persist in the configuration does (repeatable)")
-	flags.StringVar(&i.Etc, "etc", "", "lay this `DIR` over the image's /etc: network settings, logins")
+	flags.StringVar(&i.Etc, "etc", "", "copy this `DIR` over the image's /etc, for example with network settings and logins")
 	flags.StringVar(&i.Track, "track", "", "the `IMAGE` that the node follows (default: the one installed)")
-	flags.BoolVar(&i.Overwrite, "yes", false, "destroy what the disk holds")
+	flags.BoolVar(&i.Overwrite, "yes", false, "allow overwriting a disk that is not empty")
 	cobra.CheckErr(cmd.MarkFlagRequired("disk"))
 	return a.pulling(cmd)
 }

@@ -43,8 +43,8 @@ the node tracks. An image with no tag takes the Plan's version. The work runs on
 the host, with its configuration. The FILE of a flag is a path on the host, but
 --authfile, --key and --policy may also name a Secret that the pod has mounted.
 
-Until the reboot it exits 6. Run again after that, it waits for the confirm and
-exits 0, or exits 5 if the node fell back. A refused image is exit 3.`,
+It exits 6 until the node has rebooted. The next run waits for the confirmation
+and exits 0, or exits 5 if the node fell back. A refused image exits 3.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -71,11 +71,11 @@ exits 0, or exits 5 if the node fell back. A refused image is exit 3.`,
 	flags.StringVar(&request.ID, "request", "", "resolve the tag once for this `NAME` (default: the Plan and its hash, else $OSUPGRADE_JOB_UID)")
 	flags.BoolVar(&request.AllowDowngrade, "allow-downgrade", false, "accept an older version")
 	flags.BoolVar(&request.Retry, "retry", false, "give an image that failed here one more trial for this request")
-	flags.StringVar(&terminationLog, "termination-log", "/dev/termination-log", "write the answer to this `FILE` of the pod, if it exists")
+	flags.StringVar(&terminationLog, "termination-log", "/dev/termination-log", "write the result to this `FILE` of the pod, if it exists")
 	return cmd
 }
 
-// jobPlace holds the flags that concern the pod, and not the host.
+// jobPlace holds the flags that the pod acts on itself. The others are sent to the host.
 type jobPlace struct {
 	hostRoot, after string
 	drain           bool
@@ -121,7 +121,7 @@ func awaitPlan(ctx context.Context, env job.Environment, name string) error {
 	return plans.Await(ctx, name, env.Version)
 }
 
-// settingFlags collects the given flags that the worker has too.
+// settingFlags collects the flags that were given and that the host's worker accepts too.
 func settingFlags(flags *pflag.FlagSet) map[string][]string {
 	given := map[string][]string{}
 	for _, name := range []string{"config", "tls-verify", "key", "policy", "authfile", "limit-rate", "workers", "low-memory", "verbose"} {
@@ -145,7 +145,7 @@ func (a *app) workerCommand() *cobra.Command {
 			if _, err := deployment.Booted(); err != nil {
 				return err
 			}
-			// A pod that is evicted must not take the work with it.
+			// The work must continue if the pod is evicted and its pipe closes.
 			signal.Ignore(syscall.SIGPIPE)
 			pod, request, err := job.Accept(os.Stdin, os.Stdout)
 			logrus.SetOutput(io.MultiWriter(pod, os.Stderr))
@@ -156,7 +156,7 @@ func (a *app) workerCommand() *cobra.Command {
 				reply = job.Failure(err)
 			}
 			pod.Answer(reply)
-			// The unit has done its job, whatever the answer.
+			// The unit succeeds even if the upgrade failed: the pod reports that.
 			logrus.SetOutput(os.Stderr)
 			logrus.Infof("exit %d: %s", reply.Exit, reply.Result.Message)
 			return nil
@@ -165,7 +165,7 @@ func (a *app) workerCommand() *cobra.Command {
 }
 
 func (a *app) serve(ctx context.Context, pod *job.Pod, request job.Request) job.Answer {
-	// This is in memory, and only root can enter it.
+	// The directory is in memory, and only root can enter it.
 	files, err := scratch.NewDirectory(live.Dir, scratch.Pod)
 	if err != nil {
 		return job.Failure(err)

@@ -27,10 +27,10 @@ func (a *app) restoreCommand() *cobra.Command {
 	)
 	cmd := a.offline(&cobra.Command{
 		Use:   "restore PATH... | --undo [NAME | PATH...]",
-		Short: "Take the image's version of what this node has changed there",
-		Long: `Take the image's version of what this node has changed there.
+		Short: "Replace this node's changes at these paths with the image's version",
+		Long: `Replace this node's changes at these paths with the image's version.
 
-It names each file, changes all or nothing, and sets this node's versions aside.
+It lists each file, changes all or nothing, and sets this node's versions aside.
 --undo puts them back: the newest, those set aside as NAME, or those at PATH.`,
 		Example: `  osupgrade diff --local /etc/ssh/sshd_config
   osupgrade restore /etc/ssh/sshd_config --dry-run
@@ -47,7 +47,7 @@ It names each file, changes all or nothing, and sets this node's versions aside.
 	})
 	flags := cmd.Flags()
 	flags.BoolVar(&o.KeepMine, "keep-mine", false, "keep this node's version, and stop listing it as held back")
-	flags.BoolVar(&o.Rights, "rights", false, "take only the image's owner and permissions, and keep this node's text")
+	flags.BoolVar(&o.Rights, "rights", false, "take only the image's owner and permissions, and keep this node's content")
 	flags.BoolVar(&undo, "undo", false, "put back what was set aside")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "list what would be done, and change nothing")
 	flags.BoolVar(&o.Yes, "yes", false, "allow it to replace an application's data")

@@ -30,7 +30,7 @@ func run(args []string) int {
 	releaseStartupPages()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	// A second signal kills, which is safe too.
+	// Let a second signal kill the process. That is safe at any point.
 	context.AfterFunc(ctx, stop)
 
 	a := &app{progress: display.NewProgress(os.Stderr)}
@@ -44,13 +44,13 @@ func run(args []string) int {
 	case err == nil:
 		return a.exitCode
 	case !a.started:
-		// Flags that do not parse must not cost a program its JSON.
+		// A caller that asked for JSON gets JSON, even if its flags do not parse.
 		a.json = a.json || wantsJSON(args)
 		err = fault.Usage.Errorf(reason.Usage, "%w; see osupgrade --help", err)
 	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))):
 		err = fault.Failed.Errorf(reason.Interrupted, "interrupted: the node is as safe as before, and the same command goes on from here")
 	}
-	// Only root gets as far as running a hook.
+	// A hook's output may hold secrets. It is safe to print here, because only root can run hooks.
 	if output := fault.Output(err); output != "" {
 		err = fmt.Errorf("%w, and ended with:\n%s", err, output)
 	}

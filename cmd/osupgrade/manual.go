@@ -5,7 +5,7 @@ import (
 	"github.com/spf13/cobra/doc"
 )
 
-// manualCommand is for packaging/install, which cannot import the commands.
+// manualCommand writes the man pages. packaging/install runs it, because it cannot import package main.
 func manualCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "manual DIR",
@@ -14,7 +14,7 @@ func manualCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			root := cmd.Root()
 			root.DisableAutoGenTag = true
-			// Its pages would say how to install what the packages have installed.
+			// The packages install the completions, so their man pages would be misleading.
 			if completion, _, err := root.Find([]string{"completion"}); err == nil {
 				root.RemoveCommand(completion)
 			}

@@ -11,19 +11,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// keepHeapTight lets garbage grow to 5 MiB and 6% of what is in use, where by default it would double the heap.
+// keepHeapTight limits garbage to 5 MiB plus 6% of the live heap. By default Go lets the heap double.
 func keepHeapTight() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		paceCollector()
 	}
 }
 
-// paceCollector runs again after each collection, since Go takes only a percentage.
+// paceCollector converts that limit to the percentage that Go takes, and repeats after each collection.
 func paceCollector() {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	debug.SetGCPercent(6 + int(100*5<<20/max(live[0].Value.Uint64(), 5<<20)))
-	// An object with a pointer shares its allocation with no other, and so goes at the next collection.
+	// An object with a pointer gets an allocation of its own, so the next collection frees it and runs the cleanup.
 	runtime.AddCleanup(new(*int), func(struct{}) { paceCollector() }, struct{}{})
 }
 
@@ -38,6 +38,6 @@ func releaseStartupPages() {
 	}
 }
 
-// unwrittenMapping matches a read-only mapping of a file. One with anonymous pages was
-// written to, by a loader or a debugger, and would lose that.
+// unwrittenMapping matches a read-only file mapping that has no anonymous pages. Such pages are changes by a
+// loader or a debugger, which unmapping would lose.
 var unwrittenMapping = regexp.MustCompile(`(?m)^([0-9a-f]+)-([0-9a-f]+) r-.p \S+ \S+ \d+ +/.*\n(?:[A-Z]\w+:.*\n)*?Anonymous: +0 kB$`)

@@ -42,14 +42,14 @@ func (a *app) report(r api.Result, err error) error {
 func (a *app) fail(err error) int {
 	logrus.Error(err)
 	if a.json && !a.answered {
-		// With stdout gone too, the exit code is all that is left.
+		// If stdout cannot be written either, the exit code still reports the error.
 		_ = answer(a, failed(api.Result{}, err), "")
 	}
 	kind, _ := fault.Of(err)
 	return int(kind)
 }
 
-// failed makes a result the answer for an error.
+// failed fills in the outcome, reason and message of r from err.
 func failed(r api.Result, err error) api.Result {
 	kind, reason := fault.Of(err)
 	switch r.Outcome, r.Reason, r.Message = api.Errored, string(reason), err.Error(); kind {

@@ -75,12 +75,12 @@ func (a *app) repairCommand() *cobra.Command {
 	}
 	flags := a.offline(cmd).Flags()
 	flags.IntVar(&repairs.Boot, "boot", 0, "boot deployment `N` next: a good one as the default, any other as a trial")
-	flags.BoolVar(&repairs.Bootloader, "bootloader", false, "write GRUB anew, from this host's packages")
-	flags.BoolVar(&repairs.CheckData, "data", false, "let e2fsck mend the data partition")
-	flags.BoolVar(&repairs.FormatData, "format-data", false, "give up /var and /home, and restore /etc from the rescue copy")
-	flags.StringVar(&repairs.UseEtc, "use-etc", "", "make the /etc that was set aside as `NAME` the node's again")
-	flags.BoolVar(&repairs.AllowLoss, "yes", false, "allow --format-data, and let --data delete or cut damaged files")
-	release := flags.Bool("release", false, "give back the turn to reboot that this node kept after a fallback, and nothing else")
+	flags.BoolVar(&repairs.Bootloader, "bootloader", false, "reinstall GRUB from this host's packages")
+	flags.BoolVar(&repairs.CheckData, "data", false, "let e2fsck repair the data partition")
+	flags.BoolVar(&repairs.FormatData, "format-data", false, "destroy /var and /home, and restore /etc from the rescue copy")
+	flags.StringVar(&repairs.UseEtc, "use-etc", "", "use the /etc that was set aside as `NAME` as the node's /etc")
+	flags.BoolVar(&repairs.AllowLoss, "yes", false, "allow --format-data, and let --data delete or truncate damaged files")
+	release := flags.Bool("release", false, "only release the turn to reboot that this node kept after a fallback")
 	for _, other := range []string{"disk", "boot", "bootloader", "data", "format-data", "use-etc"} {
 		cmd.MarkFlagsMutuallyExclusive("release", other)
 	}

@@ -44,10 +44,10 @@ Without --yes it lists what it would remove, and changes nothing.`,
 	}
 	flags := a.offline(cmd).Flags()
 	flags.StringArrayVar(&o.Keep, "keep", nil, "keep this `PATH` in /etc or a shared directory (repeatable)")
-	flags.BoolVar(&yes, "yes", false, "carry the plan out")
+	flags.BoolVar(&yes, "yes", false, "do the reset")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "show the plan, and change nothing")
 	flags.BoolVar(&o.Reboot, "reboot", false, "reboot at once, with no coordinator")
-	flags.BoolVar(&cancel, "cancel", false, "withdraw a reset, up to the moment that the fresh system is healthy")
+	flags.BoolVar(&cancel, "cancel", false, "cancel a reset, at any time until the fresh system is healthy")
 	for _, pair := range [][]string{{"reboot", "disk"}, {"reboot", "dry-run"}, {"cancel", "keep"}, {"cancel", "dry-run"}, {"cancel", "reboot"}} {
 		cmd.MarkFlagsMutuallyExclusive(pair...)
 	}

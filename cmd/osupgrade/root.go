@@ -29,7 +29,7 @@ type app struct {
 	workers                      int
 	lowMemory                    bool
 
-	// command is the one that runs. started is set once its usage has been accepted.
+	// command is the subcommand that is running. started is set once its flags and arguments are accepted.
 	command  *cobra.Command
 	started  bool
 	answered bool
@@ -54,7 +54,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, args []string) error {
-			// A shell asks with the line as far as it is typed, which ends in an empty word.
+			// A completion request holds a half-typed line, which may end in an empty argument.
 			if cmd.Name() == cobra.ShellCompRequestCmd {
 				return nil
 			}
@@ -64,7 +64,8 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 			if err := cmd.ValidateFlagGroups(); err != nil {
 				return err
 			}
-			// An unset shell variable must neither aim a command at this machine, nor turn trust off.
+			// Refuse empty values, as from an unset shell variable. They would aim the command at this machine, or turn off
+			// signature checks.
 			for flag, empty := range map[string]bool{
 				"disk": a.disk == "", "config": a.configFile == "", "policy": a.policy == "", "key": slices.Contains(a.keys, ""),
 			} {
@@ -72,7 +73,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 image refused,
 					return fmt.Errorf("--%s is empty", flag)
 				}
 			}
-			// Nor may it publish what was meant for a file.
+			// An empty value here would publish a delta that was meant for a file, or export the whole image.
 			for _, name := range []string{"output", "from"} {
 				if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 					return fmt.Errorf("--%s is empty", name)
@@ -126,7 +127,7 @@ func (a *app) pulling(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// settings are the flags that were given.
+// settings collects the flags that override the configuration.
 func (a *app) settings() node.Settings {
 	return node.Settings{
 		ConfigFile: a.configFile, Keys: a.keys, Policy: a.policy, AuthFile: given(a, "authfile", a.authFile), TLSVerify: given(a, "tls-verify", a.tlsVerify),
@@ -141,7 +142,7 @@ func given[T any](a *app, flag string, value T) *T {
 	return nil
 }
 
-// config loads the files, given what stands for /etc, and lets the flags win.
+// config loads the configuration, with the directory etc in place of /etc. Flags override the files.
 func (a *app) config(etc string) (config.Config, error) {
 	return config.Overrides(a.settings()).Load(etc)
 }

@@ -31,7 +31,7 @@ taken and tracking resumes.`,
 	flags.BoolVar(&o.DryRun, "dry-run", false, "show what would change, and change nothing")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "accept an older version")
 	flags.BoolVar(&o.Retry, "retry", false, "give an image that failed here another trial")
-	flags.BoolVar(&o.Reinstall, "reinstall", false, "write a fresh copy even of the current image, which is the default IMAGE then")
+	flags.BoolVar(&o.Reinstall, "reinstall", false, "write a fresh copy even of the current image; IMAGE then defaults to that")
 	for _, other := range []string{"stage-only", "dry-run", "disk"} {
 		cmd.MarkFlagsMutuallyExclusive("reboot", other)
 	}
@@ -45,8 +45,8 @@ func (a *app) confirmCommand() *cobra.Command {
 		Short: "Run the health checks, then mark the booted trial good",
 		Long: `Run the health checks, then mark the booted trial good.
 
-A trial does this by itself. By hand, a check that fails changes nothing.
-With --disk no check can run, and the armed trial is marked good on your word.`,
+A trial does this by itself. If you run it and a check fails, nothing changes.
+With --disk no check can run, so the armed trial is marked good unchecked.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.report(a.node().Confirm(cmd.Context(), o))
@@ -99,14 +99,14 @@ func (a *app) pruneCommand() *cobra.Command {
 		},
 	}
 	a.offline(cmd).Flags().IntVar(&keep, "keep", 0, "keep `N` good deployments (default: keep in the configuration)")
-	cmd.Flags().StringVar(&dropEtc, "drop-etc", "", "delete the /etc that was set aside as `NAME`, and nothing else")
-	cmd.Flags().StringVar(&drop, "drop", "", "delete what was set aside as `NAME`, and nothing else")
+	cmd.Flags().StringVar(&dropEtc, "drop-etc", "", "only delete the /etc that was set aside as `NAME`")
+	cmd.Flags().StringVar(&drop, "drop", "", "only delete what was set aside as `NAME`")
 	cmd.Flags().BoolVar(&yes, "yes", false, "allow --drop, which otherwise only lists what would be lost")
 	cmd.MarkFlagsMutuallyExclusive("keep", "drop", "drop-etc")
 	return cmd
 }
 
-// positive refuses a number that would be taken for the flag's absence.
+// positive refuses a value below 1, because 0 would be read as "the flag was not given".
 func positive(cmd *cobra.Command, flag string, value int) error {
 	if cmd.Flags().Changed(flag) && value < 1 {
 		return fault.Usage.Errorf(reason.Usage, "--%s is %d, and must be 1 or more", flag, value)

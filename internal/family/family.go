@@ -3,18 +3,18 @@ package family
 
 import "slices"
 
-// Family is one row. Paths in an image are relative to its root.
+// Family describes one family of images. Paths in an image are relative to its root.
 type Family struct {
 	Name string
-	// Marks are the paths that an image of the family has, all of them. With none, the row
-	// only says where to look for a boot loader.
+	// Marks are paths that identify the family. An image must have all of them. A row without marks only says where to
+	// look for a boot loader.
 	Marks []string
 
 	// EarlyUnits are the services of its initramfs that mount its disk or run its stages. They are skipped.
 	EarlyUnits []string
-	// KernelArgs keep the family's own updating out of the way.
+	// KernelArgs disable the family's own updater.
 	KernelArgs []string
-	// DroppedArgs name those of the image's own arguments that describe the family's disk, not ours.
+	// DroppedArgs name the image's kernel arguments that describe the family's own disk layout. They are removed.
 	DroppedArgs []string
 	// ArgsScripts are GRUB scripts that set kernelcmd. The first that exists is read.
 	ArgsScripts []string
@@ -25,7 +25,8 @@ type Family struct {
 	Flags []string
 	// Stages are the commands that its initramfs would have run, in order.
 	Stages [][]string
-	// UpgradeStages are those that its own upgrade would have run. They are named, and not run.
+	// UpgradeStages are the stages that the family's own upgrade would run. osupgrade reports them, and does not run
+	// them.
 	UpgradeStages []string
 
 	// Loaders are where its packages put shim and GRUB. An image of any family may have them there.
@@ -36,7 +37,7 @@ type Family struct {
 // aarch64, and {platform} is x86_64-efi or arm64-efi.
 type Loader struct{ Shim, GRUB, MokManager string }
 
-// in is a Loader whose files have their usual names, in one directory.
+// in returns a Loader whose files are in one directory, under their usual names.
 func in(dir string) Loader {
 	return Loader{dir + "/shim{arch}.efi", dir + "/grub{arch}.efi", dir + "/mm{arch}.efi"}
 }
@@ -44,7 +45,7 @@ func in(dir string) Loader {
 // Kairos and Elemental both come from cOS.
 var cosDisk = []string{"cos-img/filename", "rd.cos.oemlabel", "rd.cos.oemtimeout", "rd.cos.mount"}
 
-// All is the table. An image is of the first family whose marks it has.
+// All lists the families. An image belongs to the first one whose marks it has.
 var All = []Family{
 	{
 		Name:        "kairos",
@@ -63,7 +64,7 @@ var All = []Family{
 	{
 		Name:  "elemental",
 		Marks: []string{"usr/bin/elemental", "system/oem"},
-		// elemental.disable would stop the mounts too, but makes the stages take the node for a live medium.
+		// elemental.disable would stop the mounts too, but then the stages would treat the node as a live medium.
 		EarlyUnits: []string{
 			"elemental-rootfs", "elemental-setup-pre-rootfs", "elemental-setup-rootfs", "elemental-setup-initramfs",
 			"elemental-immutable-rootfs", "cos-immutable-rootfs", "cos-setup-rootfs", "cos-setup-initramfs", // before version 2

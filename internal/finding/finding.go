@@ -1,4 +1,4 @@
-// Package finding makes the answers to doctor's checks, which each part gives for itself.
+// Package finding builds the results of doctor's checks. Each part of osupgrade reports its own.
 package finding
 
 import (
@@ -13,12 +13,12 @@ func OK(check Check, message string) api.Finding {
 	return api.Finding{Check: string(check), Level: api.OK, Message: message}
 }
 
-// Warning is something that keeps the node neither from upgrading nor from falling back.
+// Warning is a problem that does not stop the node from upgrading or falling back.
 func Warning(check Check, message, remedy string) api.Finding {
 	return api.Finding{Check: string(check), Level: api.Warning, Message: message, Remedy: remedy}
 }
 
-// Fault is something that does.
+// Fault is a problem that stops the node from upgrading or falling back.
 func Fault(check Check, message, remedy string) api.Finding {
 	return api.Finding{Check: string(check), Level: api.Fault, Message: message, Remedy: remedy}
 }

@@ -1,5 +1,4 @@
-// Package live names what exists under /run on a booted node, and so is
-// forgotten by the next boot.
+// Package live defines osupgrade's files under /run on a booted node. They last until the next boot.
 package live
 
 import (
@@ -21,12 +20,12 @@ const (
 	Boot = Dir + "/boot"
 	Data = Dir + "/data"
 	Lock = Dir + "/lock"
-	// HooksLock is held while hooks run that are owed.
+	// HooksLock is held while pending hooks run.
 	HooksLock = Dir + "/hooks.lock"
 	// Overlay has what is written to /usr while that is writable.
 	Overlay = Dir + "/overlay"
-	// On an adopted machine, Machine has the filesystems of the old system. Only root may enter
-	// it, since the old programs are setuid still.
+	// On an adopted machine, the old system's filesystems are mounted below Machine. Only root may enter it, because
+	// the old setuid programs are still there.
 	Machine     = Dir + "/machine"
 	MachineRoot = Machine + "/root"
 
@@ -49,7 +48,7 @@ type Facts struct {
 	Deadline int `json:"deadline,omitzero"`
 }
 
-// Left is the time to the deadline. It is immune to a clock that is set during the boot.
+// Left is the time to the deadline. It uses the uptime, so setting the clock does not affect it.
 func (f Facts) Left() time.Duration { return time.Duration(f.Deadline)*time.Second - Uptime() }
 
 // ReadFacts gives the zero value if early boot has not written any.
@@ -71,7 +70,7 @@ func Uptime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// BootID tells this boot from every other.
+// BootID returns the kernel's unique id for this boot.
 func BootID() (string, error) {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id)), err
@@ -100,8 +99,8 @@ type Wait struct {
 	Since  time.Time `json:"since"`
 }
 
-// SetWait publishes what who, such as "agent", waits for. The time stays for
-// as long as the reason does.
+// SetWait publishes what a program, such as "agent", waits for. The start time is kept while the reason stays the
+// same.
 func SetWait(who, reason, what string) error {
 	path := filepath.Join(waitDir, who+".json")
 	wait := Wait{Format: record.Format, Reason: reason, For: what, Since: time.Now().UTC().Truncate(time.Second)}
@@ -114,7 +113,7 @@ func SetWait(who, reason, what string) error {
 	return record.Save(path, wait)
 }
 
-// ClearWait says that who waits no longer.
+// ClearWait removes a program's wait.
 func ClearWait(who string) error {
 	if err := os.Remove(filepath.Join(waitDir, who+".json")); !errors.Is(err, fs.ErrNotExist) {
 		return err

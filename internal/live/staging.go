@@ -11,11 +11,11 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// StagingDir is where a run that stages an image tells status how far it is. The run keeps the
-// directory locked, so what a killed one has left there is not shown.
+// StagingDir is where a run that stages an image publishes its progress for status. The run keeps the directory
+// locked, so the stale progress of a killed run is not shown.
 type StagingDir string
 
-// Staging is the running system's.
+// Staging is the StagingDir of the running system.
 const Staging StagingDir = Dir + "/staging"
 
 type stagingRecord struct {
@@ -25,7 +25,8 @@ type stagingRecord struct {
 
 func (d StagingDir) file() string { return filepath.Join(string(d), "progress.json") }
 
-// Begin makes what Save writes count, until end is called or the process dies.
+// Begin locks the directory, so that Load shows what Save writes. That lasts until end is called or the process
+// dies.
 func (d StagingDir) Begin(ctx context.Context) (end func() error, err error) {
 	if err := errors.Join(os.RemoveAll(string(d)), os.MkdirAll(string(d), 0o755)); err != nil {
 		return nil, err

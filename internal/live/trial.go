@@ -19,7 +19,7 @@ const (
 // GuardName is the name that a trial's guard runs under.
 const GuardName = "osupgrade-trial-guard"
 
-// StopGuard ends the guard, if its number is still its own.
+// StopGuard ends the guard, unless its process id now belongs to another process.
 func StopGuard() error {
 	pid := ReadFacts().Guard
 	if name, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline"); string(name) != GuardName+"\x00" {
@@ -28,8 +28,8 @@ func StopGuard() error {
 	return syscall.Kill(pid, syscall.SIGKILL)
 }
 
-// BeginTrial lets the confirm unit run, and has systemd use a hardware
-// watchdog if there is one, which alone ends a hang in the kernel.
+// BeginTrial enables the confirm unit. It also has systemd use a hardware watchdog if there is one, because
+// nothing else can end a hang in the kernel.
 func BeginTrial(root string) error {
 	if err := os.WriteFile(filepath.Join(root, TrialFile), nil, 0o644); err != nil {
 		return err

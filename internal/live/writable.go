@@ -7,9 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Writable fails if the filesystem of dir takes no writes. One that is only
-// full passes. It has to try one, since newer kernels do not show in statfs
-// that ext4 has gone read-only after an error.
+// Writable fails if the filesystem of dir is read-only. A full one passes. It tries a write, because newer kernels
+// do not show in statfs that ext4 has become read-only after an error.
 func Writable(dir string) error {
 	// The file has no name, so a kill leaves nothing behind.
 	f, err := os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o600)

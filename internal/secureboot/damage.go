@@ -12,7 +12,7 @@ func (p *Program) IsShim() bool { return p.file.Section(".vendor_cert") != nil }
 // SameCode reports whether two programs differ at most in their signatures.
 func (p *Program) SameCode(other *Program) bool { return p.hash == other.hash }
 
-// Damage says what shows in the file itself. Only a signature reveals a changed byte.
+// Damage reports damage that is visible in the file itself. A changed byte is detected only in a signed file.
 func (p *Program) Damage() error {
 	cut := func(s *pe.Section) bool { return int64(s.Offset)+int64(s.Size) > int64(len(p.Data)) }
 	switch {

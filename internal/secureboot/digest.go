@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Digest changes when anything does that decides what the firmware and shim would start.
+// Digest identifies the settings that decide what the firmware and shim would start.
 func (f Firmware) Digest() string {
 	hash := sha256.New()
 	fmt.Fprintln(hash, f.Enforcing, f.lenient, f.level)

@@ -16,7 +16,7 @@ import (
 
 // Firmware is one machine's Secure Boot settings.
 type Firmware struct {
-	// Enforcing is false if it would start anything.
+	// Enforcing is false if the firmware would start any program.
 	Enforcing bool
 
 	db, dbx, mok, mokx keys
@@ -40,7 +40,7 @@ func ReadFirmware(dir string, shim *Program) (f Firmware, err error) {
 		return data[min(attributes, len(data)):]
 	}
 	variable := func(name string) []byte { return read("efivars/"+name, 4) }
-	// A list that is too long for a variable is whole only in the kernel's own copy.
+	// A list that is too long for an EFI variable is complete only in the kernel's own copy.
 	ownerKeys := func(name string) keys {
 		return parseKeys(append(read("mok-variables/"+name, 0), variable(name+ofShim)...))
 	}
@@ -57,8 +57,8 @@ func ReadFirmware(dir string, shim *Program) (f Firmware, err error) {
 	return f, err
 }
 
-// Guesses lists the least that firmware may have, given that it starts this shim: for each
-// of its signatures, only that one's issuer.
+// Guesses lists the minimal firmwares that would start this shim: for each of its signatures, one that trusts only
+// that signature's issuer.
 func Guesses(shim *Program) (list []Firmware) {
 	for _, chain := range shim.chains {
 		list = append(list, Firmware{db: keys{certs: chain[min(1, len(chain)-1):][:1]}, level: shim.ownLevel()})
@@ -91,8 +91,8 @@ func (f Firmware) CheckUnder(shim, p *Program) error {
 	return f.checkLevels(shim, p)
 }
 
-// CheckListed is CheckUnder for the shim that has started the machine, where its file is not
-// at hand. It relies on shim adding its own keys to the owner's, so read the firmware with no shim.
+// CheckListed is like CheckUnder for the shim that booted the machine, when its file is not available. It relies
+// on shim adding its own keys to the owner's list, so pass a nil shim to ReadFirmware.
 func (f Firmware) CheckListed(p *Program) error {
 	switch {
 	case f.lenient:
@@ -119,8 +119,8 @@ func describeIssuers(p *Program) string {
 	return text.Line(text.Clip(cmp.Or(strings.Join(p.issuers(), " or "), "it is not signed"), 120))
 }
 
-// LacksSuccessor names the certificate that the firmware needs for shims to come, or returns "".
-// Microsoft's older one expired in June 2026. What it has signed goes on working.
+// LacksSuccessor names the certificate that the firmware needs for future shims, or returns "". Microsoft's older
+// certificate expired in June 2026, but programs that it has signed still work.
 func (f Firmware) LacksSuccessor() string {
 	const expired, successor = "Microsoft Corporation UEFI CA 2011", "Microsoft UEFI CA 2023"
 	has := func(name string) bool {

@@ -20,8 +20,8 @@ const (
 	kindCertHash    = "\x92\xa4\xd2\x3b\xc0\x96\x79\x40\xb4\x20\xfc\xf9\x8e\xf1\x03\xed"
 )
 
-// parseKeys reads EFI signature lists. Firmware passes over kinds that it does not
-// know, where the library's reader fails.
+// parseKeys reads EFI signature lists. Like firmware, it skips unknown kinds of entry. The library's reader fails
+// on them.
 func parseKeys(data []byte) (k keys) {
 	const headerSize, ownerSize = 28, 16
 	for len(data) >= headerSize {

@@ -1,4 +1,4 @@
-// Package secureboot works out what firmware and shim would start, before they are asked.
+// Package secureboot predicts whether the firmware and shim would start a program.
 package secureboot
 
 import (
@@ -26,10 +26,10 @@ type Program struct {
 
 	file *pe.File
 	hash string
-	// chains has, for each signature that holds, the signer and then its issuers.
+	// chains has, for each valid signature, the signer and then its issuers.
 	chains [][]*x509.Certificate
 	sbat   []component
-	// hasSignatures is set even if none of them holds.
+	// hasSignatures is set even if none of them is valid.
 	hasSignatures bool
 }
 
@@ -107,7 +107,7 @@ func (p *Program) Section(name string) []byte {
 	return p.Data[s.Offset:][:s.Size]
 }
 
-// Signed reports whether some signature holds, whoever made it.
+// Signed reports whether the program has a valid signature, by anybody.
 func (p *Program) Signed() bool { return len(p.chains) > 0 }
 
 // issuers names who stands behind each signature.

@@ -14,8 +14,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/version"
 )
 
-// component is a line of a program's .sbat section, or of an SBAT level. A generation
-// goes up with each flaw for which older builds are to be refused.
+// component is a line of a program's .sbat section, or of an SBAT level. Its generation increases with each
+// security fix that revokes older builds.
 type component struct {
 	name       string
 	generation int
@@ -45,7 +45,7 @@ func (p *Program) meets(level []component) error {
 	return nil
 }
 
-// ownLevel is what a shim writes to the firmware when it first starts, for good.
+// ownLevel is the SBAT level that a shim writes permanently to the firmware when it first starts.
 func (p *Program) ownLevel() []component {
 	// A format number, and then offsets from its end: of this level, and of a stricter one on request.
 	section := p.Section(".sbatlevel")
@@ -87,7 +87,7 @@ func Compare(a, b *Program) int {
 	return cmp.Or(version.Compare(x.version, y.version), a.lastSigner().Compare(b.lastSigner()), cmp.Compare(len(a.chains), len(b.chains)))
 }
 
-// lastSigner is when the newest of its signers' certificates began.
+// lastSigner returns the start of validity of the newest signing certificate.
 func (p *Program) lastSigner() time.Time {
 	times := []time.Time{{}}
 	for _, chain := range p.chains {

@@ -24,8 +24,8 @@ func CheckArgs(args []string) error {
 	return err
 }
 
-// splitArgs gives the words that GRUB may split and expand, and those that it must take
-// whole. They follow the others, and so do later ones of their name, since the last counts.
+// splitArgs separates the arguments that GRUB may split and expand from those that it must pass as one word. The
+// latter come last. Later arguments of the same name move with them, because the last one takes effect.
 func splitArgs(args []string) (plain, whole []string, err error) {
 	for _, arg := range args {
 		word, ok := cmdline.Unquote(arg)

@@ -18,7 +18,7 @@ import (
 // that a BIOS runs: the MBR's, the core image, and the SHA-256 of both.
 const biosCopyName = "bios.img"
 
-// biosCode is GRUB for a BIOS, as it lies on the disk. A part that is lost is nil.
+// biosCode is GRUB's BIOS code as it is on the disk. A lost part is nil.
 type biosCode struct{ mbr, core []byte }
 
 // biosPartition returns false unless a BIOS can boot the disk, which needs 512-byte
@@ -28,9 +28,9 @@ func biosPartition(disk *partition.Disk) (partition.Partition, bool) {
 	return bios, ok && disk.SectorSize() == sectorSize
 }
 
-// biosCheck is the code on a disk, judged against its copy.
+// biosCheck is the result of comparing the code on a disk with its copy.
 type biosCheck struct {
-	// good has each part from the disk if it is whole there, and else from the copy.
+	// good takes each part from the disk if it is intact there, and otherwise from the copy.
 	good, saved biosCode
 	faults      []error
 }
@@ -93,8 +93,8 @@ func (g GRUB) saveBIOS(code biosCode) error {
 	return nil
 }
 
-// BIOSFaults lists the damage to the MBR's code and the core image, and says
-// whether MendBIOS can mend it with no GRUB on the host.
+// BIOSFaults lists the damage to the MBR's code and the core image, and says whether MendBIOS can repair it
+// without GRUB on the host.
 func (g GRUB) BIOSFaults(disk *partition.Disk) (faults []error, fromCopy bool) {
 	c, err := g.checkBIOS(disk)
 	if err != nil {
@@ -112,8 +112,8 @@ func (g GRUB) CopyBIOS(disk *partition.Disk) error {
 	return g.saveBIOS(c.good)
 }
 
-// MendBIOS mends what BIOSFaults lists from the copy, or from the host's GRUB if
-// there is none. It writes only what differs, so a power cut leaves the disk no worse.
+// MendBIOS repairs what BIOSFaults lists, from the copy or else from the host's GRUB. It writes only what differs,
+// so a power cut cannot make the disk worse.
 func (g GRUB) MendBIOS(ctx context.Context, disk *partition.Disk) error {
 	c, err := g.checkBIOS(disk)
 	if err != nil || len(c.faults) == 0 {
@@ -131,8 +131,8 @@ func (g GRUB) MendBIOS(ctx context.Context, disk *partition.Disk) error {
 	return c.good.write(disk)
 }
 
-// Install is Loader.Install that also keeps copies on the boot partition. That of the code
-// for a BIOS goes first, so that MendBIOS can finish what a power cut interrupts.
+// Install is like Loader.Install, but also keeps copies on the boot partition. It writes the copy of the BIOS code
+// first, so that MendBIOS can finish after a power cut.
 func (g GRUB) Install(l *Loader, disk *partition.Disk) error {
 	code, err := l.biosCode(disk)
 	if code.core != nil {

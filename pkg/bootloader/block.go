@@ -11,7 +11,7 @@ import (
 const (
 	blockSignature = "# GRUB Environment Block\n"
 	sectorSize     = 512
-	// The last variable of each of our blocks, which shows that it is not cut.
+	// The last variable of each of our blocks. It shows that the block is not truncated.
 	endName = "end"
 )
 

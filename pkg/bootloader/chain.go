@@ -19,19 +19,19 @@ type Chain struct {
 	Disk *partition.Disk
 	// EFI is /sys/firmware/efi if this machine's firmware starts the disk, and else "".
 	EFI string
-	// Kept has the roots of the deployments that must go on booting, the one in use first.
+	// Kept has the roots of the deployments that must stay bootable, starting with the one in use.
 	Kept []string
 }
 
-// Review is how a disk's loader stands to a deployment's.
+// Review compares a disk's shim and GRUB with a deployment's.
 type Review struct {
 	// Installed names the disk's shim and GRUB, and Newer the deployment's if they are newer.
 	Installed, Newer string
-	// Withheld says why Update would leave the newer ones out.
+	// Withheld says why Update would not install the newer ones.
 	Withheld error
 	// Refused says why the firmware would not start the installed ones.
 	Refused error
-	// LacksCertificate names one that the firmware needs for shims to come, or is "".
+	// LacksCertificate names a certificate that the firmware needs for future shims, or is "".
 	LacksCertificate string
 
 	installed, newer *signedLoader
@@ -62,7 +62,7 @@ func (c Chain) review(offered *signedLoader) (Review, error) {
 	return r, nil
 }
 
-// ifNewerThan gives nil unless one program is newer and neither is older. A shim that has
+// ifNewerThan returns nil unless one program is newer and neither is older. Never downgrade: a shim that has
 // started once may have told the firmware to refuse older ones.
 func (s *signedLoader) ifNewerThan(installed *signedLoader) *signedLoader {
 	if s == nil || installed == nil {
@@ -79,9 +79,9 @@ func (s *signedLoader) ifNewerThan(installed *signedLoader) *signedLoader {
 	return s
 }
 
-// Update brings the disk the loader of the deployment at root, and this release's grub.cfg,
-// where they are newer. First it restores a damaged shim or GRUB from the copy. It says what it did.
-// A power cut leaves the old chain or the new.
+// Update installs the shim and GRUB of the deployment at root, and this release's grub.cfg, if they are newer than
+// the disk's. Before that it restores a damaged shim or GRUB from the copy. It returns what it did. A power cut
+// leaves either the old chain or the new.
 func (c Chain) Update(root string) (actions []string, err error) {
 	restored, restoreErr := c.restorePrograms()
 	actions, err = c.update(root)
@@ -102,7 +102,7 @@ func (c Chain) update(root string) (actions []string, err error) {
 		actions = append(actions, fmt.Sprintf("replaced %s with %s", r.Installed, r.Newer))
 	}
 	if len(files) > 0 {
-		// Only a repair may format the ESP, since it saves what is there.
+		// Only repair may format the ESP, because it first saves what is there.
 		_, err := openESP(c.Disk)
 		if err == nil {
 			err = writeESP(c.Disk, files)
@@ -111,7 +111,7 @@ func (c Chain) update(root string) (actions []string, err error) {
 			actions, r.Withheld = nil, fmt.Errorf("write the ESP: %w", err)
 		}
 	}
-	// Neither needs the other: each script works with each stub.
+	// The order does not matter: every version of the script works with every version of the stub.
 	updated, err := c.GRUB.UpdateScript()
 	if updated {
 		actions = append(actions, "brought grub.cfg up to date")
@@ -139,7 +139,7 @@ func (c Chain) outdatedScripts() (files espFiles, text []byte) {
 	return files, text
 }
 
-// protect has the loader install what the disk has, unless Update would take its own.
+// protect makes the loader keep the disk's shim and GRUB, unless Update would replace them with the loader's.
 func (c Chain) protect(l *Loader) error {
 	r, err := c.review(l.usableSigned(c.Disk))
 	if r.installed != nil && (r.newer == nil || r.Withheld != nil) {

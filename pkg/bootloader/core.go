@@ -25,8 +25,8 @@ const (
 
 var le = binary.LittleEndian
 
-// findValidCore gives the core image that begins a partition, and where its stream
-// begins. The core is nil unless its structure holds and its stream unpacks.
+// findValidCore returns the core image at the start of a partition, and the offset of its LZMA stream. The core is
+// nil unless its structure is valid and its stream unpacks.
 func findValidCore(partition []byte, firstSector uint64) (core []byte, streamAt int) {
 	if len(partition) < 2*sectorSize || !bytes.Contains(partition[:sectorSize], []byte(readErrorText)) ||
 		le.Uint64(partition[coreNextSector:]) != firstSector+1 || le.Uint16(partition[coreLoadSegment:]) != 0x820 {
@@ -39,7 +39,7 @@ func findValidCore(partition []byte, firstSector uint64) (core []byte, streamAt 
 	}
 	// Nothing records the decompressor's length, but the stream ends in the last sector.
 	for at := max(end-packed-sectorSize+1, 2*sectorSize); at <= end-packed; at++ {
-		// The decompressor has no checksum, but no empty sector either.
+		// The decompressor has no checksum. It has no sector of zeros either, so treat one as damage.
 		if unpacks(partition[at:at+packed], unpacked) && !bytes.Contains(partition[:at], make([]byte, sectorSize)) {
 			return partition[:at+packed], at
 		}
@@ -47,7 +47,7 @@ func findValidCore(partition []byte, firstSector uint64) (core []byte, streamAt 
 	return nil, 0
 }
 
-// unpacks reports whether exactly these bytes give that many.
+// unpacks reports whether exactly these bytes decompress to the given size.
 func unpacks(stream []byte, size uint32) bool {
 	if stream[0] != 0 || stream[1] == 0 {
 		return false // how every stream of GRUB's begins

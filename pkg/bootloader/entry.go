@@ -79,7 +79,7 @@ func SealEntry(root string, entry Entry) error {
 	return overwrite(filepath.Join(root, entryDir, entryName), data)
 }
 
-// ReadEntry succeeds for the trees that GRUB takes for complete.
+// ReadEntry succeeds for exactly the trees that GRUB considers complete.
 func ReadEntry(root string) (Entry, error) {
 	data, err := os.ReadFile(filepath.Join(root, entryDir, entryName))
 	if err != nil {
@@ -140,8 +140,8 @@ func CheckEntry(root string) error {
 	return nil
 }
 
-// checksum guards against decay only, and is the one that GRUB computes fastest.
-// With fromDisk it reads what a reboot would, and not a copy in memory.
+// checksum is CRC-32, which GRUB computes fastest. It detects corruption, not tampering. With fromDisk it bypasses
+// the page cache, to see what a reboot would read.
 func checksum(path string, fromDisk bool) (uint32, error) {
 	f, err := os.Open(path)
 	if err != nil {

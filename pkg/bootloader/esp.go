@@ -19,11 +19,11 @@ import (
 const (
 	// At exactly 64 MiB the library makes a FAT that is two entries short.
 	fatSlack = 64 << 10
-	// All our files are below efiDir. Firmware looks in bootDir with no boot variable, so none is needed.
+	// All our files are below efiDir. Firmware looks in bootDir by default, so no boot variable is needed.
 	efiDir, bootDir = "EFI", "BOOT"
 )
 
-// espFiles are by their paths below efiDir.
+// espFiles maps paths below efiDir to their contents.
 type espFiles = map[string][]byte
 
 func openESP(disk *partition.Disk) (*fat.Volume, error) {
@@ -55,7 +55,8 @@ func (l *Loader) installESP(disk *partition.Disk) error {
 	return writeESP(disk, files)
 }
 
-// writeESP replaces files atomically, and leaves all others. It formats an ESP that has no whole filesystem.
+// writeESP replaces the given files atomically, and keeps all others. It formats the ESP if its filesystem is
+// missing or damaged.
 func writeESP(disk *partition.Disk, files espFiles) error {
 	release, err := disk.Claim(partition.ESP)
 	if err != nil {

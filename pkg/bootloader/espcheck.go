@@ -17,17 +17,17 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// espCheck is the ESP as the firmware would follow it, judged against its copy.
+// espCheck is the result of following the ESP as the firmware would, and comparing it with its copy.
 type espCheck struct {
 	efi firmware
 	// volume is nil if the filesystem is damaged.
 	volume *fat.Volume
 	// found has our files as they are on the ESP, and saved as they are in the copy.
 	found, saved espFiles
-	// damaged says what is wrong with each file that is.
+	// damaged says what is wrong with each damaged file.
 	damaged map[string]error
-	// outdated is set if the ESP has a whole program that is not the copy's. An older
-	// release replaces shim and GRUB, and leaves the copy as it is.
+	// outdated is set if the ESP has an intact program that differs from the copy. An older release replaces shim and
+	// GRUB without updating the copy.
 	outdated bool
 	// readErr is a failure of the disk, which says nothing of the files.
 	readErr error
@@ -89,7 +89,7 @@ func (c *espCheck) followChain(ourScript []byte) {
 
 func (c *espCheck) matchesCopy(name string) bool { return c.saved[name] != nil && !c.outdated }
 
-// expects is for a file that not every loader has.
+// expects reports whether this loader needs an optional file.
 func (c *espCheck) expects(name string) bool { return c.read(name) != nil || c.matchesCopy(name) }
 
 // program gives nil for one that is damaged.
@@ -120,7 +120,8 @@ func (c *espCheck) parseProgram(data, saved []byte) (*secureboot.Program, error)
 	case !p.Signed() && p.Section("mods") != nil && !readGRUB(p).complete:
 		return nil, errors.New("its modules are not whole")
 	case len(data) == len(saved) && !bytes.Equal(data, saved):
-		// It may be another build of the same size only if a signature vouches for it.
+		// A file that differs from the copy but has the same size is damaged, unless a valid signature shows that it is
+		// another build.
 		if before, err := secureboot.Parse(saved); err == nil && (!p.Signed() || p.SameCode(before)) {
 			return nil, errors.New("it has changed since it was installed")
 		}
@@ -128,7 +129,7 @@ func (c *espCheck) parseProgram(data, saved []byte) (*secureboot.Program, error)
 	return p, nil
 }
 
-// script accepts that of another release.
+// script checks a script. One that another release wrote is accepted.
 func (c *espCheck) script(dir string, ours []byte) {
 	name := dir + "/" + scriptName
 	found := c.read(name)
@@ -140,7 +141,7 @@ func (c *espCheck) script(dir string, ours []byte) {
 
 func isScript(name string) bool { return path.Base(name) == scriptName }
 
-// needsPrograms reports whether more is damaged than scripts.
+// needsPrograms reports whether shim or GRUB must be replaced, and not only scripts.
 func (c *espCheck) needsPrograms() bool {
 	return c.volume == nil || slices.ContainsFunc(slices.Collect(maps.Keys(c.damaged)), func(name string) bool { return !isScript(name) })
 }
@@ -159,7 +160,7 @@ func (c *espCheck) damage() (faults []error) {
 	return faults
 }
 
-// faults adds an ESP that could not take the next loader beside this one.
+// faults lists the damage, and also an ESP that has no room for the next loader beside this one.
 func (c *espCheck) faults() []error {
 	if c.volume != nil && c.volume.Free() < roomFor(c.found) && len(c.foreignFiles()) > 0 {
 		return append(c.damage(), fmt.Errorf("the ESP is full: it has %s free, and a new shim and GRUB need %s", text.Bytes(c.volume.Free()), text.Bytes(roomFor(c.found))))
@@ -167,7 +168,7 @@ func (c *espCheck) faults() []error {
 	return c.damage()
 }
 
-// roomFor allows for the directories, and for a loader that has grown.
+// roomFor is the space that an update needs. It allows for directories, and for a larger loader.
 func roomFor(files espFiles) int64 {
 	size := int64(2 << 20)
 	for _, content := range files {
@@ -187,7 +188,7 @@ func (c *espCheck) foreignFiles() []string {
 	return names
 }
 
-// ESPFaults lists what is wrong with the ESP, and says whether MendESP can mend it from the disk alone.
+// ESPFaults lists what is wrong with the ESP, and says whether MendESP can repair it from the disk alone.
 func (g GRUB) ESPFaults(disk *partition.Disk) (faults []error, fromCopy bool) {
 	c, err := g.checkESP(disk)
 	if err != nil {

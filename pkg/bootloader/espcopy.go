@@ -15,8 +15,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// Neither a node nor its image need have the shim and GRUB that are installed, so the boot
-// partition keeps a copy of our files on the ESP. Zip has a checksum for each.
+// The installed shim and GRUB may be in neither the node nor its image, so the boot partition keeps a copy of our
+// files on the ESP. Zip has a checksum for each file.
 const espCopyName = "esp.zip"
 
 func (g GRUB) checkESP(disk *partition.Disk) (*espCheck, error) {
@@ -71,7 +71,8 @@ func (g GRUB) copyESP(disk *partition.Disk) error {
 	return nil
 }
 
-// dropESPCopy comes before a new loader that has no signature, which the old copy would take for damage.
+// dropESPCopy deletes the copy before an unsigned loader is installed. Compared with the old copy, that loader
+// would look damaged.
 func (g GRUB) dropESPCopy() error {
 	if err := os.Remove(filepath.Join(g.dir, espCopyName)); !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -13,11 +13,11 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// KeepCopy stores what a repair is about to take off the ESP, and says where.
+// KeepCopy stores what a repair is about to remove from the ESP, and returns where it stored it.
 type KeepCopy func(name string, content io.Reader) (where string, err error)
 
-// MendESP mends what ESPFaults lists, and says what it did. Shim and GRUB come from the copy on
-// the boot partition, or else as NewLoader finds them. Whatever is not ours is kept before it goes.
+// MendESP repairs what ESPFaults lists, and returns what it did. Shim and GRUB come from the copy on the boot
+// partition, or else from NewLoader. Other programs' files are saved before they are removed.
 func (c Chain) MendESP(ctx context.Context, keep KeepCopy) (actions []string, err error) {
 	esp, err := c.GRUB.checkESP(c.Disk)
 	if err != nil {
@@ -49,7 +49,7 @@ func mended(faults []error) (actions []string) {
 	return actions
 }
 
-// replacements takes the programs as a set, since a shim may refuse another's GRUB.
+// replacements takes shim and GRUB from the same source, because a shim may refuse another vendor's GRUB.
 func (c Chain) replacements(ctx context.Context, esp *espCheck) (espFiles, error) {
 	files := espFiles{}
 	for name := range esp.damaged {
@@ -73,7 +73,7 @@ func (c Chain) replacements(ctx context.Context, esp *espCheck) (espFiles, error
 	return files, nil
 }
 
-// loaderToMendWith does without GRUB's packages, as on a node, if the deployment has a signed loader.
+// loaderToMendWith works without GRUB's packages, as on a node, if the deployment has a signed loader.
 func (c Chain) loaderToMendWith(ctx context.Context) (*Loader, error) {
 	l, buildErr := BuildFor(ctx, c.Disk.Arch())
 	if buildErr != nil {
@@ -109,7 +109,7 @@ func (c Chain) chooseSigned(l *Loader) error {
 	return nil
 }
 
-// clearTheWay keeps a copy of all that writing the files would destroy, and makes room for them.
+// clearTheWay saves a copy of everything that writing the files would destroy, and makes room for them.
 func (c Chain) clearTheWay(esp *espCheck, files espFiles, keep KeepCopy) (actions []string, err error) {
 	save := func(what, name string, content io.Reader) error {
 		where, err := keep(name, content)
@@ -161,7 +161,8 @@ func growth(before, files espFiles) (size int64) {
 	return size
 }
 
-// restorePrograms is the part of MendESP that is safe with nobody watching: it is atomic, and takes nothing off the ESP.
+// restorePrograms is the part of MendESP that is safe to run unattended: it is atomic, and removes nothing from
+// the ESP.
 func (c Chain) restorePrograms() (actions []string, err error) {
 	esp, err := c.GRUB.checkESP(c.Disk)
 	if err != nil || esp.volume == nil || !esp.needsPrograms() || !esp.hasCopy() {

@@ -1,7 +1,7 @@
-// Package bootloader installs GRUB and tells it what to boot.
+// Package bootloader installs GRUB and tells it what to boot. Its exports may change in any release.
 //
-// The script is fixed. A boot order changes by one sector, overwritten in
-// place: a disk does that atomically, and GRUB sees it with no journal replay.
+// The script never changes with the boot order. A change of order overwrites one sector in place, which a disk
+// does atomically, and which GRUB sees without a journal replay.
 package bootloader
 
 import (
@@ -41,7 +41,7 @@ type GRUB struct {
 // At takes the path where the boot partition is mounted.
 func At(boot string) GRUB { return GRUB{dir: filepath.Join(boot, "grub")} }
 
-// Hooked is At for an adopted machine, whose own GRUB reads the script as the last part of its menu.
+// Hooked is like At for an adopted machine, whose own GRUB reads our script at the end of its menu.
 func Hooked(dir string) GRUB { return GRUB{dir: filepath.Join(dir, "grub"), hooked: true} }
 
 // Order reads the boot order as GRUB would: from grubenv, else from its spare.
@@ -64,8 +64,8 @@ func (g GRUB) OrderLost() bool {
 	return err != nil
 }
 
-// Set changes the boot order with one sector, and then brings the spare in
-// line. It writes nothing that is already so, and mends what is damaged.
+// Set changes the boot order by writing one sector, and then updates the spare. It skips writes that change
+// nothing, and replaces damaged files.
 func (g GRUB) Set(order Order) error {
 	if len(order.Good) == 0 || order.Tries < 0 || order.Tries > 9 {
 		return fmt.Errorf("refusing a boot order with %d good deployments and %d tries", len(order.Good), order.Tries)
@@ -76,7 +76,7 @@ func (g GRUB) Set(order Order) error {
 	return g.write(spareName, Order{Good: order.Good})
 }
 
-// Faults lists what is wrong with GRUB's files. Set and Restore mend it.
+// Faults lists what is wrong with GRUB's files. Set and Restore repair it.
 func (g GRUB) Faults() []error {
 	var faults []error
 	for _, name := range []string{envName, spareName} {
@@ -135,7 +135,7 @@ func (g GRUB) write(name string, order Order) error {
 	if fault.IsIO(err) {
 		return fmt.Errorf("read %s: %w", name, err)
 	}
-	// A damaged file is replaced. A whole one keeps what we do not know.
+	// A damaged file is replaced. In an intact one, variables that we do not know are kept.
 	b, _ := parseBlock(old)
 	if b.get("format") == "" {
 		b = b.with("format", envFormat)

@@ -30,7 +30,7 @@ func (l *Loader) Install(disk *partition.Disk) error {
 	return code.write(disk)
 }
 
-// biosCode fills in where the core lies. Without one, the MBR's code is zeros.
+// biosCode patches the core's position into the code. Without a core, the MBR's code is zeros.
 func (l *Loader) biosCode(disk *partition.Disk) (biosCode, error) {
 	code := biosCode{mbr: make([]byte, mbrCodeSize)}
 	bios, ok := biosPartition(disk)

@@ -20,7 +20,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// firmware is one architecture's UEFI, in the words of Go, GRUB, shim, SUSE and Debian.
+// firmware holds the names that Go, GRUB, shim, SUSE and Debian use for one architecture.
 type firmware struct{ arch, platform, suffix, cpu, pkg string }
 
 var firmwares = map[string]firmware{
@@ -34,7 +34,7 @@ func (f firmware) bootFile() string { return bootDir + "/BOOT" + strings.ToUpper
 // file is where shim looks for "grub" or "mm", which is MokManager.
 func (f firmware) file(program string) string { return bootDir + "/" + program + f.suffix + ".efi" }
 
-// All that grub.cfg uses is built in, and enough more for a rescue by hand.
+// The modules that are built in: all that grub.cfg uses, and a few for a manual rescue.
 var modules = strings.Fields(`part_gpt fat ext2 btrfs gzio normal configfile linux loadenv test echo regexp probe
 	serial terminal sleep hashsum gcry_crc all_video ls cat reboot halt minicmd`)
 
@@ -42,7 +42,7 @@ var modules = strings.Fields(`part_gpt fat ext2 btrfs gzio normal configfile lin
 type Loader struct {
 	efi       firmware
 	mbr, core []byte // for a BIOS; amd64 only
-	// plain is our own build, for where no signed one will do.
+	// plain is our own unsigned build, which is used if there is no usable signed one.
 	plain []byte
 	// signed has the preferred one last.
 	signed []*signedLoader
@@ -52,8 +52,8 @@ type Loader struct {
 // host's shim and signed GRUB if it has both.
 func Build(ctx context.Context) (*Loader, error) { return BuildFor(ctx, runtime.GOARCH) }
 
-// BuildFor is Build for amd64 or arm64. A host need not have the modules for arm64
-// unless it is one, but PreferSigned must then find a loader.
+// BuildFor is like Build, for amd64 or arm64. A host that is not arm64 may lack GRUB's modules for arm64. In that
+// case PreferSigned must find a loader.
 func BuildFor(ctx context.Context, arch string) (*Loader, error) {
 	l := &Loader{efi: firmwares[arch]}
 	if l.efi.arch == "" {
@@ -92,7 +92,7 @@ func (l *Loader) PreferSigned(root string) {
 // Signed reports whether the loader can start under Secure Boot.
 func (l *Loader) Signed() bool { return len(l.signed) > 0 }
 
-// usableSigned passes over a GRUB that could not boot this disk's deployments.
+// usableSigned skips a signed GRUB that could not boot this disk's deployments.
 func (l *Loader) usableSigned(disk *partition.Disk) *signedLoader {
 	for _, s := range slices.Backward(l.signed) {
 		err := s.checkModules(disk)

@@ -17,8 +17,8 @@ import (
 
 const (
 	scriptName = "grub.cfg"
-	// The script ends in its own hash. That tells damage from the script of
-	// another release, which is to be left alone.
+	// The script ends in its own hash. That distinguishes a damaged script from one of another release, which must be
+	// left alone.
 	checksumPrefix = "# sha256 "
 	// scriptStart begins the stub too.
 	scriptStart = "# Written by osupgrade"
@@ -51,7 +51,7 @@ func (g GRUB) script() []byte {
 
 var revisionLine = regexp.MustCompile(`(?m)^# revision (\d+)$`)
 
-// revision goes up with each change to the script or the stub. The first had no such line.
+// revision increases with each change to the script or the stub. The first version had no revision line.
 func revision(text []byte) int {
 	m := revisionLine.FindSubmatch(text)
 	if m == nil {
@@ -61,8 +61,8 @@ func revision(text []byte) int {
 	return n
 }
 
-// scriptRevision is that of the script that GRUB reads. A damaged one counts as this
-// release's, which Restore puts in its place.
+// scriptRevision returns the revision of the script that GRUB reads. A damaged script counts as this release's,
+// because Restore replaces it with that.
 func (g GRUB) scriptRevision() int {
 	data, err := os.ReadFile(filepath.Join(g.dir, scriptName))
 	if err != nil || g.checkScript() != nil {

@@ -23,8 +23,8 @@ type signedLoader struct {
 	efi        firmware
 	shim, grub *secureboot.Program
 	inside     grubContents
-	// These may be nil. The signed GRUB lacks hashsum, and loads it where Secure Boot is
-	// off. Where that is on, the kernel's signature is the check.
+	// These may be nil. The signed GRUB lacks the hashsum module, and loads it if Secure Boot is off. If that is on,
+	// the kernel's signature replaces the checksum.
 	mokManager, hashsum []byte
 }
 
@@ -35,7 +35,7 @@ func newSignedLoader(efi firmware, shim, grub *secureboot.Program) *signedLoader
 	return &signedLoader{efi: efi, shim: shim, grub: grub, inside: readGRUB(grub)}
 }
 
-// parseSigned gives nil for all but a whole, signed program for this processor.
+// parseSigned returns nil unless the data is an intact, signed program for this processor.
 func parseSigned(data []byte, efi firmware) *secureboot.Program {
 	if p, err := secureboot.Parse(data); err == nil && p.Signed() && p.Arch == efi.arch {
 		return p
@@ -120,7 +120,7 @@ func installedSigned(disk *partition.Disk) *signedLoader {
 	return s
 }
 
-// files has nil for what an earlier loader may have left, and this one must not find.
+// files maps to nil the files that an earlier loader may have left, so that they are deleted.
 func (s *signedLoader) files(script []byte) espFiles {
 	files := espFiles{
 		s.efi.bootFile(): s.shim.Data, s.efi.file("grub"): s.grub.Data, s.inside.dir + "/" + scriptName: script,
@@ -152,7 +152,7 @@ func shimStarts(shim *secureboot.Program, file string) bool {
 	return bytes.Contains(shim.Data, []byte(strings.Join(name, "\x00")+"\x00"))
 }
 
-// checkModules fails if grub.cfg needs one that is not built in. Under Secure Boot GRUB loads no others.
+// checkModules fails if grub.cfg needs a module that is not built in. Under Secure Boot, GRUB cannot load modules.
 func (s *signedLoader) checkModules(disk *partition.Disk) error {
 	for _, name := range []string{"part_gpt", "fat", "ext2", filesystemModule(disk), "normal", "configfile", "loadenv", "test", "echo", "linux"} {
 		if !slices.Contains(s.inside.modules, name) && (name != "linux" || !slices.Contains(s.inside.modules, "linuxefi")) {

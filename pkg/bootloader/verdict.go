@@ -13,7 +13,8 @@ import (
 
 const maxKernel = 128 << 20
 
-// firmwareViews gives the firmware, or where that is out of reach, each that might start the disk.
+// firmwareViews returns this machine's firmware. If that cannot be read, it returns every firmware that might boot
+// the disk.
 func (c Chain) firmwareViews(installed *signedLoader) ([]secureboot.Firmware, error) {
 	var shim *secureboot.Program
 	if installed != nil {
@@ -31,8 +32,8 @@ func (c Chain) firmwareViews(installed *signedLoader) ([]secureboot.Firmware, er
 	return secureboot.Guesses(shim), nil
 }
 
-// checkReplacement fails if anything that starts now would not start with the newer loader.
-// Nothing falls back from a loader.
+// checkReplacement fails if anything that boots now would not boot with the newer loader. There is no fallback
+// from a bad loader.
 func (c Chain) checkReplacement(installed, newer *signedLoader, views []secureboot.Firmware) error {
 	if err := newer.checkModules(c.Disk); err != nil {
 		return err
@@ -81,8 +82,8 @@ func (s *signedLoader) checkKernel(f secureboot.Firmware, kernel []byte) error {
 
 func readKernel(tree fs.FS, name string) []byte { return readWithin(tree, name, maxKernel) }
 
-// CheckKernel refuses an image's kernel that Secure Boot would refuse. It does so only if it
-// can tell why the kernel in use starts, since a machine may trust keys that it does not show.
+// CheckKernel refuses an image's kernel that Secure Boot would refuse. It does so only if it can explain why the
+// current kernel boots, because a machine may trust keys that it does not reveal.
 func (c Chain) CheckKernel(image fs.FS, name string) error {
 	if f, err := secureboot.ReadFirmware(c.EFI, nil); err != nil || !f.Enforcing || len(c.Kept) == 0 {
 		return nil

@@ -9,8 +9,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
-// overwrite changes a file in place. The first sector, which has the signature,
-// goes last and alone, so it is the moment of the change.
+// overwrite changes a file in place. It writes the first sector, which has the signature, last and by itself, so
+// that write commits the change.
 func overwrite(path string, data []byte) (err error) {
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
@@ -27,7 +27,7 @@ func overwrite(path string, data []byte) (err error) {
 	return record.WriteAtSynced(f, head, 0)
 }
 
-// replace makes a new file, and gets it out of the journal, which GRUB does not read.
+// replace writes a new file, and checkpoints the journal, which GRUB does not read.
 func replace(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err

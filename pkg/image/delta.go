@@ -17,17 +17,17 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
-// Delta describes what turns an older image into this one.
+// Delta describes a set of patches that turn an older image into this one.
 type Delta struct {
-	// Digest is that of the delta's manifest, or "" if PublishDelta had nothing to publish.
+	// Digest is the digest of the delta's manifest, or "" if PublishDelta published nothing.
 	Digest string
-	// Size is what a node with the older image fetches with the delta, and Without what it would otherwise.
+	// Size is what a node with the older image downloads with the delta. Without is what it downloads without it.
 	Size, Without int64
 }
 
-// PublishDelta puts a delta from old beside the image, in its registry, unless that would
-// spare nothing. It needs no privilege, and room in $TMPDIR for old's files and one layer's tar.
-// Of the options it uses Workers, LowMemory, Progress and Skip, which lists what nodes lack of old.
+// PublishDelta pushes a delta from old to the image's registry, unless the delta would save nothing. It needs no
+// privilege, but needs room in $TMPDIR for old's files and one uncompressed layer. Of the options it uses Workers,
+// LowMemory, Progress and Skip, which lists the parts of old that nodes do not have.
 func (i *Image) PublishDelta(ctx context.Context, old *Image, o ExtractOptions) (Delta, error) {
 	repo, ok := i.source.(*registry.Repository)
 	if !ok {
@@ -58,8 +58,8 @@ func uploadOf(desc v1.Descriptor, data []byte) registry.Upload {
 	return registry.Upload{Descriptor: desc, Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }}
 }
 
-// ExportDelta is Export for nodes that have old: the archive holds a delta in place of the layers.
-// It needs what PublishDelta needs.
+// ExportDelta is like Export, but for nodes that have old: the archive holds a delta in place of the layers. It
+// has the same needs as PublishDelta.
 func (i *Image) ExportDelta(ctx context.Context, old *Image, file string, o ExtractOptions) (Delta, error) {
 	out, err := imagefile.NewOutput(file)
 	if err != nil {
@@ -108,7 +108,7 @@ type madeDelta struct {
 	*patchMaker
 	builder *delta.Builder
 	patches []storedPatch
-	// whole lists the layers for which a patch is no smaller.
+	// whole lists the layers that get no patch, because a patch would be no smaller.
 	whole []digest.Digest
 }
 
@@ -147,7 +147,8 @@ func (i *Image) makeDelta(ctx context.Context, old *Image, o ExtractOptions) (_ 
 	return made, i.addUncovered(ctx, made, layers)
 }
 
-// addUncovered adds the files of reused layers that the older image has replaced or deleted, and this one has not.
+// addUncovered adds patches for uncovered files: those in a layer that both images share, which a later layer of
+// the older image replaced or deleted. A node with the older image does not have them.
 func (i *Image) addUncovered(ctx context.Context, made *madeDelta, layers []unpack.Layer) error {
 	uncovered, err := made.findUncovered(ctx, i.config.RootFS.DiffIDs)
 	if err != nil {
@@ -167,7 +168,7 @@ func (i *Image) addUncovered(ctx context.Context, made *madeDelta, layers []unpa
 	return nil
 }
 
-// add returns the blob that nodes are to read for the layer: the patch, or with none the layer itself.
+// add returns the blob that nodes will read for the layer: its patch, or the layer itself if there is no patch.
 func (m *madeDelta) add(layer v1.Descriptor, p *storedPatch) v1.Descriptor {
 	from := layer
 	if p != nil {

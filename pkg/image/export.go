@@ -15,10 +15,9 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
-// Export writes an OCI archive of this platform's image, with its index and all
-// the signatures on either, so that it verifies with no network. The file
-// appears whole and synced, or not at all. A link is written through, and a pipe
-// or standard output gets a stream. Of the options it uses LowMemory, Spool and
+// Export writes an OCI archive of this platform's image. The archive includes the index and the signatures of
+// both, so it can be verified without a network. The file appears complete and synced, or not at all. A symbolic
+// link is followed, and a pipe or standard output gets a stream. Of the options it uses LowMemory, Spool and
 // Progress.
 func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) error {
 	out, err := imagefile.NewOutput(file)
@@ -43,7 +42,8 @@ func (i *Image) Export(ctx context.Context, file string, o ExtractOptions) error
 	})
 }
 
-// listing is an entry of an archive's index, with the small blobs that it leads to. Its own is first.
+// listing is an entry of an archive's index, with the small blobs that it refers to. The first is its own
+// manifest.
 type listing struct {
 	entry v1.Descriptor
 	blobs []smallBlob
@@ -83,7 +83,7 @@ func (i *Image) listAttachment(ctx context.Context, a trust.Attachment) (l listi
 	for _, blob := range a.Manifest.Blobs() {
 		data, ok := a.Blobs[blob.Digest]
 		if !ok {
-			// Verifying needs no more, but other programs want whole manifests.
+			// Verification does not need this blob, but other programs expect every blob that a manifest names.
 			if data, err = oci.ReadBlob(ctx, i.source, blob, "signature", oci.MaxConfigSize); errors.Is(err, oci.ErrNotFound) || errors.Is(err, fault.Refused) {
 				continue
 			} else if err != nil {

@@ -24,40 +24,40 @@ type ExtractOptions struct {
 	Workers int
 	// LowMemory trades speed for a smaller memory budget.
 	LowMemory bool
-	// Gentle keeps little unflushed data, for the sake of other writers.
+	// Gentle flushes often, so that other programs' writes are not delayed by ours.
 	Gentle bool
 	// Skip lists subtrees that are never taken from the image.
 	Skip []string
 	// Only, if set, lists the subtrees to write.
 	Only []string
-	// Index is a directory for the list of files and layers, which makes the
-	// tree usable as a Local. It may be inside the tree, under a path in Skip.
+	// Index is a directory in which to write the list of files and layers. With it, the tree can later serve as a
+	// Local. It may be inside the tree, under a path in Skip.
 	Index string
-	// Local lists earlier trees to take layers and contents from, the likeliest
-	// first. One that is damaged or missing costs a download.
+	// Local lists earlier trees from which layers and file contents are reused, the most promising first. If one is
+	// damaged or missing, its content is downloaded.
 	Local []Local
 	// Clone shares extents with Local where the filesystem can.
 	Clone bool
-	// Reconcile says that the directory starts as a writable snapshot of an
-	// earlier tree. Files whose hash is right stay, and all else is removed.
+	// Reconcile says that the directory starts as a writable snapshot of an earlier tree. Files with the right hash
+	// are kept, and everything else is removed.
 	Reconcile bool
-	// Intact says, beside Reconcile, that the earlier tree is the first of Local, and is just
-	// as its Index describes. Files that stay as they are are then not read.
+	// Intact, with Reconcile, says that the earlier tree is Local[0] and matches its Index exactly. Unchanged files
+	// are then not read.
 	Intact bool
-	// CheckLocal has Scan and Inspect read the files that Extract would take from Local, and
-	// fetch those that are damaged. They then need all that Extract needs of the source.
+	// CheckLocal makes Scan and Inspect read the files that Extract would take from Local, and fetch those that are
+	// damaged. They then fetch everything that Extract would.
 	CheckLocal bool
-	// Portable refuses a tree that ext4 or btrfs could not hold, wherever it is
-	// written: one with too many names, or too large attributes, for a file.
+	// Portable refuses a tree that ext4 or btrfs could not hold, whichever filesystem it is written to. Examples are a
+	// file with too many hard links, or with too large extended attributes.
 	Portable bool
-	// SystemRoot says that a machine will run on the tree. Its top directory is then the
-	// caller's, and open for all to read and for nobody else to write, whatever the image says.
+	// SystemRoot says that a machine will boot the tree. Its top directory is then owned by the caller, readable by
+	// all and writable by nobody else, whatever the image says.
 	SystemRoot bool
-	// Spool is a directory that keeps downloads if it has room, so that an
-	// interrupted pull goes on from there. The caller deletes it after use.
+	// Spool is a directory that keeps downloads while it has room, so that an interrupted pull can resume. The caller
+	// deletes it after use.
 	Spool string
-	// TemporarySpool, with no Spool, keeps downloads in $TMPDIR until the Image is closed.
-	// Its files have no names, so a killed process leaves none.
+	// TemporarySpool, if there is no Spool, keeps downloads in $TMPDIR until the Image is closed. Its files have no
+	// names, so a killed process leaves none behind.
 	TemporarySpool bool
 	// Progress is called as layers are read. Calls do not overlap.
 	Progress func(Progress)
@@ -66,9 +66,9 @@ type ExtractOptions struct {
 // Local is an earlier tree, and the Index that was written with it.
 type Local struct{ Root, Index string }
 
-// Progress counts the bytes of layers as they are stored, fetched or reused.
+// Progress counts the bytes of layers in their stored, compressed form, whether they are fetched or reused.
 type Progress struct {
-	// Layer, from 0, is the one that advanced, of Layers in all.
+	// Layer is the index of the layer that advanced, from 0. Layers is their number.
 	Layer, Layers        int
 	LayerDone, LayerSize int64
 	// Done and Total are for the whole image.
@@ -77,7 +77,7 @@ type Progress struct {
 
 // Stats count bytes.
 type Stats struct {
-	// Fetched is what was read of layers from the source, since Open. Each byte of a file counts once.
+	// Fetched counts the layer bytes read from the source since Open. For a local file, each byte counts once.
 	Fetched int64
 	// Reused is file content that came from Local.
 	Reused int64
@@ -99,9 +99,9 @@ func (i *Image) Extract(ctx context.Context, dir string, o ExtractOptions) (Stat
 	return Stats{Fetched: i.fetched(), Reused: result.Reused, Written: result.Written, Unpacked: result.Unpacked}, err
 }
 
-// BytesToFetch is what Extract is expected to fetch, going by the indexes alone: the layers
-// that no Local holds, or their deltas, less what the Spool has. Layers in zstd:chunked
-// form may cost less, and a file that Local lacks may cost its layer.
+// BytesToFetch estimates what Extract will fetch, from the indexes alone: the layers that no Local holds, or their
+// deltas, minus what the Spool has. A zstd:chunked layer may cost less. A file that is missing from Local may cost
+// its whole layer.
 func (i *Image) BytesToFetch(o ExtractOptions) int64 {
 	var total int64
 	missing := i.missing(o)

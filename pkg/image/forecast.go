@@ -15,20 +15,20 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
-// readLog notes what was read of each blob, whether from the source or from a spool.
-// Its keys are the spool's, so some ranges of a blob have one of their own.
+// readLog records what was read of each blob, from the source or from a spool. It uses the spool's keys, so some
+// ranges of a blob have their own entry.
 type readLog struct {
 	mu    sync.Mutex
 	parts map[digest.Digest]*partRead
 }
 
 type partRead struct {
-	// furthest is how much of it was needed, and total how much of that was read,
-	// each time that it was, beyond the head that the Image keeps.
+	// furthest is the highest offset that was needed. total counts the bytes read beyond the head that the Image
+	// caches, including those read more than once.
 	furthest, total int64
 }
 
-// note passes r through, which starts at that offset of a part whose first bytes are kept.
+// note wraps r to record what is read. r starts at the given offset of a part whose first bytes are cached.
 func (l *readLog) note(key digest.Digest, offset int64, kept int, r io.ReadCloser) io.ReadCloser {
 	return oci.ReadCloser{Closer: r, Reader: oci.ReaderFunc(func(p []byte) (int, error) {
 		n, err := r.Read(p)
@@ -45,7 +45,7 @@ func (l *readLog) note(key digest.Digest, offset int64, kept int, r io.ReadClose
 	})}
 }
 
-// fetched counts the bytes of layers and patches since Open. Reading a file again is no further fetch.
+// fetched counts the bytes of layers and patches since Open. Reading a local file again does not count.
 func (i *Image) fetched() (total int64) {
 	if !i.isFile() {
 		return i.source.Fetched() - i.overhead
@@ -56,9 +56,9 @@ func (i *Image) fetched() (total int64) {
 	return total
 }
 
-// BytesToFetchAsScanned is what another run would fetch to extract the image, going by what a Scan
-// with CheckLocal has just needed. That run has the spool in this directory. With scansFirst
-// it scans the image as well, and so fetches again whatever that spool has no room for.
+// BytesToFetchAsScanned predicts what another run would fetch to extract the image, from what a Scan with
+// CheckLocal has just needed. spoolDir is that run's spool. With scansFirst, that run scans the image too, and so
+// fetches twice whatever does not fit in the spool.
 func (i *Image) BytesToFetchAsScanned(spoolDir string, scansFirst bool) (total int64) {
 	if i.isFile() {
 		return i.fetched()
@@ -80,20 +80,20 @@ func (i *Image) BytesToFetchAsScanned(spoolDir string, scansFirst bool) (total i
 	return total
 }
 
-// MostToFetch bounds what a Preflight, a Scan and an Extract with the spool in this directory fetch
-// together, even if no local file is of any use and every delta that was found fails. Only what a
-// registry without ranges sends again after a broken connection is not counted.
+// MostToFetch is an upper bound on what Preflight, Scan and Extract together fetch with this spool. It holds even
+// if no local file can be reused and every delta fails. It does not count what a registry without range requests
+// sends again after a broken connection.
 func (i *Image) MostToFetch(spoolDir string) int64 {
 	layers := uniqueLayers(i.chain.Manifest().Layers)
 	var ofLayers, ofPatches int64
 	var sizes []int64
 	for _, layer := range layers {
 		ofLayers, sizes = ofLayers+layer.Size, append(sizes, layer.Size)
-		// Its ranges may turn out not to give the layer.
+		// The ranges of a zstd:chunked layer may fail to reproduce it, and then it is fetched whole too.
 		if unpack.IsChunked(layer.Annotations) {
 			ofLayers += layer.Size
 		}
-		// A registry without ranges sends the head twice.
+		// A registry without range requests sends the head twice.
 		if layer.Size > headSize {
 			ofLayers += headSize + gzipTail
 		} else if len(layers) > largeHeads {
@@ -108,7 +108,7 @@ func (i *Image) MostToFetch(spoolDir string) int64 {
 	if i.isFile() {
 		return once
 	}
-	// Reading starts anew after each patch that fails, and after a full disk.
+	// Reading restarts after each patch that fails, and after a full disk.
 	restarts := int64(min(len(patches), maxPatchFailures)) + 1
 	most := once + restarts*ranges.MostAhead(sizes)
 	if spool.Room(spoolDir) < once {

@@ -1,11 +1,11 @@
-// Package image resolves, verifies, judges and extracts container images that
-// hold an operating system. It knows nothing of disks.
+// Package image resolves, verifies, checks and extracts container images that hold an operating system. It knows
+// nothing of disks.
 //
-// Open asks for the tag once and verifies the signature. All that follows is
-// fetched by digest and checked against it, so a tag that moves changes nothing.
+// Open resolves the tag once and verifies the signature. Everything after that is fetched by digest and checked
+// against it, so it does not matter if the tag moves.
 //
-// Mirrors, credentials, certificates and proxies are podman's: registries.conf,
-// auth.json, certs.d and the proxy variables.
+// Mirrors, credentials, certificates and proxies are configured as for podman: with registries.conf, auth.json,
+// certs.d and the proxy variables.
 package image
 
 import (
@@ -39,54 +39,51 @@ type Options struct {
 	// AuthFile replaces the usual places for credentials. It is an auth.json, a
 	// Docker config.json, or the directory of a mounted Kubernetes pull secret.
 	AuthFile string
-	// Insecure allows plain HTTP, and any certificate, for the image's registry. Its mirrors, and
-	// other hosts that it leads to, still need a valid certificate unless registries.conf marks them insecure.
+	// Insecure allows plain HTTP and any certificate for the image's registry. Its mirrors, and hosts that it
+	// redirects to, still need a valid certificate unless registries.conf marks them insecure.
 	Insecure bool
-	// InsecureRegistries has the same effect for an image in one of these, such as registry.example:5000.
+	// InsecureRegistries applies Insecure to an image in one of these registries, such as registry.example:5000.
 	InsecureRegistries []string
 	// LimitRate caps downloads, in bytes a second. 0 is no cap.
 	LimitRate int64
-	// Arch is the processor, as Go names it. The default is this one.
+	// Arch is the architecture, as in GOARCH. The default is that of this program.
 	Arch string
-	// Variant, such as v2, is the build of Arch to take from an index. Failing that it is the
-	// nearest below, and then the nearest above. The default is the one for every processor.
+	// Variant, such as v2, selects a build of Arch from an index. If the index lacks it, the nearest lower variant is
+	// used, or else the nearest higher one. The default is the baseline variant.
 	Variant string
-	// MaxVariant, if set, is the highest that the processor runs. A higher one is refused.
+	// MaxVariant, if set, is the highest variant that the processor supports. An image that needs more is refused.
 	MaxVariant string
-	// Patience is how long a connection may stall, 20 seconds by default. The
-	// waits between attempts scale with it, and so does that for the first byte of
-	// a manifest or a blob, which is 15 times as long.
+	// Patience is how long a connection may stall, 20 seconds by default. The waits between attempts scale with it.
+	// The wait for the first byte of a manifest or a blob is 15 times as long.
 	Patience time.Duration
 }
 
-// Info describes an image. Its text comes from the image, and is not made safe
-// for a terminal.
+// Info describes an image. Its text comes from the image, and is not escaped for a terminal.
 type Info struct {
 	// Name is as it was given. Repository is "" for a file.
 	Name, Repository, Tag string
-	// Digest is the platform manifest's, and is the image's identity.
+	// Digest is the digest of the platform manifest, and identifies the image.
 	Digest, ConfigDigest string
-	// Resolved is what the name pointed at, as Head gives it: Digest, or an index.
+	// Resolved is the digest that the name pointed at, as Head returns it: either Digest or that of an index.
 	Resolved string
-	// Pinned is a name that opens this very image again.
+	// Pinned is a name that opens exactly this image again.
 	Pinned string
 	// Platform is what the image says it is for, such as linux/amd64.
 	Platform string
-	// Variant is the processor's variant that it needs, such as v2, or "".
+	// Variant is the processor variant that the image needs, such as v2, or "".
 	Variant string
-	// Size is that of the layers as they are stored.
+	// Size is the total size of the layers as they are stored.
 	Size   int64
 	Layers int
 	// Version is the OCI version label.
 	Version string
 	// MarkedBootable is true if a label says that this is an operating system.
 	MarkedBootable bool
-	// Signers is empty if the Trust asks for no signature. None was checked then.
+	// Signers is empty if Trust requires no signature. In that case none was checked.
 	Signers []string
 }
 
-// Image is one platform's image, resolved and verified. Its methods are for one
-// goroutine at a time.
+// Image is one platform's image, resolved and verified. It is not safe for concurrent use.
 type Image struct {
 	info       Info
 	wanted     oci.Wanted
@@ -102,8 +99,8 @@ type Image struct {
 	// otherPatches start from images that are known only by their config's digest.
 	otherPatches []v1.Descriptor
 
-	// temporary is made when it is first asked for. resumes says that the
-	// spool in spoolDir has what an earlier run fetched, which may be damaged.
+	// temporary is created on first use. resumes says that the spool in spoolDir holds downloads of an earlier run,
+	// which may be damaged.
 	temporary *spool.Spool
 	spoolDir  string
 	resumes   bool
@@ -141,8 +138,8 @@ func Open(ctx context.Context, name string, o Options) (*Image, error) {
 	return img, nil
 }
 
-// Head returns the digest that a name points at now, for one manifest request.
-// It verifies nothing: compare it with Info.Resolved, to see whether to Open.
+// Head returns the digest that a name points at now, with a single manifest request. It verifies nothing. Compare
+// the result with Info.Resolved to decide whether to call Open.
 func Head(ctx context.Context, name string, o Options) (string, error) {
 	l, err := parseName(name)
 	if err != nil {
@@ -170,7 +167,7 @@ func Head(ctx context.Context, name string, o Options) (string, error) {
 	return d.String(), nil
 }
 
-// connect opens the source, and returns what to ask it for.
+// connect opens the source, and returns the reference to request from it.
 func (i *Image) connect(ctx context.Context, l location, o Options) (ref string, err error) {
 	if l.named != nil {
 		i.origin, i.info.Repository, i.info.Tag = l.named, l.named.Name(), tagOf(l.named)
@@ -247,10 +244,10 @@ func (i *Image) Info() Info {
 	return info
 }
 
-// Manifest returns the platform manifest, as it was hashed.
+// Manifest returns the exact bytes of the platform manifest.
 func (i *Image) Manifest() []byte { return bytes.Clone(i.chain.Manifest().Raw) }
 
-// Config returns the image's configuration, as it was hashed.
+// Config returns the exact bytes of the image's configuration.
 func (i *Image) Config() []byte { return bytes.Clone(i.rawConfig) }
 
 // Close releases the files and connections.

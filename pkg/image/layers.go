@@ -23,8 +23,7 @@ import (
 // heads holds the first bytes of layers, so that they are not fetched twice.
 type heads map[digest.Digest][]byte
 
-// layerBlob takes each byte from the nearest place: the spool, the head that
-// was kept, and then the source.
+// layerBlob reads each byte from the cheapest place: the spool, then the cached head, then the source.
 type layerBlob struct {
 	desc   v1.Descriptor
 	spool  *spool.Spool
@@ -132,8 +131,8 @@ func (i *Image) openSpool(o ExtractOptions) *spool.Spool {
 	return s
 }
 
-// withLayers runs read, and again if a delta, or what an earlier run left in the spool, may be
-// why it failed. It keeps no bytes that may be wrong.
+// withLayers runs read, and repeats it if the failure may come from a delta or from an earlier run's downloads. It
+// discards any bytes that may be wrong.
 func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]unpack.Layer) error) error {
 	s := i.openSpool(o)
 	for {

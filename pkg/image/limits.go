@@ -8,7 +8,7 @@ import (
 
 const maxSigner = 1024
 
-// checkLengths bounds the text that a node records on its small boot partition.
+// checkLengths limits the text that a node records on its small boot partition.
 func (i Info) checkLengths() error {
 	check := func(what, value string, limit int) error {
 		if len(value) <= limit {

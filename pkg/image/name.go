@@ -96,8 +96,7 @@ func parseFile(transport, rest string) (location, error) {
 	return l, refusePayloadFile(path)
 }
 
-// refusePayloadFile gives an ISO on disk, or in a drive, the same answer as one
-// in an image.
+// refusePayloadFile refuses a local ISO file or drive with the same error as an ISO inside an image.
 func refusePayloadFile(path string) error {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() && info.Mode().Type() != os.ModeDevice {
@@ -135,7 +134,7 @@ func (l location) openRegistry(o Options) (*registry.Repository, error) {
 	return registry.Open(l.named, registry.Options{ShortName: l.short, AuthFile: o.AuthFile, Insecure: insecure, LimitRate: o.LimitRate, Patience: o.Patience})
 }
 
-// Pin gives a name that opens what Head found, even after the tag has moved.
+// Pin returns a name that opens the digest that Head returned, even after the tag has moved.
 func Pin(name, resolved string) (string, error) {
 	l, err := parseName(name)
 	if err != nil {
@@ -144,7 +143,7 @@ func Pin(name, resolved string) (string, error) {
 	return l.pin(digest.Digest(resolved)), nil
 }
 
-// pin keeps the tag beside the digest, for the version and for a policy's rules.
+// pin keeps the tag beside the digest, because the version and a policy's rules depend on it.
 func (l location) pin(d digest.Digest) string {
 	base, tag := l.transport+":"+l.path, l.choice.Name
 	if l.named != nil {

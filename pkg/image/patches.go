@@ -19,13 +19,14 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
-// patches has the ways that deltas offer to each layer, by its digest.
+// patches lists the available patches for each layer, by the layer's digest.
 type patches map[digest.Digest][]*patch
 
 type patch struct {
 	desc v1.Descriptor
 	base *base
-	// uncovers says that base has the layer, and that the patch gives only the files of it that base lacks.
+	// uncovers says that base has the layer too, and that the patch holds only those of its files that base's later
+	// layers replaced or deleted.
 	uncovers bool
 	retried  bool
 }
@@ -54,13 +55,13 @@ func (byLayer patches) all() (blobs []v1.Descriptor) {
 	return blobs
 }
 
-// FindDeltas looks beside the image for deltas from older images, each given by what its
-// Config returned. Extract and Scan then rebuild a layer from a delta where that is cheapest and
-// Local holds the older image. A delta that fails costs the layer's download, and is no error.
+// FindDeltas looks in the image's repository for deltas from older images. Each older image is given by the result
+// of its Config. Extract and Scan then rebuild a layer from a delta if that is cheapest and Local holds the older
+// image. If a delta fails, the layer is downloaded, and there is no error.
 func (i *Image) FindDeltas(ctx context.Context, configs ...[]byte) { i.findDeltas(ctx, configs, nil) }
 
-// SurveyDeltas is FindDeltas for a caller that can read one config, and has the digests of the
-// others that an Extract might be given. Deltas from those count only for MostToFetch.
+// SurveyDeltas is like FindDeltas, for a caller that can read only one config and knows the others by digest.
+// Deltas from those others count only for MostToFetch.
 func (i *Image) SurveyDeltas(ctx context.Context, config []byte, others []string) {
 	i.findDeltas(ctx, [][]byte{config}, others)
 }
@@ -94,7 +95,8 @@ func (i *Image) findDeltas(ctx context.Context, configs [][]byte, others []strin
 	}
 }
 
-// addPatch notes what a delta offers for a layer, if that can be cheaper. from is nil if it is not known.
+// addPatch records a delta's patch for a layer, if it can be cheaper than the layer. from is nil if the base is
+// unknown.
 func (i *Image) addPatch(d delta.Delta, layer v1.Descriptor, from *base) {
 	desc, rebuilds := d.For(layer.Digest)
 	if !rebuilds {
@@ -130,8 +132,8 @@ func uniqueLayers(layers []v1.Descriptor) []v1.Descriptor {
 // HasDelta reports whether FindDeltas has found one that has not failed since.
 func (i *Image) HasDelta() bool { return len(i.patches.all()) > 0 }
 
-// BytesToFetchAfter is BytesToFetch for a node that has the image with this Config, which may be nil.
-// It reads no index, and so needs no privilege.
+// BytesToFetchAfter is like BytesToFetch, for a node that has the image with this Config, which may be nil. It
+// reads no index, and so needs no privilege.
 func (i *Image) BytesToFetchAfter(config []byte) (total int64) {
 	held, counted := diffIDsIn(config), map[digest.Digest]bool{}
 	for n, layer := range i.chain.Manifest().Layers {
@@ -155,7 +157,7 @@ func (i *Image) BytesToFetchAfter(config []byte) (total int64) {
 	return total
 }
 
-// isFile is true of a source that may hold a delta in place of a layer, whatever their sizes.
+// isFile reports whether the source is a local file. A file may hold a delta and no layer, so sizes do not decide.
 func (i *Image) isFile() bool { return i.info.Repository == "" }
 
 // leftOf is how much of a blob is still to be fetched.
@@ -163,7 +165,7 @@ func leftOf(blob v1.Descriptor, o ExtractOptions) int64 {
 	return max(blob.Size-spool.Have(o.Spool, blob.Digest), 0)
 }
 
-// choosePatch gives nil if the layer itself is the cheapest way to it.
+// choosePatch returns the cheapest patch, or nil if downloading the layer is cheaper.
 func (i *Image) choosePatch(layer v1.Descriptor, o ExtractOptions) (cheapest *patch) {
 	least := leftOf(layer, o)
 	if i.isFile() {
@@ -177,10 +179,10 @@ func (i *Image) choosePatch(layer v1.Descriptor, o ExtractOptions) (cheapest *pa
 	return cheapest
 }
 
-// maxPatchFailures bounds how often an image is read anew. After that all layers are fetched whole.
+// maxPatchFailures limits how often reading restarts. After that, all layers are fetched whole.
 const maxPatchFailures = 8
 
-// withPatches runs read until no patch is why it fails.
+// withPatches runs read, and repeats it while it fails because of a patch.
 func (i *Image) withPatches(ctx context.Context, o ExtractOptions, s *spool.Spool, read func([]unpack.Layer) error) error {
 	for failures := 1; ; failures++ {
 		chosen, resumed := map[digest.Digest]*patch{}, map[digest.Digest]bool{}
@@ -198,10 +200,10 @@ func (i *Image) withPatches(ctx context.Context, o ExtractOptions, s *spool.Spoo
 		if !outage {
 			s.Remove(p.desc.Digest)
 		} else if err := i.probe(ctx, failed.Layer); errors.Is(err, fault.Later) {
-			// The link is down, which is no reason to fetch the whole layer once it is back.
+			// The network is down. Keep the patch, so that the next run does not fetch the whole layer.
 			return err
 		}
-		// A second try gets past an outage that is over, and past damage in the spool.
+		// Try the patch once more: the outage may be over, or the spool's copy may have been damaged.
 		if !p.retried && (outage || resumed[failed.Layer]) {
 			p.retried = true
 			continue

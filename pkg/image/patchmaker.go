@@ -23,7 +23,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/tardiff"
 )
 
-// patchMaker makes patches from one image. It reads that image when it is first needed.
+// patchMaker makes patches from one older image. It reads that image on first use.
 type patchMaker struct {
 	from    *Image
 	options ExtractOptions
@@ -31,7 +31,7 @@ type patchMaker struct {
 	// With mayUncover, listings gets the entries of both images' layers.
 	mayUncover bool
 	listings   unpack.Listings
-	// oldFiles is old's scratch file, and stored has the patches end to end.
+	// oldFiles is a scratch file with old's contents. stored holds the patches, one after another.
 	oldFiles, stored *os.File
 }
 
@@ -46,11 +46,12 @@ func (p storedPatch) Open(_ context.Context, offset int64) (io.ReadCloser, error
 }
 
 func (m *patchMaker) close() {
-	// A nil file only fails to close.
+	// Closing a nil file is harmless.
 	_, _ = m.oldFiles.Close(), m.stored.Close()
 }
 
-// mayUncover is false if the newer image shares no layer with the older, or only adds to it.
+// mayUncover reports whether the newer image may need files of a shared layer that the older image has replaced or
+// deleted. It cannot if they share no layer, or if it only adds layers.
 func mayUncover(older, newer []digest.Digest) bool {
 	onlyAdds := len(newer) >= len(older) && slices.Equal(newer[:len(older)], older)
 	return !onlyAdds && slices.ContainsFunc(newer, func(id digest.Digest) bool { return slices.Contains(older, id) })
@@ -77,7 +78,7 @@ func (m *patchMaker) readOld(ctx context.Context) (err error) {
 	return m.old.List(tree.Entries())
 }
 
-// makePatch gives nil where a node is better off with the layer itself.
+// makePatch returns nil if downloading the layer is cheaper.
 func (m *patchMaker) makePatch(ctx context.Context, layer unpack.Layer, progress func(int, int64)) (*storedPatch, error) {
 	return m.patchFor(ctx, layer, func(tar *os.File) (digest.Digest, error) {
 		err := unpack.WriteTar(ctx, tar, layer, unpack.Options{LowMemory: m.options.LowMemory, Progress: progress})
@@ -88,7 +89,7 @@ func (m *patchMaker) makePatch(ctx context.Context, layer unpack.Layer, progress
 	})
 }
 
-// findUncovered comes after makePatch has seen each layer that the older image lacks.
+// findUncovered must be called after makePatch has seen every layer that the older image lacks.
 func (m *patchMaker) findUncovered(ctx context.Context, diffIDs []digest.Digest) (map[digest.Digest][]fileindex.Entry, error) {
 	if !m.mayUncover {
 		return nil, nil
@@ -158,7 +159,7 @@ func (m *patchMaker) diff(ctx context.Context, tar *os.File) (*storedPatch, erro
 	return &storedPatch{v1.Descriptor{MediaType: tardiff.MediaType, Digest: hash.Digest(), Size: end - start}, m.stored, start}, err
 }
 
-// prove applies a patch under the limits that a node with little memory has.
+// prove checks a patch by applying it, under the limits of a node with little memory.
 func (m *patchMaker) prove(ctx context.Context, p *storedPatch, want digest.Digest, maxSize int64) error {
 	patch, _ := p.Open(ctx, 0)
 	tar, err := tardiff.NewReader(patch, m.old.Open, tardiff.UsualMemory, maxSize)

@@ -27,14 +27,14 @@ const (
 	smallHead  = 4 << 10
 	// gzipTail is the length field at the end of a gzip stream.
 	gzipTail = 4
-	// What may follow an ISO in a carrier's layer: from a checksum file and the
-	// padding, up to a BusyBox userland that was squashed in with it.
+	// How much may follow an ISO in the layer of a carrier, an image that only wraps an ISO. It ranges from a checksum
+	// file and padding up to a whole BusyBox userland.
 	minSlack, maxSlack = 12 << 10, 24 << 20
 )
 
-// Preflight finds what can be found cheaply, before anything is overwritten: a
-// wrong platform, a layer that is missing or has the wrong size, and an image
-// that only carries an ISO or a disk. What it fetches is kept for Extract.
+// Preflight makes the cheap checks before anything is overwritten. It finds a wrong platform, a layer that is
+// missing or has the wrong size, and an image that only wraps an ISO or a disk. What it fetches is kept for
+// Extract.
 func (i *Image) Preflight(ctx context.Context, o ExtractOptions) error {
 	if faults := i.platformFaults(); len(faults) > 0 {
 		return i.refusal(judge.Report{HasKernel: true, Faults: faults})
@@ -45,13 +45,13 @@ func (i *Image) Preflight(ctx context.Context, o ExtractOptions) error {
 	return i.refuseCarrier(ctx, o)
 }
 
-// refuseCarrier reads a layer that holds an ISO only if it has to. Whether the
-// image is more than a carrier shows in the others.
+// refuseCarrier refuses an image that only wraps an ISO or a disk. It avoids reading that large layer, because the
+// other layers show whether there is a real system too.
 func (i *Image) refuseCarrier(ctx context.Context, o ExtractOptions) error {
 	if i.preflighted {
 		return nil
 	}
-	// A layer that comes from a delta need not even be at the source.
+	// A layer that is rebuilt from a delta need not exist at the source.
 	missing := slices.DeleteFunc(i.missing(o), func(layer v1.Descriptor) bool { return i.choosePatch(layer, o) != nil })
 	found, err := i.readHeads(ctx, missing, i.openSpool(o))
 	if err != nil {
@@ -96,8 +96,8 @@ func (i *Image) refuseCarrier(ctx context.Context, o ExtractOptions) error {
 	return nil
 }
 
-// holdsNoMore reports whether the payload is all that matters in its layer. A
-// whole system may follow it, so this needs the length of the layer's tar.
+// holdsNoMore reports whether the layer holds nothing of note after the ISO or disk. A whole system could follow,
+// so this needs the length of the uncompressed layer.
 func (i *Image) holdsNoMore(ctx context.Context, layer v1.Descriptor, h judge.LayerHead) bool {
 	slack := min(max(h.End/32, minSlack), maxSlack)
 	switch {
@@ -106,8 +106,8 @@ func (i *Image) holdsNoMore(ctx context.Context, layer v1.Descriptor, h judge.La
 	case h.Plain:
 		return layer.Size-h.End <= slack
 	case h.Gzip:
-		// gzip ends with the length, modulo 2^32. A stream of many members ends
-		// with that of the last, which is short.
+		// A gzip stream ends with its uncompressed length, modulo 2^32. If it has several members, that is only the length
+		// of the last one.
 		tail, err := readSpan(ctx, i.blob(layer, nil, nil), unpack.Span{Offset: layer.Size - gzipTail, Length: gzipTail})
 		if err == nil && binary.LittleEndian.Uint32(tail) > 1<<20 {
 			return binary.LittleEndian.Uint32(tail)-uint32(h.End) <= uint32(slack)
@@ -144,7 +144,7 @@ func (i *Image) readHeads(ctx context.Context, layers []v1.Descriptor, s *spool.
 	found := make([]judge.LayerHead, len(layers))
 	for n, layer := range layers {
 		found[n] = judge.ReadLayerHead(data[n], layer.Size)
-		// What the spool gave must go when the spool is discarded.
+		// Do not cache what came from the spool: it must be discarded with the spool.
 		if !spooled[n] {
 			i.heads[layer.Digest] = data[n]
 		}
@@ -176,7 +176,7 @@ func readSpan(ctx context.Context, blob unpack.RangeBlob, span unpack.Span) ([]b
 	return data, err
 }
 
-// refuseArtifact says what a manifest that is not an image's holds.
+// refuseArtifact refuses a manifest that is not an image's, and says what it holds.
 func (i *Image) refuseArtifact(ctx context.Context) error {
 	if err := i.refuseRawPayload(ctx); err != nil {
 		return err

@@ -19,39 +19,39 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack"
 )
 
-// System is the operating system in an image that can boot. Paths are relative
-// to its root, with every link resolved. Its text comes from the image, and is
-// not made safe for a terminal.
+// System describes the operating system in a bootable image. Paths are relative to its root, with every link
+// resolved. Its text comes from the image, and is not escaped for a terminal.
 type System struct {
 	// Name and ID are from os-release.
 	Name, ID string
-	// Version is IMAGE_VERSION or IMAGE_TAG from os-release, else the OCI version
-	// label, else the tag. Nothing signs a tag, so VersionFromTag tells.
+	// Version is IMAGE_VERSION or IMAGE_TAG from os-release, else the OCI version label, else the tag. VersionFromTag
+	// is set in the last case, because a tag is not signed.
 	Version        string
 	VersionFromTag bool
 	Kernel         Kernel
-	// Init is systemd.
+	// Init is the path of systemd.
 	Init             string
 	SELinuxEnforcing bool
-	// CannotMount has "ext4" or "btrfs" if that is shown to be neither in the
-	// kernel nor in its initramfs.
+	// CannotMount lists "ext4" or "btrfs" if neither the kernel nor its initramfs has that driver.
 	CannotMount []string
 	// Size is that of the files' contents, or 0 if it is not known.
 	Size int64
 	// Family is "elemental", "kairos", "bootc", or "" for any other.
 	Family string
-	// KernelArgs are those that its kargs.d or bootargs.cfg ask for, as they stand there.
+	// KernelArgs are the arguments from its kargs.d or bootargs.cfg, unchanged.
 	KernelArgs []string
 }
 
-// LacksDriver reports whether the last Inspect, Scan or Judge has shown that neither the kernel nor
-// its initramfs has this module, nor another for the device with that modalias, which may be empty.
+// LacksDriver reports whether the last Inspect, Scan or Judge found that the kernel and its initramfs lack this
+// module, and also any other module for the device with this modalias. modalias may be empty.
 func (i *Image) LacksDriver(module, modalias string) bool { return i.drivers.Lacks(module, modalias) }
 
-// MissingPackage names the one to install if that has shown that the initramfs lacks "lvm" or "mdadm".
+// MissingPackage names the package to install if the last Inspect, Scan or Judge found that the initramfs lacks
+// the program, which is "lvm" or "mdadm".
 func (i *Image) MissingPackage(program string) string { return i.drivers.MissingPackage(program) }
 
-// LacksInit reports whether that has shown that the initramfs has no /init, so that the kernel mounts the root itself.
+// LacksInit reports whether the last Inspect, Scan or Judge found no /init in the initramfs. The kernel then
+// mounts the root itself.
 func (i *Image) LacksInit() bool { return i.drivers.LacksInit() }
 
 // FIPSObstacle says why the initramfs's FIPS check would halt with these kernel arguments, or is "".
@@ -65,9 +65,8 @@ func (i *Image) DriverRemedy(modules ...string) string { return i.drivers.Remedy
 // Kernel is what a bootloader loads.
 type Kernel struct{ Version, Path, Initramfs string }
 
-// Inspect reads the image through and judges it. It writes nothing but the
-// Spool, and needs no privilege. An image that cannot boot is ErrRefused, with
-// all of its faults.
+// Inspect reads the whole image and checks that it can boot. It writes only to the Spool, and needs no privilege.
+// If the image cannot boot, the error is ErrRefused and lists all its faults.
 func (i *Image) Inspect(ctx context.Context, o ExtractOptions) (system *System, err error) {
 	err = i.Scan(ctx, o, func(s *System, _ fs.FS) error {
 		system = s
@@ -76,8 +75,8 @@ func (i *Image) Inspect(ctx context.Context, o ExtractOptions) (system *System, 
 	return system, err
 }
 
-// Scan is Inspect that lets visit look at the files of an image that can boot.
-// Reading a file may read its layer again.
+// Scan is like Inspect, and lets visit read the files of a bootable image. Reading a file may read its layer
+// again.
 func (i *Image) Scan(ctx context.Context, o ExtractOptions, visit func(*System, fs.FS) error) error {
 	if err := i.refuseCarrier(ctx, o); err != nil {
 		return err
@@ -91,7 +90,7 @@ func (i *Image) Scan(ctx context.Context, o ExtractOptions, visit func(*System, 
 	})
 }
 
-// Judge is Inspect for the tree that Extract wrote.
+// Judge is like Inspect, but checks the tree that Extract wrote.
 func (i *Image) Judge(dir string) (*System, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
@@ -105,7 +104,7 @@ func (i *Image) Judge(dir string) (*System, error) {
 	return i.verdict(report, i.unpacked)
 }
 
-// readThrough scans and judges the layers, but for those to leave out.
+// readThrough scans and checks the layers, except those that it is told to leave out.
 func (i *Image) readThrough(ctx context.Context, o ExtractOptions, leave []digest.Digest, visit func(judge.Report, *unpack.Scanned) error) error {
 	var heads *judge.Heads
 	var tree *unpack.Scanned
@@ -130,8 +129,8 @@ func (i *Image) readThrough(ctx context.Context, o ExtractOptions, leave []diges
 	return visit(report, tree)
 }
 
-// judge holds the files to the platform that the image claims, so that a
-// foreign image has that one fault and not three.
+// judge checks the files against the platform that the image claims. An image for another platform then has that
+// one fault, and not three.
 func (i *Image) judge(tree fs.FS, heads *judge.Heads) (judge.Report, error) {
 	_, claimed, _ := strings.Cut(i.info.Platform, "/")
 	if claimed != "amd64" && claimed != "arm64" {
@@ -175,8 +174,7 @@ func (i *Image) verdict(r judge.Report, size int64) (*System, error) {
 	return s, nil
 }
 
-// refusal says what the image is, and then lists its faults. The first gives
-// the reason.
+// refusal says what the image is, and then lists its faults. The first fault decides the reason.
 func (i *Image) refusal(r judge.Report) error {
 	var list strings.Builder
 	for _, f := range r.Faults {

@@ -14,13 +14,14 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// PlanOptions hold for Adopt, UndoAdoption, FinishAdoption and Reset.
+// PlanOptions apply to Adopt, UndoAdoption, FinishAdoption and Reset.
 type PlanOptions struct {
 	// DryRun fills in the result's Plan, and changes nothing.
 	DryRun bool
-	// Approve, if set, sees the plan before anything is changed, and stops the call with its error.
+	// Approve, if set, is called with the plan before anything is changed. If it returns an error, the call stops with
+	// it.
 	Approve func(api.Plan) error
-	// Reboot follows with a reboot, at once.
+	// Reboot reboots immediately afterwards.
 	Reboot bool
 }
 
@@ -31,15 +32,16 @@ func (o PlanOptions) consent() flow.Consent {
 // AdoptOptions change what Adopt does.
 type AdoptOptions struct {
 	PlanOptions
-	// Share lists directories that the node uses in place, and Carry paths that it gets a copy of.
+	// Share lists directories of the old system that the node uses in place. Carry lists paths that are copied to the
+	// node.
 	Share, Carry []string
 	// Retry gives an image that failed here another trial.
 	Retry bool
 }
 
-// Adopt makes a node of the running system, which osupgrade did not boot. The image is armed for
-// a trial, with the old system to fall back to. If the image could not come up here, nothing is
-// written, and the result has the Plan with every obstacle beside the error.
+// Adopt turns the running system, which osupgrade did not boot, into a node. It arms the image for a trial, with
+// the old system as the fallback. If the image could not work on this machine, Adopt writes nothing, and returns
+// an error together with a result whose Plan lists every obstacle.
 func (n *Node) Adopt(ctx context.Context, image string, o AdoptOptions) (api.Result, error) {
 	if n.disk != "" {
 		return api.Result{}, fault.Usage.Errorf(reason.Usage, "a machine is adopted while it runs, and a disk cannot be")
@@ -52,7 +54,7 @@ func (n *Node) Adopt(ctx context.Context, image string, o AdoptOptions) (api.Res
 	return o.thenReboot(ctx, r, err)
 }
 
-// UndoAdoption gives an adopted machine back to its old system, from either system or from its disk.
+// UndoAdoption returns an adopted machine to its old system. It works from either system, or offline on the disk.
 // It deletes the deployments, and the node's own /etc and /var.
 func (n *Node) UndoAdoption(ctx context.Context, o PlanOptions) (api.Result, error) {
 	if err := n.mayReboot(o.Reboot); err != nil {
@@ -62,14 +64,14 @@ func (n *Node) UndoAdoption(ctx context.Context, o PlanOptions) (api.Result, err
 	return o.thenReboot(ctx, r, err)
 }
 
-// FinishAdoption gives the old system up for good, once the node has two good deployments. It
-// deletes the files that are as the old system's packages brought them, and no others.
+// FinishAdoption removes the old system permanently, once the node has two good deployments. It deletes the
+// unmodified files of the old system's packages, and keeps the owner's files.
 func (n *Node) FinishAdoption(ctx context.Context, o PlanOptions) (api.Result, error) {
 	r, err := n.flow.Finish(ctx, o.consent())
 	return o.thenReboot(ctx, r, err)
 }
 
-// thenReboot reboots only a machine that the call has changed.
+// thenReboot reboots if that was asked for and the call has changed the machine.
 func (o PlanOptions) thenReboot(ctx context.Context, r api.Result, err error) (api.Result, error) {
 	if err != nil || !o.Reboot || r.Outcome == api.DryRun || r.Outcome == api.Unchanged {
 		return r, err
@@ -77,7 +79,7 @@ func (o PlanOptions) thenReboot(ctx context.Context, r api.Result, err error) (a
 	if _, notBooted := deployment.Booted(); notBooted == nil {
 		err = reboot.Now(ctx)
 	} else {
-		// The old system may have any init.
+		// Use the reboot command, because the old system may not run systemd.
 		_, err = tool.Reboot.Run(ctx)
 	}
 	if err != nil && ctx.Err() == nil {

@@ -13,11 +13,11 @@ type DiffOptions struct {
 	Files bool
 }
 
-// Diff compares the kernels and packages of two systems, each an image or a deployment's number.
-// An empty from is the current system, and an empty to the pending one, or else what boots next.
-// With no to, an image or the pending deployment is compared with the current system.
+// Diff compares the kernels and packages of two systems. Each is an image or a deployment's number. An empty from
+// means the current system. An empty to means the pending deployment, or else the one that boots next. If only an
+// image or the pending deployment is given, it is compared with the current system.
 //
-// It runs nothing from either. Two images need neither a node nor root.
+// Diff runs no program from either system. Comparing two images needs neither a node nor root.
 func (n *Node) Diff(ctx context.Context, from, to string, o DiffOptions) (api.Diff, error) {
 	if n.disk == "" && flow.IsImage(from) && flow.IsImage(to) {
 		return n.flow.DiffImages(ctx, from, to, o.Files)

@@ -20,12 +20,14 @@ import (
 type InstallOptions struct {
 	// Layout is api.AB by default.
 	Layout api.Layout
-	// Size is that of an image file to create, and SlotSize that of a slot, in bytes. Zero is the default.
+	// Size is the size of an image file to create, and SlotSize the size of a slot, in bytes. Zero selects the
+	// default.
 	Size, SlotSize int64
-	// SectorSize is 512 or 4096: that of the disk which an image file is for. Zero is 512, or a device's own.
+	// SectorSize is 512 or 4096: the sector size of the disk that an image file will be copied to. Zero means 512 for
+	// a file, and the device's own size for a device.
 	SectorSize int64
-	// Arch is the node's processor, such as arm64 or amd64/v2. The default is this one's
-	// architecture. For another, Options.Binary or the image must have an osupgrade built for it.
+	// Arch is the node's processor, such as arm64 or amd64/v2. The default is this program's architecture. For another
+	// one, Options.Binary or the image must supply an osupgrade built for it.
 	Arch string
 	// KernelArgs follow those of the configuration.
 	KernelArgs []string
@@ -39,8 +41,8 @@ type InstallOptions struct {
 	Overwrite bool
 }
 
-// Install makes a disk from OpenDisk a node that boots the image. A file whose name ends
-// in .qcow2, .vhd, .vhdx or .vmdk gets that format, through qemu-img.
+// Install turns a disk from OpenDisk into a node that boots the image. A file whose name ends in .qcow2, .vhd,
+// .vhdx or .vmdk is converted to that format with qemu-img.
 func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api.Result, error) {
 	target, err := platform.Parse(o.Arch)
 	if err != nil {
@@ -53,7 +55,7 @@ func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api
 	if plan.Layout != api.AB && plan.Layout != api.Snapshots {
 		return api.Result{}, fault.Usage.Errorf(reason.Usage, "the layout is %q, and must be ab or snapshot", o.Layout)
 	}
-	// What is seeded for the node holds from its first deployment on.
+	// The configuration that is seeded into /etc already applies to the first deployment.
 	etc := o.Etc
 	if _, err := os.Lstat(filepath.Join(etc, "osupgrade")); errors.Is(err, fs.ErrNotExist) {
 		etc = ""
@@ -63,12 +65,12 @@ func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api
 		return api.Result{}, err
 	}
 	c.KernelArgs = append(c.KernelArgs, o.KernelArgs...)
-	// The seeded setting would win at the first upgrade, and hide these directories.
+	// A seeded persist setting would override these directories at the first upgrade, and their data would be hidden.
 	if len(o.Persist) > 0 && c.Persist != nil && etc != "" && n.settings.ConfigFile == "" {
 		return api.Result{}, fault.Usage.Errorf(reason.Usage, "the settings in %s have persist too: list all the directories in one place", etc)
 	}
 	for _, dir := range o.Persist {
-		// The deployment must have it as the configuration will be read, or it would differ from that.
+		// Clean the path as the configuration does, or the next upgrade would see a changed setting.
 		if filepath.IsAbs(dir) {
 			dir = filepath.Clean(dir)
 		}

@@ -10,22 +10,22 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// LocalChanges lists what the node has changed in /etc, and of the image's paths
-// in the shared directories. What it holds back is among that.
+// LocalChanges lists what the node has changed in /etc, and which of the image's paths it has changed in the
+// shared directories. That includes the paths that are held back.
 func (n *Node) LocalChanges(ctx context.Context) ([]api.Change, error) {
 	d, err := n.LocalDiff(ctx, nil)
 	return d.Changes, err
 }
 
-// LocalDiff is LocalChanges at and below some absolute paths, with both versions of each file.
-// With no path it lists all changes, and no texts.
+// LocalDiff lists the changes at and below some absolute paths, with both versions of each file. With no path it
+// lists all changes, without their contents.
 func (n *Node) LocalDiff(ctx context.Context, paths []string) (api.LocalDiff, error) {
 	return n.flow.LocalDiff(ctx, paths)
 }
 
 // RestoreOptions say which side Restore takes.
 type RestoreOptions struct {
-	// KeepMine changes no file, and stops listing it as held back until the image's changes again.
+	// KeepMine changes no file. It stops listing the file as held back until the image's version changes again.
 	KeepMine bool
 	// Rights takes only the image's owner and permissions.
 	Rights bool
@@ -35,8 +35,8 @@ type RestoreOptions struct {
 	Yes bool
 }
 
-// Restore takes the image's version of what the node has changed or deleted at or below the paths,
-// which are absolute. What only the node has stays. It changes all or nothing, and sets the node's versions aside.
+// Restore replaces what the node has changed or deleted, at or below the absolute paths, with the image's version.
+// Files that only the node has are kept. It changes everything or nothing, and sets the node's versions aside.
 func (n *Node) Restore(ctx context.Context, paths []string, o RestoreOptions) (api.Result, error) {
 	how := flow.Restoring{DryRun: o.DryRun, Applications: o.Yes}
 	switch {
@@ -50,18 +50,19 @@ func (n *Node) Restore(ctx context.Context, paths []string, o RestoreOptions) (a
 	return n.flow.Restore(ctx, paths, how)
 }
 
-// UndoOptions are those of UndoRestore.
+// UndoOptions change what UndoRestore does.
 type UndoOptions struct {
 	// DryRun lists what would be put back.
 	DryRun bool
 }
 
-// UndoRestore puts back what was set aside. It takes one name from Status, or absolute paths, or nothing for the newest.
+// UndoRestore puts back what was set aside. It takes one name from Status, or absolute paths. With neither, it
+// puts back the newest.
 func (n *Node) UndoRestore(ctx context.Context, nameOrPaths []string, o UndoOptions) (api.Result, error) {
 	return n.flow.UndoRestore(ctx, nameOrPaths, o.DryRun)
 }
 
-// DropOptions are those of Drop.
+// DropOptions change what Drop does.
 type DropOptions struct {
 	// Yes allows the deletion. Without it, the error lists what would be lost.
 	Yes bool

@@ -1,9 +1,7 @@
-// Package node installs, upgrades and rolls back a machine, booted or offline.
-// It is what the osupgrade command runs on, and keeps the same promises: each
-// call can be cancelled or killed, and made again.
+// Package node installs, upgrades and rolls back a machine, booted or offline. The osupgrade command is built on
+// it, and it keeps the same promises: each call can be cancelled or killed, and then repeated.
 //
-// Calls that touch a disk need root. Warnings go to logrus's standard logger.
-// Package api has the results.
+// Calls that touch a disk need root. Warnings go to logrus's standard logger. Package api has the results.
 package node
 
 import (
@@ -18,18 +16,18 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/image"
 )
 
-// Options hold for every call on a node.
+// Options apply to every call on a node.
 type Options struct {
 	Settings
 	// Binary is the osupgrade program that a new deployment gets as its init,
 	// unless the image ships one. The default is the osupgrade on PATH.
 	Binary string
-	// Progress, if set, hears how a pull goes.
+	// Progress, if set, is called as layers are read.
 	Progress func(image.Progress)
 }
 
-// Settings win over the node's own configuration, as the command's flags do.
-// What is nil or empty leaves that as it is.
+// Settings override the node's own configuration, as the command's flags do. A nil or empty field overrides
+// nothing.
 type Settings struct {
 	// ConfigFile is read in place of the files under /etc/osupgrade.
 	ConfigFile string
@@ -46,21 +44,20 @@ type Settings struct {
 	LowMemory *bool
 }
 
-// Node is the running system or a disk. It holds nothing open between calls.
-// Calls that only read work beside any other, of any process. One that writes waits
-// up to 30 seconds for another, and then fails with the reason "busy".
+// Node is the running system or a disk. It holds nothing open between calls. Calls that only read can run at the
+// same time as any other, in any process. A call that writes waits up to 30 seconds for another writer, and then
+// fails with the reason "busy".
 type Node struct {
 	flow     flow.Node
 	disk     string
 	settings config.Overrides
 }
 
-// Open gives the running system. Its methods fail with the reason "not-a-node"
-// unless osupgrade booted it.
+// Open returns the running system. Its methods fail with the reason "not-a-node" unless osupgrade booted it.
 func Open(o Options) *Node { return open(machine.Booted{}, host.Running(), "", o) }
 
-// OpenDisk gives a block device or an image file that is not the running system.
-// It uses that disk's own configuration. To Install, the file need not exist.
+// OpenDisk returns a block device or an image file that is not the running system. It uses that disk's own
+// configuration. For Install, the file need not exist.
 func OpenDisk(path string, o Options) *Node { return open(machine.Offline(path), nil, path, o) }
 
 func open(m machine.Machine, h *host.Host, disk string, o Options) *Node {
@@ -70,21 +67,20 @@ func open(m machine.Machine, h *host.Host, disk string, o Options) *Node {
 	return &Node{flow: flow.Node{Machine: m, Host: h, Config: settings.Load, Binary: binary, Progress: o.Progress}, disk: disk, settings: settings}
 }
 
-// The classes of error, for errors.Is. Any other is a plain failure.
+// The classes of error, for errors.Is. Any other error is a plain failure.
 var (
-	// ErrSettings is a wrong argument, configuration or other setting.
+	// ErrSettings means that an argument, the configuration or another setting is wrong.
 	ErrSettings error = fault.Usage
-	// ErrRefused is the image's fault, and trying again will not mend it.
+	// ErrRefused means that the image is at fault. Trying again will not help.
 	ErrRefused error = fault.Refused
-	// ErrLater may pass by itself.
+	// ErrLater means that the problem may be temporary.
 	ErrLater error = fault.Later
-	// ErrFailedBefore is an image that has had its trial on this node.
+	// ErrFailedBefore means that the image has already failed on this node.
 	ErrFailedBefore error = fault.FailedBefore
 )
 
-// Reason gives an error's cause in a word that never changes, such as
-// "iso-image" or "no-signature". It is "error" if there is no better one, and
-// "" for nil.
+// Reason returns an error's cause as a word that never changes, such as "iso-image" or "no-signature".
+// docs/reasons.md lists them. It returns "error" if there is no better one, and "" for nil.
 func Reason(err error) string {
 	if err == nil {
 		return ""

@@ -18,16 +18,15 @@ import (
 type RebootOptions struct {
 	// Now skips the window, the lock and the drain.
 	Now bool
-	// Wait stays until the reboot, however long that takes.
+	// Wait blocks until the reboot, however long that takes.
 	Wait bool
 }
 
-// Reboot reboots the running system in its turn: it waits for the window and the
-// lock, drains, and arms what is staged. If it has to wait for anything but the
-// drain it gives ErrLater, and the agent goes on from there.
+// Reboot reboots the running system in its turn: it waits for the window and the lock, drains, and arms what is
+// staged. If it has to wait for anything but the drain, it returns ErrLater, and the agent completes the reboot.
 func (n *Node) Reboot(ctx context.Context, o RebootOptions) (api.Result, error) {
 	if o.Now {
-		// This needs no configuration, so a bad one does not stop it.
+		// Skip the configuration, so that an invalid one cannot stop this.
 		return n.withAgent(ctx, func(string) (config.Config, error) { return config.Default(), nil }, (*agent.Agent).RebootNow)
 	}
 	return n.withAgent(ctx, n.settings.Load, func(a *agent.Agent, ctx context.Context) (_ api.Result, err error) {
@@ -46,12 +45,12 @@ func (n *Node) CancelReboot(ctx context.Context) (api.Result, error) {
 	return n.withAgent(ctx, n.settings.Load, (*agent.Agent).Cancel)
 }
 
-// ReleaseTurn gives back the turn to reboot that the node kept after a fallback.
+// ReleaseTurn releases the turn to reboot that the node kept after a fallback.
 func (n *Node) ReleaseTurn(ctx context.Context) (api.Result, error) {
 	return n.withAgent(ctx, n.settings.Load, (*agent.Agent).Release)
 }
 
-// mayReboot keeps a call on a disk from rebooting the host that it is attached to.
+// mayReboot refuses to reboot for an offline disk, because that would reboot the host.
 func (n *Node) mayReboot(asked bool) error {
 	if asked && n.flow.Offline() {
 		return fault.Usage.Errorf(reason.Usage, "the disk %q is not running, and cannot be rebooted", n.disk)
@@ -59,7 +58,7 @@ func (n *Node) mayReboot(asked bool) error {
 	return nil
 }
 
-// withAgent lets a call take the agent's steps.
+// withAgent runs a call with an agent for the running system.
 func (n *Node) withAgent(ctx context.Context, load func(string) (config.Config, error), do func(*agent.Agent, context.Context) (api.Result, error)) (api.Result, error) {
 	if err := n.mayReboot(true); err != nil {
 		return api.Result{}, err
@@ -77,7 +76,7 @@ func (n *Node) withAgent(ctx context.Context, load func(string) (config.Config, 
 	return do(a, ctx)
 }
 
-// rebootInto follows a result up with a reboot, unless that would start what runs already.
+// rebootInto reboots after a command, unless the next boot would start the system that is already running.
 func (n *Node) rebootInto(ctx context.Context, r api.Result) (api.Result, error) {
 	status, err := n.flow.RecordedStatus(ctx)
 	if err != nil || r.Outcome != api.Staged && *status.Booted == status.Next {

@@ -13,9 +13,9 @@ type ResetOptions struct {
 	Keep []string
 }
 
-// Reset has the next boot return /etc and the shared directories to the image's, with a new
-// identity. It keeps osupgrade's settings and what Install seeded. The old state is deleted
-// once the fresh system is healthy, and otherwise the node reboots back to it.
+// Reset makes the next boot return /etc and the shared directories to the image's, with a new machine identity. It
+// keeps osupgrade's settings and what Install seeded. The old state is deleted once the fresh system is healthy.
+// If it is not, the node reboots into the old state.
 func (n *Node) Reset(ctx context.Context, o ResetOptions) (api.Result, error) {
 	if err := n.mayReboot(o.Reboot); err != nil {
 		return api.Result{}, err
@@ -24,5 +24,5 @@ func (n *Node) Reset(ctx context.Context, o ResetOptions) (api.Result, error) {
 	return o.thenReboot(ctx, r, err)
 }
 
-// CancelReset withdraws a Reset whose fresh system has yet to be found healthy.
+// CancelReset cancels a Reset, at any time until the fresh system is found healthy.
 func (n *Node) CancelReset(ctx context.Context) (api.Result, error) { return n.flow.CancelReset(ctx) }

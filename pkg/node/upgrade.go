@@ -15,18 +15,19 @@ type UpgradeOptions struct {
 	StageOnly bool
 	// DryRun fills in the result's Preview, and changes nothing.
 	DryRun bool
-	// Reboot follows with Reboot, and arms only once the node has its turn.
+	// Reboot calls Node.Reboot afterwards. The image is then armed only once the node has its turn.
 	Reboot bool
 	// AllowDowngrade accepts an older version.
 	AllowDowngrade bool
 	// Retry gives an image that failed here another trial.
 	Retry bool
-	// Reinstall writes a fresh copy even of the current image, which is the default then.
+	// Reinstall writes a fresh copy even if the image is the current one. With no image named, it takes the current
+	// one.
 	Reinstall bool
 }
 
-// Upgrade stages an image, and arms it for a trial at the next boot. Naming one
-// pauses the agent's tracking; "" is the tracked image, and resumes it.
+// Upgrade stages an image, and arms it for a trial at the next boot. Naming an image pauses the agent's tracking.
+// An empty name means the tracked image, and resumes tracking.
 func (n *Node) Upgrade(ctx context.Context, image string, o UpgradeOptions) (api.Result, error) {
 	if err := n.mayReboot(o.Reboot); err != nil {
 		return api.Result{}, err
@@ -51,12 +52,12 @@ type ConfirmOptions struct {
 	Wait bool
 }
 
-// Confirm runs the health checks, and marks the booted trial good. A trial does
-// this by itself. On a disk no check can run, and it marks the armed trial good.
+// Confirm runs the health checks, and marks the booted trial good. A trial does this by itself. Offline no check
+// can run, so Confirm just marks the armed trial good.
 func (n *Node) Confirm(ctx context.Context, o ConfirmOptions) (api.Result, error) {
 	r, err := n.flow.Confirm(ctx, o.Wait)
 	if errors.Is(err, flow.ErrFellBack) {
-		// If this is refused, the trial's guard reboots.
+		// If this reboot is refused, the trial's guard reboots at its deadline.
 		err = errors.Join(err, agent.LocalFallback(n.flow.Host.Guard).Run(ctx))
 	}
 	return r, err
@@ -66,7 +67,7 @@ func (n *Node) Confirm(ctx context.Context, o ConfirmOptions) (api.Result, error
 type RollbackOptions struct {
 	// To is a good deployment to go to, in place of the previous one.
 	To int
-	// Reboot follows with Reboot.
+	// Reboot calls Node.Reboot afterwards.
 	Reboot bool
 }
 

@@ -45,9 +45,8 @@ func Booted() (string, error) {
 // booted.
 var unbootableDisks = []string{"loop", "dm-", "md", "ram", "zram", "sr", "fd", "nbd", "rbd", "drbd"}
 
-// Clones lists the other attached disks that have a partition UUID in common
-// with this one. While there is one, it is not known which of them boots.
-// Another path to this disk is no clone.
+// Clones lists the other attached disks that share a partition UUID with this one. While there is one, either of
+// them may boot. Another multipath path to this same disk is not a clone.
 func (d *Disk) Clones() []string {
 	var own []sysfs.Dir
 	var clones []string
@@ -64,7 +63,7 @@ func (d *Disk) Clones() []string {
 }
 
 func (d *Disk) sharesUUID(path string) bool {
-	// Not through its map: one that has lost all its paths may hold a read for ever.
+	// Open the path itself. A multipath map that has lost all its paths may block a read for ever.
 	other, err := open(path, Look)
 	if err != nil {
 		// Firmware cannot boot what cannot be read, and an empty card reader or a

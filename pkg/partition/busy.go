@@ -15,7 +15,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/sysfs"
 )
 
-// awaitUnused allows a moment for udev, or the remains of a killed run, to let go.
+// awaitUnused waits briefly for udev, or the remains of a killed run, to release the disk.
 func (d *Disk) awaitUnused() error {
 	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
 		use := d.busyReason()
@@ -33,7 +33,7 @@ const isClaimed = "is mounted, or part of a RAID or encrypted volume; release it
 // claimed names a device through which the disk is in use, or is "".
 func (d *Disk) claimed() string {
 	devices := []string{d.path}
-	// A map claims its paths, and its partitions claim the map, with nothing mounted.
+	// A multipath map holds its paths open, and its partitions hold the map, even with nothing mounted.
 	if holders := d.sysfs.Holders(); isMap(d.sysfs) && len(holders) > 0 {
 		devices = nil
 		for _, dir := range holders {

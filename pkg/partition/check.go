@@ -10,8 +10,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/tool"
 )
 
-// Check runs e2fsck on an unmounted filesystem, and first mends a torn superblock. Unless
-// thorough, it makes only the repairs that are safe with nobody watching.
+// Check runs e2fsck on an unmounted filesystem, after repairing a torn superblock. Unless thorough, it makes only
+// the repairs that are safe to make unattended.
 func (f Filesystem) Check(ctx context.Context, thorough bool) error {
 	device, _, err := f.device.Open()
 	if err != nil {
@@ -28,14 +28,14 @@ func (f Filesystem) Check(ctx context.Context, thorough bool) error {
 	return err
 }
 
-// CheckGaveUp reports whether err is e2fsck's own verdict, and not a failure to run it.
+// CheckGaveUp reports whether e2fsck ran and could not repair the filesystem, as opposed to failing to run.
 func CheckGaveUp(err error) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.Exited()
 }
 
-// Losses lists the repairs by which a thorough Check would delete or cut a file, in e2fsck's
-// words. It makes the repairs that are safe first, since e2fsck must replay the journal to tell.
+// Losses lists, in e2fsck's words, the repairs in which a thorough Check would delete or truncate a file. It first
+// makes the safe repairs, because e2fsck must replay the journal to find out.
 func (f Filesystem) Losses(ctx context.Context) ([]string, error) {
 	device, _, err := f.device.Open()
 	if err != nil {
@@ -51,7 +51,8 @@ func (f Filesystem) Losses(ctx context.Context) ([]string, error) {
 	return destructiveRepairs(report), nil
 }
 
-// e2fsck ends each problem with a question. The others only correct counts, or move files to lost+found.
+// e2fsck ends each problem with a question. These are the destructive ones. The others only correct counts, or
+// move files to lost+found.
 var destructiveQuestion = regexp.MustCompile(`(?:^|\s)(?:Clear|Clear inode|Truncate|Delete file|Salvage|Unlink|Relocate)\? no$`)
 
 func destructiveRepairs(report string) (repairs []string) {
@@ -69,7 +70,7 @@ func destructiveRepairs(report string) (repairs []string) {
 
 func e2fsck(ctx context.Context, mode, device string) (report string, err error) {
 	report, err = tool.E2fsck.Run(ctx, mode, device)
-	// Below 4, all that was wrong has been corrected.
+	// An exit code below 4 means that all errors were corrected.
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 && exit.ExitCode() < 4 {
 		return report, nil
 	}

@@ -22,7 +22,7 @@ func (d *Disk) device(name Name) (string, error) {
 		return loop.Name(), nil
 	}
 	if dir := d.kernelPartition(p); dir != "" {
-		// A reader prefers a device that cannot be written, but never mounts a second one beside a mount.
+		// A reader prefers a read-only loop device. But if the partition is mounted, it must use the same device.
 		if node := dir.Node(); d.access != Look || blockdev.InUse(node) {
 			return node, nil
 		}
@@ -72,8 +72,8 @@ func (d *Disk) kernelPartitions() map[sysfs.Dir]string {
 	return starts
 }
 
-// forgetPartitions is for a new table. What the kernel keeps or lacks after it does no
-// harm here, since loop devices serve for each partition that it has wrong.
+// forgetPartitions asks the kernel to reread a new table. Failure is harmless, because a loop device is used for
+// each partition that the kernel has wrong.
 func (d *Disk) forgetPartitions() {
 	if d.sysfs == "" {
 		return

@@ -48,7 +48,7 @@ type Partition struct {
 type Access int
 
 const (
-	// Look writes nothing, not even a journal replay, and is safe beside a writer.
+	// Look writes nothing, not even a journal replay, and is safe while another process writes.
 	Look Access = iota
 	// Offline is for writing to a disk that nothing else uses.
 	Offline
@@ -73,7 +73,7 @@ type Disk struct {
 // Open opens a disk. It need not have partitions yet: see Installed and Create.
 // An image file has the sector size that it was made for, or else 512 bytes.
 func Open(path string, access Access) (*Disk, error) {
-	// The running system stays with the device that its root is mounted from.
+	// The running system must keep using the device that its root is mounted from.
 	if access != Online {
 		path = Resolve(path)
 	}
@@ -123,8 +123,8 @@ func (d *Disk) readGeometry() error {
 			return fmt.Errorf("sector size of %s: %w", d.path, err)
 		}
 		d.sector = int64(sector)
-		// While a partition is mounted, the kernel would show the table and the boot
-		// code as it first read them, whatever has become of them since.
+		// Drop the cache. While a partition is mounted, the kernel would keep returning the table and the boot code as it
+		// first read them.
 		_ = unix.Fadvise(int(d.file.Fd()), 0, 0, unix.FADV_DONTNEED)
 	default:
 		return fault.Usage.Errorf(reason.NotADisk, "%s is neither a block device nor an image file", d.path)
@@ -161,8 +161,8 @@ func (d *Disk) File() *os.File { return d.file }
 // SectorSize is the logical sector size in bytes.
 func (d *Disk) SectorSize() int64 { return d.sector }
 
-// Arch is the processor that an installed disk was made for, as Go names it. Only amd64
-// has the bios partition, and the gap before the ESP shows that even if it was deleted.
+// Arch is the architecture that an installed disk was made for, as in GOARCH. Only amd64 has the bios partition.
+// If that was deleted, the gap before the ESP still shows it.
 func (d *Disk) Arch() string {
 	if esp, ok := d.Find(ESP); ok && esp.Start == firstPartition && d.entry(BIOS) == nil {
 		return "arm64"

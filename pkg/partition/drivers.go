@@ -13,9 +13,9 @@ import (
 // Driver is a kernel module that a device on the way to a disk is bound to.
 type Driver struct{ Module, Modalias string }
 
-// Drivers lists what a kernel needs to reach the disk as this one does, and nothing for an
-// image file. Of several paths one is enough. A disk on USB that is not the running system
-// may be bound for another machine, so it has none either.
+// Drivers lists the modules that a kernel needs to reach the disk as the running kernel does. For multipath, one
+// path is enough. It lists nothing for an image file, or for an offline USB disk, which may be meant for another
+// machine.
 func (d *Disk) Drivers() []Driver {
 	if d.sysfs == "" {
 		return nil

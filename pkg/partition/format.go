@@ -21,7 +21,7 @@ const (
 	blockSize = footprint.BlockSize
 	// Every filesystem that matters here has its signature within this many bytes.
 	signatureSpan = 128 << 10
-	// mkfs gets newer and the installed GRUB does not, so every feature is named.
+	// Name every feature, because a newer mkfs may enable one that the installed GRUB cannot read.
 	ext4Features = "none,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
 )
 
@@ -54,7 +54,7 @@ func makeExt4(ctx context.Context, device string, name Name, extra ...string) er
 	features, bytesPerInode, reserved := ext4Features, "16384", "0"
 	switch name {
 	case RootA, RootB:
-		// No journal: a slot is written once, and is thrown away if that is cut short.
+		// No journal: a slot is written once, and is discarded if that is interrupted.
 		bytesPerInode = strconv.Itoa(footprint.SlotBytesPerInode)
 	case Data:
 		features, reserved = features+",has_journal,resize_inode", "1"
@@ -70,7 +70,7 @@ func makeExt4(ctx context.Context, device string, name Name, extra ...string) er
 }
 
 func makeBtrfs(ctx context.Context, device string) error {
-	// mkfs.btrfs has no "none": each default that is not ours is taken out by name.
+	// mkfs.btrfs has no "none", so disable by name each default feature that we do not want.
 	list, err := tool.MkfsBtrfs.Run(ctx, "-O", "list-all")
 	if err != nil {
 		return err
@@ -102,7 +102,8 @@ func (d *Disk) wipe(name Name) error {
 	return errors.Join(record.WriteAtSynced(f, make([]byte, signatureSpan), 0), f.Close())
 }
 
-// Probe fails unless all of a partition can be read, and in an image file written.
+// Probe fails unless the whole partition can be read. For an image file, there must also be room to write all of
+// it.
 func (d *Disk) Probe(name Name) error {
 	p, _ := d.Find(name)
 	if _, err := io.Copy(io.Discard, io.NewSectionReader(d.file, p.Start, p.Size)); err != nil || d.sysfs != "" {

@@ -29,8 +29,8 @@ const (
 
 var le = binary.LittleEndian
 
-// gptCopy is the primary GPT or its backup. It is kept as bytes, so that mending
-// preserves whatever an owner added. A part that fails its checksum is nil.
+// gptCopy is the primary GPT or its backup. It is kept as bytes, so that a repair preserves whatever the owner
+// added. A part with a wrong checksum is nil.
 type gptCopy struct{ header, entries []byte }
 
 func (c gptCopy) valid() bool { return c.entries != nil }
@@ -83,7 +83,7 @@ func (d *Disk) readSectors(lba, size int64) ([]byte, error) {
 	return data, nil
 }
 
-// writeCopy flushes the entries before the header that vouches for them.
+// writeCopy flushes the entries before the header that holds their checksum.
 func (d *Disk) writeCopy(c gptCopy) error {
 	if err := d.writeAt(c.entries, c.lba(headerEntries)*d.sector); err != nil {
 		return err

@@ -52,7 +52,7 @@ func (d *Disk) mountOptions(name Name, writable bool) (fsType string, options []
 	default:
 		options = []string{"errors=remount-ro"}
 		if d.access != Online {
-			// The node zeroes its inode tables itself, when it has the time.
+			// Do not zero the inode tables now. The node does that in the background.
 			options = append(options, "noinit_itable")
 		}
 	}
@@ -65,7 +65,7 @@ func (d *Disk) mountOptions(name Name, writable bool) (fsType string, options []
 	return fsType, options
 }
 
-// Path leads to the mount's root. It means nothing to another process.
+// Path returns a path to the mount's root. It is valid only in this process.
 func (m *Mount) Path() string { return blockdev.Path(m.handle) }
 
 // Attach makes the mount visible at dir, where it outlives Close.
@@ -76,8 +76,8 @@ func (m *Mount) Attach(dir string) error {
 	return nil
 }
 
-// Sync puts all that was written in its final place on the medium, where even
-// a reader that replays no journal finds it, and reports any write that failed.
+// Sync flushes all writes to their final place on the disk, where even a reader that replays no journal finds
+// them. It reports any write that failed.
 func (m *Mount) Sync() error {
 	if err := record.SyncFS(m.Path()); err != nil {
 		return fmt.Errorf("flush partition %q: %w", m.name, err)

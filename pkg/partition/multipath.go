@@ -18,8 +18,8 @@ var mapPartitionUUID = regexp.MustCompile(`^part\d+-mpath-`)
 func isMap(dir sysfs.Dir) bool          { return strings.HasPrefix(dir.Read("dm/uuid"), "mpath-") }
 func isMapPartition(dir sysfs.Dir) bool { return mapPartitionUUID.MatchString(dir.Read("dm/uuid")) }
 
-// Resolve gives the multipath map if path is one of the paths to its disk, and else
-// path. That is the device which Open uses, unless it opens the disk Online.
+// Resolve returns the multipath map if path is one of the paths to its disk, and otherwise path. Open uses that
+// device, unless it opens the disk Online.
 func Resolve(path string) string {
 	var st unix.Stat_t
 	if unix.Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFBLK {
@@ -43,8 +43,8 @@ func mapOf(disks, dir sysfs.Dir) sysfs.Dir {
 	return ""
 }
 
-// pathsTo lists the devices that lead to the same disk as a map or a plain device does.
-// No map need have joined them: the initramfs may have no multipath, or a path come late.
+// pathsTo lists the devices that lead to the same disk as a multipath map or a plain device. They need not be in a
+// map: the initramfs may lack multipath, or a path may have appeared late.
 func pathsTo(disks, dir sysfs.Dir) []sysfs.Dir {
 	self, _ := dir.Resolve()
 	paths := []sysfs.Dir{self}
@@ -63,12 +63,11 @@ func pathsTo(disks, dir sysfs.Dir) []sysfs.Dir {
 	return paths
 }
 
-// A vendor's own text, such as t10.ATA..., is not assigned by anybody and may repeat.
+// Only these WWIDs are globally unique. A vendor's own text, such as t10.ATA..., may repeat.
 var assignedWWID = regexp.MustCompile(`^(naa|eui|uuid)\..*[1-9a-f]`)
 
-// identity is the same for two paths to a disk, and is "" where that cannot be told. USB
-// enclosures and some NVMe drives give every unit of a model one WWID, and a clone on such
-// a twin must not pass for a path.
+// identity is equal for two paths to one disk, and "" if that cannot be determined. USB enclosures and some NVMe
+// drives give every unit of a model the same WWID, and a clone on such a drive must not be mistaken for a path.
 func identity(dir sysfs.Dir) string {
 	wwid := cmp.Or(dir.Read("wwid"), dir.Read("device/wwid"))
 	if !assignedWWID.MatchString(wwid) || isOnUSB(dir) {
@@ -79,7 +78,7 @@ func identity(dir sysfs.Dir) string {
 
 func isOnUSB(dir sysfs.Dir) bool { return strings.Contains(string(dir), "/usb") }
 
-// nodeOf names the device in /dev, as its owner knows it where udev has made that link.
+// nodeOf returns the device's path in /dev. It prefers the name in /dev/mapper, which people know.
 func nodeOf(dir sysfs.Dir) string {
 	node := dir.Node()
 	named := filepath.Join("/dev/mapper", dir.Read("dm/name"))

@@ -20,8 +20,8 @@ func (d *Disk) Bytes(name Name) *io.SectionReader {
 	return io.NewSectionReader(d.file, p.Start, p.Size)
 }
 
-// ViewBoot shows a boot partition that Linux refuses as GRUB reads it: with no journal, and no
-// regard for checksums. It mounts a copy in memory, and so is safe beside a writer.
+// ViewBoot reads a boot partition that Linux refuses to mount, as GRUB would: without the journal, and ignoring
+// checksums. It mounts a copy in memory, and so is safe while another process writes.
 func (d *Disk) ViewBoot() (*Mount, error) {
 	return d.mountBootCopy(func(image *os.File) error {
 		h, err := readHead(image)
@@ -34,8 +34,8 @@ func (d *Disk) ViewBoot() (*Mount, error) {
 	})
 }
 
-// SalvageBoot is ViewBoot that goes further than GRUB. If the superblock or the group descriptors
-// are lost, mke2fs writes them into the copy again, and that leads to the files that are left.
+// SalvageBoot is like ViewBoot, but recovers more than GRUB can read. If the superblock or the group descriptors
+// are lost, mke2fs rewrites them in the copy, which makes the remaining files reachable.
 func (d *Disk) SalvageBoot(ctx context.Context) (*Mount, error) {
 	if view, err := d.ViewBoot(); err == nil {
 		return view, nil
@@ -88,7 +88,7 @@ func copySparse(to *os.File, from *io.SectionReader) (size int64, err error) {
 	return from.Size(), to.Truncate(from.Size())
 }
 
-// FormatBoot makes the boot partition's filesystem anew, with the files of a directory in it.
+// FormatBoot formats the boot partition, and fills it with the files of a directory.
 func (d *Disk) FormatBoot(ctx context.Context, files string) error {
 	return d.Filesystem(Boot).format(ctx, "-d", files)
 }

@@ -10,8 +10,8 @@ import (
 // sectorSizes are those that FAT, and so an ESP, is made for.
 var sectorSizes = []int64{512, 4096}
 
-// findSectorSize gives an image file, which has no sector size of its own, that of its
-// table. On a device of another size, neither firmware nor the kernel finds that table.
+// findSectorSize sets an image file's sector size to that of its partition table. On a device with another sector
+// size, neither firmware nor the kernel would find that table.
 func (d *Disk) findSectorSize() error {
 	size, err := d.tableSectorSize()
 	switch {
@@ -27,8 +27,8 @@ func (d *Disk) findSectorSize() error {
 	return nil
 }
 
-// tableSectorSize goes by a primary GPT before any backup: an image that is copied onto a
-// larger disk leaves the backup of that disk's earlier table in place.
+// tableSectorSize prefers a primary GPT to any backup. Copying an image onto a larger disk leaves the backup of
+// that disk's earlier table in place.
 func (d *Disk) tableSectorSize() (int64, error) {
 	var ofBackup int64
 	for _, size := range append([]int64{d.sector}, sectorSizes...) {

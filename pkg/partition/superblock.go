@@ -14,7 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 )
 
-// ErrTornSuperblock is wrapped by the error of a mount that MendSuperblock may make possible.
+// ErrTornSuperblock is wrapped by the error of a mount that may succeed after MendSuperblock.
 var ErrTornSuperblock = errors.New("its superblock has a wrong checksum, as a power cut can leave it")
 
 // ext4's superblock is two sectors long, and each writable mount rewrites it in place. All that a
@@ -64,8 +64,8 @@ func ext4Checksum(parts ...[]byte) uint32 {
 	return ^crc32.Checksum(slices.Concat(parts...), crc32.MakeTable(crc32.Castagnoli))
 }
 
-// torn reports whether the checksum is wrong while all that says where things lie is right.
-// Damage to those fields is not a power cut's doing, and would lead e2fsck astray.
+// torn reports whether the checksum is wrong while all fields that describe the layout are right. A power cut does
+// not damage those fields, and e2fsck would be misled if they were wrong.
 func (h *ext4Head) torn(partitionSize int64) bool {
 	return h.word(checksumField) != ext4Checksum(h.superblock()[:checksumField]) &&
 		h.madeByUs() && h.fits(partitionSize) && h.uuidMatchesDescriptor()
@@ -96,8 +96,8 @@ func (h *ext4Head) uuidMatchesDescriptor() bool {
 	return stored == uint16(ext4Checksum(h.superblock()[uuidField:][:16], groupNumber, descriptor))
 }
 
-// markedForCheck has the right checksum, and the flag that makes e2fsck check the whole filesystem.
-// So the check is owed even if the power fails again.
+// markedForCheck returns the superblock with a correct checksum, and with the flag that forces a full e2fsck. So
+// the check still happens if the power fails again.
 func (h *ext4Head) markedForCheck() []byte {
 	s := slices.Clone(h.superblock())
 	le.PutUint16(s[stateField:], h.short(stateField)|stateHasErrors)
@@ -113,9 +113,9 @@ func tornHead(device string, size int64) (*ext4Head, error) {
 	return nil, nil
 }
 
-// MendSuperblock gives a torn ext4 superblock its checksum, and has e2fsck check the whole
-// filesystem. If e2fsck finds more than it can safely mend, the checksum is made wrong again.
-// It reports whether it mended one, and fails if that one's partition is mounted.
+// MendSuperblock corrects the checksum of a torn ext4 superblock, and has e2fsck check the whole filesystem. If
+// e2fsck finds more than it can safely repair, the checksum is made wrong again. It reports whether it repaired a
+// superblock, and fails if that partition is mounted.
 func (f Filesystem) MendSuperblock(ctx context.Context) (mended bool, err error) {
 	device, size, err := f.device.Open()
 	if err != nil {
@@ -137,9 +137,10 @@ func (f Filesystem) MendSuperblock(ctx context.Context) (mended bool, err error)
 	return true, nil
 }
 
-// withdrawChecksum keeps Linux from mounting the filesystem, and sends e2fsck to the spare superblock.
+// withdrawChecksum makes the checksum wrong, so that Linux does not mount the filesystem and e2fsck uses the spare
+// superblock.
 func withdrawChecksum(device string) error {
-	// It is read again, since the journal may have held a later one.
+	// Read the superblock again, because the journal may have held a later one.
 	h, err := readHeadOf(device)
 	if err != nil {
 		return err

@@ -47,7 +47,7 @@ func (d *Disk) readTables() (t tables, err error) {
 			dosPartitions = true
 		}
 	}
-	// Behind another system's DOS table, a backup GPT is only a leftover.
+	// If the disk has another system's DOS table, a backup GPT is only a leftover.
 	if t.primary, err = d.readCopy(1); err != nil || t.primary.valid() || dosPartitions && !t.protective {
 		return t, err
 	}
@@ -91,7 +91,7 @@ func (d *Disk) unreadableTable(err error) error {
 	return fmt.Errorf("read the partition table of %s, which may be failing: %w", d.path, err)
 }
 
-// withPrimary shows the GPT library a disk whose primary table is whole.
+// withPrimary presents the disk to the GPT library with an intact primary table.
 type withPrimary struct {
 	*os.File
 	primary gptCopy
@@ -105,7 +105,7 @@ func (w withPrimary) ReadAt(p []byte, at int64) (int, error) {
 	return copy(p, append(make([]byte, w.sector), w.primary.header...)), nil
 }
 
-// tableDamage is one damaged part of the table, and the write that mends it.
+// tableDamage is one damaged part of the table, and the write that repairs it.
 type tableDamage struct {
 	what error
 	mend func() error
@@ -173,8 +173,8 @@ func protectiveEntries(end int64) []byte {
 	return append(entries, mbrSignature...)
 }
 
-// TableFaults lists the damage to both GPTs and the protective MBR, and gives an
-// error for what MendTable could not mend. A disk that has grown is not damaged.
+// TableFaults lists the damage to both GPTs and the protective MBR. It returns an error for damage that MendTable
+// cannot repair. A disk that has grown is not damaged.
 func (d *Disk) TableFaults() (faults []error, err error) {
 	found, err := d.findTableDamage()
 	for _, damage := range found {
@@ -183,8 +183,8 @@ func (d *Disk) TableFaults() (faults []error, err error) {
 	return faults, err
 }
 
-// MendTable mends what TableFaults lists. It never writes to the whole copy, so
-// a power cut leaves the disk no worse.
+// MendTable repairs what TableFaults lists. It never writes to the intact copy, so a power cut cannot make the
+// disk worse.
 func (d *Disk) MendTable() error {
 	found, err := d.findTableDamage()
 	for _, damage := range found {

@@ -10,10 +10,9 @@ import (
 
 // Coordinator gives a node its turn to reboot.
 //
-// No method waits for anybody: one that cannot finish returns a *Wait, and is
-// called again. Each is safe to repeat, also from a new process or a new boot.
-// An Acquire that failed may still have taken the turn, so every Acquire is
-// followed by a Release in the end. Calls must not overlap.
+// No method blocks. A method that cannot finish returns a *Wait, and the caller tries again. Every method is safe
+// to repeat, even from a new process or after a reboot. A failed Acquire may still have taken the turn, so the
+// caller must always call Release eventually. Calls must not overlap.
 type Coordinator interface {
 	// Acquire returns nil when the node has the turn, and is drained.
 	Acquire(context.Context, Target) error
@@ -25,15 +24,15 @@ type Coordinator interface {
 	Report(context.Context, Status) error
 }
 
-// Target is what a reboot will try. It is empty for a reboot that tries nothing.
+// Target is the image that a reboot will try. It is empty for a plain reboot.
 type Target struct {
 	Version      string
 	Digest       string
 	ConfigDigest string
-	// Found is when the node learnt of it.
+	// Found is when the node first saw the image.
 	Found time.Time
-	// Fault is for Release: why the target fell back, or after Succeeded, what is
-	// wrong with the node now.
+	// Fault is used by Release. After FellBack it says why the target failed. After Succeeded it says what is wrong
+	// with the node now, if anything.
 	Fault string
 }
 
@@ -48,8 +47,8 @@ const (
 	// NodeFault means that the node runs an older system through no fault of the
 	// target, which another node may try.
 	NodeFault Outcome = "node-fault"
-	// NoVerdict means that the node runs an older system because the target's
-	// health could not be told, and that it will ask to try the target again.
+	// NoVerdict means that the node runs an older system because the target's health could not be determined. The node
+	// will ask to try the target again.
 	NoVerdict Outcome = "no-verdict"
 	// Cancelled gives the turn up with no verdict on the target. It also frees
 	// a turn that was kept after FellBack.
@@ -79,7 +78,7 @@ type Status struct {
 	Message string
 	// Reason is set while the node waits.
 	Reason Reason
-	// Since is when the wait began, or else the state.
+	// Since is when the wait began, or without a wait, when the state began.
 	Since time.Time
 	// OS, Version and Digest describe the running system.
 	OS, Version, Digest string
@@ -87,12 +86,11 @@ type Status struct {
 	NextVersion string
 	// Changes says in one line how that version differs from the running one.
 	Changes string
-	// Checked is when the node last learnt what its image or channel points at.
+	// Checked is when the node last resolved its image or channel.
 	Checked time.Time
 }
 
-// DrainOptions say which pods a drain evicts. The zero value evicts all that
-// plainly can go.
+// DrainOptions say which pods a drain evicts. The zero value evicts every pod that is safe to evict.
 type DrainOptions struct {
 	// Skip leaves the node in service until it reboots.
 	Skip bool
@@ -101,7 +99,7 @@ type DrainOptions struct {
 	// PodSelector and NamespaceSelector are label selectors. Only a pod that
 	// matches both is evicted.
 	PodSelector, NamespaceSelector string
-	// Patience, if set, is how long a pod is waited for beyond its grace period.
+	// Patience, if set, is how long to wait for a pod after its grace period.
 	Patience time.Duration
 	// Force evicts pods that no controller will replace.
 	Force bool
@@ -109,17 +107,17 @@ type DrainOptions struct {
 	DeleteEmptyDirData bool
 }
 
-// None is the coordinator of a node that answers to nobody but logind.
+// None is the coordinator that takes no lock. Only logind's inhibitors can delay the reboot.
 type None struct{}
 
-// Acquire has nobody to ask.
+// Acquire does nothing.
 func (None) Acquire(context.Context, Target) error { return nil }
 
-// Reboot is Now.
+// Reboot calls Now.
 func (None) Reboot(ctx context.Context) error { return Now(ctx) }
 
-// Release has nothing to give back.
+// Release does nothing.
 func (None) Release(context.Context, Target, Outcome) error { return nil }
 
-// Report has nobody to tell.
+// Report does nothing.
 func (None) Report(context.Context, Status) error { return nil }

@@ -68,17 +68,17 @@ func (f FleetLock) Acquire(ctx context.Context, _ Target) error {
 	switch status {
 	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusBadRequest,
 		http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
-		// Waiting never ends these, so they must not be reported as a queue.
+		// Waiting does not fix these errors, so do not report them as a wait for the lock.
 		return Waitf(ReasonOperator, "the FleetLock server to accept this node (%s): check its URL and the group", answer)
 	}
 	// The protocol has no status of its own for a full semaphore.
 	return &Wait{Reason: ReasonLock, For: fmt.Sprintf("a slot in FleetLock group %s (%s)", f.group(), answer), Retry: 30 * time.Second}
 }
 
-// Reboot is Now.
+// Reboot calls Now.
 func (FleetLock) Reboot(ctx context.Context) error { return Now(ctx) }
 
-// Report has nobody to tell.
+// Report does nothing.
 func (FleetLock) Report(context.Context, Status) error { return nil }
 
 // Release returns the slot, except after FellBack: the server knows nothing of
@@ -88,7 +88,7 @@ func (f FleetLock) Release(ctx context.Context, target Target, outcome Outcome) 
 		return Waitf(ReasonHeld, "`osupgrade repair --release`: %s failed here, and this node keeps its FleetLock slot so that no other tries it", target.Version)
 	}
 	status, answer, err := f.post(ctx, "steady-state")
-	// Locked means that another node holds the slot, and so this one does not.
+	// The status Locked means that another node holds the slot, so there is nothing to release.
 	if err != nil || status == http.StatusOK || status == http.StatusLocked {
 		return err
 	}
@@ -126,8 +126,8 @@ func (f FleetLock) post(ctx context.Context, endpoint string) (status int, answe
 	return response.StatusCode, describeAnswer(response), nil
 }
 
-// keepMethod stops at a redirect that turns the POST into a GET: the 200 of a
-// login page is no slot.
+// keepMethod refuses a redirect that turns the POST into a GET. Otherwise the 200 of a login page would count as a
+// granted slot.
 func keepMethod(next *http.Request, earlier []*http.Request) error {
 	if next.Method != http.MethodPost || len(earlier) > 5 {
 		return http.ErrUseLastResponse

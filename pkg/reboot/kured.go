@@ -17,10 +17,10 @@ type Kured struct {
 	Sentinel string
 }
 
-// Acquire has nobody to ask: kured takes its lock after Reboot.
+// Acquire does nothing: kured takes its own lock after Reboot.
 func (Kured) Acquire(context.Context, Target) error { return nil }
 
-// Report has nobody to tell.
+// Report does nothing.
 func (Kured) Report(context.Context, Status) error { return nil }
 
 // Reboot writes the sentinel, and returns a *Wait for kured.

@@ -26,7 +26,7 @@ import (
 // Now refuses on a machine that osupgrade did not boot.
 func Now(ctx context.Context) error { return thisMachine.reboot(ctx) }
 
-// machine is where the kernel command line and the two buses are.
+// machine holds the paths of the kernel command line, the system bus and systemd's socket.
 type machine struct{ cmdline, systemBus, systemdSocket string }
 
 var thisMachine = machine{
@@ -82,7 +82,7 @@ func (m machine) askLogind(ctx context.Context) error {
 		return fmt.Errorf("%w (%w)", errNoLogind, err)
 	}
 	if err != nil {
-		// A bus that is there may lead to a logind with inhibitors.
+		// The bus exists, so logind may have inhibitors. Do not bypass it.
 		return fmt.Errorf("the system bus does not answer: %w: try again, or reboot by hand", cmp.Or(ctx.Err(), err))
 	}
 	defer bus.Close()

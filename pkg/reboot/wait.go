@@ -9,7 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
-// Reason says what kind of thing is waited for. It is fit for a metric's label.
+// Reason says what the node waits for. It is a valid value for a metric's label.
 type Reason string
 
 // The reasons that coordinators give.
@@ -34,7 +34,7 @@ type Wait struct {
 	Reason Reason
 	// For completes the sentence "waiting for ...".
 	For string
-	// Retry, if set, is the least time to leave on average before asking again.
+	// Retry, if set, is the minimum average interval between attempts.
 	Retry time.Duration
 }
 

@@ -109,7 +109,7 @@ func parseDay(s string) (time.Weekday, error) {
 	return 0, fmt.Errorf("%q is not a day: use Mon, Tue, Wed, Thu, Fri, Sat or Sun", s)
 }
 
-// String gives the window in the one spelling that all others reduce to.
+// String returns the window in its canonical spelling.
 func (w Window) String() string {
 	times := fmt.Sprintf("%02d:%02d-%02d:%02d", w.start/60, w.start%60, w.end/60, w.end%60)
 	if w.days == everyDay {
@@ -159,8 +159,8 @@ func (s Schedule) Open(t time.Time) bool {
 // Next returns the first instant from t on that lies in a window, in the
 // schedule's zone. It is the zero time only for windows that were not parsed.
 func (s Schedule) Next(t time.Time) time.Time {
-	// Walking the minutes needs no special case for any clock change. One
-	// change can take away one week's window, but not the next as well.
+	// Stepping minute by minute needs no special case for daylight saving. A clock change can skip one week's window
+	// but not the next, so 15 days are enough.
 	for limit := t.Add(15 * 24 * time.Hour); t.Before(limit); t = t.Truncate(time.Minute).Add(time.Minute) {
 		if s.Open(t) {
 			return t.In(s.zone())

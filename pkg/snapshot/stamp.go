@@ -23,8 +23,8 @@ type deviceStats struct {
 	_                [121]uint64
 }
 
-// Stamp changes when a committed tree is written to, and when btrfs counts an error on
-// its disk. It is "" if the kernel cannot tell.
+// Stamp returns a value that changes when a committed tree is written to, or when btrfs counts an error on its
+// disk. It returns "" if the kernel cannot tell.
 func (p *Pool) Stamp(place string) string {
 	root, err := p.Root(place)
 	info, stats := subvolumeInfo{}, deviceStats{device: 1, items: 5}

@@ -83,8 +83,8 @@ func deleteSubvolume(path string) (id uint64, err error) {
 	return self.tree, ioctl("delete subvolume", dir, iocSnapDestroy, args)
 }
 
-// awaitCleaned waits for the kernel to free a deleted subvolume's extents. It
-// does that in the background, and an unmount would put it off to the next mount.
+// awaitCleaned waits for the kernel to free a deleted subvolume's extents. The kernel does that in the background,
+// and an unmount would postpone it until the next mount.
 func awaitCleaned(ctx context.Context, pool string, id uint64) error {
 	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		// This sync also wakes the cleaner.
@@ -98,7 +98,7 @@ func awaitCleaned(ctx context.Context, pool string, id uint64) error {
 		if err := ioctl("look for subvolume", pool, iocTreeSearch, &search); err != nil {
 			return err
 		}
-		// The deletion stands either way, so there is no need to wait for long.
+		// The subvolume is deleted either way, so do not wait for long.
 		if search.items == 0 || ctx.Err() != nil || time.Since(start) > time.Minute {
 			return ioctl[byte]("flush pool", pool, iocSync, nil)
 		}
@@ -117,8 +117,8 @@ func ioctl[T any](op, path string, request uintptr, arg *T) error {
 	return nil
 }
 
-// WhileWritable lets change write to a committed subvolume, on a mount that is writable.
-// A power cut meanwhile leaves the subvolume so.
+// WhileWritable makes a committed subvolume writable while change runs. The mount must be writable. A power cut
+// meanwhile leaves the subvolume writable.
 func WhileWritable(subvolume string, change func() error) error {
 	if err := ioctl("make subvolume writable", subvolume, iocSetFlags, new(uint64(0))); err != nil {
 		return err

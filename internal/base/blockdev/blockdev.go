@@ -1,5 +1,5 @@
-// Package blockdev makes mounts and loop devices that hang on a file descriptor
-// and appear under no path, so that a process that is killed leaves none behind.
+// Package blockdev makes mounts and loop devices that live only as long as a file descriptor. The mounts appear
+// under no path. A process that is killed therefore leaves neither behind.
 package blockdev
 
 import (
@@ -12,11 +12,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Path leads to the root of a mount. It means nothing to another process.
+// Path returns a path to the root of a mount. It is valid only in this process.
 func Path(mount *os.File) string { return fmt.Sprintf("/proc/self/fd/%d/.", mount.Fd()) }
 
-// Mount takes the filesystem's own options, with source=DEVICE among them. A read-only
-// mount of a filesystem that is mounted for writing shares that one's state.
+// Mount takes the filesystem's own options, which must include source=DEVICE. If the filesystem is already mounted
+// for writing, a read-only mount shares its superblock and cache.
 func Mount(fsType string, options []string, writable bool) (*os.File, error) {
 	file, err := mount(fsType, options, writable)
 	if !writable && errors.Is(err, unix.EBUSY) {
@@ -62,8 +62,8 @@ func mount(fsType string, options []string, writable bool) (*os.File, error) {
 	return file, nil
 }
 
-// makeWritable is for a filesystem that another mount holds read-only, as the running root
-// does the pool. That root stays so by its subvolume's flag.
+// makeWritable remounts a filesystem that is already mounted read-only, as the pool is by the running root. That
+// root stays read-only, because its subvolume is.
 func makeWritable(handle int) error {
 	var st unix.Statfs_t
 	if err := unix.Fstatfs(handle, &st); err != nil || st.Flags&unix.ST_RDONLY == 0 {
@@ -79,8 +79,8 @@ func makeWritable(handle int) error {
 	return errors.Join(err, unix.Close(fd))
 }
 
-// Loop attaches a range of a file, which is read-only if the file is open so. A reader
-// gets the device through which that range is being written, if there is one.
+// Loop attaches a range of a file to a loop device. The device is read-only if the file is open read-only. But if
+// a writer already has a device for that range, a reader gets the writer's device.
 func Loop(file *os.File, start, size, sector int64) (*os.File, error) {
 	if loop, err := writersLoop(file, start, size); loop != nil || err != nil {
 		return loop, err
@@ -95,7 +95,7 @@ func Loop(file *os.File, start, size, sector int64) (*os.File, error) {
 		Size: uint32(sector),
 		Info: unix.LoopInfo64{Offset: uint64(start), Sizelimit: uint64(size), Flags: unix.LO_FLAGS_AUTOCLEAR},
 	}
-	// Somebody else may take the free device first.
+	// Retry, because another process may take the free device first.
 	for range 100 {
 		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		if err != nil {
@@ -106,7 +106,7 @@ func Loop(file *os.File, start, size, sector int64) (*os.File, error) {
 			return nil, err
 		}
 		if err = unix.IoctlLoopConfigure(int(loop.Fd()), &config); err == nil {
-			// Caching twice is slower. Not every filesystem allows this.
+			// Direct I/O avoids caching each block twice. Not every filesystem supports it.
 			_ = unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_SET_DIRECT_IO, 1)
 			return loop, nil
 		}

@@ -14,8 +14,8 @@ import (
 // A filesystem that is mounted through two devices has two caches. If one of them writes, the
 // other shows stale blocks beside fresh ones. So a reader joins the device and the mount that a writer has.
 
-// writersLoop opens a writable loop device that has the same range of the file. It gives nil
-// if there is none, or if the file is itself open for writing.
+// writersLoop opens an existing writable loop device for the same range of the file. It returns nil if there is
+// none, or if file is itself open for writing.
 func writersLoop(file *os.File, start, size int64) (*os.File, error) {
 	var st unix.Stat_t
 	if err := unix.Fstat(int(file.Fd()), &st); err != nil {
@@ -32,7 +32,7 @@ func writersLoop(file *os.File, start, size int64) (*os.File, error) {
 		if err != nil {
 			continue // it has been detached since
 		}
-		// Asked only now, since an open device cannot be given to another file.
+		// Check only after opening the device: from then on it cannot be attached to another file.
 		info, err := unix.IoctlLoopGetStatus64(int(loop.Fd()))
 		if err == nil && backs(st, info) && info.Offset == uint64(start) && info.Sizelimit == uint64(size) && info.Flags&unix.LO_FLAGS_READ_ONLY == 0 {
 			return loop, nil
@@ -49,8 +49,8 @@ func backs(file unix.Stat_t, loop *unix.LoopInfo64) bool {
 	return loop.Device == file.Dev && loop.Inode == file.Ino
 }
 
-// joiningOptions are for a filesystem that is mounted for writing already, which the kernel
-// refuses to make read-only. The new mount is read-only all the same.
+// joiningOptions drops the read-only options, which the kernel refuses for a filesystem that is already mounted
+// for writing. The new mount itself is still read-only.
 func joiningOptions(options []string) []string {
 	return slices.DeleteFunc(slices.Clone(options), func(option string) bool {
 		return slices.Contains([]string{"ro", "noload", "norecovery", "rescue=nologreplay"}, option)

@@ -16,5 +16,5 @@ func MemoryFile(name string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// PathForChild leads a program that this process starts to an open file or directory.
+// PathForChild returns a path by which a child process can reach an open file or directory.
 func PathForChild(f *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd()) }

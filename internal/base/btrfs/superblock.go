@@ -1,7 +1,7 @@
-// Package btrfs has the layout of btrfs's superblock.
+// Package btrfs describes the layout of btrfs's superblock.
 //
-// btrfs keeps a spare, but Linux mounts only by the first. On a disk that writes
-// 512 bytes at a time, a power cut can leave either half written.
+// btrfs keeps a spare superblock, but Linux mounts only from the first. On a disk that writes 512 bytes at a time,
+// a power cut can leave either one half written.
 package btrfs
 
 import (
@@ -9,19 +9,19 @@ import (
 	"hash/crc32"
 )
 
-// The superblock's size, and the places of the first and the spare in their partition.
+// The superblock's size, and the offsets of the first and the spare in their partition.
 const (
 	SuperblockSize = 4096
 	FirstAt        = 64 << 10
 	SpareAt        = 64 << 20
 )
 
-// Offsets in a superblock. Its checksum comes first, and covers all from ChecksumEnd on.
+// Offsets in a superblock. The checksum comes first, and covers everything from ChecksumEnd on.
 const (
 	ChecksumEnd   = 0x20
 	IDField       = 0x20
 	PositionField = 0x30
-	// The system chunks say where the tree is that maps all other addresses.
+	// The system chunks locate the chunk tree, which maps all other addresses.
 	SystemChunksField, SystemChunksSize = 0x32b, 2048
 
 	magicField = 0x40
@@ -43,7 +43,7 @@ func (s *Superblock) Whole() bool {
 	return string(s[magicField:][:len(magic)]) == magic && binary.LittleEndian.Uint32(s[:]) == s.checksum()
 }
 
-// ID is that of its filesystem.
+// ID returns the filesystem's UUID.
 func (s *Superblock) ID() ID { return ID(s[IDField:]) }
 
 // MakeFirst turns a spare into the first superblock.

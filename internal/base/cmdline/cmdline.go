@@ -23,7 +23,7 @@ func Split(line string) (args []string) {
 	return args
 }
 
-// Name is what comes before the equals sign.
+// Name returns the part of an argument before the equals sign.
 func Name(arg string) string {
 	name, _, _ := strings.Cut(arg, "=")
 	return strings.Trim(name, `"`)
@@ -43,7 +43,7 @@ func Unquote(arg string) (word string, ok bool) {
 	return before + inside, closed && after == "" && strings.Index(before, "=") == len(before)-1
 }
 
-// Value is that of the last argument with this name, which is the one that counts.
+// Value returns the value of the last argument with this name, because the last one takes effect.
 func Value(args []string, name string) (value string) {
 	for _, arg := range args {
 		if word, _ := Unquote(arg); Name(arg) == name {

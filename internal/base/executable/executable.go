@@ -15,15 +15,15 @@ import (
 )
 
 var (
-	// Editors and package managers leave these, and keep the original's mode.
+	// Backup files of editors and package managers. They keep the original's mode, so they may be executable.
 	leftover = regexp.MustCompile(`^[.#]|~$|\.(bak|old|orig|rej|swp|rpm(new|save|orig)|pac(new|save)|apk-new|(dpkg|ucf)-[a-z]+)$`)
 	readme   = regexp.MustCompile(`(?i)^readme(\.|$)`)
-	// A file with such a name is a program only if it is executable.
+	// Documentation. Such a file counts as a program only if it is executable.
 	note = regexp.MustCompile(`(?i)^(license|copying)$|\.(md|txt|rst|example|sample|disabled)$`)
 )
 
-// IsProgram reports whether a file of a directory of programs is meant to run. It takes what
-// a link leads to. A link to /dev/null, or an empty file that is not executable, turns its name off.
+// IsProgram reports whether a file in a directory of programs is meant to run. For a link, pass the target's info.
+// A link to /dev/null, or an empty file that is not executable, disables that name.
 func IsProgram(name string, info fs.FileInfo) bool {
 	return !isIgnored(name) && info.Mode().IsRegular() && (CanRun(info) || info.Size() > 0 && !note.MatchString(name))
 }
@@ -33,9 +33,9 @@ func CanRun(info fs.FileInfo) bool { return info.Mode()&0o111 != 0 }
 
 func isIgnored(name string) bool { return leftover.MatchString(name) || readme.MatchString(name) }
 
-// List gives the paths of the programs, in order of name. A later directory's file replaces an
-// earlier one's. One that cannot run stays in, so that it fails and is not skipped in silence.
-// Beside an error it gives those that it could find.
+// List returns the paths of the programs, sorted by name. A file in a later directory overrides one of the same
+// name in an earlier directory. Programs that are not executable are listed too, so that they fail visibly. On an
+// error List still returns the programs that it found.
 func List(dirs ...string) (list []string, err error) {
 	paths := map[string]string{}
 	for _, dir := range dirs {
@@ -70,8 +70,8 @@ func Explain(err error) error {
 	return err
 }
 
-// IsNodesFault reports whether a program could not be started since the node's own file, and not
-// the image's, is not executable. That must not count against the image.
+// IsNodesFault reports whether a program failed to start because a file that the node added is not executable. The
+// image must not be blamed for that.
 func IsNodesFault(err error) bool {
 	start, ok := errors.AsType[*fs.PathError](err)
 	return ok && errors.Is(err, syscall.EACCES) && strings.Contains(start.Path, "/etc/osupgrade/")

@@ -8,8 +8,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 )
 
-// With these the kernel says that it could read the disk, and that what it
-// found there is missing or malformed.
+// These errors mean that the kernel could read the disk, and found the content missing or malformed.
 var contentErrors = []syscall.Errno{
 	syscall.ENOENT, syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP, syscall.EINVAL, syscall.EUCLEAN, syscall.EBADMSG, syscall.ESTALE,
 }

@@ -2,8 +2,8 @@ package fault
 
 import "errors"
 
-// printer is an error of an outside program, such as a hook. What that printed may hold a secret,
-// so it is no part of the error's text, which goes to records that any user reads and to the cluster.
+// printer is the error of an outside program, such as a hook. The program's output may hold a secret, so it is
+// kept out of the error's text, which ends up in world-readable records and in the cluster.
 type printer interface {
 	error
 	Printed() string
@@ -17,10 +17,10 @@ type withOutput struct {
 func (w withOutput) Unwrap() error   { return w.error }
 func (w withOutput) Printed() string { return w.output }
 
-// WithOutput adds what a program printed to its error, for Output alone to show.
+// WithOutput attaches a program's output to its error. Only Output reveals it.
 func WithOutput(err error, output string) error { return withOutput{err, output} }
 
-// Output gives what the program behind an error printed, or "". It is for root's eyes only.
+// Output returns what the program behind an error printed, or "". Show it only to root.
 func Output(err error) string {
 	if p, ok := errors.AsType[printer](err); ok {
 		return p.Printed()

@@ -1,11 +1,11 @@
-// Package lock coordinates the runs on one node.
+// Package lock coordinates the runs of osupgrade on one node.
 //
-// A lock belongs to an open file, so it holds across mount namespaces and
-// dies with its holder. The length of the locked range is the holder's process
-// id: that names the holder even when the file is a disk with no room for a note.
+// A lock belongs to an open file, so it works across mount namespaces and is released when its holder dies. The
+// length of the locked range is the holder's process id. That identifies the holder even when the file is a disk,
+// where the id cannot be written.
 //
-// A file has two ranges. The first keeps two writers apart. Readers share the second,
-// and a writer takes it only while it does something that they must not meet.
+// A file has two lock ranges. The first is exclusive among writers. Readers share the second, and a writer takes
+// it only during steps that readers must not see.
 package lock
 
 import (
@@ -26,17 +26,17 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 )
 
-// Patience is how long a run waits for another before it says to try later.
+// Patience is how long a run waits for a lock before it fails with "try later".
 const Patience = 30 * time.Second
 
 const (
-	// Both are far from the bytes that QEMU locks in an image file.
+	// Both ranges are far from the bytes that QEMU locks in an image file.
 	writersRange = 1 << 40
 	readersRange = 1 << 41
-	// A shorter wait is not worth a line in the log.
+	// Waits shorter than this are not logged.
 	quietWait = 300 * time.Millisecond
-	// A forked child shares our open files until its exec, and so keeps a lock
-	// that we released. It also keeps the mounts that the lock guards, so wait.
+	// A forked child shares our open files until it execs. Until then it holds a lock that we have released, and also
+	// the mounts that the lock guards, so wait this long for it.
 	childTimeout = 2 * time.Second
 )
 
@@ -69,7 +69,7 @@ func Reader(ctx context.Context, path string, timeout time.Duration) (*Lock, err
 	return acquire(ctx, path, os.O_RDONLY, span(unix.F_RDLCK, readersRange), timeout)
 }
 
-// Await is Writer for a file that may be missing.
+// Await is like Writer, but creates the file if it is missing.
 func Await(ctx context.Context, path string, timeout time.Duration) (*Lock, error) {
 	if err := Create(path); err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ func Await(ctx context.Context, path string, timeout time.Duration) (*Lock, erro
 	return Writer(ctx, path, timeout)
 }
 
-// ExcludeReaders waits until a writer is alone, and keeps it so until AdmitReaders.
+// ExcludeReaders waits until all readers have left, and keeps new ones out until AdmitReaders.
 func (l *Lock) ExcludeReaders(ctx context.Context) error {
 	return l.take(ctx, span(unix.F_WRLCK, readersRange), Patience)
 }
@@ -91,7 +91,7 @@ func (l *Lock) HasWriter() (bool, error) {
 	return held.Type != unix.F_UNLCK, err
 }
 
-// HasReader reports whether a reader holds the file, which may be a directory. It takes no right but to read that.
+// HasReader reports whether a reader holds the file, which may be a directory. It needs only read permission.
 func HasReader(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
@@ -122,7 +122,7 @@ func (l *Lock) set(want unix.Flock_t) error {
 	return os.NewSyscallError("lock", unix.FcntlFlock(l.file.Fd(), unix.F_OFD_SETLK, &want))
 }
 
-// conflict gives a lock that stands in the way, or one of the type F_UNLCK.
+// conflict returns a lock that would block ours. Its type is F_UNLCK if there is none.
 func (l *Lock) conflict(want unix.Flock_t) (unix.Flock_t, error) {
 	err := unix.FcntlFlock(l.file.Fd(), unix.F_OFD_GETLK, &want)
 	return want, os.NewSyscallError("lock", err)
@@ -150,8 +150,8 @@ func (l *Lock) take(ctx context.Context, want unix.Flock_t, timeout time.Duratio
 	return context.Cause(ctx)
 }
 
-// describeHolder names a process only if that has the file open: the number may be
-// one of another PID namespace, and mean an innocent process in ours.
+// describeHolder names a process only if that process has the file open. The id may come from another PID
+// namespace, and belong to an unrelated process in ours.
 func (l *Lock) describeHolder(pid int64) string {
 	ours, _ := l.file.Stat()
 	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))

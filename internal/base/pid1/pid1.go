@@ -13,11 +13,11 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// Socket is the running system's.
+// Socket is the private socket of the running systemd.
 const Socket = "/run/systemd/private"
 
-// Dial returns a connection that ends with ctx. It leads to systemd itself and
-// not to a bus, so there is no Hello.
+// Dial returns a connection that closes when ctx ends. The peer is systemd itself and not a bus, so no Hello is
+// sent.
 func Dial(ctx context.Context, socket string) (*dbus.Conn, error) {
 	conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(socket), dbus.WithContext(ctx))
 	if err != nil {
@@ -47,9 +47,9 @@ func Manager(conn *dbus.Conn) dbus.BusObject {
 	return conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
 }
 
-// finishHandshake keeps real calls apart from it. A busy systemd gets its end
-// and the first call in one read. Then it hangs up if the call has descriptors,
-// and can leave any other in its buffer until more follows.
+// finishHandshake makes sure that systemd has finished authentication before the first real call. A busy systemd
+// reads the end of the handshake and the first call together. It then hangs up if the call passes file
+// descriptors, and may leave any other call unanswered until more data arrives.
 func finishHandshake(ctx context.Context, conn *dbus.Conn) error {
 	const ping = "org.freedesktop.DBus.Peer.Ping"
 	call := Manager(conn).GoWithContext(ctx, ping, 0, nil)

@@ -1,4 +1,4 @@
-// Package platform names a processor as images do.
+// Package platform names a processor as OCI images do.
 package platform
 
 import (
@@ -24,7 +24,8 @@ var (
 	spellings = strings.NewReplacer("x86_64", "amd64", "x86-64", "amd64", "aarch64", "arm64")
 )
 
-// Parse takes arm64, aarch64, linux/amd64/v2 and the like. An empty text is this architecture.
+// Parse accepts arm64, aarch64, linux/amd64/v2 and the like. An empty string means the architecture of this
+// program.
 func Parse(text string) (Platform, error) {
 	m := pattern.FindStringSubmatch(spellings.Replace(strings.ToLower(cmp.Or(text, runtime.GOARCH))))
 	if m == nil {
@@ -33,8 +34,7 @@ func Parse(text string) (Platform, error) {
 	return Platform{m[1], m[2]}, nil
 }
 
-// Level orders the variants of one architecture. It is 0 for the one that every processor
-// runs, and for a name that tells nothing.
+// Level ranks the variants of one architecture. It is 0 for the baseline variant, and for an unknown one.
 func Level(variant string) float64 {
 	level, _ := strconv.ParseFloat(strings.TrimPrefix(variant, "v"), 64)
 	if level > 1 && level < 100 && level != 8 {
@@ -43,7 +43,7 @@ func Level(variant string) float64 {
 	return 0
 }
 
-// Higher gives the variant that asks more of the processor.
+// Higher returns the variant that needs the newer processor.
 func Higher(a, b string) string {
 	if Level(b) > Level(a) {
 		return b
@@ -51,12 +51,12 @@ func Higher(a, b string) string {
 	return a
 }
 
-// Host has the highest variant that this processor runs.
+// Host returns this machine's platform, with the highest variant that its processor supports.
 func Host() Platform {
 	if runtime.GOARCH == "amd64" {
 		return Platform{"amd64", fmt.Sprint("v", max(cpuid.CPU.X64Level(), 1))}
 	}
-	// Linux tells no version, so each is known by a feature that it made mandatory.
+	// Linux does not report the Arm version, so detect each version by a feature that it made mandatory.
 	variant := "v8"
 	for _, step := range []struct {
 		variant string

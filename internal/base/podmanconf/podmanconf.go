@@ -1,6 +1,5 @@
-// Package podmanconf tells a settings file that is absent from one that cannot
-// be read. podman's libraries pass over a broken link and some closed
-// directories, and would go on with a default.
+// Package podmanconf distinguishes an absent settings file from an unreadable one. podman's libraries skip broken
+// links and some unreadable directories, and would silently use a default.
 package podmanconf
 
 import (
@@ -14,7 +13,7 @@ import (
 	"go.podman.io/storage/pkg/configfile"
 )
 
-// Exists returns an error unless path can be opened or is plainly absent.
+// Exists reports whether path exists. It returns an error if path can neither be opened nor shown to be absent.
 func Exists(path string) (bool, error) {
 	f, err := os.Open(path)
 	if err == nil {
@@ -48,7 +47,7 @@ func CheckDir(dir, suffix string) (bool, error) {
 	return true, err
 }
 
-// Check fails if the libraries would pass over a part of this setting.
+// Check fails if podman's libraries would silently skip one of these files or directories.
 func Check(setting configfile.File) error {
 	setting.UserId = os.Getuid()
 	paths, err := configfile.GetSearchPaths(&setting)

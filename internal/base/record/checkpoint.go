@@ -13,7 +13,7 @@ import (
 // The ioctls FIFREEZE and FITHAW.
 const freeze, thaw = 0xc0045877, 0xc0045878
 
-// Checkpoint flushes the filesystem that holds path for a reader that replays no journal, as GRUB is.
+// Checkpoint flushes the filesystem that holds path, so that GRUB, which replays no journal, sees the changes.
 func Checkpoint(path string) error {
 	// The first call writes metadata after its cache flush; the second flushes that.
 	for range 2 {
@@ -27,7 +27,7 @@ func Checkpoint(path string) error {
 	return emptyXFSLog(path)
 }
 
-// emptyXFSLog freezes the filesystem for a moment, since nothing less writes its log back.
+// emptyXFSLog freezes and thaws the filesystem, which is the only way to make XFS write its log back.
 func emptyXFSLog(path string) error {
 	if info, err := os.Stat(path); err == nil && !info.IsDir() {
 		path = filepath.Dir(path)

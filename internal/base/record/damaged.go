@@ -9,8 +9,8 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// KeepDamaged gives a file that is about to be replaced a second name, such as PATH.damaged-1.
-// A person may still read a part of it, or may have edited it. A failure does not stop the repair.
+// KeepDamaged keeps a damaged file that is about to be replaced, under a name such as PATH.damaged-1. A person may
+// want to read it, or may have edited it. If this fails, the repair goes on.
 func KeepDamaged(path string) {
 	err := fs.ErrExist
 	for n := 1; errors.Is(err, fs.ErrExist); n++ {

@@ -9,7 +9,7 @@ import (
 // SavePrivate is Save for a file that only its owner may read.
 func SavePrivate[T any](path string, value T) error { return save(path, value, 0o600) }
 
-// MakePrivate takes all rights from a file's group and from others. A missing file is no error.
+// MakePrivate removes all permissions for group and others. A missing file is not an error.
 func MakePrivate(path string) error {
 	info, err := os.Stat(path)
 	if err == nil && info.Mode()&0o077 != 0 {

@@ -22,8 +22,8 @@ const Format = 1
 // ErrNewer means that a later release wrote the file. It must not be replaced.
 var ErrNewer = errors.New("written by a newer osupgrade")
 
-// ErrDamaged means that the file was read and its content does not parse. Only
-// then may a caller start it anew: a file that could not be read may be whole.
+// ErrDamaged means that the file was read but does not parse. Only then may a caller replace it with a fresh one:
+// a file that could not be read may be intact.
 var ErrDamaged = errors.New("damaged")
 
 // Unknown holds the members of a stored object that this release does not know.
@@ -67,7 +67,7 @@ func save[T any](path string, value T, mode os.FileMode) error {
 	return WriteFile(path, append(data, '\n'), mode)
 }
 
-// Same reports whether both values would be saved alike.
+// Same reports whether both values encode to the same JSON.
 func Same[T any](a, b T) bool {
 	x, errX := encode(a)
 	y, errY := encode(b)

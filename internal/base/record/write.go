@@ -8,9 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// WriteFile replaces a file so that a power cut leaves the old content or the
-// new. The temporary name is fixed, so that killed runs leave no pile behind;
-// callers keep to one writer per file.
+// WriteFile replaces a file so that a power cut leaves either the old content or the new. The temporary name is
+// fixed, so that killed runs do not pile up files. Callers must therefore ensure one writer per file.
 func WriteFile(path string, data []byte, mode os.FileMode) error {
 	temp := path + ".new"
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)

@@ -14,7 +14,7 @@ import (
 // Purpose is the word in a temporary directory's name that says what it is for.
 type Purpose string
 
-// Only directories with these purposes are ever swept, since others may be the user's.
+// sweep removes only directories with these purposes, because other names may belong to the user.
 const (
 	Preview Purpose = "preview"
 	RPMDB   Purpose = "rpmdb"
@@ -22,11 +22,12 @@ const (
 	Pod     Purpose = "pod"
 )
 
-// Earlier releases left the downloads of a killed diff in such a directory too.
+// The name of such a directory. Older releases also used one for the downloads of diff, and may have left it
+// behind.
 var directoryName = regexp.MustCompile(`^osupgrade-(preview|rpmdb|policy|pod|diff)-\d+$`)
 
-// Directory is a private directory, for files that must have names. It is locked while it
-// is in use, so a later run can tell that its process was killed, and remove it.
+// Directory is a private temporary directory. It is locked while in use, so a later run can tell that its owner
+// was killed, and remove it.
 type Directory struct {
 	Path string
 	held *os.File
@@ -40,20 +41,20 @@ func NewDirectory(parent string, purpose Purpose) (*Directory, error) {
 		if err != nil {
 			return nil, err
 		}
-		// Another run's sweep may get there first.
+		// Another run may sweep the directory before we lock it. Then try again.
 		if d, err := hold(path); !errors.Is(err, unix.EWOULDBLOCK) && !errors.Is(err, fs.ErrNotExist) {
 			return d, err
 		}
 	}
 }
 
-// hold locks a directory of this user's, and makes sure that it still has its name.
+// hold locks a directory that this user owns, and checks that it has not been removed or replaced.
 func hold(path string) (*Directory, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil, err
 	}
-	// Where the filesystem has no locks, the directory serves all the same, and is never swept.
+	// On a filesystem without locks the directory is still usable, but is never swept.
 	d := &Directory{Path: path}
 	if err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
 		d.held = f
@@ -73,7 +74,7 @@ func (d *Directory) Remove() error {
 	return os.RemoveAll(d.Path)
 }
 
-// sweep removes this user's directories that no process holds. What it cannot remove costs only space.
+// sweep removes this user's directories that no process has locked. It ignores failures, which only waste space.
 func sweep(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, e := range entries {

@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// Dir is $TMPDIR. Without that it avoids /tmp where it can, since that is often memory.
+// Dir returns $TMPDIR if that is set. Otherwise it avoids /tmp where it can, because /tmp is often in memory.
 func Dir() string {
 	if info, err := os.Stat("/var/tmp"); os.Getenv("TMPDIR") == "" && err == nil && info.IsDir() {
 		return "/var/tmp"
@@ -17,7 +17,7 @@ func Dir() string {
 
 var sweepOnce = sync.OnceFunc(func() { sweep(Dir()) })
 
-// File has no name, so a killed process leaves nothing behind.
+// File creates a temporary file without a name, so a killed process leaves nothing behind.
 func File() (*os.File, error) {
 	sweepOnce()
 	f, err := os.CreateTemp(Dir(), "osupgrade-")

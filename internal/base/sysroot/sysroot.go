@@ -16,13 +16,14 @@ import (
 
 // System says where /etc and /usr are. The zero value is the running system.
 type System struct {
-	// Etc stands for /etc.
+	// Etc is the directory to use in place of /etc.
 	Etc string
-	// Root holds the image's usr. Without it, /usr is this machine's.
+	// Root is the directory that contains the image's usr. If it is empty, this machine's /usr is used.
 	Root string
 }
 
-// place maps a name, and follows no link. /usr/local is not the image's.
+// place maps a path of the system to a path on this machine, without following links. /usr/local is not mapped,
+// because it does not come from the image.
 func (s System) place(name string) string {
 	switch {
 	case s.Etc != "" && subpath.Within(name, "/etc"):
@@ -33,8 +34,8 @@ func (s System) place(name string) string {
 	return name
 }
 
-// Path gives the file that the system means by name, with links followed as the system would.
-// The name may also start with Etc. One outside /etc and /usr stays as it is.
+// Path maps a path of the system to a path on this machine, and follows links as that system would. name may also
+// start with Etc. A path outside /etc and /usr is returned unchanged.
 func (s System) Path(name string) (string, error) {
 	if rest, ok := strings.CutPrefix(name, s.Etc+"/"); ok && s.Etc != "" {
 		name = "/etc/" + rest
@@ -65,7 +66,7 @@ func (s System) Find(name string) (path string, found bool, err error) {
 	return path, false, nil
 }
 
-// links is the system as securejoin looks at it.
+// links lets securejoin read the system's links.
 type links struct{ System }
 
 func (l links) Lstat(name string) (fs.FileInfo, error) {

@@ -12,7 +12,7 @@ import (
 	"github.com/docker/go-units"
 )
 
-// Line spells out all that a terminal would not print, newlines included.
+// Line escapes every character that a terminal would not print, including newlines.
 func Line(s string) string {
 	var b strings.Builder
 	for len(s) > 0 {
@@ -28,7 +28,7 @@ func Line(s string) string {
 	return b.String()
 }
 
-// Block is Line for text whose own newlines are wanted.
+// Block is like Line, but keeps newlines.
 func Block(s string) string {
 	lines := strings.Split(s, "\n")
 	for i, line := range lines {
@@ -37,7 +37,7 @@ func Block(s string) string {
 	return strings.Join(lines, "\n")
 }
 
-// Clip shortens s to at most n runes, and shows that it did.
+// Clip shortens s to at most n runes, and marks the cut.
 func Clip(s string, n int) string {
 	const mark = "..."
 	runes := []rune(s)
@@ -58,7 +58,7 @@ func Bytes(n int64) string {
 	return units.CustomSize("%.1f %s", float64(n), 1024, []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"})
 }
 
-// Some names the first few of many things.
+// Some lists the first few items, and counts the rest.
 func Some(things []string) string {
 	const most = 3
 	if len(things) <= most {

@@ -58,7 +58,7 @@ func (c *arm64) jump(when relation) int {
 	return len(c.bytes)
 }
 
-// aim sets the distance, which counts instructions from the jump itself, in 19 bits.
+// aim sets a jump's target. The distance is 19 bits wide, and counts instructions from the jump itself.
 func (c *arm64) aim(end, target int) {
 	jump, distance := c.bytes[end-4:], uint32((target-end)/4+1)&(1<<19-1)
 	binary.LittleEndian.PutUint32(jump, binary.LittleEndian.Uint32(jump)|distance<<5)

@@ -38,7 +38,8 @@ type processor interface {
 	stackPointer()               // r0 = the stack pointer
 	syscall(call Syscall)        // r0 = the result
 
-	// jump is taken if r0 and r1 are so related. It gives its own end, for aim to set its target.
+	// jump emits a jump that is taken if r0 and r1 have that relation. It returns the offset after the jump, which aim
+	// needs to set the target.
 	jump(when relation) (end int)
 	aim(end, target int)
 }

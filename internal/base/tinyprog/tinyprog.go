@@ -49,7 +49,8 @@ type Program struct {
 	Stack Var
 }
 
-// Build gives the ELF file of the program that write describes. It exits with 0 at its end.
+// Build calls write to generate a program, and returns its ELF file. The program exits with 0 when it reaches its
+// end.
 func Build(arch string, write func(*Program)) ([]byte, error) {
 	p := &Program{}
 	switch arch {
@@ -123,7 +124,7 @@ func (p *Program) Xor(a, b Value) Var { return p.compute(xor, a, b) }
 // ShiftRight gives a >> b, and fills with zeros.
 func (p *Program) ShiftRight(a, b Value) Var { return p.compute(shiftRight, a, b) }
 
-// Call makes a system call, with zero for each argument that is left out. A failure gives minus its errno.
+// Call makes a system call. Omitted arguments are zero. On failure the result is the negated errno.
 func (p *Program) Call(call Syscall, args ...Value) Var {
 	p.operands(args...)
 	for r := register(len(args)); r < callNumber; r++ {

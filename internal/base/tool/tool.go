@@ -36,7 +36,7 @@ var (
 // At is the program at this absolute path.
 func At(path string) Tool { return Tool{[]string{path}, "that provides it"} }
 
-// Path finds the program, or names the package that has it.
+// Path finds the program. If it is missing, the error names the package to install.
 func (t Tool) Path() (string, error) {
 	// Neither a rescue shell nor early boot is sure to have sbin on PATH.
 	for _, dir := range []string{"", "/usr/sbin", "/sbin", "/usr/bin"} {
@@ -55,12 +55,12 @@ func (t Tool) Run(ctx context.Context, args ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A mkfs must not outlive the run that holds the lock. The signal follows
-	// the starting thread, so that thread has to stay.
+	// A mkfs must not outlive the run that holds the lock. The kernel sends the parent-death signal when the starting
+	// thread exits, so keep that thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cmd := exec.CommandContext(ctx, path, args...)
-	// What some of them print is parsed.
+	// Some of the output is parsed, so it must not be translated.
 	cmd.Env = append(cmd.Environ(), "LC_ALL=C")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	out, err := cmd.CombinedOutput()

@@ -1,4 +1,4 @@
-// Package umask keeps the caller's umask for the files that a command leaves with the caller.
+// Package umask applies the caller's umask to the output files of a command, and to nothing else.
 package umask
 
 import (
@@ -6,10 +6,10 @@ import (
 	"syscall"
 )
 
-// callers is zero in a program that has kept its umask, where the kernel applies it.
+// callers is the umask that the process started with. It is zero unless SetAside has been called.
 var callers fs.FileMode
 
-// SetAside gives the process the usual umask, since what is made on a node's disk must not
+// SetAside saves the caller's umask and sets the usual one, because the modes of files on a node's disk must not
 // depend on the caller's shell. Call it once, before any goroutine starts.
 func SetAside() { callers = fs.FileMode(syscall.Umask(0o022)) }
 

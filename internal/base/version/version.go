@@ -14,12 +14,12 @@ var (
 	// A short commit hash, with the g that git describe puts before it.
 	hashPattern = regexp.MustCompile(`^g?[0-9a-f]{7,}$`)
 	datePattern = regexp.MustCompile(`^20\d\d(0[1-9]|1[0-2])[0-3]\d$`)
-	// What comes before a release, in order.
+	// The kinds of prerelease, the earliest first.
 	prereleaseNames = []string{"dev", "snapshot", "alpha", "beta", "pre", "rc"}
 )
 
-// Older reports whether a is certainly older than b. Versions that have no
-// order, such as names and commit hashes, are not.
+// Older reports whether a is certainly older than b. It returns false for versions that have no order, such as
+// names and commit hashes.
 func Older(a, b string) bool {
 	x, y := versionPattern.FindStringSubmatch(a), versionPattern.FindStringSubmatch(b)
 	if x == nil || y == nil || isHash(x) || isHash(y) {
@@ -34,7 +34,7 @@ func Older(a, b string) bool {
 	return olderSuffix(words(x[2]), words(y[2]))
 }
 
-// isHash spots "3fa9c1e", which only begins like a number, and "9312047".
+// isHash recognises commit hashes that look like numbers, such as "3fa9c1e" and "9312047".
 func isHash(match []string) bool {
 	if strings.Contains(match[1], ".") {
 		return false
@@ -42,8 +42,8 @@ func isHash(match []string) bool {
 	return match[2] != "" && strings.Trim(match[2], "0123456789abcdef") == "" || mayBeHash(match[1])
 }
 
-// mayBeHash allows for the 4% of short hashes that have no letter. A longer number is
-// far more likely a time or a count of builds.
+// mayBeHash covers the 4% of short hashes that contain no letter. A longer number is far more likely a timestamp
+// or a build number.
 func mayBeHash(word string) bool {
 	if strings.Trim(word, "0123456789") == "" && (len(word) > 8 || datePattern.MatchString(word)) {
 		return false
@@ -67,7 +67,7 @@ func elementOrEmpty(list []string, i int) string {
 	return ""
 }
 
-// compareNumbers takes digits of any length.
+// compareNumbers compares decimal numbers of any length.
 func compareNumbers(a, b string) int {
 	a, b = strings.TrimLeft(a, "0"), strings.TrimLeft(b, "0")
 	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
@@ -110,8 +110,8 @@ func joinPrerelease(words []string) []string {
 
 var runs = regexp.MustCompile(`\d+|\D+`)
 
-// Compare is for the versions of one package, which always have an order. It takes runs
-// of digits by value, so that 6.10 follows 6.9, and puts 2.12~rc1 before 2.12-1.
+// Compare orders two versions of one package. It compares runs of digits as numbers, so 6.10 follows 6.9, and it
+// sorts 2.12~rc1 before 2.12-1.
 func Compare(a, b string) int {
 	split := func(s string) []string { return runs.FindAllString(strings.ReplaceAll(s, "~", "\x00"), -1) }
 	return slices.CompareFunc(split(a), split(b), func(x, y string) int {

@@ -1,9 +1,8 @@
-// Package agent takes a node through unattended upgrades: it follows an image,
-// stages it, waits for its turn, reboots, and gives the turn back.
+// Package agent upgrades a node unattended: it tracks an image, stages it, waits for the node's turn, reboots, and
+// releases the turn.
 //
-// Where an upgrade stands is on the disk, in the node's state and in one record
-// of the agent's. Each step reads both afresh, so the service and a command can
-// take turns at it, and either can be killed.
+// All progress is on the disk, in the node's state and in agent.json. Each step reads both again. So the service
+// and a command can alternate, and either can be killed.
 package agent
 
 import (
@@ -24,35 +23,35 @@ import (
 type Agent struct {
 	Node   *flow.Node
 	BootID string
-	// Records is a directory that outlives the boot; Run need not.
+	// Records must survive a reboot. Run need not.
 	Records, Run string
-	// Find says what the configured image or channel points at now. If it is
-	// nil the agent only sees to reboots that are under way.
+	// Find resolves the configured image or channel. If it is nil, the agent only completes reboots that are under
+	// way.
 	Find    func(context.Context, config.Config, api.Deployment) (Release, error)
 	Connect func(config.Reboot) (reboot.Coordinator, error)
 	Clock   func() time.Time
-	// Starting, if set, says what has yet to come up after the boot, or is "".
+	// Starting, if set, names what is still starting after the boot. It returns "" when all is up.
 	Starting func(context.Context) string
-	// Show hears each report, also from the middle of a step.
+	// Show is called with each report, also in the middle of a step.
 	Show func(Report)
 	// OS is the running system's id, as in os-release.
 	OS string
 
 	config config.Config
-	// The rest only saves requests, and may be lost at any time.
+	// The remaining fields are caches, and may be lost at any time.
 	link     link
 	tracking tracking
 	asked    answer
 	shown    shown
 }
 
-// Configure puts a configuration into effect, and drops what the last one led to.
+// Configure applies a configuration, and clears the caches that depend on the previous one.
 func (a *Agent) Configure(c config.Config) {
 	a.config, a.link, a.asked, a.shown.sent = c, link{}, answer{}, time.Time{}
 	a.tracking = tracking{checked: a.tracking.checked, due: a.Clock().Add(spread(0, min(c.Interval, time.Minute)))}
 }
 
-// step is one look at the node, under the agent's lock.
+// step is one pass of the agent over the node's state, under the agent's lock.
 type step struct {
 	*Agent
 	file
@@ -69,7 +68,7 @@ func (a *Agent) Step(ctx context.Context) (report Report) {
 	switch {
 	case err == nil:
 	case errors.Is(err, fault.Later):
-		// A command is taking this step, and reports it.
+		// A command holds the lock and reports its own progress, so repeat the last report.
 		report = a.shown.last
 		report.Err, report.Next = err, time.Second
 	default:
@@ -78,7 +77,7 @@ func (a *Agent) Step(ctx context.Context) (report Report) {
 	return report
 }
 
-// locked waits for the agent's lock up to the timeout.
+// locked runs one step under the agent's lock. It waits up to the timeout for the lock.
 func (a *Agent) locked(ctx context.Context, timeout time.Duration, do func(*step) error) (err error) {
 	held, err := lock.Await(ctx, filepath.Join(a.Run, "agent.lock"), timeout)
 	if err != nil {
@@ -110,9 +109,9 @@ func (s *step) look(ctx context.Context) error {
 // errRest ends a step with nothing to do and nothing to wait for.
 var errRest = errors.New("nothing to do")
 
-// advance returns what stopped it, or nil when the node is at rest.
+// advance calls move until it has to stop. It returns the cause, or nil if there is nothing left to do.
 func (s *step) advance(ctx context.Context) error {
-	// No honest path is this long. The bound keeps a fault from spinning.
+	// No upgrade needs this many moves. The limit keeps a bug from looping for ever.
 	for range 20 {
 		if err := s.move(ctx); errors.Is(err, errRest) {
 			return nil
@@ -143,6 +142,6 @@ func (s *step) move(ctx context.Context) error {
 	case releasing:
 		return s.release(ctx)
 	}
-	// A later release may have a phase that this one lacks.
+	// A newer release stored a phase that this one does not know.
 	return s.end(reboot.Cancelled)
 }

@@ -10,14 +10,15 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// link is a coordinator that is ready for use.
+// link caches a connected coordinator.
 type link struct {
 	reboot.Coordinator
 	kind config.Coordinator
 	file string
 }
 
-// settings are those of the file that a reboot was asked with, while it loads.
+// settings returns the reboot settings. If the reboot was requested with --config and that file still loads, they
+// come from there.
 func (s *step) settings() config.Reboot {
 	if s.Turn != nil && s.Turn.ConfigFile != "" {
 		if c, err := config.Load(config.Source{File: s.Turn.ConfigFile}); err == nil {
@@ -27,7 +28,7 @@ func (s *step) settings() config.Reboot {
 	return s.config.Reboot
 }
 
-// use calls the coordinator that has the turn, or else the configured one.
+// use calls the coordinator that the current turn was requested from, or else the configured one.
 func (s *step) use(call func(reboot.Coordinator) error) error {
 	settings, file := s.settings(), ""
 	if t := s.Turn; t != nil {
@@ -44,13 +45,13 @@ func (s *step) use(call func(reboot.Coordinator) error) error {
 	}
 	err := call(s.link.Coordinator)
 	if _, waiting := errors.AsType[*reboot.Wait](err); err != nil && !waiting {
-		// The credentials may have been renewed.
+		// Connect again next time, in case the credentials have been renewed.
 		s.link = link{}
 	}
 	return err
 }
 
-// answer is a coordinator's "not yet", which stands until it is time to ask again.
+// answer caches a coordinator's "not yet" until it is time to ask again.
 type answer struct {
 	question     string
 	err          error
@@ -59,12 +60,13 @@ type answer struct {
 
 func (t *turn) question() string { return fmt.Sprint(t.Phase, t.Deployment, t.Outcome, t.Tracked) }
 
-// standing reports whether the last answer is to this turn, and still fresh.
+// standing reports whether the cached answer belongs to this turn and has not expired.
 func (s *step) standing() bool {
 	return s.Turn != nil && s.asked.question == s.Turn.question() && s.Clock().Before(s.asked.until)
 }
 
-// ask is use, at a pace that does not depend on how often the agent wakes.
+// ask is like use, but returns the cached answer until that expires. So the rate of requests does not depend on
+// how often the agent wakes.
 func (s *step) ask(call func(reboot.Coordinator) error) error {
 	if s.standing() {
 		return s.asked.err
@@ -77,7 +79,7 @@ func (s *step) ask(call func(reboot.Coordinator) error) error {
 	return s.putOff(err)
 }
 
-// putOff makes err the answer until it is time to ask again.
+// putOff caches err as the coordinator's answer.
 func (s *step) putOff(err error) error {
 	now := s.Clock()
 	if s.asked.question != s.Turn.question() {
@@ -87,14 +89,14 @@ func (s *step) putOff(err error) error {
 	return err
 }
 
-// pause grows with the time already waited, and is spread so that a fleet does
-// not keep step.
+// pause returns the time until the next request. It grows with the time already waited, and has jitter so that
+// nodes do not ask in step.
 func pause(err error, waited time.Duration) time.Duration {
 	least, most := 10*time.Second, time.Minute
 	if wait, ok := errors.AsType[*reboot.Wait](err); ok {
 		switch wait.Reason {
 		case reboot.ReasonDrain, reboot.ReasonNode, reboot.ReasonInhibitor, ReasonCheck:
-			// The node is out of service meanwhile.
+			// Ask often, because the node is out of service during these waits.
 			least, most = 3*time.Second, 10*time.Second
 		}
 		least = max(least, wait.Retry)
@@ -105,7 +107,7 @@ func pause(err error, waited time.Duration) time.Duration {
 
 func spread(from, to time.Duration) time.Duration { return from + rand.N(to-from+1) }
 
-// backOff doubles first for each failure after one.
+// backOff returns first, doubled for each failure after the first one, up to a limit.
 func backOff(first time.Duration, failures int, limit time.Duration) time.Duration {
 	for ; failures > 1 && first < limit; failures-- {
 		first *= 2

@@ -17,8 +17,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// noteForSoak comes before the drain, since a canary soaks in service. The trial is held
-// to what works at the arming, since the node stays drained for it.
+// noteForSoak records what works before the drain. A canary is compared with that, because it soaks with its pods
+// back. The trial itself is compared with what works at arming, because the node is still drained then.
 func (s *step) noteForSoak(ctx context.Context) {
 	if s.Turn.Coordinator == config.CoordinatorKubernetes && s.settings().Kubernetes.Soak > 0 {
 		// If this fails, noteFailing tries again.
@@ -26,7 +26,7 @@ func (s *step) noteForSoak(ctx context.Context) {
 	}
 }
 
-// noteFailing lets the fleet be told later what the image has not broken.
+// noteFailing records a health check that already fails before the reboot, so that the image is not blamed for it.
 func (s *step) noteFailing(ctx context.Context) {
 	t := s.Turn
 	if !t.keepsOthersWaiting() {
@@ -41,7 +41,7 @@ func (s *step) noteFailing(ctx context.Context) {
 	}
 }
 
-// blame says whose fault a failed trial is.
+// blame decides whether a failed trial is the fault of the image or of the node.
 func (t *turn) blame(d api.Deployment) reboot.Outcome {
 	switch {
 	case d.Reason == state.NoVerdict && t.Tracked != "":
@@ -52,7 +52,7 @@ func (t *turn) blame(d api.Deployment) reboot.Outcome {
 	return reboot.FellBack
 }
 
-// fault is what the coordinator is told at the release.
+// fault describes what is wrong, for the coordinator's Release.
 func (s *step) fault(ctx context.Context) string {
 	t := s.Turn
 	if d := s.status.Find(t.Deployment); d != nil && d.State == state.Failed {
@@ -63,11 +63,11 @@ func (s *step) fault(ctx context.Context) string {
 	}
 	failure := s.observe(ctx, t.Working)
 	if failure != nil && failure.Name == cluster.Name && failure.Reason != "" {
-		// That says nothing of the image, but the checks after it may.
+		// That failure is not the image's fault, but it may hide a later check that is. Check again without the cluster.
 		failure = s.observe(ctx, withoutCluster(t.Working))
 	}
 	if failure != nil && failure.Reason == "" {
-		// What the check printed may hold a secret, and this goes into Leases and Events.
+		// The check's output may hold a secret. Log it here, and keep it out of Leases and Events.
 		logrus.Warn(failure)
 		if len(failure.Lines) > 0 {
 			return fmt.Sprintf("health check %s failed for %s", failure.Name, text.Some(failure.Lines))
@@ -77,7 +77,7 @@ func (s *step) fault(ctx context.Context) string {
 	return ""
 }
 
-// withoutCluster requires nothing of the Node and its pods.
+// withoutCluster removes the requirements on the Node and its pods.
 func withoutCluster(before state.Arming) state.Arming {
 	duties := map[string][]state.Note{}
 	maps.Copy(duties, before.Duties)
@@ -85,7 +85,8 @@ func withoutCluster(before state.Arming) state.Arming {
 	return before
 }
 
-// observe allows for the agent's low priority, under which checks are slow on a busy node.
+// observe runs the health checks with a long timeout: the agent has a low priority, so they are slow on a busy
+// node.
 func (s *step) observe(ctx context.Context, before state.Arming) *health.Failure {
 	limited, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()

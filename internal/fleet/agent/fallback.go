@@ -21,13 +21,13 @@ type Fallback struct {
 	// StopGuard keeps the trial's guard from rebooting.
 	StopGuard func()
 	Reboot    func(context.Context) error
-	// Interval is the time between looks at kured.
+	// Interval is how often to poll kured.
 	Interval time.Duration
 }
 
-// Run reboots at once, since the node is still drained and still has its turn. Only kured ends
-// a turn before the verdict, about a minute after its pod starts. Then Run asks kured for
-// another, and returns when the shutdown ends ctx.
+// Run usually reboots at once, because the node is still drained and still has its turn. The exception is kured,
+// which ends the turn about a minute after its pod starts, even if the trial is undecided. In that case Run asks
+// kured for another reboot, and returns when the shutdown cancels ctx.
 func (f Fallback) Run(ctx context.Context) error {
 	c, err := f.Cluster.Config()
 	if err != nil || c.Reboot.Coordinator != config.CoordinatorKured || !f.Cluster.Kured(ctx).Released {

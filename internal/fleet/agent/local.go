@@ -25,8 +25,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// Local is an agent for the running system, which polls nothing. It refuses a
-// machine that osupgrade did not boot.
+// Local returns an agent for the running system that does not poll for upgrades. It refuses a machine that
+// osupgrade did not boot.
 func Local(n *flow.Node) (*Agent, error) {
 	if _, err := deployment.Booted(); err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func LocalService(load func() (config.Config, error), reload <-chan os.Signal) (
 	return s, nil
 }
 
-// LocalFallback is that of the running system.
+// LocalFallback returns the Fallback of the running system.
 func LocalFallback(guard host.Guard) Fallback {
 	return Fallback{Cluster: cluster.Local(), StopGuard: guard.Stop, Reboot: reboot.Now, Interval: 15 * time.Second}
 }
@@ -76,7 +76,7 @@ func osID() string {
 
 func showInStatus(r Report) {
 	var err error
-	// The unit that runs the checks names them itself.
+	// The unit that runs the health checks reports that wait itself.
 	if r.Reason == "" || r.Reason == ReasonCheck {
 		err = live.ClearWait("agent")
 	} else if !slices.ContainsFunc(live.Waits(), func(w live.Wait) bool { return w.For == r.For }) {

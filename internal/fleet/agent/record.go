@@ -20,7 +20,7 @@ import (
 type file struct {
 	Format int   `json:"format"`
 	Turn   *turn `json:"turn,omitempty"`
-	// Requested is a reboot that somebody asked for, until Turn is out of its way.
+	// Requested is a reboot that a person asked for. It waits here until Turn has ended.
 	Requested *turn          `json:"requested,omitempty"`
 	Seen      *sighting      `json:"seen,omitempty"`
 	Rest      record.Unknown `json:",embed"`
@@ -34,8 +34,8 @@ type sighting struct {
 	Rest     record.Unknown `json:",embed"`
 }
 
-// phase is recorded before the agent acts on it, so that after a kill it says
-// the most that can have happened.
+// phase is saved before the agent acts on it. After a kill it therefore names the furthest step that may have
+// happened.
 type phase string
 
 const (
@@ -50,24 +50,24 @@ const (
 // turn is one coordinated reboot.
 type turn struct {
 	Phase phase `json:"phase"`
-	// Deployment is 0 for a reboot that tries nothing.
+	// Deployment is 0 for a plain reboot, with no trial.
 	Deployment   int       `json:"deployment,omitzero"`
 	Version      string    `json:"version,omitempty"`
 	Digest       string    `json:"digest,omitempty"`
 	ConfigDigest string    `json:"configDigest,omitempty"`
 	Began        time.Time `json:"began"`
-	// BootID is the boot that is to end.
+	// BootID identifies the boot from which the node reboots.
 	BootID string `json:"bootId"`
-	// Tracked is what the tag pointed at. It is empty if a person asked.
+	// Tracked is the digest that the tracked tag pointed at. It is empty if a person asked for the reboot.
 	Tracked string `json:"tracked,omitempty"`
-	// ConfigFile is the --config that they asked with.
+	// ConfigFile is the --config that the person gave.
 	ConfigFile string `json:"configFile,omitempty"`
 	// Coordinator is the one that was asked, and so must be released.
 	Coordinator config.Coordinator `json:"coordinator,omitempty"`
 	Granted     time.Time          `json:"granted,omitzero"`
 	// Armed is set if the agent armed the deployment, and so may disarm it.
 	Armed bool `json:"armed,omitzero"`
-	// Working is what worked before the drain, and Failing the health check that failed at the arming.
+	// Working records what worked before the drain. Failing names a health check that already failed at arming.
 	Working state.Arming   `json:"working,omitzero"`
 	Failing string         `json:"failing,omitempty"`
 	Outcome reboot.Outcome `json:"outcome,omitempty"`
@@ -77,7 +77,7 @@ type turn struct {
 	Rest    record.Unknown `json:",embed"`
 }
 
-// setback is a turn that was given back unused.
+// setback records a turn that was released without a reboot, and when to try again.
 type setback struct {
 	Count int       `json:"count"`
 	Until time.Time `json:"until"`
@@ -95,7 +95,7 @@ func (s *step) newTurn(d *api.Deployment) *turn {
 	return t
 }
 
-// keepsOthersWaiting is false where the agent takes no lock.
+// keepsOthersWaiting reports whether this turn holds a lock that other nodes wait for.
 func (t *turn) keepsOthersWaiting() bool {
 	return t.Coordinator != config.CoordinatorNone && t.Coordinator != config.CoordinatorKured
 }
@@ -114,7 +114,7 @@ func (s *step) load() (err error) {
 	if !errors.Is(err, record.ErrDamaged) {
 		return err
 	}
-	// The node may hold a turn. The newest deployment tells how that went.
+	// The node may hold a turn. Rebuild the record from the newest deployment, so that the turn is released properly.
 	logrus.Warnf("starting the agent's record anew: %v", err)
 	s.Turn = s.newTurn(&s.status.Deployments[0])
 	s.Turn.Phase, s.Turn.Coordinator = asking, s.config.Reboot.Coordinator

@@ -17,7 +17,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// What the agent waits for, beside the coordinators' reasons.
+// The agent's own reasons to wait. Package reboot has those of the coordinators.
 const (
 	ReasonWindow reboot.Reason = "window"
 	ReasonAge    reboot.Reason = "age"
@@ -29,33 +29,33 @@ const (
 	ReasonError  reboot.Reason = "error"
 )
 
-// Report is where the agent stands.
+// Report describes what the agent is doing.
 type Report struct {
 	reboot.Status
 	// For completes "waiting for ...", when Reason is set.
 	For string
-	// Pending is since when a reboot has been due, or zero.
+	// Pending is the time since which a reboot has been due, or zero.
 	Pending time.Time
-	// Faults counts those that `osupgrade status` lists.
+	// Faults counts the faults that `osupgrade status` lists.
 	Faults int
-	// HeldBack and SetAside count what it lists as those.
+	// HeldBack and SetAside count the entries that status lists under those names.
 	HeldBack, SetAside int
-	// Err is what holds the agent up.
+	// Err is the error or wait that stopped the step.
 	Err error
-	// Next is how long it has nothing to do, unless the node changes.
+	// Next is how long the agent may sleep, unless the node changes.
 	Next time.Duration
 }
 
-// shown is what others have been told.
+// shown remembers what was last reported, to avoid repeating it.
 type shown struct {
 	last Report
-	// status is the last that the coordinator was given, at the time sent.
+	// status was last sent to the coordinator, at the time sent.
 	status reboot.Status
 	sent   time.Time
 	err    error
 }
 
-// A Node that was registered anew gets its labels back within this time.
+// The status is sent again this often, so that a Node that was deleted and registered again gets its labels back.
 const refreshEvery = time.Hour
 
 // publish reports the end of a step, given what stopped it.
@@ -79,10 +79,10 @@ func (s *step) publish(ctx context.Context, err error) Report {
 	return r
 }
 
-// announce reports something that is about to take long, or to end the process.
+// announce reports a state before an action that takes long or ends the process.
 func (s *step) announce(ctx context.Context, state reboot.State, message string) {
 	if s.Turn != nil && s.asked.question == s.Turn.question() {
-		// It was refused before, and that wait is the better report.
+		// The action was refused last time, so keep reporting that wait.
 		return
 	}
 	r := s.baseReport()
@@ -192,10 +192,10 @@ func (s *step) rebootMessage() string {
 	return "rebooting into " + s.Turn.Version
 }
 
-// tell shows the report on the node, and to the fleet if it has changed.
+// tell publishes the report on the node, and sends it to the coordinator if it has changed.
 func (s *step) tell(ctx context.Context, r Report) Report {
 	if s.shown.last.State == "" {
-		// The wait may be older than this process.
+		// The wait may have begun before this process started. Keep its start time.
 		for _, w := range s.status.Waiting {
 			if reboot.Reason(w.Reason) == r.Reason {
 				r.Since = w.Since
@@ -213,7 +213,7 @@ func (s *step) tell(ctx context.Context, r Report) Report {
 	return r
 }
 
-// isNews leaves out who holds the lock, which is another at each poll.
+// isNews reports whether the status is worth sending. It ignores who holds the lock, which changes at each poll.
 func isNews(now, told reboot.Status) bool {
 	if now.Reason == reboot.ReasonLock {
 		now.Message = told.Message

@@ -19,8 +19,8 @@ import (
 type Request struct {
 	// ConfigFile is the absolute path of their --config, if any.
 	ConfigFile string
-	// Wait stays until the reboot. Otherwise only a drain is waited for, and
-	// any other wait is left to the service.
+	// Wait blocks until the reboot. Without it, Reboot waits only for a drain, and leaves any other wait to the
+	// service.
 	Wait bool
 }
 
@@ -35,7 +35,7 @@ func (a *Agent) Reboot(ctx context.Context, request Request) (api.Result, error)
 		}
 		t = *s.newTurn(s.pending())
 		if direct = s.Turn != nil && s.Turn.Deployment == s.booted.ID && s.booted.State == state.Failed; direct {
-			// The turn that brought the failed system up also takes it down.
+			// The node still holds the turn in which it booted the failed system, so it may reboot at once.
 			return s.use(func(c reboot.Coordinator) error { return c.Reboot(ctx) })
 		}
 		t.ConfigFile, s.Requested = request.ConfigFile, &t
@@ -149,7 +149,7 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 		case t.Phase != releasing:
 			return s.settle(ctx, s.putBack())
 		case t.Outcome == reboot.FellBack:
-			// A coordinator that can halt the image still gets to.
+			// Release with the real outcome first, so that the coordinator can halt the image.
 			if err := s.release(ctx); s.Turn == nil || !errors.Is(err, fault.Later) {
 				s.publish(ctx, err)
 				return err
@@ -160,7 +160,7 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 	})
 }
 
-// settle finishes a release that has been recorded, and goes no further.
+// settle completes a release of the turn that is already recorded. It starts nothing new.
 func (s *step) settle(ctx context.Context, err error) error {
 	for err == nil && s.Turn != nil && s.Turn.Phase == releasing {
 		err = s.release(ctx)
@@ -171,7 +171,7 @@ func (s *step) settle(ctx context.Context, err error) error {
 	return err
 }
 
-// lockedWhenFree waits out a step of the service, but not a download.
+// lockedWhenFree waits for the lock long enough for an ordinary step of the service, but not for a download.
 func (a *Agent) lockedWhenFree(ctx context.Context, do func(*step) error) error {
 	return a.locked(ctx, 30*time.Second, do)
 }

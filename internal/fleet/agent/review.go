@@ -9,8 +9,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// review holds the turn against what has happened to the node meanwhile: a
-// reboot, a command, a new configuration or a moved tag.
+// review updates the turn after whatever has happened since the last step: a reboot, a command, a new
+// configuration or a moved tag.
 func (s *step) review(ctx context.Context) (moved bool, err error) {
 	t := s.Turn
 	if t.Phase == releasing || t.Phase == rebooting && t.BootID == s.BootID {
@@ -24,8 +24,7 @@ func (s *step) review(ctx context.Context) (moved bool, err error) {
 	}
 	switch {
 	case t.BootID != s.BootID:
-		// The power failed before the arming. The turn may still be ours, but
-		// the coordinator has to say so.
+		// The power failed before arming. The node may still hold the turn, but must ask the coordinator again.
 		t.BootID = s.BootID
 		if t.Phase != queued {
 			t.Phase = asking
@@ -37,7 +36,7 @@ func (s *step) review(ctx context.Context) (moved bool, err error) {
 	case s.Requested != nil:
 		return true, s.end(reboot.Cancelled)
 	case t.Tracked != "" && s.status.Tracking.Paused:
-		// Whoever paused it has taken charge of what boots next.
+		// Whoever paused tracking now decides what boots next, so do not disarm.
 		t.Armed = false
 		return true, s.end(reboot.Cancelled)
 	case t.Tracked != "" && s.abandoned(ctx):
@@ -52,7 +51,7 @@ func (s *step) review(ctx context.Context) (moved bool, err error) {
 	return false, nil
 }
 
-// awaitVerdict waits while a trial runs. Another unit confirms it or fails it.
+// awaitVerdict returns a wait while a trial runs. Another unit confirms or fails the trial.
 func (s *step) awaitVerdict() error {
 	switch {
 	case s.booted.State == state.Trial:
@@ -68,7 +67,7 @@ func (s *step) awaitVerdict() error {
 	return nil
 }
 
-// outcome is "" while the reboot is still to come.
+// outcome says how the turn ended. It returns "" if the reboot has not happened yet.
 func (s *step) outcome() reboot.Outcome {
 	t := s.Turn
 	switch d := s.status.Find(t.Deployment); {
@@ -81,7 +80,7 @@ func (s *step) outcome() reboot.Outcome {
 	case d != nil:
 		return ""
 	}
-	// It was replaced, perhaps after it had failed.
+	// The deployment is gone. The quarantine shows whether it failed first.
 	if t.BootID != s.BootID && slices.ContainsFunc(s.status.Quarantine, func(q api.Quarantine) bool { return q.Digest == t.Digest }) {
 		return reboot.FellBack
 	}

@@ -25,9 +25,9 @@ type Service struct {
 	// Load reads the configuration: at the start, and at each value on Reload.
 	Load   func() (config.Config, error)
 	Reload <-chan os.Signal
-	// Watch lists patterns of files whose change is worth a step.
+	// Watch lists file patterns. A change of such a file triggers a step.
 	Watch []string
-	// Handover is a file whose change is worth reading the configuration again.
+	// A change of the file Handover triggers a reload of the configuration.
 	Handover string
 
 	configured bool
@@ -62,7 +62,7 @@ func (s *Service) Run(ctx context.Context) (err error) {
 
 	err = s.configure()
 	for err == nil && ctx.Err() == nil {
-		// Taken first, so that a change during the step is not missed.
+		// Take the stamp before the step, so that a change during the step is not missed.
 		seen := stamp(s.Watch...)
 		err = s.idle(ctx, s.step(ctx).Next, seen)
 	}
@@ -73,8 +73,8 @@ func (s *Service) Run(ctx context.Context) (err error) {
 	return nil
 }
 
-// configure keeps the last good configuration. With none the agent stays up and
-// says so, and does nothing: the defaults would reboot with no lock.
+// configure loads the configuration, and keeps the previous one if the new one is invalid. Without any valid one
+// the agent only reports the error, because the defaults would reboot without a lock.
 func (s *Service) configure() error {
 	defer notify("READY=1")
 	s.handedOver = stamp(s.Handover)
@@ -107,21 +107,21 @@ func describe(c config.Config) string {
 func (s *Service) step(ctx context.Context) Report {
 	s.watchdog.expect(stepLimit)
 	if !s.configured {
-		// With nothing to keep, the mended file need not wait for a reload.
+		// There is no valid configuration yet, so pick up a corrected file without waiting for a reload.
 		_ = s.configure()
 	}
 	if !s.configured {
 		return s.Agent.Stall(ReasonConfig, "a valid configuration", s.configErr)
 	}
-	// The address may not have been up before.
+	// Try again, because the address may not have been configured at startup.
 	s.warn("metrics", s.exporter.Configure(s.Config().Metrics))
 	r := s.Agent.Step(ctx)
 	s.tend(ctx, r)
 	return r
 }
 
-// tend is rare, since it reads each deployment's kernel and init, and takes the
-// node's lock away from people meanwhile.
+// tend does the node's periodic maintenance. It runs rarely, because it reads each deployment's kernel and init
+// while it holds the node's lock.
 func (s *Service) tend(ctx context.Context, r Report) {
 	const soon, every = 10 * time.Minute, 6 * time.Hour
 	if s.tended.IsZero() {
@@ -141,8 +141,8 @@ func (s *Service) tend(ctx context.Context, r Report) {
 	}
 }
 
-// followEtc keeps the rescue copy up to date, to the last moment of a shutdown.
-// It goes on beside a long step, and with no valid configuration.
+// followEtc keeps the rescue copy of /etc up to date, until shutdown. It also runs during a long step, and without
+// a valid configuration.
 func (s *Service) followEtc(ctx context.Context) {
 	var seen uint64
 	for stopped, said := false, ""; !stopped; {
@@ -155,8 +155,8 @@ func (s *Service) followEtc(ctx context.Context) {
 	}
 }
 
-// idle looks at files each second, which costs less than a step, and sees a
-// clock that is set as well as the time that passes.
+// idle sleeps until the next step is due or a watched file changes. It checks each second, which is cheaper than a
+// step, and also notices when the clock is set.
 func (s *Service) idle(ctx context.Context, d time.Duration, seen string) error {
 	end := time.Now().Add(d)
 	for {
@@ -206,7 +206,7 @@ func (s *Service) show(r Report) {
 	}
 }
 
-// warn says each thing once.
+// warn logs an error unless it is the same as last time.
 func (s *Service) warn(about string, err error) {
 	if err == nil {
 		delete(s.warned, about)

@@ -18,7 +18,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// notify does nothing outside a unit.
+// notify sends a message to systemd. Outside a unit it does nothing.
 func notify(state string) {
 	if _, err := daemon.SdNotify(false, state); err != nil {
 		logrus.Debugf("notifying systemd: %v", err)
@@ -31,11 +31,11 @@ const (
 	forever   = 365 * 24 * time.Hour
 )
 
-// watchdog pets systemd's for as long as the main loop keeps its promises, so
-// that a loop which hangs is restarted as a process which hangs is.
+// watchdog pings systemd's watchdog only while the main loop meets its deadlines. So systemd also restarts the
+// service if only the loop hangs.
 type watchdog struct{ deadline atomic.Int64 }
 
-// expect promises another sign of life within d.
+// expect sets the deadline for the main loop's next call to d from now.
 func (w *watchdog) expect(d time.Duration) { w.deadline.Store(int64(live.Uptime() + d)) }
 
 func (w *watchdog) run(ctx context.Context) {
@@ -75,8 +75,8 @@ func (r Report) Log() {
 	}
 }
 
-// LogToJournal sends the log to the journal, if that is where stderr leads, so
-// that it keeps its levels, and its fields as OSUPGRADE_STATE and so on.
+// LogToJournal logs directly to the journal if stderr is connected to it. That keeps the levels, and the fields as
+// OSUPGRADE_STATE and so on.
 func LogToJournal() {
 	if connected, _ := journal.StderrIsJournalStream(); connected && journal.Enabled() {
 		logrus.AddHook(journalHook{})

@@ -22,19 +22,19 @@ type Release struct {
 	Image string
 	// Resolved is the digest that Image's tag gives.
 	Resolved string
-	// Pinned names that very image, wherever the tag has moved since.
+	// Pinned is a reference to exactly that image, even if the tag moves.
 	Pinned string
 }
 
 // tracking is what the agent remembers between polls.
 type tracking struct {
 	due, checked time.Time
-	// findErr is the last poll's.
+	// findErr is the error of the last poll.
 	findErr    error
 	findFailed int
 
-	// tried names the release and the state of the node at the last staging.
-	// While both stay the same its result stands: for good, or until retry.
+	// tried identifies the release and the node's state at the last staging. While neither changes, staging is not
+	// repeated, except at the time retry.
 	tried    string
 	current  bool
 	err      error
@@ -52,7 +52,7 @@ func (t *tracking) fail(now time.Time, interval time.Duration, err error) {
 		t.retry = now.Add(backOff(time.Minute, t.failures, interval))
 		t.due = t.retry
 	default:
-		// A signature may yet be pushed, or room be made.
+		// Try again later: somebody may push a signature or free some space.
 		t.retry = now.Add(backOff(interval/2, t.failures, max(interval, 24*time.Hour)))
 	}
 }
@@ -67,8 +67,8 @@ func (s *step) polls() bool {
 	return s.Find != nil && s.follows() && !s.status.Tracking.Paused && s.booted.State == state.Good && s.status.Degraded == ""
 }
 
-// followsTag is false in a turn that a moved tag would not change. No step polls
-// then, so a poll that is overdue must not bring the next one forward.
+// followsTag reports whether a moved tag could still change the current turn. If not, no step polls, so an overdue
+// poll must not wake the agent early.
 func (s *step) followsTag() bool {
 	t := s.Turn
 	return t == nil || t.Tracked != "" && t.Phase != rebooting && t.Phase != releasing
@@ -95,8 +95,8 @@ func (s *step) poll(ctx context.Context) (Release, bool) {
 	return release, err == nil
 }
 
-// lookAgain keeps a node that has waited long from trying an image that was
-// withdrawn meanwhile.
+// lookAgain polls once more before arming, so that a node that has waited long does not try an image that has been
+// withdrawn.
 func (s *step) lookAgain() {
 	if s.Turn.Tracked != "" && s.Clock().Sub(s.tracking.checked) > 5*time.Second {
 		s.tracking.due = time.Time{}
@@ -132,7 +132,7 @@ func (s *step) track(ctx context.Context) error {
 	}
 	result, err := s.stage(ctx, release)
 	if lock.IsBusy(err) {
-		// That is no failure, so the next step tries again.
+		// The node was only busy, so try again soon.
 		t.due = s.Clock().Add(5 * time.Second)
 		return err
 	}
@@ -155,9 +155,9 @@ func (s *step) track(ctx context.Context) error {
 	return s.save()
 }
 
-// letAge returns nil once the tag has pointed at the release for minAge. The
-// image's own date is no use: a reproducible build has a made-up one. Nothing is
-// staged meanwhile, since on A/B that gives up the system to roll back to.
+// letAge returns a wait until the tag has pointed at the release for minAge. It ignores the image's own date,
+// which is fake in a reproducible build. Nothing is staged before then, because on A/B staging overwrites the
+// rollback target.
 func (s *step) letAge(r Release) error {
 	now := s.Clock().UTC()
 	if s.config.MinAge == 0 || r.Resolved == s.booted.Resolved {
@@ -183,7 +183,7 @@ func (s *step) letAge(r Release) error {
 	return errRest
 }
 
-// oldEnough is zero if no release is ageing.
+// oldEnough returns when the release reaches minAge, or zero if the agent is not waiting for that.
 func (s *step) oldEnough() time.Time {
 	if s.Seen == nil {
 		return time.Time{}
@@ -197,8 +197,8 @@ func (s *step) attempt(r Release) string {
 }
 
 func (s *step) stage(ctx context.Context, r Release) (api.Result, error) {
-	// After each start the running image is offered once more, since the
-	// kernel arguments may have changed. That is not worth an Event.
+	// After each start the agent also stages the running image, in case the kernel arguments have changed. Do not
+	// announce that.
 	if r.Resolved != s.booted.Resolved {
 		s.announce(ctx, reboot.Staging, "staging "+r.Image)
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// begin starts a turn, if there is cause for one.
+// begin starts a turn if a reboot is needed.
 func (s *step) begin(ctx context.Context) error {
 	if s.Requested != nil {
 		s.Turn, s.Requested = s.Requested, nil
@@ -80,7 +80,8 @@ func (s *step) acquire(ctx context.Context) error {
 
 const longestSetback = 6 * time.Hour
 
-// giveUp leaves longer each time, since each try evicts pods for nothing.
+// giveUp releases the turn without a reboot. The delay before the next try grows each time, because each try
+// evicts pods.
 func (s *step) giveUp(reason reboot.Reason, why string) error {
 	b := &setback{Count: 1, Reason: reason, Why: why}
 	if s.Turn.Setback != nil {
@@ -91,7 +92,7 @@ func (s *step) giveUp(reason reboot.Reason, why string) error {
 	return s.putBack()
 }
 
-// useTurn gives the turn back if the reboot is put off for as long as a drain may take.
+// useTurn arms and reboots. It releases the turn if that is delayed for longer than the drain's timeout.
 func (s *step) useTurn(ctx context.Context) error {
 	err := s.armAndReboot(ctx)
 	if err == nil || ctx.Err() != nil || s.Turn.Phase != arming {
@@ -121,7 +122,7 @@ func (s *step) armAndReboot(ctx context.Context) error {
 		}
 	}
 	if d := s.status.Find(t.Deployment); d != nil && d.State == state.Staged {
-		// Returning lets review look at the window once more.
+		// Return after arming, so that review checks the window once more before the reboot.
 		return s.arm(ctx)
 	}
 	s.announce(ctx, reboot.Rebooting, s.rebootMessage())
@@ -135,7 +136,7 @@ func (s *step) armAndReboot(ctx context.Context) error {
 	return s.enter(rebooting)
 }
 
-// wasPutOff reports whether the node has had to wait since it last heard that it has the turn.
+// wasPutOff reports whether the node has had to wait since the coordinator last confirmed its turn.
 func (s *step) wasPutOff() bool {
 	return s.Turn.Coordinator.UsesKubernetes() && s.asked.question == s.Turn.question()
 }
@@ -163,7 +164,7 @@ func (s *step) arm(ctx context.Context) error {
 	return s.end(reboot.Cancelled)
 }
 
-// awaitReboot asks again if a shutdown that was agreed does not come.
+// awaitReboot requests the reboot again if the shutdown does not begin.
 func (s *step) awaitReboot(ctx context.Context) error {
 	if s.Clock().Sub(s.Turn.Granted).Abs() > 2*time.Minute {
 		if err := s.ask(func(c reboot.Coordinator) error { return c.Reboot(ctx) }); err != nil {
@@ -182,7 +183,7 @@ func (s *step) end(outcome reboot.Outcome) error {
 	return s.enter(releasing)
 }
 
-// putBack gives the turn up for now.
+// putBack releases the turn, and queues the node for another.
 func (s *step) putBack() error {
 	s.Turn.Outcome, s.Turn.Again = reboot.Cancelled, true
 	return s.enter(releasing)
@@ -190,7 +191,7 @@ func (s *step) putBack() error {
 
 func (s *step) release(ctx context.Context) error {
 	t := s.Turn
-	// Left armed, the next power cut would try the image out of turn.
+	// Disarm, or a power cut would boot the image while the node has no turn.
 	if d := s.pending(); t.Armed && d != nil && d.ID == t.Deployment && d.State == state.Trial {
 		if err := s.Node.Disarm(ctx); err != nil {
 			return err
@@ -206,7 +207,7 @@ func (s *step) release(ctx context.Context) error {
 		}
 	}
 	if t.Again && t.BootID != s.BootID {
-		// The power failed before the disarming, and the trial has run.
+		// The power failed before disarming, so the trial has booted after all.
 		if err := s.awaitVerdict(); err != nil {
 			return err
 		}

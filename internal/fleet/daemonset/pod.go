@@ -1,8 +1,8 @@
-// Package daemonset is the pod of deploy/agent. It hands its host a token that is
-// bound to the Node, and the settings of the ConfigMap.
+// Package daemonset is the pod of deploy/agent. It gives its host a token that is bound to the Node, and the
+// settings from the ConfigMap.
 //
-// The pod's own token would not do: it dies with the pod, which an orderly
-// shutdown ends just before the trial.
+// The host cannot use the pod's own token. That expires with the pod, which the shutdown deletes just before the
+// trial.
 package daemonset
 
 import (
@@ -36,25 +36,25 @@ import (
 const (
 	// account is the ServiceAccount that the hosts act as.
 	account = "node"
-	// The admission policy allows no longer life. What is left at a reboot
-	// outlasts a trial of the default length.
+	// The admission policy allows no longer lifetime. With this renewal, a token at a reboot still outlasts a trial of
+	// the default length.
 	tokenLife, renewEvery = time.Hour, 20 * time.Minute
 )
 
 // Pod is not safe for concurrent use.
 type Pod struct {
 	Node, Namespace string
-	// Service is the API server's host and port, as pods are told it.
+	// Service is the API server's host and port, from the pod's environment.
 	Service string
-	// Account has the pod's own token and ca.crt, Settings the ConfigMap's keys, and
-	// Host is where the host looks.
+	// These are directories. Account has the pod's own token and ca.crt, Settings has the ConfigMap's keys, and Host
+	// is where the host reads the handover.
 	Account, Settings, Host string
 
 	given handover.Record
 	roles []string
 }
 
-// ThisPod is the one that the process runs in.
+// ThisPod returns the Pod that this process runs in.
 func ThisPod() (*Pod, error) {
 	p := &Pod{
 		Node: os.Getenv("NODE_NAME"), Service: net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")),
@@ -99,7 +99,7 @@ func (p *Pod) Renew(ctx context.Context) (next time.Duration, err error) {
 	if err != nil {
 		return next, err
 	}
-	// What was handed over before only helps to find the server, and is replaced if it is damaged.
+	// The previous handover only helps to find the server. If it is damaged, it is replaced.
 	before, _ := handover.Read(p.Host)
 	given := handover.Record{Node: p.Node, Namespace: p.Namespace, Service: p.Service, Endpoints: before.Endpoints, CA: string(ca)}
 	client, err := kube.NewClient(kube.Direct(given, filepath.Join(p.Account, "token")))
@@ -125,7 +125,7 @@ func (p *Pod) Renew(ctx context.Context) (next time.Duration, err error) {
 	}
 	p.given, p.roles = given, roles(node)
 	if time.Since(node.CreationTimestamp.Time) < 10*time.Minute {
-		// An installer gives a Node its role only after it has registered.
+		// Check again soon: installers give a Node its role only after it has registered.
 		return time.Minute, nil
 	}
 	return renewEvery, nil
@@ -148,8 +148,8 @@ func endpoints(ctx context.Context, client *kube.Client) (addresses []string, er
 	return addresses, nil
 }
 
-// Deliver hands the settings over. A host keeps those that it has while the new
-// ones are wrong. One that has none gets the wrong ones, and so does nothing.
+// Deliver writes the settings for the host. If the new ones are invalid, the host keeps its previous ones. A host
+// that has none gets the invalid ones, which stop its agent.
 func (p *Pod) Deliver() error {
 	if p.given.Node == "" {
 		return nil // no token yet

@@ -12,13 +12,13 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 )
 
-// ConfigMap is the name of the one that has the settings.
+// ConfigMap is the name of the ConfigMap with the settings.
 const ConfigMap = "osupgrade"
 
 // forAll names the key that every node gets. Each other key is for the nodes of one role.
 const forAll = "config"
 
-// choose gives a node's settings, and says what is wrong with them.
+// choose selects the settings for a node, and validates them.
 func choose(data map[string]string, roles []string) (chosen []handover.Settings, err error) {
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		role, ok := roleOf(key)
@@ -41,7 +41,7 @@ func roleOf(key string) (role string, ok bool) {
 	return strings.TrimSuffix(key, extension), extension == ".yaml" || extension == ".yml"
 }
 
-// Check says what the first node to find fault with a ConfigMap's data would say.
+// Check validates a ConfigMap's data as the nodes would, and returns the first error.
 func Check(data map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		role, _ := roleOf(key)

@@ -1,6 +1,6 @@
-// Package handover is what the DaemonSet's pod leaves on the host for the agent:
-// a token, the way to the API server, and the cluster's settings. It is on a
-// disk, since the agent needs it in a boot in which no pod starts.
+// Package handover defines the files that the DaemonSet's pod leaves on the host for the agent: a token, the API
+// server's addresses, and the cluster's settings. They are on disk, because the agent needs them even in a boot
+// where no pod starts.
 package handover
 
 import (
@@ -12,13 +12,13 @@ import (
 // Dir is the directory on the host.
 const Dir = "/var/lib/osupgrade/cluster"
 
-// Record is all that is not secret.
+// Record holds everything but the token.
 type Record struct {
 	Format    int    `json:"format"`
 	Node      string `json:"node"`
 	Namespace string `json:"namespace"`
-	// Service is the host and port that pods use, which only a running pod, such
-	// as kube-proxy, makes work. Endpoints are the API servers behind it.
+	// Service is the host and port that pods use. It works only while kube-proxy or its like is running. Endpoints are
+	// the API servers behind it.
 	Service   string   `json:"service"`
 	Endpoints []string `json:"endpoints"`
 	CA        string   `json:"ca"`
@@ -32,17 +32,16 @@ type Settings struct {
 	YAML string `json:"yaml"`
 }
 
-// File is the Record's.
+// File returns the path of the Record.
 func File(dir string) string { return filepath.Join(dir, "cluster.json") }
 
-// TokenFile is one that only root can read.
+// TokenFile returns the path of the token, which only root can read.
 func TokenFile(dir string) string { return filepath.Join(dir, "token") }
 
-// Read gives fs.ErrNotExist on a node that no cluster has handed anything.
+// Read returns fs.ErrNotExist if no pod has written a handover on this node.
 func Read(dir string) (Record, error) { return record.Load[Record](File(dir)) }
 
-// Write leaves the file alone if it says the same, since each change has the
-// agent read its configuration again.
+// Write skips the write if nothing has changed, because each change makes the agent reload its configuration.
 func Write(dir string, r Record) error {
 	r.Format = record.Format
 	if old, err := Read(dir); err == nil && record.Same(old, r) {

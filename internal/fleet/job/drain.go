@@ -18,8 +18,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot/kubernetes"
 )
 
-// Drain drains a node only if it has to reboot. A controller's own drain comes
-// before each run, also of a node that is done.
+// Drain drains a node only if it has to reboot. The controller's own drain would run before every job, even on a
+// node that is already upgraded.
 type Drain struct {
 	drainer reboot.Coordinator
 	node    kube.Node
@@ -56,8 +56,8 @@ func NewDrain(cluster *rest.Config, node string, o reboot.DrainOptions) (Drain, 
 	return Drain{drainer, own, 5 * time.Second, 10 * time.Minute}, err
 }
 
-// Around has the host stage the image, drains if a reboot is to come, and only
-// then lets the host go on. A node that fell back stays cordoned, for people to look at.
+// Around has the host stage the image, drains the node if a reboot is needed, and then lets the host continue. A
+// node that fell back stays cordoned, so that people can examine it.
 func (d Drain) Around(ctx context.Context, request Request, ask func(Request) Answer) Answer {
 	staging := request
 	staging.StageOnly = true
@@ -85,8 +85,8 @@ func (d Drain) Around(ctx context.Context, request Request, ask func(Request) An
 	return answer
 }
 
-// EndFailedTurn is for a run that does not drain. A Plan's prepare step is one, and after
-// a fallback it fails first, so the step that has begun the turn does not run again.
+// EndFailedTurn ends the turn after a fallback, in a run without --drain. A Plan's prepare step is such a run.
+// After a fallback it fails, so the main step, which began the turn, never runs again.
 func EndFailedTurn(ctx context.Context, node string) {
 	d, err := DrainOfPod(node, reboot.DrainOptions{})
 	if err != nil {

@@ -18,8 +18,8 @@ var fileFlags = []string{"authfile", "key", "policy"}
 // maxFiles leaves room in a line for base64 and the rest of the request.
 const maxFiles = maxLine / 2
 
-// packFiles adds the files that the flags name, if the pod has them. Any other
-// path is the host's.
+// packFiles adds the content of the files that the flags name, if they exist in the pod. Other paths refer to the
+// host.
 func (r *Request) packFiles() error {
 	size := 0
 	for _, flag := range fileFlags {
@@ -57,7 +57,7 @@ func (r *Request) UnpackFiles(dir string) error {
 			if !packed {
 				continue
 			}
-			// The name stays: it tells the format of credentials, and shows in errors.
+			// Keep the file's name: it selects the format of credentials, and appears in errors.
 			path = filepath.Join(dir, filepath.Clean("/"+path))
 			err := os.MkdirAll(filepath.Dir(path), 0o700)
 			if err == nil {

@@ -18,7 +18,7 @@ const (
 	maxRequests = 32
 )
 
-// memory is jobs.json: what became of the latest requests, the oldest first.
+// memory is the content of jobs.json: the results of the latest requests, the oldest first.
 type memory struct {
 	Format   int            `json:"format"`
 	Requests []entry        `json:"requests"`
@@ -27,8 +27,8 @@ type memory struct {
 	path string
 }
 
-// entry is one request. ID, Image and Tag together name it, since a Plan's hash
-// stays the same when only its arguments are corrected.
+// entry is one request. ID, Image and Tag together identify it, because a Plan's hash does not change when only
+// its arguments do.
 type entry struct {
 	ID    string `json:"id,omitempty"`
 	Image string `json:"image,omitempty"`
@@ -38,10 +38,10 @@ type entry struct {
 	// Name is the image with its tag, and Resolved what that pointed at.
 	Name     string `json:"name"`
 	Resolved string `json:"resolved"`
-	// Deployment has the image, whose platform manifest is Digest.
+	// Deployment is the deployment that holds the image. Digest is the image's platform manifest.
 	Deployment int    `json:"deployment,omitzero"`
 	Digest     string `json:"digest,omitempty"`
-	// Retried is set once --retry is spent: a rerun must not reboot again.
+	// Retried is set once --retry has been used, so that a rerun does not reboot again.
 	Retried bool           `json:"retried,omitzero"`
 	Rest    record.Unknown `json:",embed"`
 }
@@ -63,7 +63,7 @@ func (e entry) sameRequest(other entry) bool {
 	return e.ID == other.ID && e.Image == other.Image && e.Tag == other.Tag
 }
 
-// recall gives the request's entry, which has no Resolved if it is new.
+// recall returns the request's entry. For a new request its Resolved is empty.
 func (m *memory) recall(r Request) entry {
 	e := entry{ID: r.ID, Image: r.Image, Tag: r.Tag}
 	if i := slices.IndexFunc(m.Requests, e.sameRequest); i >= 0 {

@@ -60,8 +60,8 @@ func (p Plans) Await(ctx context.Context, name, version string) error {
 	return err
 }
 
-// check says what the Plan has still to do. One that is complete at another
-// version has not seen the new one yet.
+// check describes what the Plan has still to do. A Plan that is complete at another version has not started on the
+// new one.
 func (p Plans) check(ctx context.Context, client *kube.Client, name, version string) error {
 	body, err := client.Core.RESTClient().Get().SetHeader("Accept", "application/json").
 		AbsPath("/apis/upgrade.cattle.io/v1").Namespace(p.Namespace).Resource("plans").Name(name).DoRaw(ctx)

@@ -38,7 +38,7 @@ func findHost(root, cmdlineFile string) (Host, error) {
 		return Host{}, fault.Usage.Errorf(reason.NotANode,
 			"osupgrade did not install the system at %s: keep this node out of the job's selector, or run osupgrade adopt IMAGE on it", root)
 	}
-	// A description that this release cannot parse is the host's to judge.
+	// If this release cannot parse the deployment's description, let the host's own osupgrade decide.
 	if err != nil && !errors.Is(err, record.ErrNewer) && !errors.Is(err, record.ErrDamaged) {
 		return Host{}, fmt.Errorf("cannot tell which system is at %s: %w", root, err)
 	}
@@ -55,7 +55,7 @@ func findHost(root, cmdlineFile string) (Host, error) {
 	return Host{root}, nil
 }
 
-// Ask has the host work on the request, and copies its log.
+// Ask sends the request to the host, copies the host's log, and returns its answer.
 func (h Host) Ask(ctx context.Context, request Request, log io.Writer) Answer {
 	unit := "osupgrade-job-" + strings.ToLower(rand.Text()[:8]) + ".service"
 	return ask(ctx, request, log, unit, func(stdin, stdout *os.File) error {
@@ -63,8 +63,8 @@ func (h Host) Ask(ctx context.Context, request Request, log io.Writer) Answer {
 	})
 }
 
-// ask needs no file on the host: the pipes carry the request, the log and the
-// answer, and closing tells each side that the other has gone.
+// ask uses only pipes, and no file on the host. They carry the request, the log and the answer. A closed pipe
+// tells each side that the other has gone.
 func ask(ctx context.Context, request Request, log io.Writer, unit string, start func(stdin, stdout *os.File) error) Answer {
 	stdin, toHost, err := os.Pipe()
 	if err != nil {
@@ -105,7 +105,7 @@ func listen(in io.Reader, log io.Writer) (answer *Answer) {
 		if m.Log != "" {
 			fmt.Fprintln(log, text.Block(m.Log))
 		}
-		// Exit 0 is also what a missing member decodes to, so success needs an outcome.
+		// A missing exit code also decodes to 0, so a success must have an outcome.
 		if a := m.Answer; a != nil && a.Exit >= 0 && a.Exit < 126 && (a.Exit != 0 || a.Result.Outcome != "") {
 			answer = a
 		}
@@ -113,8 +113,8 @@ func listen(in io.Reader, log io.Writer) (answer *Answer) {
 	return answer
 }
 
-// Terminate leaves the answer where the kubelet takes a pod's termination
-// message from. Outside a pod there is no such file, and none is made.
+// Terminate writes the answer to the pod's termination message file. Outside a pod that file does not exist, and
+// is not created.
 func (a Answer) Terminate(file string) error {
 	const kubeletLimit = 4096
 	f, err := os.OpenFile(file, os.O_WRONLY|os.O_TRUNC, 0)
@@ -123,7 +123,7 @@ func (a Answer) Terminate(file string) error {
 	} else if err != nil {
 		return err
 	}
-	// The kubelet would keep the end of a long message, and the reason is at its start.
+	// Shorten the message here. The kubelet would keep only its end, and the reason is at its start.
 	message := text.Block(a.Result.Reason + ": " + a.Result.Message)
 	_, err = f.WriteString(strings.ToValidUTF8(message[:min(len(message), kubeletLimit)], ""))
 	return errors.Join(err, f.Close())

@@ -7,8 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// poll repeats try for as long as it says what it waits for, and logs that
-// whenever it changes.
+// poll repeats try until that no longer returns something to wait for. It logs each new wait.
 func poll(ctx context.Context, interval time.Duration, try func() (waiting string, err error)) error {
 	for logged := ""; ; {
 		waiting, err := try()

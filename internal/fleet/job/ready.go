@@ -21,8 +21,8 @@ func ownNode(cluster *rest.Config, name string) (node kube.Node, err error) {
 	return node, err
 }
 
-// awaitReady does not take the host's word, since the Node may have failed after the confirm,
-// or the host may have been unable to ask the cluster.
+// awaitReady asks the cluster whether the Node is Ready. The host's confirmation is not enough: the Node may have
+// failed since, or the host may have had no access to the cluster.
 func (d Drain) awaitReady(ctx context.Context) error {
 	var what string
 	deadline := time.Now().Add(d.Patience)

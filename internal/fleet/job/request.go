@@ -24,12 +24,13 @@ func ReadEnvironment(getenv func(string) string) Environment {
 	return Environment{
 		Plan: get("SYSTEM_UPGRADE_PLAN_NAME"), Version: get("SYSTEM_UPGRADE_PLAN_LATEST_VERSION"), Node: get("SYSTEM_UPGRADE_NODE_NAME"),
 		planHash: get("SYSTEM_UPGRADE_PLAN_LATEST_HASH"), jobUID: get("OSUPGRADE_JOB_UID"),
-		// Elemental's ISO versions have a uri instead. Taking it lets the host say why an ISO is refused.
+		// Elemental's ISO versions have a uri in place of an image. Accept it, so that the host can explain why an ISO is
+		// refused.
 		image: cmp.Or(get("METADATA_UPGRADEIMAGE"), get("METADATA_URI")),
 	}
 }
 
-// maxName keeps the host's memory of requests small.
+// maxName limits the length of names, to keep jobs.json small.
 const maxName = 1024
 
 // Complete fills in what the command line left out of a request.
@@ -68,7 +69,7 @@ func withDefaultTag(image, tag string) string {
 	return image + ":" + tag
 }
 
-// retag names another release of the tracked image.
+// retag returns the tracked image's name with another tag.
 func retag(tracked, tag string) (string, error) {
 	named, err := reference.ParseNormalizedNamed(strings.TrimPrefix(tracked, "docker://"))
 	// "oci-archive:os.tar" parses too, as a tag of a repository on Docker Hub.
@@ -78,7 +79,7 @@ func retag(tracked, tag string) (string, error) {
 	return named.Name() + ":" + tag, nil
 }
 
-// pin spells the image so that a moved tag changes nothing.
+// pin returns a reference by digest, which a moved tag does not affect.
 func pin(image, digest string) string {
 	return strings.TrimSuffix(image, "@"+digest) + "@" + digest
 }

@@ -50,9 +50,9 @@ func unitProperties(stdin, stdout *os.File) []systemd.Property {
 	add("StandardInputFileDescriptor", dbus.MakeVariant(dbus.UnixFD(stdin.Fd())))
 	add("StandardOutputFileDescriptor", dbus.MakeVariant(dbus.UnixFD(stdout.Fd())))
 	add("StandardError", dbus.MakeVariant("journal"))
-	// Credentials are found where root's shell finds them.
+	// Look for credentials where a root shell would.
 	add("Environment", dbus.MakeVariant([]string{"HOME=/root"}))
-	// A refusal is an answer, and must not leave the system degraded.
+	// Unload the unit even if it fails, so that it does not leave the system degraded.
 	add("CollectMode", dbus.MakeVariant("inactive-or-failed"))
 	// Staging comes before the drain, beside the node's workloads and perhaps etcd.
 	// The limits are those of osupgrade.service.

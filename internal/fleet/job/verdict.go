@@ -16,7 +16,7 @@ func (e entry) isIn(d api.Deployment) bool {
 
 func (r *run) retrying() bool { return r.request.Retry && !r.entry.Retried }
 
-// knownAnswer answers a request that has ended, from the disk alone.
+// knownAnswer returns the answer to a request that has already ended. It uses only what is on the disk.
 func (r *run) knownAnswer() (Answer, bool) {
 	// An older deployment of the same digest does not count: it has other kernel arguments.
 	if e := r.entry; e.Deployment != 0 && r.booted.ID >= e.Deployment && e.isIn(r.booted) && r.booted.State == state.Good {

@@ -33,13 +33,13 @@ const (
 	maxLine    = 1 << 20
 )
 
-// Request is what the pod asks of the host. A member is left out unless it is
-// used, since a host refuses one that it does not know.
+// Request is what the pod asks of the host. Unused members are omitted, because a host refuses members that it
+// does not know.
 type Request struct {
 	Format int `json:"format"`
 	// ID is the same in every rerun. Without one, the image alone names the request.
 	ID string `json:"id,omitempty"`
-	// Without an Image, Tag is one of the repository that the host tracks.
+	// If Image is empty, Tag is a tag of the repository that the host tracks.
 	Image string `json:"image,omitempty"`
 	Tag   string `json:"tag,omitempty"`
 
@@ -69,20 +69,20 @@ func (a Answer) Err() error {
 	return fault.Kind(a.Exit).Wrap(reason.Code(a.Result.Reason), errors.New(a.Result.Message))
 }
 
-// Failure is the answer that stands for an error.
+// Failure converts an error to an Answer.
 func Failure(err error) Answer {
 	kind, code := fault.Of(err)
 	return Answer{Exit: int(kind), Result: api.Result{Reason: string(code), Message: err.Error()}}
 }
 
-// message is a line of the log, or an answer. The last answer counts: an early
-// one is for a run that a shutdown may cut short. The pod ignores other members.
+// message is a line of the log, or an answer. The last answer counts: the host sends an early one in case the
+// shutdown cuts the run short. The pod ignores unknown members.
 type message struct {
 	Log    string  `json:"log,omitempty"`
 	Answer *Answer `json:"answer,omitempty"`
 }
 
-// Pod is the host's end of the pipes. Nothing fails because the pod has gone.
+// Pod is the host's end of the pipes. Writes succeed even after the pod has gone.
 type Pod struct {
 	mu  sync.Mutex
 	out *json.Encoder
@@ -90,7 +90,7 @@ type Pod struct {
 	present context.Context
 }
 
-// Accept reads the pod's request. The Pod can be answered whatever the error.
+// Accept reads the pod's request. It returns a usable Pod even with an error, so that the error can be sent.
 func Accept(in io.Reader, out io.Writer) (*Pod, Request, error) {
 	present, leave := context.WithCancelCause(context.Background())
 	pod := &Pod{out: json.NewEncoder(out), present: present}

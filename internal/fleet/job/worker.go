@@ -28,12 +28,12 @@ type Worker struct {
 	Node *flow.Node
 	// Config is loaded only to resolve a tag, so that a rerun can answer in spite of a bad file.
 	Config func() (config.Config, error)
-	// Reboot is not the host's coordinator: whoever runs the job has chosen the
-	// node and the time, and has drained it.
+	// Reboot bypasses the host's coordinator. Whoever runs the job has already chosen the node and the time, and
+	// drained the node.
 	Reboot func(context.Context) error
-	// Starting, if set, says what has yet to come up after the boot, or is "".
+	// Starting, if set, names what is still starting after the boot. It returns "" when all is up.
 	Starting func(context.Context) string
-	// Records is a directory that outlives the boot; Run need not.
+	// Records must survive a reboot. Run need not.
 	Records, Run string
 	// BusyTimeout is how long another run may hold the node before the job gives up.
 	BusyTimeout time.Duration
@@ -94,9 +94,9 @@ func (r *run) advance(ctx context.Context) (Answer, error) {
 	return r.armAndReboot(ctx, staged)
 }
 
-// lock queues behind the run of an evicted pod, which finishes its download.
+// lock waits for an earlier run, such as that of an evicted pod which is still finishing its download.
 func (r *run) lock(ctx context.Context) (held *lock.Lock, err error) {
-	// The waiting is left to poll, which tells the pod why, and ends when that has gone.
+	// Wait in poll, which tells the pod why, and stops if the pod goes.
 	err = r.poll(ctx, func() (_ string, err error) {
 		if held, err = lock.Await(ctx, filepath.Join(r.Run, "job.lock"), 0); errors.Is(err, fault.Later) {
 			return "waiting for an earlier job, since " + err.Error(), nil
@@ -117,7 +117,7 @@ func (r *run) readStatus(ctx context.Context) (err error) {
 	return nil
 }
 
-// resolve asks for the tag once in the life of a request.
+// resolve resolves the tag on the first run of a request. Reruns use the stored digest.
 func (r *run) resolve(ctx context.Context) error {
 	if r.entry.Resolved != "" {
 		return nil
@@ -162,7 +162,8 @@ func (r *run) awaitConfirm(ctx context.Context) error {
 	})
 }
 
-// awaitStart comes before the drain. The trial is held only to what works at the arming.
+// awaitStart waits, before the drain, until the node has finished starting. The trial only requires what works at
+// arming, so arming too early would weaken it.
 func (r *run) awaitStart(ctx context.Context) error {
 	if r.Starting == nil {
 		return nil
@@ -175,7 +176,7 @@ func (r *run) awaitStart(ctx context.Context) error {
 	})
 }
 
-// stage goes on when the pod has gone, so that the next finds the work done.
+// stage continues even if the pod goes, so that the next pod finds the image staged.
 func (r *run) stage(ctx context.Context) (api.Result, error) {
 	if d := r.status.Find(r.entry.Deployment); d != nil && d.Parent == r.booted.ID && d.Damage == "" {
 		switch d.State {
@@ -215,7 +216,8 @@ func (r *run) remember() error {
 }
 
 func (r *run) armAndReboot(ctx context.Context, staged api.Result) (Answer, error) {
-	// Deleting the Job or the Plan calls the upgrade off, and the node may be in service again.
+	// Do not arm without the pod. Deleting the Job or the Plan cancels the upgrade, and the node may be in service
+	// again.
 	if r.pod.present.Err() != nil {
 		return Answer{}, errPodGone
 	}
@@ -249,8 +251,8 @@ func (r *run) armAndReboot(ctx context.Context, staged api.Result) (Answer, erro
 	}
 }
 
-// retryWhileBusy waits out the agent and the confirm, which lock the node
-// briefly. Failing at once would cost a pod and its back-off each time.
+// retryWhileBusy retries while the agent or the confirm unit briefly holds the node's lock. Failing at once would
+// cost a new pod and its back-off each time.
 func (r *run) retryWhileBusy(ctx context.Context, do func() (api.Result, error)) (result api.Result, err error) {
 	deadline := time.Now().Add(r.BusyTimeout)
 	err = r.poll(ctx, func() (_ string, err error) {
@@ -265,7 +267,7 @@ func (r *run) retryWhileBusy(ctx context.Context, do func() (api.Result, error))
 
 var errPodGone = fault.Later.Errorf(reason.PodGone, "the job's pod has gone, so nothing is armed or rebooted for it: its next run goes on from here")
 
-// poll stops waiting when the pod has gone, but never interrupts try for that.
+// poll stops waiting when the pod has gone, but does not interrupt a running try.
 func (r *run) poll(ctx context.Context, try func() (waiting string, err error)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -28,8 +28,8 @@ type Canary struct {
 	Claim Claim `json:"claim"`
 	// Passed names the node that has proved the image.
 	Passed string `json:"-"`
-	// Until is the end of the soak, which began in the boot BootID. Warning is the
-	// fault that made it begin anew.
+	// Until is the end of the soak, which began in the boot BootID. Warning is the fault that restarted the soak, if
+	// one did.
 	Until   time.Time `json:"until,omitzero"`
 	BootID  string    `json:"-"`
 	Warning string    `json:"warning,omitempty"`
@@ -43,7 +43,7 @@ func canaryName(image Image) string {
 	return fmt.Sprintf("%s%x", kindCanary, sum[:8])
 }
 
-// Canary gives the image's, which may have no Lease yet.
+// Canary returns the canary record for the image. It may have no Lease yet.
 func (b Board) Canary(image Image) Canary {
 	name := canaryName(image)
 	for _, c := range b.Canaries {
@@ -54,7 +54,7 @@ func (b Board) Canary(image Image) Canary {
 	return Canary{Name: name, Claim: Claim{Image: image}}
 }
 
-// Vacate leaves the place to another node.
+// Vacate frees the canary's place for another node.
 func (c *Canary) Vacate() {
 	c.Claim, c.Until, c.BootID, c.Warning = Claim{Image: c.Claim.Image}, time.Time{}, "", ""
 }
@@ -83,5 +83,5 @@ func (l Leases) WriteCanary(ctx context.Context, c *Canary) (written bool, err e
 	return lease != nil, err
 }
 
-// Forget has the next node that asks become the image's canary.
+// Forget deletes the canary's Lease, so the next node that asks becomes the image's canary.
 func (l Leases) Forget(ctx context.Context, c Canary) error { return l.delete(ctx, c.Name) }

@@ -52,7 +52,7 @@ func LoadConfig(file, kubeContext string) (*rest.Config, error) {
 	return config, err
 }
 
-// NewClient makes no request.
+// NewClient creates a client. It does not contact the server.
 func NewClient(config *rest.Config) (*Client, error) {
 	config = rest.CopyConfig(config)
 	config.UserAgent = Manager

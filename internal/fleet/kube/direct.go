@@ -25,7 +25,7 @@ func Direct(given handover.Record, tokenFile string) *rest.Config {
 		Dial: func(ctx context.Context, network, service string) (net.Conn, error) {
 			addresses := slices.Clone(given.Endpoints)
 			rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
-			// The Service still works when all its endpoints have changed.
+			// Try the Service last. It still works if all its endpoints have changed.
 			return dialFirst(ctx, network, append(addresses, service))
 		},
 	}
@@ -43,7 +43,7 @@ func dialFirst(ctx context.Context, network string, addresses []string) (net.Con
 	return nil, errors.Join(failures...)
 }
 
-// FromHandover is the host's way in, with the token that the DaemonSet's pod has left in dir.
+// FromHandover returns the host's client configuration, with the token that the DaemonSet's pod has left in dir.
 func FromHandover(dir string) (*rest.Config, error) {
 	given, err := handover.Read(dir)
 	if err != nil {
@@ -54,7 +54,7 @@ func FromHandover(dir string) (*rest.Config, error) {
 	return config, nil
 }
 
-// explainRefusal gives the way out of an error that says only "Unauthorized".
+// explainRefusal adds a remedy to the server's bare "Unauthorized".
 type explainRefusal struct {
 	next      http.RoundTripper
 	namespace string

@@ -20,13 +20,13 @@ const (
 	maxReason = 500
 )
 
-// Halt keeps every node from an image that failed on one.
+// Halt blocks an image on all nodes after it has failed on one.
 type Halt struct {
 	Image
 	Node   string    `json:"node"`
 	Since  time.Time `json:"since"`
 	Reason string    `json:"reason"`
-	// Reporter wrote the halt. It is not Node if that has gone.
+	// Reporter is the node that wrote the halt. It differs from Node if Node could not write it.
 	Reporter string `json:"reporter"`
 	name     string
 }
@@ -44,7 +44,7 @@ func haltOf(lease *leasev1.Lease) Halt {
 	return Halt{Image: c.Image, Node: c.Node, Since: c.Since, Reason: a[annotationReason], Reporter: a[annotationReporter], name: lease.Name}
 }
 
-// Halt stops an image for all groups. An earlier halt of it stands.
+// Halt stops an image for all groups. If the image is already halted, that halt is kept.
 func (l Leases) Halt(ctx context.Context, h Halt) error {
 	sum := sha256.Sum256([]byte(h.Digest))
 	lease := l.edit(nil, fmt.Sprintf("halt.%x", sum[:8]), kindHalt)
@@ -61,8 +61,8 @@ func (l Leases) Halt(ctx context.Context, h Halt) error {
 	return nil
 }
 
-// haltUnderAnotherName does not trust a name that is taken: any node can make a
-// Lease of that name which halts nothing. Nobody can take a generated name first.
+// haltUnderAnotherName handles a halt whose usual name is taken. Any node could create a Lease of that name which
+// halts nothing, so unless a real halt exists it uses a generated name, which nobody can take first.
 func (l Leases) haltUnderAnotherName(ctx context.Context, lease *leasev1.Lease, image Image) error {
 	board, err := l.read(ctx, labelKind+"="+kindHalt)
 	if err != nil || slices.ContainsFunc(board.Halts, func(h Halt) bool { return h.Digest == image.Digest && h.ConfigDigest == image.ConfigDigest }) {
@@ -76,7 +76,7 @@ func (l Leases) haltUnderAnotherName(ctx context.Context, lease *leasev1.Lease, 
 // Lift removes a halt that was read.
 func (l Leases) Lift(ctx context.Context, h Halt) error { return l.delete(ctx, h.name) }
 
-// Pause stops new turns, and reports whether they were not stopped already.
+// Pause stops new turns. It returns false if they were already stopped.
 func (l Leases) Pause(ctx context.Context) (bool, error) {
 	lease, err := l.write(ctx, l.edit(nil, kindPause, kindPause))
 	return lease != nil, err

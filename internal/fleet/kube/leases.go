@@ -27,8 +27,8 @@ const (
 	// A canary's kind ends in a hash of its image, so that a list can leave out
 	// those of all other images.
 	kindCanary = "canary."
-	// labelReclaimed marks a write to the claim of another node. The admission
-	// policy demands it, so that only those writes pay for a look at the Nodes.
+	// labelReclaimed marks a write to another node's claim. The admission policy requires it, so that it has to look
+	// up Nodes only for those writes.
 	labelReclaimed = "osupgrade/reclaimed"
 
 	annotationFormat       = "osupgrade/format"
@@ -46,15 +46,15 @@ type Leases struct {
 	Writer string
 }
 
-// LeasesIn makes no request.
+// LeasesIn returns the Leases of a namespace. It does not contact the server.
 func (c *Client) LeasesIn(namespace string) Leases { return Leases{api: c.leases.Leases(namespace)} }
 
-// Board is the Leases as of one instant.
+// Board is a consistent snapshot of the Leases.
 type Board struct {
 	Slots    []Slot
 	Halts    []Halt
 	Canaries []Canary
-	// Paused is since when no new turn may start, or zero.
+	// Paused is the time at which the fleet was paused, or zero.
 	Paused time.Time
 }
 
@@ -65,7 +65,7 @@ type Image struct {
 	ConfigDigest string `json:"configDigest"`
 }
 
-// Same matches as a node's quarantine does, so another compression is the same image.
+// Same compares images as a node's quarantine does: an image that is only compressed differently is the same.
 func (i Image) Same(other Image) bool {
 	return i.Digest != "" && i.Digest == other.Digest || i.ConfigDigest != "" && i.ConfigDigest == other.ConfigDigest
 }
@@ -83,17 +83,17 @@ type Claim struct {
 type Stage string
 
 const (
-	// Chosen has not armed the image.
+	// Chosen: the node has not armed the image yet.
 	Chosen Stage = "chosen"
-	// Trying may have booted it.
+	// Trying: the node may have booted the image.
 	Trying Stage = "trying"
-	// Soaking has confirmed it, and has to stay healthy.
+	// Soaking: the node has confirmed the image, and must now stay healthy.
 	Soaking Stage = "soaking"
-	// Resumed has failed on it, and a person has lifted the halt since.
+	// Resumed: the image failed on the node, and a person has since lifted the halt.
 	Resumed Stage = "resumed"
 )
 
-// Read gives all that there is.
+// Read lists all Leases.
 func (l Leases) Read(ctx context.Context) (Board, error) { return l.read(ctx, labelKind) }
 
 // ReadFor leaves out the canaries of other images, which pile up over the years.
@@ -124,7 +124,7 @@ func (l Leases) read(ctx context.Context, selector string) (b Board, err error) 
 	return b, nil
 }
 
-// edit gives a copy of a Lease that was read, or else a new one.
+// edit returns a copy of read to modify, or a new Lease if read is nil.
 func (l Leases) edit(read *leasev1.Lease, name, kind string) *leasev1.Lease {
 	lease := &leasev1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{labelKind: kind}}}
 	if read != nil {
@@ -138,8 +138,8 @@ func (l Leases) edit(read *leasev1.Lease, name, kind string) *leasev1.Lease {
 	return lease
 }
 
-// write gives nil if the Lease has changed since it was read, or has been made
-// since. That comparison is all that keeps two nodes apart.
+// write returns nil if somebody else has changed or created the Lease since it was read. This compare-and-swap is
+// the only lock between nodes.
 func (l Leases) write(ctx context.Context, lease *leasev1.Lease) (written *leasev1.Lease, err error) {
 	if lease.ResourceVersion == "" {
 		written, err = l.api.Create(ctx, lease, metav1.CreateOptions{FieldManager: Manager})

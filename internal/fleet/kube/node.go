@@ -17,10 +17,10 @@ const (
 	LabelGroup   = "osupgrade/group"
 	LabelState   = "osupgrade/state"
 	LabelVersion = "osupgrade/version"
-	// LabelClaim marks a Node whose slot or place as a canary is in use. While a
-	// Node has it, the admission policy lets no other free them.
+	// LabelClaim marks a Node that is using a slot or a canary's place. While the Node has this label, the admission
+	// policy lets no other node free them.
 	LabelClaim = "osupgrade/claim"
-	// LabelHold is an administrator's. With any value but "false" the node takes no turn.
+	// An administrator sets LabelHold to keep a node from taking turns. Any value but "false" counts.
 	LabelHold = "osupgrade/hold"
 
 	AnnotationDigest      = "osupgrade/digest"
@@ -38,7 +38,7 @@ const TaintDraining = "osupgrade/draining"
 type Node struct {
 	*Client
 	Name string
-	// BootID is the running kernel's.
+	// BootID is the running kernel's boot id.
 	BootID string
 }
 
@@ -51,8 +51,8 @@ func (c *Client) GetNode(ctx context.Context, name string) (*corev1.Node, error)
 	return node, nil
 }
 
-// NotReady completes "waiting for ...", or is "" if the kubelet of this boot
-// says Ready. The condition alone can be left over from before a quick reboot.
+// NotReady returns "" if the kubelet has reported Ready in this boot, and otherwise the text for "waiting for
+// ...". The boot id matters because Ready can be left over from before a quick reboot.
 func (n *Node) NotReady(node *corev1.Node) string {
 	if reported := node.Status.NodeInfo.BootID; reported != "" && n.BootID != "" && reported != n.BootID {
 		return fmt.Sprintf("the kubelet of Node %s to report since the boot", n.Name)
@@ -87,7 +87,8 @@ func Down(node *corev1.Node) string {
 	return ""
 }
 
-// Leaving completes a sentence about a Node that is being removed from the cluster, or is "".
+// Leaving says why the Node is being removed from the cluster, such as "is being deleted". It returns "" if it is
+// not.
 func Leaving(node *corev1.Node) string {
 	if node.DeletionTimestamp != nil {
 		return "is being deleted"
@@ -108,7 +109,7 @@ func Held(labels map[string]string) bool {
 	return set && !strings.EqualFold(value, "false")
 }
 
-// Set removes the key for an empty value.
+// Set sets a key, or removes it if the value is empty.
 func Set(values map[string]string, key, value string) {
 	if values[key] = value; value == "" {
 		delete(values, key)

@@ -23,8 +23,8 @@ const (
 	annotationLost       = "osupgrade/lost"
 )
 
-// Slot admits one node of a group. It never expires: a node that is dead may
-// have died of the image, and the next must not try it.
+// Slot lets one node of a group reboot. It never expires: the image may have killed the holder, and then the next
+// node must not try it.
 type Slot struct {
 	Name   string `json:"name"`
 	Group  string `json:"group"`
@@ -34,7 +34,7 @@ type Slot struct {
 	lease  *leasev1.Lease
 }
 
-// Lost lists a slot's latest holders, if each was deleted during its trial of one image.
+// Lost lists the latest holders of a slot that were deleted, one after another, during their trials of one image.
 type Lost struct {
 	Digest string
 	Nodes  []string
@@ -44,9 +44,9 @@ type Lost struct {
 // slot for the others.
 type Census struct {
 	Size int
-	// Waiting nodes poll the slots.
+	// Waiting counts the nodes that poll for a slot.
 	Waiting int
-	// Down nodes are out of service and hold no slot. DownNames has the first few.
+	// Down counts the nodes that are out of service and hold no slot. DownNames names the first few.
 	Down      int
 	DownNames string
 	Counted   time.Time
@@ -73,8 +73,8 @@ func slotOf(lease *leasev1.Lease) Slot {
 	return Slot{Name: lease.Name, Group: lease.Labels[LabelGroup], Claim: claimOf(lease), Census: census, Lost: lost, lease: lease}
 }
 
-// WriteSlot stores the slot, unless it has changed since it was read or written.
-// A free slot keeps its Lease, so that it cannot be taken and freed again unnoticed.
+// WriteSlot stores the slot, unless somebody else has changed it since it was read or written. A free slot keeps
+// its Lease, so that the resource version reveals if it was taken and freed in between.
 func (l Leases) WriteSlot(ctx context.Context, s *Slot) (written bool, err error) {
 	lease := l.edit(s.lease, s.Name, kindSlot)
 	lease.Labels[LabelGroup] = s.Group

@@ -20,16 +20,16 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// Sample is all that is measured.
+// Sample holds the values of all metrics.
 type Sample struct {
 	reboot.Status
 	// For is what the agent waits for.
 	For string
-	// Pending is since when a reboot has been due, or zero.
+	// Pending is the time since which a reboot has been due, or zero.
 	Pending   time.Time
 	Faults    int
 	BadConfig bool
-	// HeldBack counts paths, and SetAside what osupgrade status lists as that.
+	// HeldBack counts the paths that are held back. SetAside counts the copies that are set aside.
 	HeldBack, SetAside int
 }
 
@@ -91,7 +91,7 @@ func (e *Exporter) Close() error {
 	return nil
 }
 
-// Gather makes the metrics anew each time, since which exist depends on the sample.
+// Gather builds the metrics on each scrape, because the sample decides which of them exist.
 func (e *Exporter) Gather() ([]*dto.MetricFamily, error) {
 	s := e.sample.Load()
 	if s == nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// String sums up nodes that are alike, so that a large fleet fits a screen.
+// String groups similar nodes, so that a large fleet fits on a screen.
 func (s Status) String() string {
 	var out strings.Builder
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
@@ -42,12 +42,12 @@ func (s Status) String() string {
 	return out.String()
 }
 
-// mostTurns keeps a wide rollout on one screen.
+// mostTurns limits how many turns are listed.
 const mostTurns = 5
 
 func (s Status) explain() (lines []string) { return slices.Concat(s.obstacles(), s.turns(), s.waits()) }
 
-// obstacles are what only a person can clear.
+// obstacles lists the problems that need a person.
 func (s Status) obstacles() (lines []string) {
 	if !s.Paused.IsZero() {
 		lines = append(lines, fmt.Sprintf("Paused: since %s. Run `osupgrade fleet resume`.", kube.Timestamp(s.Paused)))
@@ -82,7 +82,7 @@ func (s Status) turns() (lines []string) {
 		}
 		lines = append(lines, fmt.Sprintf("%s (Lease %s).", line, c.Name))
 	}
-	// The longest holders are those that somebody may have to look at.
+	// List the longest holders first, because they are the most likely to be stuck.
 	slots := slices.SortedStableFunc(slices.Values(s.Slots), func(a, b kube.Slot) int { return a.Claim.Since.Compare(b.Claim.Since) })
 	for i, slot := range slots {
 		if i == mostTurns {
@@ -98,7 +98,7 @@ func (s Status) where(keep func(Node) bool) []Node {
 }
 
 func (s Status) waits() (lines []string) {
-	// What a node said before it went down is no longer what it waits for.
+	// Leave out nodes that are down: their last report is out of date.
 	busy := s.where(func(n Node) bool { return n.State != reboot.Idle && n.Message != "" && !n.diedWaiting() })
 	for i, n := range busy {
 		if s.hasEnded(n) {
@@ -112,8 +112,8 @@ func (s Status) waits() (lines []string) {
 	return lines
 }
 
-// hasEnded reports whether the node names a wait that is over, as one in a long queue
-// may, since it polls seldom. The holder of a slot is another by then too.
+// hasEnded reports whether the wait that a node last reported is over. Nodes in a long queue poll seldom, so their
+// reports can be out of date, including who holds the slot.
 func (s Status) hasEnded(n Node) bool {
 	switch n.Waiting {
 	case reboot.ReasonLock:
@@ -128,11 +128,11 @@ func (s Status) hasEnded(n Node) bool {
 	return false
 }
 
-// cause is equal for nodes that are held up by the same thing.
+// cause returns a key that is equal for nodes that wait for the same thing.
 func cause(n Node) string {
 	switch n.Waiting {
 	case reboot.ReasonLock, reboot.ReasonGroup, reboot.ReasonCanary, reboot.ReasonBudget, agent.ReasonAge:
-		// Each words it as it was when it last looked.
+		// Ignore the message, which differs with the time of each node's last poll.
 		return fmt.Sprintln(n.Group, n.Waiting, n.NextVersion)
 	}
 	return n.Message
@@ -153,7 +153,7 @@ func groupBy(nodes []Node, key func(Node) string) (groups [][]Node) {
 
 func names(nodes []Node) string { return text.Some(namesOf(nodes)) }
 
-// allNames is for nodes that somebody has to see to. --json has those beyond its limit.
+// allNames lists nodes that need attention. It has a limit, and --json lists them all.
 func allNames(nodes []Node) string {
 	const most = 50
 	all := strings.Join(namesOf(nodes[:min(len(nodes), most)]), ", ")

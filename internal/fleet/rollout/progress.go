@@ -12,13 +12,13 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// Progress is how far a version has come that some nodes are still to get.
+// Progress describes the rollout of a version that some nodes do not run yet.
 type Progress struct {
 	Version string `json:"version"`
 	Done    int    `json:"done"`
 	// Total counts the nodes that run it, or have staged it.
 	Total int `json:"total"`
-	// MinutesLeft goes by the recent pace. It is nil if Unknown says why it cannot.
+	// MinutesLeft is estimated from the recent pace. If there is no estimate it is nil, and Unknown says why.
 	MinutesLeft *int   `json:"minutesLeft"`
 	Unknown     string `json:"unknown,omitempty"`
 }
@@ -32,7 +32,7 @@ func (p Progress) String() string {
 	return line + "about " + left + " left at the recent pace"
 }
 
-// coming is the version, as a label, that the node has yet to finish with, or "".
+// coming returns the version that the node is upgrading to, as a label value, or "".
 func (n Node) coming() string {
 	if n.State == reboot.Confirming {
 		return n.Version
@@ -97,8 +97,8 @@ func (s Status) whyNoEstimate(version string, moving []Node, done int) string {
 	return ""
 }
 
-// minutesLeft measures up to now, so that the estimate grows while nothing moves.
-// It takes the later half of those that have finished, which leaves the canary out.
+// minutesLeft estimates from the later half of the finished nodes, which excludes the slow canary. It measures up
+// to now, so the estimate grows while the rollout is stuck.
 func minutesLeft(finished []time.Time, left int, now time.Time) int {
 	slices.SortFunc(finished, time.Time.Compare)
 	recent := finished[len(finished)-min(max(len(finished)/2, 2), 200):]

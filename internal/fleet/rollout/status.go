@@ -80,7 +80,7 @@ func nodeOf(n *corev1.Node) Node {
 	}
 }
 
-// badSettings has nothing to say in a cluster with no ConfigMap, or to a user who may not read it.
+// badSettings validates the ConfigMap. It returns "" if there is none, or if the user may not read it.
 func badSettings(ctx context.Context, client *kube.Client, namespace string) (string, error) {
 	settings, err := client.Core.ConfigMaps(namespace).Get(ctx, daemonset.ConfigMap, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {

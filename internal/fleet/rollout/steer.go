@@ -21,9 +21,8 @@ func Pause(ctx context.Context, leases kube.Leases) (api.Result, error) {
 	return api.Result{Outcome: api.Paused, Reason: string(reason.Paused), Message: "no node starts a turn until osupgrade fleet resume; those that have one finish it"}, nil
 }
 
-// Resume lifts the halts on the image with that version or digest. If which is
-// "", it ends a pause, or else lifts all halts: an image may have failed during
-// the pause, unknown to whoever ends it.
+// Resume lifts the halts on the image with that version or digest. If which is "", it ends the pause, or lifts all
+// halts if there is no pause. It never does both, because an image may have failed unnoticed during the pause.
 func Resume(ctx context.Context, leases kube.Leases, which string) (api.Result, error) {
 	board, err := leases.Read(ctx)
 	if err != nil {
@@ -59,15 +58,15 @@ func Resume(ctx context.Context, leases kube.Leases, which string) (api.Result, 
 	return r, nil
 }
 
-// forgetFailure keeps the claims of the node that failed from halting the image
-// again. Its slot stays taken, since it may be out of service.
+// forgetFailure updates the claims of the node that failed, so that they do not halt the image again. That node
+// keeps its slot, because it may be out of service.
 func forgetFailure(ctx context.Context, leases kube.Leases, board kube.Board, h kube.Halt) error {
 	for _, slot := range board.Slots {
 		if slot.Claim.Node != h.Node || !slot.Claim.Same(h.Image) {
 			continue
 		}
 		slot.Claim.Stage = kube.Resumed
-		// A slot that has changed meanwhile has been given back.
+		// If the slot has changed meanwhile, it has been released, and needs no update.
 		if _, err := leases.WriteSlot(ctx, &slot); err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-// Package lockup has the kernel reboot on a lock-up for the length of a trial, and then puts its settings back.
+// Package lockup makes the kernel reboot on a lock-up during a trial, and restores its settings afterwards.
 package lockup
 
 import (
@@ -37,7 +37,7 @@ type System string
 const Booted System = "/"
 
 const (
-	// The name sorts after those of the image and the node, so it has the last word.
+	// The name sorts after the files of the image and the node, so it overrides them.
 	trialConf  = "run/sysctl.d/zz-osupgrade-trial.conf"
 	wantedFile = live.Dir + "/lockup.json"
 )
@@ -54,7 +54,7 @@ func (s System) Begin(atBoot Settings) error {
 	wanted := atBoot.withSysctlFiles(s)
 	var conf strings.Builder
 	for name, value := range onTrial {
-		// Any other value stays. A kubelet may refuse to start unless kernel.panic is its own.
+		// Override only a 0. A kubelet may refuse to start unless kernel.panic has the value that it expects.
 		if wanted[name] == "0" {
 			fmt.Fprintf(&conf, "-kernel.%s = %s\n", name, value)
 		}

@@ -34,7 +34,7 @@ func AtBoot(config string, args []string) Settings {
 	return s
 }
 
-// set passes over other names, and over what is no number.
+// set ignores other names, and values that are not numbers.
 func (s Settings) set(name, value string) {
 	if number, err := strconv.ParseInt(strings.TrimSpace(value), 0, 32); err == nil && s[name] != "" {
 		s[name] = strconv.FormatInt(number, 10)
@@ -53,7 +53,7 @@ func (s Settings) withSysctlFiles(system System) Settings {
 	}
 	byPattern, byName := maps.Clone(s), Settings{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		// systemd too passes over a file that it cannot read.
+		// systemd also skips a file that it cannot read.
 		text, _ := os.ReadFile(files[name])
 		for line := range strings.Lines(string(text)) {
 			key, value, _ := strings.Cut(line, "=")

@@ -1,13 +1,15 @@
 package api
 
-// Aside is something of the node's that has had to make way. It stays until somebody drops it.
+// Aside is a saved copy of node files that were replaced or orphaned. It stays until somebody drops it.
 type Aside struct {
-	// Name is such as "restore-2". For a whole /etc it is the number of its deployment, with "-2" and so on if that is taken.
+	// Name identifies it, such as "restore-2". For a whole /etc it is the deployment's number, with a suffix such as
+	// "-2" if that name is taken.
 	Name string `json:"name"`
-	// Path is below the data partition.
+	// Path is relative to the data partition.
 	Path  string     `json:"path"`
 	Cause AsideCause `json:"cause"`
-	// Paths counts the node's paths that it holds, each with all below it. It is zero for a whole /etc or state.
+	// Paths counts the paths that it holds, where a directory counts as one. It is zero for a whole /etc or a whole
+	// state.
 	Paths int `json:"paths,omitempty"`
 }
 

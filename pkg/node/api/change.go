@@ -1,27 +1,27 @@
 package api
 
-// Change is a path in /etc or a shared directory at which the node departs from the image.
+// Change is a path in /etc or a shared directory where the node differs from the image.
 type Change struct {
 	Path string `json:"path"`
-	// Account is set if only one user's or group's line of the file is meant.
+	// Account is set if the change concerns only the line of one user or group in the file.
 	Account string     `json:"account,omitempty"`
 	Kind    ChangeKind `json:"kind"`
 	// HeldBack says that the image has changed it too, and the node's version stays.
 	HeldBack bool `json:"heldBack"`
-	// Rights says that the image's owner or wider permissions are held back, and its text is not.
+	// Rights says that only the image's owner or wider permissions are held back, and not its content.
 	Rights bool `json:"rights,omitempty"`
 
-	// The rest is for the kind InUse. Differs says that the image's files are not the ones that the
-	// node's came from, and From names the release that those are from, if it is known.
+	// The remaining fields are for the kind InUse. Differs says that the image's files differ from those that the
+	// node's copy started from. From names the release of those older files, if it is known.
 	Differs bool   `json:"differs,omitempty"`
 	From    string `json:"from,omitempty"`
-	// Withheld counts the image's new files that the node does not get. Follow is the line of
-	// the configuration that would take them.
+	// Withheld counts the image's new files that the node does not get. Follow is the configuration line that would
+	// let the node get them.
 	Withheld int    `json:"withheld,omitempty"`
 	Follow   string `json:"follow,omitempty"`
 }
 
-// ChangeKind says what the node has done to a path, or in a Diff what has become of a path or a package.
+// ChangeKind says what the node has done to a path. In a Diff it says how a path or a package has changed.
 type ChangeKind string
 
 // The kinds. InUse is an application's directory or a database that the node has written to, and that images leave alone.
@@ -47,7 +47,7 @@ type LocalDiff struct {
 	Texts []Text `json:"texts,omitempty"`
 }
 
-// Text is the node's version of a path beside the image's.
+// Text compares the node's version of a path with the image's.
 type Text struct {
 	Path string `json:"path"`
 	// Node and Image give each side's type, size and rights, for people.

@@ -28,7 +28,7 @@ type Verdict struct {
 	Differences []Difference `json:"differences"`
 }
 
-// Difference is one path at which a deployment departs from its index.
+// Difference is one path where a deployment differs from its index.
 type Difference struct {
 	Path string `json:"path"`
 	// Kind is "changed", "missing" or "extra".

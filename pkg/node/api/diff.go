@@ -1,7 +1,7 @@
 package api
 
-// Diff is the answer of `osupgrade diff --json`. Its text comes from the images, and
-// but for Summary is not made safe for a terminal.
+// Diff is the answer of `osupgrade diff --json`. Its text comes from the images, and only Summary is escaped for a
+// terminal.
 type Diff struct {
 	From System `json:"from"`
 	To   System `json:"to"`
@@ -13,7 +13,7 @@ type Diff struct {
 	PackageManager string          `json:"packageManager,omitempty"`
 	Note           string          `json:"note,omitempty"`
 	Packages       []PackageChange `json:"packages"`
-	// Files is nil unless they were asked for, or stand in for the packages.
+	// Files is nil unless files were asked for, or packages could not be compared.
 	Files []FileChange `json:"files,omitzero"`
 }
 

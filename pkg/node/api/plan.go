@@ -1,11 +1,11 @@
 package api
 
-// Plan is what adopt would do to a machine, or what its undo or finish would, or a reset.
+// Plan describes what adopt, adopt --undo, adopt --finish or reset would do.
 type Plan struct {
 	// OldSystem is the name of what the machine ran before. A reset leaves it empty.
 	OldSystem string `json:"oldSystem"`
-	// Root says what the root filesystem is. Hook is the one file of the old system that is
-	// changed, and Counter the directory where GRUB counts tries.
+	// Root describes the root filesystem. Hook is the only file of the old system that is changed. Counter is the
+	// directory where GRUB counts tries.
 	Root       string   `json:"root,omitempty"`
 	Hook       string   `json:"hook,omitempty"`
 	Counter    string   `json:"counter,omitempty"`
@@ -18,12 +18,13 @@ type Plan struct {
 	Left     []string `json:"left,omitempty"`
 	// Mounts are lines of the old fstab that the node gets.
 	Mounts []string `json:"mounts,omitempty"`
-	// Network says how the image gets it, and Awaits what must be back before the image is confirmed.
+	// Network says how the image will be configured for the network. Awaits lists what must work again before the
+	// image is confirmed.
 	Network string   `json:"network,omitempty"`
 	Awaits  []string `json:"awaits,omitempty"`
 	Space   []Space  `json:"space,omitempty"`
 
-	// Deletes and Keeps go by directory. Files names each that a finish deletes.
+	// Deletes and Keeps are totals by directory. Files names each file that adopt --finish deletes.
 	Deletes []Portion `json:"deletes,omitempty"`
 	Keeps   []Portion `json:"keeps,omitempty"`
 	Files   []string  `json:"files,omitempty"`
@@ -31,11 +32,12 @@ type Plan struct {
 	Reverts []Change `json:"reverts,omitempty"`
 
 	Warnings []string `json:"warnings,omitempty"`
-	// Obstacles has every reason why it would fail here. With any, nothing is done.
+	// Obstacles lists every reason why the command would fail here. If there is any, nothing is done.
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 }
 
-// Space is what a filesystem has to give, in bytes. Free does not count the Reserve, which stays.
+// Space compares what is needed on a filesystem with what is free, in bytes. Free excludes the Reserve, which must
+// stay free.
 type Space struct {
 	Path    string `json:"path"`
 	Need    int64  `json:"need"`
@@ -50,7 +52,7 @@ type Portion struct {
 	Bytes int64  `json:"bytes"`
 }
 
-// Obstacle has a Reason as a Result does.
+// Obstacle is one reason why a plan cannot be carried out. Reason has the same values as in a Result.
 type Obstacle struct {
 	Reason  string `json:"reason"`
 	Message string `json:"message"`

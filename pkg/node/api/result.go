@@ -1,5 +1,4 @@
-// Package api holds what a node answers. These are the results of package node,
-// and the JSON that the osupgrade command prints.
+// Package api holds the results of package node. They are also the JSON that the osupgrade command prints.
 package api
 
 // Outcome says what a command that changes something has done.
@@ -52,7 +51,7 @@ type Result struct {
 
 	Bytes   *Bytes   `json:"bytes,omitempty"`
 	Preview *Preview `json:"preview,omitempty"`
-	// Plan is that of a reset, or of an adoption that was not carried out.
+	// Plan is set for a reset, and for an adoption that was not carried out.
 	Plan *Plan `json:"plan,omitempty"`
 	// Actions lists what a repair, a prune or a restore did.
 	Actions []string `json:"actions,omitempty"`
@@ -78,7 +77,7 @@ type Preview struct {
 	RemovedKernelArgs []string `json:"removedKernelArgs"`
 	// Fetch is what the upgrade would download, in bytes.
 	Fetch int64 `json:"fetch"`
-	// Delta says that a delta was found, and gives the image.
+	// Delta says that a delta was found, and that it reproduces the image.
 	Delta bool `json:"delta,omitempty"`
 	// Conflicts lists what both the node and the image changed in /etc.
 	Conflicts []string `json:"conflicts"`
@@ -86,6 +85,6 @@ type Preview struct {
 	HeldBack []Change `json:"heldBack"`
 	// InUse lists the applications' directories that would not get the image's files.
 	InUse []Change `json:"inUse"`
-	// Replaces lists the deployments that would be given up.
+	// Replaces lists the deployments that would be removed to make room.
 	Replaces []int `json:"replaces"`
 }

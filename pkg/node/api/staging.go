@@ -13,7 +13,7 @@ type Staging struct {
 	Total int64 `json:"total,omitzero"`
 }
 
-// StagingStep is what a staging is busy with.
+// StagingStep is the step that staging has reached.
 type StagingStep string
 
 // The steps, in their usual order. Expect more in later releases.

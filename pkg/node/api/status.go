@@ -22,7 +22,7 @@ type Status struct {
 	Reset *Reset `json:"reset,omitempty"`
 	// UsrOverlay is set while /usr is writable, which ends with this boot.
 	UsrOverlay bool `json:"usrOverlay,omitempty"`
-	// SetAside lists what of the node's has had to make way.
+	// SetAside lists the saved copies of node files that were replaced or orphaned.
 	SetAside []Aside `json:"setAside,omitempty"`
 }
 
@@ -48,10 +48,10 @@ type Deployment struct {
 	Family          string   `json:"family,omitempty"`
 	// Old marks the system that an adopted machine had, which is its last fallback. Version is its name.
 	Old bool `json:"old,omitempty"`
-	// Variant is the processor's variant that the node keeps to, such as v2.
+	// Variant is the processor variant that the node selects from an index, such as v2.
 	Variant string `json:"variant,omitempty"`
-	// Summary says in one printable line, of under 300 characters, how it differs from its Parent.
-	// It is empty if that could not be told at its staging.
+	// Summary says how the deployment differs from its Parent, in one printable line of under 300 characters. It is
+	// empty if that could not be determined at staging.
 	Summary string `json:"summary,omitempty"`
 	// TriesLeft is set for a trial, and Reason and Message for a failure.
 	TriesLeft *int    `json:"triesLeft,omitempty"`
@@ -125,7 +125,7 @@ type Layout string
 const (
 	AB        Layout = "ab"
 	Snapshots Layout = "snapshot"
-	// Directory is that of an adopted machine.
+	// Directory is the layout of an adopted machine.
 	Directory Layout = "directory"
 )
 
@@ -150,7 +150,7 @@ const (
 	FailureRolledBack   Failure = "rolled-back"
 	FailureNotAttempted Failure = "not-attempted"
 	FailureNodeFault    Failure = "node-fault"
-	// FailureNoVerdict is a trial whose health could not be told. It is tried again.
+	// FailureNoVerdict means that the trial's health could not be determined. The image is tried again.
 	FailureNoVerdict Failure = "no-verdict"
 )
 

@@ -32,10 +32,10 @@ const (
 type Options struct {
 	// Node is the name of this machine's Node.
 	Node string
-	// BootID is the running kernel's. It tells a fresh Ready from a stale one.
+	// BootID is the running kernel's boot id. It distinguishes a Ready condition of this boot from a stale one.
 	BootID string
-	// Prefix is Flatcar's if empty. The Container Linux operator keeps its keys
-	// under "container-linux-update.v1.coreos.com/".
+	// Prefix starts the operator's keys. The default is Flatcar's. The Container Linux operator uses
+	// "container-linux-update.v1.coreos.com/".
 	Prefix string
 	// Group is shown as a label, and means nothing to the operator.
 	Group string
@@ -48,7 +48,7 @@ type coordinator struct {
 	node *kubenode.Node
 }
 
-// New makes no request.
+// New creates the coordinator. It does not contact the server.
 func New(config *rest.Config, o Options) (reboot.Coordinator, error) {
 	o.Prefix, o.Group = cmp.Or(o.Prefix, defaultPrefix), cmp.Or(o.Group, "default")
 	node, err := kubenode.New(config, o.Node, o.BootID)
@@ -79,8 +79,8 @@ func (c *coordinator) Acquire(ctx context.Context, _ reboot.Target) error {
 			c.setRequest(f, true, false)
 			wait = c.waitForGrant(node)
 		case !c.isTrue(node.Annotations, rebootNeeded):
-			// This reboot-ok is for the reboot before. Taking it would skip the
-			// operator's checks, and could loop.
+			// This reboot-ok is left from the previous reboot. Using it would skip the operator's checks, and could cause a
+			// reboot loop.
 			c.setRequest(f, false, false)
 			wait = c.waitForClose(node)
 		default:
@@ -120,7 +120,7 @@ func (c *coordinator) finish(node *corev1.Node, f *kubenode.Fields, outcome rebo
 		return err
 	}
 	if outcome == reboot.NoVerdict {
-		// The request stands, so that the operator lets no other node try meanwhile.
+		// Keep the reboot request, so that the operator lets no other node try the image.
 		f.EndTurn()
 		return nil
 	}

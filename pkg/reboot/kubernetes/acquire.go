@@ -16,7 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot/internal/kubenode"
 )
 
-// stoppedRetry paces a wait that only a person ends.
+// stoppedRetry is the poll interval for a wait that only a person can end.
 const stoppedRetry = 5 * time.Minute
 
 // turn is one call's view of the fleet.
@@ -27,7 +27,7 @@ type turn struct {
 	board  kube.Board
 	// slot is the one that this node holds, or nil.
 	slot *kube.Slot
-	// canary is nil if the target needs none: it tries nothing, or is proved.
+	// canary is nil if the target needs no canary: for a plain reboot, or if the image has already passed.
 	canary *kube.Canary
 }
 
@@ -54,7 +54,7 @@ func (c *coordinator) Acquire(ctx context.Context, target reboot.Target) error {
 	switch wait, ok := errors.AsType[*reboot.Wait](err); {
 	case !ok, wait.Reason == reboot.ReasonDrain:
 	case t.slot != nil, t.isCanary():
-		// A node that waits for others holds nothing, even if it was in the middle of a drain.
+		// A node that waits for others must release its slot and its place as canary, even in the middle of a drain.
 		return cmp.Or(c.Release(ctx, target, reboot.Cancelled), err)
 	case wait.Reason == reboot.ReasonLock, wait.Reason == reboot.ReasonCanary:
 		return c.node.NameDownMember(ctx, err)
@@ -76,10 +76,10 @@ func (t *turn) acquire(ctx context.Context) error {
 	return t.advance(ctx, node, kube.Trying)
 }
 
-// admit returns the Node once it has all that a turn takes.
+// admit gets the slot, and the canary's place if one is needed. It then returns the Node.
 func (t *turn) admit(ctx context.Context) (*corev1.Node, error) {
-	// A node halts its image before it frees anything. Whoever sees a slot or
-	// the canary's place free in one list therefore sees the halt.
+	// A node halts its image before it frees its slot or the canary's place. So any list that shows them free also
+	// shows the halt.
 	if i := slices.IndexFunc(t.board.Halts, func(h kube.Halt) bool { return h.Same(t.image) }); i >= 0 {
 		halt := t.board.Halts[i]
 		return nil, &reboot.Wait{Reason: reboot.ReasonHalted, Retry: max(stoppedRetry, t.pace()),
@@ -102,8 +102,8 @@ func (t *turn) admit(ctx context.Context) (*corev1.Node, error) {
 	if err := t.becomeCanary(ctx, node); err != nil {
 		return nil, err
 	}
-	// This renews the UID too. With that of an earlier Node of the same name, the
-	// others would take the holder for deleted.
+	// This also updates the claim's UID. With the UID of an earlier Node of the same name, other nodes would think
+	// that the holder was deleted.
 	return node, t.advance(ctx, node, t.slot.Claim.Stage)
 }
 
@@ -119,7 +119,7 @@ func (t *turn) readUnlessHeld(ctx context.Context) (*corev1.Node, error) {
 	return node, kubenode.Staying(node)
 }
 
-// drain reports all that fails as a wait for the drain, which has a time limit.
+// drain reports every failure as a wait for the drain, so that the drain's timeout applies.
 func (t *turn) drain(ctx context.Context) error {
 	err := t.node.BeginTurn(ctx, t.Drain, func(f *kubenode.Fields) { f.Labels[kube.LabelClaim] = "true" })
 	if err != nil {
@@ -128,7 +128,7 @@ func (t *turn) drain(ctx context.Context) error {
 	return t.node.Drain(ctx, t.Drain)
 }
 
-// claim is this node's, at a stage. It keeps the time of one that it had.
+// claim builds this node's claim at a stage. If the node already had the claim, it keeps the start time.
 func (t *turn) claim(had kube.Claim, node *corev1.Node, stage kube.Stage) kube.Claim {
 	if had.Node != t.Node {
 		had.Since = t.Clock()
@@ -136,8 +136,7 @@ func (t *turn) claim(had kube.Claim, node *corev1.Node, stage kube.Stage) kube.C
 	return kube.Claim{Node: t.Node, UID: node.UID, Image: t.image, Since: had.Since, Stage: stage}
 }
 
-// advance brings the node's claims up to date. Each write also proves that the
-// claim is still its own.
+// advance moves the node's claims to a stage. Each write also proves that the node still holds the claim.
 func (t *turn) advance(ctx context.Context, node *corev1.Node, stage kube.Stage) error {
 	outdated := func(c kube.Claim) bool { return c.Stage != stage || c.UID != node.UID || c.Digest != t.image.Digest }
 	if t.isCanary() && outdated(t.canary.Claim) {

@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	// A node that has a fault gets this long to come back.
+	// A node that has a fault gets this long to recover.
 	recoveryTakes = 5 * time.Minute
 	// A canary whose trial had no verdict keeps its place for this long.
 	keptForRetry = 30 * time.Minute
-	// After so many nodes in a row that vanished or seemed at fault themselves, the image is blamed.
+	// The image is halted after this many nodes in a row were deleted, or failed through what seemed their own fault.
 	maxExcused = 3
 )
 
@@ -45,7 +45,8 @@ func (t *turn) writeCanary(ctx context.Context) error {
 	return &reboot.Wait{Reason: reboot.ReasonCanary, For: "another node to try " + t.image.Version + " first", Retry: t.canaryPace()}
 }
 
-// canaryPace is slow in a large group, all of whose nodes wait for the one.
+// canaryPace is the poll interval while waiting for the canary. It grows with the group, because all its nodes
+// poll.
 func (t *turn) canaryPace() time.Duration {
 	size := time.Duration(min(t.lastCensus().Size, 10000))
 	return max(t.pace(), min(pollEvery*size/time.Duration(t.MaxUnavailable), 5*time.Minute))
@@ -68,7 +69,7 @@ func (t *turn) awaitCanary(ctx context.Context) error {
 	return cmp.Or(t.checkOnCanary(ctx, claim), error(wait))
 }
 
-// checkOnCanary does what a canary that is dead cannot do for itself.
+// checkOnCanary halts the image or frees the canary's place on behalf of a canary that is dead or deleted.
 func (t *turn) checkOnCanary(ctx context.Context, claim kube.Claim) error {
 	node, err := t.holder(ctx, claim)
 	if err != nil {
@@ -80,7 +81,7 @@ func (t *turn) checkOnCanary(ctx context.Context, claim kube.Claim) error {
 				return err
 			}
 		}
-		// Left for later, its slot would count the loss again.
+		// Free its slot now, or reclaim would count the same loss again.
 		if err := t.freeSlotsOf(ctx, func(c kube.Claim) bool { return c.Node == claim.Node && c.UID == claim.UID }); err != nil {
 			return err
 		}
@@ -121,7 +122,8 @@ func (t *turn) leaveCanary(ctx context.Context, outcome reboot.Outcome) error {
 	return t.writeCanary(ctx)
 }
 
-// excuse counts a canary that has dropped out through no plain fault of the image.
+// excuse counts a canary that dropped out without clear fault of the image. After maxExcused of them it halts the
+// image.
 func (t *turn) excuse(ctx context.Context, node, fault string) error {
 	c := t.canary
 	if c.Excused = append(c.Excused, node); len(c.Excused) < maxExcused {
@@ -130,8 +132,8 @@ func (t *turn) excuse(ctx context.Context, node, fault string) error {
 	return t.halt(ctx, t.image, node, fmt.Sprintf("it ran on none of %s, though each seemed to be at fault itself: %s", strings.Join(c.Excused, ", "), fault))
 }
 
-// soak returns nil once the image has passed, or is halted. The first fault only
-// makes the soak begin anew, since a power cut is not the image's doing.
+// soak returns nil once the image has passed or is halted. The first fault only restarts the soak, because it may
+// be a power cut and not the image.
 func (t *turn) soak(ctx context.Context, fault string) error {
 	c, now := t.canary, t.Clock()
 	rebooted := c.Claim.Stage == kube.Soaking && c.BootID != t.BootID

@@ -14,17 +14,17 @@ import (
 )
 
 const (
-	// Each slot is polled about this often by all waiting nodes together: the
-	// longer the queue, the less often each asks. So load does not grow with it.
+	// All waiting nodes together poll each slot about this often. The longer the queue, the less often each node asks,
+	// so the load on the API server stays constant.
 	pollEvery = 15 * time.Second
-	// A census is good for this long for each Node in it: a minute for 5,000, and
-	// no time to speak of for a few.
+	// A census stays valid for this long per Node in it: a minute for 5,000 Nodes, and almost no time for a few.
 	freshPerNode = 12 * time.Millisecond
-	// countingTakes is how long the others leave a count to the node that began it.
+	// countingTakes is how long other nodes wait for a count that one node has begun.
 	countingTakes = 30 * time.Second
 )
 
-// lastCensus takes the one that is nearest in time, since a clock may be far ahead.
+// lastCensus returns the census closest to now. The one with the latest time may come from a clock that is far
+// ahead.
 func (t *turn) lastCensus() (last kube.Census) {
 	for _, slot := range t.slots() {
 		if c := slot.Census; !c.Counted.IsZero() && (last.Counted.IsZero() || t.age(c.Counted) < t.age(last.Counted)) {
@@ -37,8 +37,7 @@ func (t *turn) lastCensus() (last kube.Census) {
 
 func (t *turn) age(of time.Time) time.Duration { return t.Clock().Sub(of).Abs() }
 
-// pace is how long a node leaves between polls. The upper bound guards against a
-// count that was edited by hand.
+// pace is the interval between a node's polls. The upper bound guards against a count that was edited by hand.
 func (t *turn) pace() time.Duration {
 	last := t.lastCensus()
 	slots := max(t.MaxUnavailable-last.Down, 1)
@@ -52,14 +51,14 @@ func (t *turn) isFresh(c kube.Census) bool {
 	return t.age(c.Counted) < min(freshPerNode*time.Duration(c.Size), 2*time.Minute)
 }
 
-// census gives a fresh one. There must be a free slot.
+// census returns a current census, and counts the Nodes if necessary. There must be a free slot.
 func (t *turn) census(ctx context.Context) (kube.Census, error) {
 	last := t.lastCensus()
 	if t.isFresh(last) {
 		return last, nil
 	}
 	if last.Size > kube.PageSize {
-		// Of all that ask at this moment, one lists the large group.
+		// In a large group, only one of the nodes that ask at the same time lists the Nodes.
 		if slices.ContainsFunc(t.slots(), func(s kube.Slot) bool { return t.age(s.Census.Counting) < countingTakes }) {
 			return last, &reboot.Wait{Reason: reboot.ReasonLock, For: fmt.Sprintf("a turn in group %s: another node is counting it", t.Group), Retry: t.pace()}
 		}
@@ -108,8 +107,8 @@ func (t *turn) share(ctx context.Context, census kube.Census) error {
 	return nil
 }
 
-// shareAndWait tells the others how long the queue is, when no slot can be taken
-// to carry the census.
+// shareAndWait is for a node that gets no slot. It shares its census, so that the others learn the length of the
+// queue, and returns the wait.
 func (t *turn) shareAndWait(ctx context.Context, census kube.Census) error {
 	if t.age(t.lastCensus().Counted) > time.Minute {
 		if err := t.share(ctx, census); err != nil {

@@ -16,9 +16,9 @@ type drainer struct {
 	options reboot.DrainOptions
 }
 
-// NewDrainer is the coordinator of a node whose turn something else has chosen.
-// It takes no slot. It waits for etcd's other members, drains the Node, and lets pods
-// on again, though not after FellBack. It makes no request.
+// NewDrainer returns a coordinator for a node whose turn was granted elsewhere. It takes no slot. It waits for the
+// other members of etcd, drains the Node, and uncordons it afterwards, except after FellBack. NewDrainer itself
+// does not contact the server.
 func NewDrainer(config *rest.Config, node string, o reboot.DrainOptions) (reboot.Coordinator, error) {
 	n, err := kubenode.New(config, node, "")
 	if err != nil {

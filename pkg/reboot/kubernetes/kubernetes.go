@@ -24,11 +24,11 @@ import (
 type Options struct {
 	// Node is the name of this machine's Node.
 	Node string
-	// BootID is the running kernel's. It tells a fresh Ready from a stale one.
+	// BootID is the running kernel's boot id. It distinguishes a Ready condition of this boot from a stale one.
 	BootID string
 	// Namespace holds the Leases; "osupgrade" if empty.
 	Namespace string
-	// Group shares MaxUnavailable slots; "default" and 1 if unset.
+	// The nodes of a Group share MaxUnavailable slots. The defaults are "default" and 1.
 	Group          string
 	MaxUnavailable int
 	// After lists the groups that upgrade before this one.
@@ -47,7 +47,7 @@ type coordinator struct {
 	leases kube.Leases
 }
 
-// New makes no request.
+// New creates the coordinator. It does not contact the server.
 func New(config *rest.Config, o Options) (reboot.Coordinator, error) {
 	o.Namespace, o.Group, o.MaxUnavailable = cmp.Or(o.Namespace, "osupgrade"), cmp.Or(o.Group, "default"), max(o.MaxUnavailable, 1)
 	if o.Clock == nil {

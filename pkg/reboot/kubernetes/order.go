@@ -33,7 +33,7 @@ func (c *coordinator) checkOrder(ctx context.Context, target reboot.Target) erro
 			}
 		}
 		if len(behind) > 0 {
-			// Each of them has a reboot before it, so there is no hurry.
+			// Each of those nodes still has to reboot, so poll slowly.
 			return &reboot.Wait{Reason: reboot.ReasonGroup, Retry: time.Duration(min(len(behind), 15)) * 2 * time.Minute,
 				For: fmt.Sprintf("group %s to go first: %s", group, text.Some(behind))}
 		}
@@ -41,14 +41,13 @@ func (c *coordinator) checkOrder(ctx context.Context, target reboot.Target) erro
 	return nil
 }
 
-// whyBehind is "" for a node that has finished. One that follows another image
-// or architecture never gets our digest. It has finished if it is idle and has
-// checked for an upgrade since we found ours.
+// whyBehind says why a node has not finished, or returns "". A node that tracks another image or architecture
+// never gets our digest. It counts as finished if it is idle and has checked for an upgrade since we found ours.
 func whyBehind(node metav1.ObjectMeta, target reboot.Target) string {
 	state := reboot.State(node.Labels[kube.LabelState])
 	switch {
 	case kube.Held(node.Labels):
-		// The label holds that one node back, and no other.
+		// A node that an administrator holds back does not block the other groups.
 		return ""
 	case node.Annotations[kube.AnnotationDigest] == target.Digest && (state == reboot.Idle || state == reboot.Paused):
 		return ""

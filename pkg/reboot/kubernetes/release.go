@@ -21,7 +21,7 @@ func (c *coordinator) Release(ctx context.Context, target reboot.Target, outcome
 	if outcome == reboot.FellBack && target.Digest != "" && !t.wasResumed() {
 		leaving, err := t.isLeaving(ctx)
 		if leaving {
-			// Whoever removes a Node also takes its pods and its credentials, which fails any trial.
+			// Removing a Node also removes its pods and credentials, which fails any trial. Do not blame the image.
 			outcome = reboot.NodeFault
 		} else if err == nil {
 			err = c.halt(ctx, t.image, c.Node, target.Fault)
@@ -51,7 +51,7 @@ func (t *turn) wasResumed() bool {
 	return t.slot != nil && t.slot.Claim.Stage == kube.Resumed && t.slot.Claim.Same(t.image)
 }
 
-// prove has the canary soak in service, since an image shows its faults under load.
+// prove returns the canary to service and soaks it there, because an image shows its faults under load.
 func (t *turn) prove(ctx context.Context) error {
 	if t.slot != nil {
 		if err := t.returnToService(ctx, true, true); err != nil {
@@ -92,7 +92,7 @@ func (t *turn) returnToService(ctx context.Context, whenReady, stillCanary bool)
 		}
 		f.LetPodsOn()
 		f.LetMembersGo()
-		// A canary that has just been drained is the first node that an autoscaler would remove.
+		// Keep autoscalers off a canary during its soak. It was just drained, so they would remove it first.
 		if !stillCanary {
 			f.LetAutoscalersOn()
 			delete(f.Labels, kube.LabelClaim)
@@ -105,7 +105,7 @@ func (t *turn) returnToService(ctx context.Context, whenReady, stillCanary bool)
 		return notReady
 	}
 	if whenReady && t.slot != nil {
-		// A node has come back, which ends a row of lost ones.
+		// A node has come back, so reset the count of nodes that were lost in a row.
 		t.slot.Lost = kube.Lost{}
 	}
 	return t.freeSlotsOf(ctx, func(c kube.Claim) bool { return c.Node == t.Node })
@@ -129,7 +129,8 @@ func (t *turn) freeSlotsOf(ctx context.Context, holder func(kube.Claim) bool) er
 	}
 }
 
-// leaveAllCanaries serves a node that has lost the record of its turn.
+// leaveAllCanaries frees every canary's place that this node holds. It is for a node that has lost the record of
+// its turn.
 func (c *coordinator) leaveAllCanaries(ctx context.Context) error {
 	board, err := c.leases.Read(ctx)
 	for _, canary := range board.Canaries {

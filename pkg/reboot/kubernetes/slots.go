@@ -22,7 +22,7 @@ func (t *turn) slots() []kube.Slot {
 	return slices.DeleteFunc(slices.Clone(t.board.Slots), func(s kube.Slot) bool { return s.Group != t.Group })
 }
 
-// takeSlot asks the cheapest questions first, since most nodes get no further.
+// takeSlot makes the cheapest checks first, because most nodes have to wait after those.
 func (t *turn) takeSlot(ctx context.Context) (*corev1.Node, error) {
 	if err := t.reclaim(ctx); err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (t *turn) takeSlot(ctx context.Context) (*corev1.Node, error) {
 		return nil, &reboot.Wait{Reason: reboot.ReasonNode, Retry: time.Minute, For: what + " before it tries an image"}
 	}
 	if kubenode.HasMemberRole(node) {
-		// Admit decides. This spares a member the slot that it would give back at once.
+		// Admit makes the binding check. This early one avoids taking a slot only to release it at once.
 		if err := t.node.AwaitMembers(ctx); err != nil {
 			return nil, err
 		}
@@ -60,14 +60,15 @@ func (t *turn) takeSlot(ctx context.Context) (*corev1.Node, error) {
 	}
 	budget := t.MaxUnavailable
 	if kube.Down(node) == "" {
-		// One that is out of service already takes nothing more away.
+		// Nodes that are down use up the budget, unless this node is down itself: its reboot takes nothing more out of
+		// service.
 		budget -= census.Down
 	}
 	free := freeSlots(t.slots(), t.Group, budget)
 	if len(free) == 0 {
 		return nil, t.shareAndWait(ctx, census)
 	}
-	// Nodes that ask together seldom pick the same.
+	// Pick at random, so that nodes that ask at the same time seldom collide.
 	slot := free[rand.N(len(free))]
 	slot.Claim, slot.Census = t.claim(kube.Claim{}, node, kube.Chosen), census
 	if err := t.writeSlot(ctx, &slot); err != nil {
@@ -84,9 +85,9 @@ func (t *turn) writeSlot(ctx context.Context, slot *kube.Slot) error {
 	return &reboot.Wait{Reason: reboot.ReasonLock, For: fmt.Sprintf("a turn in group %s: another node has just taken it", t.Group), Retry: t.pace()}
 }
 
-// freeSlots gives the lowest free slots, as many as the budget has left. Nodes
-// that ask at the same moment get the same ones, so together they cannot pass it,
-// even while slots are held that a higher budget had given out.
+// freeSlots returns the lowest free slots, as many as the budget has left. Nodes that ask at the same time get the
+// same slots, so together they cannot exceed the budget. That also holds while slots from an earlier, larger
+// budget are in use.
 func freeSlots(slots []kube.Slot, group string, budget int) (free []kube.Slot) {
 	byName := map[string]kube.Slot{}
 	for _, slot := range slots {
@@ -106,8 +107,8 @@ func freeSlots(slots []kube.Slot, group string, budget int) (free []kube.Slot) {
 	return free
 }
 
-// reclaim looks at one holder, and frees its slot if its Node has gone. A Node
-// that is merely dead keeps it.
+// reclaim checks one holder, and frees its slot if its Node has been deleted. A Node that is only NotReady keeps
+// its slot.
 func (t *turn) reclaim(ctx context.Context) error {
 	slots := t.slots()
 	for _, i := range rand.Perm(len(slots)) {
@@ -134,14 +135,14 @@ func (c *coordinator) halt(ctx context.Context, image kube.Image, node, reason s
 	return c.leases.Halt(ctx, kube.Halt{Image: image, Node: node, Since: c.Clock(), Reason: reason, Reporter: c.Node})
 }
 
-// waitForSlot names the nodes that are down only if they are all that is in the way.
+// waitForSlot returns the wait for a slot. It names the nodes that are down only if they alone use up the budget.
 func (t *turn) waitForSlot(census kube.Census) error {
 	if census.Down >= t.MaxUnavailable {
 		return &reboot.Wait{Reason: reboot.ReasonBudget, Retry: t.pace(),
 			For: fmt.Sprintf("nodes of group %s to come back, since maxUnavailable is %d: %s", t.Group, t.MaxUnavailable, census.DownNames)}
 	}
 	slots := t.slots()
-	// The longest holder is the one that somebody may have to look at.
+	// List the longest holder first, because it is the most likely to be stuck.
 	slices.SortFunc(slots, func(a, b kube.Slot) int { return a.Claim.Since.Compare(b.Claim.Since) })
 	var holders []string
 	for _, slot := range slots {

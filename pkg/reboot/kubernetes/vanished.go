@@ -11,7 +11,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/fleet/kube"
 )
 
-// holder gives the Node of another's claim. It gives nil if that was deleted, or is another of the same name.
+// holder returns the Node that holds a claim. It returns nil if that Node was deleted, or replaced by another of
+// the same name.
 func (t *turn) holder(ctx context.Context, claim kube.Claim) (*corev1.Node, error) {
 	node, err := t.node.GetNode(ctx, claim.Node)
 	if apierrors.IsNotFound(err) || err == nil && claim.UID != "" && node.UID != claim.UID {
@@ -33,9 +34,9 @@ func mayHaveBooted(claim kube.Claim) bool {
 	return claim.Digest != "" && (claim.Stage == kube.Trying || claim.Stage == kube.Soaking)
 }
 
-// noteLoss counts the deleted holder of a slot. Nodes vanish for many reasons, so
-// one proves nothing. But where dead Nodes are deleted automatically, an image
-// that kills them would take one after another, so several in a row halt it.
+// noteLoss counts a slot's holder that was deleted during its trial. Nodes are deleted for many reasons, so one
+// loss proves nothing. But where dead Nodes are deleted automatically, a fatal image would destroy one after
+// another, so several losses in a row halt it.
 func (t *turn) noteLoss(ctx context.Context, slot *kube.Slot) error {
 	claim := slot.Claim
 	if !mayHaveBooted(claim) {

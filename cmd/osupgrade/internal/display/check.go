@@ -5,7 +5,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Check shows whether there is an upgrade. Why an image is refused is left to the error.
+// Check shows whether there is an upgrade. For a refused image, the command's error says why.
 func Check(c api.Check) string {
 	var p page
 	if c.Available || c.Outcome == api.Unchanged {

@@ -7,10 +7,10 @@ import (
 	"github.com/osupgrade/osupgrade/cmd/osupgrade/internal/remedy"
 )
 
-// Remedies finds the commands in what is shown. It is set once, before a command runs.
+// Remedies finds suggested commands in the text that is shown. It is set once, before a command runs.
 var Remedies remedy.Finder
 
-// glue stands for a space that wrap must not break at. It cannot occur in text that text.Line has made.
+// glue replaces a space at which wrap must not break the line. text.Line never outputs it.
 const glue = "\x00"
 
 // wrapCommands is wrap for text with commands in it, which must still work when they are pasted.
@@ -30,7 +30,7 @@ func wrapCommands(s string, room int) (rows []string) {
 	}
 	for _, c := range commands {
 		prose, done = prose+s[done:c.Start], c.End
-		// One more column is for the punctuation after it.
+		// Leave one column for the punctuation after the command.
 		if line := s[c.Start:c.End]; utf8.RuneCountInString(line) < room {
 			prose += strings.ReplaceAll(line, " ", glue)
 			continue
@@ -44,7 +44,7 @@ func wrapCommands(s string, room int) (rows []string) {
 	return rows
 }
 
-// continued breaks a command between its words, as a shell allows.
+// continued breaks a long command between words, with the shell's backslash continuation.
 func continued(words []string, room int) (rows []string) {
 	const mark = ` \`
 	row := words[0]

@@ -31,7 +31,7 @@ func Diff(d api.Diff) string {
 	if d.Note != "" {
 		p.field("Packages", "not compared: "+text.Line(d.Note))
 	}
-	// The lists are left whole, since scripts search them.
+	// Do not wrap the lists, because scripts search them.
 	if len(d.Packages) > 0 {
 		p.WriteString("\n")
 	}

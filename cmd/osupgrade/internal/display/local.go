@@ -10,11 +10,11 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// LocalDiff shows where a node departs from its image, at the paths or anywhere.
+// LocalDiff shows how the node's files differ from the image's: at the given paths, or everywhere.
 func LocalDiff(d api.LocalDiff, paths []string) string {
 	var p page
 	for _, c := range d.Changes {
-		// Left whole, since people copy the path.
+		// Do not wrap, because people copy the path.
 		fmt.Fprintf(&p, "%-8s%s", c.Kind, text.Line(c.String()))
 		switch {
 		case c.Kind == api.InUse:
@@ -44,7 +44,7 @@ func LocalDiff(d api.LocalDiff, paths []string) string {
 	return p.String()
 }
 
-// describeInUse is not wrapped, since people copy the follow line.
+// describeInUse does not wrap, because people copy the "follow" setting from it.
 func describeInUse(c api.Change) string {
 	s := "in use, so images leave it alone"
 	if c.Differs {

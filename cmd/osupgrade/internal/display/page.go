@@ -51,7 +51,7 @@ func wrap(s string, room int) (rows []string) {
 
 func when(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }
 
-// short is enough of a digest to tell images apart, and fits a line.
+// short abbreviates a digest so that it fits a line and still tells images apart.
 func short(digest string) string { return digest[:min(len(digest), len("sha256:")+32)] + "..." }
 
 func signature(signers []string) string {

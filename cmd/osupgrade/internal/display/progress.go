@@ -17,8 +17,8 @@ import (
 
 const linePace = 5 * time.Second
 
-// Progress shows pulls: as a bar on a terminal, and as plain lines elsewhere.
-// Logs are written through it, so that they do not tear the bar.
+// Progress shows downloads: as a bar on a terminal, and as plain lines elsewhere. The log is written through it,
+// so that log lines do not break up the bar.
 type Progress struct {
 	mu       sync.Mutex
 	out      io.Writer

@@ -18,7 +18,7 @@ func Result(r api.Result) string {
 	for _, action := range r.Actions {
 		p.line("- ", action)
 	}
-	// Left whole, since scripts and logs search it.
+	// Do not wrap, because scripts search the message.
 	p.WriteString(text.Line(Remedies.Complete(r.Message)) + "\n")
 	if b := r.Bytes; b != nil {
 		p.line("", fmt.Sprintf("fetched %s, reused %s, wrote %s", text.Bytes(b.Fetched), text.Bytes(b.Reused), text.Bytes(b.Written)))
@@ -75,7 +75,7 @@ func Image(about image.Info, system *image.System) string {
 	if len(system.KernelArgs) > 0 {
 		p.field("Arguments", text.Line(strings.Join(system.KernelArgs, " ")))
 	}
-	// Whole and on one line, to be copied.
+	// Keep the digest on one line, so that it can be copied.
 	p.WriteString("Digest: " + text.Line(about.Digest) + "\n")
 	return p.String()
 }

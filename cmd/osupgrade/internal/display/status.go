@@ -26,7 +26,7 @@ func Status(s api.Status) string {
 	p.field("Trial", lastTrial(s))
 	p.field("Layout", string(s.Layout))
 	p.field("Tracking", s.Tracking.Image)
-	// An adopted machine's old system follows no image.
+	// An adopted machine's old system tracks no image.
 	if s.Tracking.Paused && (s.Booted == nil || !s.Find(*s.Booted).Old) {
 		why := map[string]string{api.PausedByRollback: "a rollback", api.PausedByImage: "an upgrade to a named image", api.PausedByMenu: "a choice in GRUB's menu"}[s.Tracking.Reason]
 		p.field("Paused", fmt.Sprintf("tracking is paused since %s, by %s. To resume: osupgrade upgrade", when(s.Tracking.Since), cmp.Or(why, s.Tracking.Reason)))
@@ -70,7 +70,7 @@ func Status(s api.Status) string {
 	return p.String()
 }
 
-// lastTrial says on an adopted machine's old system what became of the newest image.
+// lastTrial is shown on an adopted machine's old system. It says what happened to the newest image.
 func lastTrial(s api.Status) string {
 	if s.Booted == nil || !s.Find(*s.Booted).Old {
 		return ""
@@ -105,7 +105,7 @@ func (p *page) deployment(d api.Deployment) {
 	p.field("  Why", d.Message)
 	p.field("  DAMAGED", d.Damage)
 	p.field("  Image", text.Line(d.Image))
-	// People copy it, so it is whole, and that leaves no room for a label.
+	// People copy the digest, so it gets a line of its own. There is no room for a label.
 	if d.Digest != "" {
 		p.line("  ", d.Digest)
 	}

@@ -14,9 +14,9 @@ import (
 
 // Command is one command line within a message.
 type Command struct {
-	// Start and End are its bytes in the message.
+	// Start and End are its byte offsets in the message.
 	Start, End int
-	// Words are as they are typed, with their quotes, and begin with osupgrade.
+	// Words are the command's words as typed, with their quotes. The first is "osupgrade".
 	Words []string
 	// Runs is the subcommand that it names.
 	Runs *cobra.Command
@@ -30,7 +30,7 @@ type Finder struct {
 }
 
 var (
-	// What was done "by osupgrade install" is history, and no advice.
+	// The phrase "by osupgrade install" describes the past, and is not a command to run.
 	program = regexp.MustCompile("(?:^|[\\s`(])(by )?(osupgrade) ")
 	// Punctuation at the end of a word belongs to the sentence.
 	word = regexp.MustCompile(`^ ((?:'[^']*'|\\'|[\w@%+=:,./-])*(?:'[^']*'|\\'|[\w@%+=/-]))`)
@@ -55,7 +55,8 @@ func (f Finder) Find(message string) (found []Command) {
 	return found
 }
 
-// takes reports whether the next word is still part of the command, and descends into a subcommand.
+// takes reports whether the next word still belongs to the command. If the word names a subcommand, that becomes
+// Runs.
 func (c *Command) takes(next string) bool {
 	if i := slices.IndexFunc(c.Runs.Commands(), func(sub *cobra.Command) bool { return sub.Name() == next }); i >= 0 {
 		c.Runs = c.Runs.Commands()[i]
@@ -82,8 +83,8 @@ func (f Finder) Complete(message string) string {
 
 func (c Command) lacksDisk() bool {
 	has := func(flag string) bool { return slices.Contains(c.Words, flag) }
-	// Only a machine that runs is adopted, or has a turn to release.
+	// Adopting and releasing a turn work only on the running machine.
 	offline := c.Runs.Flag("disk") != nil && (c.Runs.Name() != "adopt" || has("--undo")) && !has("--release")
-	// The disk that install destroys is for a person to name.
+	// install destroys the disk, so a person must name it.
 	return offline && c.Runs.Name() != "install" && !has("--disk") && !has("--help")
 }

@@ -9,8 +9,8 @@ import (
 	"unicode/utf16"
 )
 
-// A directory is a list of entries. A name that is not 8.3 in capitals has
-// further entries before its own, the end of the name first.
+// A directory is a list of entries. A name that is not upper-case 8.3 is stored in extra entries before the file's
+// own, in reverse order.
 const (
 	entrySize = 32
 	deleted   = 0xe5
@@ -26,7 +26,8 @@ var longNameOffsets = []int{1, 3, 5, 7, 9, 14, 16, 18, 20, 22, 24, 28, 30}
 type node struct {
 	name  string
 	isDir bool
-	// entries are those in its directory. Its own is the last, and ends at this offset there.
+	// entries are the node's entries in its directory. The last is the short-name entry, and the offset is where it
+	// ends.
 	entries []byte
 	endsAt  int
 

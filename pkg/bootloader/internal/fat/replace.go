@@ -12,11 +12,11 @@ import (
 // ErrFull means that the new files do not fit beside the old ones.
 var ErrFull = errors.New("it has no room for the new files beside the old")
 
-// Replace puts files below a directory of the root, all of them or none. A nil content
-// deletes. top must be an 8.3 name in capitals. The volume is of no use afterwards.
+// Replace writes files below a top-level directory, either all of them or none. A nil content deletes a file. top
+// must be an upper-case 8.3 name. The Volume must not be used afterwards.
 //
-// The files, and a copy of each directory below top, go into free clusters. Then top's entry
-// is pointed at the copy. A power cut at most leaves clusters that the next Replace frees.
+// The files, and a copy of each directory below top, go into free clusters. Then top's entry is changed to point
+// at the copy. At worst, a power cut leaves lost clusters, which the next Replace frees.
 func (v *Volume) Replace(top string, files map[string][]byte) error {
 	v.freeUnowned()
 	root, err := v.read(v.root.clusters)
@@ -58,7 +58,7 @@ func (v *Volume) writeSectorOf(dir *node, entries []byte, at int64) error {
 	return err
 }
 
-// releaseUnowned frees on the disk the clusters that no file has any longer.
+// releaseUnowned frees, on the disk, the clusters that belong to no file.
 func (v *Volume) releaseUnowned() error {
 	if err := v.saveFreeCount(v.freeUnowned()); err != nil {
 		return err
@@ -170,7 +170,8 @@ func (v *Volume) freeUnowned() (free uint32) {
 	return free
 }
 
-// flushTables writes the sectors that differ. The chains in use are the same in each, before and after.
+// flushTables writes the sectors of the FATs that differ. The chains of files in use do not change, so a power cut
+// does no harm.
 func (v *Volume) flushTables() error {
 	stored := make([]byte, len(v.table))
 	for _, start := range v.tablesAt {

@@ -14,7 +14,7 @@ import (
 
 var le = binary.LittleEndian
 
-// ErrDamaged is for a filesystem that cannot be followed.
+// ErrDamaged means that the filesystem's structure is invalid.
 var ErrDamaged = errors.New("its FAT32 filesystem is damaged")
 
 // Values in the table, which has the next cluster for each cluster.
@@ -76,7 +76,7 @@ func (v *Volume) offset(cluster uint32) int64 {
 	return v.dataAt + int64(cluster-firstCluster)*v.cluster
 }
 
-// load finds a node's clusters, and all that is below it. No cluster may have two owners.
+// load finds the clusters of a node and of everything below it. It fails if a cluster has two owners.
 func (v *Volume) load(n *node, owned []bool, depth int) error {
 	const maxDepth = 32
 	for c := n.first; c <= badCluster && (n.first != 0 || n.isDir); c = v.next(c) {
@@ -106,7 +106,7 @@ func (v *Volume) read(clusters []uint32) ([]byte, error) {
 	return data, v.eachRun(clusters, data, v.device.ReadAt)
 }
 
-// eachRun reads or writes the data, with one call for clusters that are neighbours.
+// eachRun reads or writes the data, with one call for each run of consecutive clusters.
 func (v *Volume) eachRun(clusters []uint32, data []byte, transfer func([]byte, int64) (int, error)) error {
 	for len(clusters) > 0 {
 		n := 1

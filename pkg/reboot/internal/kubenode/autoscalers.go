@@ -14,14 +14,14 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// An autoscaler removes an empty Node, as a drained one is, unless its annotation
-// is exactly "true". The admission policy in deploy/agent knows these keys too.
+// Autoscalers remove empty Nodes, such as a drained one, unless these annotations are exactly "true". The
+// admission policy in deploy/agent lists these keys too.
 var autoscalerKeys = []string{"karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"}
 
-// savedKey holds the value that somebody else had given the key, for the length of a turn.
+// savedKey names the annotation that keeps the key's previous value during a turn.
 func savedKey(key string) string { return "osupgrade/saved." + path.Base(key) }
 
-// keepAutoscalersOff does not adopt a "true" that somebody else has set.
+// keepAutoscalersOff sets the annotations. It does not take ownership of a "true" that somebody else has set.
 func (f *Fields) keepAutoscalersOff(node *corev1.Node) {
 	for _, key := range autoscalerKeys {
 		if had := node.Annotations[key]; had != "true" {
@@ -56,7 +56,8 @@ func (n *Node) BeginTurn(ctx context.Context, o reboot.DrainOptions, more func(*
 	if !apierrors.IsForbidden(refusal) {
 		return refusal
 	}
-	// The cluster's admission policy may be older than this program, and that must not stop its upgrades.
+	// An older admission policy refuses the autoscalers' annotations. That must not stop upgrades, so try without
+	// them.
 	err := edit(false)
 	if err == nil {
 		logrus.Warnf("an autoscaler may remove this node during its turn; apply deploy/agent again to prevent that: %v", refusal)
@@ -64,7 +65,7 @@ func (n *Node) BeginTurn(ctx context.Context, o reboot.DrainOptions, more func(*
 	return err
 }
 
-// Staying returns a *reboot.Wait for a Node that is on its way out of the cluster.
+// Staying returns a *reboot.Wait if the Node is being removed from the cluster.
 func Staying(node *corev1.Node) error {
 	if why := kube.Leaving(node); why != "" {
 		return &reboot.Wait{Reason: reboot.ReasonNode, Retry: time.Minute, For: fmt.Sprintf("Node %s to stay in the cluster: it %s, and takes no turn", node.Name, why)}

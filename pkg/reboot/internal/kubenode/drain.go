@@ -34,9 +34,8 @@ type drainClient struct {
 func (c drainClient) CoreV1() coreclient.CoreV1Interface { return c.core }
 func (c drainClient) AppsV1() appsclient.AppsV1Interface { return c.client.Apps }
 
-// Drain makes one round of evictions on the cordoned Node. While pods are left
-// it returns a *reboot.Wait that names them and what holds them. kubectl's own
-// loop would block, and tell only a terminal what it waits for.
+// Drain makes one round of evictions on the cordoned Node. While pods remain, it returns a *reboot.Wait that names
+// them and what blocks them. It does not use kubectl's loop, which blocks and reports only to a terminal.
 func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
 	if o.Skip {
 		return nil
@@ -73,7 +72,7 @@ func (n *Node) Drain(ctx context.Context, o reboot.DrainOptions) error {
 	return nil
 }
 
-// evict labels the Eviction, since the admission policy checks the pod only of one that is.
+// evict labels the Eviction, because the admission policy checks the pod only for labelled Evictions.
 func (n *Node) evict(ctx context.Context, pod corev1.Pod) error {
 	return n.Policy.Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
 		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace, Labels: map[string]string{"osupgrade/eviction": "true"}},
@@ -109,7 +108,7 @@ func whyNotEvicted(err error) string {
 	return text.Line(text.Clip(why, 250))
 }
 
-// refusedPods puts our keys where kubectl names its flags.
+// refusedPods rewrites kubectl's errors to name our configuration keys in place of its flags.
 func refusedPods(errs []error) error {
 	keys := strings.NewReplacer("use --force", "set reboot.drain.force", "use --delete-emptydir-data", "set reboot.drain.deleteEmptyDirData")
 	var reasons []string

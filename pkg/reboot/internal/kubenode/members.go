@@ -31,8 +31,8 @@ func rolesOf(node *corev1.Node) (r roles) {
 	return r
 }
 
-// HasMemberRole reports whether the Node's labels make it a member of etcd.
-// Every control plane counts as one, since the last API server is as hard to do without.
+// HasMemberRole reports whether the Node's labels make it a member of etcd. Every control plane node counts,
+// because losing the last API server is as bad as losing quorum.
 func HasMemberRole(node *corev1.Node) bool { return rolesOf(node) != roles{} }
 
 // member is a Node that has one of the roles, or an etcd pod.
@@ -89,7 +89,8 @@ func (n *Node) members(ctx context.Context) ([]member, error) {
 	return members, nil
 }
 
-// whyDown completes a sentence about the member, or is "" if it is up. A cordon does not stop etcd.
+// whyDown says why the member is down, as the end of a sentence, or returns "" if it is up. A cordon does not stop
+// etcd.
 func (m member) whyDown(all []member) string {
 	switch {
 	case kube.Readiness(m.Node).Status != corev1.ConditionTrue:

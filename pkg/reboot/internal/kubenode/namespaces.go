@@ -10,9 +10,8 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// inNamespaces hides the pods of namespaces that do not match a label selector.
-// A filter of kubectl's would come too late: it has by then refused the drain
-// for a pod that is not to be evicted at all.
+// inNamespaces hides the pods whose namespace does not match a label selector. kubectl's own filters run too late:
+// by then it has refused the drain because of a pod that should not be evicted at all.
 func inNamespaces(core coreclient.CoreV1Interface, selector string) coreclient.CoreV1Interface {
 	if selector == "" {
 		return core

@@ -1,5 +1,5 @@
-// Package kubenode is what the job and the kubernetes and flatcar coordinators all
-// do with their own Node: label it, cordon it, drain it, and keep etcd's quorum.
+// Package kubenode holds what the job and the kubernetes and flatcar coordinators all do with their own Node:
+// label it, cordon it, drain it, and protect etcd's quorum.
 package kubenode
 
 import (
@@ -31,12 +31,12 @@ type Node struct {
 	Clock func() time.Time
 	// podsAtStart is nil while no drain is under way.
 	podsAtStart map[types.UID]bool
-	// last is what the latest request gave, at the time seen.
+	// last caches the Node from the latest request, which was made at the time seen.
 	last *corev1.Node
 	seen time.Time
 }
 
-// New makes no request.
+// New does not contact the server.
 func New(config *rest.Config, name, bootID string) (*Node, error) {
 	if name == "" {
 		return nil, errors.New("the Node's name is missing")
@@ -57,17 +57,16 @@ func (n *Node) remember(node *corev1.Node, err error) (*corev1.Node, error) {
 	return n.last, err
 }
 
-// Fields is all that osupgrade owns on a Node. An apply removes what it leaves
-// out, so each one starts from what the Node says is ours.
+// Fields holds everything that osupgrade owns on a Node. A server-side apply removes the owned fields that it
+// omits, so each apply starts from the fields that the Node lists as ours.
 type Fields struct {
 	Labels, Annotations map[string]string
-	// Cordon is true while the cordon is ours. Dropping it leaves a cordon that
-	// somebody else owns too.
+	// Cordon is true while we own the cordon. If somebody else owns it too, it stays when we drop it.
 	Cordon bool
 	Taint  bool
 }
 
-// keepPodsOff does not adopt a cordon that somebody else has set.
+// keepPodsOff cordons or taints the Node. It does not take ownership of a cordon that somebody else has set.
 func (f *Fields) keepPodsOff(node *corev1.Node, o reboot.DrainOptions) {
 	f.Taint = f.Taint || !o.Skip && o.Taint
 	f.Cordon = f.Cordon || !o.Skip && !o.Taint && !node.Spec.Unschedulable
@@ -76,7 +75,7 @@ func (f *Fields) keepPodsOff(node *corev1.Node, o reboot.DrainOptions) {
 // LetPodsOn lifts our cordon or taint.
 func (f *Fields) LetPodsOn() { f.Cordon, f.Taint = false, false }
 
-// LetMembersGo frees etcd's other members to take a turn.
+// LetMembersGo lets the other members of etcd take a turn.
 func (f *Fields) LetMembersGo() { delete(f.Annotations, annotationEtcdTurn) }
 
 // EndTurn undoes Admit and BeginTurn.
@@ -88,15 +87,14 @@ func (f *Fields) EndTurn() {
 
 var conflictBackoff = wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.6, Jitter: 1}
 
-// A kubelet writes its Node every five minutes, so a copy this young is mostly current.
+// The kubelet writes its Node every five minutes, so a copy that is younger than this is usually current.
 const likelyCurrent = 30 * time.Second
 
-// Edit changes our fields, if change leaves them any different. If the Node has
-// changed since change saw it, Edit starts again. It returns the Node as it was
-// before the change.
+// Edit lets change modify our fields, and applies them if they differ. If somebody else has changed the Node in
+// the meantime, Edit starts again. It returns the Node as it was before the change.
 func (n *Node) Edit(ctx context.Context, change func(*corev1.Node, *Fields)) (before *corev1.Node, err error) {
 	if before = n.last; before != nil && n.Clock().Sub(n.seen).Abs() < likelyCurrent {
-		// Only a write proves that the copy was current.
+		// Only a successful write proves that the cached Node was current. Otherwise read it again.
 		if written, err := n.edit(ctx, before, change); written || err != nil && !apierrors.IsConflict(err) {
 			return before, err
 		}
@@ -137,7 +135,8 @@ func (n *Node) edit(ctx context.Context, node *corev1.Node, change func(*corev1.
 
 func (n *Node) apply(ctx context.Context, node *corev1.Node, want Fields) (*corev1.Node, error) {
 	apply := applycore.Node(n.Name).WithResourceVersion(node.ResourceVersion).WithLabels(want.Labels).WithAnnotations(want.Annotations)
-	// Without a spec, the apply that drops the cordon would drop all that has no owner too, such as a taint.
+	// Always send a spec. Without one, the apply that drops the cordon also drops fields that have no owner, such as a
+	// taint.
 	if apply.WithSpec(applycore.NodeSpec()); want.Cordon {
 		apply.Spec.WithUnschedulable(true)
 	}
@@ -146,7 +145,7 @@ func (n *Node) apply(ctx context.Context, node *corev1.Node, want Fields) (*core
 
 func isOurTaint(t corev1.Taint) bool { return t.Key == kube.TaintDraining }
 
-// setTaint is no apply, which would own the whole list and later remove all of it.
+// setTaint does not use server-side apply, which would own the whole list of taints and later remove all of it.
 func (n *Node) setTaint(ctx context.Context, node *corev1.Node, on bool) (*corev1.Node, error) {
 	var patch struct {
 		Metadata struct {
@@ -167,8 +166,8 @@ func (n *Node) setTaint(ctx context.Context, node *corev1.Node, on bool) (*corev
 	return n.Core.Nodes().Patch(ctx, n.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: kube.Manager})
 }
 
-// owned reads our fields off the Node. client-go's ExtractNode would do, but it
-// parses the schema of every API type into the agent's memory.
+// owned extracts our fields from the Node. client-go's ExtractNode does the same, but loads the schema of every
+// API type into the agent's memory.
 func owned(node *corev1.Node) (Fields, error) {
 	var ours fieldpath.Set
 	for _, entry := range node.ManagedFields {

@@ -13,23 +13,23 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// annotationEtcdTurn is the lock of etcd's members. It is on their Nodes and in
-// no Lease, because the account that Elemental gives the job has no right to Leases.
+// annotationEtcdTurn is the lock between etcd's members. It is on their Nodes, not in a Lease, because the account
+// that Elemental gives the job may not use Leases.
 const (
 	annotationEtcdTurn = "osupgrade/etcd-turn"
 	asking             = "asking"
 	granted            = "granted"
 )
 
-// Admit returns a *reboot.Wait if the node may not go down now, whoever has given
-// it the turn. Otherwise no other member of etcd is admitted until EndTurn.
+// Admit returns a *reboot.Wait if the node must not go down now, even though it has the turn. After it succeeds,
+// no other member of etcd is admitted until EndTurn.
 func (n *Node) Admit(ctx context.Context, node *corev1.Node) error {
 	err := Staying(node)
 	if err == nil {
 		err = n.takeEtcdTurn(ctx, node)
 	}
 	if _, waits := errors.AsType[*reboot.Wait](err); waits && n.last != nil && n.last.Annotations[annotationEtcdTurn] != "" {
-		// The member that it waits for may need a turn to recover.
+		// Remove our mark, because the member that we wait for may need a turn to recover.
 		if err := n.markEtcdTurn(ctx, ""); err != nil {
 			return err
 		}
@@ -68,8 +68,8 @@ func (n *Node) awaitMembers(ctx context.Context, hasTurn bool) error {
 	return n.firstAwaited(ctx, func(m member, all []member) string { return m.awaited(all, hasTurn) })
 }
 
-// NameDownMember replaces a member's wait for a slot or a canary while another member is
-// down, since the wait may then need a person. It makes no request on any other node.
+// NameDownMember is for a member of etcd that waits for a slot or a canary. If another member is down, it returns
+// a wait that says so, because that may need a person. On other nodes it returns wait and makes no request.
 func (n *Node) NameDownMember(ctx context.Context, wait error) error {
 	if n.last == nil || !HasMemberRole(n.last) {
 		return wait
@@ -90,7 +90,7 @@ func (n *Node) firstAwaited(ctx context.Context, awaited func(member, []member) 
 	return nil
 }
 
-// awaitedBack completes "waiting for ...", or is "" if the member is up.
+// awaitedBack returns the text for "waiting for ..." if the member is down, and otherwise "".
 func (m member) awaitedBack(all []member) string {
 	down := m.whyDown(all)
 	if down == "" {
@@ -99,8 +99,8 @@ func (m member) awaitedBack(all []member) string {
 	return fmt.Sprintf("a member of etcd to come back: %s %s. If it stays down, repair it, or remove it from etcd and then delete its Node", m.Name, down)
 }
 
-// awaited completes "waiting for ...", or is "" if the member is in nobody's way.
-// One that is only asking gives way to the node that has the turn.
+// awaited returns the text for "waiting for ..." if the member blocks this node, and otherwise "". A member that
+// is only asking does not block the node that has the turn.
 func (m member) awaited(all []member, hasTurn bool) string {
 	mark := m.Annotations[annotationEtcdTurn]
 	blocks := mark == granted || mark != "" && !hasTurn

@@ -14,8 +14,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
-// Report shows the status on the Node, along with the caller's own fields, and
-// records an Event when the node has moved on.
+// Report writes the status and the caller's own fields to the Node. It records an Event when the state has
+// changed.
 func (n *Node) Report(ctx context.Context, s reboot.Status, more func(*corev1.Node, *Fields)) error {
 	message := text.Clip(s.Message, 1000)
 	before, err := n.Edit(ctx, func(node *corev1.Node, f *Fields) {
