@@ -49,6 +49,12 @@ linters:
         state:
           files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, &state '!**/internal/state/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/state}]
+        model:
+          files: ['**/internal/state/**']
+          deny:
+            - {pkg: github.com/osupgrade/osupgrade/pkg/bootloader}
+            - {pkg: github.com/osupgrade/osupgrade/pkg/partition}
+            - {pkg: github.com/osupgrade/osupgrade/pkg/snapshot}
         deployment:
           files: [*cmd, *node, *fleet, *boot, *flow, *machine, *layout, *host, *persist, *state, &deployment '!**/internal/deployment/**']
           deny: [{pkg: github.com/osupgrade/osupgrade/internal/deployment}]

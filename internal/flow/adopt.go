@@ -130,7 +130,7 @@ func (n *Node) survey(ctx context.Context, request Adoption) (*adopter, error) {
 		return nil, err
 	}
 	a.planning, a.fetch = s, fetching{spool: filepath.Join(a.survey.RootDir, adopted.Spool)}
-	a.request = Request{Image: request.Image, Retry: request.Retry, adoptOptions: request.Options}
+	a.request = Request{Image: request.Image, Retry: request.Retry, adoptOptions: &request.Options}
 	if a.candidate, err = openImage(ctx, n, a.request, c, "", machine.HardwareOf(&a.survey.Layout), ""); err != nil {
 		return nil, err
 	}
@@ -196,7 +196,7 @@ func (a *adopter) judge(ctx context.Context) error {
 // adopt leaves nothing behind if a first adoption fails.
 func (a *adopter) adopt(ctx context.Context) (api.Result, error) {
 	n := *a.node
-	n.Machine, n.Host = machine.OldSystem{Survey: a.survey}, host.BeingAdopted(a.survey.Reach)
+	n.Machine, n.Host = machine.Adopting{Survey: a.survey}, host.BeingAdopted(a.survey.Reach)
 	r, err := with(ctx, &n, machine.WriteStore, func(s *session) (api.Result, error) {
 		return a.stageAndArm(ctx, s)
 	})
@@ -220,7 +220,7 @@ func (a *adopter) stageAndArm(ctx context.Context, s *session) (r api.Result, er
 	if err := accounts.On(data).RememberIDs(state.OldID, a.survey.RootDir); err != nil {
 		return r, err
 	}
-	for _, d := range slices.Clone(s.Deployments) {
+	for _, d := range s.Systems() {
 		if s.Phase(d) != state.Good {
 			if err := remove(ctx, s, d); err != nil {
 				return r, err

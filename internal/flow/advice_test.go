@@ -30,8 +30,8 @@ func TestAFailedImageIsRetriedByACommandThatWorksThere(t *testing.T) {
 		request Request
 		want    string
 	}{
-		{state.OldPlace, Request{Image: failedImage.Image}, "osupgrade adopt 'oci:my images:2' --retry"},
-		{state.OldPlace, Request{adoptOptions: adopted.Options{Share: []string{"/var/lib/my db"}}}, "osupgrade adopt 'oci:my images:2' --share '/var/lib/my db' --retry"},
+		{state.OldPlace, Request{Image: failedImage.Image, adoptOptions: &adopted.Options{}}, "osupgrade adopt 'oci:my images:2' --retry"},
+		{state.OldPlace, Request{adoptOptions: &adopted.Options{Share: []string{"/var/lib/my db"}}}, "osupgrade adopt 'oci:my images:2' --share '/var/lib/my db' --retry"},
 		{"root-a", Request{Image: failedImage.Image}, "osupgrade upgrade 'oci:my images:2' --retry"},
 		{"root-a", Request{Trigger: Tracked}, "osupgrade upgrade --retry"},
 		{"root-a", Request{Trigger: Agent, Image: "pinned"}, "osupgrade upgrade --retry"},

@@ -21,8 +21,8 @@ import (
 // refused the image or seen it fail, the answer comes beside that error.
 func (n *Node) Check(ctx context.Context, name string) (api.Check, error) {
 	return with(ctx, n, machine.ReadRecords, func(s *session) (_ api.Check, err error) {
-		if s.Current().Old() {
-			return api.Check{}, s.CanUpgrade(false)
+		if err := s.CheckIsNode(); err != nil {
+			return api.Check{}, err
 		}
 		request := Request{Image: name, onlyLooks: true}
 		c, err := resolve(ctx, s, request)
@@ -115,9 +115,7 @@ func forecastFetch(ctx context.Context, s *session, img *image.Image) (expected,
 	}
 	var others []string
 	for _, d := range s.Deployments {
-		if !d.Old() {
-			others = append(others, d.Info.ConfigDigest)
-		}
+		others = append(others, d.Info.ConfigDigest)
 	}
 	img.SurveyDeltas(ctx, config, others)
 	return img.BytesToFetchAfter(config), img.MostToFetch(data.Spool()), context.Cause(ctx)

@@ -78,7 +78,7 @@ func confirm(ctx context.Context, s *session) (api.Result, error) {
 	if d.Info.ID != s.Booted {
 		// No boot has loaded it or made its /etc, and it will outlive the parent that this comes from.
 		how = "offline, with no health check"
-		check(ctx, s, d, true)
+		checkSystemBoots(ctx, s, d, true)
 		if err := inOrder(d.Damaged, func() error { return mergeWithoutBoot(s, d) }); err != nil {
 			return api.Result{}, err
 		}

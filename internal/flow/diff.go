@@ -94,11 +94,7 @@ func numbered(s *session, number string) (*state.Deployment, error) {
 	if err != nil || IsImage(number) {
 		return nil, fault.Usage.Errorf(reason.NoSuchDeployment, "there is no deployment %s: osupgrade status lists them", number)
 	}
-	d, err := s.Get(id)
-	if err == nil && d.Old() {
-		return nil, errNoImage(d)
-	}
-	return d, err
+	return s.GetDeployment(id)
 }
 
 // readDeployment lists the files as the image has them, without ours, the node's ids or labels.

@@ -28,7 +28,7 @@ func (n *Node) Doctor(ctx context.Context) ([]api.Finding, error) {
 		return usableRemedies(s, slices.Concat(s.repairer.Loader.Findings(), reviewLoader(s), []api.Finding{
 			finding.Of(finding.BootFiles, errors.Join(s.faults...), "grub.cfg, grubenv and the records are whole", "osupgrade repair"),
 			checkNext(s), checkSystem(&s.State), checkFallback(&s.State),
-		}, checkData(s), checkRescueCopy(s), checkState(s.InUse()), checkConfig(s), reviewSettings(s), reviewPrograms(s), checkLayout(s))), nil
+		}, checkData(s), checkDeploymentInUse(s), checkConfig(s), reviewSettings(s), reviewPrograms(s), checkLayout(s))), nil
 	})
 	if kind, _ := fault.Of(err); err != nil && kind == fault.Failed && ctx.Err() == nil {
 		return append(findings, finding.Fault(finding.Disk, err.Error(), "do as the message says; if it names nothing to do, run osupgrade repair")), nil
@@ -117,6 +117,14 @@ func checkData(s *session) []api.Finding {
 	return findings
 }
 
+func checkDeploymentInUse(s *session) []api.Finding {
+	d := s.DeploymentInUse()
+	if d == nil {
+		return nil
+	}
+	return append(checkRescueCopy(s, d), checkState(d)...)
+}
+
 // checkState finds only what is worth a hint.
 func checkState(d *state.Deployment) (findings []api.Finding) {
 	if d.HeldBack > 0 {
@@ -124,7 +132,7 @@ func checkState(d *state.Deployment) (findings []api.Finding) {
 			"osupgrade diff --local lists them, and says how to choose a version"))
 	}
 	missing := slices.DeleteFunc(slices.Clone(deployment.UsualPaths), func(name string) bool { return slices.Contains(d.Info.Persist, name) })
-	if d.Info.Defaults == 0 && !d.Old() && len(missing) > 0 {
+	if d.Info.Defaults == 0 && len(missing) > 0 {
 		findings = append(findings, finding.Warning(finding.Persist, "kubelet, k3s, RKE2 and installers cannot write to "+strings.Join(missing, ", "),
 			"if this node needs them, add them to persist: the next upgrade applies that"))
 	}
@@ -146,7 +154,7 @@ func checkConfig(s *session) []api.Finding {
 		}
 	}
 	trust := finding.Of(finding.Trust, rescue.CheckTrustLock(c), "the current system's signature was verified", "restore the trust settings")
-	if trust.Level == api.OK && !s.Current().Old() && len(s.Current().Info.Signers) == 0 {
+	if d := s.Deployment(s.Current().Info.ID); trust.Level == api.OK && d != nil && len(d.Info.Signers) == 0 {
 		trust = finding.Warning(finding.Trust, "the current system's image was not verified", "sign the images, and set trust.keys")
 	}
 	return []api.Finding{finding.Of(finding.Config, missing, "the configuration is valid", "restore the file, or change the configuration"), trust}

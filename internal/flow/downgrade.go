@@ -17,8 +17,8 @@ import (
 // noDowngrade refuses an image that is older than the deployment that has written the node's data.
 func noDowngrade(s *session, name string, previous *state.Deployment) treeCheck {
 	return func(tree imageTree) error {
-		// A damaged deployment can still tell which release it is. An adopted machine's old system does not count.
-		if root, err := s.store.Root(previous.Place); err == nil && !previous.Old() {
+		// A damaged deployment can still tell which release it is.
+		if root, err := s.store.Root(previous.Place); err == nil {
 			if err := checkDistribution(name, tree.files, os.DirFS(root)); err != nil {
 				return err
 			}

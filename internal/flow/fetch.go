@@ -43,7 +43,7 @@ func isIntact(s *session, d *state.Deployment) bool {
 // localTrees lists the deployments that are not leaving, the parent first.
 func localTrees(s *session, parent int, leaving []*state.Deployment) (trees []image.Local) {
 	for _, d := range s.Deployments {
-		if root, err := s.store.Root(d.Place); err == nil && !d.Old() && !slices.Contains(leaving, d) {
+		if root, err := s.store.Root(d.Place); err == nil && !slices.Contains(leaving, d) {
 			at := len(trees)
 			if d.Info.ID == parent {
 				at = 0

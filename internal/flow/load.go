@@ -81,7 +81,7 @@ func mayOverwrite(recordsErr error, damage []error) error {
 func scan(ctx context.Context, s *session, access machine.Access, orderLost bool) (unreadable error) {
 	places, err := s.readablePlaces()
 	if err != nil {
-		for _, d := range s.Deployments {
+		for _, d := range s.Systems() {
 			d.Note(state.Unreadable, err)
 		}
 		return err
@@ -95,13 +95,10 @@ func scan(ctx context.Context, s *session, access machine.Access, orderLost bool
 			unreadable = fault.IO(place, err)
 		}
 	}
-	if old := s.oldSystem; old != nil {
-		found = append(found, state.Found{Place: state.OldPlace, Info: deployment.Info{Format: record.Format, ID: state.OldID, Version: old.Name}})
-	}
-	for _, d := range s.Reconcile(found) {
+	for _, d := range s.Reconcile(append(found, findOldSystem(s)...)) {
 		// A boot and a trial's verdict have no time to read kernels, and status none to read init.
 		if access != machine.WriteVerdict || orderLost {
-			check(ctx, s, d, access != machine.ReadUnlessBusy || d.Damage != "")
+			checkSystemBoots(ctx, s, d, access != machine.ReadUnlessBusy || d.Damage != "")
 		}
 	}
 	return cmp.Or(context.Cause(ctx), unreadable)
@@ -121,10 +118,6 @@ func readInfo(loader layout.Loader, root string) (deployment.Info, error) {
 
 // check notes in a deployment whether GRUB would load it, and withInit whether it would then come up.
 func check(ctx context.Context, s *session, d *state.Deployment, withInit bool) {
-	if d.Old() && s.oldSystem != nil {
-		d.Note(s.oldSystem.Check())
-		return
-	}
 	root, err := s.store.Root(d.Place)
 	if err != nil {
 		d.Note(max(d.Condition, state.Unreadable), err)

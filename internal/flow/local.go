@@ -42,9 +42,9 @@ type local struct {
 }
 
 func openLocal(s *session) (l local, err error) {
-	d := s.InUse()
-	if d.Old() {
-		return l, errNoImage(d)
+	d, err := s.GetDeployment(s.InUse().Info.ID)
+	if err != nil {
+		return l, err
 	}
 	if l.data, err = s.openData(); err != nil {
 		return l, err

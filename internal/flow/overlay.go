@@ -14,7 +14,7 @@ import (
 func (n *Node) OverlayUsr(ctx context.Context) (api.Result, error) {
 	return with(ctx, n, machine.ReadRecords, func(s *session) (api.Result, error) {
 		switch d := s.Current(); {
-		case d.Old():
+		case s.Deployment(d.Info.ID) == nil:
 			return api.Result{}, fault.Usage.Errorf(reason.NotANode, "%s has a /usr of its own, and needs no overlay", d)
 		case n.Offline():
 			return api.Result{}, fault.Usage.Errorf(reason.Usage, "%s is not running, and an overlay lasts only until the next boot", n.Machine)

@@ -56,7 +56,7 @@ type system struct{ tree, etc fs.FS }
 
 // systemWith gives the tree beside the /etc that the node uses, if it has one yet.
 func (s *session) systemWith(tree fs.FS) system {
-	if s.dataVolume == nil || len(s.Deployments) == 0 || s.InUse().Old() {
+	if s.dataVolume == nil || s.DeploymentInUse() == nil {
 		return system{tree: tree}
 	}
 	etc, err := s.etc()

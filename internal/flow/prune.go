@@ -33,7 +33,7 @@ func (n *Node) Prune(ctx context.Context, keep int) (api.Result, error) {
 			return api.Result{}, err
 		}
 		if len(r.Actions) > 0 {
-			r.Outcome, r.Reason, r.Message = api.Pruned, string(reason.Pruned), fmt.Sprintf("deployments left: %d", len(s.Deployments))
+			r.Outcome, r.Reason, r.Message = api.Pruned, string(reason.Pruned), fmt.Sprintf("deployments left: %d", len(s.Systems()))
 		}
 		if data, err := s.openData(); err == nil {
 			if s.Reset == nil {

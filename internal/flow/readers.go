@@ -45,7 +45,7 @@ func (s *session) awaitReaders(ctx context.Context) {
 // readablePlaces leaves out the place that another run may be filling.
 func (s *session) readablePlaces() ([]string, error) {
 	places, err := s.store.Places()
-	if recorded := state.Places(s.Deployments); s.besideWriter && len(recorded) > 0 {
+	if recorded := state.Places(s.Systems()); s.besideWriter && len(recorded) > 0 {
 		places = slices.DeleteFunc(places, func(place string) bool { return !slices.Contains(recorded, place) })
 	}
 	return places, err

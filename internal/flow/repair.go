@@ -154,8 +154,8 @@ func (r *repair) chooseBoot(ctx context.Context) error {
 
 // mendEtc gives the deployment in use an /etc, or the one that was asked for.
 func (r *repair) mendEtc(context.Context) error {
-	d := r.InUse()
-	if d.Old() {
+	d := r.DeploymentInUse()
+	if d == nil {
 		return nil
 	}
 	data, err := r.openData()

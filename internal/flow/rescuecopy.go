@@ -7,17 +7,18 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/persist/rescue"
+	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
 // checkRescueCopy says what the node would lack if it lost its data partition.
-func checkRescueCopy(s *session) []api.Finding {
+func checkRescueCopy(s *session, d *state.Deployment) []api.Finding {
 	const check, mostNamed = finding.RescueCopy, 20
 	data, err := s.openData()
-	if err != nil || s.InUse().Old() || !data.HasEtc(s.InUse().Info.ID) {
+	if err != nil || !data.HasEtc(d.Info.ID) {
 		return nil // other checks report that
 	}
-	lacking, err := rescue.Of(data, s.boot).Lacks(s.InUse().Info.ID)
+	lacking, err := rescue.Of(data, s.boot).Lacks(d.Info.ID)
 	if err != nil {
 		return []api.Finding{finding.Warning(check, "the rescue copy cannot be made: "+err.Error(), "mend what the message names; the copy on the boot partition stays as it is")}
 	}

@@ -51,7 +51,7 @@ func handOverEtc(s *session, target *state.Deployment) {
 	if s.node.Offline() {
 		return
 	}
-	if data, mounted := s.node.Host.Files.Data(); mounted && target != s.Current() && !target.Old() && s.Phase(s.Current()) == state.Good {
+	if data, mounted := s.node.Host.Files.Data(); mounted && target != s.Current() && s.Deployment(target.Info.ID) != nil && s.Phase(s.Current()) == state.Good {
 		warn(target.String()+" gets its own /etc, without the later changes", etcdir.On(data).HandOver(s.Current().Info.ID, target.Info.ID))
 	}
 }

@@ -116,7 +116,7 @@ func (s *session) backUp() {
 	}
 }
 
-// rootOf is "" for a deployment that is damaged or gone, and for an old system.
+// rootOf is "" for a deployment that is damaged or gone, and for a system that the store does not hold.
 func (s *session) rootOf(d *state.Deployment) string {
 	if d != nil && d.Condition == state.Whole && s.store != nil {
 		if root, err := s.store.Root(d.Place); err == nil {
@@ -140,8 +140,8 @@ func (s *session) etc() (string, error) {
 	if !s.node.Offline() {
 		return s.node.Host.Files.Etc(), nil
 	}
-	if s.InUse().Old() && s.oldSystem != nil {
-		return s.oldSystem.Etc, nil
+	if dir, inUse := etcOfOldSystem(s); inUse {
+		return dir, nil
 	}
 	id := s.InUse().Info.ID
 	data, err := s.openData()

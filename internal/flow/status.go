@@ -37,6 +37,7 @@ func status(s *session) api.Status {
 	for _, d := range s.Deployments {
 		status.Deployments = append(status.Deployments, describe(&s.State, d))
 	}
+	status.Deployments = append(status.Deployments, describeOldSystem(&s.State)...)
 	for _, b := range s.Blocks {
 		if b.Quarantine {
 			status.Quarantine = append(status.Quarantine, api.Quarantine{Version: b.Info.Version, Digest: b.Info.Digest, Reason: b.Reason, Since: b.Time})
@@ -85,7 +86,7 @@ func faults(s *session) (list []string) {
 	for _, fault := range s.faults {
 		list = append(list, fault.Error())
 	}
-	for _, d := range s.Deployments {
+	for _, d := range s.Systems() {
 		if err := d.Damaged(); err != nil && s.Phase(d) != state.Failed {
 			list = append(list, err.Error()+": run osupgrade doctor")
 		}
@@ -103,7 +104,7 @@ func describe(s *state.State, d *state.Deployment) api.Deployment {
 	report := api.Deployment{
 		ID: i.ID, State: s.Phase(d), Version: i.Version, Image: i.Image, Digest: i.Digest, Resolved: i.Resolved, ConfigDigest: i.ConfigDigest,
 		Parent: i.Parent, Place: d.Place, OS: i.OS, Kernel: i.Kernel, KernelArgs: notNil(i.KernelArgs),
-		ImageKernelArgs: i.ImageArgs, Family: i.Family, Old: d.Old(), Variant: i.Variant,
+		ImageKernelArgs: i.ImageArgs, Family: i.Family, Variant: i.Variant,
 		Signed: len(i.Signers) > 0, Signers: notNil(i.Signers), Created: i.Created,
 		Summary: d.Summary, Damage: d.Damage, HeldBack: d.HeldBack, Conflicts: d.Conflicts, InUse: d.InUse,
 	}

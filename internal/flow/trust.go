@@ -29,7 +29,7 @@ func rootForTrust(s *session) string {
 		return s.currentRoot()
 	}
 	for _, d := range slices.Concat([]*state.Deployment{s.InUse()}, s.Deployments) {
-		if root, err := s.store.Root(d.Place); err == nil && !d.Old() {
+		if root, err := s.store.Root(d.Place); err == nil {
 			if _, err := deployment.Read(root); err == nil {
 				return root
 			}

@@ -85,7 +85,7 @@ func (n *Node) Finish(ctx context.Context, consent Consent) (api.Result, error) 
 		err = inOrder(
 			func() error { return m.GiveUpOld(deletions) },
 			func() error {
-				if old := s.OldSystem(); old != nil {
+				if old := s.Old; old != nil {
 					s.Log(old.Info, state.Event{Event: state.EventFinished, Message: "the old system is given up"})
 					s.Drop(old.Info.ID)
 				}
@@ -96,8 +96,4 @@ func (n *Node) Finish(ctx context.Context, consent Consent) (api.Result, error) 
 		return api.Result{Outcome: api.Finished, Reason: string(reason.Finished), Message: fmt.Sprintf(
 			"%s is given up, and %d of its files are deleted; the rest are in %s", m.OldName, len(deletions.Files), m.RootDir)}, err
 	})
-}
-
-func errNoImage(old *state.Deployment) error {
-	return fault.Usage.Errorf(reason.NoImage, "%s came from no image, so there is nothing to compare it with", old)
 }

@@ -47,8 +47,8 @@ type Request struct {
 
 	// onlyLooks is set by the commands that install nothing, and may lack root.
 	onlyLooks bool
-	// adoptOptions are those of an adoption.
-	adoptOptions adopted.Options
+	// adoptOptions is set if the request comes from adopt.
+	adoptOptions *adopted.Options
 }
 
 // Upgrade stages an image and, unless told not to, arms it.

@@ -18,7 +18,7 @@ func (n *Node) Started(ctx context.Context, changes []api.Change) (state.Phase, 
 		}
 		if s.PassedOver() {
 			for _, id := range s.Order.Good {
-				check(ctx, s, s.Find(id), true)
+				checkSystemBoots(ctx, s, s.Find(id), true)
 			}
 		}
 		s.Started()
@@ -35,7 +35,7 @@ func (n *Node) Tend(ctx context.Context) (api.Status, error) {
 	return with(ctx, n, machine.WriteOrder, func(s *session) (api.Status, error) {
 		s.backUp()
 		s.updateLoader()
-		// Somebody may have settled it by hand.
+		// Somebody may have resolved those conflicts by hand.
 		if s.InUse().HeldBack > 0 {
 			if l, err := openLocal(s); err == nil {
 				warn("what is held back cannot be counted", l.count(s))

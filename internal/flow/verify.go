@@ -35,18 +35,14 @@ func (n *Node) Verify(ctx context.Context, id int) ([]api.Verdict, error) {
 func verifyAll(ctx context.Context, s *session, id int) (verdicts []api.Verdict, err error) {
 	deployments := s.Deployments
 	if id != 0 {
-		d, err := s.Get(id)
+		d, err := s.GetDeployment(id)
 		if err != nil {
 			return nil, err
 		}
 		deployments = []*state.Deployment{d}
 	}
 	for _, d := range deployments {
-		if !d.Old() {
-			verdicts = append(verdicts, verify(ctx, s, d))
-		} else if id != 0 {
-			return nil, errNoImage(d)
-		}
+		verdicts = append(verdicts, verify(ctx, s, d))
 	}
 	return verdicts, context.Cause(ctx)
 }

@@ -109,24 +109,24 @@ func (o *opening) partsOfOldSystem(open *adopted.Open) (*Parts, error) {
 	return p, err
 }
 
-// OldSystem is the running system while it is being adopted. To open it is to begin that.
-type OldSystem struct {
+// Adopting is the running system while it is being adopted. To open it is to begin that.
+type Adopting struct {
 	Survey *adopted.Survey
 }
 
-func (OldSystem) String() string { return Booted{}.String() }
+func (Adopting) String() string { return Booted{}.String() }
 
 // Open implements Machine.
-func (old OldSystem) Open(ctx context.Context, access Access) (_ *Parts, err error) {
+func (a Adopting) Open(ctx context.Context, access Access) (_ *Parts, err error) {
 	o := &opening{access: access}
 	defer o.closeOnError(&err)
 	if err := o.lockRunning(ctx); err != nil {
 		return nil, err
 	}
-	if err := old.Survey.Begin(time.Now().UTC().Truncate(time.Second)); err != nil {
+	if err := a.Survey.Begin(time.Now().UTC().Truncate(time.Second)); err != nil {
 		return nil, err
 	}
-	return o.partsOfOldSystem(&adopted.Open{Layout: old.Survey.Layout})
+	return o.partsOfOldSystem(&adopted.Open{Layout: a.Survey.Layout})
 }
 
 // openAdopted is Offline.Open for a disk that osupgrade did not make. It fails with fs.ErrNotExist if that is not adopted either.

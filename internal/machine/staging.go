@@ -17,7 +17,7 @@ const offlineStaging = "/run/osupgrade-disks"
 func (Booted) StagingDir() (live.StagingDir, error) { return live.Staging, nil }
 
 // StagingDir implements Machine.
-func (OldSystem) StagingDir() (live.StagingDir, error) { return live.Staging, nil }
+func (Adopting) StagingDir() (live.StagingDir, error) { return live.Staging, nil }
 
 // StagingDir is the same for each path to one disk. Only root reads it, as only root reads the disk.
 func (path Offline) StagingDir() (live.StagingDir, error) {

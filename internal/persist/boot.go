@@ -36,13 +36,13 @@ func (b Boot) Load() (state.Records, error) {
 		}
 	}
 	b.addOutputs(&records)
-	return records, err
+	return records.FromStored(), err
 }
 
 // Save writes the records, if they have changed.
 func (b Boot) Save(records state.Records) error {
 	records.Format = record.Format
-	records = b.setOutputsApart(records)
+	records = b.setOutputsApart(records.ToStored())
 	defer b.makeOtherRecordsPrivate()
 	if old, err := record.Load[state.Records](b.stateFile()); err == nil && record.Same(old, records) {
 		return nil

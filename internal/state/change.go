@@ -6,12 +6,16 @@ import (
 	"github.com/osupgrade/osupgrade/internal/deployment"
 )
 
-// Add takes in a deployment that is on the disk. The newest comes first.
+// Add records a system that is on the disk.
 func (s *State) Add(info deployment.Info, place string) *Deployment {
 	d := &Deployment{Info: info, Place: place}
+	s.LastID = max(s.LastID, info.ID)
+	if place == OldPlace {
+		s.Old = d
+		return d
+	}
 	s.Deployments = append(s.Deployments, d)
 	slices.SortFunc(s.Deployments, func(a, b *Deployment) int { return b.Info.ID - a.Info.ID })
-	s.LastID = max(s.LastID, info.ID)
 	return d
 }
 
@@ -23,9 +27,12 @@ func (s *State) Unlist(id int) {
 	}
 }
 
-// Drop forgets a deployment that is gone from the disk.
+// Drop forgets a system that is gone from the disk.
 func (s *State) Drop(id int) {
 	s.Unlist(id)
+	if id == OldID {
+		s.Old = nil
+	}
 	s.Deployments = slices.DeleteFunc(s.Deployments, func(d *Deployment) bool { return d.Info.ID == id })
 }
 

@@ -44,7 +44,7 @@ func (d *Deployment) Damaged() error {
 // Starts is what grub.cfg starts under a boot order, or nil if nothing loads.
 func (s *State) Starts(order Order) *Deployment {
 	var oldestFirst []int
-	for _, d := range slices.Backward(s.Deployments) {
+	for _, d := range slices.Backward(s.Systems()) {
 		oldestFirst = append(oldestFirst, d.Info.ID)
 	}
 	listed := order.Good

@@ -109,8 +109,8 @@ func (s *State) dropHooks(drop func(HookRun) bool) { s.Hooks = slices.DeleteFunc
 
 // DueHooks gives the next run of a stage that the booted system owes, or nil. Of several rollbacks the newest is undone first.
 func (s *State) DueHooks(stage HookStage) *HookRun {
-	d := s.Find(s.Booted)
-	if d == nil || d.Old() || s.Phase(d) == Failed {
+	d := s.Deployment(s.Booted)
+	if d == nil || s.Phase(d) == Failed {
 		return nil
 	}
 	for i := range slices.Backward(s.Hooks) {

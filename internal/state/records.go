@@ -31,10 +31,13 @@ const (
 type Records struct {
 	Format int `json:"format"`
 	// LastID is the highest number that a deployment has had.
-	LastID      int           `json:"lastId"`
+	LastID int `json:"lastId"`
+	// Deployments are the installed images, the newest first.
 	Deployments []*Deployment `json:"deployments"`
-	Blocks      []Block       `json:"blocks,omitempty"`
-	Refusals    []Refusal     `json:"refusals,omitempty"`
+	// Old is the record of an adopted machine's old system, or nil. See oldsystem.go.
+	Old      *Deployment `json:"-"`
+	Blocks   []Block     `json:"blocks,omitempty"`
+	Refusals []Refusal   `json:"refusals,omitempty"`
 	// Retired lists the removed deployments whose /etc is yet to be deleted.
 	Retired []int `json:"retired,omitempty"`
 	// Rollback is set from a rollback to the next boot or upgrade.
@@ -74,13 +77,9 @@ type Deployment struct {
 	Rest  record.Unknown `json:",embed"`
 }
 
-// Old reports whether it stands for the system that an adopted machine had. That has
-// no image, no index and no /etc of ours.
-func (d *Deployment) Old() bool { return d.Place == OldPlace }
-
 // String names the deployment in a message.
 func (d *Deployment) String() string {
-	if d.Old() {
+	if d.Place == OldPlace {
 		return fmt.Sprintf("the old system (%s)", d.Info.Version)
 	}
 	if d.Info.Version == "" {

@@ -11,14 +11,14 @@ import (
 
 // Expendable is the one decision on what may be removed or overwritten, in the
 // order in which to give it up: the damaged, then those that are not good, then
-// the oldest. It never lists the current deployment, the default or an adopted machine's old
-// system. Unless the default is whole, it lists only those that are known to be no better.
+// the oldest. It never lists the current deployment or the default.
+// Unless the default is whole, it lists only those that are known to be no better.
 //
 // Every deployment's Condition must have been checked.
 func (s *State) Expendable() []*Deployment {
 	kept := s.Default()
 	list := slices.DeleteFunc(slices.Clone(s.Deployments), func(d *Deployment) bool {
-		return d == s.Current() || d == kept || d.Old() || d.Condition < kept.Condition || d.Condition == Unreadable && kept.Condition != Whole
+		return d == s.Current() || d == kept || d.Condition < kept.Condition || d.Condition == Unreadable && kept.Condition != Whole
 	})
 	worth := func(d *Deployment) int {
 		switch {
@@ -62,7 +62,7 @@ func (s *State) Surplus(keep int) []*Deployment {
 		stay[newest] = true
 	}
 	for _, id := range s.Order.Good {
-		if d := s.Find(id); len(stay) < keep && d.Condition == Whole && !d.Old() {
+		if d := s.Deployment(id); d != nil && len(stay) < keep && d.Condition == Whole {
 			stay[d] = true
 		}
 	}
@@ -95,7 +95,7 @@ func (s *State) Retire(d *Deployment) error {
 // Claimed lists the deployments whose /etc is needed: each one's own, and until
 // it has one, its parent's.
 func (s *State) Claimed(hasEtc func(id int) bool) (ids []int) {
-	for _, d := range s.Deployments {
+	for _, d := range s.Systems() {
 		if ids = append(ids, d.Info.ID); !hasEtc(d.Info.ID) {
 			ids = append(ids, d.Info.Parent)
 		}

@@ -31,7 +31,7 @@ func (s *State) Reconcile(found []Found) (present []*Deployment) {
 		}
 		d.Place, present = f.Place, append(present, d)
 	}
-	for _, d := range slices.Clone(s.Deployments) {
+	for _, d := range s.Systems() {
 		id, why := d.Info.ID, damage[d.Place]
 		s.LastID = max(s.LastID, id)
 		switch {
@@ -67,7 +67,7 @@ func (s *State) settleGood(orderLost bool) {
 		d := s.Find(id)
 		return d == nil || d.Failure != nil
 	})
-	for _, d := range s.Deployments {
+	for _, d := range s.Systems() {
 		switch id := d.Info.ID; {
 		case d.Failure != nil:
 		case slices.Contains(listed, id) && d.Confirmed.IsZero():
@@ -76,11 +76,11 @@ func (s *State) settleGood(orderLost bool) {
 			s.Order.Good = append(s.Order.Good, id)
 		}
 	}
-	if len(s.Order.Good) == 0 && len(s.Deployments) > 0 {
+	if all := s.Systems(); len(s.Order.Good) == 0 && len(all) > 0 {
 		// With nothing to go by, trust what runs, or else what GRUB would pick.
 		d := s.Find(s.Booted)
 		if d == nil || d.Info.ID == s.Order.Trial {
-			d = cmp.Or(s.Starts(Order{}), s.Deployments[len(s.Deployments)-1])
+			d = cmp.Or(s.Starts(Order{}), all[len(all)-1])
 		}
 		s.Confirm(d, "taken for good, since no other deployment is known to be")
 	}
@@ -91,7 +91,7 @@ func (s *State) settleGood(orderLost bool) {
 
 // restoreAncestors relies on a deployment being staged only from a good one.
 func (s *State) restoreAncestors() {
-	for _, d := range s.Deployments {
+	for _, d := range s.Systems() {
 		parent := s.Find(d.Info.Parent)
 		if parent != nil && s.Phase(parent) == Staged {
 			s.Order.Good = append(s.Order.Good, parent.Info.ID)
@@ -104,7 +104,7 @@ func (s *State) settleTrial(orderLost bool) {
 	if d := s.Find(s.Order.Trial); d == nil || s.Phase(d) != Trial {
 		s.Order.Trial, s.Order.Tries = 0, 0
 	}
-	for _, d := range s.Deployments {
+	for _, d := range s.Systems() {
 		if s.Phase(d) != Staged {
 			continue
 		}

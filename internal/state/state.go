@@ -36,8 +36,16 @@ type State struct {
 
 func (s *State) offline() bool { return s.Booted == 0 }
 
-// Find gives the deployment with that number, or nil.
+// Find gives the system with that number, or nil. It may be an adopted machine's old system.
 func (s *State) Find(id int) *Deployment {
+	if s.Old != nil && id == OldID {
+		return s.Old
+	}
+	return s.Deployment(id)
+}
+
+// Deployment gives the deployment with that number, or nil.
+func (s *State) Deployment(id int) *Deployment {
 	if i := slices.IndexFunc(s.Deployments, func(d *Deployment) bool { return d.Info.ID == id }); i >= 0 {
 		return s.Deployments[i]
 	}
@@ -70,6 +78,14 @@ func (s *State) Current() *Deployment {
 // the first good one, even if that is damaged.
 func (s *State) InUse() *Deployment { return s.Find(cmp.Or(s.Booted, s.Order.Good[0])) }
 
+// DeploymentInUse is InUse, or nil if no deployment is in use yet.
+func (s *State) DeploymentInUse() *Deployment {
+	if len(s.Deployments) == 0 {
+		return nil
+	}
+	return s.Deployment(s.InUse().Info.ID)
+}
+
 // Next is what a reboot would start, or if nothing loads, the default.
 func (s *State) Next() *Deployment { return cmp.Or(s.Starts(s.Order), s.Default()) }
 
@@ -89,9 +105,18 @@ func (s *State) Get(id int) (*Deployment, error) {
 	return nil, fault.Usage.Errorf(reason.NoSuchDeployment, "there is no deployment %d: osupgrade status lists them", id)
 }
 
+// GetDeployment is Get for a command that needs the system's image.
+func (s *State) GetDeployment(id int) (*Deployment, error) {
+	d, err := s.Get(id)
+	if err == nil && d == s.Old {
+		return nil, fault.Usage.Errorf(reason.NoImage, "%s came from no image, so there is nothing to compare it with", d)
+	}
+	return d, err
+}
+
 // Pending is the staged or armed deployment that is yet to boot, or nil.
 func (s *State) Pending() *Deployment {
-	for _, d := range s.Deployments {
+	for _, d := range s.Systems() {
 		if phase := s.Phase(d); (phase == Staged || phase == Trial) && d.Info.ID != s.Booted {
 			return d
 		}

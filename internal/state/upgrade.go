@@ -11,9 +11,10 @@ import (
 
 // CanUpgrade refuses to build on a system that is not known to be good.
 func (s *State) CanUpgrade(obeyPause bool) error {
+	if err := s.CheckIsNode(); err != nil {
+		return err
+	}
 	switch current := s.Current(); {
-	case current.Old():
-		return fault.Usage.Errorf(reason.NotANode, "%s is what this machine starts, and takes no upgrade: run osupgrade adopt IMAGE on it", current)
 	case s.Phase(current) == Failed:
 		return fault.Later.Errorf(reason.RebootFirst, "the running system, %s, has failed or was rolled back: reboot into %s first", current, s.Default())
 	case s.Phase(current) == Trial:
@@ -73,7 +74,7 @@ func (s *State) ToArm(id int, automatic bool) (*Deployment, error) {
 // ToConfirm gives the booted trial, or offline the armed one. It is nil if all
 // is good already.
 func (s *State) ToConfirm() (*Deployment, error) {
-	switch d := cmp.Or(s.Find(s.Booted), s.Find(s.Order.Trial), s.Deployments[0]); s.Phase(d) {
+	switch d := cmp.Or(s.Find(s.Booted), s.Find(s.Order.Trial), s.Systems()[0]); s.Phase(d) {
 	case Good:
 		return nil, nil
 	case Trial:

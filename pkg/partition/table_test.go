@@ -28,7 +28,7 @@ func TestAnUnreadableDiskIsNeitherForeignNorEmpty(t *testing.T) {
 }
 
 // FuzzMendTable changes the primary header and keeps its checksums right.
-// Whatever it then says, mending must not fail to settle, or change the disk's size.
+// Whatever it then says, mending must not fail to finish, or change the disk's size.
 func FuzzMendTable(f *testing.F) {
 	const size = 128 << 10
 	f.Add(uint8(0), []byte("gone"))

@@ -85,7 +85,7 @@ func (l *Layout) save() error {
 	return record.Save(filepath.Join(l.RootDir, recordFile), l.Record)
 }
 
-// Begin makes the machine a node whose one deployment is its old system, as far as it is not
+// Begin makes the machine a node that has only its old system, as far as it is not
 // so already. GRUB's menu then looks and acts as it did.
 func (l *Layout) Begin(now time.Time) error {
 	if err := os.MkdirAll(filepath.Join(l.RootDir, Ours), 0o755); err != nil {

@@ -91,8 +91,8 @@ func withID(line string, n int, id uint32) string {
 }
 
 // Renumber gives accounts new ids. If a group's id changes, so does the primary group of its users, except those in
-// settled. An account that is only in vendor, the image's /usr/lib, gets a line in /etc, which libc reads first.
-func (a *AccountEditor) Renumber(to ids.Table, settled ids.Numbers, vendor *AccountEditor) {
+// fixed. An account that is only in vendor, the image's /usr/lib, gets a line in /etc, which libc reads first.
+func (a *AccountEditor) Renumber(to ids.Table, fixed ids.Numbers, vendor *AccountEditor) {
 	lineOf := func(file, name string) string {
 		if line := a.lines[file].named(name); line != "" {
 			return line
@@ -109,7 +109,7 @@ func (a *AccountEditor) Renumber(to ids.Table, settled ids.Numbers, vendor *Acco
 		if uid, moves := to.Users[key.name]; moves {
 			line = withID(line, passwd.ID, uid)
 		}
-		_, stays := settled[key.name]
+		_, stays := fixed[key.name]
 		if gid, moves := groups[field(line, passwd.PrimaryGroup)]; moves && !stays {
 			line = withID(line, passwd.PrimaryGroup, gid)
 		}

@@ -26,7 +26,7 @@ func restore(t *testing.T, l Local, take Take, paths ...string) []string {
 
 func onlyEtc(t *testing.T, etc Etc) Local { return Local{Etc: etc, Shared: newShared(t)} }
 
-func TestHeldBackUntilSettled(t *testing.T) {
+func TestHeldBackUntilResolved(t *testing.T) {
 	image := func(text string) tree {
 		return tree{"a": reg(text), "b": reg(text), "d/gone": reg(text), "shadow": reg("root:" + text + ":1\nother:" + text + ":1\n")}
 	}
