@@ -1,5 +1,5 @@
-// Package partition reads and makes the disks that osupgrade boots from, and
-// keeps deployments in their two A/B slots.
+// Package partition creates and reads the disks that osupgrade boots from: their GPT, filesystems and
+// mounts. Its exports may change in any release.
 //
 // Mounts and loop devices hang on file descriptors and appear under no path,
 // so a process that is killed leaves none behind.

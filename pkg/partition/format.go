@@ -89,8 +89,8 @@ func makeBtrfs(ctx context.Context, device string) error {
 	return err
 }
 
-// wipe makes a filesystem unrecognisable. The kernel refuses while it is mounted.
-func (d *Disk) wipe(name Name) error {
+// Wipe makes a filesystem unrecognisable. The kernel refuses while it is mounted.
+func (d *Disk) Wipe(name Name) error {
 	device, err := d.device(name)
 	if err != nil {
 		return err

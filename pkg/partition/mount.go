@@ -68,6 +68,9 @@ func (d *Disk) mountOptions(name Name, writable bool) (fsType string, options []
 // Path returns a path to the mount's root. It is valid only in this process.
 func (m *Mount) Path() string { return blockdev.Path(m.handle) }
 
+// Device returns the path of the block device that is mounted.
+func (m *Mount) Device() string { return m.device }
+
 // Attach makes the mount visible at dir, where it outlives Close.
 func (m *Mount) Attach(dir string) error {
 	if err := unix.MoveMount(int(m.handle.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {

@@ -23,12 +23,11 @@ type deviceStats struct {
 	_                [121]uint64
 }
 
-// Stamp returns a value that changes when a committed tree is written to, or when btrfs counts an error on its
+// Stamp returns a value that changes when a subvolume is written to, or when btrfs counts an error on its
 // disk. It returns "" if the kernel cannot tell.
-func (p *Pool) Stamp(place string) string {
-	root, err := p.Root(place)
+func Stamp(subvolume string) string {
 	info, stats := subvolumeInfo{}, deviceStats{device: 1, items: 5}
-	if err != nil || ioctl("describe subvolume", root, iocSubvolInfo, &info) != nil || ioctl("count errors", root, iocDevStats, &stats) != nil {
+	if ioctl("describe subvolume", subvolume, iocSubvolInfo, &info) != nil || ioctl("count errors", subvolume, iocDevStats, &stats) != nil {
 		return ""
 	}
 	var errors uint64

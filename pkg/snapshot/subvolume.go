@@ -1,3 +1,4 @@
+// Package snapshot creates, snapshots and deletes btrfs subvolumes. Its exports may change in any release.
 package snapshot
 
 import (
@@ -54,12 +55,14 @@ func volumeArgsFor(path string) (dir string, args *volumeArgs) {
 	return filepath.Dir(path), args
 }
 
-func createSubvolume(path string) error {
+// Create makes an empty subvolume.
+func Create(path string) error {
 	dir, args := volumeArgsFor(path)
 	return ioctl("create subvolume", dir, iocSubvolCreate, args)
 }
 
-func snapshotSubvolume(path, source string) error {
+// Take makes a writable snapshot of source at path.
+func Take(path, source string) error {
 	from, err := os.Open(source)
 	if err != nil {
 		return err
@@ -70,11 +73,23 @@ func snapshotSubvolume(path, source string) error {
 	return ioctl("create snapshot", dir, iocSnapCreate, args)
 }
 
-func makeReadOnly(path string) error {
+// MakeReadOnly sets the subvolume's read-only flag.
+func MakeReadOnly(path string) error {
 	return ioctl("make subvolume read-only", path, iocSetFlags, new(flagReadOnly))
 }
 
-func deleteSubvolume(path string) (id uint64, err error) {
+// Delete removes a subvolume if it exists, and waits for its space to be free.
+func Delete(ctx context.Context, path string) error {
+	id, err := unlink(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return awaitCleaned(ctx, filepath.Dir(path), id)
+}
+
+func unlink(path string) (id uint64, err error) {
 	self := lookupArgs{inode: rootInode}
 	if err := ioctl("identify subvolume", path, iocInoLookup, &self); err != nil {
 		return 0, err
@@ -117,11 +132,11 @@ func ioctl[T any](op, path string, request uintptr, arg *T) error {
 	return nil
 }
 
-// WhileWritable makes a committed subvolume writable while change runs. The mount must be writable. A power cut
+// WhileWritable makes a read-only subvolume writable while change runs. The mount must be writable. A power cut
 // meanwhile leaves the subvolume writable.
 func WhileWritable(subvolume string, change func() error) error {
 	if err := ioctl("make subvolume writable", subvolume, iocSetFlags, new(uint64(0))); err != nil {
 		return err
 	}
-	return errors.Join(change(), makeReadOnly(subvolume))
+	return errors.Join(change(), MakeReadOnly(subvolume))
 }

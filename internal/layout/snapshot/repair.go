@@ -12,13 +12,13 @@ import (
 )
 
 // mendable is false if the disk cannot be read: the failed mount says so already.
-func (s Store) mendable() bool {
+func (s *Store) mendable() bool {
 	spare, _ := spareSuperblock(s.disk)
 	return spare != nil
 }
 
 // Mend restores a damaged superblock, and says what it did. The pool must not be mounted.
-func (s Store) Mend() ([]string, error) {
+func (s *Store) Mend() ([]string, error) {
 	switch restored, err := restoreSuperblock(s.disk); {
 	case fault.IsIO(err):
 		return nil, fault.IO("the pool", err)
@@ -29,7 +29,7 @@ func (s Store) Mend() ([]string, error) {
 }
 
 // Findings are the pool's checks for doctor.
-func (s Store) Findings() []api.Finding {
+func (s *Store) Findings() []api.Finding {
 	root, err := s.Root(".")
 	if err != nil && s.mendable() {
 		return []api.Finding{finding.Fault(finding.Pool, superblockDamage, "osupgrade repair")}

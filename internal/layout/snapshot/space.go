@@ -11,15 +11,15 @@ import (
 
 type space struct {
 	size int64
-	// store is unset for a pool that is yet to be made, in which nothing can stay.
-	store Store
+	// store is nil for a pool that is yet to be made, in which nothing can stay.
+	store *Store
 }
 
 // PlannedSpace is that of an empty pool of that size.
 func PlannedSpace(size int64) layout.Space { return space{size: size} }
 
 // Space is that of this pool.
-func (s Store) Space() layout.Space {
+func (s *Store) Space() layout.Space {
 	p, _ := s.disk.Find(partition.Pool)
 	return space{p.Size, s}
 }
