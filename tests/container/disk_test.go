@@ -1,10 +1,12 @@
 package container_test
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
+	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/container"
 )
 
@@ -12,12 +14,14 @@ import (
 func TestRunningSystemDecays(t *testing.T) {
 	lab, n, v1 := goodNode(t, container.Options{})
 	n.Disk.Advance(lab.Release("2").Name)
-	var block string
+	var block int64
 	n.Disk.Root(2, func(root string) {
-		block = testenv.Run(t, "sh", "-c", `filefrag -e -b4096 "$1" | awk '$1 == "0:" { print $4 + 0 }'`, "-", root+"/.osupgrade/initrd")
+		_, err := fmt.Sscan(testenv.Run(t, "sh", "-c", `filefrag -e -b4096 "$1" | awk '$1 == "0:" { print $4 + 0 }'`, "-", root+"/.osupgrade/initrd"), &block)
+		testenv.Check(t, err)
 	})
 	n.Boot(2)
-	n.Run("echo mine > /etc/edit; echo rot | dd of=/dev/vda5 bs=4096 conv=notrunc,fsync seek=" + block)
+	n.Run("echo mine > /etc/edit")
+	n.Disk.Poke(n.Disk.Path, n.Disk.Partition(partition.RootB).Start+block*4096, "rot\n")
 	v3 := lab.Release("3")
 	n.WantExit(1, "osupgrade upgrade "+v3.Name, "initrd is damaged", "last system that may boot", "reboot into it")
 
@@ -70,9 +74,14 @@ func TestAQcow2BootsWithWhatItPersists(t *testing.T) {
 	n.Run("osupgrade check")
 }
 
-func TestDataGrowsWithTheDisk(t *testing.T) {
+// A story in tests/vm sees the filesystem grow too.
+func TestTheDataPartitionGrowsWithTheDisk(t *testing.T) {
 	_, n, _ := goodNode(t, container.Options{})
+	before := n.Disk.Partition(partition.Data).Size
 	testenv.Check(t, os.Truncate(n.Disk.Path, 6<<30))
 	n.Boot(1)
-	n.Run(`test "$(df -BG --output=size /var | grep -o '[0-9]\+')" -ge 4`)
+	n.PowerCut()
+	if grown := n.Disk.Partition(partition.Data).Size - before; grown != 4<<30 {
+		t.Errorf("it has grown by %d bytes", grown)
+	}
 }

@@ -39,14 +39,14 @@ func TestAFailedFirstBootHookRebootsAtOnceAndTheOldSystemUndoesIt(t *testing.T) 
 func TestHooksWaitForABootWithTheDataPartition(t *testing.T) {
 	lab, n, _ := goodNode(t, container.Options{})
 	n.Disk.Advance(lab.Release("2", container.Script(hooks+"first-boot.d/migrate", "touch /run/migrated")).Name)
-	spare := n.Disk.Copy(t)
+	spare := n.CopyDisk()
 	destroyData(n)
 	n.Boot(2)
 	n.AwaitUnits()
 	n.WantExit(1, "test -e /run/migrated || ls /run/systemd/system | grep hooks")
 
 	n.PowerCut()
-	n.Disk = spare
+	n.Disk.Path = spare
 	n.Boot(2)
 	n.Run("test -e /run/migrated")
 }

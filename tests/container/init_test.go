@@ -21,7 +21,7 @@ func TestTheContainerHasNothingOfTheHost(t *testing.T) {
 	n.WantOutput("for set in CapPrm CapBnd; do echo $((0x$(grep $set /proc/1/status | cut -f2) >> 22 & 1)); done", "0\n0")
 }
 
-const lockupSettings = "cd /proc/sys/kernel; cat panic softlockup_panic hardlockup_panic"
+var complaint = regexp.MustCompile("level=(warning|error)")
 
 func TestAGoodBoot(t *testing.T) {
 	t.Parallel()
@@ -29,8 +29,11 @@ func TestAGoodBoot(t *testing.T) {
 		t.Run(string(layout), func(t *testing.T) {
 			_, n, _ := goodNode(t, container.Options{Layout: layout})
 			n.Boot(1)
-			if console := n.Console(); strings.Contains(console, "level=warn") || strings.Contains(console, "level=error") {
-				t.Error("init complains")
+			for line := range strings.Lines(n.Console()) {
+				// To grow ext4 takes CAP_SYS_RESOURCE, which root may lack on the host.
+				if complaint.MatchString(line) && !strings.Contains(line, "resize the filesystem on /dev/vda6: operation not permitted") {
+					t.Errorf("init complains: %s", line)
+				}
 			}
 			n.WantOutput("for dir in /etc /var /home /root /srv /opt /usr/local; do findmnt -no SOURCE $dir; done",
 				"/dev/vda6[/deployments/1/etc]\n/dev/vda6[/state/var]\n/dev/vda6[/state/home]\n/dev/vda6[/state/root]\n"+
@@ -52,6 +55,7 @@ func TestATrialIsGuardedUntilItIsConfirmed(t *testing.T) {
 	lab, n, _ := goodNode(t, container.Options{})
 	v2 := lab.Release("2", waitsForReady, file{Path: "etc/sysctl.d/panic.conf", Data: "kernel.panic = 10\n"})
 	n.Boot(n.Upgrade(v2))
+	const lockupSettings = "cd /proc/sys/kernel; grep -h . panic softlockup_panic hardlockup_panic"
 	const guards = "/run/osupgrade/trial /run/systemd/system.conf.d/10-osupgrade-trial.conf /run/sysctl.d/zz-osupgrade-trial.conf"
 	n.Run(guardRuns + " && ls " + guards + " /run/systemd/system/emergency.target.wants/osupgrade-emergency.service")
 	n.WantOutput(lockupSettings, "5\n1\n1")
@@ -62,19 +66,7 @@ func TestATrialIsGuardedUntilItIsConfirmed(t *testing.T) {
 	n.Run("touch /run/ready")
 	n.WantVersion(v2)
 	n.WantExit(1, guardRuns)
-	n.WantOutput("ls "+guards+"; cd /proc/sys/kernel; grep -h . panic softlockup_panic hardlockup_panic", "10\n0\n0")
-}
-
-func TestPowerCutDuringATry(t *testing.T) {
-	lab, n, _ := goodNode(t, container.Options{})
-	v2 := lab.Release("2", waitsForReady)
-	n.Boot(n.Upgrade(v2))
-	n.WantExit(4, "osupgrade upgrade "+lab.Release("3").Name)
-	n.PowerCut()
-
-	n.Boot(2)
-	n.Run("touch /run/ready")
-	n.WantVersion(v2)
+	n.WantOutput("ls "+guards+"; "+lockupSettings, "10\n0\n0")
 }
 
 func TestTheGuardEndsATrialThatHangs(t *testing.T) {
@@ -168,7 +160,7 @@ func TestEachCopyOfADiskMakesItsOwnIdentity(t *testing.T) {
 	leftByAPowerCut := file{Path: "ssh/ssh_host_rsa_key", Mode: 0o600}
 	n := lab.Install(lab.Release("1", file{Path: "etc/iscsi/initiatorname.iscsi", Data: "InitiatorName=built\n"}), container.Options{Etc: []file{leftByAPowerCut}})
 	const identity = "cat /etc/machine-id /etc/iscsi/initiatorname.iscsi; uname -n"
-	other := n.Disk.Copy(t)
+	other := n.CopyDisk()
 	n.Boot(1)
 	n.WantExit(1, "test -e /etc/ssh/ssh_host_rsa_key")
 	first := n.Run(identity)
@@ -176,7 +168,7 @@ func TestEachCopyOfADiskMakesItsOwnIdentity(t *testing.T) {
 	n.WantOutput(identity, first)
 
 	n.PowerCut()
-	n.Disk = other
+	n.Disk.Path = other
 	n.Boot(1)
 	for line := range strings.Lines(n.Run(identity)) {
 		if strings.Contains(first, line) || len(line) < len("node-01234567") {

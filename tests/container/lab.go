@@ -104,7 +104,7 @@ func (l *Lab) ReleaseAs(tag, version string, files ...File) Release {
 const Passwd = "root:x:0:0:root:/root:/bin/sh\n"
 
 // programs are what the stories, and osupgrade itself, run on a node.
-var programs = strings.Fields(`sh cat chmod cut dd df e2fsck fallocate find findmnt grep head id ln ls mkdir mke2fs
+var programs = strings.Fields(`sh cat chmod cut dd e2fsck fallocate find findmnt grep head id ln ls mkdir mke2fs
 	rm setpriv sha256sum sleep stat tee touch uname useradd wc`)
 
 var small struct {

@@ -116,7 +116,12 @@ func runGRUB() (testgrub.Choice, error) {
 	if len(trees) == 0 && mountAt("/dev/vda4", "/pool", "btrfs", unix.MS_RDONLY, "") == nil {
 		trees, _ = filepath.Glob("/pool/deployments/*") // the pattern is valid
 	}
-	return testgrub.Choose("/boot", trees)
+	choice, err := testgrub.Choose("/boot", trees)
+	// The booted system must not find what was read here in the kernel's cache.
+	for _, dir := range []string{"/boot", "/vda4", "/vda5", "/pool"} {
+		_ = unix.Unmount(dir, 0) // not all are mounted
+	}
+	return choice, err
 }
 
 // switchRoot does what the kernel and the initramfs do before they start init.

@@ -93,6 +93,14 @@ func (l *Lab) seed(files []File) string {
 	return dir
 }
 
+// CopyDisk copies the disk of a node that is off, and returns the copy's path.
+func (n *Node) CopyDisk() string {
+	n.tb.Helper()
+	path := n.Disk.Path + ".copy"
+	testenv.Run(n.tb, "cp", "--sparse=always", n.Disk.Path, path)
+	return path
+}
+
 // Console is all that init and the units have printed, in every boot.
 func (n *Node) Console() string {
 	text, err := os.ReadFile(n.console.Name())

@@ -17,7 +17,8 @@ func TestAPackageIsInstalledUntilTheNextBoot(t *testing.T) {
 	testenv.Check(t, err)
 	lab := container.NewLabOn(t, root)
 	deb, shipped := testimage.ProbePackage(t), file{Path: "usr/share/shipped", Data: "the image's\n"}
-	n := lab.Install(lab.ReleaseAs("stable", "1", deb, shipped), container.Options{Layout: "snapshot", Size: "4G"})
+	padding := file{Path: "usr/share/padding", Data: testimage.Noise(1, 4096)} // so that the top layer counts in KiB
+	n := lab.Install(lab.ReleaseAs("stable", "1", deb, shipped, padding), container.Options{Layout: "snapshot", Size: "4G"})
 	n.Boot(1)
 	n.WantExit(2, "dpkg --install /usr/share/probe.deb")
 	n.WantExit(2, asNobody+"usr-overlay")
@@ -29,7 +30,7 @@ func TestAPackageIsInstalledUntilTheNextBoot(t *testing.T) {
 
 	t.Log("any user can check, and the upgrade takes nothing from the overlay")
 	n.Run(asNobody + "check")
-	v2 := lab.ReleaseAs("stable", "2", deb, shipped)
+	v2 := lab.ReleaseAs("stable", "2", deb, shipped, padding)
 	n.WantExit(100, asNobody+"check", v2.Digest, "KiB of")
 	n.Upgrade(v2)
 	n.Run("osupgrade diff --files", "no package changed", "/usr/lib/os-release (content)")

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/container"
 )
@@ -105,8 +104,7 @@ func TestDataCorruptUnderATrialDoesNotBlameTheImage(t *testing.T) {
 
 func TestCloneAttached(t *testing.T) {
 	lab, n, _ := goodNode(t, container.Options{})
-	n.OtherDisks = []string{n.Disk.Path + ".clone"}
-	testenv.Run(t, "cp", "--sparse=always", n.Disk.Path, n.OtherDisks[0])
+	n.OtherDisks = []string{n.CopyDisk()}
 	n.Boot(1)
 	n.Run("osupgrade status", "clone")
 	n.WantExit(1, "osupgrade upgrade "+lab.Release("2").Name, "clone of the booted disk")

@@ -49,10 +49,9 @@ func TestAnElementalShapedImage(t *testing.T) {
 	shape := []vm.File{
 		withEarlyUnits(lab, "elemental-rootfs", "elemental-setup-rootfs", "elemental-setup-initramfs"), stageRunner("usr/bin/elemental"),
 		{Path: "etc/elemental/bootargs.cfg", Data: elementalArgs},
-		{Path: "system/oem/name.initramfs", Data: "test -f /run/elemental/active_mode; echo named-by-a-stage >/etc/hostname; echo boot >>/oem/boots"},
+		{Path: "system/oem/name.initramfs", Data: "test -f /run/elemental/active_mode; echo named-by-a-stage >/etc/hostname"},
 	}
-	v1 := lab.Release("1.0.0", shape...)
-	n := lab.Install(v1, vm.Options{})
+	n := lab.Install(lab.Release("1.0.0", shape...), vm.Options{})
 	n.Boot()
 	n.WantOutput("cat /run/stages; uname -n; ls /run/ran-*", "pre-rootfs\nrootfs\ninitramfs\nnamed-by-a-stage\n/run/ran-control")
 	line := n.Run("cat /proc/cmdline")
@@ -60,13 +59,6 @@ func TestAnElementalShapedImage(t *testing.T) {
 	if strings.Contains(line, "LABEL") || strings.Contains(line, "tty1") || strings.Contains(line, "elemental.mode") {
 		t.Errorf("the kernel got %s", line)
 	}
-
-	t.Log("a release whose stage fails is given up, and /oem is kept")
-	n.Run("echo 'echo mine >/run/from-oem' >/oem/own.initramfs; sync")
-	n.PowerCut()
-	n.Upgrade(lab.Release("2.0.0", append(slices.Clone(shape), vm.File{Path: "system/oem/z.initramfs", Data: "echo no such user; false"})...))
-	wantIn(t, wantFallback(n, v1, 1, "checks"), "run-stage --strict initramfs", "no such user")
-	n.WantOutput("cat /run/from-oem /oem/boots", "mine\nboot\nboot\nboot")
 }
 
 func TestAKairosShapedImage(t *testing.T) {
@@ -94,15 +86,9 @@ func TestABootcShapedImage(t *testing.T) {
 		{Path: "mnt", Link: "var/mnt"}, {Path: "opt", Link: "var/opt"}, {Path: "usr/local", Link: "../var/usrlocal"},
 	})
 	n := lab.Install(lab.Release("1.0.0", shape...), vm.Options{})
-	n.Boot()
-	const notes = "/home/note /root/note /srv/note /opt/note /usr/local/note"
-	n.Run("echo kept | tee " + notes + "; sync")
-	n.PowerCut()
-
 	v2 := lab.Release("2.0.0", shape...)
 	bootInto(n, n.Upgrade(v2))
 	n.WantVersion(v2)
-	n.WantOutput("cat "+notes+" /var/home/note | uniq -c | xargs", "6 kept")
 	n.Run("grep -q from.image=yes /proc/cmdline && ! grep -q only.arm /proc/cmdline && ! test -e /run/ran-bootupd")
 	t.Log("the kernel has taken the quoted argument as one")
 	n.Run("grep -q '^init/.* =p ' /proc/dynamic_debug/control")

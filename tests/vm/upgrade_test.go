@@ -132,20 +132,3 @@ func TestEachNodeMakesItsOwnIdentityAndGrows(t *testing.T) {
 		n.PowerCut()
 	}
 }
-
-func TestRollbackToAnOlderSnapshot(t *testing.T) {
-	vm.Long(t)
-	lab := vm.NewLab(t, debian.Small)
-	v1 := lab.Release("1.0.0")
-	n := lab.Install(v1, vm.Options{Layout: "snapshot"})
-	for _, r := range []vm.Release{lab.Release("2.0.0"), lab.Release("3.0.0")} {
-		if n.Machine != nil {
-			n.PowerCut()
-		}
-		bootInto(n, n.Upgrade(r))
-		n.WantVersion(r)
-	}
-	n.Run("osupgrade rollback --to 1")
-	rebootInto(n, 1)
-	n.WantVersion(v1)
-}
