@@ -8,6 +8,16 @@ import (
 
 const hooks = "usr/lib/osupgrade/hooks/"
 
+func TestAPreArmHookThatFailsArmsNothing(t *testing.T) {
+	lab, n, _ := goodNode(t, container.Options{Etc: []file{container.Script("osupgrade/hooks/pre-arm.d/10-veto", "echo not now; exit 1")}})
+	n.Boot(1)
+	v2 := lab.Release("2")
+	n.WantExit(4, "osupgrade upgrade "+v2.Name, "not armed", "not now")
+	n.Run("rm /etc/osupgrade/hooks/pre-arm.d/10-veto")
+	n.Upgrade(v2)
+	n.Run("osupgrade history", "hook-failed", "| not now")
+}
+
 func TestOnlyTheHookThatAPowerCutStoppedRunsAgain(t *testing.T) {
 	lab, n, v1 := goodNode(t, container.Options{})
 	hangOnce := func(stage string) file {

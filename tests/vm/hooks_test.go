@@ -42,38 +42,26 @@ func TestADatabaseFollowsItsUpgrades(t *testing.T) {
 	n.Boot()
 	n.Run(sql + `"CREATE TABLE entries (note TEXT); INSERT INTO entries VALUES ('first'); PRAGMA user_version = 1"`)
 
-	t.Log("a hook that fails arms nothing")
 	broken := release("2", second, vm.File{Path: "usr/share/ledger/migrations/003.sql", Data: "DROP TABLE missing;\n"})
-	const veto = "/etc/osupgrade/hooks/pre-arm.d/10-veto"
-	n.Run("mkdir -p $(dirname " + veto + `); printf '#!/bin/sh\necho not now; exit 1\n' >` + veto + "; chmod +x " + veto)
-	wantIn(t, n.WantExit(4, "osupgrade upgrade "+broken.Name).Stderr, "not armed", "not now")
-	n.Run("rm " + veto)
-
 	t.Log("a migration that fails halfway is undone, and no service sees it")
 	n.Upgrade(broken)
 	rebootInto(n, 2, 1)
 	n.WantFailed(2, "checks")
 	n.WantOutput(sql+"'SELECT note FROM entries'; sqlite3 /var/lib/ledger/given-up-2.db 'PRAGMA user_version'; cat /var/served", "first\n2\n1:0\n1:1")
-	wantIn(t, n.Run("osupgrade history"), "hook-failed", "| not now", "first-boot.d/50-ledger", "no such table: missing")
+	wantIn(t, n.Run("osupgrade history"), "first-boot.d/50-ledger", "no such table: missing")
 
-	t.Log("the power goes in a first-boot hook and in a confirmed one, and only those run again")
-	hangOnce := func(stage string) vm.File {
-		return vm.Script(hooks+stage+".d/60-hang", "echo $OSUPGRADE_STAGE $OSUPGRADE_FROM_DIGEST $OSUPGRADE_TO_DIGEST >>/var/runs; sync\n"+
-			"[ $(grep -c $OSUPGRADE_STAGE /var/runs) = 2 ] || { echo hanging in $OSUPGRADE_STAGE >/dev/ttyS0; sleep 1000; }")
-	}
-	v3 := release("3", second, hangOnce("first-boot"), hangOnce("confirmed"), vm.Script(hooks+"first-boot.d/55-once", "echo once >>/var/runs"))
+	t.Log("the power goes in a confirmed hook, and systemd runs it again")
+	v3 := release("3", second, vm.Script(hooks+"confirmed.d/60-hang", "echo confirmed >>/var/runs; sync\n"+
+		"[ $(grep -c confirmed /var/runs) = 2 ] || { echo hanging in the hook >/dev/ttyS0; sleep 1000; }"))
 	n.Upgrade(v3)
 	n.Send("systemctl reboot")
-	for _, stage := range []string{"first-boot", "confirmed"} {
-		n.Console.Expect("hanging in " + stage)
-		n.PowerCut()
-		n.PowerOn()
-	}
+	n.Console.Expect("hanging in the hook")
+	n.PowerCut()
+	n.PowerOn()
 	n.WaitUp()
 	n.WantVersion(v3)
 	n.Eventually("! systemctl is-active osupgrade-confirmed-hooks.service")
-	ends := " " + v1.Digest + " " + v3.Digest + "\n"
-	n.WantOutput("cat /var/runs; echo .", "once\nfirst-boot"+ends+"first-boot"+ends+"confirmed"+ends+"confirmed"+ends+".")
+	n.WantOutput("cat /var/runs", "confirmed\nconfirmed")
 	n.WantOutput(sql+"'SELECT text FROM entries'; ls /var/lib/ledger | grep before", "first\nbefore-3.sql\nbefore-3.sql.migrated")
 
 	t.Log("a rollback restores the dump")
