@@ -100,3 +100,9 @@ func (p *pull) examineOnce(ctx context.Context) (err error) {
 	p.files, err = e.run(ctx, p.candidate, p.extractOptions())
 	return err
 }
+
+// write makes the deployment. It lists the checks anew, since a deployment that they refer to may have been removed.
+func (p *pull) write(ctx context.Context) (written, error) {
+	w := writer{candidate: p.candidate, fetch: p.fetch, checks: p.checks(), preparations: p.preparations(), report: p.report}
+	return w.write(ctx, p.session, p.current.data)
+}

@@ -31,14 +31,13 @@ func (p *pull) stage(ctx context.Context) (written, error) {
 	if err := p.keepReserve(ctx); err != nil {
 		return written{}, err
 	}
-	w := writer{candidate: c, fetch: p.fetch, checks: p.checks(), preparations: p.preparations(), report: report}
-	staged, err := w.write(ctx, s, p.current.data)
+	staged, err := p.write(ctx)
 	// If deployments share their space, remove them one at a time, and only as many as needed.
 	for errors.Is(err, syscall.ENOSPC) && len(s.Expendable()) > 0 {
 		if err := p.makeRoom(ctx, s.Expendable()[:1]); err != nil {
 			return written{}, err
 		}
-		staged, err = w.write(ctx, s, p.current.data)
+		staged, err = p.write(ctx)
 	}
 	// If GRUB has skipped a damaged deployment, the node's latest /etc is that one's, and not the parent's.
 	if err == nil && p.current.inUse != c.info.Parent {
