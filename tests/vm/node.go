@@ -184,9 +184,15 @@ func (n *Node) WantBoots(ids ...int) {
 	n.Aux.Skip()
 }
 
-// trace shows where a story's time goes, under OSUPGRADE_TRACE=1.
+// trace shows where a story's time goes, under OSUPGRADE_TRACE=1: the time since the
+// node was made, and the emulator's processor time since power-on.
 func (n *Node) trace(format string, args ...any) {
-	if os.Getenv("OSUPGRADE_TRACE") != "" {
-		fmt.Fprintf(os.Stderr, "%6.1fs %.100s\n", time.Since(n.born).Seconds(), fmt.Sprintf(format, args...))
+	if os.Getenv("OSUPGRADE_TRACE") == "" {
+		return
 	}
+	var cpu time.Duration
+	if n.Machine != nil {
+		cpu = n.CPUTime()
+	}
+	fmt.Fprintf(os.Stderr, "%6.1fs %6.1fs CPU  %.100s\n", time.Since(n.born).Seconds(), cpu.Seconds(), fmt.Sprintf(format, args...))
 }

@@ -3,21 +3,15 @@
 package qemu
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
@@ -52,20 +46,8 @@ type Config struct {
 	Args     []string          // more for QEMU
 }
 
-// Machine is a running guest. It is powered off when its test ends, and a test
-// that failed shows the end of its console, and where its processor is.
-type Machine struct {
-	Console *Port // the first serial port
-	Aux     *Port // the second
-
-	monitor *Port
-	cmd     *exec.Cmd
-	stderr  bytes.Buffer
-	stopped sync.Once
-}
-
-// Start powers a machine on.
-func Start(tb testing.TB, c Config) *Machine {
+// command returns QEMU's command line. Descriptors 3 to 5 are the two serial ports and the monitor.
+func (c Config) command(tb testing.TB) []string {
 	tb.Helper()
 	program, aux := "qemu-system-x86_64", []string{"-serial", "chardev:aux"}
 	if c.ARM64 {
@@ -74,63 +56,19 @@ func Start(tb testing.TB, c Config) *Machine {
 	}
 	testenv.Need(tb, program, "socat")
 	args := []string{
-		"-accel", "tcg", "-nodefaults", "-no-user-config", "-display", "none",
+		program, "-accel", "tcg", "-nodefaults", "-no-user-config", "-display", "none",
 		// With two processors, QEMU 7.2 can lock up a kernel that patches its own code, as each boot does.
 		"-smp", "1", "-m", strconv.Itoa(cmp.Or(c.MemoryMB, 1024)),
 		"-chardev", "socket,id=console,fd=3", "-serial", "chardev:console",
 		"-chardev", "socket,id=aux,fd=4",
-		"-chardev", "socket,id=monitor,fd=5", "-mon", "monitor",
+		"-chardev", "socket,id=monitor,fd=5", "-mon", "monitor,mode=control",
 		"-device", "virtio-rng-pci",
 	}
-	for _, more := range [][]string{aux, c.firmwareArgs(tb), c.diskArgs(), c.networkArgs(tb), c.Args} {
-		args = append(args, more...)
+	// A new process would forget the discarded writes, and start the write log again.
+	if !c.Discard && c.WriteLog == "" {
+		args = append(args, "-no-reboot")
 	}
-	m := &Machine{cmd: exec.Command(program, args...)}
-	m.cmd.Stderr = &m.stderr
-	m.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	m.Console, m.Aux, m.monitor = m.connect(tb), m.connect(tb), m.connect(tb)
-	err := m.cmd.Start()
-	for _, f := range m.cmd.ExtraFiles {
-		_ = f.Close()
-	}
-	testenv.Check(tb, err)
-	tb.Cleanup(func() {
-		if !tb.Failed() || m.cmd.ProcessState != nil {
-			m.PowerOff()
-			return
-		}
-		addresses := m.runningAt()
-		m.PowerOff()
-		tb.Logf("the end of the console:\n%s\n%s\n%s", m.Console.Tail(80), addresses, m.stderr.String())
-	})
-	return m
-}
-
-// runningAt tells a guest that idles from one whose kernel spins, in three looks.
-func (m *Machine) runningAt() string {
-	for range 3 {
-		// A machine that has stopped shows nothing.
-		_, _ = io.WriteString(m.monitor.conn, "info registers\n")
-		time.Sleep(300 * time.Millisecond)
-	}
-	return strings.Join(regexp.MustCompile(`(?m)^ ?([RE]IP|PC)=.*`).FindAllString(m.monitor.Text(), -1), "\n")
-}
-
-// PowerOff pulls the plug: what the guest has not sent to its disk is lost.
-func (m *Machine) PowerOff() {
-	m.stopped.Do(func() {
-		// The group has QEMU's relays too.
-		_ = syscall.Kill(-m.cmd.Process.Pid, syscall.SIGKILL)
-		_ = m.cmd.Wait()
-	})
-}
-
-func (m *Machine) connect(tb testing.TB) *Port {
-	tb.Helper()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0)
-	testenv.Check(tb, err)
-	m.cmd.ExtraFiles = append(m.cmd.ExtraFiles, os.NewFile(uintptr(fds[1]), "serial"))
-	return newPort(tb, os.NewFile(uintptr(fds[0]), "serial"))
+	return slices.Concat(args, aux, c.firmwareArgs(tb), c.diskArgs(), c.networkArgs(tb), c.Args)
 }
 
 func (c Config) firmwareArgs(tb testing.TB) []string {
