@@ -4,10 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/internal/testkit/testimage"
@@ -16,7 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/tests/rig"
 )
 
-var kills = flag.Int("kills", 2, "how often to kill each command")
+var kills = flag.Int("kills", 2, "at how many of its steps each command is killed")
 
 // shape is the Summary less the numbers, which a killed run may use up.
 func shape(d *rig.Disk) string {
@@ -35,7 +33,7 @@ func TestEveryCommandCanBeKilledAndRunAgain(t *testing.T) {
 		armed, broken := good.Copy(t), good.Copy(t)
 		armed.Want(0, "upgrade", v3)
 		broken.Remove(partition.Boot, "grub")
-		random := rand.New(rand.NewPCG(1, 2))
+		random := rand.New(rand.NewPCG(testenv.Seed(t), uint64(len(layout))))
 		for _, c := range []struct {
 			from *rig.Disk
 			args []string
@@ -56,13 +54,15 @@ func TestEveryCommandCanBeKilledAndRunAgain(t *testing.T) {
 				return c.from.Copy(t)
 			}
 			t.Run(c.args[0], func(t *testing.T) {
-				whole, start := fresh(t), time.Now()
-				whole.Run(c.args...).Want(t, 0)
-				took := time.Since(start)
-				for range *kills {
-					share := random.Float64()
-					t.Run(fmt.Sprintf("at %.3f", share), func(t *testing.T) {
-						killAndRerun(t, fresh(t), c.args, time.Duration(share*float64(took)), shape(whole))
+				whole := fresh(t)
+				steps := whole.CountSteps(c.args...)
+				if t.Logf("it takes %d steps", steps); steps == 0 {
+					t.Fatal("there is no step at which to kill it")
+				}
+				want := shape(whole)
+				for _, i := range random.Perm(steps)[:min(*kills, steps)] {
+					t.Run(fmt.Sprint("at step ", i+1), func(t *testing.T) {
+						wantRerun(t, killedAt(t, i+1, fresh, c.args), c.args, want)
 					})
 				}
 			})
@@ -70,12 +70,23 @@ func TestEveryCommandCanBeKilledAndRunAgain(t *testing.T) {
 	})
 }
 
-func killAndRerun(t *testing.T, d *rig.Disk, args []string, after time.Duration, want string) {
-	cmd := rig.Command(t, append(slices.Clone(args), "--disk", d.Path)...)
-	testenv.Check(t, cmd.Start())
-	time.Sleep(after)
-	_ = cmd.Process.Kill() // it may have finished
-	_ = cmd.Wait()
+// killedAt returns a disk on which the command was killed. The number of flushes can vary
+// from run to run, so a command that ends before the step is killed at its last one instead.
+func killedAt(t *testing.T, step int, fresh func(*testing.T) *rig.Disk, args []string) *rig.Disk {
+	for range 3 {
+		d := fresh(t)
+		steps, killed := d.KillAtStep(step, args...)
+		if killed {
+			return d
+		}
+		t.Logf("this run ended after %d steps", steps)
+		step = steps
+	}
+	t.Fatal("the command was never killed")
+	return nil
+}
+
+func wantRerun(t *testing.T, d *rig.Disk, args []string, want string) {
 	d.WantDetached()
 	// An installation that did finish is rightly not overwritten.
 	if again := d.Run(args...); args[0] != "install" || !strings.Contains(again.Stderr, "not empty") {
