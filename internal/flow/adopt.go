@@ -149,7 +149,7 @@ func loadEarlierAdoption(ctx context.Context, s *session, root string) (begun bo
 		s.State, s.faults = earlier.State, earlier.faults
 		return nil
 	})
-	// One that was cut short at once has no state yet, and Begin completes it.
+	// An adoption that was interrupted at its start has no state yet, and Begin completes it.
 	if fault.Has(err, reason.NoDeployment) {
 		s.faults, err = []error{err}, nil
 	}

@@ -61,7 +61,7 @@ func (n *Node) checkHealth(ctx context.Context, trial *state.Deployment, wait bo
 	}
 	failed, failErr := n.FailTrial(ctx, failure.Record(), failure.Units...)
 	if !failed {
-		return failErr // if nil, somebody has decided by hand, and confirm finds out how
+		return failErr // nil means that somebody has ended the trial by hand, and confirm then reports the result
 	}
 	return fault.Failed.Errorf(reason.Checks, "%w: %w", ErrFellBack, errors.Join(err, failErr))
 }
@@ -76,7 +76,7 @@ func confirm(ctx context.Context, s *session) (api.Result, error) {
 	}
 	how := ""
 	if d.Info.ID != s.Booted {
-		// No boot has loaded it or made its /etc, and it will outlive the parent that this comes from.
+		// It has never booted, so check it and make its /etc now, while its parent's /etc still exists.
 		how = "offline, with no health check"
 		checkSystemBoots(ctx, s, d, true)
 		if err := inOrder(d.Damaged, func() error { return mergeWithoutBoot(s, d) }); err != nil {

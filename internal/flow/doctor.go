@@ -48,7 +48,7 @@ func checkLayout(s *session) (findings []api.Finding) {
 	return findings
 }
 
-// checkOrder finds nothing if GRUB is known to start what the state says.
+// checkOrder reports a fault unless GRUB is known to start the system that the state expects.
 func checkOrder(s *session) []api.Finding {
 	switch {
 	case s.storeErr != nil:
@@ -125,7 +125,7 @@ func checkDeploymentInUse(s *session) []api.Finding {
 	return append(checkRescueCopy(s, d), checkState(d)...)
 }
 
-// checkState finds only what is worth a hint.
+// checkState warns of held-back files, and of usual paths that are not shared.
 func checkState(d *state.Deployment) (findings []api.Finding) {
 	if d.HeldBack > 0 {
 		findings = append(findings, finding.Warning(finding.HeldBack, fmt.Sprintf("this node's version stays at %d paths that the image has changed", d.HeldBack),

@@ -53,12 +53,12 @@ func runHook(ctx context.Context, h hooks.Hook, upgrade state.Upgrade, deadline 
 func (n *Node) hookLimit() time.Duration {
 	c, err := n.Config("")
 	if err != nil {
-		c = config.Default() // a fallback may be from this very fault
+		c = config.Default() // the broken configuration may be why the node fell back, and the hooks must still run
 	}
 	return c.Health.Timeout
 }
 
-// skipEmptyStages spares a system with no hooks the later runs.
+// skipEmptyStages marks each stage that has no hooks as done, so that no unit is started for it.
 func skipEmptyStages(s *session) {
 	for _, stage := range owedStages {
 		for run := s.DueHooks(stage); run != nil; run = s.DueHooks(stage) {
@@ -109,7 +109,7 @@ func (n *Node) RunHooks(ctx context.Context, stage state.HookStage) (failures er
 	}
 }
 
-// runNextHook takes a run one step on, and records that. It gives a failure that was only to be reported.
+// runNextHook runs one hook of the run, and records that. It returns the hook's failure if that fails no trial.
 func (n *Node) runNextHook(ctx context.Context, run state.HookRun, deadline time.Time) (*hooks.Failure, error) {
 	list, err := n.Host.Hooks.List(run.Stage)
 	list = slices.DeleteFunc(list, func(h hooks.Hook) bool { return slices.Contains(run.Ran, h.Name()) })

@@ -54,10 +54,10 @@ func load(ctx context.Context, s *session, access machine.Access) (err error) {
 			warn("mending the boot partition", fault)
 		}
 		s.Mended(s.faults)
-		// The command may be the way out of whatever stops this write.
+		// Only warn: the command may be what repairs the cause of the failure.
 		warn("the node's state could not be recorded", errors.Join(s.save(), s.loader.Restore()))
 	}
-	// Another writer that is between its two writes has not been cut short.
+	// If another run is writing, it may be between saving the records and the order. That is no damage.
 	if access.Writes() || s.besideWriter {
 		onDisk = s.Order
 	}
@@ -96,7 +96,7 @@ func scan(ctx context.Context, s *session, access machine.Access, orderLost bool
 		}
 	}
 	for _, d := range s.Reconcile(append(found, findOldSystem(s)...)) {
-		// A boot and a trial's verdict have no time to read kernels, and status none to read init.
+		// To save time, a boot and a trial's verdict do not read the kernels, and status does not read init.
 		if access != machine.WriteVerdict || orderLost {
 			checkSystemBoots(ctx, s, d, access != machine.ReadUnlessBusy || d.Damage != "")
 		}
@@ -112,7 +112,7 @@ func readInfo(loader layout.Loader, root string) (deployment.Info, error) {
 	if info, err := deployment.Read(root); err == nil && info.ID == entry.ID {
 		return info, nil
 	}
-	// GRUB boots it all the same, and verify names the damaged file.
+	// GRUB boots a tree whose description is damaged, so it still counts. verify names the damaged file.
 	return deployment.Info{Format: record.Format, ID: entry.ID, Version: entry.Version}, nil
 }
 

@@ -24,8 +24,8 @@ func (s *session) keptRoots() []string {
 	return roots
 }
 
-// updateLoader takes a newer boot loader only from a deployment that is confirmed, since
-// no trial covers it. What it leaves out, doctor reports, and the next call tries again.
+// updateLoader takes a newer boot loader only from a confirmed deployment, since a fallback cannot
+// undo that. If the update fails, doctor reports it, and the next call tries again.
 func (s *session) updateLoader() []string {
 	if s.Phase(s.InUse()) != state.Good {
 		return nil
@@ -38,7 +38,7 @@ func (s *session) updateLoader() []string {
 	return actions
 }
 
-// reviewLoader looks ahead to the deployment that is pending.
+// reviewLoader also judges the loader of the pending deployment, if there is one.
 func reviewLoader(s *session) []api.Finding {
 	return s.repairer.Loader.Review(s.rootOf(cmp.Or(s.Pending(), s.InUse())), s.keptRoots())
 }

@@ -96,7 +96,7 @@ func (l local) count(s *session) error {
 	return err
 }
 
-// RecordOrigins keeps what deployments of the first release put in the shared directories.
+// RecordOrigins records which files of the shared directories came from an image, where an older release has not.
 func (n *Node) RecordOrigins(ctx context.Context) error {
 	return do(ctx, n, machine.WriteVerdict, recordOrigins)
 }
@@ -109,7 +109,7 @@ func recordOrigins(s *session) error {
 	if unrecorded, err := shareddir.Unrecorded(data); len(unrecorded) == 0 {
 		return err
 	}
-	// Recording looks at no image of its own.
+	// Record reads no image, so any directory will do as the root.
 	shared, err := openShared(s, data, s.InUse().Info, string(data))
 	if err != nil {
 		return err

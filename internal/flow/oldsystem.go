@@ -11,8 +11,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// This file has all that the flow does about an adopted machine's old system, apart from
-// adopting the machine and undoing or finishing that.
+// The flow's special cases for an adopted machine's old system. Adopting a machine is
+// in adopt.go, and undoing or finishing that in unadopt.go.
 
 // findOldSystem adds to what a scan has found in the store.
 func findOldSystem(s *session) []state.Found {
@@ -22,7 +22,7 @@ func findOldSystem(s *session) []state.Found {
 	return []state.Found{{Place: state.OldPlace, Info: deployment.Info{Format: record.Format, ID: state.OldID, Version: s.oldSystem.Name}}}
 }
 
-// checkSystemBoots is check for any system of the boot order.
+// checkSystemBoots notes whether a deployment or the old system would boot.
 func checkSystemBoots(ctx context.Context, s *session, system *state.Deployment, withInit bool) {
 	if system == s.Old && s.oldSystem != nil {
 		system.Note(s.oldSystem.Check())

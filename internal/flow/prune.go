@@ -49,7 +49,7 @@ func prune(ctx context.Context, s *session, keep int) error {
 	if err := remove(ctx, s, s.Surplus(keep)...); err != nil {
 		return err
 	}
-	// Beside a damaged default, what could not be read may be all that is left to boot.
+	// If the default is damaged, a tree that could not be read may be the only one that boots. Keep it.
 	if s.Default().Condition == state.Whole {
 		if err := s.store.Sweep(ctx, state.Places(s.Deployments)); err != nil {
 			return err
@@ -57,7 +57,7 @@ func prune(ctx context.Context, s *session, keep int) error {
 	}
 	data, err := s.openData()
 	if err != nil {
-		return nil // the records keep the list for a day when data works
+		return nil // the records list what to delete, and a later prune does that
 	}
 	return inOrder(func() error { return etcdir.On(data).Sweep(&s.State) }, s.saveRecords)
 }
@@ -67,13 +67,13 @@ func pruneQuietly(ctx context.Context, s *session, keep int) {
 	warn("old deployments were not all removed", prune(ctx, s, s.space.Limits().Keep(keep)))
 }
 
-// afterwards changes the store once the boot order is as it should be. A verdict
-// on a deployment must not depend on a store that can be written.
+// afterwards changes the store in a call of its own, after the boot order is saved. So a
+// confirmation or a rollback works even if the store cannot be written.
 func (n *Node) afterwards(ctx context.Context, change func(*session) error) {
 	warn("a deployment that is not needed stays on the disk", do(ctx, n, machine.WriteStore, change))
 }
 
-// remove takes each deployment out of both of GRUB's lists before it touches the tree.
+// remove takes each deployment out of both copies of the boot order before it touches the tree.
 func remove(ctx context.Context, s *session, deployments ...*state.Deployment) error {
 	if len(deployments) > 0 {
 		warn("what earlier images put in the shared directories counts as this node's", recordOrigins(s))

@@ -38,7 +38,7 @@ type Repairs struct {
 // Repair rebuilds grub.cfg, grubenv and the records from what is on the disk.
 func (n *Node) Repair(ctx context.Context, repairs Repairs) (api.Result, error) {
 	return with(ctx, n, machine.Repair, func(s *session) (api.Result, error) {
-		r := &repair{session: s, Repairs: repairs, actions: s.repairs}
+		r := &repair{session: s, asked: repairs, actions: s.repairs}
 		for _, step := range []func(context.Context) error{r.mendBootFiles, r.mendData, r.chooseBoot, r.mendEtc, r.mendLoader, r.checkData} {
 			if err := step(ctx); err != nil {
 				// No result is printed, and a copy that was saved must still be named.
@@ -63,66 +63,70 @@ func (n *Node) Repair(ctx context.Context, repairs Repairs) (api.Result, error) 
 	})
 }
 
+// repair is one run of Repair, with what it has done so far.
 type repair struct {
-	*session
-	Repairs
+	session *session
+	asked   Repairs
 	actions []string
 }
 
 func (r *repair) did(actions ...string) { r.actions = append(r.actions, actions...) }
 
 func (r *repair) mendBootFiles(context.Context) error {
-	for _, fault := range r.faults {
+	s := r.session
+	for _, fault := range s.faults {
 		r.did("mended: " + fault.Error())
 	}
 	// The rescue copy has to be fresh before data is touched, or another /etc comes into use.
-	r.backUp()
-	if first := r.InUse(); r.DemoteDamaged() {
-		r.did(fmt.Sprintf("made %s the default, since %v", r.Default(), first.Damaged()))
+	s.backUp()
+	if first := s.InUse(); s.DemoteDamaged() {
+		r.did(fmt.Sprintf("made %s the default, since %v", s.Default(), first.Damaged()))
 	}
 	// Loading has tried this already, and only warned of a failure.
-	return errors.Join(r.save(), r.loader.Restore())
+	return errors.Join(s.save(), s.loader.Restore())
 }
 
 func (r *repair) mendData(ctx context.Context) error {
-	if r.FormatData {
+	s := r.session
+	if r.asked.FormatData {
 		r.did("made the data partition's filesystem anew; it is used from the next boot")
-		return r.repairer.Data.Mend(ctx, layout.Format)
+		return s.repairer.Data.Mend(ctx, layout.Format)
 	}
-	if !r.CheckData {
+	if !r.asked.CheckData {
 		return nil
 	}
 	r.did("checked the data partition; it is used from the next boot")
 	how := layout.KeepFiles
-	if r.AllowLoss {
+	if r.asked.AllowLoss {
 		how = layout.AllowLoss
 	}
-	if err := r.repairer.Data.Mend(ctx, how); err != nil {
+	if err := s.repairer.Data.Mend(ctx, how); err != nil {
 		return err
 	}
-	data, err := r.openData()
+	data, err := s.openData()
 	if err != nil {
-		return nil // a boot without data cannot use it before the next
+		return nil // a boot that began without the data partition cannot mount it now
 	}
-	actions, err := rescue.LockTrustIfOrphaned(data, r.InUse().Info)
+	actions, err := rescue.LockTrustIfOrphaned(data, s.InUse().Info)
 	r.did(actions...)
 	return err
 }
 
 // checkData keeps a repair from reporting success while the node would boot without its state.
 func (r *repair) checkData(ctx context.Context) error {
-	_, unusable := r.openData()
-	if unusable == nil || r.CheckData || r.FormatData || r.adoption != nil {
+	s := r.session
+	_, unusable := s.openData()
+	if unusable == nil || r.asked.CheckData || r.asked.FormatData || s.adoption != nil {
 		return nil
 	}
-	if r.Repairs != (Repairs{}) {
+	if r.asked != (Repairs{}) {
 		warn("the data partition is not repaired", unusable)
 		return nil
 	}
-	if err := r.repairer.Data.Mend(ctx, layout.SafeRepairs); err != nil {
+	if err := s.repairer.Data.Mend(ctx, layout.SafeRepairs); err != nil {
 		return fmt.Errorf("all but the data partition is repaired: %w", err)
 	}
-	if _, err := r.openData(); err != nil && r.node.Offline() {
+	if _, err := s.openData(); err != nil && s.node.Offline() {
 		return fmt.Errorf("all but the data partition is repaired: %w", err)
 	}
 	r.did("checked the data partition; it is used from the next boot")
@@ -130,10 +134,11 @@ func (r *repair) checkData(ctx context.Context) error {
 }
 
 func (r *repair) chooseBoot(ctx context.Context) error {
-	if r.Boot == 0 {
+	s := r.session
+	if r.asked.Boot == 0 {
 		return nil
 	}
-	d, err := r.Get(r.Boot)
+	d, err := s.Get(r.asked.Boot)
 	if err != nil {
 		return err
 	}
@@ -141,76 +146,83 @@ func (r *repair) chooseBoot(ctx context.Context) error {
 		return err
 	}
 	var working state.Arming
-	if r.Phase(d) != state.Good {
+	if s.Phase(d) != state.Good {
 		// A repair has to work on a system whose systemd does not.
-		working, err = r.node.working(ctx)
+		working, err = s.node.working(ctx)
 		warn("the trial will not be held to the services that run now", err)
-		namePreArmHooks(r.session, "a repair runs none")
+		namePreArmHooks(s, "a repair runs none")
 	}
-	r.Choose(d, working)
+	s.Choose(d, working)
 	r.did("chose " + d.String())
-	return r.save()
+	return s.save()
 }
 
 // mendEtc gives the deployment in use an /etc, or the one that was asked for.
 func (r *repair) mendEtc(context.Context) error {
-	d := r.DeploymentInUse()
+	s := r.session
+	d := s.DeploymentInUse()
 	if d == nil {
 		return nil
 	}
-	data, err := r.openData()
+	data, err := s.openData()
 	if err == nil {
-		if err = etcdir.On(data).Sweep(&r.State); fault.IsIO(err) {
+		if err = etcdir.On(data).Sweep(&s.State); fault.IsIO(err) {
 			return fault.IO("the data partition", err)
 		}
 	}
 	switch {
-	case r.UseEtc != "":
+	case r.asked.UseEtc != "":
 		if err != nil {
 			return err
 		}
-		return r.useEtc(data, d)
+		action, err := useSetAsideEtc(s, data, d, r.asked.UseEtc)
+		if err == nil {
+			r.did(action)
+		}
+		return err
 	case data == "" || data.HasEtc(d.Info.ID):
 		return nil // doctor says what data needs
 	}
 	r.did("made /etc for " + d.String() + " from its image and the rescue copy")
-	return ensureEtc(r.session, d, d.Info.Parent)
-}
-
-func (r *repair) useEtc(data persist.Dir, d *state.Deployment) error {
-	root, err := r.store.Root(d.Place)
-	if err != nil {
-		return err
-	}
-	changes, err := etcdir.On(data).UseSetAside(r.UseEtc, d.Info.ID, filepath.Join(root, "etc"))
-	if err != nil {
-		return err
-	}
-	d.NoteHeldBack(changes)
-	r.did(fmt.Sprintf("gave %s the /etc that was set aside as %s, from its next boot on, and set its own aside", d, r.UseEtc))
-	return r.saveRecords()
+	return ensureEtc(s, d, d.Info.Parent)
 }
 
 func (r *repair) mendLoader(ctx context.Context) error {
-	var kept []string // with none, the host's loader or the disk's own serves
-	if r.Phase(r.InUse()) == state.Good {
-		kept = r.keptRoots()
+	s := r.session
+	var kept []string // if empty, the loader is taken from this host, or from the disk itself
+	if s.Phase(s.InUse()) == state.Good {
+		kept = s.keptRoots()
 	}
-	actions, err := r.repairer.Loader.Mend(ctx, kept, r.keepCopy)
-	if r.did(actions...); err == nil && r.Bootloader {
-		if err = r.repairer.Loader.Reinstall(ctx, kept); err == nil {
+	actions, err := s.repairer.Loader.Mend(ctx, kept, s.keepCopy)
+	if r.did(actions...); err == nil && r.asked.Bootloader {
+		if err = s.repairer.Loader.Reinstall(ctx, kept); err == nil {
 			r.did("wrote GRUB anew")
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("all but the partition table or GRUB's code is repaired: %w", err)
 	}
-	r.did(r.updateLoader()...)
+	r.did(s.updateLoader()...)
 	return nil
 }
 
-func (r *repair) keepCopy(name string, content io.Reader) (where string, err error) {
-	data, _ := r.openData() // without it, the copy goes to this host
+// useSetAsideEtc gives a deployment the /etc that was set aside under that name, and says so.
+func useSetAsideEtc(s *session, data persist.Dir, d *state.Deployment, name string) (action string, err error) {
+	root, err := s.store.Root(d.Place)
+	if err != nil {
+		return "", err
+	}
+	changes, err := etcdir.On(data).UseSetAside(name, d.Info.ID, filepath.Join(root, "etc"))
+	if err != nil {
+		return "", err
+	}
+	d.NoteHeldBack(changes)
+	return fmt.Sprintf("gave %s the /etc that was set aside as %s, from its next boot on, and set its own aside", d, name), s.saveRecords()
+}
+
+// keepCopy saves a file that a repair has to remove.
+func (s *session) keepCopy(name string, content io.Reader) (where string, err error) {
+	data, _ := s.openData() // without it, the copy goes to this host
 	saved, err := backup.Open(data)
 	if err != nil {
 		return "", err

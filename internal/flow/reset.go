@@ -41,7 +41,7 @@ func (n *Node) Reset(ctx context.Context, keep []string, consent Consent) (api.R
 		if err != nil {
 			return api.Result{}, err
 		}
-		// What an earlier reset has left would pass for the outcome of this one.
+		// Clear what an earlier reset has left, or it would be mistaken for the result of this one.
 		if err := inOrder(reset.On(data).Clear, func() error { return fault.Failed.Wrap(reason.DataFull, room.Check(data)) }); err != nil {
 			return api.Result{}, err
 		}

@@ -183,12 +183,12 @@ func undoWhole(s *session, l local, aside api.Aside, only []string, dryRun bool)
 	if dryRun {
 		return wouldUndo(aside.Name, actions, "makes it the node's /etc from the next boot and sets the present one aside"), nil
 	}
-	r := &repair{session: s, Repairs: Repairs{UseEtc: aside.Name}}
-	if err := r.useEtc(l.data, s.InUse()); err != nil {
+	action, err := useSetAsideEtc(s, l.data, s.InUse(), aside.Name)
+	if err != nil {
 		return api.Result{}, err
 	}
 	s.Log(s.InUse().Info, state.Event{Event: state.EventPutBack, Message: aside.Describe()})
-	return api.Result{Outcome: api.Restored, Reason: string(reason.PutBack), Actions: r.actions, Message: aside.Describe() + " is the node's again from its next boot"}, s.saveRecords()
+	return api.Result{Outcome: api.Restored, Reason: string(reason.PutBack), Actions: []string{action}, Message: aside.Describe() + " is the node's again from its next boot"}, s.saveRecords()
 }
 
 func wouldUndo(name string, actions []string, effect string) api.Result {

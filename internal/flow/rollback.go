@@ -45,8 +45,8 @@ func (n *Node) Rollback(ctx context.Context, to int) (api.Result, error) {
 
 func bootsNext(s *session) string { return s.Next().String() + " boots next" }
 
-// handOverEtc lets the changes of a good, running system go back with the node.
-// Any other way back is a rescue, and an edit may be what it is a rescue from.
+// handOverEtc gives the rollback's target the changes to /etc of a good, running system. In any
+// other rollback the target keeps its own /etc, since an edit may be what broke the node.
 func handOverEtc(s *session, target *state.Deployment) {
 	if s.node.Offline() {
 		return

@@ -94,7 +94,7 @@ func newSession(n *Node, p *machine.Parts) *session {
 // openData mounts the data partition, if that has not been done yet.
 func (s *session) openData() (persist.Dir, error) { return s.dataVolume.Open() }
 
-// save writes the reason before the effect, so that Settle can finish the job.
+// save writes the records before the boot order, so that Settle can finish a save that was interrupted.
 // The order is written even if the records cannot be: a rollback has to work.
 func (s *session) save() error { return errors.Join(s.saveRecords(), s.saveOrder()) }
 

@@ -23,7 +23,7 @@ func withOwnTrustFiles(s *session, settings config.Config, etc string) (config.C
 	return settings.TrustIn(sysroot.System{Etc: etc, Root: rootForTrust(s)})
 }
 
-// rootForTrust is the tree in use. If that is lost another serves, so that damage turns no policy off.
+// rootForTrust is the tree in use. If that is lost it is any other, so that damage never turns a policy off.
 func rootForTrust(s *session) string {
 	if !s.node.Offline() || s.store == nil {
 		return s.currentRoot()

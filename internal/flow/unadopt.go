@@ -20,7 +20,7 @@ func (n *Node) Undo(ctx context.Context, consent Consent) (api.Result, error) {
 	return n.undoAs(ctx, n.Machine, consent)
 }
 
-// undoAs needs no state, since a run that was cut short has deleted some of it.
+// undoAs does not load the state, since an interrupted undo may have deleted part of it.
 func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) (_ api.Result, err error) {
 	access := machine.Undo
 	if consent.DryRun {
@@ -46,7 +46,7 @@ func (n *Node) undoAs(ctx context.Context, on machine.Machine, consent Consent) 
 	if parts.Booted <= state.OldID {
 		return api.Result{Outcome: api.Undone, Reason: string(reason.Undone), Message: "the adoption is undone, and the machine is " + m.OldName + " again"}, inOrder(m.Unhook, m.Remove)
 	}
-	// This is for status, until the reboot.
+	// Make the old system the default, so that status shows what boots next.
 	if s := newSession(n, parts); !m.Undone {
 		warn("status may name the wrong next system until the reboot", inOrder(func() error { return load(ctx, s, machine.Undo) }, func() error {
 			s.Disarm()

@@ -115,8 +115,8 @@ func upgrade(ctx context.Context, p *pull) (r api.Result, err error) {
 	return r, err
 }
 
-// stay answers a request for what the node already runs. For that to be true
-// after a reboot too, whatever else was next has to go.
+// stay answers a request for the image that the node already runs. It cancels any
+// other deployment that would boot next.
 func stay(ctx context.Context, s *session, trigger Trigger) (api.Result, error) {
 	current := s.Current()
 	r := upToDate(current)

@@ -31,7 +31,7 @@ type convertedDisk struct {
 	held *lock.Lock
 }
 
-// The names are fixed, so that killed runs leave no pile behind.
+// The names are fixed, so that a later run replaces what a killed one has left.
 func (c *convertedDisk) raw() string     { return c.path + ".raw.partial" }
 func (c *convertedDisk) partial() string { return c.path + ".partial" }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/lock"
 )
 
-// A reader waits only for a removal, a repair or an installation. Those end by themselves, but on btrfs not always soon.
+// A reader waits only for a removal, a repair or an installation. Those end by themselves, but can be slow on btrfs.
 const readerPatience = 10 * lock.Patience
 
 // Lock takes the lock that an access needs, on a file that stands for the machine. It gives

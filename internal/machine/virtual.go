@@ -44,7 +44,7 @@ func formatByName(path string) (virtualFormat, bool) {
 	return virtualFormats[i], true
 }
 
-// refuseVirtual goes by the content: the first release wrote a raw disk under any name.
+// refuseVirtual looks at the content and not at the name, since older releases wrote a raw disk under any name.
 func refuseVirtual(path string) error {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() || os.Geteuid() != 0 {

@@ -18,7 +18,7 @@ const (
 	AfterRollback HookStage = "rolled-back"
 )
 
-// maxHookRuns bounds those that an offline disk, or a release without hooks, leaves undone.
+// maxHookRuns limits the runs that pile up on an offline disk, or under a release without hooks.
 const maxHookRuns = 16
 
 // Upgrade is the step from one system to a later one.
@@ -28,7 +28,7 @@ type Upgrade struct {
 	Rest record.Unknown `json:",embed"`
 }
 
-// End is what hooks are told of a deployment. It outlives that.
+// End is what hooks are told about a deployment. It is kept after that deployment is removed.
 type End struct {
 	ID      int            `json:"id"`
 	Version string         `json:"version"`
@@ -50,7 +50,8 @@ func (d *Deployment) end() End {
 	return End{ID: d.Info.ID, Version: d.Info.Version, Digest: d.Info.Digest}
 }
 
-// UpgradeTo starts at the parent, or if that was confirmed offline and never booted, where its own upgrade did.
+// UpgradeTo gives the upgrade that leads to d. It starts at d's parent. If the parent was confirmed
+// offline and never booted, it starts where the parent's own upgrade started.
 func (s *State) UpgradeTo(d *Deployment) Upgrade {
 	u := Upgrade{From: End{ID: d.Info.Parent}, To: d.end()}
 	if own := s.hookRun(FirstBoot, d.Info.ID); own != nil {
@@ -77,7 +78,7 @@ func (s *State) oweHooks(stage HookStage, u Upgrade) {
 	}
 }
 
-// hooksAtBoot goes by the boot and not by the arming, which a release without hooks may have done.
+// hooksAtBoot schedules the first-boot hooks at the boot, since an older release without hooks may have done the arming.
 func (s *State) hooksAtBoot() {
 	if d := s.Current(); s.Phase(d) == Trial && d.Info.Parent != 0 {
 		// A deployment that failed, and is given another trial, starts anew.

@@ -7,7 +7,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 )
 
-// proofLasts bounds how long decay that nobody has noticed can be handed on from snapshot to snapshot.
+// proofLasts limits how long unnoticed disk corruption can pass from one snapshot to the next.
 const proofLasts = 7 * 24 * time.Hour
 
 // Proof says that a deployment's files were as its index has them.

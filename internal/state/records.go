@@ -129,7 +129,7 @@ type Block struct {
 	Rest       record.Unknown `json:",embed"`
 }
 
-// Refusal spares an automatic retry the download.
+// Refusal remembers a refused image, so that an automatic retry need not download it again.
 type Refusal struct {
 	Info    deployment.Info `json:"info"`
 	Reason  reason.Code     `json:"reason"`

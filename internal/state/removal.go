@@ -73,7 +73,7 @@ func (s *State) Surplus(keep int) []*Deployment {
 // given up with its deployment, or a later system has carried it on.
 func (s *State) Superseded(d *Deployment) bool {
 	if d.Failure != nil {
-		// That is not so if it had been in use, and failed through no fault of its /etc.
+		// Keep the /etc of one that was in use and failed only because its files are damaged.
 		return !d.Recovered && (d.Confirmed.IsZero() || d.Condition == Whole)
 	}
 	ahead := s.Order.Good[:max(0, slices.Index(s.Order.Good, d.Info.ID))]

@@ -35,7 +35,7 @@ func (r *Reset) Required() *Arming {
 	return &Arming{Route: r.Route, Duties: map[string][]Note{LoginDuty: r.Logins}}
 }
 
-// resetInTheWay keeps the system as it is while its state is being replaced.
+// resetInTheWay refuses to change the system while a reset is under way.
 func (s *State) resetInTheWay() error {
 	if s.Reset == nil {
 		return nil
@@ -43,7 +43,7 @@ func (s *State) resetInTheWay() error {
 	return fault.Later.Errorf(reason.ResetPending, "a reset is under way: reboot and let it end, or run osupgrade reset --cancel")
 }
 
-// CanReset wants a good system that also boots next. A request that no boot has begun may be replaced.
+// CanReset requires a good system that also boots next. A request that no boot has begun may be replaced.
 func (s *State) CanReset() error {
 	d := s.Current()
 	switch {

@@ -79,7 +79,7 @@ func (s *State) RollBack(undo Undo) {
 	s.Rollback = &Mark{Since: s.Now, BootID: s.BootID}
 	s.Pause(api.PausedByRollback)
 	s.Log(undo.Target.Info, Event{Event: EventRolledBack, Message: "this deployment boots next"})
-	// What is cancelled may have been built on a system that has decayed since.
+	// The parent of a cancelled deployment may have been damaged since the staging.
 	s.DemoteDamaged()
 }
 

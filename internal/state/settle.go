@@ -77,7 +77,7 @@ func (s *State) settleGood(orderLost bool) {
 		}
 	}
 	if all := s.Systems(); len(s.Order.Good) == 0 && len(all) > 0 {
-		// With nothing to go by, trust what runs, or else what GRUB would pick.
+		// No system is known to be good, so trust the one that runs, or else the one that GRUB would pick.
 		d := s.Find(s.Booted)
 		if d == nil || d.Info.ID == s.Order.Trial {
 			d = cmp.Or(s.Starts(Order{}), all[len(all)-1])

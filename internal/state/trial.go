@@ -88,7 +88,7 @@ func (s *State) Arm(d *Deployment, worked Arming) {
 	s.Log(d.Info, Event{Event: EventArmed})
 }
 
-// noteBoot remembers this boot if it is a trial's, which may end without a word.
+// noteBoot records the id of a trial's boot, so that its journal can be found if it crashes.
 func (s *State) noteBoot() {
 	if d := s.Find(s.Booted); d != nil && d.Armed != nil {
 		d.Armed.TrialBootID = s.BootID
@@ -133,7 +133,7 @@ func (s *State) Fail(d *Deployment, failure Failure) {
 	d.Failure, d.Armed = &failure, nil
 	s.Unlist(d.Info.ID)
 	s.hooksAfterFailure(d)
-	// An image that is good here under other settings is not what failed.
+	// If the same image is good here with other settings, the settings are at fault, so do not quarantine it.
 	proven := slices.ContainsFunc(s.Deployments, func(other *Deployment) bool {
 		return s.Phase(other) == Good && other.Info.SameImage(d.Info)
 	})

@@ -119,7 +119,7 @@ func (a *Agent) Cancel(ctx context.Context) (api.Result, error) {
 			return fault.Usage.Errorf(reason.Tracked, "the agent reboots for %s by itself: osupgrade rollback cancels that, and pauses tracking", t.Version)
 		default:
 			cancelled = true
-			return s.settle(ctx, s.end(reboot.Cancelled))
+			return s.completeRelease(ctx, s.end(reboot.Cancelled))
 		}
 		return s.save()
 	})
@@ -136,7 +136,7 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 		if s.Turn == nil {
 			s.Turn = s.newTurn(nil)
 			s.Turn.Phase, s.Turn.Coordinator = asking, s.config.Reboot.Coordinator
-			return s.settle(ctx, s.end(reboot.Cancelled))
+			return s.completeRelease(ctx, s.end(reboot.Cancelled))
 		}
 		if _, err := s.review(ctx); err != nil {
 			return err
@@ -147,7 +147,7 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 		case t.Phase == rebooting:
 			return fault.Later.Errorf(reason.TooLate, "the machine is going down, and needs its turn")
 		case t.Phase != releasing:
-			return s.settle(ctx, s.putBack())
+			return s.completeRelease(ctx, s.putBack())
 		case t.Outcome == reboot.FellBack:
 			// Release with the real outcome first, so that the coordinator can halt the image.
 			if err := s.release(ctx); s.Turn == nil || !errors.Is(err, fault.Later) {
@@ -156,12 +156,12 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 			}
 		}
 		s.Turn.Outcome = reboot.Cancelled
-		return s.settle(ctx, s.save())
+		return s.completeRelease(ctx, s.save())
 	})
 }
 
-// settle completes a release of the turn that is already recorded. It starts nothing new.
-func (s *step) settle(ctx context.Context, err error) error {
+// completeRelease completes a release of the turn that is already recorded. It starts nothing new.
+func (s *step) completeRelease(ctx context.Context, err error) error {
 	for err == nil && s.Turn != nil && s.Turn.Phase == releasing {
 		err = s.release(ctx)
 	}

@@ -20,7 +20,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// deletionsFile outlives the package database that it was made from, until all in it is deleted.
+// deletionsFile lets an interrupted Finish go on after the package database is gone.
 const deletionsFile = Ours + "/finish.json"
 
 // Deletions lists the old system's own files, by absolute paths with no links in them.
@@ -136,7 +136,7 @@ func firstParts(file string, n int) string {
 	return strings.Join(parts[:min(len(parts), n+1)], "/")
 }
 
-// GiveUpOld ends the old system's time as a fallback. Its files are still whole.
+// GiveUpOld records that the old system is no longer a fallback. It deletes none of its files.
 func (l *Layout) GiveUpOld(f Deletions) error {
 	if l.Finished {
 		return nil
@@ -177,5 +177,5 @@ func (l *Layout) Finish(ctx context.Context, f Deletions) error {
 	return record.SyncFS(l.RootDir)
 }
 
-// staysQuietly has the errors for what is gone, holds other files, is a mount point, or is locked.
+// staysQuietly has the errors that Finish ignores: the path is gone, is not empty, is a mount point, or is immutable.
 var staysQuietly = []syscall.Errno{syscall.ENOENT, syscall.ENOTEMPTY, syscall.EEXIST, syscall.EBUSY, syscall.EPERM}

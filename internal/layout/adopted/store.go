@@ -64,7 +64,7 @@ func (s store) Create(ctx context.Context, id int, from string, _ []string) (lay
 	if err := s.Remove(ctx, place); err != nil {
 		return layout.Draft{}, err
 	}
-	// Earlier deployments have setuid programs that their successors have mended.
+	// Only root may enter, since older deployments may have setuid programs with known flaws.
 	if err := os.MkdirAll(s.path(layout.AdoptedTrees), 0o700); err != nil {
 		return layout.Draft{}, err
 	}

@@ -35,7 +35,7 @@ func (d *Disk) mountBoot(ctx context.Context) error {
 	default:
 		d.BootFault = fmt.Errorf("the boot partition is damaged: %w: run osupgrade repair", err)
 		if boot, err = d.disk.ViewBoot(); err != nil {
-			// GRUB finds no file there either, and goes by the deployments alone.
+			// GRUB cannot read the partition either, and then looks only at the deployments.
 			d.Parts.Records = os.DevNull
 			return nil
 		}
@@ -45,7 +45,7 @@ func (d *Disk) mountBoot(ctx context.Context) error {
 }
 
 func (d *Disk) repairBoot(ctx context.Context) (*partition.Mount, error) {
-	// On a disk that fails, e2fsck would take what it cannot read for damage.
+	// On a failing disk, e2fsck would mistake unreadable blocks for damage.
 	if err := d.disk.Probe(partition.Boot); err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (d *Disk) repairBoot(ctx context.Context) (*partition.Mount, error) {
 	case fault.IsIO(err):
 		return nil, err
 	case !partition.CheckGaveUp(checkErr):
-		// Only e2fsck's own verdict is a reason to start afresh.
+		// Format the partition only if e2fsck has run and could not repair it.
 		return nil, errors.Join(checkErr, err)
 	}
 	if err := d.formatBoot(ctx); err != nil {
