@@ -80,7 +80,7 @@ func (a *app) askAbout(ctx context.Context, plan api.Plan) error {
 	a.progress.Stop()
 	fmt.Fprint(os.Stderr, display.Plan(plan))
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return fault.Usage.Errorf(reason.NotApproved, "there is no terminal to ask at, so nothing was changed: add --yes to carry this plan out")
+		return fault.Usage.Errorf(reason.NotApproved, "there is no terminal to ask on, so nothing was changed: add --yes to carry this plan out")
 	}
 	fmt.Fprint(os.Stderr, "\nGo ahead? [y/N] ")
 	typed := make(chan string, 1)

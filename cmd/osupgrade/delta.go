@@ -86,7 +86,7 @@ func describeDelta(d image.Delta, old, now image.Info, file string) deltaResult 
 		r.Message = fmt.Sprintf("nothing is published: a node that has %s fetches %s for %s, and a delta would be no smaller", old.Name, text.Bytes(d.Without), now.Name)
 	default:
 		r.Outcome, r.Reason = api.Published, string(reason.Published)
-		r.Message = fmt.Sprintf("the delta is published beside %s: a node that has %s fetches %s", now.Name, old.Name, sizes)
+		r.Message = fmt.Sprintf("the delta is published for %s: a node that has %s fetches %s", now.Name, old.Name, sizes)
 	}
 	return deltaResult{r, old.Digest, d.Digest, d.Size, d.Without}
 }

@@ -39,7 +39,7 @@ With --local and paths, it shows this node's text beside the image's.`,
 			} else if len(args) == 1 && strings.HasPrefix(args[0], "/etc/") {
 				return fault.Usage.Errorf(reason.Usage, "to compare a file of this node with the image's, add --local")
 			} else if len(args) > 2 {
-				return fault.Usage.Errorf(reason.Usage, "diff compares two systems, and %d are named", len(args))
+				return fault.Usage.Errorf(reason.Usage, "diff takes at most two systems, and %d were given", len(args))
 			}
 			var sides [2]string
 			copy(sides[:], args)

@@ -25,7 +25,7 @@ func main() {
 }
 
 func run(args []string) int {
-	umask.SetAside()
+	umask.Save()
 	keepHeapTight()
 	releaseStartupPages()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
@@ -48,7 +48,7 @@ func run(args []string) int {
 		a.json = a.json || wantsJSON(args)
 		err = fault.Usage.Errorf(reason.Usage, "%w; see osupgrade --help", err)
 	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))):
-		err = fault.Failed.Errorf(reason.Interrupted, "interrupted: the node is as safe as before, and the same command goes on from here")
+		err = fault.Failed.Errorf(reason.Interrupted, "interrupted: the node is as safe as before: run the same command again to continue")
 	}
 	// A hook's output may hold secrets. It is safe to print here, because only root can run hooks.
 	if output := fault.Output(err); output != "" {

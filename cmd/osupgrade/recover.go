@@ -23,7 +23,7 @@ func (a *app) verifyCommand() *cobra.Command {
 			id := 0
 			if len(args) > 0 {
 				if id, err = strconv.Atoi(args[0]); err != nil || id < 1 {
-					return fault.Usage.Errorf(reason.Usage, "%q is no deployment's number: osupgrade status lists them", args[0])
+					return fault.Usage.Errorf(reason.Usage, "%q is not a deployment's number: osupgrade status lists them", args[0])
 				}
 			}
 			verdicts, err := a.node().Verify(cmd.Context(), id)
@@ -59,7 +59,7 @@ func (a *app) doctorCommand() *cobra.Command {
 				Findings []api.Finding `json:"findings"`
 			}{ok, findings}, display.Findings(findings))
 			if !ok {
-				return fault.Failed.Errorf(reason.Faulty, "this node is not fit to upgrade and fall back: see the remedies")
+				return fault.Failed.Errorf(reason.Faulty, "this node cannot safely upgrade and fall back: see the remedies")
 			}
 			return err
 		},
@@ -93,7 +93,7 @@ func (a *app) repairCommand() *cobra.Command {
 		}
 		if repairs.FormatData && !repairs.AllowLoss {
 			return fault.Usage.Errorf(reason.Usage, "--format-data destroys all that the node has written: /var, /home, /root, /opt and each other shared directory, "+
-				"all that is set aside, and what the rescue copy lacks of /etc. Add --yes if that is meant")
+				"all that is set aside, and the parts of /etc that are not in the rescue copy. Add --yes to go ahead")
 		}
 		return a.report(a.node().Repair(cmd.Context(), repairs))
 	}

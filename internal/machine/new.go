@@ -97,7 +97,7 @@ func (plan Plan) prepareRaw(ctx context.Context) (NewDisk, error) {
 }
 
 func (n *newDisk) findTools(ctx context.Context) (err error) {
-	n.loader, err = bootloader.BuildFor(ctx, n.plan.Arch)
+	n.loader, err = bootloader.Build(ctx, n.plan.Arch)
 	_, ext4Err := tool.Mke2fs.Path()
 	if _, btrfsErr := tool.MkfsBtrfs.Path(); n.plan.Pool {
 		err = errors.Join(btrfsErr, err)

@@ -38,16 +38,16 @@ func Parse(data []byte) (p *Program, err error) {
 	// The libraries trust the sizes in the file.
 	defer func() {
 		if bug := recover(); bug != nil {
-			p, err = nil, fmt.Errorf("it is no whole EFI program: %v", bug)
+			p, err = nil, fmt.Errorf("it is not a complete EFI program: %v", bug)
 		}
 	}()
 	p = &Program{Data: data}
 	if p.file, err = pe.NewFile(bytes.NewReader(data)); err != nil || p.file.OptionalHeader == nil {
-		return nil, errors.New("it is no EFI program")
+		return nil, errors.New("it is not an EFI program")
 	}
 	signed, err := authenticode.Parse(bytes.NewReader(data))
 	if err != nil {
-		return nil, fmt.Errorf("it is no whole EFI program: %w", err)
+		return nil, fmt.Errorf("it is not a complete EFI program: %w", err)
 	}
 	p.Arch = map[uint16]string{pe.IMAGE_FILE_MACHINE_AMD64: "amd64", pe.IMAGE_FILE_MACHINE_ARM64: "arm64"}[p.file.Machine]
 	p.hash, p.sbat = string(signed.Hash(crypto.SHA256)), parseComponents(p.Section(".sbat"))

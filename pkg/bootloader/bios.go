@@ -93,7 +93,7 @@ func (g GRUB) saveBIOS(code biosCode) error {
 	return nil
 }
 
-// BIOSFaults lists the damage to the MBR's code and the core image, and says whether MendBIOS can repair it
+// BIOSFaults lists the damage to the MBR's code and the core image, and says whether RepairBIOS can repair it
 // without GRUB on the host.
 func (g GRUB) BIOSFaults(disk *partition.Disk) (faults []error, fromCopy bool) {
 	c, err := g.checkBIOS(disk)
@@ -112,9 +112,9 @@ func (g GRUB) CopyBIOS(disk *partition.Disk) error {
 	return g.saveBIOS(c.good)
 }
 
-// MendBIOS repairs what BIOSFaults lists, from the copy or else from the host's GRUB. It writes only what differs,
+// RepairBIOS repairs what BIOSFaults lists, from the copy or else from the host's GRUB. It writes only what differs,
 // so a power cut cannot make the disk worse.
-func (g GRUB) MendBIOS(ctx context.Context, disk *partition.Disk) error {
+func (g GRUB) RepairBIOS(ctx context.Context, disk *partition.Disk) error {
 	c, err := g.checkBIOS(disk)
 	if err != nil || len(c.faults) == 0 {
 		return err
@@ -132,7 +132,7 @@ func (g GRUB) MendBIOS(ctx context.Context, disk *partition.Disk) error {
 }
 
 // Install is like Loader.Install, but also keeps copies on the boot partition. It writes the copy of the BIOS code
-// first, so that MendBIOS can finish after a power cut.
+// first, so that RepairBIOS can finish after a power cut.
 func (g GRUB) Install(l *Loader, disk *partition.Disk) error {
 	code, err := l.biosCode(disk)
 	if code.core != nil {

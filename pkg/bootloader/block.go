@@ -24,7 +24,7 @@ type block []variable
 func parseBlock(data []byte) (block, error) {
 	rest, ok := bytes.CutPrefix(data, []byte(blockSignature))
 	if !ok {
-		return nil, errors.New("it is no GRUB environment block")
+		return nil, errors.New("it is not a GRUB environment block")
 	}
 	var b block
 	for len(rest) > 0 {
@@ -88,7 +88,7 @@ func (b block) encode(room, size int) ([]byte, error) {
 	}
 	data = append(data, endName+"=1\n"...)
 	if len(data) > room {
-		return nil, fmt.Errorf("its variables need %d bytes and have %d", len(data), room)
+		return nil, fmt.Errorf("its variables need %d bytes, and only %d fit", len(data), room)
 	}
 	return append(data, bytes.Repeat([]byte("#"), size-len(data))...), nil
 }

@@ -96,7 +96,7 @@ func (w world) installed() bootloader.Chain {
 	w.Cleanup(func() { _ = disk.Close() })
 	testenv.Check(w, disk.Create(partition.Plan{}))
 	root := directory(w.T, w.fedora(2, 2), w.kernel())
-	loader, err := bootloader.Build(w.Context())
+	loader, err := bootloader.Build(w.Context(), runtime.GOARCH)
 	testenv.Check(w, err)
 	loader.PreferSigned(root)
 	grub := bootloader.At(w.TempDir())
@@ -146,7 +146,7 @@ func TestALoaderThatCouldStrandTheNodeIsWithheld(t *testing.T) {
 		"a newer shim, an older GRUB": {image: w.fedora(3, 1)},
 		"a shim that revokes GRUB":    {image: w.fedora(3, 2), says: "demands generation 3 of grub"},
 		"a certificate not in db":     {image: laterMaker.fedora(3, 3), says: "db lacks the certificate for it (Microsoft UEFI CA 2023)"},
-		"the same, seen offline":      {image: laterMaker.fedora(3, 3), offline: true, says: "only the node itself can tell"},
+		"the same, seen offline":      {image: laterMaker.fedora(3, 3), offline: true, says: "firmware cannot be checked from here"},
 		"the same, once db has it":    {image: laterMaker.fedora(3, 3), variables: files{"db": w.maker.List(t) + other.List(t)}, taken: true},
 		"revoked":                     {image: laterMaker.fedora(3, 3), variables: files{"db": w.maker.List(t) + other.List(t), "dbx": other.List(t)}, says: "dbx revokes it"},
 		"below the firmware's level":  {image: w.fedora(3, 3), variables: files{"SbatLevelRT": "sbat,1\nshim,4\n"}, says: "demands generation 4 of shim"},
@@ -213,7 +213,7 @@ func TestAnUpdateRestoresADamagedShimAndNeverAnOlderOne(t *testing.T) {
 	put("BOOTX64.EFI", newer)
 	put("grubx64.efi", w.grub(3, "/EFI/fedora", needed))
 	put("mmx64.efi", "rot")
-	if actions, err := chain.MendESP(t.Context(), nil); err != nil || onESP(chain, "BOOT/BOOTX64.EFI") != newer || len(espFaults(t, chain)) > 0 {
+	if actions, err := chain.RepairESP(t.Context(), nil); err != nil || onESP(chain, "BOOT/BOOTX64.EFI") != newer || len(espFaults(t, chain)) > 0 {
 		t.Errorf("the newer shim is gone, or the ESP is still damaged: %q, %v", actions, err)
 	}
 }

@@ -82,7 +82,7 @@ func (c *espCheck) followChain(ourScript []byte) {
 	c.script(dir, ourScript)
 	if name := hashsumFile(dir, c.efi); c.expects(name) {
 		if module := c.read(name); moduleName(module) == "" || c.matchesCopy(name) && !bytes.Equal(module, c.saved[name]) {
-			c.damaged[name] = errors.New("it is missing, or no whole module")
+			c.damaged[name] = errors.New("it is missing, or not a complete module")
 		}
 	}
 }
@@ -110,15 +110,15 @@ func (c *espCheck) parseProgram(data, saved []byte) (*secureboot.Program, error)
 	}
 	p, err := secureboot.Parse(data)
 	if err != nil {
-		return nil, errors.New("it is no whole EFI program")
+		return nil, errors.New("it is not a complete EFI program")
 	}
 	switch {
 	case p.Arch != c.efi.arch:
-		return nil, errors.New("it is no program for " + c.efi.arch)
+		return nil, errors.New("it is not a program for " + c.efi.arch)
 	case p.Damage() != nil:
 		return nil, p.Damage()
 	case !p.Signed() && p.Section("mods") != nil && !readGRUB(p).complete:
-		return nil, errors.New("its modules are not whole")
+		return nil, errors.New("its modules are damaged")
 	case len(data) == len(saved) && !bytes.Equal(data, saved):
 		// A file that differs from the copy but has the same size is damaged, unless a valid signature shows that it is
 		// another build.
@@ -135,7 +135,7 @@ func (c *espCheck) script(dir string, ours []byte) {
 	found := c.read(name)
 	cutFrom := func(whole []byte) bool { return len(found) < len(whole) && bytes.HasPrefix(whole, found) }
 	if !bytes.HasPrefix(found, []byte(scriptStart)) || bytes.IndexByte(found, 0) >= 0 || cutFrom(ours) || cutFrom(c.saved[name]) {
-		c.damaged[name] = errors.New("it is missing, or not whole")
+		c.damaged[name] = errors.New("it is missing or incomplete")
 	}
 }
 
@@ -146,7 +146,7 @@ func (c *espCheck) needsPrograms() bool {
 	return c.volume == nil || slices.ContainsFunc(slices.Collect(maps.Keys(c.damaged)), func(name string) bool { return !isScript(name) })
 }
 
-// hasCopy reports whether the copy can mend the programs.
+// hasCopy reports whether the copy can repair the programs.
 func (c *espCheck) hasCopy() bool { return c.matchesCopy(c.efi.bootFile()) }
 
 // damage lists what keeps the firmware from starting GRUB's script.
@@ -188,7 +188,7 @@ func (c *espCheck) foreignFiles() []string {
 	return names
 }
 
-// ESPFaults lists what is wrong with the ESP, and says whether MendESP can repair it from the disk alone.
+// ESPFaults lists what is wrong with the ESP, and says whether RepairESP can repair it from the disk alone.
 func (g GRUB) ESPFaults(disk *partition.Disk) (faults []error, fromCopy bool) {
 	c, err := g.checkESP(disk)
 	if err != nil {

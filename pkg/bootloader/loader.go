@@ -48,13 +48,9 @@ type Loader struct {
 	signed []*signedLoader
 }
 
-// Build makes GRUB from the modules of the host that it runs on, and takes the
-// host's shim and signed GRUB if it has both.
-func Build(ctx context.Context) (*Loader, error) { return BuildFor(ctx, runtime.GOARCH) }
-
-// BuildFor is like Build, for amd64 or arm64. A host that is not arm64 may lack GRUB's modules for arm64. In that
-// case PreferSigned must find a loader.
-func BuildFor(ctx context.Context, arch string) (*Loader, error) {
+// Build makes GRUB for amd64 or arm64 from this host's modules, and takes the host's shim and signed GRUB if it has both.
+// A host that is not arm64 may lack the modules for arm64. In that case PreferSigned must find a loader.
+func Build(ctx context.Context, arch string) (*Loader, error) {
 	l := &Loader{efi: firmwares[arch]}
 	if l.efi.arch == "" {
 		return nil, fmt.Errorf("osupgrade installs on amd64 and arm64, not on %s", arch)
@@ -99,7 +95,7 @@ func (l *Loader) usableSigned(disk *partition.Disk) *signedLoader {
 		if err == nil {
 			return s
 		}
-		logrus.Warnf("%s are passed over: %v", s, err)
+		logrus.Warnf("%s are not used: %v", s, err)
 	}
 	return nil
 }

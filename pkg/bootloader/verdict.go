@@ -43,7 +43,7 @@ func (c Chain) checkReplacement(installed, newer *signedLoader, views []securebo
 			continue
 		}
 		if err := newer.checkStart(f); err != nil && c.EFI == "" {
-			return fmt.Errorf("only the node itself can tell whether its firmware takes them, and it might say: %w", err)
+			return fmt.Errorf("the node's firmware cannot be checked from here, and might refuse them: %w", err)
 		} else if err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func (c Chain) checkReplacement(installed, newer *signedLoader, views []securebo
 
 func (s *signedLoader) checkStart(f secureboot.Firmware) error {
 	if s == nil {
-		return errors.New("the ESP has no whole shim and signed GRUB")
+		return errors.New("the ESP lacks an intact shim and signed GRUB")
 	}
 	if err := f.CheckShim(s.shim); err != nil {
 		return fmt.Errorf("shim %s would be refused: %w", s.shim.Version(), err)
@@ -75,7 +75,7 @@ func (s *signedLoader) checkStart(f secureboot.Firmware) error {
 func (s *signedLoader) checkKernel(f secureboot.Firmware, kernel []byte) error {
 	p, err := secureboot.ParseKernel(kernel)
 	if err != nil || s == nil {
-		return errors.New("it is no signed EFI program")
+		return errors.New("it is not a signed EFI program")
 	}
 	return f.CheckUnder(s.shim, p)
 }

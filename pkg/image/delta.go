@@ -31,7 +31,7 @@ type Delta struct {
 func (i *Image) PublishDelta(ctx context.Context, old *Image, o ExtractOptions) (Delta, error) {
 	repo, ok := i.source.(*registry.Repository)
 	if !ok {
-		return Delta{}, fault.Usage.Errorf(reason.BadName, "%s is not in a registry, so nothing can be published beside it: write a file with --output", i.info.Name)
+		return Delta{}, fault.Usage.Errorf(reason.BadName, "%s is not in a registry, so no delta can be published for it: write a file with --output", i.info.Name)
 	}
 	made, err := i.makeDelta(ctx, old, o)
 	if err != nil {

@@ -148,6 +148,6 @@ func (i *Image) withLayers(ctx context.Context, o ExtractOptions, read func([]un
 			return i.source.Blame(err)
 		}
 		i.resumes = false
-		logrus.Warnf("downloading again, in case what was kept from an earlier download is damaged: %v", err)
+		logrus.Warnf("downloading again, because an earlier partial download may be damaged: %v", err)
 	}
 }

@@ -51,7 +51,7 @@ func parseName(name string) (location, error) {
 		return location{}, payloadError(name+" is named as", &judge.Payload{ISO: true, Kind: "an ISO"})
 	}
 	if otherTransport.MatchString(name) {
-		return location{}, badName("%s: is not a way to name an image here: use %s", transport, spellings)
+		return location{}, badName("the transport %s: is not supported: use %s", transport, spellings)
 	}
 	named, err := reference.ParseNormalizedNamed(strings.TrimPrefix(name, "docker://"))
 	if info, statErr := os.Stat(name); statErr == nil && info.IsDir() && err != nil {

@@ -136,7 +136,7 @@ func (m *patchMaker) patchFor(ctx context.Context, layer unpack.Layer, write fun
 		return nil, err
 	}
 	if err := m.prove(ctx, p, want, tardiff.MaxSize(layer.Size)); err != nil {
-		logrus.Warnf("layer %.19s stays whole, since nodes would not take its patch: %v", layer.Digest, err)
+		logrus.Warnf("layer %.19s gets no patch, because nodes could not apply it: %v", layer.Digest, err)
 		return nil, ctx.Err()
 	}
 	return p, nil

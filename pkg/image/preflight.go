@@ -70,7 +70,7 @@ func (i *Image) refuseCarrier(ctx context.Context, o ExtractOptions) error {
 			payload = h.Payload
 		}
 		carriers = append(carriers, missing[n].Digest)
-		if i.holdsNoMore(ctx, missing[n], h) {
+		if i.holdsOnlyPayload(ctx, missing[n], h) {
 			sealed = append(sealed, missing[n].Digest)
 		}
 	}
@@ -96,9 +96,9 @@ func (i *Image) refuseCarrier(ctx context.Context, o ExtractOptions) error {
 	return nil
 }
 
-// holdsNoMore reports whether the layer holds nothing of note after the ISO or disk. A whole system could follow,
+// holdsOnlyPayload reports whether the layer holds nothing of note after the ISO or disk. A whole system could follow,
 // so this needs the length of the uncompressed layer.
-func (i *Image) holdsNoMore(ctx context.Context, layer v1.Descriptor, h judge.LayerHead) bool {
+func (i *Image) holdsOnlyPayload(ctx context.Context, layer v1.Descriptor, h judge.LayerHead) bool {
 	slack := min(max(h.End/32, minSlack), maxSlack)
 	switch {
 	case h.AfterKernel || layer.Size <= headSize:

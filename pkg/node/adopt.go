@@ -44,7 +44,7 @@ type AdoptOptions struct {
 // an error together with a result whose Plan lists every obstacle.
 func (n *Node) Adopt(ctx context.Context, image string, o AdoptOptions) (api.Result, error) {
 	if n.disk != "" {
-		return api.Result{}, fault.Usage.Errorf(reason.Usage, "a machine is adopted while it runs, and a disk cannot be")
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "only a running machine can be adopted, not a disk")
 	}
 	c, err := n.settings.Load("")
 	if err != nil {

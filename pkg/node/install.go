@@ -67,7 +67,7 @@ func (n *Node) Install(ctx context.Context, image string, o InstallOptions) (api
 	c.KernelArgs = append(c.KernelArgs, o.KernelArgs...)
 	// A seeded persist setting would override these directories at the first upgrade, and their data would be hidden.
 	if len(o.Persist) > 0 && c.Persist != nil && etc != "" && n.settings.ConfigFile == "" {
-		return api.Result{}, fault.Usage.Errorf(reason.Usage, "the settings in %s have persist too: list all the directories in one place", etc)
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "the settings in %s also set persist: list all the directories in one place", etc)
 	}
 	for _, dir := range o.Persist {
 		// Clean the path as the configuration does, or the next upgrade would see a changed setting.

@@ -27,7 +27,7 @@ func Booted() (string, error) {
 			return "", err
 		}
 		if len(mounts) == 0 || unix.Stat(mounts[len(mounts)-1].Source, &st) != nil {
-			return "", errors.New("the root filesystem is on no block device")
+			return "", errors.New("the root filesystem is not on a block device")
 		}
 		device = st.Rdev
 	}
@@ -36,7 +36,7 @@ func Booted() (string, error) {
 		return nodeOf(below[0]), nil
 	}
 	if err != nil || !dir.IsPartition() {
-		return "", errors.New("the root filesystem is on no partition; encrypted or mirrored disks are not supported")
+		return "", errors.New("the root filesystem is not on a partition; encrypted or mirrored disks are not supported")
 	}
 	return dir.Parent().Node(), nil
 }

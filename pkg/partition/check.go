@@ -17,7 +17,7 @@ func (f Filesystem) Check(ctx context.Context, thorough bool) error {
 	if err != nil {
 		return err
 	}
-	if mended, err := f.MendSuperblock(ctx); mended || err != nil && (!thorough || !CheckGaveUp(err)) {
+	if repaired, err := f.RepairSuperblock(ctx); repaired || err != nil && (!thorough || !CheckGaveUp(err)) {
 		return err
 	}
 	mode := "-p"

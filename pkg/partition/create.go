@@ -133,7 +133,7 @@ func (d *Disk) planPartitions(plan Plan) (parts []*gpt.Partition, sector int64, 
 		slot = min(max(d.size/4, smallSlot), largeSlot)
 	}
 	if slot < minSlotSize {
-		return nil, 0, fault.Usage.Errorf(reason.BadSize, "a slot of %d bytes holds no system: give --slot-size a unit, as in 4G", slot)
+		return nil, 0, fault.Usage.Errorf(reason.BadSize, "a slot of %d bytes is too small for a system: give --slot-size a unit, as in 4G", slot)
 	}
 	slot = min(slot, 1<<60) / mib * mib
 

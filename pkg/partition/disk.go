@@ -216,5 +216,5 @@ func (d *Disk) Installed() error {
 		return d.tablesLost()
 	}
 	return fault.Failed.Errorf(reason.NotInstalled,
-		"osupgrade did not install %s: check the name; osupgrade install --help says how to make a node of a disk, and osupgrade adopt --help of a running machine", d.path)
+		"osupgrade did not install %s: check the name; osupgrade install --help explains how to install on a disk, and osupgrade adopt --help how to convert a running machine", d.path)
 }

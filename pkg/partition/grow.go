@@ -57,7 +57,7 @@ func (d *Disk) resizeDevice(p Partition) error {
 
 func (d *Disk) growTable() error {
 	// Both copies must be whole before either is rewritten.
-	if err := d.MendTable(); err != nil {
+	if err := d.RepairTable(); err != nil {
 		return err
 	}
 	data := d.entry(Data)

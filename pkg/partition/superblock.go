@@ -14,7 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
 )
 
-// ErrTornSuperblock is wrapped by the error of a mount that may succeed after MendSuperblock.
+// ErrTornSuperblock is wrapped by the error of a mount that may succeed after RepairSuperblock.
 var ErrTornSuperblock = errors.New("its superblock has a wrong checksum, as a power cut can leave it")
 
 // ext4's superblock is two sectors long, and each writable mount rewrites it in place. All that a
@@ -113,10 +113,10 @@ func tornHead(device string, size int64) (*ext4Head, error) {
 	return nil, nil
 }
 
-// MendSuperblock corrects the checksum of a torn ext4 superblock, and has e2fsck check the whole filesystem. If
+// RepairSuperblock corrects the checksum of a torn ext4 superblock, and has e2fsck check the whole filesystem. If
 // e2fsck finds more than it can safely repair, the checksum is made wrong again. It reports whether it repaired a
 // superblock, and fails if that partition is mounted.
-func (f Filesystem) MendSuperblock(ctx context.Context) (mended bool, err error) {
+func (f Filesystem) RepairSuperblock(ctx context.Context) (repaired bool, err error) {
 	device, size, err := f.device.Open()
 	if err != nil {
 		return false, err
@@ -132,14 +132,14 @@ func (f Filesystem) MendSuperblock(ctx context.Context) (mended bool, err error)
 		return false, err
 	}
 	if _, err = e2fsck(ctx, "-fp", device); err != nil {
-		return false, errors.Join(err, withdrawChecksum(device))
+		return false, errors.Join(err, spoilChecksum(device))
 	}
 	return true, nil
 }
 
-// withdrawChecksum makes the checksum wrong, so that Linux does not mount the filesystem and e2fsck uses the spare
+// spoilChecksum makes the checksum wrong, so that Linux does not mount the filesystem and e2fsck uses the spare
 // superblock.
-func withdrawChecksum(device string) error {
+func spoilChecksum(device string) error {
 	// Read the superblock again, because the journal may have held a later one.
 	h, err := readHeadOf(device)
 	if err != nil {

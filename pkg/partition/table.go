@@ -107,8 +107,8 @@ func (w withPrimary) ReadAt(p []byte, at int64) (int, error) {
 
 // tableDamage is one damaged part of the table, and the write that repairs it.
 type tableDamage struct {
-	what error
-	mend func() error
+	what   error
+	repair func() error
 }
 
 func (d *Disk) findTableDamage() ([]tableDamage, error) {
@@ -131,14 +131,14 @@ func (d *Disk) findTableDamage() ([]tableDamage, error) {
 	if t.primaryLost {
 		found = append(found, tableDamage{
 			errors.New("the primary GPT is damaged, and GRUB reads no other, so a BIOS may not boot this disk"),
-			func() error { return d.mendCopy(t.primary) },
+			func() error { return d.repairCopy(t.primary) },
 		})
 	} else if backup, err := d.readCopy(end); err != nil || !backup.valid() || !sameTable(backup, t.primary) {
 		// The primary is the authority, so writing over an unreadable backup loses nothing.
 		sectors := (int64(len(t.primary.entries)) + d.sector - 1) / d.sector
 		found = append(found, tableDamage{
 			errors.Join(errors.New("the backup GPT is damaged or out of date; booting does not need it"), err),
-			func() error { return d.mendCopy(t.primary.mirror(end - sectors)) },
+			func() error { return d.repairCopy(t.primary.mirror(end - sectors)) },
 		})
 	}
 	if !t.protective {
@@ -154,12 +154,12 @@ func sameTable(backup, primary gptCopy) bool {
 	return bytes.Equal(backup.mirror(primary.lba(headerEntries)).header[:headerSize], primary.header[:headerSize])
 }
 
-// mendCopy refuses to write into the space that the table gives to partitions.
-func (d *Disk) mendCopy(c gptCopy) error {
+// repairCopy refuses to write into the space that the table gives to partitions.
+func (d *Disk) repairCopy(c gptCopy) error {
 	from := min(c.lba(headerSelf), c.lba(headerEntries))
 	to := max((c.lba(headerSelf)+1)*d.sector, c.lba(headerEntries)*d.sector+int64(len(c.entries)))
 	if from < 1 || from <= c.lba(headerLastUsed) && to > c.lba(headerFirstUsed)*d.sector {
-		return fault.Failed.Errorf(reason.TableDamaged, "the GPT of %s leaves no room for its second copy: mend it with gdisk", d.path)
+		return fault.Failed.Errorf(reason.TableDamaged, "the GPT of %s leaves no room for its second copy: repair it with gdisk", d.path)
 	}
 	return d.writeCopy(c)
 }
@@ -173,7 +173,7 @@ func protectiveEntries(end int64) []byte {
 	return append(entries, mbrSignature...)
 }
 
-// TableFaults lists the damage to both GPTs and the protective MBR. It returns an error for damage that MendTable
+// TableFaults lists the damage to both GPTs and the protective MBR. It returns an error for damage that RepairTable
 // cannot repair. A disk that has grown is not damaged.
 func (d *Disk) TableFaults() (faults []error, err error) {
 	found, err := d.findTableDamage()
@@ -183,13 +183,13 @@ func (d *Disk) TableFaults() (faults []error, err error) {
 	return faults, err
 }
 
-// MendTable repairs what TableFaults lists. It never writes to the intact copy, so a power cut cannot make the
+// RepairTable repairs what TableFaults lists. It never writes to the intact copy, so a power cut cannot make the
 // disk worse.
-func (d *Disk) MendTable() error {
+func (d *Disk) RepairTable() error {
 	found, err := d.findTableDamage()
 	for _, damage := range found {
-		if err := damage.mend(); err != nil {
-			return fmt.Errorf("mend the partition table: %w", err)
+		if err := damage.repair(); err != nil {
+			return fmt.Errorf("repair the partition table: %w", err)
 		}
 	}
 	return err

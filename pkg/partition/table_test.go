@@ -20,16 +20,16 @@ func TestAnUnreadableDiskIsNeitherForeignNorEmpty(t *testing.T) {
 	defer mem.Close()
 	d := &Disk{file: mem, sector: 512, size: gib}
 	_, emptyErr := d.Empty()
-	for name, err := range map[string]error{"loadTable": d.loadTable(), "Installed": d.Installed(), "Empty": emptyErr, "MendTable": d.MendTable()} {
+	for name, err := range map[string]error{"loadTable": d.loadTable(), "Installed": d.Installed(), "Empty": emptyErr, "RepairTable": d.RepairTable()} {
 		if !errors.Is(err, unix.EIO) {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}
 }
 
-// FuzzMendTable changes the primary header and keeps its checksums right.
+// FuzzRepairTable changes the primary header and keeps its checksums right.
 // Whatever it then says, mending must not fail to finish, or change the disk's size.
-func FuzzMendTable(f *testing.F) {
+func FuzzRepairTable(f *testing.F) {
 	const size = 128 << 10
 	f.Add(uint8(0), []byte("gone"))
 	f.Add(uint8(headerOther), []byte{100, 0})
@@ -50,7 +50,7 @@ func FuzzMendTable(f *testing.F) {
 		le.PutUint32(c.header[headerCRC:], headerChecksum(c.header))
 		testenv.Check(t, d.writeAt(c.header, 512))
 
-		if d.loadTable() != nil || d.MendTable() != nil {
+		if d.loadTable() != nil || d.RepairTable() != nil {
 			return
 		}
 		faults, err := d.TableFaults()

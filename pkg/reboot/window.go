@@ -54,7 +54,7 @@ func parseWindow(s string) (w Window, err error) {
 		return w, errors.New("it cannot open at 24:00: write 00:00 and the next day")
 	}
 	if w.start == w.end {
-		return w, errors.New("it closes as it opens: write 00:00-24:00 for a whole day")
+		return w, errors.New("it opens and closes at the same time: write 00:00-24:00 for a whole day")
 	}
 	return w, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -66,7 +67,7 @@ func openStored(t *testing.T, dir string, layout api.Layout) {
 
 // putBootCodeBack leaves every filesystem but the ESP as it was stored.
 func putBootCodeBack(t *testing.T, d *rig.Disk) {
-	loader, err := bootloader.Build(t.Context())
+	loader, err := bootloader.Build(t.Context(), runtime.GOARCH)
 	testenv.Check(t, err)
 	disk, err := partition.Open(d.Path, partition.Offline)
 	testenv.Check(t, err)

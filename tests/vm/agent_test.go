@@ -166,7 +166,7 @@ func TestAgentFinishesARebootUnderFleetLock(t *testing.T) {
 
 	n.Run("systemd-run --unit backup systemd-inhibit --what shutdown --who backup --why copying sleep infinity")
 	n.Eventually("systemd-inhibit --list | grep -q copying")
-	wantIn(t, n.WantExit(4, "osupgrade upgrade --reboot "+bad.Name).Stderr, "held by other", "the agent goes on")
+	wantIn(t, n.WantExit(4, "osupgrade upgrade --reboot "+bad.Name).Stderr, "held by other", "the agent will complete the reboot")
 	lock.SetHolder("")
 	n.Eventually(`osupgrade status --json | grep -q 'inhibitor of .*backup'`)
 	id := n.Run("systemd-id128 machine-id --app-specific=de35106b6ec24688b63afddaa156679b")

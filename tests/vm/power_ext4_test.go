@@ -81,7 +81,7 @@ func mendAsInitWould(t *testing.T, n *vm.Node, c cut) error {
 		return err
 	}
 	for p, name := range map[vm.Partition]partition.Name{vm.Boot: partition.Boot, vm.Data: partition.Data} {
-		mended, mendErr := disk.Filesystem(name).MendSuperblock(t.Context())
+		mended, mendErr := disk.Filesystem(name).RepairSuperblock(t.Context())
 		if err = errors.Join(err, mendErr); c.torn == p && !mended {
 			err = errors.Join(err, fmt.Errorf("the superblock of %s was torn, and is not mended", name))
 		}

@@ -24,7 +24,7 @@ func IsIO(err error) bool {
 // IO is the error that stops a command when something cannot be read or written.
 func IO(what string, err error) error {
 	return Failed.Errorf(reason.IOError,
-		"%s cannot be read or written, so nothing is removed or replaced: %w; look in dmesg, and if the disk is a file, for room beside it", what, err)
+		"%s cannot be read or written, so nothing is removed or replaced: %w; check dmesg, and if the disk is an image file, the free space on its filesystem", what, err)
 }
 
 // OnlyIO returns err if it is an I/O error. It returns nil for any other error,

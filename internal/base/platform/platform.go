@@ -29,7 +29,7 @@ var (
 func Parse(text string) (Platform, error) {
 	m := pattern.FindStringSubmatch(spellings.Replace(strings.ToLower(cmp.Or(text, runtime.GOARCH))))
 	if m == nil {
-		return Platform{}, fault.Usage.Errorf(reason.Usage, "the architecture is %q, and must be amd64 or arm64, with a variant as in amd64/v2 or none", text)
+		return Platform{}, fault.Usage.Errorf(reason.Usage, "the architecture is %q, and must be amd64 or arm64, with an optional variant as in amd64/v2", text)
 	}
 	return Platform{m[1], m[2]}, nil
 }

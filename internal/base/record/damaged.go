@@ -17,6 +17,6 @@ func KeepDamaged(path string) {
 		err = os.Link(path, path+".damaged-"+strconv.Itoa(n))
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		logrus.Warnf("no copy is kept of the damaged file: %v", err)
+		logrus.Warnf("cannot keep a copy of the damaged file: %v", err)
 	}
 }

@@ -106,20 +106,20 @@ func (s *step) look(ctx context.Context) error {
 	return nil
 }
 
-// errRest ends a step with nothing to do and nothing to wait for.
-var errRest = errors.New("nothing to do")
+// errIdle ends a step with nothing to do and nothing to wait for.
+var errIdle = errors.New("nothing to do")
 
 // advance calls move until it has to stop. It returns the cause, or nil if there is nothing left to do.
 func (s *step) advance(ctx context.Context) error {
 	// No upgrade needs this many moves. The limit keeps a bug from looping for ever.
 	for range 20 {
-		if err := s.move(ctx); errors.Is(err, errRest) {
+		if err := s.move(ctx); errors.Is(err, errIdle) {
 			return nil
 		} else if err != nil {
 			return err
 		}
 	}
-	return errors.New("the agent keeps starting over")
+	return errors.New("the agent is looping without making progress")
 }
 
 // move takes the next step of an upgrade, and returns nil if another may follow.

@@ -60,15 +60,15 @@ type answer struct {
 
 func (t *turn) question() string { return fmt.Sprint(t.Phase, t.Deployment, t.Outcome, t.Tracked) }
 
-// standing reports whether the cached answer belongs to this turn and has not expired.
-func (s *step) standing() bool {
+// hasCachedAnswer reports whether the cached answer belongs to this turn and has not expired.
+func (s *step) hasCachedAnswer() bool {
 	return s.Turn != nil && s.asked.question == s.Turn.question() && s.Clock().Before(s.asked.until)
 }
 
 // ask is like use, but returns the cached answer until that expires. So the rate of requests does not depend on
 // how often the agent wakes.
 func (s *step) ask(call func(reboot.Coordinator) error) error {
-	if s.standing() {
+	if s.hasCachedAnswer() {
 		return s.asked.err
 	}
 	err := s.use(call)
@@ -76,11 +76,11 @@ func (s *step) ask(call func(reboot.Coordinator) error) error {
 		s.asked = answer{}
 		return nil
 	}
-	return s.putOff(err)
+	return s.cacheAnswer(err)
 }
 
-// putOff caches err as the coordinator's answer.
-func (s *step) putOff(err error) error {
+// cacheAnswer caches err as the coordinator's answer.
+func (s *step) cacheAnswer(err error) error {
 	now := s.Clock()
 	if s.asked.question != s.Turn.question() {
 		s.asked = answer{question: s.Turn.question(), since: now}

@@ -115,7 +115,7 @@ func (s *step) load() (err error) {
 		return err
 	}
 	// The node may hold a turn. Rebuild the record from the newest deployment, so that the turn is released properly.
-	logrus.Warnf("starting the agent's record anew: %v", err)
+	logrus.Warnf("rebuilding the agent's damaged record: %v", err)
 	s.Turn = s.newTurn(&s.status.Deployments[0])
 	s.Turn.Phase, s.Turn.Coordinator = asking, s.config.Reboot.Coordinator
 	if s.pending() != nil {

@@ -178,7 +178,7 @@ func (s *step) describeWait(r *Report, err error) {
 	}
 	if timed, ok := errors.AsType[timedWait](err); ok {
 		r.Next = min(r.Next, timed.left+spread(0, 15*time.Second))
-	} else if s.standing() {
+	} else if s.hasCachedAnswer() {
 		r.Next = s.asked.until.Sub(s.Clock())
 	} else {
 		r.Next = pause(err, 0)
@@ -203,7 +203,7 @@ func (s *step) tell(ctx context.Context, r Report) Report {
 		}
 	}
 	r = s.show(r)
-	if now := s.Clock(); isNews(r.Status, s.shown.status) || s.shown.err != nil || now.Sub(s.shown.sent) >= refreshEvery {
+	if now := s.Clock(); hasChanged(r.Status, s.shown.status) || s.shown.err != nil || now.Sub(s.shown.sent) >= refreshEvery {
 		err := s.use(func(c reboot.Coordinator) error { return c.Report(ctx, r.Status) })
 		if err != nil && s.shown.err == nil {
 			logrus.Warnf("the fleet cannot see this node's status: %v", err)
@@ -213,8 +213,8 @@ func (s *step) tell(ctx context.Context, r Report) Report {
 	return r
 }
 
-// isNews reports whether the status is worth sending. It ignores who holds the lock, which changes at each poll.
-func isNews(now, told reboot.Status) bool {
+// hasChanged reports whether the status is worth sending. It ignores who holds the lock, which changes at each poll.
+func hasChanged(now, told reboot.Status) bool {
 	if now.Reason == reboot.ReasonLock {
 		now.Message = told.Message
 	}

@@ -72,14 +72,14 @@ func (a *Agent) follow(ctx context.Context, wait bool) error {
 		case r.Pending.IsZero():
 			return fault.Failed.Errorf(reason.Cancelled, "the reboot was cancelled by another command")
 		case !wait && r.State != reboot.Draining:
-			return fault.Later.Errorf(reason.Code(r.Reason), "%s; the agent goes on from here, unless you run osupgrade reboot --cancel", r.Message)
+			return fault.Later.Errorf(reason.Code(r.Reason), "%s; the agent will complete the reboot, unless you run osupgrade reboot --cancel", r.Message)
 		}
 		if r.Message != said {
 			said = r.Message
 			r.Log()
 		}
 		if err := sleep(ctx, min(r.Next, 30*time.Second)); err != nil {
-			return fmt.Errorf("%w; the agent goes on from here, unless you run osupgrade reboot --cancel", err)
+			return fmt.Errorf("%w; the agent will complete the reboot, unless you run osupgrade reboot --cancel", err)
 		}
 	}
 }
@@ -119,7 +119,7 @@ func (a *Agent) Cancel(ctx context.Context) (api.Result, error) {
 			return fault.Usage.Errorf(reason.Tracked, "the agent reboots for %s by itself: osupgrade rollback cancels that, and pauses tracking", t.Version)
 		default:
 			cancelled = true
-			return s.completeRelease(ctx, s.end(reboot.Cancelled))
+			return s.finishRelease(ctx, s.end(reboot.Cancelled))
 		}
 		return s.save()
 	})
@@ -136,7 +136,7 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 		if s.Turn == nil {
 			s.Turn = s.newTurn(nil)
 			s.Turn.Phase, s.Turn.Coordinator = asking, s.config.Reboot.Coordinator
-			return s.completeRelease(ctx, s.end(reboot.Cancelled))
+			return s.finishRelease(ctx, s.end(reboot.Cancelled))
 		}
 		if _, err := s.review(ctx); err != nil {
 			return err
@@ -145,9 +145,9 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 		case t == nil || t.Phase == queued:
 			return nil
 		case t.Phase == rebooting:
-			return fault.Later.Errorf(reason.TooLate, "the machine is going down, and needs its turn")
+			return fault.Later.Errorf(reason.TooLate, "the machine is shutting down, and still needs its turn")
 		case t.Phase != releasing:
-			return s.completeRelease(ctx, s.putBack())
+			return s.finishRelease(ctx, s.requeue())
 		case t.Outcome == reboot.FellBack:
 			// Release with the real outcome first, so that the coordinator can halt the image.
 			if err := s.release(ctx); s.Turn == nil || !errors.Is(err, fault.Later) {
@@ -156,12 +156,12 @@ func (a *Agent) Release(ctx context.Context) (api.Result, error) {
 			}
 		}
 		s.Turn.Outcome = reboot.Cancelled
-		return s.completeRelease(ctx, s.save())
+		return s.finishRelease(ctx, s.save())
 	})
 }
 
-// completeRelease completes a release of the turn that is already recorded. It starts nothing new.
-func (s *step) completeRelease(ctx context.Context, err error) error {
+// finishRelease completes a release of the turn that is already recorded. It starts nothing new.
+func (s *step) finishRelease(ctx context.Context, err error) error {
 	for err == nil && s.Turn != nil && s.Turn.Phase == releasing {
 		err = s.release(ctx)
 	}

@@ -46,7 +46,7 @@ func (s *step) review(ctx context.Context) (moved bool, err error) {
 	}
 	settings := s.settings()
 	if t.Coordinator != settings.Coordinator || !settings.Schedule.Open(s.Clock()) {
-		return true, s.putBack()
+		return true, s.requeue()
 	}
 	return false, nil
 }

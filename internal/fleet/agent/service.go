@@ -45,7 +45,7 @@ type Service struct {
 func (s *Service) Config() config.Config { return s.Agent.config }
 
 // errRestart ends the service so that systemd starts it afresh.
-var errRestart = errors.New("restarting, since a process reads its proxy settings once")
+var errRestart = errors.New("restarting to apply the new proxy settings")
 
 // Run returns when ctx ends.
 func (s *Service) Run(ctx context.Context) (err error) {
@@ -135,7 +135,7 @@ func (s *Service) tend(ctx context.Context, r Report) {
 		return
 	}
 	s.tended, s.faults = time.Now(), r.Faults
-	s.warn("looking after the boot partition", err)
+	s.warn("maintaining the boot partition", err)
 	for _, found := range status.Faults {
 		logrus.Warn(found)
 	}

@@ -95,9 +95,9 @@ func (s *step) poll(ctx context.Context) (Release, bool) {
 	return release, err == nil
 }
 
-// lookAgain polls once more before arming, so that a node that has waited long does not try an image that has been
+// pollNow polls once more before arming, so that a node that has waited long does not try an image that has been
 // withdrawn.
-func (s *step) lookAgain() {
+func (s *step) pollNow() {
 	if s.Turn.Tracked != "" && s.Clock().Sub(s.tracking.checked) > 5*time.Second {
 		s.tracking.due = time.Time{}
 	}
@@ -120,15 +120,15 @@ func (s *step) track(ctx context.Context) error {
 	t := &s.tracking
 	release, ok := s.poll(ctx)
 	if !ok {
-		return errRest
+		return errIdle
 	}
-	if err := s.letAge(release); err != nil {
+	if err := s.awaitMinAge(release); err != nil {
 		return err
 	}
 	if t.tried != s.attempt(release) {
 		t.failures = 0
 	} else if t.current || t.err != nil && (t.retry.IsZero() || s.Clock().Before(t.retry)) {
-		return errRest
+		return errIdle
 	}
 	result, err := s.stage(ctx, release)
 	if lock.IsBusy(err) {
@@ -144,21 +144,21 @@ func (s *step) track(ctx context.Context) error {
 		t.fail(s.Clock(), s.config.Interval, err)
 	}
 	if err != nil || t.current {
-		return errRest
+		return errIdle
 	}
 	s.Turn = s.newTurn(s.status.Find(result.Deployment))
 	if s.Turn.Deployment == 0 {
 		s.Turn = nil
-		return errRest
+		return errIdle
 	}
 	s.Turn.Tracked = release.Resolved
 	return s.save()
 }
 
-// letAge returns a wait until the tag has pointed at the release for minAge. It ignores the image's own date,
+// awaitMinAge returns a wait until the tag has pointed at the release for minAge. It ignores the image's own date,
 // which is fake in a reproducible build. Nothing is staged before then, because on A/B staging overwrites the
 // rollback target.
-func (s *step) letAge(r Release) error {
+func (s *step) awaitMinAge(r Release) error {
 	now := s.Clock().UTC()
 	if s.config.MinAge == 0 || r.Resolved == s.booted.Resolved {
 		if s.Seen == nil {
@@ -180,7 +180,7 @@ func (s *step) letAge(r Release) error {
 	if end.Before(s.tracking.due) {
 		s.tracking.due = end
 	}
-	return errRest
+	return errIdle
 }
 
 // oldEnough returns when the release reaches minAge, or zero if the agent is not waiting for that.

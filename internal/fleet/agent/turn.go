@@ -56,7 +56,7 @@ func (s *step) acquire(ctx context.Context) error {
 			return err
 		}
 		t.Granted = s.Clock().UTC()
-		s.lookAgain()
+		s.pollNow()
 		if hasWaited {
 			s.noteForSoak(ctx)
 		}
@@ -71,7 +71,7 @@ func (s *step) acquire(ctx context.Context) error {
 		return cmp.Or(s.save(), err)
 	case waiting && !granted:
 		// The turn was taken away, so the node goes back into service.
-		return s.putBack()
+		return s.requeue()
 	case s.Clock().Sub(t.Granted) >= timeout:
 		return s.giveUp(reboot.ReasonDrain, fmt.Sprintf("the drain timed out after %s, %v", timeout, err))
 	}
@@ -89,7 +89,7 @@ func (s *step) giveUp(reason reboot.Reason, why string) error {
 	}
 	b.Until = s.Clock().UTC().Add(backOff(max(s.settings().Drain.Timeout, time.Minute), b.Count, longestSetback))
 	s.Turn.Setback = b
-	return s.putBack()
+	return s.requeue()
 }
 
 // useTurn arms and reboots. It releases the turn if that is delayed for longer than the drain's timeout.
@@ -111,14 +111,14 @@ func (s *step) useTurn(ctx context.Context) error {
 
 func (s *step) armAndReboot(ctx context.Context) error {
 	t := s.Turn
-	if s.standing() {
+	if s.hasCachedAnswer() {
 		return s.asked.err
 	}
-	if s.wasPutOff() {
+	if s.hasWaited() {
 		// The image may have been halted meanwhile, or the node held back.
 		err := s.use(func(c reboot.Coordinator) error { return c.Acquire(ctx, t.target()) })
 		if wait, ok := errors.AsType[*reboot.Wait](err); ok && wait.Reason != reboot.ReasonDrain {
-			return s.putBack()
+			return s.requeue()
 		}
 	}
 	if d := s.status.Find(t.Deployment); d != nil && d.State == state.Staged {
@@ -127,7 +127,7 @@ func (s *step) armAndReboot(ctx context.Context) error {
 	}
 	s.announce(ctx, reboot.Rebooting, s.rebootMessage())
 	if !s.settings().Schedule.Open(s.Clock()) {
-		return s.putBack()
+		return s.requeue()
 	}
 	if err := s.ask(func(c reboot.Coordinator) error { return c.Reboot(ctx) }); err != nil {
 		return err
@@ -136,8 +136,8 @@ func (s *step) armAndReboot(ctx context.Context) error {
 	return s.enter(rebooting)
 }
 
-// wasPutOff reports whether the node has had to wait since the coordinator last confirmed its turn.
-func (s *step) wasPutOff() bool {
+// hasWaited reports whether the node has had to wait since the coordinator last confirmed its turn.
+func (s *step) hasWaited() bool {
 	return s.Turn.Coordinator.UsesKubernetes() && s.asked.question == s.Turn.question()
 }
 
@@ -158,7 +158,7 @@ func (s *step) arm(ctx context.Context) error {
 	case err == nil:
 		return s.look(ctx)
 	case errors.Is(err, fault.Later), ctx.Err() != nil:
-		return s.putOff(err)
+		return s.cacheAnswer(err)
 	}
 	s.tracking.fail(s.Clock(), s.config.Interval, err)
 	return s.end(reboot.Cancelled)
@@ -183,8 +183,8 @@ func (s *step) end(outcome reboot.Outcome) error {
 	return s.enter(releasing)
 }
 
-// putBack releases the turn, and queues the node for another.
-func (s *step) putBack() error {
+// requeue releases the turn, and queues the node for another.
+func (s *step) requeue() error {
 	s.Turn.Outcome, s.Turn.Again = reboot.Cancelled, true
 	return s.enter(releasing)
 }

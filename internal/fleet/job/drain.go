@@ -111,7 +111,7 @@ func (d Drain) retry(ctx context.Context, try func() error) error {
 		}
 	})
 	if err != nil && ctx.Err() != nil {
-		return fault.Later.Errorf(reason.Drain, "the pod was stopped during the drain: the next run goes on from there")
+		return fault.Later.Errorf(reason.Drain, "the pod was stopped during the drain: the next run will continue")
 	}
 	return err
 }

@@ -51,7 +51,7 @@ func loadMemory(dir string) (*memory, error) {
 	m, err := record.Load[memory](path)
 	if errors.Is(err, record.ErrDamaged) {
 		// The node's own records still keep a failed image from a second trial.
-		logrus.Warnf("earlier requests are forgotten, and their tags are resolved anew: %v", err)
+		logrus.Warnf("the record of earlier requests is damaged, so their tags will be resolved again: %v", err)
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func (m *memory) keep(e entry) error {
 	m.Requests = append(slices.DeleteFunc(m.Requests, e.sameRequest), e)
 	m.Requests = m.Requests[max(0, len(m.Requests)-maxRequests):]
 	if err := record.SavePrivate(m.path, m); err != nil {
-		return fmt.Errorf("the request could not be recorded, and nothing is rebooted without that: %w", err)
+		return fmt.Errorf("the request could not be recorded, so the node will not reboot: %w", err)
 	}
 	return nil
 }

@@ -88,7 +88,7 @@ func ask(ctx context.Context, request Request, log io.Writer, unit string, start
 	case answer != nil:
 		return *answer
 	case ctx.Err() != nil:
-		return Failure(fault.Later.Errorf(reason.Interrupted, "the pod was stopped: the host finishes any download, and the next run goes on from there"))
+		return Failure(fault.Later.Errorf(reason.Interrupted, "the pod was stopped: the host finishes any download, and the next run will continue"))
 	default:
 		return Failure(fault.Failed.Errorf(reason.NoAnswer, "the host's osupgrade ended without an answer: see journalctl -u %s on the node", unit))
 	}

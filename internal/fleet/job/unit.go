@@ -31,7 +31,7 @@ func startUnit(ctx context.Context, root, name string, stdin, stdout *os.File) e
 	err := pid1.Call(ctx, filepath.Join(root, pid1.Socket), "StartTransientUnit", name, "fail", unitProperties(stdin, stdout), []systemd.PropertyCollection{})
 	if refusal, ok := errors.AsType[dbus.Error](err); ok &&
 		(refusal.Name == systemdName+".TransactionIsDestructive" || refusal.Name == systemdName+".ShuttingDown") {
-		return fault.RebootPending.Errorf(reason.RebootPending, "the node is shutting down; a run after the reboot says how it went")
+		return fault.RebootPending.Errorf(reason.RebootPending, "the node is shutting down; the next run after the reboot reports the result")
 	}
 	if err != nil {
 		return fault.Later.Errorf(reason.NoSystemd, "the host's systemd did not start the work: %w", err)

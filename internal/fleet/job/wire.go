@@ -108,7 +108,7 @@ func Accept(in io.Reader, out io.Writer) (*Pod, Request, error) {
 func parseRequest(line string) (Request, error) {
 	var r Request
 	if err := json.Unmarshal([]byte(line), &struct{}{}); err != nil {
-		return r, fault.Usage.Errorf(reason.BadRequest, "%s is for osupgrade job to start, and found no request of it: %w", WorkerCommand, err)
+		return r, fault.Usage.Errorf(reason.BadRequest, "%s must be started by osupgrade job, and got no request from it: %w", WorkerCommand, err)
 	}
 	decoder := json.NewDecoder(strings.NewReader(line))
 	decoder.DisallowUnknownFields()

@@ -54,7 +54,7 @@ type run struct {
 func (w *Worker) Serve(ctx context.Context, pod *Pod, request Request) Answer {
 	answer, err := (&run{Worker: w, request: request, pod: pod}).advance(ctx)
 	if err != nil && ctx.Err() != nil {
-		err = fault.Later.Errorf(reason.Interrupted, "the host stopped the work, as a shutdown does: the next run goes on from here")
+		err = fault.Later.Errorf(reason.Interrupted, "the host stopped the work, probably for a shutdown: the next run will continue")
 	}
 	if err != nil {
 		return Failure(err)
@@ -231,11 +231,11 @@ func (r *run) armAndReboot(ctx context.Context, staged api.Result) (Answer, erro
 		return Answer{}, err
 	}
 	if c, err := r.Node.Config(""); err == nil && len(c.Reboot.Schedule.Windows) > 0 {
-		logrus.Warn("reboot.windows does not hold for a job, which reboots now: give the Plan or the Job a window of its own")
+		logrus.Warn("reboot.windows does not apply to a job, which reboots now: give the Plan or the Job a window of its own")
 	}
 	pending := func(code reason.Code, why string) Answer {
 		armed.Outcome, armed.Reason, armed.Bytes = api.Waiting, string(code), staged.Bytes
-		armed.Message = fmt.Sprintf("%s (deployment %d) is armed, and %s; a run after the reboot says how it went", armed.Version, armed.Deployment, why)
+		armed.Message = fmt.Sprintf("%s (deployment %d) is armed, and %s; the next run after the reboot reports the result", armed.Version, armed.Deployment, why)
 		return Answer{Exit: int(fault.RebootPending), Result: armed}
 	}
 	answer := pending(reason.RebootPending, "the node is rebooting into it")
@@ -265,7 +265,7 @@ func (r *run) retryWhileBusy(ctx context.Context, do func() (api.Result, error))
 	return result, err
 }
 
-var errPodGone = fault.Later.Errorf(reason.PodGone, "the job's pod has gone, so nothing is armed or rebooted for it: its next run goes on from here")
+var errPodGone = fault.Later.Errorf(reason.PodGone, "the job's pod has gone, so nothing is armed or rebooted for it: its next run will continue")
 
 // poll stops waiting when the pod has gone, but does not interrupt a running try.
 func (r *run) poll(ctx context.Context, try func() (waiting string, err error)) error {

@@ -86,7 +86,7 @@ func (s Status) turns() (lines []string) {
 	slots := slices.SortedStableFunc(slices.Values(s.Slots), func(a, b kube.Slot) int { return a.Claim.Since.Compare(b.Claim.Since) })
 	for i, slot := range slots {
 		if i == mostTurns {
-			return append(lines, fmt.Sprintf("Turn: %d more nodes have had theirs for less time.", len(slots)-i))
+			return append(lines, fmt.Sprintf("Turn: %d more nodes started their turns later.", len(slots)-i))
 		}
 		lines = append(lines, fmt.Sprintf("Turn: %s holds %s since %s.", slot.Claim.Node, slot.Name, kube.Timestamp(slot.Claim.Since)))
 	}

@@ -26,7 +26,7 @@ type Progress struct {
 func (p Progress) String() string {
 	line := fmt.Sprintf("%s: %d of %d nodes (%d%%); ", p.Version, p.Done, p.Total, p.Done*100/p.Total)
 	if p.MinutesLeft == nil {
-		return line + "no end in sight yet: " + p.Unknown
+		return line + "no estimate yet: " + p.Unknown
 	}
 	left := strings.TrimSuffix((time.Duration(*p.MinutesLeft) * time.Minute).String(), "0s")
 	return line + "about " + left + " left at the recent pace"

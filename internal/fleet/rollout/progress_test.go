@@ -32,9 +32,9 @@ func TestProgress(t *testing.T) {
 	}{
 		{fleet(reboot.ReasonLock), "about 1h15m left at the recent pace"},
 		{trying, "about 1h15m left at the recent pace"},
-		{fleet(agent.ReasonWindow), "no end in sight yet: the rest wait for their window"},
-		{paused, "no end in sight yet: the fleet is paused"},
-		{halted, "no end in sight yet: it is halted"},
+		{fleet(agent.ReasonWindow), "no estimate yet: the rest wait for their window"},
+		{paused, "no estimate yet: the fleet is paused"},
+		{halted, "no estimate yet: it is halted"},
 	} {
 		if got := c.progress(now); len(got) != 1 || got[0].String() != "2_beta: 10 of 40 nodes (25%); "+c.want {
 			t.Errorf("got %v, want %q", got, c.want)

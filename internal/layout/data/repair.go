@@ -12,9 +12,9 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/partition"
 )
 
-// MendSuperblock repairs a torn superblock if it can, and says what it did.
-func (v *Volume) MendSuperblock(ctx context.Context) []string {
-	return ext4.MendSuperblock(ctx, v.filesystem)
+// RepairSuperblock repairs a torn superblock if it can, and says what it did.
+func (v *Volume) RepairSuperblock(ctx context.Context) []string {
+	return ext4.RepairSuperblock(ctx, v.filesystem)
 }
 
 // Mend implements layout.DataRepair.

@@ -19,17 +19,17 @@ func Mount(ctx context.Context, f partition.Filesystem, writable bool) (*partiti
 	if !writable || !errors.Is(err, partition.ErrTornSuperblock) {
 		return mount, err
 	}
-	if _, err := f.MendSuperblock(ctx); err != nil {
+	if _, err := f.RepairSuperblock(ctx); err != nil {
 		return nil, err
 	}
 	logrus.Warn(mendedSuperblock(f))
 	return f.Mount(true)
 }
 
-// MendSuperblock repairs a torn superblock if it can, and says what it did. Whoever
+// RepairSuperblock repairs a torn superblock if it can, and says what it did. Whoever
 // mounts the filesystem next reports any damage that is left.
-func MendSuperblock(ctx context.Context, f partition.Filesystem) (actions []string) {
-	if mended, _ := f.MendSuperblock(ctx); mended {
+func RepairSuperblock(ctx context.Context, f partition.Filesystem) (actions []string) {
+	if mended, _ := f.RepairSuperblock(ctx); mended {
 		return []string{mendedSuperblock(f)}
 	}
 	return nil
@@ -41,7 +41,7 @@ func mendedSuperblock(f partition.Filesystem) string {
 
 // CheckAtBoot makes the repairs that are safe with nobody watching. An image without e2fsck boots unchecked.
 func CheckAtBoot(ctx context.Context, f partition.Filesystem) error {
-	mended, err := f.MendSuperblock(ctx)
+	mended, err := f.RepairSuperblock(ctx)
 	if mended {
 		logrus.Info(mendedSuperblock(f))
 	} else if err == nil {

@@ -65,20 +65,20 @@ func (r repair) Review(coming string, kept []string) []api.Finding {
 }
 
 func (r repair) Mend(ctx context.Context, kept []string, keep bootloader.KeepCopy) (actions []string, err error) {
-	tableFaults, _ := r.disk.TableFaults() // MendTable meets the same error
-	if err := r.disk.MendTable(); err != nil {
+	tableFaults, _ := r.disk.TableFaults() // RepairTable meets the same error
+	if err := r.disk.RepairTable(); err != nil {
 		return nil, err
 	}
 	biosFaults, _ := r.files.BIOSFaults(r.disk)
 	// A machine needs only one of the two, so a failure of one does not stop the other.
-	biosErr := r.files.MendBIOS(ctx, r.disk)
+	biosErr := r.files.RepairBIOS(ctx, r.disk)
 	if biosErr != nil {
 		biosFaults = nil
 	}
 	for _, fault := range append(tableFaults, biosFaults...) {
 		actions = append(actions, "mended: "+fault.Error())
 	}
-	onESP, espErr := r.code.chain(kept).MendESP(ctx, keep)
+	onESP, espErr := r.code.chain(kept).RepairESP(ctx, keep)
 	return append(actions, onESP...), errors.Join(biosErr, espErr)
 }
 

@@ -12,8 +12,8 @@ import (
 )
 
 func (d *Disk) repairSuperblocks(ctx context.Context) {
-	mend := func(name partition.Name) []string { return ext4.MendSuperblock(ctx, d.disk.Filesystem(name)) }
-	d.Repairs = slices.Concat(d.Repairs, mend(partition.Boot), d.data.MendSuperblock(ctx), mend(partition.RootA), mend(partition.RootB))
+	mend := func(name partition.Name) []string { return ext4.RepairSuperblock(ctx, d.disk.Filesystem(name)) }
+	d.Repairs = slices.Concat(d.Repairs, mend(partition.Boot), d.data.RepairSuperblock(ctx), mend(partition.RootA), mend(partition.RootB))
 }
 
 // MendStore repairs damage that keeps the store from being mounted, and says what it did.

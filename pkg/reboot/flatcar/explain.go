@@ -17,23 +17,23 @@ func (c *coordinator) waitForGrant(node *corev1.Node) error {
 	case c.isTrue(node.Annotations, rebootPaused):
 		return reboot.Waitf(reboot.ReasonOperator, "an administrator to remove the annotation %s%s=true", c.Prefix, rebootPaused)
 	case c.isTrue(node.Labels, beforeReboot):
-		return reboot.Waitf(reboot.ReasonOperator, "the update operator's before-reboot annotations%s", nearMisses(node.Annotations))
+		return reboot.Waitf(reboot.ReasonOperator, "the update operator's before-reboot annotations%s", misspeltTrues(node.Annotations))
 	}
 	ok := c.Prefix + rebootOK
-	return reboot.Waitf(reboot.ReasonLock, "the update operator to set %s=true%s", ok, nearMisses(map[string]string{ok: node.Annotations[ok]}))
+	return reboot.Waitf(reboot.ReasonLock, "the update operator to set %s=true%s", ok, misspeltTrues(map[string]string{ok: node.Annotations[ok]}))
 }
 
 func (c *coordinator) waitForClose(node *corev1.Node) error {
 	if c.isTrue(node.Labels, afterReboot) {
-		return reboot.Waitf(reboot.ReasonOperator, "the update operator's after-reboot annotations%s", nearMisses(node.Annotations))
+		return reboot.Waitf(reboot.ReasonOperator, "the update operator's after-reboot annotations%s", misspeltTrues(node.Annotations))
 	}
 	return reboot.Waitf(reboot.ReasonOperator, "the update operator to set %s%s=false", c.Prefix, rebootOK)
 }
 
-// nearMisses points out values that were meant as true. The operator accepts
+// misspeltTrues points out values that were meant as true. The operator accepts
 // only "true", and logs nothing while it waits. Only its own flags say which
 // keys it waits on, so every annotation is checked.
-func nearMisses(annotations map[string]string) string {
+func misspeltTrues(annotations map[string]string) string {
 	var misses []string
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if value := annotations[key]; flaw(value) != "" {

@@ -22,7 +22,7 @@ func LocalDiff(d api.LocalDiff, paths []string) string {
 		case c.Rights:
 			p.WriteString("  HELD BACK: the image has another owner or wider permissions")
 		case c.HeldBack:
-			p.WriteString("  HELD BACK: the image's has changed too")
+			p.WriteString("  HELD BACK: the image changed it too")
 		}
 		p.WriteString("\n")
 	}
@@ -48,13 +48,13 @@ func LocalDiff(d api.LocalDiff, paths []string) string {
 func describeInUse(c api.Change) string {
 	s := "in use, so images leave it alone"
 	if c.Differs {
-		s += "; what an image gave it is from " + cmp.Or(c.From, "an earlier release")
+		s += "; the image's files in it are from " + cmp.Or(c.From, "an earlier release")
 	}
 	if c.Withheld > 0 {
 		s += fmt.Sprintf("; new files withheld: %d", c.Withheld)
 	}
 	if c.Follow != "" {
-		s += ". Only if they are no part of its data, this setting takes them at the next boot: " + c.Follow
+		s += ". If they are not part of its data, this setting adds them at the next boot: " + c.Follow
 	}
 	return text.Line(s)
 }

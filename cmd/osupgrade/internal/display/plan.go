@@ -38,7 +38,7 @@ func Plan(plan api.Plan) string {
 	for _, s := range plan.Space {
 		line := fmt.Sprintf("%s needs %s, and has %s", s.Path, text.Bytes(s.Need), text.Bytes(s.Free))
 		if s.Reserve > 0 {
-			line += " beside a reserve of " + text.Bytes(s.Reserve)
+			line += " plus a reserve of " + text.Bytes(s.Reserve)
 		}
 		p.field("Space", line)
 	}

@@ -40,9 +40,9 @@ func Status(s api.Status) string {
 	}
 	if s.Reset != nil {
 		p.field("RESET", map[api.State]string{
-			api.StateStaged: "the next boot starts afresh. To withdraw that: osupgrade reset --cancel",
+			api.StateStaged: "the next boot starts afresh. To cancel that: osupgrade reset --cancel",
 			api.StateTrial:  "the fresh state is on trial, and the old one is deleted once it is healthy",
-			api.StateFailed: "it is given up, and the next boot has the old state",
+			api.StateFailed: "it was abandoned, and the next boot has the old state",
 		}[s.Reset.State])
 	}
 	if s.UsrOverlay {

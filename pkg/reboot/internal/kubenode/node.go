@@ -106,7 +106,7 @@ func (n *Node) Edit(ctx context.Context, change func(*corev1.Node, *Fields)) (be
 		return err
 	})
 	if apierrors.IsConflict(err) {
-		return nil, reboot.Waitf(reboot.ReasonNode, "a pause in other writes to Node %s", n.Name)
+		return nil, reboot.Waitf(reboot.ReasonNode, "other programs to stop writing to Node %s", n.Name)
 	}
 	return before, err
 }

@@ -16,9 +16,9 @@ import (
 // KeepCopy stores what a repair is about to remove from the ESP, and returns where it stored it.
 type KeepCopy func(name string, content io.Reader) (where string, err error)
 
-// MendESP repairs what ESPFaults lists, and returns what it did. Shim and GRUB come from the copy on the boot
+// RepairESP repairs what ESPFaults lists, and returns what it did. Shim and GRUB come from the copy on the boot
 // partition, or else from NewLoader. Other programs' files are saved before they are removed.
-func (c Chain) MendESP(ctx context.Context, keep KeepCopy) (actions []string, err error) {
+func (c Chain) RepairESP(ctx context.Context, keep KeepCopy) (actions []string, err error) {
 	esp, err := c.GRUB.checkESP(c.Disk)
 	if err != nil {
 		return nil, fault.IO("the ESP", err)
@@ -31,7 +31,7 @@ func (c Chain) MendESP(ctx context.Context, keep KeepCopy) (actions []string, er
 	if err != nil {
 		return nil, err
 	}
-	if actions, err = c.clearTheWay(esp, files, keep); err != nil {
+	if actions, err = c.saveAndMakeRoom(esp, files, keep); err != nil {
 		return actions, err
 	}
 	if len(files) > 0 {
@@ -62,7 +62,7 @@ func (c Chain) replacements(ctx context.Context, esp *espCheck) (espFiles, error
 	case esp.hasCopy():
 		maps.Copy(files, esp.saved)
 	default:
-		l, err := c.loaderToMendWith(ctx)
+		l, err := c.loaderForRepair(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -73,9 +73,9 @@ func (c Chain) replacements(ctx context.Context, esp *espCheck) (espFiles, error
 	return files, nil
 }
 
-// loaderToMendWith works without GRUB's packages, as on a node, if the deployment has a signed loader.
-func (c Chain) loaderToMendWith(ctx context.Context) (*Loader, error) {
-	l, buildErr := BuildFor(ctx, c.Disk.Arch())
+// loaderForRepair works without GRUB's packages, as on a node, if the deployment has a signed loader.
+func (c Chain) loaderForRepair(ctx context.Context) (*Loader, error) {
+	l, buildErr := Build(ctx, c.Disk.Arch())
 	if buildErr != nil {
 		l = &Loader{efi: firmwares[c.Disk.Arch()]}
 	}
@@ -88,7 +88,7 @@ func (c Chain) loaderToMendWith(ctx context.Context) (*Loader, error) {
 
 // NewLoader is GRUB from this host's packages, with the shim and signed GRUB that Update would take.
 func (c Chain) NewLoader(ctx context.Context) (*Loader, error) {
-	l, err := BuildFor(ctx, c.Disk.Arch())
+	l, err := Build(ctx, c.Disk.Arch())
 	if err != nil {
 		return nil, err
 	}
@@ -109,8 +109,8 @@ func (c Chain) chooseSigned(l *Loader) error {
 	return nil
 }
 
-// clearTheWay saves a copy of everything that writing the files would destroy, and makes room for them.
-func (c Chain) clearTheWay(esp *espCheck, files espFiles, keep KeepCopy) (actions []string, err error) {
+// saveAndMakeRoom saves a copy of everything that writing the files would destroy, and makes room for them.
+func (c Chain) saveAndMakeRoom(esp *espCheck, files espFiles, keep KeepCopy) (actions []string, err error) {
 	save := func(what, name string, content io.Reader) error {
 		where, err := keep(name, content)
 		if err == nil {
@@ -161,7 +161,7 @@ func growth(before, files espFiles) (size int64) {
 	return size
 }
 
-// restorePrograms is the part of MendESP that is safe to run unattended: it is atomic, and removes nothing from
+// restorePrograms is the part of RepairESP that is safe to run unattended: it is atomic, and removes nothing from
 // the ESP.
 func (c Chain) restorePrograms() (actions []string, err error) {
 	esp, err := c.GRUB.checkESP(c.Disk)
