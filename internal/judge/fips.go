@@ -35,7 +35,7 @@ func (d Drivers) FIPSObstacle(args []string, adopted bool) string {
 	case !d.fips.runs || mode == "" || mode == "0":
 		return ""
 	case adopted:
-		return halts + "on an adopted machine that is the old system's /boot: remove fips=1, or use osupgrade install"
+		return halts + "on an adopted machine that is the old system's /boot: remove fips=1, or install the image on a disk of its own"
 	case cmdline.Value(args, "boot") != "":
 		return halts + "boot= names a partition that does not hold them: remove that argument"
 	case !d.fips.hasFiles:
