@@ -31,10 +31,10 @@ func enterTree(tree string) error {
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
-	// Without the record, or a root that takes writes, the node runs degraded.
+	// If the record cannot be read, or the root stays read-only, the node runs degraded.
 	r, _ := adopted.Load("/")
 	if mount("", "/", "", unix.MS_REMOUNT, strings.Join(r.RootOptions, ",")) != nil {
-		warn("the root filesystem", mount("", "/", "", unix.MS_REMOUNT, ""))
+		warn("make the root filesystem writable", mount("", "/", "", unix.MS_REMOUNT, ""))
 	}
 	if err := mount(tree, tree, "", unix.MS_BIND, ""); err != nil {
 		return err
@@ -68,9 +68,9 @@ func (adoptedDisk) Mount(ctx context.Context, bootDir, dataDir string) error {
 		return err
 	}
 	m := adopted.Layout{Record: r, RootDir: live.MachineRoot, BootDir: live.MachineRoot + "/boot", ESPDir: filepath.Join(live.MachineRoot, adopted.NodeESP)}
-	warn("the machine's /boot", mountBoot(ctx, m, bootDir))
+	warn("mount the machine's /boot", mountBoot(ctx, m, bootDir))
 	// If systemd unmounted this one, nothing would leave the filesystem clean at shutdown.
-	warn("the units", root("/").writeUnit("run-osupgrade-machine-root.mount.d/osupgrade.conf", "[Unit]\nDefaultDependencies=no\n"))
+	warn("keep the machine's root mounted at shutdown", root("/").writeUnit("run-osupgrade-machine-root.mount.d/osupgrade.conf", "[Unit]\nDefaultDependencies=no\n"))
 	if err := os.MkdirAll(string(m.Data()), 0o700); err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func mountBoot(ctx context.Context, m adopted.Layout, bootDir string) error {
 	if err := errors.Join(attachVolume(ctx, m.Boot, m.BootDir), attachVolume(ctx, m.ESP, m.ESPDir)); err != nil {
 		return err
 	}
-	// A repair fills it again if it is lost.
+	// If this directory was lost, osupgrade repair fills it again.
 	if err := os.MkdirAll(string(m.Records()), 0o755); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func attachVolume(ctx context.Context, v *volume.Volume, dir string) error {
 		return err
 	}
 	if v.Type == "ext4" {
-		// Below 4, all that was wrong has been corrected.
+		// An exit code below 4 says that e2fsck has repaired all that it found.
 		_, err := tool.E2fsck.Run(ctx, "-p", device.Path)
 		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() >= 4 {
 			warn(dir, err)
@@ -135,9 +135,10 @@ func labelShares(ctx context.Context, machineRoot string, policy *selinux.Policy
 	return err
 }
 
-// finishUndo is the last program of a node whose adoption is undone. It ends as systemd would have.
+// finishUndo is the last program of a node whose adoption is undone. It then reboots, halts or
+// powers off, as systemd was asked to.
 func finishUndo(verb string) {
-	logrus.Warn("removing what is osupgrade's from this machine")
+	logrus.Warn("removing osupgrade's files from this machine")
 	warn("osupgrade adopt --undo has to be run again on the old system", adopted.RemoveNow())
 	unix.Sync()
 	if command, ok := map[string]int{"poweroff": unix.LINUX_REBOOT_CMD_POWER_OFF, "halt": unix.LINUX_REBOOT_CMD_HALT}[verb]; ok {

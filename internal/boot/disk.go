@@ -28,10 +28,10 @@ func (p Partitions) Mount(ctx context.Context, bootDir, dataDir string) error {
 	defer func() { warn(path, disk.Close()) }()
 	boot := disk.Filesystem(partition.Boot)
 	if clones := machine.CheckClones(disk); clones != nil {
-		warn("the boot partition", ext4.Attach(boot, bootDir, false))
+		warn("mount the boot partition", ext4.Attach(boot, bootDir, false))
 		return clones
 	}
-	warn("the boot partition", ext4.CheckAtBoot(ctx, boot))
-	warn("the boot partition", ext4.Attach(boot, bootDir, true))
+	warn("check the boot partition", ext4.CheckAtBoot(ctx, boot))
+	warn("mount the boot partition", ext4.Attach(boot, bootDir, true))
 	return data.On(disk, true).Attach(ctx, dataDir)
 }

@@ -11,7 +11,7 @@ import (
 // hooksName is the name under which this program runs the hooks of the stage in its argument.
 const hooksName = "osupgrade-hooks"
 
-// osupgrade limits the hooks' time itself, and so can say which one hung.
+// The unit has no timeout: osupgrade limits the hooks' time itself, and so can say which one hung.
 const hooksUnit = `[Unit]
 Description=Run osupgrade's %[1]s hooks
 %[2]s
@@ -28,7 +28,7 @@ Before=basic.target shutdown.target
 Conflicts=shutdown.target
 `
 
-// installHooks gives each stage that this boot owes a unit. A boot with its state in memory leaves them to a later one.
+// installHooks writes a unit for each stage whose hooks are due. A degraded boot leaves them to a later one.
 func (b *boot) installHooks(ctx context.Context, onTrial bool) error {
 	if b.facts.Degraded != "" {
 		return nil
@@ -41,7 +41,7 @@ func (b *boot) installHooks(ctx context.Context, onTrial bool) error {
 			// A confirmation runs these itself. This is for a run that was cut short.
 			order, kind, target = "After=multi-user.target\n", "simple", "multi-user.target"
 		case stage == state.FirstBoot && onTrial:
-			// An orderly reboot would let services start meanwhile, on what the hook has left.
+			// An orderly reboot would let services start meanwhile, on data that the hook has left half changed.
 			order += "FailureAction=reboot-force\n"
 		}
 		name := "osupgrade-" + string(stage) + "-hooks.service"

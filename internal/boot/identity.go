@@ -9,7 +9,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
 
-// ensureIdentity makes what tells this node from others, where its /etc lacks it.
+// ensureIdentity gives the node a machine id, storage names and a host name, where it lacks them.
 func (b *boot) ensureIdentity() {
 	etc := b.data.Etc(b.id)
 	warn("remove empty SSH host keys", removeEmptyHostKeys(etc))

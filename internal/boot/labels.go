@@ -21,9 +21,9 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/snapshot"
 )
 
-// systemd loads the policy, so nothing that is made before it starts gets a label by itself.
+// The kernel labels new files only once systemd has loaded the SELinux policy, so init labels its own.
 
-// labelling is what the labelling has to know from before the node's state is touched.
+// labelling is what finishLabels needs to know from before init changed the node's state.
 type labelling struct {
 	image selinux.Source
 	last  int
@@ -33,20 +33,20 @@ type labelling struct {
 func (b *boot) beginLabels() {
 	var err error
 	b.labels.last, err = labels.On(b.data).Suspend()
-	warn("the record of SELinux labels", err)
+	warn("update the record of SELinux labels", err)
 	if !b.root.hasSELinux() {
 		return
 	}
 	if b.labels.image.Contexts == nil {
-		b.labels.image, _, _ = b.root.readPolicy() // the node's own may serve
+		b.labels.image, _, _ = b.root.readPolicy() // without it, the node's policy is used
 	}
-	// With no watch, all of the shared directories are read.
+	// If the watch cannot start, finishLabels walks all of the shared directories instead.
 	b.labels.watch, _ = startWatch(string(b.data))
 }
 
 func (r root) hasSELinux() bool { return selinux.InKernel(string(r)) }
 
-// readPolicy gives the one in /etc, which is the node's once that is mounted.
+// readPolicy reads the policy in /etc: the image's at first, and the node's once its /etc is mounted.
 func (r root) readPolicy() (source selinux.Source, disabled bool, err error) {
 	config, err := selinux.ReadConfig(deployment.Opener(os.DirFS(string(r))))
 	if err != nil || config.Disabled {
@@ -56,7 +56,8 @@ func (r root) readPolicy() (source selinux.Source, disabled bool, err error) {
 	return source, errors.Is(err, selinux.ErrNoPolicy), err
 }
 
-// loadsPolicy needs the node's /etc. Many kernels have SELinux on systems that never use it.
+// loadsPolicy reports whether systemd will load a policy: many kernels have SELinux on systems
+// that never use it. Call it once the node's /etc is mounted.
 func (b *boot) loadsPolicy() bool {
 	if !b.root.hasSELinux() {
 		return false
@@ -65,23 +66,23 @@ func (b *boot) loadsPolicy() bool {
 	return !disabled
 }
 
-// rebuildPolicy cannot wait for systemd, since the labels depend on it. It returns the
-// command if that has run.
-func (b *boot) rebuildPolicy(ctx context.Context) string {
-	due, _ := persist.EtcOf(b.data, b.id).Due() // installRegenerate reports it
+// rebuildPolicy builds the policy again if the merge asks for that. This cannot be left to a unit,
+// since the labels depend on it. It lists the command if that has run.
+func (b *boot) rebuildPolicy(ctx context.Context) (done []string) {
+	due, _ := persist.EtcOf(b.data, b.id).Due() // installRegenerate reports the error
 	command := strings.Fields(b.root.withDirectory(merge.RebuildPolicy))
 	if !slices.Contains(due, merge.RebuildPolicy) || len(command) == 0 {
-		return ""
+		return nil
 	}
 	logrus.Info("joining this node's SELinux modules and settings with the image's")
 	if err := b.run(ctx, command); err != nil {
-		warn("the node's SELinux policy", err)
-		return ""
+		warn("rebuild the node's SELinux policy", err)
+		return nil
 	}
-	return merge.RebuildPolicy
+	return []string{merge.RebuildPolicy}
 }
 
-// finishLabels comes after all else that writes to a disk.
+// finishLabels labels what this boot has made. Call it after the last step that makes files on a disk.
 func (b *boot) finishLabels(ctx context.Context) error {
 	if !b.root.hasSELinux() {
 		return nil
@@ -107,17 +108,17 @@ func (b *boot) finishLabels(ctx context.Context) error {
 		err = errors.Join(err, labels.On(b.data).Label(ctx, l, policy))
 	}
 	if b.root.isAdopted() && b.labels.last == 0 {
-		warn("the labels of what is shared with the old system", labelShares(ctx, b.root.path(live.MachineRoot), policy))
+		warn("label what is shared with the old system", labelShares(ctx, b.root.path(live.MachineRoot), policy))
 	}
 	if dir := b.root.path(live.Boot); live.Mounted(dir) {
-		warn("the labels of the boot partition", policy.Fill(ctx, selinux.Place{Path: dir, At: "/boot"}, nil))
+		warn("label the boot partition", policy.Fill(ctx, selinux.Place{Path: dir, At: "/boot"}, nil))
 	}
 	return err
 }
 
 func (r root) isAdopted() bool { return exists(r.path(live.Machine)) }
 
-// labelInMemory has systemd label our filesystems in memory. It does not cross mounts by itself.
+// labelInMemory asks systemd to label the tmpfs mounts that init has made, which it would otherwise skip.
 func (b *boot) labelInMemory() error {
 	dirs := []string{"/tmp", "/mnt", "/media"}
 	if b.facts.Degraded != "" {
@@ -153,7 +154,7 @@ func (b *boot) labelRoot(ctx context.Context, ofNode *selinux.Policy) (err error
 	if b.root.isAdopted() {
 		return deployment.Label(ctx, fmt.Sprintf("%s/%s/%d", b.root.path(live.MachineRoot), layout.AdoptedTrees, b.id), policy)
 	}
-	// This mount shows the image's own /etc and /var, and only it becomes writable.
+	// A bind mount that is not recursive shows the image's own /etc and /var, and not the node's.
 	root := b.root.path(live.Dir + "/root")
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return err

@@ -13,8 +13,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fstab"
 )
 
-// mountPoints says where systemd is going to mount something at boot. It would
-// take a mount of ours in such a place for the one that was asked for.
+// mountPoints says where systemd is going to mount something at boot. If init mounted
+// something there, systemd would take that for the mount it was to make.
 type mountPoints struct {
 	all []string
 	// own leaves out what comes from the image, which may describe the machine that it was built on.
@@ -32,10 +32,10 @@ func findMountPoints(nodeEtc, imageRoot string) (points mountPoints) {
 	return points
 }
 
-// plannedMount has as its source an fstab's first field, or the text of a unit.
+// plannedMount is one such mount. Its source is the first field of an fstab line, or the text of a mount unit.
 type plannedMount struct{ source, point string }
 
-// mountsIn leaves it to systemd to say that a file cannot be read.
+// mountsIn skips a file that cannot be read, which systemd will report.
 func mountsIn(etc, imageRoot string) []plannedMount {
 	return append(fstabMounts(filepath.Join(etc, "fstab")),
 		unitMounts(filepath.Join(etc, "systemd/system"), filepath.Join(imageRoot, "usr/lib/systemd/system"))...)

@@ -43,7 +43,7 @@ func (b *boot) bindAll() error {
 	}
 	warn("mount the package database", b.bindPackageDatabases(databases))
 	b.mountScratch("/tmp", "mode=1777")
-	// These hold only mount points, which systemd and people have to make.
+	// systemd and administrators make mount points in these, so they must be writable.
 	for _, dir := range []string{"/mnt", "/media"} {
 		if entries, err := os.ReadDir(b.root.path(dir)); err == nil && len(entries) == 0 && !slices.Contains(b.planned.all, dir) {
 			b.mountScratch(dir, "mode=755,size=1m")
@@ -63,7 +63,7 @@ func (b *boot) mountScratch(name, options string) {
 	}
 }
 
-// releaseTmp makes way for the node's own /tmp, once the programs that run before systemd are done with ours.
+// releaseTmp unmounts our /tmp if the node mounts one of its own. The stages have needed ours until now.
 func (b *boot) releaseTmp() error {
 	if !slices.Contains(b.planned.own, "/tmp") {
 		return nil
@@ -75,7 +75,7 @@ func (b *boot) releaseTmp() error {
 	return nil
 }
 
-// openPackageDatabases keeps hold of the image's, which the node's /var is about to hide.
+// openPackageDatabases opens the image's package databases, which the node's /var is about to hide.
 func (b *boot) openPackageDatabases() (dirs []*os.File, err error) {
 	for _, name := range merge.PackageDatabases {
 		info, statErr := os.Lstat(b.root.path(name))
@@ -95,7 +95,8 @@ func (b *boot) openPackageDatabases() (dirs []*os.File, err error) {
 	return dirs, err
 }
 
-// copyLink is for a link into /usr, as rpm has. What it replaces is an empty mount point.
+// copyLink is for a database that is a link into /usr, as rpm's is. It replaces the empty mount point
+// that an earlier image may have left.
 func copyLink(from, to string) error {
 	link, err := os.Readlink(from)
 	if err != nil {
@@ -116,13 +117,14 @@ func (b *boot) bindPackageDatabases(dirs []*os.File) (err error) {
 }
 
 // overlayManPages lets update-alternatives link and unlink manual pages, until the
-// next boot. It gives up on a choice if it cannot.
+// next boot. Where it cannot, it refuses to change the alternative.
 func (b *boot) overlayManPages() error {
 	pages, upper, work := b.root.path("/usr/share/man"), b.root.path(live.Dir+"/man/upper"), b.root.path(live.Dir+"/man/work")
 	if found, _ := filepath.Glob(pages + "/man1/*"); len(found) == 0 || !exists(b.root.path(merge.Alternatives)) {
 		return nil
 	}
-	// Under SELinux an overlay acts with the rights of its mounter, which before a policy is the kernel.
+	// Under SELinux an overlay has the rights of whoever mounted it. Before the policy is loaded that is
+	// the kernel's domain, which may not be allowed to touch these files.
 	if b.loadsPolicy() {
 		return nil
 	}
@@ -148,7 +150,7 @@ func bindDir(m Mounter, source, target string) error {
 	return bind(m, source, target)
 }
 
-// bind keeps what is later mounted below target from showing on the data partition.
+// bind makes the mount private, so that later mounts below target do not show below source.
 func bind(m Mounter, source, target string) error {
 	if err := m.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
 		return err

@@ -39,10 +39,10 @@ func (b *boot) degrade(ctx context.Context, cause error) {
 		logrus.Error(err)
 		return
 	}
-	warn("the state in memory", b.bindState(ctx))
+	warn("make the state in memory", b.bindState(ctx))
 }
 
-// bindState prepares all before it mounts anything, since the mounts hide the
+// bindState merges everything before it mounts anything, since the mounts hide the
 // image's own directories.
 func (b *boot) bindState(ctx context.Context) error {
 	b.beginLabels()
@@ -51,7 +51,7 @@ func (b *boot) bindState(ctx context.Context) error {
 			return fmt.Errorf("go back to the state from before the reset: %w", err)
 		}
 	}
-	warn("a restore that was cut short is not taken back", aside.On(b.data).FinishRestore())
+	warn("finish a restore that was interrupted", aside.On(b.data).FinishRestore())
 	inEtc, err := b.prepareEtc()
 	if err != nil {
 		return err
@@ -59,18 +59,18 @@ func (b *boot) bindState(ctx context.Context) error {
 	b.ensureIdentity()
 	info := b.info
 	if b.facts.Degraded != "" {
-		info.Defaults = 0 // programs are better read from the image than copied into memory
+		info.Defaults = 0 // leave /opt and /usr/local in the image, rather than copy them into memory
 	}
 	if err := b.mergeShared(ctx, info, inEtc); err != nil {
-		// A good deployment is better off with a full data partition than without it.
+		// The partition may only be full. A good deployment then keeps using it, and does not run degraded.
 		if err = fmt.Errorf("bring the shared directories to this image: %w", err); b.trial {
 			return err
 		}
 		logrus.Warn(err)
 		b.facts.Unmerged = err.Error()
-		// A large /opt must not cost the node its /var.
+		// If /opt did not fit, try again with only /var, /home, /root and /srv.
 		if !exists(b.data.State("/var")) {
-			warn("the standard directories", b.mergeShared(ctx, deployment.Info{ID: b.id, Init: b.info.Init}, inEtc))
+			warn("make the standard directories", b.mergeShared(ctx, deployment.Info{ID: b.id, Init: b.info.Init}, inEtc))
 		}
 	}
 	if held := state.HeldBack(b.changes); len(held) > 0 {
@@ -84,7 +84,7 @@ func (b *boot) prepareEtc() ([]api.Change, error) {
 	if b.data.HasEtc(b.info.Parent) {
 		// The parent may never have booted, and a fallback must be the same machine.
 		_, err := merge.EnsureMachineID(b.data.Etc(b.info.Parent))
-		warn("the machine id", err)
+		warn("make the parent's machine id", err)
 	}
 	if b.trial && b.info.HasNodeIDs() && !b.data.HasEtc(b.id) {
 		if err := accounts.On(b.data).CheckIDs(b.info.Parent, string(b.root)); err != nil {
@@ -96,17 +96,17 @@ func (b *boot) prepareEtc() ([]api.Change, error) {
 		return nil, err
 	}
 	carried, err := etcdir.On(b.data).TakeOver(b.id, b.root.path("/etc"))
-	warn("this deployment keeps its own /etc, without the later changes", err)
-	warn("the data partition", etcdir.On(b.data).Booted(b.id))
+	warn("carry the later changes to /etc back to this deployment", err)
+	warn("note which /etc is in use", etcdir.On(b.data).Booted(b.id))
 	return append(changes, carried...), nil
 }
 
-// mergeShared brings the shared directories to this image, if another had them last.
+// mergeShared brings the shared directories to this image, if another image booted last.
 func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []api.Change) error {
 	if unrecorded, _ := shareddir.Unrecorded(b.data); len(unrecorded) > 0 {
-		warn("what earlier images put in the shared directories counts as this node's", b.node.RecordOrigins(ctx))
+		warn("record which files of the shared directories came from earlier images", b.node.RecordOrigins(ctx))
 	}
-	c, _ := config.Load(config.Source{Etc: b.data.Etc(b.id)}) // a health check reports it
+	c, _ := config.Load(config.Source{Etc: b.data.Etc(b.id)}) // a health check reports the error
 	shared, err := shareddir.Open(b.data, info, string(b.root), c.Follow)
 	if err != nil || shared.Merged() {
 		return err
@@ -117,7 +117,7 @@ func (b *boot) mergeShared(ctx context.Context, info deployment.Info, inEtc []ap
 	}
 	if etc := persist.EtcOf(b.data, b.id); inEtc == nil {
 		inEtc, err = etc.Compare(etc.Image)
-		warn("what /etc holds back", err)
+		warn("list the node's changes to /etc", err)
 	}
 	b.changes = append(append([]api.Change{}, inEtc...), inShared...)
 	return nil

@@ -27,7 +27,7 @@ func (r root) installUnits(onTrial bool) error {
 	}
 	// An fstab from the image's build would make the root writable.
 	err = errors.Join(err, os.Symlink("/dev/null", r.path(unitDir+"/systemd-remount-fs.service")))
-	// A soft reboot would pass this program by, and with it the boot order and the mounts.
+	// A soft reboot would skip GRUB and this program, so make it a real one.
 	err = errors.Join(err, r.writeUnit("systemd-soft-reboot.service.d/osupgrade.conf", "[Unit]\nSuccessAction=reboot-force\n"))
 	if onTrial {
 		err = errors.Join(err, live.BeginTrial(string(r)))
@@ -40,7 +40,7 @@ func (r root) installUnit(name string) error {
 	if err != nil {
 		return err
 	}
-	// The image's own copy goes with the image's own osupgrade.
+	// An image that ships osupgrade has the unit that suits that version.
 	paths := []string{"/usr/lib/systemd/system/" + name, "/lib/systemd/system/" + name}
 	path := filepath.Join(unitDir, name)
 	if i := slices.IndexFunc(paths, func(path string) bool { return exists(r.path(path)) }); i >= 0 {
@@ -70,9 +70,9 @@ Environment=TMPDIR=/run
 ExecStart=rm %s
 `
 
-// installRegenerate has the image's own programs make the generated files, but for what
-// this boot has done already. If one fails, the next boot tries again.
-func (b *boot) installRegenerate(done string) error {
+// installRegenerate writes a unit that rebuilds generated files, such as ld.so.cache, with the image's
+// own programs. It leaves out the commands that are done. If one fails, the next boot tries again.
+func (b *boot) installRegenerate(done []string) error {
 	etc := persist.EtcOf(b.data, b.id)
 	commands, err := etc.Due()
 	if len(commands) == 0 {
@@ -80,7 +80,7 @@ func (b *boot) installRegenerate(done string) error {
 	}
 	var lines strings.Builder
 	for _, command := range commands {
-		if full := b.root.withDirectory(command); full != "" && command != done {
+		if full := b.root.withDirectory(command); full != "" && !slices.Contains(done, command) {
 			lines.WriteString("ExecStart=" + full + "\n")
 		}
 	}
@@ -88,7 +88,7 @@ func (b *boot) installRegenerate(done string) error {
 	return b.root.addUnit("osupgrade-regenerate.service", fmt.Sprintf(regenerateUnit, lines.String(), dueFile), "sysinit.target")
 }
 
-// withDirectory gives "" if the image lacks the command's program.
+// withDirectory puts the program's directory before a command. It gives "" if the image lacks the command's program.
 func (r root) withDirectory(command string) string {
 	program, _, _ := strings.Cut(command, " ")
 	for _, dir := range []string{"/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/"} {

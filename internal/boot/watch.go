@@ -31,7 +31,7 @@ func startWatch(dir string) (*watch, error) {
 	return &watch{dir, events}, nil
 }
 
-// end gives the paths that were made, less those below another of them.
+// end stops the watch and lists the new paths. Of a new directory it lists only the top.
 func (w *watch) end() ([]string, error) {
 	defer func() { _ = unix.Close(w.events) }()
 	mount, err := os.Open(w.dir)

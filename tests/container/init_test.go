@@ -105,6 +105,18 @@ func TestAFailedCheckFallsBack(t *testing.T) {
 	wantFallback(n, v1, "checks", "the database is down")
 }
 
+// The power may go after the failure is recorded, and before GRUB's list is changed.
+func TestATrialThatHasFailedGetsNoSecondTry(t *testing.T) {
+	lab, n, v1 := goodNode(t, container.Options{})
+	n.Upgrade(lab.Release("2", container.Script(hooks+"first-boot.d/migrate", "echo ran >>/var/runs; exit 1")))
+	n.PowerOn(2)
+	n.WantReboot()
+	n.Disk.SetEnv("trial=2", "tries=1")
+	wantFallback(n, v1, "checks")
+	wantOnConsole(t, n, "it has failed before")
+	n.WantOutput("cat /var/runs", "ran")
+}
+
 func TestATrialOnTheRootOfAnotherDeploymentIsGivenUp(t *testing.T) {
 	lab, n, v1 := goodNode(t, container.Options{})
 	n.Upgrade(lab.Release("2"))
@@ -131,6 +143,19 @@ func TestInitLeavesMountPointsFreeForTheNodesDisks(t *testing.T) {
 		// An image's line may describe the machine that built it, and must not cost the node its homes.
 		file{Path: units + "home.mount", Data: "[Mount]\nWhat=/dev/sda3\nWhere=/home\n"}, file{Path: units + "local-fs.target.wants/home.mount", Link: "../home.mount"})))
 	n.WantOutput("for dir in /srv /tmp /mnt /home; do findmnt -no TARGET $dir; done", "/home")
+}
+
+func TestThePackageDatabaseIsTheImagesButAlternativesAreTheNodes(t *testing.T) {
+	lab := newLab(t)
+	n := lab.Install(lab.Release("1",
+		file{Path: "var/lib/dpkg/status", Data: "dpkg\n"}, file{Path: "var/lib/dpkg/alternatives/awk"}, file{Path: "usr/share/man/man1/awk.1"},
+		file{Path: "usr/lib/sysimage/rpm/db", Data: "rpm\n"}, file{Path: "var/lib/rpm", Link: "../../usr/lib/sysimage/rpm"}), container.Options{})
+	n.Boot(1)
+	n.WantOutput("cat /var/lib/dpkg/status /var/lib/rpm/db", "dpkg\nrpm")
+	n.WantExit(1, "touch /var/lib/dpkg/status")
+	n.Run("echo mine >/var/lib/dpkg/alternatives/awk && ln -s awk.1 /usr/share/man/man1/nawk.1")
+	n.Boot(1)
+	n.WantOutput("cat /var/lib/dpkg/alternatives/awk; ls /usr/share/man/man1", "mine\nawk.1")
 }
 
 func TestTheImagesOwnCopyOfAUnitIsUsed(t *testing.T) {

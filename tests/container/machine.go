@@ -21,7 +21,7 @@ type machine struct {
 	Devices []device
 	// Images is the lab's directory, which the node has at the same path. Scratch is an empty one.
 	Images, Scratch string
-	Hangs           bool
+	Hangs, SELinux  bool
 	HostNamespaces  []string
 }
 
@@ -65,6 +65,9 @@ func (m machine) addDevices(root string) (err error) {
 		err = errors.Join(err, unix.Mknod(node, unix.S_IFCHR, int(unix.Mkdev(1, minor))), os.Chmod(node, 0o666))
 	}
 	err = errors.Join(err, os.MkdirAll(root+"/sys/dev/block", 0o755), os.MkdirAll(root+"/sys/block", 0o755))
+	if m.SELinux {
+		err = errors.Join(err, os.MkdirAll(root+"/sys/fs/selinux", 0o755))
+	}
 	for _, d := range m.Devices {
 		name, dir := filepath.Base(d.Sysfs), "/sys/devices/"+d.Sysfs
 		err = errors.Join(err, unix.Mknod(root+"/dev/"+name, unix.S_IFBLK|0o600, int(unix.Mkdev(d.Major, d.Minor))),

@@ -40,6 +40,8 @@ type Node struct {
 	OtherDisks []string
 	// Hangs has systemd start no unit, from the next boot on.
 	Hangs bool
+	// SELinux has the kernel show SELinux, with no policy loaded, from the next boot on.
+	SELinux bool
 
 	tb      testing.TB
 	lab     *Lab
@@ -124,7 +126,7 @@ func (n *Node) Boot(ids ...int) {
 // PowerOn starts the node, and checks that GRUB starts this deployment. It waits for no more.
 func (n *Node) PowerOn(id int) {
 	n.tb.Helper()
-	p, m := &power{}, machine{Images: string(n.lab.images), Scratch: n.tb.TempDir(), Hangs: n.Hangs}
+	p, m := &power{}, machine{Images: string(n.lab.images), Scratch: n.tb.TempDir(), Hangs: n.Hangs, SELinux: n.SELinux}
 	n.on = p
 	for i, path := range append([]string{n.Disk.Path}, n.OtherDisks...) {
 		l, err := attach(path)

@@ -18,7 +18,7 @@ func TestDataCorrupt(t *testing.T) {
 		destroyData(t, n)
 		bootInto(n, 1)
 		n.WantOutput("cat /root/.ssh/authorized_keys", "key")
-		wantIn(t, n.Run("osupgrade status"), "the data partition is corrupt")
+		wantIn(t, n.Run("osupgrade status"), "DEGRADED", "corrupt")
 	})
 }
 
