@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 )
@@ -60,9 +59,8 @@ func (r Release) Binary(tb testing.TB) string {
 	defer func() { Check(tb, os.RemoveAll(source)) }()
 
 	// From a subdirectory, git would archive only that.
-	checkout := strings.TrimSpace(Run(tb, "git", "rev-parse", "--show-toplevel"))
 	archive := filepath.Join(source, "source.tar")
-	Run(tb, "git", "-C", checkout, "archive", "--output", archive, commit)
+	Run(tb, "git", "-C", Checkout(tb), "archive", "--output", archive, commit)
 	Run(tb, "tar", "-C", source, "-xf", archive)
 	Run(tb, "make", "-C", source, "build", "VERSION="+r.Name())
 	Check(tb, os.Rename(filepath.Join(source, "bin/osupgrade"), path))

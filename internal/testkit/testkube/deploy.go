@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -19,8 +18,7 @@ import (
 )
 
 func (c *Cluster) deploy(tb testing.TB) {
-	_, source, _, _ := runtime.Caller(0)
-	c.Kubectl(tb, "apply", "--server-side", "--validate=false", "-k", filepath.Join(filepath.Dir(source), "../../../deploy/agent"))
+	c.Kubectl(tb, "apply", "--server-side", "--validate=false", "-k", filepath.Join(testenv.Checkout(tb), "deploy/agent"))
 	// The policy of this account is the last that is applied.
 	pod, err := kube.NewClient(c.TokenConfig(tb, "handover", nil))
 	testenv.Check(tb, err)
