@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/host"
@@ -51,5 +52,11 @@ func TestTheOldSystemGetsNoRemedyThatItRefuses(t *testing.T) {
 	}
 	if got := usableRemedies(afterFailure("root-a"), findings()); got[0].Remedy != "osupgrade repair" {
 		t.Errorf("a node got %v", got)
+	}
+}
+
+func TestDoctorClaimsNoSignatureForTheOldSystem(t *testing.T) {
+	if got := checkTrust(&afterFailure(state.OldPlace).State, config.Default()); len(got) > 0 {
+		t.Errorf("the old system got %v", got)
 	}
 }

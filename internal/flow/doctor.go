@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
+	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/finding"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -153,9 +154,18 @@ func checkConfig(s *session) []api.Finding {
 			missing = errors.Join(missing, err)
 		}
 	}
-	trust := finding.Of(finding.Trust, rescue.CheckTrustLock(c), "the current system's signature was verified", "restore the trust settings")
-	if d := s.Deployment(s.Current().Info.ID); trust.Level == api.OK && d != nil && len(d.Info.Signers) == 0 {
-		trust = finding.Warning(finding.Trust, "the current system's image was not verified", "sign the images, and set trust.keys")
+	valid := finding.Of(finding.Config, missing, "the configuration is valid", "restore the file, or change the configuration")
+	return append([]api.Finding{valid}, checkTrust(&s.State, c)...)
+}
+
+func checkTrust(s *state.State, c config.Config) []api.Finding {
+	switch d, err := s.Deployment(s.Current().Info.ID), rescue.CheckTrustLock(c); {
+	case err != nil:
+		return []api.Finding{finding.Fault(finding.Trust, err.Error(), "restore the trust settings")}
+	case d == nil:
+		return nil // the current system came from no image
+	case len(d.Info.Signers) == 0:
+		return []api.Finding{finding.Warning(finding.Trust, "the current system's image was not verified", "sign the images, and set trust.keys")}
 	}
-	return []api.Finding{finding.Of(finding.Config, missing, "the configuration is valid", "restore the file, or change the configuration"), trust}
+	return []api.Finding{finding.OK(finding.Trust, "the current system's signature was verified")}
 }
