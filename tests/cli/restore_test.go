@@ -93,10 +93,10 @@ func TestARealDatabaseIsNeitherMixedNorRestored(t *testing.T) {
 	query("insert into t select value from generate_series(1, 5000)")
 
 	v2 := withScratch(t, "2", seed, file{Path: "var/lib/app/app.db-wal", Data: read(t, build+"/stray")})
-	d.Run("upgrade", v2, "--dry-run").Want(t, 0, "Held back: nothing", "In use: /var/lib/app", "is from 1", "withheld: 1", `follow: ["/var/lib/app/app.db-wal"]`)
+	d.Run("upgrade", v2, "--dry-run").Want(t, 0, "Held back: nothing", "In use: /var/lib/app", "are from 1", "withheld: 1", `follow: ["/var/lib/app/app.db-wal"]`)
 	d.Advance(v2)
 	mergeShared(d, 2)
-	d.Run("status").Want(t, 0, "In use: /var/lib/app", "is from 1")
+	d.Run("status").Want(t, 0, "In use: /var/lib/app", "are from 1")
 	if out := d.Run("doctor").Want(t, 0); strings.Contains(out.Stdout, "held-back") {
 		t.Errorf("doctor says:\n%s", out.Stdout)
 	}
@@ -118,7 +118,7 @@ func TestARealDatabaseIsNeitherMixedNorRestored(t *testing.T) {
 		if rows := query("select count(*) from t where n <> -2"); rows != fmt.Sprint(5002+i) {
 			t.Errorf("%s: %s rows are back", path, rows)
 		}
-		d.Run("status").Want(t, 0, "is from 1")
+		d.Run("status").Want(t, 0, "are from 1")
 	}
 }
 
