@@ -14,8 +14,7 @@ import (
 
 type file = testimage.File
 
-// shipped stands in for the binary, which would be nearly all of a disk.
-var shipped = file{Path: "usr/bin/osupgrade", Mode: 0o755, Data: testimage.Program(runtime.GOARCH) + "\x00osupgrade boots format 1\x00"}
+var shipped = testimage.StandIn(runtime.GOARCH)
 
 func release(t *testing.T, version string, files ...file) string {
 	return testimage.OS(version, files...).Layout(t)

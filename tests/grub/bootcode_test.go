@@ -14,7 +14,8 @@ import (
 
 // What doctor and docs/recovery.md say of each damage is what firmware does.
 func TestDamagedTableAndBootCode(t *testing.T) {
-	whole := rig.Install(t, release(t, "1.0"), api.AB)
+	vm.Long(t)
+	whole := rig.Install(t, release(t, kernelHeader, "1.0"), api.AB)
 	// How each firmware, or GRUB, gives up.
 	const stuck = `grub rescue> |No bootable device|Shell> |UEFI Interactive Shell|No bootable option|Start PXE`
 	for _, c := range []struct {
@@ -32,9 +33,6 @@ func TestDamagedTableAndBootCode(t *testing.T) {
 			d := whole.Copy(t)
 			d.Poke(d.Path, c.at, strings.Repeat("\x00", int(c.length)))
 			for firmware, boots := range map[qemu.Firmware]bool{qemu.BIOS: c.bios, qemu.UEFI: c.uefi} {
-				if !vm.All() {
-					break
-				}
 				m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Firmware: firmware, Discard: true, MemoryMB: 256})
 				patience := qemu.Patience
 				if !boots {

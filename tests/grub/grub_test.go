@@ -1,5 +1,5 @@
 // Package grub_test asks the real GRUB what it boots, in every boot state. The
-// kernel is real, and is stopped as it starts.
+// machine is stopped as the kernel starts.
 package grub_test
 
 import (
@@ -20,14 +20,26 @@ import (
 	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 
-func release(t *testing.T, osRelease string) string {
+// A kernelPart is how much of Debian's kernel an image has.
+type kernelPart func(kernel []byte) []byte
+
+// wholeKernel is for a test in which the kernel runs, or its signature counts.
+func wholeKernel(kernel []byte) []byte { return kernel }
+
+// kernelHeader has all that GRUB parses, and then endless loops. Under emulation, GRUB needs seconds to verify a whole kernel.
+func kernelHeader(kernel []byte) []byte {
+	setupSectors := int(kernel[0x1f1]) + 1
+	return append(kernel[:setupSectors*512], strings.Repeat("\xeb\xfe", 64<<10)...)
+}
+
+func release(t *testing.T, part kernelPart, osRelease string) string {
 	testenv.NeedRoot(t)
 	testenv.Need(t, "mmdebstrap")
 	name, kernel, err := debian.Small.ReadFile(t.Context(), "boot/vmlinuz-*")
 	testenv.Check(t, err)
 	base := append(testimage.Userland("amd64"), testimage.DebianKernel("amd64", strings.TrimPrefix(name, "boot/vmlinuz-"))...)
 	return testimage.Image{Zstd: true, Layers: []testimage.Layer{
-		append(base.Without(name), testimage.File{Path: name, Data: string(kernel)}),
+		append(base.Without(name), testimage.File{Path: name, Data: string(part(kernel))}, testimage.StandIn("amd64")),
 		{{Path: "usr/lib/os-release", Data: "ID=test\nIMAGE_VERSION=" + osRelease + "\n"}},
 	}}.Layout(t)
 }
@@ -35,9 +47,9 @@ func release(t *testing.T, osRelease string) string {
 // disks has deployment 1 good on both, and deployment 2 on trial or good.
 type disks struct{ armed, confirmed *rig.Disk }
 
-func prepare(t *testing.T, layout api.Layout) disks {
-	armed := rig.Install(t, release(t, "1.0"), layout, "--kernel-arg", "console=ttyS0")
-	armed.Want(0, "upgrade", release(t, "2.0"))
+func prepare(t *testing.T, part kernelPart, layout api.Layout) disks {
+	armed := rig.Install(t, release(t, part, "1.0"), layout, "--kernel-arg", "console=ttyS0")
+	armed.Want(0, "upgrade", release(t, part, "2.0"))
 	confirmed := armed.Copy(t)
 	confirmed.Want(0, "confirm")
 	return disks{armed, confirmed}
@@ -72,15 +84,13 @@ type bootState struct {
 	// boots is what each power-on starts, and then what status says afterwards.
 	boots []int
 	then  string
-	// onBoth is for a state in which firmware or layout may matter: the short run has it on both of each.
-	onBoth bool
 	// memoryMB is set where a small machine will not do.
 	memoryMB int
 }
 
 var bootStates = []bootState{
 	{name: "good", boots: []int{2}, then: "*2:good 1:good"},
-	{name: "a trial runs out of tries", armed: true, boots: []int{2, 2, 1}, then: "2:failed:no-boot *1:good", onBoth: true},
+	{name: "a trial runs out of tries", armed: true, boots: []int{2, 2, 1}, then: "2:failed:no-boot *1:good"},
 	{name: "staged", armed: true, damage: func(d *rig.Disk) { d.SetEnv("trial=") }, boots: []int{1}, then: "2:staged *1:good"},
 	{name: "rolled back", damage: func(d *rig.Disk) { d.Want(0, "rollback") }, boots: []int{1}, then: "2:failed:rolled-back *1:good"},
 	{name: "a trial that is not there", damage: func(d *rig.Disk) { d.SetEnv("trial=7", "tries=2") }, boots: []int{2}, then: "*2:good 1:good"},
@@ -89,7 +99,7 @@ var bootStates = []bootState{
 	{name: "empty grubenv", armed: true, damage: write("grubenv", ""), boots: []int{1}, then: "2:staged *1:good"},
 	{name: "cut grubenv", armed: true, damage: write("grubenv", "# GRUB Environment Block\ngood=2\ntrial=2\ntries=2\n"), boots: []int{1}, then: "2:staged *1:good"},
 	{name: "random grubenv", damage: write("grubenv", testimage.Noise(1, 1024)), boots: []int{2}, then: "*2:good 1:good"},
-	{name: "no grubenv and no spare", armed: true, damage: remove("grub/grubenv", "grub/grubenv.spare"), boots: []int{1}, then: "2:staged *1:good", onBoth: true},
+	{name: "no grubenv and no spare", armed: true, damage: remove("grub/grubenv", "grub/grubenv.spare"), boots: []int{1}, then: "2:staged *1:good"},
 	{name: "random grub.cfg", armed: true, damage: write("grub.cfg", testimage.Noise(2, 4096)), boots: []int{2}, then: "*2:trial 1:good"},
 	{name: "empty grub.cfg", damage: write("grub.cfg", ""), boots: []int{2}, then: "*2:good 1:good"},
 	{name: "no boot partition", damage: func(d *rig.Disk) { d.Overwrite(partition.Boot, strings.Repeat("\x00", 1<<20)) }, boots: []int{1}},
@@ -97,24 +107,33 @@ var bootStates = []bootState{
 	{name: "a trial with no kernel", armed: true, damage: lose(2, "vmlinuz"), boots: []int{1}},
 	{name: "a trial with no init", armed: true, damage: lose(2, "osupgrade"), boots: []int{1}},
 	{name: "a trial with no entry", armed: true, damage: lose(2, "entry"), boots: []int{1}},
-	{name: "a trial with a damaged kernel", armed: true, damage: rot("vmlinuz", 2), boots: []int{1}, onBoth: true},
+	{name: "a trial with a damaged kernel", armed: true, damage: rot("vmlinuz", 2), boots: []int{1}},
 	{name: "the default with a damaged initramfs", damage: rot("initrd", 2), boots: []int{1}},
 	{name: "the default with no checksums", damage: lose(2, "checksums"), boots: []int{2}},
 	{name: "all damaged, so the oldest is worth a try", damage: rot("initrd", 1, 2), boots: []int{1}},
 }
 
-func TestBootStates(t *testing.T) {
-	for _, layout := range []api.Layout{api.AB, api.Snapshots} {
-		from := prepare(t, layout)
-		for _, firmware := range []qemu.Firmware{qemu.BIOS, qemu.UEFI} {
-			for _, s := range bootStates {
-				usual, opposite := layout == api.AB && firmware == qemu.BIOS, layout != api.AB && firmware != qemu.BIOS
-				if wanted := vm.All() || usual || opposite && s.onBoth; !wanted {
-					continue
-				}
-				t.Run(string(layout)+"/"+string(firmware)+"/"+s.name, func(t *testing.T) { s.check(t, from, firmware) })
-			}
-		}
+func TestBootStatesOnBIOSAndSlots(t *testing.T) { checkBootStates(t, qemu.BIOS, api.AB) }
+
+func TestBootStatesOnBIOSAndSnapshots(t *testing.T) {
+	vm.Long(t)
+	checkBootStates(t, qemu.BIOS, api.Snapshots)
+}
+
+func TestBootStatesOnUEFIAndSlots(t *testing.T) {
+	vm.Long(t)
+	checkBootStates(t, qemu.UEFI, api.AB)
+}
+
+func TestBootStatesOnUEFIAndSnapshots(t *testing.T) {
+	vm.Long(t)
+	checkBootStates(t, qemu.UEFI, api.Snapshots)
+}
+
+func checkBootStates(t *testing.T, firmware qemu.Firmware, layout api.Layout) {
+	from := prepare(t, kernelHeader, layout)
+	for _, s := range bootStates {
+		t.Run(s.name, func(t *testing.T) { s.check(t, from, firmware) })
 	}
 }
 
@@ -141,7 +160,7 @@ func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
 }
 
 func TestSecureBootTriesATrialAndPassesOverADamagedKernel(t *testing.T) {
-	from := prepare(t, api.AB)
+	from := prepare(t, wholeKernel, api.AB)
 	bootState{armed: true, boots: []int{2}, then: "*2:trial 1:good"}.check(t, from, qemu.SecureBoot)
 	// With less, GRUB 2.06 has no room for a second kernel once shim has refused the first.
 	bootState{armed: true, damage: rot("vmlinuz", 2), boots: []int{1}, memoryMB: 512}.check(t, from, qemu.SecureBoot)
@@ -158,14 +177,14 @@ func TestAGRUBWithTheFewestModules(t *testing.T) {
 	}
 	startWithNoOrder := func(d *rig.Disk) { start(d); remove("grub/grubenv", "grub/grubenv.spare")(d) }
 	for _, layout := range []api.Layout{api.AB, api.Snapshots} {
-		from := prepare(t, layout)
+		from := prepare(t, kernelHeader, layout)
 		bootState{armed: true, damage: start, boots: []int{2}, then: "*2:trial 1:good"}.check(t, from, qemu.UEFI)
 		bootState{armed: true, damage: startWithNoOrder, boots: []int{1}}.check(t, from, qemu.UEFI)
 	}
 }
 
 func TestNoTryThatCannotBeRecorded(t *testing.T) {
-	d := prepare(t, api.AB).armed
+	d := prepare(t, kernelHeader, api.AB).armed
 	readOnly := []string{"-drive", "if=virtio,format=raw,readonly=on,file=" + d.Path}
 	if got, console, err := qemu.GRUBChoice(t, qemu.Config{Args: readOnly, MemoryMB: 256}); err != nil || got != 1 {
 		t.Fatalf("booted deployment %d: %v\n%s", got, err, console)
@@ -176,8 +195,8 @@ func TestTextStaysTextAndTheMenuServes(t *testing.T) {
 	const version, arg = `2 $root;halt;${x}"}`, `note=$root;halt;{}*`
 	// GRUB puts the quotes around the whole, which to the kernel is the same.
 	const quoted = ` "dyndbg=file drivers/usb/* +p; $root"`
-	d := rig.Install(t, release(t, "1.0"), api.AB, "--kernel-arg", "console=ttyS0", "--kernel-arg", arg, "--kernel-arg", `dyndbg="file drivers/usb/* +p; $root"`)
-	d.Want(0, "upgrade", release(t, "'"+version+"'"))
+	d := rig.Install(t, release(t, wholeKernel, "1.0"), api.AB, "--kernel-arg", "console=ttyS0", "--kernel-arg", arg, "--kernel-arg", `dyndbg="file drivers/usb/* +p; $root"`)
+	d.Want(0, "upgrade", release(t, wholeKernel, "'"+version+"'"))
 	commandLine := func(keys string) (line, console string) {
 		m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Discard: true, MemoryMB: 256})
 		defer m.PowerOff()
@@ -204,7 +223,7 @@ func TestTextStaysTextAndTheMenuServes(t *testing.T) {
 
 func TestADeviceThatTalksOnTheSerialPortHoldsNoBootUp(t *testing.T) {
 	vm.Long(t)
-	d := rig.Install(t, release(t, "1.0"), api.AB, "--kernel-arg", "console=ttyS0")
+	d := rig.Install(t, release(t, kernelHeader, "1.0"), api.AB, "--kernel-arg", "console=ttyS0")
 	for name, says := range map[string]string{"text": "$GPGGA,123519,4807.038,N*47 ec\r\n", "with Esc": "e\x1b[0mc\x1b\x1b\xfe\x1bx\r"} {
 		t.Run(name, func(t *testing.T) {
 			m := qemu.Start(t, qemu.Config{Disks: []string{d.Path}, Discard: true, MemoryMB: 256})

@@ -75,6 +75,12 @@ func DebianKernel(arch, version string) Layer {
 	}
 }
 
+// StandIn is a tiny file that passes for an image's own osupgrade. A deployment then
+// gets no copy of the real binary, which would be nearly all of a test's disk.
+func StandIn(arch string) File {
+	return File{Path: "usr/bin/osupgrade", Mode: 0o755, Data: Program(arch) + "\x00osupgrade boots format 1\x00"}
+}
+
 // Modules is the one file that stands for a kernel's modules.
 func Modules(version string) File {
 	return File{Path: "usr/lib/modules/" + version + "/modules.dep", Data: "kernel/fs/ext4/ext4.ko:\n"}
