@@ -1,8 +1,10 @@
 package cli_test
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"regexp"
 	"slices"
@@ -94,31 +96,80 @@ func TestUpgradeCostsWhatChanged(t *testing.T) {
 	})
 }
 
+// footprint is what a node's partitions hold.
+type footprint struct {
+	bytes int64
+	paths []string // with # for each number, such as a deployment's id or a digest
+}
+
+var number = regexp.MustCompile(`[0-9a-f]*[0-9][0-9a-f]*`)
+
+func footprintOf(t *testing.T, d *rig.Disk, layout api.Layout) (f footprint) {
+	for _, name := range []partition.Name{partition.Boot, partition.Data, either(layout, partition.RootA, partition.Pool)} {
+		f.bytes += used(t, d, name)
+		d.Mount(name, func(dir string) {
+			testenv.Check(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, _ fs.DirEntry, err error) error {
+				f.paths = append(f.paths, string(name)+"/"+number.ReplaceAllString(path, "#"))
+				return err
+			}))
+		})
+	}
+	return f
+}
+
+// addedSince lists the paths that occur more often than before.
+func (f footprint) addedSince(before footprint) (added []string) {
+	counts := map[string]int{}
+	for _, path := range before.paths {
+		counts[path]++
+	}
+	for _, path := range f.paths {
+		if counts[path]--; counts[path] < 0 {
+			added = append(added, path)
+		}
+	}
+	return added
+}
+
+const maxEvents = 100
+
+// fillHistory gives a new node as many events as an old one keeps.
+func fillHistory(t *testing.T, d *rig.Disk) {
+	var records map[string]any
+	testenv.Check(t, json.Unmarshal([]byte(d.Read(partition.Boot, "records/state.json")), &records))
+	records["history"] = slices.Repeat(records["history"].([]any)[:1], maxEvents)
+	filled, err := json.Marshal(records)
+	testenv.Check(t, err)
+	d.Write(partition.Boot, "records/state.json", string(filled))
+}
+
+// A few upgrades are enough to show a leak: the history is full from the start, and one more file fails the test.
 func TestNodeDoesNotAge(t *testing.T) {
 	onBothLayouts(t, func(t *testing.T, layout api.Layout) {
 		d := rig.Install(t, release(t, "0"), layout)
-		measure := func() (total int64) {
-			for _, name := range []partition.Name{partition.Boot, partition.Data, either(layout, partition.RootA, partition.Pool)} {
-				total += used(t, d, name)
-			}
-			return total
-		}
-		var young int64
+		fillHistory(t, d)
+		var young footprint
 		var took []time.Duration
 		for i := 1; i <= *upgrades; i++ {
 			image := release(t, fmt.Sprint(i), file{Path: "usr/changes", Data: testimage.Noise(uint64(i), 1<<20)})
 			start := time.Now()
 			d.Advance(image)
 			if took = append(took, time.Since(start)); i == 5 {
-				young = measure()
+				young = footprintOf(t, d, layout)
 			}
 		}
-		old, records := measure(), d.Read(partition.Boot, "records/state.json")
+		old, records := footprintOf(t, d, layout), d.Read(partition.Boot, "records/state.json")
 		median := func(five []time.Duration) time.Duration { return slices.Sorted(slices.Values(five))[2] }
 		t.Logf("after 5 upgrades: %d KiB, %v each; after %d: %d KiB, %v each, and %d bytes of records",
-			young>>10, median(took[:5]), *upgrades, old>>10, median(took[len(took)-5:]), len(records))
-		if old-young > 512<<10 || strings.Count(records, `"event"`) > 100 {
-			t.Error("the node has grown")
+			young.bytes>>10, median(took[:5]), *upgrades, old.bytes>>10, median(took[len(took)-5:]), len(records))
+		if grown, allowed := old.bytes-young.bytes, min(int64(*upgrades-5)*32<<10, 512<<10); grown > allowed {
+			t.Errorf("the node has grown by %d bytes, and may grow by %d", grown, allowed)
+		}
+		if added := old.addedSince(young); len(added) > 0 {
+			t.Errorf("the node has more files: %q", added)
+		}
+		if events := strings.Count(records, `"event"`); events != maxEvents {
+			t.Errorf("the history has %d events, want %d", events, maxEvents)
 		}
 	})
 }

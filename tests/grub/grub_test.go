@@ -160,6 +160,7 @@ func (s bootState) check(t *testing.T, from disks, firmware qemu.Firmware) {
 }
 
 func TestSecureBootTriesATrialAndPassesOverADamagedKernel(t *testing.T) {
+	vm.Long(t)
 	from := prepare(t, wholeKernel, api.AB)
 	bootState{armed: true, boots: []int{2}, then: "*2:trial 1:good"}.check(t, from, qemu.SecureBoot)
 	// With less, GRUB 2.06 has no room for a second kernel once shim has refused the first.

@@ -15,13 +15,18 @@ import (
 	"github.com/osupgrade/osupgrade/tests/vm"
 )
 
-func TestMakePackage(t *testing.T) {
+func TestMakePackage(t *testing.T) { checkPackages(t, runtime.GOARCH) }
+
+// A second architecture takes minutes to compile.
+func TestMakePackageForBothArchitectures(t *testing.T) {
+	vm.Long(t)
+	checkPackages(t, "amd64 arm64")
+}
+
+func checkPackages(t *testing.T, arches string) {
 	testenv.NeedRoot(t)
 	testenv.Need(t, "dpkg", "rpm", "skopeo", "umoci")
-	dist, arches := t.TempDir(), runtime.GOARCH
-	if vm.All() { // a second architecture compiles for minutes
-		arches = "amd64 arm64"
-	}
+	dist := t.TempDir()
 	runMake(t, "package", "DIST="+dist, "ARCHES="+arches)
 	one := func(pattern string) string {
 		files, _ := filepath.Glob(filepath.Join(dist, pattern))

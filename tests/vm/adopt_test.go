@@ -41,6 +41,7 @@ func adoptCommand(r vm.Release) string {
 }
 
 func TestAServerIsAdoptedAndGivenBack(t *testing.T) {
+	vm.Long(t)
 	lab := vm.NewLab(t, debian.Server)
 	s := lab.Server(vm.OnePartition)
 	s.Start()

@@ -64,6 +64,7 @@ func logAgentMemory(t *testing.T, n *vm.Node, when string) {
 }
 
 func TestAgentUpgradesANode(t *testing.T) {
+	vm.Long(t)
 	lab := vm.NewLab(t, debian.Small)
 	n := lab.Install(lab.ReleaseAs("stable", "1.0.0"), vm.Options{
 		Layout: "snapshot",

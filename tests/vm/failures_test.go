@@ -80,6 +80,7 @@ func oneshot(name, target, unit, command string) []vm.File {
 
 // With systemd frozen, nothing but the guard is left to reboot the node.
 func TestGuardEndsAHungTrial(t *testing.T) {
+	vm.Long(t)
 	lab := vm.NewLab(t, debian.Small)
 	v1 := lab.Release("1.0.0")
 	n := lab.Install(v1, vm.Options{})
@@ -131,6 +132,7 @@ func TestNetworkThatDoesNotComeBack(t *testing.T) {
 
 // The check fails on the old system too, which must stay up all the same.
 func TestFailedCheckFallsBack(t *testing.T) {
+	vm.Long(t)
 	check := vm.Script("osupgrade/health.d/database", "echo the database is down; exit 1")
 	timeout := vm.File{Path: "osupgrade/config.d/50-health.yaml", Data: impatient.Data}
 	lab := vm.NewLab(t, debian.Small)

@@ -21,13 +21,11 @@ import (
 // registries.conf says where it is.
 const RegistryName = "registry.example"
 
-// All reports whether OSUPGRADE_VM=all, as "make test-all" sets it.
-func All() bool { return os.Getenv("OSUPGRADE_VM") == "all" }
-
-// Long skips a story unless All are asked for. tests/cmd/stories knows such a skip by its message.
+// Long skips a story unless OSUPGRADE_VM=all, which "make test-all" sets.
+// tests/cmd/stories recognises such a skip by its message.
 func Long(tb testing.TB) {
 	tb.Helper()
-	if !All() {
+	if os.Getenv("OSUPGRADE_VM") != "all" {
 		tb.Skip("a long story: make test-all runs it")
 	}
 }

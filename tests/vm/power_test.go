@@ -40,6 +40,7 @@ type cut struct {
 }
 
 func TestAFewPowerCuts(t *testing.T) {
+	vm.Long(t)
 	rec := record(t, vm.NewLab(t, debian.Small), "ab", 2)
 	r := rand.New(rand.NewPCG(testenv.Seed(t), 0))
 	onBoot, onData := rec.tornExt4(t, vm.Boot), rec.tornExt4(t, vm.Data)

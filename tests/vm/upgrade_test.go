@@ -11,8 +11,9 @@ import (
 	"github.com/osupgrade/osupgrade/tests/vm/qemu"
 )
 
-// With TestDemo, this puts both firmwares and both layouts into "make test".
+// With TestDemo, this puts both firmwares and both layouts into every run of CI.
 func TestUpgradeAndRollbackOnUEFIAndSnapshots(t *testing.T) {
+	vm.Long(t)
 	upgradeAndRollBack(t, vm.Options{Layout: "snapshot", Machine: qemu.Config{Firmware: qemu.UEFI}})
 }
 
