@@ -43,8 +43,7 @@ func adoptCommand(r vm.Release) string {
 func TestAServerIsAdoptedAndGivenBack(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Server)
-	s := lab.Server(vm.OnePartition)
-	s.Start()
+	s := lab.StartServer(vm.OnePartition)
 	s.Run("printf '# mine' >/boot/grub/custom.cfg")
 	noteOldSystem(s)
 	before, good := s.SSH(identity), forServers(lab, "1.0.0")
@@ -67,8 +66,7 @@ func eachServer(t *testing.T, shapes []vm.Shape, story func(*testing.T, *vm.Lab,
 	for _, shape := range shapes {
 		t.Run(shape.Name, func(t *testing.T) {
 			lab := vm.NewLab(t, debian.Server)
-			s := lab.Server(shape)
-			s.Start()
+			s := lab.StartServer(shape)
 			story(t, lab, s)
 		})
 	}

@@ -36,8 +36,7 @@ func TestPowerCutsDuringAdoption(t *testing.T) {
 	vm.Long(t)
 	lab := vm.NewLab(t, debian.Server)
 	a := &adoptionCuts{lab: lab, random: rand.New(rand.NewPCG(testenv.Seed(t), 0)), releases: map[int]vm.Release{2: forServers(lab, "1.0.0"), 3: forServers(lab, "2.0.0")}}
-	s := lab.Server(vm.OnePartition)
-	s.Start()
+	s := lab.StartServer(vm.OnePartition)
 	s.Run("printf '# mine' >/boot/grub/custom.cfg; sync")
 	s.PowerCut()
 	a.oldFiles = filesOfOldSystem(t, s.Disk)

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/tests/vm/debian"
@@ -41,19 +42,48 @@ type Server struct {
 	sshDir, sshPort string
 }
 
-// Server gives one that is off. The lab's root must be debian.Server.
-func (l *Lab) Server(shape Shape) *Server {
+// StartServer gives a running server that has osupgrade and the host's SSH key. The lab's
+// root must be debian.Server. Each shape is installed and booted once, and saved in the cache.
+func (l *Lab) StartServer(shape Shape) *Server {
+	l.tb.Helper()
+	saved := l.savedServer(shape)
+	s := l.newServer(shape)
+	CopyDisk(l.tb, s.Disk, saved+"/disk.img")
+	testenv.Run(l.tb, "dd", "conv=notrunc", "bs=1M", "if="+l.binary, "of="+s.Config.Disks[1])
+	s.Machine = qemu.Resume(l.tb, s.Config, saved+"/memory")
+	s.Run(fmt.Sprintf("date --set=@%d", time.Now().Unix()))
+	s.provision()
+	return s
+}
+
+// newServer is off, and has no first disk yet. The program reaches it on the second.
+func (l *Lab) newServer(shape Shape) *Server {
 	l.tb.Helper()
 	dir := l.tb.TempDir()
-	CopyDisk(l.tb, dir+"/disk.img", l.serverDisk(shape))
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	testenv.Check(l.tb, err)
 	testenv.Check(l.tb, free.Close())
-	// The program reaches the guest as its second disk, which holds whole sectors.
-	CopyDisk(l.tb, dir+"/program.img", l.binary)
-	testenv.Run(l.tb, "truncate", "--size=%1M", dir+"/program.img")
+	testenv.Run(l.tb, "truncate", "--size=256M", dir+"/program.img")
 	machine := qemu.Config{Firmware: shape.Firmware, Disks: []string{dir + "/program.img"}, Incoming: map[string]string{free.Addr().String(): "10.0.2.20:22"}}
 	return &Server{l.Adopt(l.tb, dir+"/disk.img", machine), dir, strconv.Itoa(free.Addr().(*net.TCPAddr).Port)}
+}
+
+// savedServer returns a directory with the disk and the memory of a server that has just
+// booted. It holds no osupgrade, so it serves every commit.
+func (l *Lab) savedServer(shape Shape) string {
+	l.tb.Helper()
+	installed, s := l.serverDisk(shape), l.newServer(shape)
+	sum := sha256.Sum256(fmt.Append(nil, installed, s.Config.Hardware(l.tb)))
+	saved, err := debian.Cached(fmt.Sprintf("server-%s-%x.booted", shape.Name, sum[:6]), func(dir string) error {
+		testenv.Check(l.tb, os.MkdirAll(dir, 0o755))
+		CopyDisk(l.tb, s.Disk, installed)
+		s.Boot()
+		s.Save(l.tb, dir+"/memory")
+		CopyDisk(l.tb, dir+"/disk.img", s.Disk)
+		return os.Remove(s.Disk)
+	})
+	testenv.Check(l.tb, err)
+	return saved
 }
 
 func (l *Lab) serverDisk(shape Shape) string {
@@ -76,10 +106,9 @@ func (l *Lab) serverDisk(shape Shape) string {
 	return disk
 }
 
-// Start boots the server for the first time, and gives it osupgrade and the host's SSH key.
-func (s *Server) Start() {
+// provision copies osupgrade and a new SSH key into the server, and notes its host key.
+func (s *Server) provision() {
 	s.tb.Helper()
-	s.Boot()
 	program, err := os.Stat(s.lab.binary)
 	testenv.Check(s.tb, err)
 	testenv.Run(s.tb, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", s.sshDir+"/key")

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -42,9 +43,15 @@ type Machine struct {
 // Start powers a machine on.
 func Start(tb testing.TB, c Config) *Machine {
 	tb.Helper()
+	return start(tb, c)
+}
+
+// start adds firstArgs to the command until the guest reboots.
+func start(tb testing.TB, c Config, firstArgs ...string) *Machine {
+	tb.Helper()
 	m := &Machine{command: c.command(tb), off: make(chan struct{})}
 	m.Console, m.Aux, m.monitor = m.connect(tb), m.connect(tb), m.connect(tb)
-	testenv.Check(tb, m.spawn())
+	testenv.Check(tb, m.spawn(firstArgs...))
 	go m.supervise()
 	tb.Cleanup(func() {
 		if !tb.Failed() || m.cut {
@@ -66,8 +73,8 @@ func (m *Machine) connect(tb testing.TB) *Port {
 	return newPort(tb, os.NewFile(uintptr(fds[0]), "serial"))
 }
 
-func (m *Machine) spawn() error {
-	cmd := exec.Command(m.command[0], m.command[1:]...)
+func (m *Machine) spawn(more ...string) error {
+	cmd := exec.Command(m.command[0], slices.Concat(m.command[1:], more)...)
 	cmd.Stderr, cmd.ExtraFiles = &m.stderr, m.sockets
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	cmd.WaitDelay = 100 * time.Millisecond // a relay that outlives QEMU holds its standard error open

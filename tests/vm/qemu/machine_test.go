@@ -17,11 +17,30 @@ const bootSector = "" +
 	"\xba\xf9\x0c\xb0\x06\xee\xeb\xfe" + // mov dx, 0xcf9; mov al, 6; out dx, al; jmp $
 	"\xba\x04\x06\xb8\x00\x20\xef\xeb\xfe" // off: mov dx, 0x604; mov ax, 0x2000; out dx, ax; jmp $
 
-func TestAGuestComesBackAfterARebootButNotAfterAPowerOff(t *testing.T) {
+func bootDisk(t *testing.T) string {
 	disk, content := t.TempDir()+"/disk.img", make([]byte, 1<<20)
 	copy(content, bootSector)
 	copy(content[510:], "\x55\xaa")
 	testenv.Check(t, os.WriteFile(disk, content, 0o644))
+	return disk
+}
+
+func TestASavedGuestGoesOnWhereItWasAndCanReboot(t *testing.T) {
+	c, memory := qemu.Config{Disks: []string{bootDisk(t)}, MemoryMB: 32}, t.TempDir()+"/memory"
+	m := qemu.Start(t, c)
+	m.Console.Expect("B")
+	m.Save(t, memory)
+	m = qemu.Resume(t, c, memory)
+	m.Console.Send("r")
+	m.Console.Expect("B")
+	m.Console.Send("o")
+	if _, err := m.Console.Wait("B", qemu.Patience); err == nil || m.Console.Text() != "B" {
+		t.Errorf("want one boot, and the console has %q", m.Console.Text())
+	}
+}
+
+func TestAGuestComesBackAfterARebootButNotAfterAPowerOff(t *testing.T) {
+	disk := bootDisk(t)
 	for _, discard := range []bool{false, true} {
 		m := qemu.Start(t, qemu.Config{Disks: []string{disk}, MemoryMB: 32, Discard: discard})
 		for _, key := range []string{"r", "r", "o"} {
