@@ -96,7 +96,7 @@ func (i Info) Same(other Info) bool {
 // Read reads the description in the tree at root.
 func Read(root string) (Info, error) { return record.Load[Info](filepath.Join(root, infoFile)) }
 
-// VariantAt is Variant. The first release recorded none, so the image's own file is asked too.
+// VariantAt is Variant. An older osupgrade recorded none, so the image's own file is asked too.
 func (i Info) VariantAt(root string) string {
 	var config struct{ Variant string }
 	if data, err := os.ReadFile(filepath.Join(root, configFile)); i.Arch == "" && root != "" && err == nil {

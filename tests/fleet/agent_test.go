@@ -30,7 +30,7 @@ func (l lab) member(tag string) *member {
 	return l.memberOf(testmachine.NewWorld(l.T, tag+"-"+l.prefix+"0"), "node")
 }
 
-// memberOf signs in with a kubeconfig, as a node of the first release does.
+// memberOf signs in with a kubeconfig, and not with the credentials that the DaemonSet leaves.
 func (l lab) memberOf(world *testmachine.World, name string) *member {
 	m := &member{Machine: testmachine.New(world), l: l, name: l.prefix + name}
 	l.AddNode(l, m.name)

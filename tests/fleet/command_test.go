@@ -66,7 +66,7 @@ func releasedClaims(l lab) {
 	ctx, v2, at := l.Context(), l.proven("2"), new(clock)
 	old, next := l.peer("old", kubernetes.Options{}), l.peer("next", kubernetes.Options{Clock: at.now})
 	slot := kube.NewSlot(next.options.Group, 0).Name
-	// The first release keeps the annotations that it does not know, here those of an earlier holder.
+	// An older agent keeps the annotations that it does not know, here those of an earlier holder.
 	l.ok(l.Client.Core.RESTClient().Post().AbsPath(leasesPath).SetHeader("Content-Type", "application/json").Body(fmt.Appendf(nil,
 		`{"metadata":{"name":%q,"labels":{"osupgrade/lease":"slot","osupgrade/group":%q},
 		"annotations":{"osupgrade/format":"1","osupgrade/queue":"3","osupgrade/stage":"earlier/trying","osupgrade/digest":%q}},

@@ -43,7 +43,7 @@ func loaderOn(t *testing.T, disk string) [sha256.Size]byte {
 	return sha256.Sum256(all)
 }
 
-// The disk is the first release's, so its stub and its grub.cfg are replaced too.
+// An older osupgrade installs the disk, so its stub and its grub.cfg are replaced too.
 func TestPowerCutsWhileTheLoaderIsReplaced(t *testing.T) {
 	vm.Long(t)
 	lab, newer := vm.NewLab(t, debian.Small), newerLoader(t)
