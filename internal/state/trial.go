@@ -121,7 +121,7 @@ func (s *State) noteGood(d *Deployment, message string) {
 func (s *State) Fail(d *Deployment, failure Failure) {
 	if failure.Reason == NoVerdict && s.noVerdicts(d.Info) >= maxNoVerdicts {
 		s.forgetNoVerdicts(d.Info)
-		failure.Reason, failure.Message = Checks, fmt.Sprintf("%s, in %d trials in a row", failure.Message, maxNoVerdicts+1)
+		failure.Reason, failure.Message = Checks, fmt.Sprintf("in %d trials in a row, %s", maxNoVerdicts+1, failure.Message)
 	}
 	failure.Message, failure.Output = text.Clip(failure.Message, maxText), text.Clip(failure.Output, maxText)
 	event := Event{Event: EventFailed, Reason: string(failure.Reason), Message: failure.Message, Check: failure.Check, Output: failure.Output}

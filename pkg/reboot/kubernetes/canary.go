@@ -129,7 +129,11 @@ func (t *turn) excuse(ctx context.Context, node, fault string) error {
 	if c.Excused = append(c.Excused, node); len(c.Excused) < maxExcused {
 		return nil
 	}
-	return t.halt(ctx, t.image, node, fmt.Sprintf("it ran on none of %s, though each seemed to be at fault itself: %s", strings.Join(c.Excused, ", "), fault))
+	why := fmt.Sprintf("it ran on none of %s, though each seemed to be at fault itself", strings.Join(c.Excused, ", "))
+	if fault != "" {
+		why += ": " + fault
+	}
+	return t.halt(ctx, t.image, node, why)
 }
 
 // soak returns nil once the image has passed or is halted. The first fault only restarts the soak, because it may
