@@ -64,6 +64,8 @@ func serviceAccountHasTheRights(l lab) {
 // A node that has fallen back runs a released agent, which uses the same Leases.
 func releasedClaims(l lab) {
 	ctx, v2, at := l.Context(), l.proven("2"), new(clock)
+	// Status lists only the oldest turns, and the other tests have left theirs.
+	l.Kubectl(l, "delete", "leases", "--namespace=osupgrade", "--selector=osupgrade/lease=slot", "--wait=false")
 	old, next := l.peer("old", kubernetes.Options{}), l.peer("next", kubernetes.Options{Clock: at.now})
 	slot := kube.NewSlot(next.options.Group, 0).Name
 	// An older agent keeps the annotations that it does not know, here those of an earlier holder.

@@ -73,7 +73,7 @@ func run(name string) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(binaries)
+	defer func() { _ = os.RemoveAll(binaries) }() // a leftover changes no result
 
 	fmt.Printf("Testing %s with SEED=%d. The logs are in %s\n", version, seed, results.dir)
 	r := &runner{jobs: *jobs, seed: seed, results: results, compiler: &compiler{dir: binaries}, started: time.Now(), out: os.Stdout}

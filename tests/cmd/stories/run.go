@@ -88,7 +88,7 @@ func (r *runner) runOne(ctx context.Context, s story) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	defer os.RemoveAll(scratch)
+	defer func() { _ = os.RemoveAll(scratch) }() // a leftover changes no result
 	if err := os.Chmod(scratch, os.ModeSticky|0o777); err != nil {
 		return result{}, err
 	}

@@ -30,7 +30,7 @@ func GRUBChoice(tb testing.TB, c Config) (deployment int, console string, err er
 	}
 	if deployment == 0 {
 		m.PowerOff()
-		return 0, m.Console.Text(), errors.Join(err, fmt.Errorf("GRUB booted nothing:\n%s\nQEMU: %v %s", m.Console.Tail(20), m.exit, &m.stderr))
+		return 0, m.Console.Text(), errors.Join(err, fmt.Errorf("GRUB booted nothing:\n%s\nQEMU: %s", m.Console.Tail(20), &m.stderr), m.exit)
 	}
 	return deployment, m.Console.Text(), nil
 }
