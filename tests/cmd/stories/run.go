@@ -164,13 +164,31 @@ func judge(s story, output string, exit error) result {
 	return result{Outcome: passed}
 }
 
-var progressLine = regexp.MustCompile(`^\s*(=== (RUN|PAUSE|CONT|NAME)|--- PASS)`)
+// What go test -v prints before a test's output, and after a test that has passed.
+var (
+	speakerLine = regexp.MustCompile(`^=== (?:RUN|PAUSE|CONT|NAME) *(\S*)`)
+	passLine    = regexp.MustCompile(`^\s*--- PASS: (\S+)`)
+)
 
-// failureLines keeps the end of what the tests said. In CI it is all that anybody sees of the log.
+// failureLines keeps the end of the log, without what the tests that passed said. In CI it is all that anybody sees.
 func failureLines(lines []string) []string {
-	var said []string
+	hasPassed := map[string]bool{}
 	for _, line := range lines {
-		if !progressLine.MatchString(line) {
+		if match := passLine.FindStringSubmatch(line); match != nil {
+			hasPassed[match[1]] = true
+		}
+	}
+	var said []string
+	var speaker string
+	for _, line := range lines {
+		if match := speakerLine.FindStringSubmatch(line); match != nil {
+			speaker = match[1]
+			continue
+		}
+		if !strings.HasPrefix(line, " ") { // a result or a panic: a test's own log is indented
+			speaker = ""
+		}
+		if !hasPassed[speaker] && !passLine.MatchString(line) {
 			said = append(said, line)
 		}
 	}

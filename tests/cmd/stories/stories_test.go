@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -138,4 +139,20 @@ func TestTheManualNamesStoriesThatExist(t *testing.T) {
 	testenv.Check(t, err)
 	_, err = promisedStories("../../../docs/testing.md", stories)
 	testenv.Check(t, err)
+}
+
+func TestAFailureIsNotBuriedUnderWhatPassed(t *testing.T) {
+	log := `=== RUN   TestA
+=== RUN   TestA/bad
+    a_test.go:1: the cause
+=== RUN   TestA/good
+    a_test.go:2: chatter
+--- FAIL: TestA (0.00s)
+    --- FAIL: TestA/bad (0.00s)
+    --- PASS: TestA/good (0.00s)
+FAIL`
+	want := []string{"    a_test.go:1: the cause", "--- FAIL: TestA (0.00s)", "    --- FAIL: TestA/bad (0.00s)", "FAIL"}
+	if got := failureLines(strings.Split(log, "\n")); !slices.Equal(got, want) {
+		t.Errorf("the failure is told as %q", got)
+	}
 }
