@@ -136,7 +136,8 @@ func TestOutputFitsASerialLineAndIsOnlyText(t *testing.T) {
 	d.SetEnv("tries=0")
 	for _, command := range []string{"status", "history", "doctor", "verify"} {
 		for line := range strings.Lines(d.Run(command).Want(t, 0).Stdout) {
-			if len(line) > 80 || strings.ContainsAny(line, "\x1b\a") {
+			// A path that is longer than a line stays whole, so that it can be pasted.
+			if len(line) > 80 && strings.TrimSpace(line) != d.Path || strings.ContainsAny(line, "\x1b\a") {
 				t.Errorf("%s printed %q", command, line)
 			}
 		}

@@ -177,7 +177,7 @@ func TestChangedKernelArgumentsAreATrial(t *testing.T) {
 			t.Errorf("fetched %d bytes of an image that is there", r.Bytes.Fetched)
 		}
 		d.Root(2, func(root string) {
-			if entry := read(t, root+"/.osupgrade/entry"); !strings.Contains(entry, "console=ttyS0 nosmt\n") || len(names(t, root+"/opt/cni")) != 0 {
+			if entry := read(t, root+"/.osupgrade/entry"); !strings.Contains(entry, "deployment=2 console=ttyS0 nosmt") || len(names(t, root+"/opt/cni")) != 0 {
 				t.Errorf("the entry is %q", entry)
 			}
 		})
