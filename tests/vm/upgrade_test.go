@@ -54,7 +54,8 @@ func upgradeAndRollBack(t *testing.T, o vm.Options) {
 	n.WantFailed(2, "rolled-back")
 	n.WantOutput("cat /etc/note /var/note /etc/machine-id", "before\nafter\nkept\n"+machineID)
 	n.WantOutput("cat /etc/both /opt/cni/bin/portmap; ls /root/.ssh", "11")
-	n.Run("! osupgrade status | grep -i 'set aside'")
+	// The rollback sets nothing aside. The one entry is the restore's.
+	n.WantOutput("osupgrade status | grep -io 'set aside.*restore\\|set aside'", "Set aside: this node's version of what restore")
 	n.WantExit(5, "osupgrade upgrade "+v2.Name)
 }
 
