@@ -47,6 +47,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	return a.offline(&cobra.Command{
 		Use:   "doctor",
 		Short: "Say whether this node can upgrade and fall back, with a remedy for each fault",
+		Long: `Say whether this node can upgrade and fall back, with a remedy for each fault.
+For root, also list the services, mounts, ports and data that the next trial requires.`,
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			findings, err := a.node().Doctor(cmd.Context())

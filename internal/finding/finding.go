@@ -5,7 +5,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// Duty is the check that lists what a trial must find again for one duty, such as "required-login".
+// Duty is the check that lists what the next trial requires for one duty, such as "required-login".
 func Duty(name string) Check { return Check(string(Required) + "-" + name) }
 
 // OK is a check that passes.

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -30,12 +31,16 @@ func (checks) Check(ctx context.Context, trial *state.Deployment, wait bool) err
 	}
 	defer func() { _ = live.ClearWait("confirm") }() // the next boot clears it too
 	var last string
-	return health.Wait(ctx, list, time.Now().Add(live.ReadFacts().Left()), func(f *health.Failure) {
+	deadline := time.Now().Add(live.ReadFacts().Left())
+	return health.Wait(ctx, list, deadline, func(f *health.Failure) {
 		if f.Name != last {
 			logrus.Infof("waiting: %v", f)
 		}
 		last = f.Name
-		if err := live.SetWait("confirm", "check", "the health check "+f.Name); err != nil {
+		// The clock may have been set since the boot, so the time is worked out again.
+		end := time.Now().Add(time.Until(deadline)).UTC().Format(time.TimeOnly)
+		what := fmt.Sprintf("the health check %s (the node reboots if it has not passed by %s UTC)", f.Name, end)
+		if err := live.SetWait("confirm", "check", what); err != nil {
 			logrus.Debug(err)
 		}
 	})

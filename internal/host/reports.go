@@ -78,7 +78,7 @@ func requirements(ctx context.Context) (findings []api.Finding) {
 	}
 	required, _ := health.Required(working) // the check on the configuration reports that error
 	for _, duty := range slices.Sorted(maps.Keys(required)) {
-		findings = append(findings, finding.OK(finding.Duty(duty), "a trial must find again: "+strings.Join(required[duty], ", ")))
+		findings = append(findings, finding.OK(finding.Duty(duty), "the next trial requires, unless health.ignore names it: "+strings.Join(required[duty], ", ")))
 	}
 	return findings
 }

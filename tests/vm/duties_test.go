@@ -46,7 +46,7 @@ func TestATrialIsHeldToWhatTheNodeDid(t *testing.T) {
 	n.Boot()
 	n.Run("touch /run/open; mkdir -p /var/pod && mount -t tmpfs none /var/pod && systemd-run server 8009 && (echo 0 > /proc/self/loginuid; setsid -f server 8010 >/dev/null 2>&1)")
 	n.Eventually("test -e /var/lib/lazy/db && mountpoint /srv")
-	required := n.Try("osupgrade doctor --json | grep 'must find again'").Stdout
+	required := n.Try("osupgrade doctor --json | grep 'the next trial requires'").Stdout
 	t.Log(required)
 	wantIn(t, required, "port:8001", "port:8008", "data:var-lib-lazy", "data:var-lib-db-15", "srv.mount", "firewall.service", "web.service")
 	for _, line := range []string{"port:8006", "port:8007", "port:8009", "port:8010", "var-pod.mount", "chore.service", "broken.service"} {

@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -102,17 +103,29 @@ func (d unitDuty) Missing(ctx context.Context, before state.Arming) (misses []Mi
 	return misses, err
 }
 
-// Required lists, by duty, the lines that a trial would require. It leaves out those that match health.ignore.
+// Required describes, by duty, what a trial would require. It leaves out the lines that match health.ignore.
 func Required(arming state.Arming) (map[string][]string, error) {
 	c, err := nodeConfig()
 	required := map[string][]string{}
 	for duty, notes := range arming.Duties {
 		for _, note := range notes {
 			m := Miss{Line: note.Line, alsoExcusedBy: strings.Fields(note.Facts[serviceFact])}
-			if !m.isExcused(c.Health.Ignore) && !slices.Contains(required[duty], note.Line) {
-				required[duty] = append(required[duty], note.Line)
+			if item := describe(note); !m.isExcused(c.Health.Ignore) && !slices.Contains(required[duty], item) {
+				required[duty] = append(required[duty], item)
 			}
 		}
 	}
 	return required, err
+}
+
+// describe gives a note's line, with the service and the directory that the line does not show.
+func describe(note state.Note) string {
+	switch service, dir := note.Facts[serviceFact], note.Facts[dirFact]; {
+	case dir != "":
+		return fmt.Sprintf("%s (%s of %s)", note.Line, dir, service)
+	case service != "":
+		return fmt.Sprintf("%s (%s)", note.Line, service)
+	default:
+		return note.Line
+	}
 }
