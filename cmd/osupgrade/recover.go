@@ -49,7 +49,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		Short: "Say whether this node can upgrade and fall back, with a remedy for each fault",
 		Long: `Say whether this node can upgrade and fall back, with a remedy for each fault.
 For root, also list the services, mounts, ports and data that the next trial requires.`,
-		Args:  cobra.NoArgs,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			findings, err := a.node().Doctor(cmd.Context())
 			if err != nil {
