@@ -70,12 +70,12 @@ func TestCleanFile(t *testing.T) {
 }
 
 func TestUnitNamesAreReadAsSystemctlReadsThem(t *testing.T) {
-	c, err := loadText(t, `health: {units: [containerd, php8.2-fpm, wg-quick@wg0, 'srv-a\x2db.mount'], ignore: [cron, "getty@*"]}`)
+	c, err := loadText(t, `health: {units: [containerd, php8.2-fpm, wg-quick@wg0, 'srv-a\x2db.mount'], ignore: [cron, "getty@*", port:80]}`)
 	testenv.Check(t, err)
 	want := Health{
 		Timeout: Default().Health.Timeout,
 		Units:   []string{"containerd.service", "php8.2-fpm.service", "wg-quick@wg0.service", `srv-a\x2db.mount`},
-		Ignore:  []string{"cron.service", "getty@*"},
+		Ignore:  []string{"cron.service", "getty@*", "port:80"},
 	}
 	if diff := cmp.Diff(want, c.Health); diff != "" {
 		t.Error(diff)
@@ -123,7 +123,8 @@ func TestWrongFiles(t *testing.T) {
 		"keep: 2\nimgae: x\n":                                       `:2: unknown key "imgae": the nearest valid key is image`,
 		"reboot:\r\n\r\n  timezone: UTC\r\n":                        `:3: unknown key "reboot.timezone": the nearest valid key is reboot.timeZone`,
 		"reboot:\nwindows: []\n":                                    `:2: unknown key "windows": the nearest valid key is reboot.windows (check the nesting)`,
-		"reboot.windows: []\n":                                      `the nearest valid key is reboot.windows`,
+		"reboot.windows: []\n":                                      `write "reboot:" on one line, and "windows:" indented on the next`,
+		"health:\n  ignore:\n  - port: 8080\n":                      `:3: health.ignore: want a single value, but a colon with a space`,
 		"trust:\n  keyless:\n  - isuer: x\n":                        `:3: trust.keyless: unknown key "trust.keyless.isuer": the nearest valid key is trust.keyless.issuer`,
 		"trust:\n  keyless:\n  - issuer: x\n":                       `:3: trust.keyless: each signer needs`,
 		"image: a\nimage: b\n":                                      `:2: image is already set on line 1`,

@@ -102,6 +102,9 @@ func (d *decoder) children(section string) []string {
 // unknown returns the error for an unknown key. It suggests a key of this section with a similar spelling, or
 // else the same key at another depth.
 func (d *decoder) unknown(section, name string) error {
+	if outer, inner, dotted := strings.Cut(name, "."); dotted && slices.ContainsFunc(d.keys, func(k key) bool { return k.name == join(section, name) }) {
+		return fmt.Errorf("a key has no dots: write %q on one line, and %q indented on the next", outer+":", inner+":")
+	}
 	lower := strings.ToLower(text.Clip(name, 64))
 	cost := func(candidate string) int { return levenshtein.ComputeDistance(lower, strings.ToLower(candidate)) }
 	nearest := slices.MinFunc(d.children(section), func(a, b string) int { return cost(a) - cost(b) })

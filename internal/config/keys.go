@@ -53,7 +53,7 @@ func (c *Config) keys(file parser[string]) []key {
 		{"lowMemory", boolean(&c.LowMemory)},
 		{"health.timeout", duration(&c.Health.Timeout, false)},
 		{"health.units", texts(&c.Health.Units, unitName)},
-		{"health.ignore", texts(&c.Health.Ignore, unitPattern)},
+		{"health.ignore", texts(&c.Health.Ignore, ignoreEntry)},
 		{"reboot.coordinator", scalar(&r.Coordinator, coordinator, str)},
 		{"reboot.windows", windows(&r.Schedule.Windows)},
 		{"reboot.timeZone", scalar(&r.Schedule.Zone, zone, str)},
@@ -162,12 +162,16 @@ func unitName(s string) (string, error) {
 	return matching(`[\w:.\\-]+(@[\w:.\\@-]+)?\.[a-z]+`, "one unit's name, such as containerd.service or getty@tty1.service")(s)
 }
 
-// unitPattern is unitName, but adds no suffix to a pattern, again as systemctl does.
-func unitPattern(s string) (string, error) {
+// ignoreEntry is unitName, but adds no suffix to a pattern, or to an entry such as port:8080.
+func ignoreEntry(s string) (string, error) {
 	if strings.ContainsAny(s, "*?[") {
 		return pattern(s)
 	}
-	return unitName(s)
+	name, err := unitName(s)
+	if err == nil && strings.Contains(s, ":") {
+		return s, nil
+	}
+	return name, err
 }
 
 func absolute(s string) (string, error) {

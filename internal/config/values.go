@@ -24,7 +24,9 @@ type parser[T any] func(string) (T, error)
 // guesses, so that 1.10 stays 1.10 and a group may be called "no".
 func (p parser[T]) parse(n *yaml.Node) (T, error) {
 	var zero T
-	if n.Kind != yaml.ScalarNode {
+	if n.Kind == yaml.MappingNode {
+		return zero, at(n, errors.New("want a single value, but a colon with a space after it makes a key: delete the space, or quote the value"))
+	} else if n.Kind != yaml.ScalarNode {
 		return zero, at(n, errors.New("want a single value"))
 	}
 	s := strings.TrimSpace(n.Value)

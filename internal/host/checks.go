@@ -2,11 +2,13 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/host/health"
 	"github.com/osupgrade/osupgrade/internal/live"
 	"github.com/osupgrade/osupgrade/internal/state"
@@ -32,7 +34,7 @@ func (checks) Check(ctx context.Context, trial *state.Deployment, wait bool) err
 	defer func() { _ = live.ClearWait("confirm") }() // the next boot clears it too
 	var last string
 	deadline := time.Now().Add(live.ReadFacts().Left())
-	return health.Wait(ctx, list, deadline, func(f *health.Failure) {
+	err := health.Wait(ctx, list, deadline, func(f *health.Failure) {
 		if f.Name != last {
 			logrus.Infof("waiting: %v", f)
 		}
@@ -44,6 +46,12 @@ func (checks) Check(ctx context.Context, trial *state.Deployment, wait bool) err
 			logrus.Debug(err)
 		}
 	})
+	if failure, ok := errors.AsType[*health.Failure](err); ok {
+		if c, err := config.Load(config.Source{}); err == nil {
+			failure.Timeout = c.Health.Timeout
+		}
+	}
+	return err
 }
 
 func (checks) Observe(ctx context.Context, before state.Arming) *health.Failure {

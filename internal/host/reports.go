@@ -77,8 +77,15 @@ func requirements(ctx context.Context) (findings []api.Finding) {
 		return []api.Finding{finding.Warning(finding.Required, err.Error(), "repair that, or no upgrade can be armed")}
 	}
 	required, _ := health.Required(working) // the check on the configuration reports that error
-	for _, duty := range slices.Sorted(maps.Keys(required)) {
-		findings = append(findings, finding.OK(finding.Duty(duty), "the next trial requires, unless health.ignore names it: "+strings.Join(required[duty], ", ")))
+	for _, duty := range slices.Sorted(maps.Keys(required.ByDuty)) {
+		findings = append(findings, finding.OK(finding.Duty(duty), "the next trial requires "+strings.Join(required.ByDuty[duty], ", ")))
+	}
+	if len(required.Excused) > 0 {
+		findings = append(findings, finding.OK(finding.Required, "health.ignore excuses "+strings.Join(required.Excused, ", ")))
+	}
+	if len(required.Unmatched) > 0 {
+		findings = append(findings, finding.Warning(finding.Required, "the node does nothing now that matches these entries of health.ignore: "+strings.Join(required.Unmatched, ", "),
+			"spell them as the lines above do, or delete them if they are no longer needed"))
 	}
 	return findings
 }

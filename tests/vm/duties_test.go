@@ -93,6 +93,6 @@ func TestATrialIsHeldToWhatTheNodeDid(t *testing.T) {
 		bad.changes["repaired"] = runs
 		id := n.Upgrade(release(fmt.Sprintf("3.0.%d", i), bad.changes, slices.Concat(files, extra)...))
 		rebootInto(n, id, 2)
-		wantIn(t, wantFastFailure(t, n, id, bad.check).Message, "if that is intended, add to health.ignore: "+bad.line)
+		wantIn(t, wantFastFailure(t, n, id, bad.check).Message, "health: {ignore: ['"+bad.line+"']}")
 	}
 }

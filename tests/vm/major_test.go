@@ -118,7 +118,9 @@ func TestANewMajorOfPostgreSQLNeedsAMigration(t *testing.T) {
 	wantMigrationAsked := func(id int, check string) {
 		t.Helper()
 		rebootInto(n, id, 1)
-		wantIn(t, wantFastFailure(t, n, id, check).Output, "postgresql@17-main.service", "/var/lib/postgresql/15/main", "a migration is needed")
+		failure := wantFastFailure(t, n, id, check)
+		wantIn(t, failure.Output, "postgresql@17-main.service", "/var/lib/postgresql/15/main", "a migration is needed")
+		wantIn(t, failure.Message, "data needs a migration")
 		t.Log(n.Run("osupgrade history | grep -A2 'check '"))
 		n.WantVersion(v12)
 		n.WantOutput(psql+"'select * from kept'", "42")

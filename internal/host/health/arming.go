@@ -2,10 +2,8 @@ package health
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -101,31 +99,4 @@ func (d unitDuty) Missing(ctx context.Context, before state.Arming) (misses []Mi
 		return err
 	})
 	return misses, err
-}
-
-// Required describes, by duty, what a trial would require. It leaves out the lines that match health.ignore.
-func Required(arming state.Arming) (map[string][]string, error) {
-	c, err := nodeConfig()
-	required := map[string][]string{}
-	for duty, notes := range arming.Duties {
-		for _, note := range notes {
-			m := Miss{Line: note.Line, alsoExcusedBy: strings.Fields(note.Facts[serviceFact])}
-			if item := describe(note); !m.isExcused(c.Health.Ignore) && !slices.Contains(required[duty], item) {
-				required[duty] = append(required[duty], item)
-			}
-		}
-	}
-	return required, err
-}
-
-// describe gives a note's line, with the service and the directory that the line does not show.
-func describe(note state.Note) string {
-	switch service, dir := note.Facts[serviceFact], note.Facts[dirFact]; {
-	case dir != "":
-		return fmt.Sprintf("%s (%s of %s)", note.Line, dir, service)
-	case service != "":
-		return fmt.Sprintf("%s (%s)", note.Line, service)
-	default:
-		return note.Line
-	}
 }

@@ -76,7 +76,7 @@ func (us *units) copyInUse(note state.Note, replacements []unit, all []state.Not
 			}
 			if !slices.ContainsFunc(all, func(n state.Note) bool { return covers(n.Facts[dirFact], open) }) && isCopy(open, dir, armed) {
 				found, m = true, Miss{
-					Line: note.Line, alsoExcusedBy: append([]string{service}, u.names...), Unit: u.name, Final: true,
+					Line: note.Line, alsoExcusedBy: append([]string{service}, u.names...), Unit: u.name, Final: true, strandsData: true,
 					Problem: fmt.Sprintf("%s uses %s, and not the data that %s had in %s: a migration is needed, %s", u.name, open, service, dir, howToMigrate),
 				}
 			}
@@ -147,7 +147,14 @@ func versionsIn(name string) (versions []string) {
 	return versions
 }
 
-const howToMigrate = "which a first-boot hook can do"
+const howToMigrate = "which a first-boot hook must do, and report in $OSUPGRADE_MIGRATED"
+
+// askForMigration adds to a miss that the service's data must be migrated, if it had any.
+func (m *Miss) askForMigration(service string, before state.Arming) {
+	hint := migrationHint(service, before)
+	m.Problem += hint
+	m.strandsData = hint != ""
+}
 
 // migrationHint returns advice to append to a message about a service that this system no longer runs, or "".
 func migrationHint(service string, before state.Arming) string {

@@ -46,6 +46,8 @@ type Miss struct {
 	// Unit, if set, has its last log lines saved in the history.
 	Unit string
 
+	// strandsData is set if the service has data that the new system does not use.
+	strandsData bool
 	// alsoExcusedBy has the unit's aliases, or the service that held a port or a directory.
 	alsoExcusedBy []string
 }
@@ -70,8 +72,8 @@ func Excused(line string, patterns []string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		// In a unit's name a backslash stands for itself.
 		match, _ := path.Match(strings.ReplaceAll(pattern, `\`, `\\`), line)
-		// The configuration adds this suffix to a name that has none.
-		return match || pattern == line+".service"
+		// The configuration adds no suffix to a name with a colon, but a service may have such a name.
+		return match || pattern+".service" == line
 	})
 }
 
@@ -118,6 +120,7 @@ func failureOfMisses(misses []Miss) error {
 	for _, m := range misses {
 		problems = append(problems, m.Problem)
 		f.Final = f.Final || m.Final
+		f.StrandsData = f.StrandsData || m.strandsData
 		if m.Line != "" && !slices.Contains(f.Lines, m.Line) {
 			f.Lines = append(f.Lines, m.Line)
 		}

@@ -59,6 +59,10 @@ type Failure struct {
 	Lines []string
 	// Final is set if nothing will try again.
 	Final bool
+	// StrandsData is set if a service would run without its data once the failure is excused.
+	StrandsData bool
+	// Timeout is the value of health.timeout, if it is known.
+	Timeout time.Duration
 
 	// booting is set while the boot is under way. No failure is final then, and further checks
 	// would only slow the boot.
@@ -70,11 +74,22 @@ func (f *Failure) Record() state.Failure {
 	message := fmt.Sprintf("the check %s still failed at health.timeout", f.Name)
 	if f.Final {
 		message = fmt.Sprintf("the check %s failed, and nothing was going to try again", f.Name)
+	} else if f.Timeout > 0 {
+		message += fmt.Sprintf(" (%v)", f.Timeout)
 	}
-	if len(f.Lines) > 0 {
-		message += "; if that is intended, add to health.ignore: " + strings.Join(f.Lines, ", ")
+	return state.Failure{Reason: cmp.Or(f.Reason, state.Checks), Check: f.Name, Output: f.Output, Message: message + f.advice()}
+}
+
+// advice ends with the setting that excuses the failure, so that it can be pasted.
+func (f *Failure) advice() string {
+	if len(f.Lines) == 0 {
+		return ""
 	}
-	return state.Failure{Reason: cmp.Or(f.Reason, state.Checks), Check: f.Name, Output: f.Output, Message: message}
+	setting := fmt.Sprintf("add this to a .yaml file in /etc/osupgrade/config.d: health: {ignore: ['%s']}", strings.Join(f.Lines, "', '"))
+	if f.StrandsData {
+		return ". A service's data needs a migration: osupgrade history says which. Only to go on WITHOUT that data, " + setting
+	}
+	return ". If the node need not do this any more, " + setting
 }
 
 func (f *Failure) Error() string { return fmt.Sprintf("health check %s failed: %s", f.Name, f.Output) }

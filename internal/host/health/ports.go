@@ -102,8 +102,10 @@ func missingPorts(_ context.Context, us *units, before state.Arming) (misses []M
 		}
 		m := Miss{Line: note.Line, alsoExcusedBy: u.names, Unit: u.name, Problem: fmt.Sprintf("nothing listens on port %d, which %s held", port, name)}
 		if !u.isRunning() {
-			m.Problem += migrationHint(name, before)
+			m.askForMigration(name, before)
 			m.Final = us.staysDown(u) && !us.hasNewService(before)
+		} else if ports := us.portsOf(u, listening); len(ports) > 0 {
+			m.Problem += fmt.Sprintf(": it now listens on %v", ports)
 		}
 		misses = append(misses, m)
 	}

@@ -2,7 +2,6 @@ package health
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -145,7 +144,8 @@ func (us *units) brokenServices(before state.Arming, c config.Health) (misses []
 		for _, next := range us.successors(name, before) {
 			if us.hasRegressed(next) {
 				m := us.missOf(next)
-				m.Problem += fmt.Sprintf(", and it replaces %s%s", name, migrationHint(name, before))
+				m.Problem += ", and it replaces " + name
+				m.askForMigration(name, before)
 				m.alsoExcusedBy = append(m.alsoExcusedBy, name)
 				add(m)
 			}

@@ -135,7 +135,7 @@ func TestAFinalFailureEndsTheWait(t *testing.T) {
 		forever := deadline.Add(time.Hour)
 		dead := failsUntil("dead", forever, Failure{Final: true, Lines: []string{"a.service", "port:80"}})
 		f := failure(t, Wait(t.Context(), []Check{failsUntil("retried", forever, Failure{}), dead}, deadline, nil))
-		if r := f.Record(); r.Check != "dead" || r.Reason != state.Checks || time.Since(start) > 15*time.Second || !strings.HasSuffix(r.Message, "health.ignore: a.service, port:80") {
+		if r := f.Record(); r.Check != "dead" || r.Reason != state.Checks || time.Since(start) > 15*time.Second || !strings.HasSuffix(r.Message, "{ignore: ['a.service', 'port:80']}") {
 			t.Errorf("got %+v after %v", r, time.Since(start))
 		}
 
@@ -169,4 +169,19 @@ func TestEachLineWorksInHealthIgnore(t *testing.T) {
 	}
 	testenv.Check(t, ignoring(append(left, "a")...))
 	testenv.Check(t, ignoring("port:*", "data:*", "srv*", "a"))
+}
+
+func TestTheAdviceWorksAsPasted(t *testing.T) {
+	duty := misses{{Line: Line("port", "80")}, {Line: `srv-a\x2db.mount`}, {Line: "a:b.service"}, {Line: Line("data", "/srv/db/15"), strandsData: true}}
+	etc := t.TempDir()
+	check := CheckOf(duty, state.Arming{}, func() (config.Config, error) { return config.Load(config.Source{Etc: etc}) })
+	warning, setting, _ := strings.Cut(failure(t, check.Run(t.Context())).Record().Message, "config.d: ")
+	if !strings.Contains(warning, "needs a migration") || !strings.Contains(warning, "WITHOUT that data") {
+		t.Errorf("the advice leaves data behind, and does not say so: %s", warning)
+	}
+	testenv.Check(t, os.MkdirAll(etc+"/osupgrade/config.d", 0o755))
+	for _, pasted := range []string{setting, strings.ReplaceAll(setting, " ", "\n     "), strings.Replace(setting, ".service", "", 1)} {
+		script(t, etc, "osupgrade/config.d/50-ignore.yaml", pasted)
+		testenv.Check(t, check.Run(t.Context()))
+	}
 }
