@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/osupgrade/osupgrade/internal/layout/ext4"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/pkg/partition"
 	"github.com/osupgrade/osupgrade/tests/vm"
@@ -86,6 +87,8 @@ func mendAsInitWould(t *testing.T, n *vm.Node, c cut) error {
 			err = errors.Join(err, fmt.Errorf("the superblock of %s was torn, and is not mended", name))
 		}
 	}
+	// Init always has e2fsck replay the journal of data. Linux cannot, if the power went while data was growing.
+	err = errors.Join(err, ext4.CheckAtBoot(t.Context(), disk.Filesystem(partition.Data)))
 	if err = errors.Join(err, disk.Close()); err != nil || c.torn != vm.Boot {
 		return err
 	}

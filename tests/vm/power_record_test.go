@@ -37,9 +37,8 @@ type step struct {
 	edit         string // this file is in /etc, and holds its own name
 }
 
-// record installs the first of so many releases, upgrades through the others, and
-// rolls the last one back.
-func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
+// recordFirstBoot installs the first of so many releases, and boots it on a disk of this size.
+func recordFirstBoot(t *testing.T, lab *vm.Lab, layout string, releases int, diskSize int64) (*recording, *vm.Node) {
 	rec := &recording{lab: lab, layout: layout, releases: map[int]vm.Release{}, trees: map[int]tree{}, choices: map[string]choice{}}
 	rec.judge = rec.checkState
 	for id := 1; id <= releases; id++ {
@@ -50,7 +49,7 @@ func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
 	}
 	n := lab.Install(rec.releases[1], vm.Options{Layout: layout})
 	// The first boot grows data, and so rewrites both GPTs.
-	testenv.Check(t, os.Truncate(n.Disk, 4<<30+256<<20))
+	testenv.Check(t, os.Truncate(n.Disk, diskSize))
 	rec.installed, n.Config.WriteLog = n.Disk+".installed", n.Disk+".log"
 	vm.CopyDisk(t, rec.installed, n.Disk)
 	var err error
@@ -60,6 +59,13 @@ func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
 
 	rec.do(t, step{name: "the first boot", boots: 1}, n.Boot)
 	rec.machineID = n.Run("cat /etc/machine-id")
+	return rec, n
+}
+
+// record installs the first of so many releases, upgrades through the others, and
+// rolls the last one back.
+func record(t *testing.T, lab *vm.Lab, layout string, releases int) *recording {
+	rec, n := recordFirstBoot(t, lab, layout, releases, 4<<30+256<<20)
 	for id := 2; id <= releases; id++ {
 		r := rec.releases[id]
 		rec.do(t, step{name: "the upgrade to " + r.Version, boots: id}, func() { n.Run("osupgrade upgrade " + r.Name) })
