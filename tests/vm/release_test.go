@@ -51,8 +51,12 @@ func upgradeReleasedNode(t *testing.T, old testenv.Release) {
 	n.WantVersion(v1)
 	wantProgram(n, released)
 	n.WantFailed(2, "rolled-back")
-	n.WantOutput("cat /etc/note /var/note /etc/machine-id", "before\nkept\n"+machineID)
-	if old != testenv.FirstRelease {
+	n.WantOutput("cat /var/note /etc/machine-id", "kept\n"+machineID)
+	if old == testenv.FirstRelease {
+		// That program does not carry later edits back in a rollback.
+		n.WantOutput("cat /etc/note", "before")
+	} else {
+		n.WantOutput("cat /etc/note", "before\nafter")
 		// Its merge reads the origins that today's program has recorded.
 		n.WantOutput("cat /root/follows; ls /root", "1\nfollows\nonly-in-1")
 	}
