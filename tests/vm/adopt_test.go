@@ -137,11 +137,13 @@ func TestAnAdoptedServerIsANodeLikeAnyOther(t *testing.T) {
 }
 
 // stackLinks puts a bridge on a bond on the card, and a VLAN beside it. The bridge seems to have a lease.
+// It has a MAC address of its own, and QEMU's network remembers the card's for ever. So the bridge asks for the gateway, which renews that entry.
 const stackLinks = `ip address flush eth0 && ip link set eth0 down && ip link add bond0 type bond mode active-backup miimon 100 && ip link add br0 type bridge &&
 	ip link set eth0 master bond0 && ip link set bond0 master br0 && ip link add link br0 name tag7 type vlan id 7 &&
 	for link in eth0 bond0 br0 tag7; do ip link set $link up; done &&
 	ip address add 10.0.2.20/24 dev br0 && ip address add 10.0.2.15/24 dev br0 valid_lft 9999 preferred_lft 9999 &&
-	ip address add 172.16.7.2/32 dev tag7 && ip route add 198.51.100.0/24 via 172.16.0.1 dev tag7 onlink`
+	ip address add 172.16.7.2/32 dev tag7 && ip route add 198.51.100.0/24 via 172.16.0.1 dev tag7 onlink &&
+	udevadm settle && until ip neighbour show 10.0.2.2 dev br0 | grep -q REACHABLE; do ip neighbour replace 10.0.2.2 dev br0 use; sleep 1; done`
 
 func TestOtherDisksAndNetworksAreAdoptedAndGivenBack(t *testing.T) {
 	for _, c := range []struct {
