@@ -28,9 +28,7 @@ func onEachProcessor(t *testing.T, test func(*testing.T, run)) {
 			var command []string
 			if arch != runtime.GOARCH {
 				command = []string{"qemu-" + map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[arch] + "-static"}
-				if _, err := exec.LookPath(command[0]); err != nil {
-					t.Skip("needs qemu-user-static")
-				}
+				testenv.Need(t, command[0])
 			}
 			test(t, func(g Guard, dir string, write func(process)) (int, string) {
 				program, err := tiny.Build(arch, func(p *tiny.Program) { write(process{Program: p, Guard: g}) })
