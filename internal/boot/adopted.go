@@ -19,7 +19,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/live"
-	"github.com/osupgrade/osupgrade/internal/selinux"
 )
 
 // On an adopted machine the kernel starts this program inside a tree on the machine's own root.
@@ -122,17 +121,6 @@ func attachVolume(ctx context.Context, v *volume.Volume, dir string) error {
 		return err
 	}
 	return os.NewSyscallError("move_mount", unix.MoveMount(int(handle.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
-}
-
-// labelShares labels what an old system with no SELinux has left in the directories that the node uses.
-func labelShares(ctx context.Context, machineRoot string, policy *selinux.Policy) error {
-	r, err := adopted.Load(machineRoot)
-	for _, dir := range r.Shares {
-		if info, statErr := os.Lstat(machineRoot + dir); statErr == nil && info.IsDir() {
-			err = errors.Join(err, policy.Fill(ctx, selinux.Place{Path: machineRoot + dir, At: dir}, nil))
-		}
-	}
-	return err
 }
 
 // finishUndo is the last program of a node whose adoption is undone. It then reboots, halts or

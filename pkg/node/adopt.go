@@ -2,16 +2,12 @@ package node
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
-	"github.com/osupgrade/osupgrade/internal/base/tool"
-	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
-	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
 // PlanOptions apply to Adopt, UndoAdoption, FinishAdoption and Reset.
@@ -69,22 +65,4 @@ func (n *Node) UndoAdoption(ctx context.Context, o PlanOptions) (api.Result, err
 func (n *Node) FinishAdoption(ctx context.Context, o PlanOptions) (api.Result, error) {
 	r, err := n.flow.Finish(ctx, o.consent())
 	return o.thenReboot(ctx, r, err)
-}
-
-// thenReboot reboots if that was asked for and the call has changed the machine.
-func (o PlanOptions) thenReboot(ctx context.Context, r api.Result, err error) (api.Result, error) {
-	if err != nil || !o.Reboot || r.Outcome == api.DryRun || r.Outcome == api.Unchanged {
-		return r, err
-	}
-	if _, notBooted := deployment.Booted(); notBooted == nil {
-		err = reboot.Now(ctx)
-	} else {
-		// Use the reboot command, because the old system may not run systemd.
-		_, err = tool.Reboot.Run(ctx)
-	}
-	if err != nil && ctx.Err() == nil {
-		return r, fmt.Errorf("%s, but the reboot failed: %w; reboot by hand", r.Message, err)
-	}
-	r.Message += "; rebooting"
-	return r, nil
 }

@@ -86,7 +86,7 @@ func (s *Survey) Suit(system *image.System, tree fs.FS, files footprint.Usage) {
 	s.Plan.Network, s.Plan.Carried, s.Plan.Left = s.setup.How, s.carried, s.left()
 
 	s.checkModules(img, system.Kernel.Version)
-	s.checkLogins(img)
+	s.checkLogins(tree)
 	if s.orphanFile && !bytes.Contains(img.ReadProgram("e2fsck"), []byte("rphan file")) {
 		s.Refuse(fault.Refused.Errorf(reason.OldE2fsprogs, "the root has ext4's feature orphan_file, on which the image's e2fsck would fail the boot: ship e2fsprogs 1.47 or later"))
 	}
@@ -108,24 +108,6 @@ func (s *Survey) checkModules(img judge.Files, kernel string) {
 	for _, d := range s.network.Drivers() {
 		if img.LacksModule(kernel, d.Module, d.Modalias) {
 			s.Refuse(fault.Refused.Errorf(reason.NoNetworkDriver, "the image's kernel has no module %s, which %s needs: use a kernel that has it", d.Module, d.Link))
-		}
-	}
-}
-
-func (s *Survey) checkLogins(img judge.Files) {
-	if len(s.Reach.SSH) > 0 && !img.HasProgram("sshd") {
-		s.Refuse(fault.Refused.Errorf(reason.NoSSH, "this machine takes SSH logins, and the image has no sshd: install openssh-server in it"))
-	}
-	if root := s.people.files["passwd"].Find("root"); s.old.HasProgram("sudo") && !img.HasProgram("sudo") {
-		if os.Getenv("SUDO_USER") != "" || root == nil || !s.canLogIn(root) {
-			s.Refuse(fault.Refused.Errorf(reason.NoSudo, "people become root on this machine with sudo, and the image has none: install sudo in it"))
-		} else {
-			s.warn("the image has no sudo, so only root's own login gives root")
-		}
-	}
-	for _, name := range s.people.logins {
-		if user := s.people.files["passwd"].Find(name); path.Base(shellIn(img, user)) != path.Base(user[passwd.Shell]) {
-			s.warn("the image has no %s, so %s gets %s", user[passwd.Shell], name, shellIn(img, user))
 		}
 	}
 }

@@ -43,9 +43,9 @@ type Survey struct {
 	setup      network.Setup
 	people     accounts
 	fstab      []fstab.Entry
-	// carried has absolute paths.
-	carried  []string
-	refusals []error
+	// carried is laid over the image's files, and deleted is removed from them. Both have absolute paths.
+	carried, deleted []string
+	refusals         []error
 }
 
 // Options are paths that the administrator wants the node to have.
