@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -78,9 +77,6 @@ func (s *Survey) Carry(etc, root string, wasNode bool) error {
 	return s.adjust(etc, image)
 }
 
-// sftpProgram is at another path in each family. sshd has the same built in.
-var sftpProgram = regexp.MustCompile(`(?im)^(\s*Subsystem\s+sftp\s+)/\S+`)
-
 // adjust writes what is not a plain copy.
 func (s *Survey) adjust(dir string, image judge.Files) error {
 	etc, err := os.OpenRoot(dir)
@@ -90,7 +86,7 @@ func (s *Survey) adjust(dir string, image judge.Files) error {
 	defer etc.Close()
 	for name, content := range s.writtenFiles(etc, image) {
 		mode := fs.FileMode(0o644)
-		if strings.HasSuffix(name, ".nmconnection") || name == sshdConfig {
+		if strings.HasSuffix(name, ".nmconnection") || strings.HasPrefix(name, "ssh/") {
 			mode = 0o600
 		}
 		if err := replaceIn(etc, name, func() error { return etc.WriteFile(name, []byte(content), mode) }); err != nil {
@@ -124,8 +120,6 @@ func replaceIn(etc *os.Root, name string, create func() error) error {
 	return create()
 }
 
-const sshdConfig = "ssh/sshd_config"
-
 // writtenFiles gives their contents, by their paths below /etc.
 func (s *Survey) writtenFiles(etc *os.Root, image judge.Files) map[string]string {
 	imageFstab, _ := etc.ReadFile("fstab") // an image need not have one
@@ -138,9 +132,7 @@ func (s *Survey) writtenFiles(etc *os.Root, image judge.Files) map[string]string
 	if image.HasProgram("cloud-init") && len(s.old.List("var/lib/cloud/instances")) == 0 {
 		files["cloud/cloud-init.disabled"] = ""
 	}
-	if config, err := etc.ReadFile(sshdConfig); err == nil && s.old.Has("etc/"+sshdConfig) {
-		files[sshdConfig] = sftpProgram.ReplaceAllString(string(config), "${1}internal-sftp")
-	}
+	maps.Copy(files, s.sshdFiles(image))
 	return files
 }
 
@@ -157,16 +149,4 @@ func (s *Survey) fstabAfter(image string) string {
 		return line == "" || len(found) == 1 && points[found[0].Point]
 	})
 	return strings.Join(append(kept, lines...), "\n") + "\n"
-}
-
-var sshUnits = []string{"ssh.service", "sshd.service", "ssh.socket", "sshd.socket"}
-
-func (s *Survey) sshUnitToEnable(image judge.Files) string {
-	if len(s.Reach.SSH) == 0 || image.Enables(sshUnits...) {
-		return ""
-	}
-	if i := slices.IndexFunc(sshUnits[:2], func(unit string) bool { return image.Unit(unit) != "" }); i >= 0 {
-		return sshUnits[i]
-	}
-	return ""
 }
