@@ -88,10 +88,17 @@ func (h *Heads) Reader(e *fileindex.Entry) func(io.Reader) {
 // and its real name is a hard link.
 func isObject(name string) bool { return strings.Contains(name, "ostree/repo/objects/") }
 
-// isSetting reports whether Tree may read the file as text. That includes any small *-release file, since
+// isSetting reports whether Tree or an adoption may read the file as text. That includes any small *-release file, since
 // os-release may be a link to one.
 func isSetting(name, base string, size int64) bool {
 	return strings.Contains(base, "os-release") || strings.HasSuffix(base, "-release") && size <= 4<<10 ||
 		slices.Contains([]string{"pkgbase", "modules.builtin", "fstab", "crypttab", "passwd", "group", "bootargs.cfg", "customizable_types"}, base) ||
-		strings.HasSuffix(name, "selinux/config") || strings.Contains(name, "kargs.d/")
+		strings.HasSuffix(name, "selinux/config") || strings.Contains(name, "kargs.d/") || isLoginSetting(name, base)
+}
+
+// isLoginSetting reports whether an adoption may read the file to find out who could log in.
+func isLoginSetting(name, base string) bool {
+	return strings.Contains(name, "sshd_config") || strings.Contains(name, "etc/ssh/") && base != "moduli" || strings.Contains(name, "pam.d/") ||
+		strings.Contains(name, "etc/authselect/") || strings.HasPrefix(base, "opensshserver.") ||
+		slices.Contains([]string{"nsswitch.conf", "ssh.service", "sshd.service"}, base)
 }

@@ -91,6 +91,7 @@ const (
 	NoInitramfs          Code = "no-initramfs"
 	NoKernel             Code = "no-kernel"
 	NoLoader             Code = "no-loader"
+	NoLogin              Code = "no-login"
 	NoModules            Code = "no-modules"
 	NoNetwork            Code = "no-network"
 	NoNetworkDriver      Code = "no-network-driver"

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -139,12 +138,12 @@ func (u account) days(field int) int {
 }
 
 // isOpen says whether the account itself allows a login, whichever way the user authenticates.
-func (u account) isOpen(withPAM bool) answer {
+func (u account) isOpen(sys system, withPAM bool) answer {
 	today := int(time.Now().Unix() / (24 * 60 * 60))
 	changed, maxAge, inactive, expiry := u.days(passwd.LastChange), u.days(passwd.MaxAge), u.days(passwd.Inactive), u.days(passwd.Expiry)
 	aged := changed > 0 && maxAge >= 0 && today > changed+maxAge
-	shell, err := os.Stat(u.Shell)
-	_, noLoginErr := os.Stat("/etc/nologin")
+	shell, err := sys.stat(u.Shell)
+	_, noLoginErr := sys.stat("/etc/nologin")
 	switch {
 	case givesNoShell(u.Shell):
 		return refuse("its shell is %s", u.Shell)
@@ -172,22 +171,22 @@ var (
 // directoryService names a service, such as LDAP, that has accounts or passwords which are not
 // in the files. Many images list sss and systemd in nsswitch.conf without using them, so those
 // count only if they are configured.
-func directoryService() string {
+func directoryService(sys system) string {
 	for _, pattern := range []string{"/etc/sssd/sssd.conf", "/etc/sssd/conf.d/*.conf", "/var/lib/systemd/home/*.identity", "/etc/userdb/*.user"} {
-		if found, _ := filepath.Glob(pattern); len(found) > 0 {
+		if found := sys.glob(pattern); len(found) > 0 {
 			return found[0]
 		}
 	}
-	return cmp.Or(findInSettings(directorySource, "nsswitch.conf"),
-		findInSettings(directoryModule, "pam.d/sshd", "pam.d/common-auth", "pam.d/password-auth"))
+	return cmp.Or(findInSettings(sys, directorySource, "nsswitch.conf"),
+		findInSettings(sys, directoryModule, "pam.d/sshd", "pam.d/common-auth", "pam.d/password-auth"))
 }
 
 // findInSettings returns the first group of the pattern's first match. It reads each file from /etc, or else
 // from the vendor's directories.
-func findInSettings(pattern *regexp.Regexp, names ...string) string {
+func findInSettings(sys system, pattern *regexp.Regexp, names ...string) string {
 	for _, name := range names {
 		for _, dir := range []string{"/etc/", "/usr/etc/", "/usr/lib/"} {
-			text, err := os.ReadFile(dir + name)
+			text, err := sys.readFile(dir + name)
 			if match := pattern.FindSubmatch(text); match != nil {
 				return string(match[1])
 			} else if err == nil {
@@ -198,7 +197,7 @@ func findInSettings(pattern *regexp.Regexp, names ...string) string {
 	return ""
 }
 
-func hasContent(name string) bool {
-	info, err := os.Stat(name)
+func hasContent(sys system, name string) bool {
+	info, err := sys.stat(name)
 	return err == nil && info.Size() > 0
 }

@@ -10,12 +10,13 @@ import (
 // attempt follows the steps that sshd would take for one user, under the settings that apply to them.
 type attempt struct {
 	settings
+	sys       system
 	user      account
 	serverPID int
 }
 
 func (a attempt) outcome(ctx context.Context) answer {
-	allowed := allOf(a.isAllowed(), a.user.isOpen(a.isOn("usepam")), a.getsShell())
+	allowed := allOf(a.isAllowed(), a.user.isOpen(a.sys, a.isOn("usepam")), a.getsShell())
 	if allowed.certainty == no {
 		return allowed
 	}
@@ -105,7 +106,7 @@ func (a attempt) method(ctx context.Context, name string, required bool) answer 
 		return anyOf(a.byPassword(true), cannotTell("PAM may ask for a second factor"))
 	case name == "keyboard-interactive" && (required || asksPAM):
 		return a.byPassword(asksPAM)
-	case name == "gssapi-with-mic" && a.isOn("gssapiauthentication") && hasContent("/etc/krb5.keytab"),
+	case name == "gssapi-with-mic" && a.isOn("gssapiauthentication") && hasContent(a.sys, "/etc/krb5.keytab"),
 		name == "hostbased" && a.isOn("hostbasedauthentication"),
 		name == "none":
 		return cannotTell("sshd allows the method %s", name)

@@ -16,8 +16,7 @@ import (
 // maxKeyFile is how much of a user's file is read.
 const maxKeyFile = 1 << 20
 
-// readAsSSHD gives a user's file if sshd would use it. One that is absent counts as empty.
-func (a attempt) readAsSSHD(ctx context.Context, name string) ([]byte, answer) {
+func (running) readAsSSHD(ctx context.Context, a attempt, name string) ([]byte, answer) {
 	type result struct {
 		text []byte
 		answer
@@ -99,6 +98,6 @@ func (a attempt) othersCanWrite(info fs.FileInfo) bool {
 	const byGroup, byAll = 0o020, 0o002
 	st := info.Sys().(*syscall.Stat_t)
 	// Debian's sshd allows group write access if the user is the group's only member.
-	groupIsUser := int(st.Gid) == a.user.Gid && a.user.ownGroup && hasContent("/etc/debian_version")
+	groupIsUser := int(st.Gid) == a.user.Gid && a.user.ownGroup && hasContent(a.sys, "/etc/debian_version")
 	return st.Uid != 0 && int(st.Uid) != a.user.Uid || st.Mode&byAll != 0 || st.Mode&byGroup != 0 && !groupIsUser
 }

@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rsa"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,7 +46,7 @@ func (a attempt) byKey(ctx context.Context) answer {
 	}
 	var revoked []key
 	if name := a.value("revokedkeys"); name != "" {
-		text, err := os.ReadFile(name)
+		text, err := a.sys.readFile(name)
 		if err != nil {
 			return refuse("sshd refuses every key, since it cannot read its RevokedKeys: %v", err)
 		}
@@ -56,7 +54,7 @@ func (a attempt) byKey(ctx context.Context) answer {
 	}
 	var answers []answer
 	for _, name := range a.keyFiles() {
-		text, readable := a.readAsSSHD(ctx, name)
+		text, readable := a.sys.readAsSSHD(ctx, a, name)
 		keys := parseKeys(text)
 		if readable.certainty != yes {
 			answers = append(answers, readable)
@@ -94,7 +92,7 @@ func (a attempt) keyFiles() (names []string) {
 	for _, setting := range strings.Fields(a.value("authorizedkeysfile")) {
 		name := a.expand(setting)
 		// OpenSSH 10 takes patterns here.
-		if found, _ := filepath.Glob(name); len(found) > 0 {
+		if found := a.sys.glob(name); len(found) > 0 {
 			names = append(names, found...)
 		} else {
 			names = append(names, name)
@@ -108,7 +106,7 @@ func (a attempt) byCertificate(ctx context.Context, revoked []key) answer {
 	if name == "" {
 		return answer{}
 	}
-	text, _ := os.ReadFile(name) // sshd too continues if it cannot be read
+	text, _ := a.sys.readFile(name) // sshd too continues if it cannot be read
 	var answers []answer
 	for _, k := range parseKeys(text) {
 		answers = append(answers, a.accepts(k, true, revoked))
@@ -123,7 +121,7 @@ func (a attempt) byCertificate(ctx context.Context, revoked []key) answer {
 func (a attempt) hasPrincipal(ctx context.Context) answer {
 	result := granted
 	if name := a.value("authorizedprincipalsfile"); name != "" {
-		text, readable := a.readAsSSHD(ctx, a.expand(name))
+		text, readable := a.sys.readAsSSHD(ctx, a, a.expand(name))
 		result = allOf(readable, answer{why: "there is no principal in " + a.expand(name), mayAppear: true})
 		for line := range strings.Lines(string(text)) {
 			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {

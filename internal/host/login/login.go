@@ -3,6 +3,8 @@
 // It reads the node's files, and asks sshd and sudo what their settings mean. It connects to nothing and tries
 // no password. So it cannot judge some nodes, such as one whose accounts are in LDAP. Arming notes a login
 // only if it certainly works, and a trial fails only if certainly none does.
+//
+// A Forecast asks the same of a node that has not booted yet.
 package login
 
 import (
@@ -85,8 +87,14 @@ type administrator struct {
 	keyFile string // empty for another way in, such as a password
 }
 
-// maxReasons keeps the explanation short on a node with many accounts.
-const maxReasons = 4
+// joinReasons keeps the explanation short on a node with many accounts.
+func joinReasons(reasons []string) string {
+	const most = 4
+	if len(reasons) > most {
+		reasons = append(reasons[:most], "nor can any other account")
+	}
+	return strings.Join(reasons, "; ")
+}
 
 // search looks for an administrator. It begins with the known one, so that a good release
 // usually costs one run of sshd, and so that the explanation begins with who was locked out.
@@ -100,7 +108,7 @@ func search(ctx context.Context, servers []server, known administrator) answer {
 	}
 	var answers []answer
 	for _, s := range servers {
-		found := searchServer(ctx, &daemon{server: s}, accounts, known)
+		found := searchServer(ctx, &daemon{server: s, sys: running{}}, accounts, known)
 		if found.certainty == yes {
 			return found
 		}
@@ -120,10 +128,7 @@ func searchServer(ctx context.Context, d *daemon, accounts accounts, known admin
 		result.mayAppear, reasons = true, []string{known.name + ": there is no such account"}
 	}
 	for _, u := range candidates {
-		a := d.admits(ctx, u)
-		if a.certainty != no {
-			a = allOf(a, becomesRoot(ctx, u, accounts))
-		}
+		a := d.givesRoot(ctx, u, accounts)
 		if a.certainty == yes {
 			a.who.name = u.Name
 			return a
@@ -132,15 +137,12 @@ func searchServer(ctx context.Context, d *daemon, accounts accounts, known admin
 		if u.Name == known.name {
 			// If the key file still has content, the keys were rejected and not lost, so waiting
 			// will not help.
-			result.mayAppear = a.mayAppear && !hasContent(known.keyFile)
+			result.mayAppear = a.mayAppear && !hasContent(d.sys, known.keyFile)
 		}
 		reasons = append(reasons, u.Name+": "+a.why)
 	}
-	if len(reasons) > maxReasons {
-		reasons = append(reasons[:maxReasons], "nor can any other account")
-	}
-	result.why = strings.Join(reasons, "; ")
-	if service := directoryService(); service != "" {
+	result.why = joinReasons(reasons)
+	if service := directoryService(d.sys); service != "" {
 		return anyOf(result, cannotTell("%s may know of other accounts and passwords", service))
 	}
 	return result

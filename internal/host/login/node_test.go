@@ -39,6 +39,9 @@ type report struct {
 	Misses []health.Miss
 	// GotIn is what a real login with the test's keys showed afterwards.
 	GotIn bool
+	// LockOut is the forecast, and Leftovers what it left in /tmp.
+	LockOut   *LockOut
+	Leftovers []string
 }
 
 // tryLogins connects the node to itself, within its own network. sshd does not see that as loopback.
@@ -53,7 +56,8 @@ func TestMain(m *testing.M) {
 	if root == "" {
 		os.Exit(m.Run())
 	}
-	r, err := upgradeIn(root, os.Args[1], os.Args[2], os.Args[3])
+	play := map[string]func(root, scratch, before, after string) (report, error){"upgrade": upgradeIn, "forecast": forecastIn}[os.Args[1]]
+	r, err := play(root, os.Args[2], os.Args[3], os.Args[4])
 	if err = errors.Join(err, json.NewEncoder(os.Stdout).Encode(r)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -75,10 +79,15 @@ func unpackDebian(t *testing.T) string {
 }
 
 // upgrade runs one script, notes the login, runs the other, and looks for the login again.
-func upgrade(t *testing.T, root, before, after string) (r report) {
+func upgrade(t *testing.T, root, before, after string) report {
+	t.Helper()
+	return inNode(t, root, "upgrade", before, after)
+}
+
+func inNode(t *testing.T, root, story, before, after string) (r report) {
 	t.Helper()
 	var stderr strings.Builder
-	cmd := exec.Command("/proc/self/exe", t.TempDir(), before, after)
+	cmd := exec.Command("/proc/self/exe", story, t.TempDir(), before, after)
 	cmd.Env, cmd.Stderr = []string{rootVariable + "=" + root, "PATH=/usr/sbin:/usr/bin"}, &stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWUTS,

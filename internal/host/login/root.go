@@ -3,7 +3,6 @@ package login
 import (
 	"context"
 	"io/fs"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -13,18 +12,18 @@ import (
 )
 
 // becomesRoot says whether a user who has logged in can get a shell as root.
-func becomesRoot(ctx context.Context, u account, all accounts) answer {
+func becomesRoot(ctx context.Context, sys system, u account, all accounts) answer {
 	if u.Uid == 0 {
 		return granted
 	}
-	if canUseSu(u, all) {
+	if canUseSu(sys, u, all) {
 		return granted
 	}
-	result := bySudo(ctx, u, all)
-	if hasContent("/etc/doas.conf") {
+	result := sys.bySudo(ctx, u, all)
+	if hasContent(sys, "/etc/doas.conf") {
 		return anyOf(result, cannotTell("doas may allow it"))
 	}
-	if u.hasPassword() && u.isInAdminGroup() && hasContent("/usr/lib/polkit-1/polkitd") {
+	if u.hasPassword() && u.isInAdminGroup() && hasContent(sys, "/usr/lib/polkit-1/polkitd") {
 		return anyOf(result, cannotTell("polkit may allow it"))
 	}
 	return result
@@ -40,24 +39,24 @@ var (
 	keyModule = regexp.MustCompile(`(?m)^\s*auth\s[^#\n]*\b(pam_(?:ssh_agent\w*|rssh|ussh|u2f|yubico))\.so`)
 )
 
-func canUseSu(u account, all accounts) bool {
-	return all.rootHasPassword() && isSetuid("/bin/su") && (u.isInAdminGroup() || findInSettings(wheelOnly, "pam.d/su") == "")
+func canUseSu(sys system, u account, all accounts) bool {
+	return all.rootHasPassword() && isSetuid(sys, "/bin/su") && (u.isInAdminGroup() || findInSettings(sys, wheelOnly, "pam.d/su") == "")
 }
 
-func isSetuid(program string) bool {
-	info, err := os.Stat(program)
+func isSetuid(sys system, program string) bool {
+	info, err := sys.stat(program)
 	return err == nil && info.Mode()&fs.ModeSetuid != 0
 }
 
 // sudoIsBroken matches what sudo says when it works for nobody.
 var sudoIsBroken = regexp.MustCompile(`no valid sudoers sources|error initializing|unable to load plugins|error while loading shared libraries`)
 
-func bySudo(ctx context.Context, u account, all accounts) answer {
+func (sys running) bySudo(ctx context.Context, u account, all accounts) answer {
 	program, err := tool.Sudo.Path()
 	if err != nil {
 		return refuse("it can log in, but sudo is not installed")
 	}
-	if !isSetuid(program) {
+	if !isSetuid(sys, program) {
 		return refuse("it can log in, but %s is not setuid", program)
 	}
 	// Root may list anybody's rules, and is asked for no password.
@@ -72,7 +71,7 @@ func bySudo(ctx context.Context, u account, all accounts) answer {
 		return refuse("it can log in, but sudo gives it no shell as root")
 	case !rules.asksPassword, rules.rootsPassword && all.rootHasPassword(), !rules.rootsPassword && u.hasPassword():
 		return granted
-	case u.password == "" || findInSettings(keyModule, "pam.d/sudo", "pam.d/common-auth", "pam.d/system-auth") != "":
+	case u.password == "" || findInSettings(sys, keyModule, "pam.d/sudo", "pam.d/common-auth", "pam.d/system-auth") != "":
 		return cannotTell("PAM may let sudo do without a password")
 	}
 	return refuse("it can log in, but sudo asks for a password that is not set")

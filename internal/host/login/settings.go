@@ -67,6 +67,7 @@ func (s settings) isOn(keyword string) bool { return s.value(keyword) == "yes" }
 // daemon evaluates the settings of one server.
 type daemon struct {
 	server
+	sys system
 	// clients has one client for each case that the Match blocks distinguish.
 	clients  []client
 	hasMatch bool
@@ -140,6 +141,15 @@ func (d *daemon) dump(ctx context.Context, q question) (output string, code int)
 	return run(ctx, tool.At(d.program), append(slices.Clip(d.options), "-T", "-dd", "-C", connection)...)
 }
 
+// givesRoot says whether the user can log in and become root.
+func (d *daemon) givesRoot(ctx context.Context, u account, all accounts) answer {
+	a := d.admits(ctx, u)
+	if a.certainty == no {
+		return a
+	}
+	return allOf(a, becomesRoot(ctx, d.sys, u, all))
+}
+
 // admits says whether the user can log in from anywhere but the node itself.
 func (d *daemon) admits(ctx context.Context, u account) answer {
 	var answers []answer
@@ -155,7 +165,7 @@ func (d *daemon) admits(ctx context.Context, u account) answer {
 			}
 			d.asked[q] = parseSettings(output)
 		}
-		a := attempt{d.asked[q], u, d.pid}.outcome(ctx)
+		a := attempt{d.asked[q], d.sys, u, d.pid}.outcome(ctx)
 		if a.certainty == yes {
 			return a
 		}

@@ -1,6 +1,7 @@
 package adopted
 
 import (
+	"context"
 	"io/fs"
 	"os"
 	"path"
@@ -12,7 +13,7 @@ import (
 )
 
 func (s *Survey) checkLogins(tree fs.FS) {
-	img := judge.FilesOf(tree)
+	img, before := judge.FilesOf(tree), len(s.refusals)
 	if len(s.Reach.SSH) > 0 && !img.HasProgram("sshd") {
 		s.Refuse(fault.Refused.Errorf(reason.NoSSH, "this machine takes SSH logins, and the image has no sshd: install openssh-server in it"))
 	}
@@ -27,5 +28,15 @@ func (s *Survey) checkLogins(tree fs.FS) {
 		if user := s.people.files["passwd"].Find(name); path.Base(shellIn(img, user)) != path.Base(user[passwd.Shell]) {
 			s.warn("the image has no %s, so %s gets %s", user[passwd.Shell], name, shellIn(img, user))
 		}
+	}
+	node := s.loginFiles(tree)
+	s.checkPAM(node)
+	if len(s.Reach.SSH) == 0 || !img.HasProgram("sshd") {
+		return
+	}
+	s.checkSSHDNeeds(node, nil)
+	// A lock-out would only say again what is missing. Each run of sshd or sudo has a time limit of its own.
+	if len(s.refusals) == before {
+		s.checkLockOut(context.Background(), node, img)
 	}
 }

@@ -1,29 +1,54 @@
 package adopted
 
 import (
-	"io/fs"
 	"os"
+	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
+	"github.com/osupgrade/osupgrade/internal/host/login"
 	"github.com/osupgrade/osupgrade/internal/judge"
 )
 
-const sshdConfig = "ssh/sshd_config"
+var (
+	// sftpProgram is at another path in each family. sshd has the same built in.
+	sftpProgram = regexp.MustCompile(`(?im)^(\s*Subsystem[\s=]+sftp\s+)/\S+`)
+	includeLine = regexp.MustCompile(`(?im)^\s*Include\b.*`)
+	// vendorDir is where SUSE's packages put sshd's settings. On a node it belongs to the image.
+	vendorDir = path.Dir(login.VendorConfig) + "/"
+)
 
-// sftpProgram is at another path in each family. sshd has the same built in.
-var sftpProgram = regexp.MustCompile(`(?im)^(\s*Subsystem\s+sftp\s+)/\S+`)
+// vendorCopy is where the node has the files that the old sshd included from vendorDir.
+const vendorCopy = "/etc/ssh/vendor/"
 
 // sshdFiles gives the contents of sshd's settings that are not plain copies, by their paths below /etc.
+// With them the node's sshd loads what the old one did, wherever either family keeps its settings.
 func (s *Survey) sshdFiles(judge.Files) map[string]string {
-	old := os.DirFS(s.RootDir)
-	name, _, _ := judge.Resolve(old, "etc/"+sshdConfig)
-	config, err := fs.ReadFile(old, name)
-	if err != nil || !subpath.Within("/etc/"+sshdConfig, s.carried...) {
+	// What cannot be read here fails the copy, or is no part of the running sshd's settings.
+	configs, _ := login.Files{Root: os.DirFS(s.RootDir)}.ConfigFiles()
+	if len(configs) == 0 || configs[0].Name == login.MainConfig && !subpath.Within(login.MainConfig, s.carried...) {
 		return nil
 	}
-	return map[string]string{sshdConfig: sftpProgram.ReplaceAllString(string(config), "${1}internal-sftp")}
+	files := map[string]string{}
+	for i, config := range configs {
+		text := includeLine.ReplaceAllStringFunc(config.Text, func(line string) string { return strings.ReplaceAll(line, vendorDir, vendorCopy) })
+		text = sftpProgram.ReplaceAllString(text, "${1}internal-sftp")
+		name := config.Name
+		switch below, isVendors := strings.CutPrefix(name, vendorDir); {
+		case i == 0:
+			name = login.MainConfig
+		case isVendors:
+			name = vendorCopy + below
+		case text == config.Text, !subpath.Within(name, s.carried...):
+			continue
+		}
+		if name, inEtc := strings.CutPrefix(name, "/etc/"); inEtc {
+			files[name] = text
+		}
+	}
+	return files
 }
 
 var sshUnits = []string{"ssh.service", "sshd.service", "ssh.socket", "sshd.socket"}
