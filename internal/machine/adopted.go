@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
@@ -36,8 +37,15 @@ func HardwareOf(m *adopted.Layout) Hardware {
 	h := Hardware{Arch: m.Arch, Filesystems: m.Filesystems()}
 	if root, err := volume.At(m.RootDir); err == nil && m.EFI != "" {
 		h.MaxVariant, h.Drivers, h.Programs = platform.Host().Variant, root.Drivers(), root.Programs
+		for _, early := range m.EarlyVolumes() {
+			h.Drivers, h.Programs = withNew(h.Drivers, early.Drivers()), withNew(h.Programs, early.Programs)
+		}
 	}
 	return h
+}
+
+func withNew[T comparable](list, more []T) []T {
+	return append(list, slices.DeleteFunc(more, func(item T) bool { return slices.Contains(list, item) })...)
 }
 
 // openAdoptedNode is for an adopted machine that runs a deployment.

@@ -155,6 +155,7 @@ func (s *Survey) lookAtRoot(args []string) error {
 		return slices.Contains([]string{"rw", "ro", "seclabel", "subvol", "subvolid"}, cmdline.Name(option))
 	})
 	s.RootArgs = rootArgs(root, cmdline.Value(args, "rootflags"))
+	s.assembleEarlyVolumes()
 	return nil
 }
 
