@@ -20,30 +20,43 @@ func (n Network) writeKeyfiles(files map[string]string) {
 		if l.Master != nil {
 			f.set("master", l.Master.Name).set("slave-type", l.Master.Kind)
 		}
+		l.excludeTwinInKeyfile(f)
 		if f.section("ethernet").set("mtu", strconv.Itoa(l.MTU)); l.Kind == card {
 			f.set("mac-address", cmp.Or(l.MAC, l.CurrentMAC))
 		}
 		if l.Master == nil {
 			f.set("cloned-mac-address", l.CurrentMAC)
 		}
-		switch l.Kind {
-		case vlan:
-			f.section("vlan").set("id", strconv.Itoa(l.VLAN)).set("parent", l.Parent.Name)
-		case bridge:
-			f.section("bridge").set("stp", "false")
-		case bond:
-			f.section("bond").set("mode", l.Bond.Mode).set("miimon", strconv.Itoa(l.Bond.MonitorMillis))
-			if l.Bond.Mode == "802.3ad" {
-				f.set("lacp_rate", l.Bond.LACPRate).set("xmit_hash_policy", l.Bond.HashPolicy)
+		if l.Kind != card {
+			if f.section(l.Kind); l.Kind == vlan {
+				f.set("id", strconv.Itoa(l.VLAN)).set("parent", l.Parent.Name)
 			}
+			f.add(l.Options.spell(optionsOf[l.Kind], inKeyfile))
+		}
+		if lines := l.PortOptions.spell(l.portTable(), inKeyfile); len(lines) > 0 {
+			f.section(l.Master.Kind + "-port").add(lines)
 		}
 		if l.Master == nil {
 			if n.addFamily(f.section("ipv4"), l, netip.Addr.Is4, l.DHCP, "disabled"); l.DHCP {
-				f.set("dhcp-client-id", "mac")
+				n.addDHCPToKeyfile(f, l)
 			}
 			n.addFamily(f.section("ipv6").set("addr-gen-mode", "eui64"), l, netip.Addr.Is6, l.Adverts, "link-local")
 		}
 		files["NetworkManager/system-connections/osupgrade-"+l.Name+".nmconnection"] = f.String()
+	}
+}
+
+func (n Network) addDHCPToKeyfile(f *ini, l *Link) {
+	if l.sendsMAC() {
+		f.set("dhcp-client-id", "mac")
+	} else {
+		f.set("dhcp-client-id", colonHex(l.Lease.ClientID))
+	}
+	if metric, ok := l.leasedMetric(); ok {
+		f.set("route-metric", strconv.Itoa(metric))
+	}
+	if n.ignoresLeasedGateway(l) {
+		f.set("never-default", "true")
 	}
 }
 

@@ -31,14 +31,19 @@ func system(names ...string) fs.FS {
 
 func TestSettingsAreCarriedOnlyToAnImageThatReadsThem(t *testing.T) {
 	leased := Network{Links: []*Link{{Name: "eth0", Kind: card, MAC: "02:00:00:00:00:01", DHCP: true, Addresses: []Address{{Prefix: netip.MustParsePrefix("192.0.2.1/24"), Automatic: true}}}}}
-	debian := system("+networking.service", "etc/network/interfaces")
+	debian := system("+networking.service", "etc/network/interfaces", "sbin/dhclient")
 	ubuntu := system("usr/sbin/netplan", "etc/netplan/50.yaml", "+systemd-networkd.service")
 	for name, c := range map[string]struct {
 		old, image fs.FS
 		want       string
 	}{
-		"the same manager":       {debian, system("+networking.service", "sbin/dhclient"), "ifupdown are carried"},
-		"but no DHCP client":     {debian, system("+networking.service", "systemd-networkd.service"), "written for systemd-networkd"},
+		"the same manager":    {debian, system("+networking.service", "sbin/dhclient"), "ifupdown are carried"},
+		"but no DHCP client":  {debian, system("+networking.service", "systemd-networkd.service"), "written for systemd-networkd"},
+		"another DHCP client": {debian, system("+networking.service", "sbin/dhcpcd", "systemd-networkd.service"), "written for systemd-networkd"},
+		"connections in ifcfg files": {
+			system("+NetworkManager.service", "etc/NetworkManager/system-connections/a", "etc/sysconfig/network-scripts/ifcfg-eth0"),
+			system("+NetworkManager.service"), "written for NetworkManager",
+		},
 		"beside another manager": {debian, system("+networking.service", "sbin/dhclient", "+NetworkManager.service"), "written for NetworkManager"},
 		"netplan on both":        {ubuntu, system("usr/sbin/netplan", "+systemd-networkd.service"), "netplan are carried"},
 		"netplan on one":         {ubuntu, system("+systemd-networkd.service"), "written for systemd-networkd"},

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"encoding/binary"
 	"strconv"
 )
 
@@ -10,7 +11,7 @@ func networkdFile(l *Link, suffix string) string {
 }
 
 func (l *Link) matchCard() *ini {
-	match := new(ini).section("Match")
+	match := new(ini).section("Match").set("Driver", l.Driver)
 	if l.MAC != "" {
 		return match.set("PermanentMACAddress", l.MAC)
 	}
@@ -34,6 +35,9 @@ func (n Network) writeNetworkd(files map[string]string) {
 		f.section("Network").set("IPv6AcceptRA", strconv.FormatBool(l.Adverts))
 		if l.Master != nil {
 			f.set(map[string]string{bond: "Bond", bridge: "Bridge"}[l.Master.Kind], l.Master.Name)
+			if l.Master.Options["primary"] == l.Name {
+				f.set("PrimarySlave", "true")
+			}
 		}
 		for _, upper := range used {
 			if upper.Parent == l {
@@ -41,24 +45,49 @@ func (n Network) writeNetworkd(files map[string]string) {
 			}
 		}
 		if l.DHCP {
-			// A server knows the machine by its card, and networkd would name it by its machine id.
-			f.set("DHCP", "ipv4").section("DHCPv4").set("ClientIdentifier", "mac")
+			n.addDHCPToNetworkd(f.set("DHCP", "ipv4").section("DHCPv4"), l)
+		}
+		if lines := l.PortOptions.spell(l.portTable(), inNetworkd); len(lines) > 0 {
+			f.section("Bridge").add(lines)
 		}
 		l.addStatic(f)
 		files[networkdFile(l, "network")] = f.String()
 	}
 }
 
+func (n Network) addDHCPToNetworkd(f *ini, l *Link) {
+	if lines, ok := networkdDUID(l.Lease.ClientID); ok {
+		f.add(lines)
+	} else {
+		f.set("ClientIdentifier", "mac")
+	}
+	if metric, ok := l.leasedMetric(); ok {
+		f.set("RouteMetric", strconv.Itoa(metric))
+	}
+	if n.ignoresLeasedGateway(l) {
+		f.set("UseGateway", "false")
+	}
+}
+
+// networkdDUID gives the settings for a client id of RFC 4361: a marker, an IAID of four bytes, and a DUID
+// that starts with two bytes for its type. networkd can send no other id, except the MAC address.
+func networkdDUID(id []byte) (lines []string, ok bool) {
+	if len(id) < 8 || id[0] != duidMarker {
+		return nil, false
+	}
+	kind, ok := map[uint16]string{1: "link-layer-time", 2: "vendor", 3: "link-layer", 4: "uuid"}[binary.BigEndian.Uint16(id[5:])]
+	return []string{
+		"ClientIdentifier=duid", "IAID=" + strconv.FormatUint(uint64(binary.BigEndian.Uint32(id[1:])), 10),
+		"DUIDType=" + kind, "DUIDRawData=" + colonHex(id[7:]),
+	}, ok
+}
+
 func (l *Link) netdev() string {
 	f := new(ini).section("NetDev").set("Name", l.Name).set("Kind", l.Kind).set("MACAddress", l.CurrentMAC)
-	switch l.Kind {
-	case vlan:
-		f.section("VLAN").set("Id", strconv.Itoa(l.VLAN))
-	case bond:
-		f.section("Bond").set("Mode", l.Bond.Mode).set("TransmitHashPolicy", l.Bond.HashPolicy).
-			set("LACPTransmitRate", l.Bond.LACPRate).set("MIIMonitorSec", strconv.Itoa(l.Bond.MonitorMillis)+"ms")
+	if f.section(map[string]string{bond: "Bond", bridge: "Bridge", vlan: "VLAN"}[l.Kind]); l.Kind == vlan {
+		f.set("Id", strconv.Itoa(l.VLAN))
 	}
-	return f.String()
+	return f.add(l.Options.spell(optionsOf[l.Kind], inNetworkd)).String()
 }
 
 func (l *Link) addStatic(f *ini) {

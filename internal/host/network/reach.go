@@ -18,7 +18,12 @@ import (
 
 // Reach notes how people get to this machine.
 func (n Network) Reach(ctx context.Context) state.Reach {
-	r := n.addressesAndRoutes()
+	r, table := state.Reach{Addresses: n.addresses()}, n.routingTable()
+	for _, route := range table {
+		if route.Gateway.IsValid() && !table.isRedundant(route.To) && !slices.Contains(r.Routes, route.String()) {
+			r.Routes = append(r.Routes, route.String())
+		}
+	}
 	for _, listener := range sshListeners() {
 		if greet(ctx, listener) == nil && !slices.Contains(r.SSH, listener.String()) {
 			r.SSH = append(r.SSH, listener.String())
@@ -27,31 +32,35 @@ func (n Network) Reach(ctx context.Context) state.Reach {
 	return r
 }
 
-func (n Network) addressesAndRoutes() (r state.Reach) {
+func (n Network) addresses() (list []string) {
 	for _, l := range n.Links {
 		for _, a := range l.Addresses {
-			r.Addresses = append(r.Addresses, a.Addr().String())
-		}
-		for _, route := range l.Routes {
-			if route.Gateway.IsValid() && !slices.Contains(r.Routes, route.String()) {
-				r.Routes = append(r.Routes, route.String())
-			}
+			list = append(list, a.Addr().String())
 		}
 	}
-	return r
+	return list
+}
+
+// lacks lists the addresses that the network does not have, and the routes whose packets it
+// would not send to the same gateway. Any route that covers the destination will do.
+func (n Network) lacks(before state.Reach) []string {
+	addresses, table := n.addresses(), n.routingTable()
+	return slices.Concat(
+		slices.DeleteFunc(slices.Clone(before.Addresses), func(a string) bool { return slices.Contains(addresses, a) }),
+		slices.DeleteFunc(slices.Clone(before.Routes), func(text string) bool {
+			old, err := parseRoute(text)
+			return err == nil && slices.ContainsFunc(table.lookUp(old.To), func(r Route) bool { return r.Gateway == old.Gateway })
+		}),
+	)
 }
 
 // Check fails unless the machine can be reached as it was.
 func Check(ctx context.Context, before state.Reach) error {
-	n, err := Read()
+	n, err := readLinks(isWiredCard)
 	if err != nil {
 		return err
 	}
-	now := n.addressesAndRoutes()
-	missing := slices.DeleteFunc(slices.Concat(before.Addresses, before.Routes), func(item string) bool {
-		return slices.Contains(now.Addresses, item) || slices.Contains(now.Routes, item)
-	})
-	if len(missing) > 0 {
+	if missing := n.lacks(before); len(missing) > 0 {
 		return fmt.Errorf("the old system had these addresses and routes, and they are not back: %s", strings.Join(missing, ", "))
 	}
 	for _, text := range before.SSH {

@@ -8,6 +8,8 @@ import (
 	"github.com/osupgrade/osupgrade/internal/judge"
 )
 
+const resolved = "systemd-resolved.service"
+
 // Resolvers are the name servers in use. Those on this machine itself are left out.
 type Resolvers struct {
 	Servers []netip.Addr
@@ -50,7 +52,7 @@ func (r Resolvers) write(files map[string]string, image judge.Files) {
 	servers := r.servers(netip.Addr.IsValid)
 	switch {
 	case len(servers) == 0:
-	case image.Enables("systemd-resolved.service"):
+	case image.Enables(resolved):
 		files["systemd/resolved.conf.d/osupgrade.conf"] = new(ini).section("Resolve").
 			set("DNS", strings.Join(servers, " ")).set("Domains", strings.Join(r.Search, " ")).String()
 	default:

@@ -4,6 +4,7 @@ package network
 
 import (
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
 	"os"
@@ -37,20 +38,20 @@ type Link struct {
 	MTU             int
 	// Module and Modalias are those of a card's driver.
 	Module, Modalias string
+	// Driver is set only for a card whose MAC address another card has too, and tells the two apart.
+	Driver string
 	// Parent is the link below a VLAN. Master is the bond or bridge that it is a port of.
 	Parent, Master *Link
 	VLAN           int
-	Bond           Bonding
+	// Options are those of a bond, a bridge or a VLAN, and PortOptions those that it has as a port.
+	Options, PortOptions Options
 	// DHCP is set if it has a lease for IPv4, and Adverts if routers configure its IPv6.
 	DHCP, Adverts bool
+	Lease         Lease
 	Addresses     []Address
 	Routes        []Route
-}
 
-// Bonding has a bond's settings, in the kernel's words.
-type Bonding struct {
-	Mode, HashPolicy, LACPRate string
-	MonitorMillis              int
+	index int
 }
 
 // Address is one that others can reach.
@@ -62,24 +63,36 @@ type Address struct {
 	Automatic bool
 }
 
-// Route has no Gateway if its destination is on the link.
-type Route struct {
-	To                netip.Prefix
-	Gateway           netip.Addr
-	Metric            int
-	OnLink, Automatic bool
+// Read changes nothing.
+func Read() (Network, error) { return read(os.DirFS("/"), isWiredCard) }
+
+// read adds to the links what programs have noted in the files below root.
+func read(root fs.FS, isCard func(netlink.Link) bool) (Network, error) {
+	n, err := readLinks(isCard)
+	if err != nil {
+		return n, err
+	}
+	n.Resolvers = readResolvers(root)
+	clients := readClients(root)
+	for _, l := range n.Links {
+		l.takeLease(clients)
+	}
+	n.markRoutes()
+	for _, l := range n.Links {
+		if err := l.readOptions(); err != nil {
+			return n, fmt.Errorf("read the options of %s: %w", l.Name, err)
+		}
+	}
+	return n, nil
 }
 
-func (r Route) String() string { return fmt.Sprintf("%s via %s", r.To, r.Gateway) }
-
-// Read changes nothing.
-func Read() (Network, error) {
-	n := Network{Resolvers: readResolvers(os.DirFS("/"))}
+// readLinks asks the kernel for the links, with their addresses and routes.
+func readLinks(isCard func(netlink.Link) bool) (n Network, err error) {
 	all, err := netlink.LinkList()
 	if err != nil {
 		return n, fmt.Errorf("list the network's links: %w", err)
 	}
-	links := hardwareLinks(all)
+	links := hardwareLinks(all, isCard)
 	for _, found := range all {
 		l := links[found.Attrs().Index]
 		if l == nil {
@@ -100,7 +113,7 @@ func Read() (Network, error) {
 }
 
 // hardwareLinks gives the cards and what is built on them, by index.
-func hardwareLinks(all []netlink.Link) map[int]*Link {
+func hardwareLinks(all []netlink.Link, isCard func(netlink.Link) bool) map[int]*Link {
 	links := map[int]*Link{}
 	for before := -1; before != len(links); {
 		before = len(links)
@@ -111,8 +124,10 @@ func hardwareLinks(all []netlink.Link) map[int]*Link {
 			})
 			switch kind := found.Type(); {
 			case links[a.Index] != nil:
-			case kind == card && isWiredCard(a), kind == vlan && links[a.ParentIndex] != nil, (kind == bond || kind == bridge) && hasPort:
-				links[a.Index] = newLink(found, links[a.ParentIndex])
+			case isCard(found):
+				links[a.Index] = newLink(found, card, nil)
+			case kind == vlan && links[a.ParentIndex] != nil, (kind == bond || kind == bridge) && hasPort:
+				links[a.Index] = newLink(found, kind, links[a.ParentIndex])
 			}
 		}
 	}
@@ -121,22 +136,21 @@ func hardwareLinks(all []netlink.Link) map[int]*Link {
 			links[a.Index].Master = links[a.MasterIndex]
 		}
 	}
+	dropTwins(links, driverOf)
 	return links
 }
 
-func isWiredCard(a *netlink.LinkAttrs) bool {
-	dir := sysfs.NetworkLinks.Join(a.Name)
-	return a.EncapType == "ether" && dir.Has("device") && !dir.Has("wireless")
+func isWiredCard(found netlink.Link) bool {
+	dir := sysfs.NetworkLinks.Join(found.Attrs().Name)
+	return found.Type() == card && found.Attrs().EncapType == "ether" && dir.Has("device") && !dir.Has("wireless")
 }
 
-func newLink(found netlink.Link, parent *Link) *Link {
+func newLink(found netlink.Link, kind string, parent *Link) *Link {
 	a := found.Attrs()
-	l := &Link{Name: a.Name, Kind: found.Type(), MAC: a.PermHWAddr.String(), CurrentMAC: a.HardwareAddr.String(), MTU: a.MTU}
+	l := &Link{Name: a.Name, Kind: kind, MAC: a.PermHWAddr.String(), CurrentMAC: a.HardwareAddr.String(), MTU: a.MTU, index: a.Index}
 	switch link := found.(type) {
 	case *netlink.Vlan:
-		l.Parent, l.VLAN = parent, link.VlanId
-	case *netlink.Bond:
-		l.Bond = Bonding{link.Mode.String(), link.XmitHashPolicy.String(), link.LacpRate.String(), max(link.Miimon, 0)}
+		l.Parent, l.VLAN, l.Options = parent, link.VlanId, vlanOptions(link)
 	case *netlink.Device:
 		device := sysfs.NetworkLinks.Join(a.Name).Join("device")
 		if module, ok := device.Module(); ok {
@@ -163,31 +177,6 @@ func (l *Link) readAddresses(found netlink.Link) error {
 	return err
 }
 
-// readRoutes leaves out those of the kernel itself, and of routing daemons.
-func readRoutes(links map[int]*Link) error {
-	list, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
-	for _, r := range list {
-		if !slices.Contains([]netlink.RouteProtocol{unix.RTPROT_BOOT, unix.RTPROT_STATIC, unix.RTPROT_DHCP, unix.RTPROT_RA}, r.Protocol) || r.Type != unix.RTN_UNICAST {
-			continue
-		}
-		for _, hop := range append(r.MultiPath, &netlink.NexthopInfo{LinkIndex: r.LinkIndex, Gw: r.Gw, Flags: r.Flags}) {
-			l := links[hop.LinkIndex]
-			if l == nil {
-				continue
-			}
-			gateway, _ := netip.AddrFromSlice(hop.Gw)
-			route := Route{To: prefixOf(r.Dst), Gateway: gateway.Unmap(), Metric: r.Priority, OnLink: hop.Flags&unix.RTNH_F_ONLINK != 0}
-			// dhclient does not mark its routes.
-			route.Automatic = r.Protocol == unix.RTPROT_DHCP || r.Protocol == unix.RTPROT_RA || l.DHCP && route.To.Addr().Is4() && route.To.Bits() == 0
-			l.Routes, l.Adverts = append(l.Routes, route), l.Adverts || r.Protocol == unix.RTPROT_RA
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("read the routes: %w", err)
-	}
-	return nil
-}
-
 func prefixOf(n *net.IPNet) netip.Prefix {
 	if n == nil {
 		return netip.Prefix{}
@@ -197,14 +186,13 @@ func prefixOf(n *net.IPNet) netip.Prefix {
 	return netip.PrefixFrom(ip.Unmap(), bits)
 }
 
-// used lists the links that have an address, or carry one that has.
+// used leaves out the cards that have no address and no link on top. A bridge counts
+// without an address, since it may serve virtual machines.
 func (n Network) used() []*Link {
-	var carries func(l *Link) bool
-	carries = func(l *Link) bool {
-		return len(l.Addresses) > 0 || l.Master != nil && carries(l.Master) ||
-			slices.ContainsFunc(n.Links, func(upper *Link) bool { return upper.Parent == l && carries(upper) })
-	}
-	return slices.DeleteFunc(slices.Clone(n.Links), func(l *Link) bool { return !carries(l) })
+	return slices.DeleteFunc(slices.Clone(n.Links), func(l *Link) bool {
+		return l.Kind == card && len(l.Addresses) == 0 && l.Master == nil &&
+			!slices.ContainsFunc(n.Links, func(upper *Link) bool { return upper.Parent == l })
+	})
 }
 
 // Driver is a kernel module that a link needs.
