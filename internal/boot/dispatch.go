@@ -54,6 +54,8 @@ func Dispatch() {
 		runGuard(node, func(g Guard) { g.FallBack(ctx, "the boot ended in emergency mode") })
 	case os.Args[0] == resetName:
 		runUnit(func(ctx context.Context) error { return judgeReset(ctx, node) })
+	case os.Args[0] == labelName && len(os.Args) == 2:
+		runUnit(func(ctx context.Context) error { return root("/").labelMounted(ctx, os.Args[1]) })
 	case os.Args[0] == hooksName && len(os.Args) == 2:
 		runUnit(func(ctx context.Context) error { return node.RunHooks(ctx, state.HookStage(os.Args[1])) })
 	}

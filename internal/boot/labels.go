@@ -105,10 +105,10 @@ func (b *boot) finishLabels(ctx context.Context) error {
 	l.Node, l.Shared = source, b.shared
 	err = errors.Join(b.labelRoot(ctx, policy), b.labelInMemory())
 	if b.facts.Degraded == "" {
+		if b.root.isAdopted() {
+			warn("label what is shared with the old system", b.labelShares(ctx, policy))
+		}
 		err = errors.Join(err, labels.On(b.data).Label(ctx, l, policy))
-	}
-	if b.root.isAdopted() && b.labels.last == 0 {
-		warn("label what is shared with the old system", labelShares(ctx, b.root.path(live.MachineRoot), policy))
 	}
 	if dir := b.root.path(live.Boot); live.Mounted(dir) {
 		warn("label the boot partition", policy.Fill(ctx, selinux.Place{Path: dir, At: "/boot"}, nil))

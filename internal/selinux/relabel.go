@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The functions here are for a node's own files, before a policy is loaded. They leave
-// the types that users may choose, and files that are immutable.
+// The functions here are for a node's own files, mostly before a policy is loaded. They leave
+// the types that users may choose, and files that are immutable or in a read-only snapshot.
 
 // Reset labels all that is in a place.
 func (p *Policy) Reset(ctx context.Context, place Place) error {
@@ -68,7 +68,7 @@ func (p *Policy) relabel(f file) error {
 	if err != nil || want == "" || have == want || slices.Contains(p.customizable, typeOf(have)) {
 		return err
 	}
-	if err := f.setLabel(want); !errors.Is(err, unix.EPERM) {
+	if err := f.setLabel(want); !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EROFS) {
 		return err
 	}
 	return nil
