@@ -47,7 +47,7 @@ func (n *Node) Adopt(ctx context.Context, image string, o AdoptOptions) (api.Res
 		return api.Result{}, err
 	}
 	r, err := n.flow.Adopt(ctx, flow.Adoption{Image: image, Config: c, Options: adopted.Options{Share: o.Share, Carry: o.Carry}, Consent: o.consent(), Retry: o.Retry})
-	return o.thenReboot(ctx, r, err)
+	return n.thenDrainAndReboot(ctx, o.PlanOptions, r, err)
 }
 
 // UndoAdoption returns an adopted machine to its old system. It works from either system, or offline on the disk.
@@ -56,7 +56,7 @@ func (n *Node) UndoAdoption(ctx context.Context, o PlanOptions) (api.Result, err
 	if err := n.mayReboot(o.Reboot); err != nil {
 		return api.Result{}, err
 	}
-	r, err := n.flow.Undo(ctx, o.consent())
+	r, err := n.undoAndUncordon(ctx, o)
 	return o.thenReboot(ctx, r, err)
 }
 
@@ -64,5 +64,5 @@ func (n *Node) UndoAdoption(ctx context.Context, o PlanOptions) (api.Result, err
 // unmodified files of the old system's packages, and keeps the owner's files.
 func (n *Node) FinishAdoption(ctx context.Context, o PlanOptions) (api.Result, error) {
 	r, err := n.flow.Finish(ctx, o.consent())
-	return o.thenReboot(ctx, r, err)
+	return n.thenDrainAndReboot(ctx, o, r, err)
 }

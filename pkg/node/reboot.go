@@ -45,8 +45,12 @@ func (n *Node) CancelReboot(ctx context.Context) (api.Result, error) {
 	return n.withAgent(ctx, n.settings.Load, (*agent.Agent).Cancel)
 }
 
-// ReleaseTurn releases the turn to reboot that the node kept after a fallback.
+// ReleaseTurn releases the turn to reboot that the node kept after a fallback. On the old system of an adopted
+// machine it uncordons the Node that Adopt has drained.
 func (n *Node) ReleaseTurn(ctx context.Context) (api.Result, error) {
+	if n.drainedOnOldSystem() != "" {
+		return n.releaseAdoptionsDrain(ctx)
+	}
 	return n.withAgent(ctx, n.settings.Load, (*agent.Agent).Release)
 }
 

@@ -10,9 +10,13 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/reboot"
 )
 
+func (o PlanOptions) rebootsAfter(r api.Result) bool {
+	return o.Reboot && r.Outcome != api.DryRun && r.Outcome != api.Unchanged
+}
+
 // thenReboot reboots if that was asked for and the call has changed the machine.
 func (o PlanOptions) thenReboot(ctx context.Context, r api.Result, err error) (api.Result, error) {
-	if err != nil || !o.Reboot || r.Outcome == api.DryRun || r.Outcome == api.Unchanged {
+	if err != nil || !o.rebootsAfter(r) {
 		return r, err
 	}
 	if _, notBooted := deployment.Booted(); notBooted == nil {

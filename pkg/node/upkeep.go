@@ -8,7 +8,13 @@ import (
 )
 
 // Status shows the deployments, and what a reboot would start. It can run at the same time as another call.
-func (n *Node) Status(ctx context.Context) (api.Status, error) { return n.flow.Status(ctx) }
+func (n *Node) Status(ctx context.Context) (api.Status, error) {
+	status, err := n.flow.Status(ctx)
+	if name := n.drainedOnOldSystem(); name != "" {
+		status.Faults = append(status.Faults, "adopt has drained the Kubernetes Node "+name+": to put it back into service on this system, run osupgrade repair --release")
+	}
+	return status, err
+}
 
 // History lists the node's last events, the oldest first.
 func (n *Node) History(ctx context.Context) ([]api.Event, error) { return n.flow.History(ctx) }

@@ -26,7 +26,7 @@ type lab struct {
 
 // The tests share a control plane, since starting one takes most of their time.
 func TestCluster(t *testing.T) {
-	cluster := testkube.Start(t, testkube.Options{Controllers: []string{"disruption"}})
+	cluster := testkube.Start(t, testkube.Options{Controllers: []string{"disruption"}, Flags: []string{"--enable-admission-plugins=NodeRestriction"}})
 	cluster.Advertise(t, cluster.Address)
 	for i, test := range []struct {
 		name string
@@ -93,6 +93,9 @@ func TestCluster(t *testing.T) {
 		{"WatchShowsEachChange", watchShowsEachChange},
 		{"ServiceAccountHasTheRights", serviceAccountHasTheRights},
 		{"SmallRollout", smallRollout},
+		{"AdoptionDrainsAndTheAgentUncordons", adoptionDrainsAndTheAgentUncordons},
+		{"AdoptionFindsCredentials", adoptionFindsCredentials},
+		{"AdoptionThatCannotDrain", adoptionThatCannotDrain},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(lab{t, cluster, fmt.Sprintf("t%d-", i)}) })
 	}

@@ -32,6 +32,8 @@ type Agent struct {
 	Clock   func() time.Time
 	// Starting, if set, names what is still starting after the boot. It returns "" when all is up.
 	Starting func(context.Context) string
+	// Uncordon, if set, ends the drain that preceded an adoption's reboot. It is called between turns, on a good system.
+	Uncordon func(context.Context, config.Config) error
 	// Show is called with each report, also in the middle of a step.
 	Show func(Report)
 	// OS is the running system's id, as in os-release.

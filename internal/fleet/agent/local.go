@@ -14,6 +14,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/config"
 	"github.com/osupgrade/osupgrade/internal/config/channel"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/fleet/adoption"
 	"github.com/osupgrade/osupgrade/internal/fleet/handover"
 	"github.com/osupgrade/osupgrade/internal/flow"
 	"github.com/osupgrade/osupgrade/internal/host"
@@ -40,8 +41,8 @@ func Local(n *flow.Node) (*Agent, error) {
 	}
 	return &Agent{
 		Node: n, BootID: bootID, Records: machine.BootedRecords, Run: live.Dir, OS: osID(), Clock: time.Now, Show: showInStatus,
-		Starting: cluster.Local().Starting,
-		Connect:  func(settings config.Reboot) (reboot.Coordinator, error) { return Connect(settings, bootID) },
+		Starting: cluster.Local().Starting, Uncordon: adoption.Local().ReleaseAfterReboot,
+		Connect: func(settings config.Reboot) (reboot.Coordinator, error) { return Connect(settings, bootID) },
 	}, nil
 }
 

@@ -24,7 +24,16 @@ func (s *step) begin(ctx context.Context) error {
 	if err := s.awaitVerdict(); err != nil {
 		return err
 	}
-	return s.track(ctx)
+	var cordoned error
+	if s.Uncordon != nil && s.booted.State == state.Good {
+		cordoned = s.Uncordon(ctx, s.config)
+	}
+	// A Node that cannot be uncordoned must not stop upgrades.
+	err := s.track(ctx)
+	if cordoned != nil && errors.Is(err, errIdle) {
+		return cordoned
+	}
+	return err
 }
 
 func (s *step) awaitWindow(ctx context.Context) error {

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
-	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -80,13 +78,9 @@ func kubeletLink(ctx context.Context, c config.Config, k kubelet) (*link, error)
 	if k.kubeconfig == "" {
 		return nil, errNoCluster
 	}
-	cluster, err := kube.LoadConfig(k.kubeconfig, "")
+	cluster, err := loadWithoutProxy(k.kubeconfig)
 	if err != nil {
 		return nil, err
-	}
-	if cluster.Proxy == nil {
-		// The proxy that is set for registries is not the kubelet's.
-		cluster.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	}
 	client, err := kube.NewClient(cluster)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -32,7 +33,24 @@ type drainClient struct {
 }
 
 func (c drainClient) CoreV1() coreclient.CoreV1Interface { return c.core }
-func (c drainClient) AppsV1() appsclient.AppsV1Interface { return c.client.Apps }
+func (c drainClient) AppsV1() appsclient.AppsV1Interface { return trustingApps{c.client.Apps} }
+
+// trustingApps takes a pod's DaemonSet to exist if it may not be read, as with a kubelet's credentials.
+type trustingApps struct{ appsclient.AppsV1Interface }
+
+func (a trustingApps) DaemonSets(namespace string) appsclient.DaemonSetInterface {
+	return trustingDaemonSets{a.AppsV1Interface.DaemonSets(namespace)}
+}
+
+type trustingDaemonSets struct{ appsclient.DaemonSetInterface }
+
+func (d trustingDaemonSets) Get(ctx context.Context, name string, o metav1.GetOptions) (*appsv1.DaemonSet, error) {
+	found, err := d.DaemonSetInterface.Get(ctx, name, o)
+	if apierrors.IsForbidden(err) {
+		return new(appsv1.DaemonSet), nil
+	}
+	return found, err
+}
 
 // Drain makes one round of evictions on the cordoned Node. While pods remain, it returns a *reboot.Wait that names
 // them and what blocks them. It does not use kubectl's loop, which blocks and reports only to a terminal.
