@@ -48,6 +48,12 @@ func (g loader) Restore() error {
 	if err := g.order.Restore(); err != nil {
 		return err
 	}
+	// A script is otherwise updated only after a confirmation, which is too late for the trial of a second adoption.
+	if order, _, _ := g.order.Read(); len(order.Good) > 0 && order.Good[0] == state.OldID {
+		if _, err := bootloader.Hooked(g.l.Counter()).UpdateScript(); err != nil {
+			return err
+		}
+	}
 	return g.l.menu().hook(g.hook)
 }
 
