@@ -29,6 +29,13 @@ func (b *boot) runStages(ctx context.Context) error {
 	if f.Stages == nil {
 		return nil
 	}
+	settings, notesErr := b.openSettings()
+	warn("repair the host name", settings.repairHostName())
+	warn("keep the image's stages from replacing the node's settings", b.trimStages(f, settings.isOwn))
+	// Notes that cannot be read are not replaced.
+	if notesErr == nil {
+		notesErr = settings.save()
+	}
 	var err error
 	for _, flag := range f.Flags {
 		err = errors.Join(err, writeFile(b.root.path(flag), "1"))
@@ -36,6 +43,10 @@ func (b *boot) runStages(ctx context.Context) error {
 	for _, command := range f.Stages {
 		err = errors.Join(err, b.run(ctx, command))
 	}
+	if notesErr == nil {
+		notesErr = settings.finish()
+	}
+	warn("note what the stages have written", notesErr)
 	if err != nil {
 		err = fmt.Errorf("%w; its output is in %s", err, stagesLog)
 		if b.trial && !persist.StagesFailed(b.data) {

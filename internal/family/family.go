@@ -25,6 +25,11 @@ type Family struct {
 	Flags []string
 	// Stages are the commands that its initramfs would have run, in order.
 	Stages [][]string
+	// SkippedCommands are the beginnings of commands in its makers' stages that do harm on any node.
+	SkippedCommands []string
+	// Effects says which setting a part of its makers' stages overrides, where the part does not name that setting's
+	// file. A key is the beginning of a command, or of the path of a file that a step writes.
+	Effects map[string]Setting
 	// UpgradeStages are the stages that the family's own upgrade would run. osupgrade reports them, and does not run
 	// them.
 	UpgradeStages []string
@@ -59,6 +64,13 @@ var All = []Family{
 			{"/usr/bin/kairos-agent", "run-stage", "rootfs"},
 			{"/usr/bin/kairos-agent", "run-stage", "initramfs"},
 		},
+		// This script gives each user all that is in their home, because Kairos's user ids can change. A node's cannot.
+		SkippedCommands: []string{"/usr/local/bin/fix-home-dir-ownership"},
+		Effects: map[string]Setting{
+			"passwd -l root":               Password("root"),
+			"chown -R root:admin ":         GroupID("admin"),
+			"/etc/systemd/network/20-dhcp": Network,
+		},
 		UpgradeStages: []string{"before-upgrade", "after-upgrade-chroot", "after-upgrade"},
 	},
 	{
@@ -78,8 +90,10 @@ var All = []Family{
 			{"/usr/bin/elemental", "run-stage", "rootfs"},
 			{"/usr/bin/elemental", "run-stage", "--strict", "initramfs"},
 		},
-		UpgradeStages: []string{"before-upgrade", "after-upgrade-chroot", "after-upgrade", "post-upgrade"},
-		Loaders:       []Loader{{"usr/lib/elemental/bootloader/shim*", "usr/lib/elemental/bootloader/grub*", "usr/lib/elemental/bootloader/mm*"}},
+		// The first moves the host name to a partition that a node lacks. The second picks a new name at each boot.
+		SkippedCommands: []string{"ln -sf /run/elemental/persistent/etc/hostname ", "sysctl kernel.hostname=rancher-"},
+		UpgradeStages:   []string{"before-upgrade", "after-upgrade-chroot", "after-upgrade", "post-upgrade"},
+		Loaders:         []Loader{{"usr/lib/elemental/bootloader/shim*", "usr/lib/elemental/bootloader/grub*", "usr/lib/elemental/bootloader/mm*"}},
 	},
 	{
 		Name:        "bootc",

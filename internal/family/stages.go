@@ -11,11 +11,14 @@ func (f Family) UpgradeStagesIn(lines []string) (found []string) {
 	for _, line := range lines {
 		key, _, isKey := strings.Cut(line, ":")
 		key = strings.Trim(key, `"' `)
-		// Each stage also has a ".before" and an ".after" form.
-		stage := strings.TrimSuffix(strings.TrimSuffix(key, ".before"), ".after")
-		if isKey && slices.Contains(f.UpgradeStages, stage) && !slices.Contains(found, key) {
+		if isKey && slices.Contains(f.UpgradeStages, mainStage(key)) && !slices.Contains(found, key) {
 			found = append(found, key)
 		}
 	}
 	return found
+}
+
+// mainStage removes ".before" or ".after", which each stage can have.
+func mainStage(name string) string {
+	return strings.TrimSuffix(strings.TrimSuffix(name, ".before"), ".after")
 }
