@@ -36,7 +36,8 @@ func (b *boot) runStages(ctx context.Context) error {
 	if notesErr == nil {
 		notesErr = settings.save()
 	}
-	var err error
+	// Elemental sets a password under a lock in /var/lock, which links here. Not every initramfs makes the directory.
+	err := os.MkdirAll(b.root.path("/run/lock"), 0o755)
 	for _, flag := range f.Flags {
 		err = errors.Join(err, writeFile(b.root.path(flag), "1"))
 	}

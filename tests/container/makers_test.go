@@ -32,7 +32,7 @@ var elementalsOwn = []file{
     - commands:
         - ln -sf /run/elemental/persistent/etc/hostname /etc/hostname
         - sysctl kernel.hostname=rancher-$$
-        - touch /run/staged
+        - touch /run/lock/staged
 `},
 }
 
@@ -42,7 +42,7 @@ func TestAnElementalNodeKeepsItsName(t *testing.T) {
 	for want, seeded := range map[string][]file{"db1": {{Path: "hostname", Data: "db1\n"}}, "node-": nil} {
 		n := lab.Install(v1, container.Options{Etc: seeded})
 		n.Boot(1)
-		name := n.Run("test -e /run/staged && ! test -e /run/sysctl && ! test -L /etc/hostname && uname -n", want)
+		name := n.Run("test -e /run/lock/staged && ! test -e /run/sysctl && ! test -L /etc/hostname && uname -n", want)
 		n.Boot(1)
 		n.WantOutput("uname -n", name)
 	}
