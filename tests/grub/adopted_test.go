@@ -27,8 +27,11 @@ submenu Advanced --id advanced {
 	menuentry Older --id older { started older; }
 }
 `
-	// The function stands in for Fedora's command, which lists each kernel only once.
-	fedoraMenu = `function blscfg {
+	// The function stands in for Fedora's command, which lists each kernel only once. It also fills the
+	// screen, as the errors of several deployments would.
+	fedoraMenu = `set pager=1
+function blscfg {
+	if [ -n "$listed" ]; then for a in 1 2 3 4 5 6; do for b in 1 2 3 4 5; do echo; done; done; fi
 	if [ -z "$listed" ]; then
 		set listed=1
 		export listed
@@ -93,7 +96,7 @@ func TestADamagedDeploymentFallsBackToTheOldSystemsDefault(t *testing.T) {
 			const pause = "Press any key" // GRUB would wait ten seconds
 			match := []string{pause}
 			for match[0] == pause {
-				if match = m.Console.Expect(pause + `|started (\w+)\.|GNU GRUB|` + qemu.BootingPattern); match[0] == pause {
+				if match = m.Console.Expect(pause + `|started (\w+)\.|GNU GRUB|MORE|` + qemu.BootingPattern); match[0] == pause {
 					m.Console.Send(" ")
 				}
 			}
