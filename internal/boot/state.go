@@ -57,6 +57,13 @@ func (b *boot) bindState(ctx context.Context) error {
 		return err
 	}
 	b.ensureIdentity()
+	// The copies come before the merge, which then counts them as the node's own data.
+	if err := b.carryData(ctx); err != nil && b.trial {
+		return err
+	} else if err != nil {
+		logrus.Warn(err)
+		b.facts.Unmerged = err.Error()
+	}
 	info := b.info
 	if b.facts.Degraded != "" {
 		info.Defaults = 0 // leave /opt and /usr/local in the image, rather than copy them into memory

@@ -33,6 +33,9 @@ const familiesMarker = "\x00osupgrade labels files and runs stages\x00"
 // adoptionMarker is in those that can be init on an adopted machine.
 const adoptionMarker = "\x00osupgrade boots adopted machines\x00"
 
+// carryMarker is in those that copy an adopted machine's data at boot, and check its firewall.
+const carryMarker = "\x00osupgrade carries data at boot\x00"
+
 // resetMarker is in those that carry a reset out at boot.
 const resetMarker = "\x00osupgrade resets state\x00"
 
@@ -154,6 +157,7 @@ func (i Info) checkMarkers(program io.ReaderAt) (tooOld, err error) {
 		{true, formatMarker, "it does not read this release's formats"},
 		{i.Labelled || family.Named(i.Family).Stages != nil, familiesMarker, "it is too old for an image with SELinux or configuration stages"},
 		{i.Adopted, adoptionMarker, "it is too old for an adopted machine"},
+		{i.Adopting, carryMarker, "it is too old for the first boot of an adopted machine"},
 	} {
 		if !need.applies {
 			continue
@@ -173,6 +177,9 @@ func CanRunHooks(root string) (bool, error) { return CanReset(root) }
 
 // CanReseed reports whether its reset also returns seeded files to what was seeded.
 func CanReseed(root string) (bool, error) { return initHas(root, reseedMarker) }
+
+// CanCarry reports whether its init copies data from an adopted machine's old system.
+func CanCarry(root string) (bool, error) { return initHas(root, carryMarker) }
 
 func initHas(root, marker string) (bool, error) {
 	f, err := os.Open(filepath.Join(root, Binary))

@@ -78,6 +78,8 @@ type Info struct {
 
 	// Adopted says that it lives in a directory of an adopted machine.
 	Adopted bool `json:"adopted,omitzero"`
+	// Adopting says that it takes over from that machine's old system.
+	Adopting bool `json:"adopting,omitzero"`
 
 	Created time.Time      `json:"created"`
 	Rest    record.Unknown `json:",embed"`

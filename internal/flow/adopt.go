@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
 	"github.com/osupgrade/osupgrade/internal/persist/accounts"
-	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/unpack"
 	"github.com/osupgrade/osupgrade/internal/unpack/footprint"
@@ -83,7 +83,7 @@ type adopter struct {
 // If anything stands in the way, the result has the plan beside the error.
 func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err error) {
 	if _, err := deployment.Booted(); err == nil {
-		return api.Result{}, fault.Usage.Errorf(reason.AlreadyANode, "osupgrade booted this machine, so it is a node already: use osupgrade upgrade")
+		return api.Result{}, fault.Usage.Errorf(reason.AlreadyANode, "osupgrade booted this machine, so it is a node already: use osupgrade upgrade, or leave the image out to --share or --carry more")
 	}
 	if err := adopted.CheckHost(); err != nil {
 		return api.Result{}, err
@@ -92,16 +92,19 @@ func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err e
 	if err != nil {
 		return api.Result{}, err
 	}
+	_, notDownloaded := os.Stat(a.fetch.spool)
+	// The download is kept for the next step, unless that would be all that a refused adoption leaves behind.
+	keepDownload := notDownloaded == nil || request.DryRun
 	defer func() {
-		// A dry run may add to the download cache, which another run may be reading.
-		if err = errors.Join(err, a.candidate.image.Close()); !request.DryRun {
-			err = errors.Join(err, os.RemoveAll(a.fetch.spool))
+		if err = errors.Join(err, a.candidate.image.Close()); !keepDownload {
+			err = errors.Join(err, a.survey.DropSpool())
 		}
 	}()
 	if err := a.judge(ctx); err != nil {
 		return api.Result{}, err
 	}
 	info := a.candidate.info
+	a.survey.SuggestCommand(request.Image, request.Options)
 	if plan := a.survey.Plan; len(plan.Obstacles) > 0 {
 		return api.Result{Plan: &plan, Image: info.Image, Digest: info.Digest, Version: info.Version}, a.survey.Refusal()
 	}
@@ -109,6 +112,7 @@ func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err e
 		r.Image, r.Digest, r.Version = info.Image, info.Digest, info.Version
 		return *r, err
 	}
+	keepDownload = true
 	return a.adopt(ctx)
 }
 
@@ -134,7 +138,8 @@ func (n *Node) survey(ctx context.Context, request Adoption) (*adopter, error) {
 	if a.candidate, err = openImage(ctx, n, a.request, c, "", machine.HardwareOf(&a.survey.Layout), ""); err != nil {
 		return nil, err
 	}
-	a.candidate.info.Parent, a.candidate.info.Adopted, a.candidate.info.Defaults = state.OldID, true, deployment.LatestDefaults
+	info := &a.candidate.info
+	info.Parent, info.Adopted, info.Adopting, info.Defaults = state.OldID, true, true, deployment.LatestDefaults
 	return a, nil
 }
 
@@ -183,8 +188,7 @@ func (a *adopter) judge(ctx context.Context) error {
 			need = need.Plus(files.CopyOf(dir.At[1:]).OnExt4())
 		}
 		a.survey.Plan.KernelArgs = slices.Concat(a.survey.RootArgs, c.info.Args())
-		a.survey.Suit(system, tree, need)
-		return context.Cause(ctx)
+		return cmp.Or(a.survey.Suit(ctx, system, tree, need), context.Cause(ctx))
 	})
 	if errors.Is(err, fault.Refused) {
 		a.survey.Refuse(err)
@@ -196,7 +200,7 @@ func (a *adopter) judge(ctx context.Context) error {
 // adopt leaves nothing behind if a first adoption fails.
 func (a *adopter) adopt(ctx context.Context) (api.Result, error) {
 	n := *a.node
-	n.Machine, n.Host = machine.Adopting{Survey: a.survey}, host.BeingAdopted(a.survey.Reach)
+	n.Machine, n.Host = machine.Adopting{Survey: a.survey}, host.BeingAdopted(a.survey.Verdict())
 	r, err := with(ctx, &n, machine.WriteStore, func(s *session) (api.Result, error) {
 		return a.stageAndArm(ctx, s)
 	})
@@ -237,10 +241,7 @@ func (a *adopter) stageAndArm(ctx context.Context, s *session) (r api.Result, er
 	if err != nil {
 		return r, err
 	}
-	err = etcdir.On(data).Start(d.Info.ID, root+"/etc", func(etc string) error {
-		return inOrder(func() error { return a.survey.Carry(etc, root, s.WasNode()) }, func() error { return a.seeds.write(etc) })
-	})
-	if err != nil {
+	if err := a.survey.Carry(d.Info.ID, root, s.WasNode(), a.seeds.write); err != nil {
 		return r, err
 	}
 	s.Unblock(a.candidate.info)

@@ -41,6 +41,9 @@ func (n *Node) Confirm(ctx context.Context, wait bool) (api.Result, error) {
 				pruneQuietly(ctx, s, c.Keep)
 			}
 			s.updateLoader()
+			if s.adoption != nil {
+				warn("the adoption's download stays on the disk", s.adoption.DropSpool())
+			}
 			return err
 		})
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/machine"
-	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
@@ -40,7 +39,7 @@ func newAdoptedDirs(t *testing.T) adoptedDirs {
 }
 
 func (a adoptedDirs) node() *flow.Node {
-	return &flow.Node{Machine: a, Host: host.BeingAdopted(state.Reach{})}
+	return &flow.Node{Machine: a, Host: host.BeingAdopted(host.Adoption{})}
 }
 
 func (a adoptedDirs) Open(_ context.Context, access machine.Access) (*machine.Parts, error) {

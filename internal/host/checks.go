@@ -15,19 +15,14 @@ import (
 )
 
 // checks is the Health of the running system.
-type checks struct {
-	// reach is set only on a machine that is being adopted.
-	reach *state.Reach
-}
+type checks struct{}
 
-func (c checks) Working(ctx context.Context) (state.Arming, error) {
-	working, err := health.Working(ctx, duties()...)
-	working.Reach = c.reach
-	return working, err
+func (checks) Working(ctx context.Context) (state.Arming, error) {
+	return health.Working(ctx, duties()...)
 }
 
 func (checks) Check(ctx context.Context, trial *state.Deployment, wait bool) error {
-	list := health.ForTrial(trial, duties()...)
+	list := health.ForTrial(trial, append(duties(), adoptionDuties(trial.Armed)...)...)
 	if !wait {
 		return health.Wait(ctx, list, time.Now(), nil)
 	}

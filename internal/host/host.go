@@ -28,14 +28,6 @@ func Running() *Host {
 	return &Host{Files: files{}, Health: checks{}, Hooks: HooksIn("/", live.HooksLock), Guard: guard{}, Reports: reports{}}
 }
 
-// BeingAdopted is the running system while it is adopted. It has no hooks, and the
-// first trial must be reachable in the same way.
-func BeingAdopted(reach state.Reach) *Host {
-	h := Running()
-	h.Health, h.Hooks = checks{reach: &reach}, noHooks{}
-	return h
-}
-
 // Files says where the running system's files are.
 type Files interface {
 	// Root is the system's tree. Any user may read it.

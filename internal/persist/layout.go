@@ -36,6 +36,8 @@ const (
 	SeedCopies Entry = "seeded"
 	// StagesMark exists if a configuration stage failed at the last boot.
 	StagesMark Entry = "stages-failed"
+	// PendingCopies lists what the next boot of an adopted machine copies from its old system.
+	PendingCopies Entry = "carry.json"
 	// LostFound is where e2fsck puts the files that have lost their directory.
 	LostFound Entry = "lost+found"
 

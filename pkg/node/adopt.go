@@ -10,7 +10,7 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// PlanOptions apply to Adopt, UndoAdoption, FinishAdoption and Reset.
+// PlanOptions apply to Adopt, AmendAdoption, UndoAdoption, FinishAdoption and Reset.
 type PlanOptions struct {
 	// DryRun fills in the result's Plan, and changes nothing.
 	DryRun bool
@@ -29,10 +29,16 @@ func (o PlanOptions) consent() flow.Consent {
 type AdoptOptions struct {
 	PlanOptions
 	// Share lists directories of the old system that the node uses in place. Carry lists paths that are copied to the
-	// node.
+	// node: those in /etc at once, and the others at the next boot.
 	Share, Carry []string
+	// Leave lists paths and units of the old system that the node is to do without.
+	Leave []string
 	// Retry gives an image that failed here another trial.
 	Retry bool
+}
+
+func (o AdoptOptions) choices() adopted.Options {
+	return adopted.Options{Share: o.Share, Carry: o.Carry, Leave: o.Leave}
 }
 
 // Adopt turns the running system, which osupgrade did not boot, into a node. It arms the image for a trial, with
@@ -46,8 +52,18 @@ func (n *Node) Adopt(ctx context.Context, image string, o AdoptOptions) (api.Res
 	if err != nil {
 		return api.Result{}, err
 	}
-	r, err := n.flow.Adopt(ctx, flow.Adoption{Image: image, Config: c, Options: adopted.Options{Share: o.Share, Carry: o.Carry}, Consent: o.consent(), Retry: o.Retry})
+	r, err := n.flow.Adopt(ctx, flow.Adoption{Image: image, Config: c, Options: o.choices(), Consent: o.consent(), Retry: o.Retry})
 	return n.thenDrainAndReboot(ctx, o.PlanOptions, r, err)
+}
+
+// AmendAdoption shares or carries more paths of the old system, on a running node that is adopted already. They take
+// effect at the next boot.
+func (n *Node) AmendAdoption(ctx context.Context, o AdoptOptions) (api.Result, error) {
+	if len(o.Leave) > 0 || o.Retry {
+		return api.Result{}, fault.Usage.Errorf(reason.Usage, "--leave and --retry need an image: without one, only --share and --carry work")
+	}
+	r, err := n.flow.Amend(ctx, o.choices(), o.consent())
+	return o.thenReboot(ctx, r, err)
 }
 
 // UndoAdoption returns an adopted machine to its old system. It works from either system, or offline on the disk.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
@@ -227,12 +226,13 @@ func TestAdoptShowsItsPlanAndAsks(t *testing.T) {
 		good := forServers(lab, "1.0.0")
 		plan := s.Run("osupgrade adopt --dry-run --share /var/lib/db " + good.Name)
 		t.Log("\n" + plan)
-		wantIn(t, strings.Join(strings.Fields(plan), " "), "ext4 on LVM", "rd.lvm.lv=old-vg/root console=ttyS0", "Accounts: root, admin", "Shared: /home, /root, /srv, /var/lib/db",
-			"/var/lib/forgotten", "192.168.77.0/24 via 10.0.2.4", "SSH on 0.0.0.0:22", "/boot needs", "nothing was changed")
+		wantIn(t, unwrapped(plan), "Logins: root, admin", "Shared: /home, /root, /srv, /var/lib/db", "/var/lib/forgotten", "/boot needs", "nothing was changed")
+		wantIn(t, s.Run("osupgrade adopt --dry-run --json "+good.Name), "ext4 on LVM", "rd.lvm.lv=old-vg/root", "console=ttyS0", "192.168.77.0/24 via 10.0.2.4", "SSH on 0.0.0.0:22")
+		s.Run("rm -r /var/cache/osupgrade-adopt")
 
 		kernel := lab.RootFile("boot/vmlinuz-*")
 		kernel.Data = kernel.Data[:4<<20] + "tampered" + kernel.Data[4<<20+len("tampered"):]
-		wantIn(t, s.WantExit(3, "osupgrade adopt --yes "+forServers(lab, "1.0.1", kernel).Name).Stderr, "Secure Boot would refuse its kernel")
+		wantIn(t, unwrapped(s.WantExit(3, "osupgrade adopt --yes "+forServers(lab, "1.0.1", kernel).Name).Stdout), "Secure Boot would refuse its kernel")
 
 		asked := s.WantExit(1, fmt.Sprintf("echo n | script -qec 'osupgrade adopt %s' /dev/null", good.Name)).Stdout
 		wantIn(t, asked, "Go ahead? [y/N]", "nothing was changed")

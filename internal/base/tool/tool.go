@@ -22,15 +22,17 @@ type Tool struct {
 
 // The programs in use.
 var (
-	Mke2fs      = Tool{[]string{"mke2fs"}, "e2fsprogs"}
-	E2fsck      = Tool{[]string{"e2fsck"}, "e2fsprogs"}
-	MkfsBtrfs   = Tool{[]string{"mkfs.btrfs"}, "btrfs-progs"}
-	Journalctl  = Tool{[]string{"journalctl"}, "systemd"}
-	Reboot      = Tool{[]string{"reboot"}, "systemd-sysv"}
-	Chroot      = Tool{[]string{"chroot"}, "coreutils"}
-	Sudo        = Tool{[]string{"sudo"}, "sudo"}
-	QemuImg     = Tool{[]string{"qemu-img"}, "qemu-utils (qemu-img on Fedora, qemu-tools on SUSE)"}
-	GrubMkimage = Tool{[]string{"grub-mkimage", "grub2-mkimage"}, "grub-common (grub2-tools on Fedora, grub2 on SUSE)"}
+	Mke2fs       = Tool{[]string{"mke2fs"}, "e2fsprogs"}
+	E2fsck       = Tool{[]string{"e2fsck"}, "e2fsprogs"}
+	MkfsBtrfs    = Tool{[]string{"mkfs.btrfs"}, "btrfs-progs"}
+	Journalctl   = Tool{[]string{"journalctl"}, "systemd"}
+	Reboot       = Tool{[]string{"reboot"}, "systemd-sysv"}
+	Chroot       = Tool{[]string{"chroot"}, "coreutils"}
+	Sudo         = Tool{[]string{"sudo"}, "sudo"}
+	Nft          = Tool{[]string{"nft"}, "nftables"}
+	IptablesSave = Tool{[]string{"iptables-save"}, "iptables"}
+	QemuImg      = Tool{[]string{"qemu-img"}, "qemu-utils (qemu-img on Fedora, qemu-tools on SUSE)"}
+	GrubMkimage  = Tool{[]string{"grub-mkimage", "grub2-mkimage"}, "grub-common (grub2-tools on Fedora, grub2 on SUSE)"}
 )
 
 // At is the program at this absolute path.

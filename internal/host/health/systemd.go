@@ -30,6 +30,7 @@ type unit struct {
 	changedAgo        time.Duration // since its state last changed
 	hasJob            bool          // systemd is about to start or stop it
 	hasFile           bool
+	file, program     string // the file that defines it, and the one that a service executes
 	mainPID           int
 	cgroup            string
 	delegates         bool // it manages the control groups below its own
@@ -173,7 +174,10 @@ func askUnit(ctx context.Context, conn *dbus.Conn, name string) (unit, error) {
 		upheldBy: list("UpheldBy"), onFailure: list("OnFailure"),
 	}
 	if strings.HasSuffix(u.name, ".service") { // a mount has a Type too
-		u.kind = word("Type")
+		u.kind, u.file = word("Type"), cmp.Or(word("SourcePath"), word("FragmentPath"))
+		if commands, _ := p["ExecStart"].([][]any); len(commands) > 0 && len(commands[0]) > 0 {
+			u.program, _ = commands[0][0].(string)
+		}
 	}
 	return u, nil
 }

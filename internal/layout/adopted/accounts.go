@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/osupgrade/osupgrade/internal/base/passwd"
 	"github.com/osupgrade/osupgrade/internal/judge"
@@ -21,8 +20,8 @@ var accountFiles = map[string]int{"passwd": 7, "shadow": 2, "group": 4, "gshadow
 // accounts is the account files of one system, by name.
 type accounts struct {
 	files map[string]passwd.Table
-	// logins are the users that people log in as. owners are others whose files the node gets.
-	logins, owners []string
+	// logins are the users that people log in as.
+	logins []string
 }
 
 func readAccounts(etc string) (a accounts, err error) {
@@ -70,16 +69,6 @@ func (s *Survey) canLogIn(user passwd.Entry) bool {
 	return strings.HasPrefix(password, "$") || len(s.old.Lines(user[passwd.Home]+"/.ssh/authorized_keys")) > 0
 }
 
-// noteOwner keeps the name of whoever owns a path that the node gets.
-func (s *Survey) noteOwner(info fs.FileInfo) {
-	id := strconv.Itoa(int(info.Sys().(*syscall.Stat_t).Uid))
-	for _, user := range s.people.files["passwd"] {
-		if user[passwd.ID] == id && !slices.Contains(s.people.logins, user[passwd.Name]) {
-			s.people.owners = appendNew(s.people.owners, user[passwd.Name])
-		}
-	}
-}
-
 // shellIn gives the user's shell, or the nearest that the image has.
 func shellIn(image judge.Files, user passwd.Entry) string {
 	choices := []string{user[passwd.Shell], "/usr/bin/" + path.Base(user[passwd.Shell]), "/bin/bash", "/bin/sh"}
@@ -92,17 +81,29 @@ func shellIn(image judge.Files, user passwd.Entry) string {
 	return user[passwd.Shell]
 }
 
-// carryInto adds the users to a new /etc, whose image has been given the old system's ids.
+// missingFrom lists the users or groups whose name and id the node does not have.
+func (old accounts) missingFrom(node accounts, file string) (names []string) {
+	for _, e := range old.files[file] {
+		if !slices.ContainsFunc(node.files[file], func(has passwd.Entry) bool {
+			return has[passwd.Name] == e[passwd.Name] || has[passwd.ID] == e[passwd.ID]
+		}) {
+			names = append(names, e[passwd.Name])
+		}
+	}
+	return names
+}
+
+// carryInto adds the logins, the accounts that the image lacks, and the groups' members to a new /etc, whose image
+// has been given the old system's ids.
 func (old accounts) carryInto(etc string, image judge.Files) error {
 	node, err := readAccounts(etc)
 	if err != nil {
 		return err
 	}
-	users := slices.Concat(old.logins, slices.DeleteFunc(slices.Clone(old.owners), func(name string) bool { return node.files["passwd"].Find(name) != nil }))
-	ownGroups := map[string]bool{}
+	users := appendNew(slices.Clone(old.logins), old.missingFrom(node, "passwd")...)
 	for _, name := range users {
 		user := slices.Clone(old.files["passwd"].Find(name))
-		user[passwd.Shell], ownGroups[user[passwd.PrimaryGroup]] = shellIn(image, user), true
+		user[passwd.Shell] = shellIn(image, user)
 		node.files["passwd"] = node.files["passwd"].Put(user)
 		if shadow := old.files["shadow"].Find(name); shadow != nil {
 			node.files["shadow"] = node.files["shadow"].Put(shadow)
@@ -114,8 +115,10 @@ func (old accounts) carryInto(etc string, image judge.Files) error {
 			slices.DeleteFunc(node.files[file], func(row passwd.Entry) bool { return !isOthers(row[passwd.Name]) }),
 			slices.DeleteFunc(slices.Clone(old.files[file]), func(row passwd.Entry) bool { return isOthers(row[passwd.Name]) }))
 	}
+	newGroups := old.missingFrom(node, "group")
 	for _, group := range old.files["group"] {
-		if members := slices.DeleteFunc(group.List(passwd.Members), isOthers); len(members) > 0 || ownGroups[group[passwd.ID]] {
+		members := slices.DeleteFunc(group.List(passwd.Members), func(name string) bool { return node.files["passwd"].Find(name) == nil })
+		if len(members) > 0 || slices.Contains(newGroups, group[passwd.Name]) {
 			node.join("group", passwd.Entry{group[passwd.Name], "x", group[passwd.ID], ""}, members)
 			if len(node.files["gshadow"]) > 0 {
 				node.join("gshadow", passwd.Entry{group[passwd.Name], "!", "", ""}, members)

@@ -1,6 +1,7 @@
 package adopted
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -10,11 +11,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/fstab"
-	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/inventory"
+	"github.com/osupgrade/osupgrade/internal/persist/etcdir"
 	"github.com/osupgrade/osupgrade/internal/persist/merge"
 )
 
@@ -28,53 +29,108 @@ var usualCarries = []string{
 	"etc/osupgrade", "etc/containers/registries.*", "etc/containers/certs.d", "etc/containers/policy.json", "etc/containers/auth.json",
 }
 
-func (s *Survey) takeCarries(wished []string) error {
-	s.carryMatches(usualCarries)
-	for _, name := range wished {
-		name, err := s.checkWish("carry", name)
-		if err != nil {
-			return err
+// carry lays a path of the old system over the image's, apart from what --leave has named in it.
+func (s *Survey) carry(name string) {
+	holdsLeft := slices.ContainsFunc(s.leftPaths, func(left string) bool { return subpath.Within(left, name) })
+	switch {
+	case subpath.Within(name, s.leftPaths...):
+	case holdsLeft:
+		for _, child := range s.old.List(name) {
+			s.carry(path.Join(name, child))
 		}
-		if subpath.Within(name, s.Plan.Shared...) {
-			return fault.Usage.Errorf(reason.Usage, "--carry: %s is shared, so the node has it already: leave it out", name)
-		}
+	default:
 		s.carried = appendNew(s.carried, name)
-		s.needDirectory(name)
 	}
-	return nil
+}
+
+// carryTo is carry for a file that has another path on the node.
+func (s *Survey) carryTo(name, source string) {
+	if !subpath.Within(source, slices.Concat(s.leftPaths, s.usedInPlace(), s.wishedCarries())...) {
+		s.carried, s.moved[name] = appendNew(s.carried, name), source
+	}
+}
+
+// sourceOf gives the old system's path for one that is carried.
+func (s *Survey) sourceOf(name string) string { return cmp.Or(s.moved[name], name) }
+
+func (s *Survey) carriedSources() (names []string) {
+	for _, name := range s.carried {
+		names = append(names, s.sourceOf(name))
+	}
+	return names
+}
+
+// reachesNode reports whether the node gets a path of the old system, in whatever way.
+func (s *Survey) reachesNode(name string) bool {
+	return subpath.Within(name, s.carried...) || subpath.Within(name, slices.Concat(s.usedInPlace(), s.wishedCarries(), slices.Collect(maps.Values(s.moved)))...)
 }
 
 func (s *Survey) carryMatches(patterns []string) {
 	for _, pattern := range patterns {
 		found, _ := fs.Glob(os.DirFS(s.RootDir), pattern)
 		for _, name := range found {
-			s.carried = appendNew(s.carried, "/"+name)
+			if !subpath.Within("/"+name, slices.Concat(s.usedInPlace(), s.copiedPaths())...) {
+				s.carry("/" + name)
+			}
 		}
 	}
 }
 
-// Carry fills a new /etc, made from the image whose tree is at root, and the shared directories.
-// With wasNode those may hold later data than the old system's, and only get what they lack.
-func (s *Survey) Carry(etc, root string, wasNode bool) error {
-	image, shared := judge.FilesOf(os.DirFS(root)), s.Data().State("")
-	if err := os.MkdirAll(shared, 0o755); err != nil {
+// Carry makes the /etc of the deployment whose tree is at root, lets seed add to it, and fills the shared directories.
+// With wasNode those may hold later files than the old system's, and only get what they lack or --carry names.
+func (s *Survey) Carry(id int, root string, wasNode bool, seed func(etc string) error) error {
+	image, etc := judge.FilesOf(os.DirFS(root)), merge.OldEtc{Files: map[string]string{}, Deleted: s.deleted}
+	if err := s.makeEmpty("/", s.RootDir); err != nil {
 		return err
 	}
 	for _, name := range s.carried {
-		var err error
-		if inEtc, ok := strings.CutPrefix(name, "/etc/"); ok {
-			err = merge.Transplant(etc, filepath.Join(s.RootDir, "etc"), inEtc)
-		} else if _, absent := os.Lstat(shared + name); !wasNode || absent != nil {
-			err = merge.Transplant(shared, s.RootDir, name[1:])
+		source := s.sourceOf(name)
+		if subpath.Within(name, "/etc") {
+			etc.Files[name] = filepath.Join(s.RootDir, source)
+			if inventory.HasHash(filepath.Join(root, name), s.system.Packages[name].Sum) {
+				etc.Current = append(etc.Current, name)
+			}
+		} else if _, absent := os.Lstat(s.Data().State(name)); !wasNode || absent != nil {
+			if err := s.copyToShared(name, root); err != nil {
+				return err
+			}
 		}
-		if err != nil {
+	}
+	for _, dir := range s.emptyDirs {
+		if err := s.makeEmpty(dir, s.RootDir); err != nil {
 			return err
 		}
 	}
-	if err := s.people.carryInto(etc, image); err != nil {
+	if err := s.saveCopies(s.copies); err != nil {
 		return err
 	}
-	return s.adjust(etc, image)
+	return etcdir.On(s.Data()).Adopt(id, root+"/etc", etc, func(dir string) error {
+		if err := s.people.carryInto(dir, image); err != nil {
+			return err
+		}
+		if err := s.adjust(dir, image); err != nil {
+			return err
+		}
+		return seed(dir)
+	})
+}
+
+// copyToShared takes the directories above a file that has moved from the image.
+func (s *Survey) copyToShared(name, imageRoot string) error {
+	source, dir, dirsFrom := s.sourceOf(name), s.Data().State(path.Dir(name)), s.RootDir
+	if source != name {
+		dirsFrom = imageRoot
+	}
+	if err := s.makeEmpty(path.Dir(name), dirsFrom); err != nil {
+		return err
+	}
+	if err := merge.Transplant(dir, filepath.Join(s.RootDir, path.Dir(source)), path.Base(source)); err != nil {
+		return err
+	}
+	if path.Base(source) == path.Base(name) {
+		return nil
+	}
+	return os.Rename(filepath.Join(dir, path.Base(source)), s.Data().State(name))
 }
 
 // adjust writes what is not a plain copy.
@@ -93,7 +149,7 @@ func (s *Survey) adjust(dir string, image judge.Files) error {
 			return err
 		}
 	}
-	for _, unit := range slices.DeleteFunc([]string{s.setup.Enable, s.sshUnitToEnable(image)}, func(unit string) bool { return unit == "" }) {
+	for _, unit := range slices.DeleteFunc(append([]string{s.setup.Enable, s.sshUnitToEnable(image)}, s.enabled...), func(unit string) bool { return unit == "" }) {
 		link := "systemd/system/multi-user.target.wants/" + unit
 		if err := replaceIn(etc, link, func() error { return etc.Symlink(image.Unit(unit), link) }); err != nil {
 			return err

@@ -11,9 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/osupgrade/osupgrade/internal/base/cmdline"
-	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
-	"github.com/osupgrade/osupgrade/internal/persist/merge"
 	"github.com/osupgrade/osupgrade/internal/testkit/testenv"
 )
 
@@ -52,8 +50,18 @@ func filesIn(t *testing.T, root string) files {
 // surveyOf looks at a directory as Look does at the running system's files.
 func surveyOf(t *testing.T, old files, options Options) (*Survey, error) {
 	root := old.in(t)
-	s := &Survey{Layout: Layout{RootDir: root, BootDir: root + "/boot"}, old: judge.FilesOf(os.DirFS(root))}
-	return s, s.lookAtFiles(options)
+	s := &Survey{Layout: Layout{RootDir: root, BootDir: root + "/boot"}}
+	return s, s.lookAtFiles(t.Context(), options)
+}
+
+// carryTo gives the /etc that a new deployment of the image gets.
+func carryTo(t *testing.T, s *Survey, image string, wasNode bool) string {
+	id := 2
+	for s.Data().HasEtc(id) {
+		id++
+	}
+	testenv.Check(t, s.Carry(id, image, wasNode, func(string) error { return nil }))
+	return s.Data().Etc(id)
 }
 
 func TestTheNodeGetsTheMachinesMounts(t *testing.T) {
@@ -104,7 +112,7 @@ tmpfs /tmp tmpfs defaults 0 0
 }
 
 func TestOptionsThatCannotBeMetAreNamed(t *testing.T) {
-	old := files{"etc/passwd": "", "home/me/": "", "var/lib/file": "", "usr/bin/tool": "", "boot/grub/": ""}
+	old := files{"etc/passwd": "", "etc/app/": "", "home/me/": "", "var/lib/file": "", "usr/bin/tool": "", "boot/grub/": ""}
 	for cause, options := range map[string]Options{
 		"not an absolute path":  {Share: []string{"var/lib"}},
 		"no such file":          {Share: []string{"/missing"}},
@@ -113,6 +121,9 @@ func TestOptionsThatCannotBeMetAreNamed(t *testing.T) {
 		"file is no directory":  {Share: []string{"/var/lib/file"}},
 		"tool is no directory":  {Carry: []string{"/usr/bin/tool"}},
 		"is shared":             {Carry: []string{"/home/me"}},
+		"use --carry":           {Share: []string{"/etc/app"}},
+		"cannot be left too":    {Leave: []string{"/home/me"}},
+		"nor a unit":            {Leave: []string{"ngnix"}},
 	} {
 		if _, err := surveyOf(t, old, options); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%v gives %v, want %q", options, err, cause)
@@ -134,10 +145,9 @@ func TestTheNodeIsTheSameMachine(t *testing.T) {
 		"etc/ssh/sshd_config":              "Port 2222\nSubsystem\tsftp\t/usr/libexec/openssh/sftp-server -l INFO\n",
 		"etc/localtime":                    "-> /usr/share/zoneinfo/Europe/Oslo",
 		"etc/app/conf":                     "mine",
-		"etc/unasked":                      "stays",
-		"var/lib/app/state":                "old state",
+		"var/lib/cloud/state":              "old state",
 		"root/":                            "",
-	}, Options{Carry: []string{"/etc/app", "/var/lib/app/state"}})
+	}, Options{Carry: []string{"/etc/app"}})
 	testenv.Check(t, err)
 	outside := t.TempDir()
 	image := files{
@@ -146,9 +156,7 @@ func TestTheNodeIsTheSameMachine(t *testing.T) {
 		"bin/bash": "-", "bin/sh": "-", "usr/bin/cloud-init": "-",
 	}.in(t)
 	carry := func(wasNode bool) files {
-		etc := t.TempDir() + "/etc"
-		testenv.Check(t, merge.Copy(etc, image+"/etc"))
-		testenv.Check(t, s.Carry(etc, image, wasNode))
+		etc := carryTo(t, s, image, wasNode)
 		if info, err := os.Stat(etc + "/ssh/ssh_host_rsa_key"); err != nil || info.Mode() != 0o600 {
 			t.Errorf("the host key has %v, %v", info, err)
 		}
@@ -157,10 +165,11 @@ func TestTheNodeIsTheSameMachine(t *testing.T) {
 		return got
 	}
 	if diff := cmp.Diff(files{
-		"passwd":   "root:x:0:0::/root:/bin/bash\ncore:x:1001:1001::/home/core:/bin/sh\ngit:x:120:120::/var/lib/git:/bin/sh\nann:x:1000:1000:Ann:/home/ann:/bin/bash\n",
+		"passwd": "root:x:0:0::/root:/bin/bash\ncore:x:1001:1001::/home/core:/bin/sh\ngit:x:120:120::/var/lib/git:/bin/sh\nann:x:1000:1000:Ann:/home/ann:/bin/bash\n" +
+			"daemon:x:1:1::/:/usr/sbin/nologin\nnobody:x:65534:65534::/:/bin/sh\n",
 		"shadow":   "root:$y$old:1::::::\ngit:*:1::::::\nann:$y$ann:1::::::\n",
-		"group":    "root:x:0:\nwheel:x:10:core,ann\nsudo:x:27:ann\ngit:x:120:\nann:x:1000:\n",
-		"subuid":   "ann:100000:65536\n",
+		"group":    "root:x:0:\nwheel:x:10:core,ann\nsudo:x:27:ann,daemon\ngit:x:120:\nann:x:1000:\nother:x:5:daemon\n",
+		"subuid":   "ann:100000:65536\ndaemon:200000:1\n",
 		"hostname": "old\n", "localtime": "-> /usr/share/zoneinfo/Europe/Oslo", "app/conf": "mine", "cloud/cloud-init.disabled": "",
 		"ssh/ssh_host_rsa_key": "secret", "ssh/sshd_config": "Port 2222\nSubsystem\tsftp\tinternal-sftp -l INFO\n",
 		"fstab": "tmpfs /scratch tmpfs\n# From the old system, by osupgrade adopt.\n/run/osupgrade/machine/root/root /root none bind 0 0\n",
@@ -171,7 +180,7 @@ func TestTheNodeIsTheSameMachine(t *testing.T) {
 		t.Errorf("a link in the image's /etc led %v out of it", written)
 	}
 
-	state := s.Data().State("var/lib/app/state")
+	state := s.Data().State("var/lib/cloud/state")
 	for _, c := range []struct {
 		wasNode bool
 		want    string

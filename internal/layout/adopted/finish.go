@@ -17,6 +17,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/deployment"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/inventory"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
@@ -51,7 +52,7 @@ func (l *Layout) PlanDeletions(ctx context.Context) (Deletions, error) {
 		}
 		return f, err
 	}
-	owned, err := readPackages(ctx, l.RootDir)
+	owned, err := inventory.ReadPackages(ctx, l.RootDir)
 	if err != nil {
 		return Deletions{}, err
 	}
@@ -68,11 +69,11 @@ func (l *Layout) PlanDeletions(ctx context.Context) (Deletions, error) {
 			files[name] = true
 		}
 	}
-	for name, sum := range owned {
+	for name, shipped := range owned {
 		if ctx.Err() != nil {
 			return Deletions{}, context.Cause(ctx)
 		}
-		consider(name, func(file string) bool { return hasHash(file, sum) })
+		consider(name, func(file string) bool { return inventory.HasHash(file, shipped.Sum) })
 	}
 	for i := 0; i < len(generated) && len(owned) > 0; i++ {
 		found, _ := fs.Glob(os.DirFS(l.RootDir), generated[i])

@@ -34,7 +34,7 @@ func (s *Survey) checkLogins(tree fs.FS) {
 	if len(s.Reach.SSH) == 0 || !img.HasProgram("sshd") {
 		return
 	}
-	s.checkSSHDNeeds(node, nil)
+	s.checkSSHDNeeds(node, s.leftPaths)
 	// A lock-out would only say again what is missing. Each run of sshd or sudo has a time limit of its own.
 	if len(s.refusals) == before {
 		s.checkLockOut(context.Background(), node, img)

@@ -61,7 +61,7 @@ func TestTheNodesSSHDLoadsWhatTheOldOneDid(t *testing.T) {
 			testenv.Check(t, err)
 			image, node := c.image.in(t), t.TempDir()+"/node"
 			testenv.Check(t, merge.Copy(node, image))
-			testenv.Check(t, s.Carry(node+"/etc", image, false))
+			testenv.Check(t, errors.Join(os.RemoveAll(node+"/etc"), os.Rename(carryTo(t, s, image, false), node+"/etc")))
 			got, err := login.Files{Root: os.DirFS(node)}.ConfigFiles()
 			planned, planErr := s.loginFiles(os.DirFS(image)).ConfigFiles()
 			testenv.Check(t, errors.Join(err, planErr))

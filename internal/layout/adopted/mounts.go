@@ -1,17 +1,11 @@
 package adopted
 
 import (
-	"errors"
-	"fmt"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/fstab"
-	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/live"
 )
@@ -31,55 +25,6 @@ var (
 	// writableDirs are where a mount point or a copy can be made on any node.
 	writableDirs = []string{"/etc", "/var", "/home", "/root", "/srv", "/opt", "/usr/local"}
 )
-
-// checkWish gives a path that an administrator has named, cleaned.
-func (s *Survey) checkWish(flag, name string) (string, error) {
-	clean := path.Clean(name)
-	info, err := os.Stat(filepath.Join(s.RootDir, clean))
-	switch {
-	case !path.IsAbs(name):
-		err = fmt.Errorf("%q is not an absolute path", name)
-	case err != nil:
-		err = fmt.Errorf("%s cannot be read: %w", name, errors.Unwrap(err))
-	case clean == "/" || slices.Contains(systemDirs, clean) || subpath.Within(clean, nodeMounts...) || subpath.Within(clean, "/tmp"):
-		err = fmt.Errorf("%s belongs to the system itself: name what is below it", clean)
-	case !info.IsDir() && (flag == "share" || !subpath.Within(clean, writableDirs...)):
-		err = fmt.Errorf("%s is no directory: name the one that holds it", clean)
-	}
-	if err != nil {
-		return "", fault.Usage.Errorf(reason.Usage, "--%s: %w", flag, err)
-	}
-	s.noteOwner(info)
-	return clean, nil
-}
-
-func (s *Survey) takeShares(wished []string) error {
-	shares := slices.DeleteFunc(slices.Clone(usualShares), func(dir string) bool { return !s.old.Has(dir) })
-	for _, name := range wished {
-		dir, err := s.checkWish("share", name)
-		if err != nil {
-			return err
-		}
-		shares = append(shares, dir)
-	}
-	slices.Sort(shares)
-	for _, dir := range shares {
-		if !subpath.Within(dir, s.Plan.Shared...) {
-			s.Plan.Shared = append(s.Plan.Shared, dir)
-			s.Shares = appendNew(s.Shares, dir, s.resolve(dir))
-		}
-	}
-	return nil
-}
-
-// resolve follows links, which would lead into the image on a node.
-func (s *Survey) resolve(name string) string {
-	root, _ := filepath.EvalSymlinks(s.RootDir)
-	if resolved, err := filepath.EvalSymlinks(filepath.Join(s.RootDir, name)); err == nil {
-		return path.Join("/", strings.TrimPrefix(resolved, root))
-	}
-	return name
-}
 
 // takeMounts gives the node the old system's mounts, and a bind mount for each share that is none.
 func (s *Survey) takeMounts() {

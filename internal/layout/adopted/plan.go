@@ -2,19 +2,19 @@ package adopted
 
 import (
 	"bytes"
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
-	"github.com/osupgrade/osupgrade/internal/base/fstab"
-	"github.com/osupgrade/osupgrade/internal/base/passwd"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
-	"github.com/osupgrade/osupgrade/internal/base/subpath"
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/unpack/fileindex"
@@ -28,7 +28,7 @@ func (s *Survey) describe() {
 	p := &s.Plan
 	p.OldSystem, p.Root, p.Counter = s.OldName, describeVolume(s.Root), s.Counter()
 	p.Hook = path.Join(s.BootDir, path.Dir(s.Menu), "custom.cfg")
-	p.Accounts, p.Carried, p.Left = s.people.logins, s.carried, s.left()
+	p.Accounts = s.people.logins
 	p.Awaits = slices.Concat(s.Reach.Addresses, s.Reach.Routes)
 	for _, listener := range s.Reach.SSH {
 		p.Awaits = append(p.Awaits, "SSH on "+listener)
@@ -39,52 +39,19 @@ func (s *Survey) describe() {
 	if s.network.HasRules {
 		s.warn("the routing rules, and tables other than main, are not waited for, and come back only with carried settings")
 	}
-	for _, firewall := range []string{"nftables", "ufw", "firewalld", "netfilter-persistent", "iptables"} {
-		if s.old.Enables(firewall + ".service") {
-			s.warn("the rules of %s are not carried, so the node has the image's firewall or none: name their files with --carry", firewall)
-		}
-	}
-	for _, name := range s.people.logins {
-		if home := s.people.files["passwd"].Find(name)[passwd.Home]; len(s.old.List(home)) > 0 && home != "/" && !s.reachesNode(home) {
-			s.warn("the home of %s, %s, is left with the old system: add --share %s", name, home, text.Shell(home))
-		}
-	}
-}
-
-func (s *Survey) reachesNode(name string) bool {
-	return subpath.Within(name, slices.Concat(s.Plan.Shared, s.carried)...) || slices.ContainsFunc(s.fstab, func(m fstab.Entry) bool { return subpath.Within(name, m.Point) })
-}
-
-// housekeeping is what a system keeps in /var/lib about itself.
-var housekeeping = strings.Fields(`alternatives apt aptitude authselect dbus dhcp dhcpcd dnf dpkg emacsen-common grub initramfs-tools ispell
-	dictionaries-common logrotate man-db misc NetworkManager os-prober pam polkit-1 private python rpm selinux sgml-base shim-signed sudo
-	systemd ucf unattended-upgrades vim wicked xml-core zypp`)
-
-// left lists the directories that may hold somebody's data, and that the node will not have.
-func (s *Survey) left() (dirs []string) {
-	standard := slices.Concat(systemDirs, nodeMounts, imageDirs, []string{"/lost+found", "/lib32", "/libx32"})
-	for _, pattern := range []string{"*", "opt/*", "usr/local/*bin", "var/lib/*", "var/www", "var/mail", "var/spool/cron/*"} {
-		found, _ := fs.Glob(os.DirFS(s.RootDir), pattern)
-		for _, name := range found {
-			name = "/" + name
-			isHousekeeping := path.Dir(name) == "/var/lib" && slices.Contains(housekeeping, path.Base(name))
-			if len(s.old.List(name)) > 0 && !isHousekeeping && !slices.Contains(standard, name) && !s.reachesNode(name) {
-				dirs = append(dirs, name)
-			}
-		}
-	}
-	return dirs
 }
 
 // Suit completes the plan for an image, whose files take so much.
-func (s *Survey) Suit(system *image.System, tree fs.FS, files footprint.Usage) {
+func (s *Survey) Suit(ctx context.Context, system *image.System, tree fs.FS, files footprint.Usage) error {
 	img := judge.FilesOf(tree)
 	var err error
 	s.setup, err = s.network.SetupFor(os.DirFS(s.RootDir), img)
 	s.Refuse(fault.Refused.Wrap(reason.NoNetwork, err))
 	s.carryMatches(s.setup.Carried)
-	s.Plan.Network, s.Plan.Carried, s.Plan.Left = s.setup.How, s.carried, s.left()
-
+	s.Plan.Network = s.setup.How
+	if err := s.planFiles(ctx, tree); err != nil {
+		return err
+	}
 	s.checkModules(img, system.Kernel.Version)
 	s.checkLogins(tree)
 	if s.orphanFile && !bytes.Contains(img.ReadProgram("e2fsck"), []byte("rphan file")) {
@@ -95,13 +62,55 @@ func (s *Survey) Suit(system *image.System, tree fs.FS, files footprint.Usage) {
 			s.warn("the image has no %s, which %s needs", helper, m.Point)
 		}
 	}
-	lacking := slices.DeleteFunc(slices.Clone(s.old.List("etc/systemd/system/multi-user.target.wants")), func(unit string) bool {
-		return !strings.HasSuffix(unit, ".service") || img.Enables(unit) || unit == s.setup.Enable || slices.Contains(sshUnits, unit)
-	})
-	if len(lacking) > 0 {
-		s.warn("the old system starts these, and the image does not: %s", strings.Join(lacking, ", "))
-	}
 	s.Refuse(s.checkSpace(system, tree, files))
+	return nil
+}
+
+// planFiles decides what becomes of the machine's settings, services and data under an image.
+func (s *Survey) planFiles(ctx context.Context, image fs.FS) error {
+	s.takeLocalFiles(image)
+	s.takeSettings(image)
+	places, err := s.findPlaces(ctx, image)
+	if err != nil {
+		return fmt.Errorf("look for this machine's data: %w", err)
+	}
+	scripts := s.carriedScripts()
+	uses := s.findUses(places, scripts)
+	s.checkServices(image, uses)
+	s.checkFirewall(image, scripts)
+	s.settleData(image, places, uses)
+	s.warnOfMissingPrograms(image, uses)
+	s.warnOfReplaced()
+
+	p := &s.Plan
+	p.Carried, p.Deleted, p.Left = appendNew(s.wishedCarries(), s.carried...), s.deleted, nil
+	for _, data := range p.Data {
+		if data.Fate != api.FateCarried {
+			p.Left = append(p.Left, data.Path)
+		}
+	}
+	p.Left = append(p.Left, s.leftSettings...)
+	return nil
+}
+
+// warnOfReplaced is for a machine that has been a node, or has had a trial.
+func (s *Survey) warnOfReplaced() {
+	hasFiles := func(name string) bool {
+		entries, err := os.ReadDir(s.Data().State(name))
+		return len(entries) > 0 || errors.Is(err, syscall.ENOTDIR)
+	}
+	for _, name := range s.copiedPaths() {
+		if hasFiles(name) {
+			s.warn("the node's own %s is replaced, and set aside: osupgrade status lists that", name)
+		}
+	}
+}
+
+// SuggestCommand adds to the plan the command that shares or carries the data that is unsettled.
+func (s *Survey) SuggestCommand(image string, given Options) {
+	if more := s.suggested.flags(); len(more) > 0 {
+		s.Plan.Command = strings.Join(slices.Concat([]string{"osupgrade adopt", text.Shell(image)}, given.flags(), more), " ")
+	}
 }
 
 func (s *Survey) checkModules(img judge.Files, kernel string) {
@@ -112,20 +121,30 @@ func (s *Survey) checkModules(img judge.Files, kernel string) {
 	}
 }
 
-func (s *Survey) checkSpace(system *image.System, tree fs.FS, need footprint.Usage) error {
-	for _, name := range s.carried {
+// sizeOnNode gives the room that copies of the old system's paths take.
+func (s *Survey) sizeOnNode(names []string) (need footprint.Usage, _ error) {
+	for _, name := range names {
 		info, err := os.Lstat(filepath.Join(s.RootDir, name))
 		if err != nil {
-			return err
+			return need, err
 		}
 		files := footprint.Files{{Path: name[1:], Type: fileindex.File, Size: info.Size()}}
 		if info.IsDir() {
 			if files, err = footprint.Read(filepath.Join(s.RootDir, name)); err != nil {
-				return err
+				return need, err
 			}
 		}
 		need = need.Plus(files.CopyOf(".").OnExt4())
 	}
+	return need, nil
+}
+
+func (s *Survey) checkSpace(system *image.System, tree fs.FS, need footprint.Usage) error {
+	carried, err := s.sizeOnNode(s.carriedSources())
+	if err != nil {
+		return err
+	}
+	need = need.Plus(carried).Plus(s.sizeOfCopies())
 	inBoot := footprint.Usage{Bytes: bootReserve}
 	for _, name := range []string{system.Kernel.Path, system.Kernel.Initramfs} {
 		if info, err := fs.Lstat(tree, name); err == nil {

@@ -18,8 +18,10 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/fstab"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/host"
 	"github.com/osupgrade/osupgrade/internal/host/network"
 	"github.com/osupgrade/osupgrade/internal/judge"
+	"github.com/osupgrade/osupgrade/internal/layout/adopted/inventory"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/volume"
 	"github.com/osupgrade/osupgrade/internal/state"
 	"github.com/osupgrade/osupgrade/pkg/node/api"
@@ -38,18 +40,29 @@ type Survey struct {
 	Reach               state.Reach
 
 	old        judge.Files
+	system     inventory.System
+	settings   []inventory.Setting
+	running    running
 	orphanFile bool
 	network    network.Network
 	setup      network.Setup
 	people     accounts
 	fstab      []fstab.Entry
-	// carried is laid over the image's files, and deleted is removed from them. Both have absolute paths.
-	carried, deleted []string
-	refusals         []error
-}
+	choices
+	// suggested has the options that would settle the data that is in use.
+	suggested Options
 
-// Options are paths that the administrator wants the node to have.
-type Options struct{ Share, Carry []string }
+	// carried is laid over the image's files, and deleted is removed from them. Both have absolute paths, as the node sees
+	// them. moved has the old system's path for each carried file that had another.
+	carried, deleted []string
+	moved            map[string]string
+	// emptyDirs are made without their content. leftSettings are the machine's changes to /etc that the node does not get.
+	emptyDirs, leftSettings []string
+	// scriptedLinks would enable units that the image has and does not enable. enabled lists more units to enable.
+	scriptedLinks, enabled []string
+
+	refusals []error
+}
 
 // CheckHost fails unless this process may act on the whole machine that it runs on.
 func CheckHost() error {
@@ -92,19 +105,44 @@ func Look(ctx context.Context, options Options) (*Survey, error) {
 		return nil, err
 	}
 	s.Reach = s.network.Reach(ctx)
-	return s, s.lookAtFiles(options)
+	if s.running, err = readRunning(ctx); err != nil {
+		return nil, fmt.Errorf("find out what this machine runs: %w", err)
+	}
+	return s, s.lookAtFiles(ctx, options)
 }
 
-func (s *Survey) lookAtFiles(options Options) error {
-	if err := s.lookAtAccounts(); err != nil {
+// readOldSystem reads the old system's packages, settings and accounts.
+func (s *Survey) readOldSystem(ctx context.Context) error {
+	packages, err := inventory.ReadPackages(ctx, s.RootDir)
+	if err != nil {
 		return err
 	}
-	if err := errors.Join(s.takeShares(options.Share), s.takeCarries(options.Carry)); err != nil {
+	s.old, s.system, s.moved = judge.FilesOf(os.DirFS(s.RootDir)), inventory.Of(s.RootDir, packages), map[string]string{}
+	if s.settings, err = s.system.Settings(); err != nil {
+		return err
+	}
+	return s.lookAtAccounts()
+}
+
+func (s *Survey) lookAtFiles(ctx context.Context, options Options) error {
+	if err := s.readOldSystem(ctx); err != nil {
+		return err
+	}
+	if err := s.takeShares(usualShares, options.Share); err != nil {
 		return err
 	}
 	s.takeMounts()
+	if err := errors.Join(s.takeCarries(options.Carry), s.takeLeaves(options.Leave)); err != nil {
+		return err
+	}
+	s.carryMatches(usualCarries)
 	s.describe()
 	return nil
+}
+
+// Verdict says what the first trial is held to.
+func (s *Survey) Verdict() host.Adoption {
+	return host.Adoption{Reach: s.Reach, LeftUnits: s.leftUnits, LeftPaths: s.leftPaths, KeepsFirewall: s.keepsFirewall()}
 }
 
 // Refuse notes a reason why the image would not come up here. It takes nil for none.

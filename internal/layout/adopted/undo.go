@@ -20,8 +20,11 @@ import (
 // ErrFinished is the answer to all that needs the old system, once that is given up.
 var ErrFinished = fault.Failed.Errorf(reason.Finished, "the old system was given up with osupgrade adopt --finish, and cannot be had back")
 
-// Spool keeps an image's download, below the old system's root, from the plan to the staging.
+// Spool keeps an image's download, below the old system's root, from the plan until a trial is confirmed.
 const Spool = "var/cache/osupgrade-adopt"
+
+// DropSpool deletes that download.
+func (l *Layout) DropSpool() error { return os.RemoveAll(filepath.Join(l.RootDir, Spool)) }
 
 // UndoPlan says what Unhook and Remove would delete.
 func (l *Layout) UndoPlan() api.Plan {

@@ -17,11 +17,13 @@ type nodeView struct {
 	image, old fs.FS
 	// inPlace hides what the image has there. carried is laid over it.
 	inPlace, carried, deleted []string
+	// moved has the old path of each carried file that has another on the node.
+	moved map[string]string
 }
 
 // nodeFiles gives the nodeView for an image. Like any system's root, it is to be read through judge.Files or judge.Resolve.
 func (s *Survey) nodeFiles(image fs.FS) fs.FS {
-	return nodeView{image, os.DirFS(s.RootDir), s.usedInPlace(), s.carried, s.deleted}
+	return nodeView{image, os.DirFS(s.RootDir), slices.Concat(s.usedInPlace(), s.copiedPaths()), s.carried, s.deleted, s.moved}
 }
 
 // usedInPlace lists the directories that are shared, or are mounted on both systems.
@@ -57,6 +59,9 @@ func (v nodeView) leadsToOld(dir string) bool {
 
 // firstFound asks each source of a path, until one has it.
 func firstFound[T any](v nodeView, name string, ask func(fs.FS, string) (T, error)) (found T, err error) {
+	if source, ok := v.moved["/"+name]; ok {
+		return ask(v.old, source[1:])
+	}
 	err = &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 	for _, source := range v.sources(name) {
 		if found, err = ask(source, name); !errors.Is(err, fs.ErrNotExist) {
@@ -80,6 +85,11 @@ func (v nodeView) ReadDir(dir string) (entries []fs.DirEntry, _ error) {
 			if info, err := v.Lstat(path.Join(dir, e.Name())); err == nil {
 				entries = append(entries, fs.FileInfoToDirEntry(info))
 			}
+		}
+	}
+	for name := range v.moved {
+		if info, err := v.Lstat(name[1:]); err == nil && path.Dir(name[1:]) == dir && info.Name() == path.Base(name) {
+			entries = append(entries, fs.FileInfoToDirEntry(info))
 		}
 	}
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })

@@ -38,6 +38,20 @@ func (d Dirs) Start(id int, imageEtc string, seed func(etc string) error) error 
 	})
 }
 
+// Adopt makes an adopted machine's first /etc, from the image's and the old system's own changes, and lets seed add to it.
+func (d Dirs) Adopt(id int, imageEtc string, old merge.OldEtc, seed func(etc string) error) error {
+	return d.create(id, imageEtc, func(draft persist.DeploymentDir) (err error) {
+		etc := persist.EtcIn(d.data, draft)
+		if etc.Target, err = persist.TargetOf(d.data, id); err != nil {
+			return err
+		}
+		if err := etc.Adopt(old); err != nil {
+			return err
+		}
+		return seed(etc.Dir)
+	})
+}
+
 // Ensure makes a deployment's /etc if it has none. It merges the node's changes to the parent's
 // /etc with the image's, and returns those changes. If the parent has no /etc, it uses the rescue copy.
 func (d Dirs) Ensure(id, parent int, imageEtc string, boot persist.Boot) ([]api.Change, error) {

@@ -109,16 +109,18 @@ func (e Etc) outcomeFor(image string, target Target) (o outcome, due []string, e
 	}
 	s.origin.without(cacheFiles...)
 	s.node.without(cacheFiles...)
-	m := &merger{choice: choice{Mine: outputs}, claims: claims{Target: target}, canMove: func(from, to string) bool {
-		rel, inEtc := strings.CutPrefix(to, "/etc/")
-		dir := path.Dir(rel)
-		// The new parent must be a directory in the result, whichever side that comes from.
-		free := inEtc && s.next.at(rel) == nil && s.node.at(rel) == nil && s.next.at(dir).isDir() && untouchedOrDirs(s, dir)
-		// Do not move a file out of a private directory, which may be all that protects it.
-		return free && s.node.openToAll(strings.TrimPrefix(from, "/etc/"))
-	}}
-	o, err = e.merge(s, m, outputs)
+	o, err = e.merge(s, &merger{choice: choice{Mine: outputs}, claims: claims{Target: target}, canMove: s.canMoveInEtc}, outputs)
 	return o, due, err
+}
+
+// canMoveInEtc is a merger's canMove, for the sides of /etc.
+func (s sides) canMoveInEtc(from, to string) bool {
+	rel, inEtc := strings.CutPrefix(to, "/etc/")
+	dir := path.Dir(rel)
+	// The new parent must be a directory in the result, whichever side that comes from.
+	free := inEtc && s.next.at(rel) == nil && s.node.at(rel) == nil && s.next.at(dir).isDir() && untouchedOrDirs(s, dir)
+	// Do not move a file out of a private directory, which may be all that protects it.
+	return free && s.node.openToAll(strings.TrimPrefix(from, "/etc/"))
 }
 
 // outcomeInPlace computes the merge with this /etc's own image, as overruled

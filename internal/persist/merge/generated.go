@@ -54,24 +54,35 @@ func policyGenerator(name string) generator {
 // outdated lists the generators that the node has run on inputs of its own, and their outputs. They must run again
 // under a new image. An output that was only edited by hand is merged like any other file.
 func (e Etc) outdated(s sides) (commands, outputs []string, err error) {
-	changed := func(name string) bool { return !sameTree(s.origin.at(name), s.node.at(name)) }
 	if commands, err = e.Due(); err != nil {
 		return nil, nil, err
 	}
 	for _, g := range generators {
-		hasOwn := slices.ContainsFunc(g.inputs, changed)
-		if !hasOwn && g.local != "" {
-			if hasOwn, err = hasMoreThan(e.Shared+g.local, 0); fault.IsIO(err) {
-				return nil, nil, err
-			}
+		hasOwn, err := e.hasOwnInputs(g, s)
+		if err != nil {
+			return nil, nil, err
 		}
-		if hasOwn && (g.outputs == nil || slices.ContainsFunc(g.outputs, changed)) {
+		if hasOwn && (g.outputs == nil || slices.ContainsFunc(g.outputs, s.nodeChanged)) {
 			commands, outputs = append(commands, g.command), append(outputs, absolute(g.outputs)...)
 		}
 	}
 	slices.Sort(commands)
 	return slices.Compact(commands), outputs, nil
 }
+
+// hasOwnInputs reports whether the node gives a generator anything that the image does not.
+func (e Etc) hasOwnInputs(g generator, s sides) (bool, error) {
+	if inEtc := slices.ContainsFunc(g.inputs, s.nodeChanged); inEtc || g.local == "" {
+		return inEtc, nil
+	}
+	hasLocal, err := hasMoreThan(e.Shared+g.local, 0)
+	if fault.IsIO(err) {
+		return false, err
+	}
+	return hasLocal, nil
+}
+
+func (s sides) nodeChanged(name string) bool { return !sameTree(s.origin.at(name), s.node.at(name)) }
 
 // DueFile exists until the commands that Due lists have run.
 func (e Etc) DueFile() string { return filepath.Join(e.Records, "regenerate") }

@@ -16,6 +16,14 @@ type Plan struct {
 	Carried  []string `json:"carried,omitempty"`
 	Shared   []string `json:"shared,omitempty"`
 	Left     []string `json:"left,omitempty"`
+	// Deleted lists the image's files that the node does not get, because the old system had deleted them.
+	Deleted []string `json:"deleted,omitempty"`
+	// Data lists the places outside /etc that hold files of the machine's own and are not shared, the most at risk first.
+	Data []Data `json:"data,omitempty"`
+	// LeftServices run on the old system, and will not on the node.
+	LeftServices []string `json:"leftServices,omitempty"`
+	// Command is the command line that shares all data that is unsettled.
+	Command string `json:"command,omitempty"`
 	// Mounts are lines of the old fstab that the node gets.
 	Mounts []string `json:"mounts,omitempty"`
 	// Network says how the image will be configured for the network. Awaits lists what must work again before the
@@ -35,6 +43,26 @@ type Plan struct {
 	// Obstacles lists every reason why the command would fail here. If there is any, nothing is done.
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 }
+
+// Data is a file or a directory of an old system, and what becomes of it.
+type Data struct {
+	Portion
+	// UsedBy names the running services, and the carried files, that refer to it.
+	UsedBy []string `json:"usedBy,omitempty"`
+	Fate   Fate     `json:"fate"`
+}
+
+// Fate says what an adoption does with some data.
+type Fate string
+
+const (
+	// FateUnsettled is an obstacle, until the data is shared, carried or left.
+	FateUnsettled Fate = "unsettled"
+	// FateCarried is copied at the next boot.
+	FateCarried Fate = "carried"
+	// FateLeft stays with the old system.
+	FateLeft Fate = "left"
+)
 
 // Space compares what is needed on a filesystem with what is free, in bytes. Free excludes the Reserve, which must
 // stay free.

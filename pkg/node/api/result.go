@@ -21,6 +21,7 @@ const (
 	Released   Outcome = "released"
 	Undone     Outcome = "undone"
 	Finished   Outcome = "finished"
+	Amended    Outcome = "amended"
 	Available  Outcome = "available"
 	Overlaid   Outcome = "overlaid"
 	Extracted  Outcome = "extracted"

@@ -86,12 +86,13 @@ var Loader13 = Recipe{"loader13", "trixie", []string{"--variant=extract", "--inc
 
 var cloud = []string{system, "--include=initramfs-tools,cloud-init,ca-certificates,sqlite3,sudo,nano,vim-tiny,cron", smallInitramfs}
 
-// PostgreSQL needs the time zones, and does without its compiler.
-var postgres = slices.Concat(
-	[]string{system, "--include=initramfs-tools,postgresql", smallInitramfs},
-	slices.DeleteFunc(slices.Clone(lean), func(arg string) bool { return strings.Contains(arg, "zoneinfo") }),
-	[]string{"--dpkgopt=path-exclude=/usr/lib/*/libLLVM*", "--dpkgopt=path-exclude=/usr/lib/*/libz3*", "--dpkgopt=path-exclude=/usr/lib/postgresql/*/lib/bitcode/*"},
-)
+var postgres = append([]string{system, "--include=initramfs-tools,postgresql", smallInitramfs}, forPostgres(lean)...)
+
+// forPostgres changes a lean root for PostgreSQL, which needs the time zones, and does without its compiler.
+func forPostgres(args []string) []string {
+	return append(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return strings.Contains(arg, "zoneinfo") }),
+		"--dpkgopt=path-exclude=/usr/lib/*/libLLVM*", "--dpkgopt=path-exclude=/usr/lib/*/libz3*", "--dpkgopt=path-exclude=/usr/lib/postgresql/*/lib/bitcode/*")
+}
 
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Unpatched, Cloud12, Cloud13, Postgres12, Postgres13, Postgres13Rebuilt, Loader13, ARM64, Multipath, Server, ServerWithNM, ServerWithSELinux}
+var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Unpatched, Cloud12, Cloud13, Postgres12, Postgres13, Postgres13Rebuilt, Loader13, ARM64, Multipath, Server, WorkingServer, ServerWithNM, ServerWithSELinux}

@@ -15,6 +15,12 @@ var Server = Recipe{"server", "bookworm", slices.Concat(
 	leanKeeping("drivers/md ", "fs/xfs ", " fs/nls", "net/bridge "),
 )}
 
+// WorkingServer has PostgreSQL 15, nginx, cron and nftables, and GRUB for a BIOS.
+var WorkingServer = Recipe{"working-server", "bookworm", slices.Concat(
+	[]string{system, "--include=initramfs-tools,grub2-common,grub-pc-bin,sudo,ifupdown,fdisk,postgresql,nginx,cron,nftables,ca-certificates", smallInitramfs},
+	forPostgres(leanKeeping(" net/netfilter net/ipv4/netfilter net/ipv6/netfilter")),
+)}
+
 // ServerWithNM has NetworkManager too, as the Fedora family does.
 var ServerWithNM = Recipe{"server-nm", "bookworm", append(slices.Clip(Server.args), "--include=network-manager")}
 

@@ -13,6 +13,9 @@ import (
 // Some terminals wrap a line that fills their last column.
 const width = 79
 
+// labelWidth is the column in which the values of fields begin.
+const labelWidth = 11
+
 type page struct{ strings.Builder }
 
 // line wraps s after the prefix, and indents the rest to match.
@@ -29,7 +32,7 @@ func (p *page) line(prefix, s string) {
 // field writes a labelled value, if there is one.
 func (p *page) field(label, value string) {
 	if value != "" {
-		p.line(fmt.Sprintf("%-11s", label+":"), value)
+		p.line(fmt.Sprintf("%-*s", labelWidth, label+":"), value)
 	}
 }
 

@@ -10,6 +10,9 @@ import (
 
 // Plan shows what adopt or reset would do.
 func Plan(plan api.Plan) string {
+	if plan.Hook != "" {
+		return adoptionPlan(plan)
+	}
 	var p page
 	list := func(label string, items []string) { p.field(label, text.Line(strings.Join(items, ", "))) }
 	each := func(label string, items []string) {
@@ -23,25 +26,9 @@ func Plan(plan api.Plan) string {
 		}
 	}
 	p.field("Old", text.Line(plan.OldSystem))
-	p.field("Root", plan.Root)
-	if plan.Hook != "" {
-		p.field("GRUB", fmt.Sprintf("a block is added to %s, and tries are counted in %s. No other file of the old system changes.", plan.Hook, plan.Counter))
-	}
-	p.field("Arguments", text.Line(strings.Join(plan.KernelArgs, " ")))
-	list("Accounts", plan.Accounts)
 	list("Carried", plan.Carried)
 	list("Shared", plan.Shared)
-	each("Mounted", plan.Mounts)
-	list("Left", plan.Left)
-	p.field("Network", plan.Network)
-	list("Awaits", plan.Awaits)
-	for _, s := range plan.Space {
-		line := fmt.Sprintf("%s needs %s, and has %s", s.Path, text.Bytes(s.Need), text.Bytes(s.Free))
-		if s.Reserve > 0 {
-			line += " plus a reserve of " + text.Bytes(s.Reserve)
-		}
-		p.field("Space", line)
-	}
+	p.spaces(plan.Space)
 	portions("Keeps", plan.Keeps)
 	portions("DELETES", plan.Deletes)
 	for _, c := range plan.Reverts {
@@ -52,4 +39,14 @@ func Plan(plan api.Plan) string {
 		p.field("OBSTACLE", o.Message)
 	}
 	return p.String()
+}
+
+func (p *page) spaces(spaces []api.Space) {
+	for _, s := range spaces {
+		line := fmt.Sprintf("%s needs %s, and has %s", s.Path, text.Bytes(s.Need), text.Bytes(s.Free))
+		if s.Reserve > 0 {
+			line += " plus a reserve of " + text.Bytes(s.Reserve)
+		}
+		p.field("Space", line)
+	}
 }
