@@ -63,7 +63,7 @@ func (n *Node) AmendAdoption(ctx context.Context, o AdoptOptions) (api.Result, e
 		return api.Result{}, fault.Usage.Errorf(reason.Usage, "--leave and --retry need an image: without one, only --share and --carry work")
 	}
 	r, err := n.flow.Amend(ctx, o.choices(), o.consent())
-	return o.thenReboot(ctx, r, err)
+	return n.thenDrainAndReboot(ctx, o.PlanOptions, r, err)
 }
 
 // UndoAdoption returns an adopted machine to its old system. It works from either system, or offline on the disk.
