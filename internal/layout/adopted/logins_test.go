@@ -110,9 +110,8 @@ func TestCarriedLoginSettingsNeedTheirFiles(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, err := surveyOf(t, machine.with(c.old), Options{Carry: c.carry})
 			testenv.Check(t, err)
-			node := s.loginFiles(os.DirFS(image))
-			s.checkPAM(node)
-			s.checkSSHDNeeds(node, c.left)
+			s.checkLogins(os.DirFS(image))
+			s.checkSSHDNeeds(s.loginFiles(os.DirFS(image)), c.left)
 			switch got := s.Plan.Obstacles; {
 			case c.want == "" && len(got) == 0:
 			case c.want == "", len(got) != 1, !strings.Contains(got[0].Message, c.want), !errors.Is(s.Refusal(), fault.Refused), !fault.Has(s.Refusal(), reason.NoLogin):
