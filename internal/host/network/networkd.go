@@ -29,6 +29,10 @@ func (n Network) writeNetworkd(files map[string]string) {
 			files[networkdFile(l, "netdev")] = l.netdev()
 		}
 		f.section("Link").set("MTUBytes", strconv.Itoa(l.MTU))
+		if len(l.Addresses) == 0 {
+			// Such a link may have no cable, and systemd-networkd-wait-online would hold up the boot.
+			f.set("RequiredForOnline", "false")
+		}
 		if l.Kind == card && l.Master == nil && l.MAC != "" && l.MAC != l.CurrentMAC {
 			f.set("MACAddress", l.CurrentMAC)
 		}

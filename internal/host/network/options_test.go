@@ -42,6 +42,9 @@ func TestNetworkdBuildsTheSameBridgeAgain(t *testing.T) {
 	old = readHere(t)
 	shell(t, "ip link delete br0")
 	startNetworkd(t, setupFor(t, old, "systemd-networkd.service"))
+	waitFor(t, "a boot that waits for neither link", func() bool {
+		return shell(t, "cat /run/systemd/netif/links/* 2>/dev/null | grep -c ^REQUIRED_FOR_ONLINE=no || true") == "2"
+	})
 	waitFor(t, "the same options", func() bool {
 		n, err := read(os.DirFS("/"), isTestCard)
 		return err == nil && maps.Equal(n.link("br0").Options, old.link("br0").Options) && maps.Equal(n.link("eth0").PortOptions, old.link("eth0").PortOptions)
