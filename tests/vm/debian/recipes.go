@@ -95,4 +95,4 @@ func forPostgres(args []string) []string {
 }
 
 // Recipes lists them all.
-var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Unpatched, Cloud12, Cloud13, Postgres12, Postgres13, Postgres13Rebuilt, Loader13, ARM64, Multipath, Server, WorkingServer, ServerWithNM, ServerWithSELinux}
+var Recipes = []Recipe{Small, Dracut, SELinux, SQLite, Node, Unpatched, Cloud12, Cloud13, Postgres12, Postgres13, Postgres13Rebuilt, Loader13, ARM64, Multipath, Server, WorkingServer, ServerWithNM, ServerWithSELinux, Netplan, DracutWithLVM}
