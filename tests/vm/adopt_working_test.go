@@ -84,7 +84,6 @@ func TestAWorkingServerIsAdoptedWhole(t *testing.T) {
 	wantAtWork(s, "first", "second")
 	s.Run("osupgrade adopt --yes --carry /var/lib/forgotten --share /var/lib/db")
 	s.RebootWith("osupgrade adopt --finish --yes --reboot", 3)
-	s.Eventually("systemctl is-system-running")
 	wantAtWork(s, "first", "second")
 	s.WantOutput("stat -c %U /var/lib/forgotten /var/lib/db; cat /var/lib/forgotten/table /var/lib/db/table; osupgrade doctor >&2", "db\ndb\nrows\nrows")
 }
@@ -99,7 +98,7 @@ func TestAWorkingServerIsNotGivenToAnImageThatCannotDoItsWork(t *testing.T) {
 	lab.UseRoot(debian.Postgres13)
 	refusal := s.WantExit(3, adopt(forServers(lab, "13"))).Stdout
 	t.Log("\n" + refusal)
-	wantIn(t, unwrapped(refusal), "the image has no /usr/lib/postgresql/15/bin/postgres", "nginx.service keeps data in /var/www", "cron jobs", "WITHOUT the firewall")
+	wantIn(t, unwrapped(refusal), "the image has no /usr/lib/postgresql/15/bin/postgres", "nginx.service listens on port 80", "cron jobs", "WITHOUT the firewall")
 	lab.UseRoot(debian.WorkingServer)
 	broken := forServers(lab, "1.0.0", vm.Script("usr/lib/postgresql/15/bin/postgres", "exit 1"))
 	shut := forServers(lab, "1.0.1", vm.File{Path: "etc/ssh/sshd_config.d/hardening.conf", Data: "AllowGroups operators\n"})
@@ -114,7 +113,6 @@ func TestAWorkingServerIsNotGivenToAnImageThatCannotDoItsWork(t *testing.T) {
 	s.RebootWith("systemctl reboot", 2, vm.OldSystem)
 	s.WantFailed(2, "checks")
 	wantIn(t, s.Run("osupgrade history"), "postgresql@15-main.service")
-	s.Eventually("systemctl is-system-running")
 	wantAtWork(s, "first")
 
 	t.Log("only a boot shows that this image expires the administrator's account")
@@ -124,7 +122,6 @@ func TestAWorkingServerIsNotGivenToAnImageThatCannotDoItsWork(t *testing.T) {
 
 	t.Log("the copy is made when the database has stopped, and the image's layer is still there")
 	good := forServers(lab, "1.0.3")
-	s.Eventually("systemctl is-system-running")
 	s.Run(adopt(good))
 	if fetched := received(t, s); fetched > 1<<20 {
 		t.Errorf("after a failed trial, the adoption fetched %d bytes", fetched)

@@ -147,3 +147,10 @@ func TestASiteUnderTheDefaultSettingsIsFound(t *testing.T) {
 	s, _ := planFor(t, old, debian(), Options{Share: []string{"/var/lib/postgresql", "/opt/ledger-1.2"}})
 	wantObstacles(t, s, "/var/www (4 B) is used by nginx.service")
 }
+
+func TestAServiceThatNobodyWouldMissIsOnlyListed(t *testing.T) {
+	s, _ := planFor(t, workingServer().without("etc/cron.d/report", "var/spool/cron/crontabs/root"), debian().without(unitDir+"cron", wants+"cron"), settled)
+	if wantObstacles(t, s); !slices.Equal(s.Plan.LeftServices, []string{"cron.service", "chrony.service"}) {
+		t.Errorf("the plan stops %v", s.Plan.LeftServices)
+	}
+}

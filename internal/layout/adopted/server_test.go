@@ -95,7 +95,8 @@ func workingServer() files {
 var itsServices = []health.Service{
 	{Name: "postgresql@15-main.service", File: "/" + unitDir + "postgresql@.service", Command: "/usr/lib/postgresql/15/bin/postgres", Enabled: true, Ports: []int{5432}, Data: []string{"/var/lib/postgresql/15/main"}},
 	{Name: "nginx.service", File: "/" + unitDir + "nginx.service", Program: "/usr/sbin/nginx", Enabled: true, Ports: []int{80}},
-	{Name: "cron.service", File: "/" + unitDir + "cron.service", Enabled: true},
+	{Name: "cron.service", File: "/" + unitDir + "cron.service", Enabled: true, Data: []string{"/var/spool/cron"}},
+	{Name: "chrony.service", File: "/" + unitDir + "chrony.service", Enabled: true, Data: []string{"/var/lib/chrony"}},
 	{Name: "ledger.service", File: "/etc/systemd/system/ledger.service", Program: "/opt/ledger/run", Command: "/usr/bin/perl", Enabled: true},
 }
 

@@ -43,7 +43,8 @@ func (s *Survey) checkServices(image fs.FS, uses []use) {
 				s.Plan.LeftServices = appendNew(s.Plan.LeftServices, service.Name)
 			}
 		case lack != "":
-			s.Refuse(fault.Refused.Errorf(reason.NoService, "%s %s, and the image has no %s: install that in the image, or go on WITHOUT the service with --leave %s",
+			s.unlistAsLeft(service.Name)
+			s.Refuse(fault.Refused.Errorf(reason.NoService, "%s %s, and the image has no %s: install it in the image, or go on WITHOUT the service with --leave %s",
 				service.Name, purpose, lack, text.Shell(service.Name)))
 		default:
 			s.keepRunning(service.Name, service.File, node)
@@ -51,14 +52,20 @@ func (s *Survey) checkServices(image fs.FS, uses []use) {
 	}
 }
 
+func (s *Survey) unlistAsLeft(unit string) {
+	s.Plan.LeftServices = slices.DeleteFunc(s.Plan.LeftServices, func(left string) bool { return left == unit })
+}
+
 // purposeOf says why a service would be missed, or gives "".
 func (s *Survey) purposeOf(service health.Service, uses []use) string {
-	if i := slices.IndexFunc(uses, func(u use) bool { return u.by == service.Name && u.isData }); i >= 0 {
-		return "keeps data in " + uses[i].path
-	}
+	data := slices.IndexFunc(uses, func(u use) bool { return u.by == service.Name && u.isData && !inventory.IsHousekeeping(u.path) })
 	switch {
-	case slices.Contains(cronUnits, service.Name) && s.hasCronJobs():
-		return "runs this machine's cron jobs"
+	case slices.Contains(cronUnits, service.Name):
+		if s.hasCronJobs() {
+			return "runs this machine's cron jobs"
+		}
+	case data >= 0:
+		return "keeps data in " + uses[data].path
 	case len(service.Ports) > 0:
 		return fmt.Sprint("listens on port ", service.Ports[0])
 	case subpath.Within(service.File, "/etc", "/usr/local", "/opt") && !s.system.Packages.Owns(service.File):
@@ -115,7 +122,7 @@ func (s *Survey) keepRunning(unit, file string, node judge.Files) {
 	if other := nameOnNode(unit, node); other != "" && other != unit && !node.Enables(other) {
 		s.enabled = append(s.enabled, other)
 	}
-	s.Plan.LeftServices = slices.DeleteFunc(s.Plan.LeftServices, func(left string) bool { return left == unit })
+	s.unlistAsLeft(unit)
 	var lost []string
 	for _, name := range s.leftSettings {
 		top := topInEtc(name)
@@ -164,6 +171,7 @@ func (s *Survey) checkFirewall(image fs.FS, scripts []script) {
 		switch isLoaded = true; {
 		case slices.Contains(s.leftUnits, unit):
 		case node.Unit(unit) == "":
+			s.unlistAsLeft(unit)
 			s.Refuse(fault.Refused.Errorf(reason.NoFirewall, "%s loads this machine's firewall, and the image has no such unit: install it in the image, or go on WITHOUT the firewall with --leave %[1]s", unit))
 		default:
 			s.keepRunning(unit, s.old.Unit(unit), node)

@@ -33,6 +33,9 @@ var (
 	)
 )
 
+// IsHousekeeping reports whether a path is one that a system keeps for itself.
+func IsHousekeeping(name string) bool { return Matches(name, notPlaces...) }
+
 func below(dir, names string) (paths []string) {
 	for name := range strings.FieldsSeq(names) {
 		paths = append(paths, dir+"/"+name)
