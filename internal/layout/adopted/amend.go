@@ -142,7 +142,7 @@ func (a *Amendment) Apply() error {
 	}
 	pending = slices.DeleteFunc(pending, func(c Copy) bool { return subpath.Within(c.Path, slices.Concat(s.Plan.Shared, s.copiedPaths())...) })
 	// The record comes first, since it keeps adopt --finish out of a share.
-	for _, step := range []func() error{s.save, a.addOwners, a.copySettings, a.addMounts, func() error { return s.saveCopies(append(pending, s.copies...)) }} {
+	for _, step := range []func() error{s.save, a.addOwners, a.copySettings, s.makeDirsAboveShares, a.addMounts, func() error { return s.saveCopies(append(pending, s.copies...)) }} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -101,6 +101,9 @@ func (s *Survey) Carry(id int, root string, wasNode bool, seed func(etc string) 
 			return err
 		}
 	}
+	if err := s.makeDirsAboveShares(); err != nil {
+		return err
+	}
 	if err := s.saveCopies(s.copies); err != nil {
 		return err
 	}
@@ -113,6 +116,16 @@ func (s *Survey) Carry(id int, root string, wasNode bool, seed func(etc string) 
 		}
 		return seed(dir)
 	})
+}
+
+// makeDirsAboveShares keeps a share behind the closed directory that protects it. systemd would make an open one.
+func (s *Survey) makeDirsAboveShares() (err error) {
+	for _, dir := range s.Plan.Shared {
+		if subpath.Within(dir, "/var", "/opt", "/usr/local") {
+			err = errors.Join(err, s.makeEmpty(path.Dir(dir), s.RootDir))
+		}
+	}
+	return err
 }
 
 // copyToShared takes the directories above a file that has moved from the image.

@@ -18,7 +18,7 @@ import (
 // files maps paths to contents. "-> X" is a link, and a path that ends in a slash a directory.
 type files map[string]string
 
-func (f files) in(t *testing.T) string {
+func (f files) in(t testing.TB) string {
 	root := t.TempDir()
 	for name, content := range f {
 		path := root + "/" + name

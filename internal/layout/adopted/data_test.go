@@ -30,6 +30,7 @@ func TestDataInUseIsAnObstacleUntilItIsSettled(t *testing.T) {
 		"another part":               {more: files{"var/lib/postgresql/11/old": "-"}, options: Options{Share: []string{"/var/lib/postgresql/11", "/var/www", "/opt/ledger-1.2"}}, want: []string{database}},
 		"on a disk of its own":       {more: files{"etc/fstab": "UUID=1 /var/lib/postgresql\n"}, want: []string{ledger, site}},
 		"named by a job":             {more: files{"usr/local/bin/report": "tar -C/tmp -cf x '/my.data/a'\r\n", "my.data/a": "-"}, options: settled, want: []string{"/my.data (1 B) is used by /usr/local/bin/report"}},
+		"named by a job's script":    {more: files{"etc/cron.d/job": "@daily root /root/job", "root/job": `cd /var/lib/my\ app`, "var/lib/my app/a": "-"}, options: settled, want: []string{"/var/lib/my app (1 B) is used by /root/job"}},
 		"named by a comment or URL":  {more: files{"usr/local/bin/report": "# /my.data\ncurl http://host/my.data\n", "my.data/a": "-"}, options: settled},
 		"a program beside Debian's":  {more: files{"etc/cron.d/tool": "@daily root /usr/bin/tool\n", "usr/bin/tool": "-"}, options: settled, want: []string{"put it in the image"}},
 	} {

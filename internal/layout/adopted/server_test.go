@@ -127,3 +127,24 @@ func wantObstacles(t *testing.T, s *Survey, parts ...string) {
 		t.Errorf("the obstacles are:\n%s\nwant %q", strings.Join(got, "\n"), parts)
 	}
 }
+
+// BenchmarkPlan plans for a server with so many settings of its own, and ten times as many files of data.
+func BenchmarkPlan(b *testing.B) {
+	for _, count := range []int{500, 10_000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			old := workingServer()
+			for i := range count {
+				old[fmt.Sprintf("etc/nginx/sites/%d/%d", i/100, i)] = fmt.Sprintf("root /var/www/%d;\n", i)
+			}
+			for i := range 10 * count {
+				old[fmt.Sprintf("var/www/%d/%d", i/100, i)] = ""
+			}
+			root, image := old.in(b), os.DirFS(debian().in(b))
+			for b.Loop() {
+				s := &Survey{Layout: Layout{RootDir: root}, running: running{services: itsServices}}
+				testenv.Check(b, s.lookAtFiles(b.Context(), Options{}))
+				testenv.Check(b, s.planFiles(b.Context(), image))
+			}
+		})
+	}
+}

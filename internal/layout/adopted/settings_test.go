@@ -100,10 +100,14 @@ func TestOnlyAnEditOfAnOlderVersionHoldsTheImageBack(t *testing.T) {
 }
 
 func TestAClosedDirectoryStaysClosed(t *testing.T) {
-	s, root := planFor(t, workingServer(), debian(), settled)
-	testenv.Check(t, os.Chmod(s.RootDir+"/etc/nginx", 0o700))
-	if info, err := os.Stat(carryTo(t, s, root, false) + "/nginx"); err != nil || info.Mode() != fs.ModeDir|0o700 {
-		t.Errorf("got %v, %v", info.Mode(), err)
+	s, root := planFor(t, workingServer(), debian(), Options{Share: []string{"/var/www/shop"}, Carry: []string{"/var/lib/postgresql/15"}})
+	for _, dir := range []string{"/etc/nginx", "/var/www", "/var/lib/postgresql"} {
+		testenv.Check(t, os.Chmod(s.RootDir+dir, 0o700))
+	}
+	for _, dir := range []string{carryTo(t, s, root, false) + "/nginx", s.Data().State("/var/www"), s.Data().State("/var/lib/postgresql")} {
+		if info, err := os.Stat(dir); err != nil || info.Mode() != fs.ModeDir|0o700 {
+			t.Errorf("%s is %v, %v", dir, info, err)
+		}
 	}
 }
 

@@ -67,6 +67,19 @@ func (s *Survey) carriedScripts() (scripts []script) {
 			scripts = append(scripts, s.readScripts(s.sourceOf(name))...)
 		}
 	}
+	// A job or a unit may name a script in a home, or settings beside a program.
+	seen := map[string]bool{}
+	for _, t := range scripts {
+		for _, name := range t.namedPaths() {
+			if seen[name] || subpath.Within(name, slices.Concat(nodeMounts, records, []string{"/etc", "/tmp"})...) {
+				continue
+			}
+			seen[name], name = true, s.resolve(name)
+			if info, err := os.Lstat(filepath.Join(s.RootDir, name)); err == nil && info.Mode().IsRegular() && !s.system.Packages.Owns(name) {
+				scripts = append(scripts, s.readScripts(name)...)
+			}
+		}
+	}
 	return scripts
 }
 
@@ -113,9 +126,16 @@ func (s *Survey) findUses(places []api.Portion, scripts []script) (uses []use) {
 	for _, name := range s.running.inContainers {
 		add(use{path: name, by: "a container"})
 	}
+	oddlyNamed := slices.DeleteFunc(slices.Clone(places), func(p api.Portion) bool { return namedPath.FindString(p.Path) == p.Path })
 	for _, t := range scripts {
 		for _, name := range t.namedPaths() {
 			add(use{path: name, by: t.path})
+		}
+		// namedPaths ends a path at a space, for one.
+		for _, place := range oddlyNamed {
+			if strings.Contains(strings.ReplaceAll(t.content, `\ `, " "), place.Path) {
+				add(use{path: place.Path, by: t.path})
+			}
 		}
 	}
 	for _, name := range s.people.logins {
