@@ -102,7 +102,7 @@ func TestDracutAdoptsAServerWithUsrOnLVM(t *testing.T) {
 
 		lab.UseRoot(debian.DracutWithLVM)
 		good := forServers(lab, "1.0.0")
-		s.RebootWith(adoptCommand(good), 2)
+		s.RebootWith(adoptCommand(good)+" --leave /usr.files", 2)
 		s.WantVersion(good)
 		s.WantOutput("findmnt -no SOURCE /run/osupgrade/machine/root/usr && osupgrade doctor >&2", "/dev/mapper/second-usr")
 		s.WantOutput("networkctl --no-legend list eth1 eth2 | awk '{print $2, $NF}'", "eth1 configured\neth2 unmanaged")
