@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"github.com/osupgrade/osupgrade/internal/base/record"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
@@ -159,6 +160,12 @@ func (l *Layout) Finish(ctx context.Context, f Deletions) error {
 	}
 	if err := record.Checkpoint(l.BootDir); err != nil {
 		return err
+	}
+	// initramfs-tools leaves a separate /usr read-only.
+	if usr := filepath.Join(l.RootDir, "usr"); errors.Is(unix.Access(usr, unix.W_OK), unix.EROFS) {
+		if err := unix.Mount("", usr, "", unix.MS_REMOUNT, ""); err != nil {
+			return &os.PathError{Op: "make writable", Path: usr, Err: err}
+		}
 	}
 	slices.Reverse(f.Dirs)
 	for _, name := range slices.Concat(f.Files, f.Dirs) {

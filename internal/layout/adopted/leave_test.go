@@ -128,6 +128,16 @@ func TestAFinishSparesWhatIsMountedElsewhere(t *testing.T) {
 	}
 }
 
+func TestAFinishEmptiesAReadOnlyUsr(t *testing.T) {
+	testenv.NeedRoot(t)
+	m := begun(t, files{"boot/grub/grub.cfg": menu, "usr/": "", "var/lib/dpkg/info/a.list": "/usr/sh\n"})
+	testenv.Run(t, "sh", "-ec", `mount -t tmpfs usr "$1"; ln -s dash "$1/sh"; mount -o remount,ro "$1"`, "-", m.RootDir+"/usr")
+	defer testenv.Run(t, "umount", m.RootDir+"/usr")
+	if link, stays := finish(t, m)["usr/sh"]; stays {
+		t.Errorf("/usr/sh is still %s", link)
+	}
+}
+
 func TestAFinishWithNoKnownDatabaseDeletesNothing(t *testing.T) {
 	old := files{"boot/grub/grub.cfg": strings.Replace(menu, ownEntries, "", 1), "usr/bin/sh": "-", "boot/initrd.img-1": "-"}
 	if diff := cmp.Diff(old, finish(t, begun(t, old))); diff != "" {
