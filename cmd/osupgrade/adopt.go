@@ -37,7 +37,7 @@ and services, the machine returns to its old system by itself.
 
 On a node that is adopted already, --share and --carry work without an image.
 
-Without --yes it shows the plan and asks.`,
+It shows the plan, and without --yes it asks.`,
 		Example: `  osupgrade adopt registry.example/os/node:1.5 --dry-run
   osupgrade adopt registry.example/os/node:1.5 --share /var/lib/postgresql --reboot`,
 		Args: cobra.MaximumNArgs(1),
@@ -48,6 +48,8 @@ Without --yes it shows the plan and asks.`,
 			}
 			if !yes {
 				o.Approve = func(plan api.Plan) error { return a.askAbout(cmd.Context(), plan) }
+			} else if !undo && !finish && !a.json {
+				o.Approve = func(plan api.Plan) error { a.showPlan(plan); return nil }
 			}
 			switch {
 			case undo:
@@ -97,7 +99,7 @@ func (a *app) reportObstacles(cmd *cobra.Command, r api.Result, err error) error
 	}
 	kind, code := fault.Of(err)
 	return errors.Join(
-		kind.Errorf(code, "not adopted, and nothing was changed: %s", strings.Join(reasons, ", ")),
+		kind.Errorf(code, "nothing was changed, because of the obstacles in the plan (%s)", strings.Join(reasons, ", ")),
 		answer(a, failed(r, err), display.Plan(*r.Plan)))
 }
 
@@ -126,10 +128,14 @@ func otherFlags(flags *pflag.FlagSet) (words string) {
 	return words
 }
 
-// askAbout shows a plan, and fails unless a person agrees to it.
-func (a *app) askAbout(ctx context.Context, plan api.Plan) error {
+func (a *app) showPlan(plan api.Plan) {
 	a.progress.Stop()
 	fmt.Fprint(os.Stderr, display.Plan(plan))
+}
+
+// askAbout shows a plan, and fails unless a person agrees to it.
+func (a *app) askAbout(ctx context.Context, plan api.Plan) error {
+	a.showPlan(plan)
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return fault.Usage.Errorf(reason.NotApproved, "there is no terminal to ask on, so nothing was changed: add --yes to carry this plan out")
 	}

@@ -83,7 +83,8 @@ type adopter struct {
 // If anything stands in the way, the result has the plan beside the error.
 func (n *Node) Adopt(ctx context.Context, request Adoption) (_ api.Result, err error) {
 	if _, err := deployment.Booted(); err == nil {
-		return api.Result{}, fault.Usage.Errorf(reason.AlreadyANode, "osupgrade booted this machine, so it is a node already: use osupgrade upgrade, or leave the image out to --share or --carry more")
+		return api.Result{}, fault.Usage.Errorf(reason.AlreadyANode, "osupgrade booted this machine, so it is a node already, and takes no image such as %q here: "+
+			"use osupgrade upgrade, or give only --share and --carry, once for each path", request.Image)
 	}
 	if err := adopted.CheckHost(); err != nil {
 		return api.Result{}, err

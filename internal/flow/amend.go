@@ -7,6 +7,7 @@ import (
 
 	"github.com/osupgrade/osupgrade/internal/base/fault"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted"
 	"github.com/osupgrade/osupgrade/internal/machine"
@@ -35,7 +36,12 @@ func (n *Node) Amend(ctx context.Context, options adopted.Options, consent Conse
 		if r, err := consent.ask(plan, reason.WouldAmend, "would give the node more of "+plan.OldSystem); r != nil {
 			return *r, err
 		}
-		return api.Result{Outcome: api.Amended, Reason: string(reason.Amended), Message: "the node has these paths of its old system from the next boot on"}, a.Apply()
+		if err := a.Apply(); err != nil {
+			return api.Result{}, err
+		}
+		taken := "taken from the old system: " + text.Some(slices.Concat(plan.Shared, plan.Carried))
+		s.Log(info, state.Event{Event: state.EventAdopted, Message: taken})
+		return api.Result{Outcome: api.Amended, Reason: string(reason.Amended), Message: taken + "; paths in /etc are copied, and the rest takes effect at the next boot"}, s.saveRecords()
 	})
 }
 

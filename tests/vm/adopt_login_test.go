@@ -20,7 +20,7 @@ func TestTheAdministratorOfAnAdoptedServerCanLogIn(t *testing.T) {
 	eachServer(t, []vm.Shape{vm.Btrfs}, func(t *testing.T, lab *vm.Lab, s *vm.Server) {
 		lab.UseRoot(debian.ServerWithSELinux)
 		hardened := forServers(lab, "1.0.0", vm.File{Path: "etc/ssh/sshd_config.d/10-hardened.conf", Data: "AllowGroups operators\n"})
-		wantIn(t, s.WantExit(3, "osupgrade adopt --yes "+hardened.Name).Stderr, "the image's /etc/ssh/sshd_config.d/10-hardened.conf", "admin: sshd's AllowGroups")
+		wantIn(t, unwrapped(s.WantExit(3, "osupgrade adopt --yes "+hardened.Name).Stdout), "the image's /etc/ssh/sshd_config.d/10-hardened.conf", "admin: sshd's AllowGroups")
 
 		s.Run(moreFilesystems + " && " + likeSUSE)
 		good := forServers(lab, "1.0.1", enforcing)

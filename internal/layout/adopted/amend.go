@@ -16,6 +16,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/passwd"
 	"github.com/osupgrade/osupgrade/internal/base/reason"
 	"github.com/osupgrade/osupgrade/internal/base/subpath"
+	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/judge"
 	"github.com/osupgrade/osupgrade/internal/layout/adopted/inventory"
 	"github.com/osupgrade/osupgrade/internal/persist"
@@ -55,11 +56,20 @@ func (l *Layout) PlanAmendment(ctx context.Context, node RunningNode, options Op
 	if err := s.takeCarries(options.Carry); err != nil {
 		return nil, err
 	}
+	if i := slices.IndexFunc(s.exact, func(name string) bool { return slices.Contains(rewritten, name) }); i >= 0 {
+		return nil, fault.Usage.Errorf(reason.Usage, "--carry: the node's %s has lines that it needs, and the old system's lacks: copy the lines that you want from %s by hand",
+			s.exact[i], filepath.Join(s.RootDir, s.exact[i]))
+	}
 	if err := errors.Join(a.checkMountPoints(), a.checkRoom()); err != nil {
 		return nil, err
 	}
 	a.takeUnits()
 	s.warnOfReplaced()
+	for _, name := range s.exact {
+		if exists(os.DirFS(node.Root), name) {
+			s.warn("the node's %s is replaced at once, and set aside: osupgrade restore --undo %s puts it back", name, text.Shell(name))
+		}
+	}
 	for _, m := range a.lines {
 		if len(judge.FilesOf(os.DirFS(node.Root)).List(m.Point)) > 0 {
 			s.warn("the share hides the node's own %s, which stays on the disk", m.Point)
@@ -93,7 +103,7 @@ func (a *Amendment) checkMountPoints() error {
 		return nil
 	}
 	return fault.Usage.Errorf(reason.BadConfig, "the node's root is read-only, and has no place for %s: write persist: [%s] to a new .yaml file in /etc/osupgrade/config.d, "+
-		"run osupgrade upgrade --reboot, and then run this again", strings.Join(s.Persist[len(a.node.Persist):], " or "), strings.Join(s.Persist, ", "))
+		"run osupgrade upgrade, reboot, and then run this again", strings.Join(s.Persist[len(a.node.Persist):], " or "), strings.Join(s.Persist, ", "))
 }
 
 func (a *Amendment) checkRoom() error {

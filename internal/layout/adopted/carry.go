@@ -79,7 +79,10 @@ func (s *Survey) carryMatches(patterns []string) {
 // Carry makes the /etc of the deployment whose tree is at root, lets seed add to it, and fills the shared directories.
 // With wasNode those may hold later files than the old system's, and only get what they lack or --carry names.
 func (s *Survey) Carry(id int, root string, wasNode bool, seed func(etc string) error) error {
-	image, etc := judge.FilesOf(os.DirFS(root)), merge.OldEtc{Files: map[string]string{}, Deleted: s.deleted}
+	image, etc := judge.FilesOf(os.DirFS(root)), merge.OldEtc{Files: map[string]string{}, Deleted: s.deleted, Rights: map[string]string{}}
+	for _, name := range s.restricted {
+		etc.Rights[name] = filepath.Join(s.RootDir, name)
+	}
 	if err := s.makeEmpty("/", s.RootDir); err != nil {
 		return err
 	}
@@ -87,8 +90,8 @@ func (s *Survey) Carry(id int, root string, wasNode bool, seed func(etc string) 
 		source := s.sourceOf(name)
 		if subpath.Within(name, "/etc") {
 			etc.Files[name] = filepath.Join(s.RootDir, source)
-			if inventory.HasHash(filepath.Join(root, name), s.system.Packages[name].Sum) {
-				etc.Current = append(etc.Current, name)
+			if shipped := s.system.Packages[name].Sum; shipped != "" && !inventory.HasHash(filepath.Join(root, name), shipped) {
+				etc.Outdated = append(etc.Outdated, name)
 			}
 		} else if _, absent := os.Lstat(s.Data().State(name)); !wasNode || absent != nil {
 			if err := s.copyToShared(name, root); err != nil {

@@ -119,7 +119,7 @@ func TestOptionsThatCannotBeMetAreNamed(t *testing.T) {
 		"/var belongs to":       {Share: []string{"/var/"}},
 		"/boot/grub belongs to": {Carry: []string{"/boot/grub"}},
 		"file is no directory":  {Share: []string{"/var/lib/file"}},
-		"tool is no directory":  {Carry: []string{"/usr/bin/tool"}},
+		"put /usr/bin/tool in":  {Carry: []string{"/usr/bin/tool"}},
 		"is shared":             {Carry: []string{"/home/me"}},
 		"use --carry":           {Share: []string{"/etc/app"}},
 		"cannot be left too":    {Leave: []string{"/home/me"}},

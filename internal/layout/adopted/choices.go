@@ -15,6 +15,7 @@ import (
 	"github.com/osupgrade/osupgrade/internal/base/text"
 	"github.com/osupgrade/osupgrade/internal/deployment"
 	"github.com/osupgrade/osupgrade/internal/host/health"
+	"github.com/osupgrade/osupgrade/internal/live"
 )
 
 // Options say what becomes of the old system's paths. Leave may name units too.
@@ -44,6 +45,9 @@ type choices struct {
 // checkPath gives a path that an administrator has named, cleaned.
 func (s *Survey) checkPath(flag, name string) (string, error) {
 	clean := path.Clean(name)
+	if subpath.Within(clean, live.MachineRoot) {
+		clean = path.Join("/", strings.TrimPrefix(clean, live.MachineRoot))
+	}
 	info, err := os.Stat(filepath.Join(s.RootDir, s.resolve(clean)))
 	switch {
 	case !path.IsAbs(name):
@@ -54,6 +58,8 @@ func (s *Survey) checkPath(flag, name string) (string, error) {
 		err = fmt.Errorf("%s belongs to the system itself: name what is below it", clean)
 	case flag == "share" && subpath.Within(clean, "/etc"):
 		err = fmt.Errorf("each deployment has an /etc of its own, so %s cannot be shared: use --carry", clean)
+	case !info.IsDir() && flag != "leave" && !subpath.Within(clean, writableDirs...) && (path.Dir(clean) == "/" || slices.Contains(systemDirs, path.Dir(clean))):
+		err = fmt.Errorf("the node's %s is read-only: put %s in the image, or move it to /usr/local and change what names it", path.Dir(clean), clean)
 	case !info.IsDir() && (flag == "share" || flag == "carry" && !subpath.Within(clean, writableDirs...)):
 		err = fmt.Errorf("%s is no directory: name the one that holds it", clean)
 	}
@@ -105,7 +111,7 @@ func (s *Survey) takeCarries(wished []string) error {
 	for _, name := range names {
 		switch {
 		case subpath.Within(name, s.usedInPlace()...):
-			return fault.Usage.Errorf(reason.Usage, "--carry: %s is shared, or on a filesystem that the node mounts, so the node has it already: leave it out", name)
+			return fault.Usage.Errorf(reason.Usage, "--carry: %s is shared, or on a filesystem that the node mounts, so it needs no copy: leave this flag out", name)
 		case subpath.Within(name, s.wishedCarries()...):
 		case subpath.Within(name, "/etc"):
 			s.exact = append(s.exact, name)

@@ -22,8 +22,8 @@ import (
 	"github.com/osupgrade/osupgrade/pkg/node/api"
 )
 
-// records hold the old system's logs and backups of its own files. They stay with it, whatever refers to them.
-var records = []string{"/var/log", "/var/backups"}
+// logs stay with the old system, whatever refers to them.
+const logs = "/var/log"
 
 // findPlaces lists where the old system has files of its own that the node does not get.
 func (s *Survey) findPlaces(ctx context.Context, image fs.FS) ([]api.Portion, error) {
@@ -74,7 +74,7 @@ func (s *Survey) settleData(image fs.FS, places []api.Portion, uses []use) {
 	for _, place := range places {
 		data := api.Data{Portion: place, Fate: api.FateLeft}
 		for _, u := range byPlace[place.Path] {
-			if subpath.Within(u.path, records...) || s.reachesNode(u.path) || subpath.Within(u.path, "/usr") && node.Has(u.path) && !u.isData {
+			if subpath.Within(u.path, logs) || s.reachesNode(u.path) || subpath.Within(u.path, "/usr") && node.Has(u.path) && !u.isData {
 				continue
 			}
 			if data.UsedBy = appendNew(data.UsedBy, u.by); !s.isGivenUp(u, byPlace[place.Path]) {

@@ -31,6 +31,7 @@ func TestDataInUseIsAnObstacleUntilItIsSettled(t *testing.T) {
 		"on a disk of its own":       {more: files{"etc/fstab": "UUID=1 /var/lib/postgresql\n"}, want: []string{ledger, site}},
 		"named by a job":             {more: files{"usr/local/bin/report": "tar -C/tmp -cf x '/my.data/a'\r\n", "my.data/a": "-"}, options: settled, want: []string{"/my.data (1 B) is used by /usr/local/bin/report"}},
 		"named by a job's script":    {more: files{"etc/cron.d/job": "@daily root /root/job", "root/job": `cd /var/lib/my\ app`, "var/lib/my app/a": "-"}, options: settled, want: []string{"/var/lib/my app (1 B) is used by /root/job"}},
+		"a job's backups":            {more: files{"etc/cron.d/job": "@daily root date >/var/backups/job/day", "var/backups/job/day": "-"}, options: settled, want: []string{"/var/backups (1 B)"}},
 		"named by a comment or URL":  {more: files{"usr/local/bin/report": "# /my.data\ncurl http://host/my.data\n", "my.data/a": "-"}, options: settled},
 		"a program beside Debian's":  {more: files{"etc/cron.d/tool": "@daily root /usr/bin/tool\n", "usr/bin/tool": "-"}, options: settled, want: []string{"put it in the image"}},
 	} {
@@ -137,6 +138,9 @@ func TestANodeTakesMoreOfItsOldSystem(t *testing.T) {
 	}
 	if plan, err := amend(Options{Share: options.Share}); err != nil || len(plan.Shared) > 0 {
 		t.Errorf("a second time it shares %v, %v", plan.Shared, err)
+	}
+	if _, err := amend(Options{Carry: []string{"/etc/passwd"}}); err == nil || !strings.Contains(err.Error(), "by hand") {
+		t.Errorf("replacing the node's accounts gives %v", err)
 	}
 	if _, err := amend(Options{Share: []string{"/data"}}); err == nil || !strings.Contains(err.Error(), "persist: [/data]") {
 		t.Errorf("a share with no mount point gives %v", err)

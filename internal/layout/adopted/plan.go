@@ -80,10 +80,11 @@ func (s *Survey) planFiles(ctx context.Context, image fs.FS) error {
 	s.checkFirewall(image, scripts)
 	s.settleData(image, places, uses)
 	s.warnOfMissingPrograms(image, uses)
+	s.warnOfNewlyEnabled(image)
 	s.warnOfReplaced()
 
 	p := &s.Plan
-	p.Carried, p.Deleted, p.Left = appendNew(s.wishedCarries(), s.carried...), s.deleted, nil
+	p.Carried, p.Deleted, p.Left = appendNew(s.wishedCarries(), slices.Concat(s.carried, s.restricted)...), s.deleted, nil
 	for _, data := range p.Data {
 		if data.Fate != api.FateCarried {
 			p.Left = append(p.Left, data.Path)
@@ -109,7 +110,7 @@ func (s *Survey) warnOfReplaced() {
 // SuggestCommand adds to the plan the command that shares or carries the data that is unsettled.
 func (s *Survey) SuggestCommand(image string, given Options) {
 	if more := s.suggested.flags(); len(more) > 0 {
-		s.Plan.Command = strings.Join(slices.Concat([]string{"osupgrade adopt", text.Shell(image)}, given.flags(), more), " ")
+		s.Plan.Command = "osupgrade adopt " + text.Shell(image) + " " + strings.Join(append(given.flags(), more...), " ")
 	}
 }
 

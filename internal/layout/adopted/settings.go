@@ -43,6 +43,7 @@ func (s *Survey) takeSettings(image fs.FS) {
 	}
 	if sameFamily {
 		s.takeDisabledLinks(image)
+		s.takeRestrictions(image)
 	}
 	s.takeUnitLinks(links, image)
 }
@@ -95,6 +96,21 @@ func (s *Survey) takeDisabledLinks(image fs.FS) {
 			s.deleted = appendNew(s.deleted, "/"+link)
 		}
 	}
+}
+
+// takeRestrictions keeps a path of the image as closed as it is on the machine. No package database records a chmod.
+func (s *Survey) takeRestrictions(image fs.FS) {
+	_ = fs.WalkDir(image, "etc", func(name string, entry fs.DirEntry, err error) error { // the tree is in memory
+		if name = "/" + name; err != nil || name == "/etc" || subpath.Within(name, s.leftPaths...) {
+			return nil
+		}
+		ours, oursErr := entry.Info()
+		theirs, theirsErr := os.Lstat(filepath.Join(s.RootDir, name))
+		if oursErr == nil && theirsErr == nil && ours.Mode().Type() == theirs.Mode().Type() && ours.Mode().Perm()&^theirs.Mode().Perm() != 0 {
+			s.restricted = append(s.restricted, name)
+		}
+		return nil
+	})
 }
 
 // takeRelocated carries what has the same meaning in the image, but may have another path there.

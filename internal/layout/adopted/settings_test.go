@@ -1,6 +1,7 @@
 package adopted
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -83,7 +84,7 @@ func TestAnEditOfAScriptedFileIsTheMachinesOwn(t *testing.T) {
 }
 
 func TestOnlyAnEditOfAnOlderVersionHoldsTheImageBack(t *testing.T) {
-	old := workingServer().with(files{"etc/nginx/nginx.conf": "mine"})
+	old := workingServer().with(files{"etc/nginx/nginx.conf": "mine", "etc/hosts": "mine"})
 	s, root := planFor(t, old, debian().with(files{"etc/nginx/nginx.conf": "new"}), settled)
 	carryTo(t, s, root, false)
 	changes, err := persist.EtcOf(s.Data(), 2).Compare(root + "/etc")
@@ -108,6 +109,27 @@ func TestAClosedDirectoryStaysClosed(t *testing.T) {
 		if info, err := os.Stat(dir); err != nil || info.Mode() != fs.ModeDir|0o700 {
 			t.Errorf("%s is %v, %v", dir, info, err)
 		}
+	}
+}
+
+func TestAChmodComesAlongWithoutTheContent(t *testing.T) {
+	s, err := surveyOf(t, debian(), Options{})
+	testenv.Check(t, err)
+	image := debian().with(files{"etc/nginx/nginx.conf": "new"}).in(t)
+	testenv.Check(t, errors.Join(os.Chmod(s.RootDir+"/etc/nginx/nginx.conf", 0o600), os.Chmod(s.RootDir+"/etc/cron.d", 0o700), s.planFiles(t.Context(), os.DirFS(image))))
+	etc := carryTo(t, s, image, false)
+	wantFiles(t, etc, files{"nginx/nginx.conf": "new"})
+	for name, want := range map[string]fs.FileMode{"nginx/nginx.conf": 0o600, "cron.d": 0o700} {
+		if info, err := os.Stat(etc + "/" + name); err != nil || info.Mode().Perm() != want {
+			t.Errorf("%s is %v, %v", name, info, err)
+		}
+	}
+}
+
+func TestAUnitThatTheImageTurnsOnIsNamed(t *testing.T) {
+	s, _ := planFor(t, workingServer().without(byScript+"fstrim.timer"), debian(), settled)
+	if want := []string{"the image enables fstrim.timer, which this machine has and does not enable"}; !slices.Equal(s.Plan.Warnings, want) {
+		t.Errorf("the warnings are %q", s.Plan.Warnings)
 	}
 }
 

@@ -56,6 +56,8 @@ type Survey struct {
 	// them. moved has the old system's path for each carried file that had another.
 	carried, deleted []string
 	moved            map[string]string
+	// restricted lists the image's files and directories that get the old system's owner and permissions.
+	restricted []string
 	// emptyDirs are made without their content. leftSettings are the machine's changes to /etc that the node does not get.
 	emptyDirs, leftSettings []string
 	// scriptedLinks would enable units that the image has and does not enable. enabled lists more units to enable.

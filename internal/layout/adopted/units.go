@@ -65,6 +65,20 @@ func (s *Survey) takeUnitLinks(links []inventory.Setting, image fs.FS) {
 	}
 }
 
+// warnOfNewlyEnabled is for the units that may have been disabled on purpose. Only Debian's scripts record which they had enabled.
+func (s *Survey) warnOfNewlyEnabled(image fs.FS) {
+	links, _ := fs.Glob(image, inventory.UnitDir[1:]+"/*.wants/*")
+	var units []string
+	for _, link := range links {
+		if unit := path.Base(link); !isPlumbing(unit) && s.old.Unit(unit) != "" && !s.old.Enables(unit) && !subpath.Within("/"+link, s.deleted...) {
+			units = appendNew(units, unit)
+		}
+	}
+	if len(units) > 0 {
+		s.warn("the image enables %s, which this machine has and does not enable", strings.Join(units, ", "))
+	}
+}
+
 // isInWishedFiles reports whether a link leads to a unit outside /etc, in a directory that may still be shared.
 func (s *Survey) isInWishedFiles(link string) bool {
 	target := s.resolve(link)

@@ -71,7 +71,7 @@ func (s *Survey) carriedScripts() (scripts []script) {
 	seen := map[string]bool{}
 	for _, t := range scripts {
 		for _, name := range t.namedPaths() {
-			if seen[name] || subpath.Within(name, slices.Concat(nodeMounts, records, []string{"/etc", "/tmp"})...) {
+			if seen[name] || subpath.Within(name, append([]string{"/etc", "/tmp", logs}, nodeMounts...)...) {
 				continue
 			}
 			seen[name], name = true, s.resolve(name)
@@ -96,7 +96,7 @@ func (s *Survey) likelyPlaces(service health.Service, places []api.Portion) (fou
 		}
 	}
 	for _, place := range places {
-		if !subpath.Within(place.Path, records...) && (named[place.Path] || path.Base(place.Path) == name || s.system.Packages.SamePackage(place.Path, file)) {
+		if !subpath.Within(place.Path, logs) && (named[place.Path] || path.Base(place.Path) == name || s.system.Packages.SamePackage(place.Path, file)) {
 			found = append(found, place.Path)
 		}
 	}

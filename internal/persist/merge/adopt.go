@@ -19,8 +19,10 @@ type OldEtc struct {
 	// Files maps each file or directory that the machine added or edited to where it can be read now.
 	Files   map[string]string
 	Deleted []string
-	// Current lists the edited files that were made from the very version that the image ships.
-	Current []string
+	// Outdated lists the edited files whose package had shipped another version than the image does.
+	Outdated []string
+	// Rights is like Files, for the paths of which the node gets only the owner and the permissions.
+	Rights map[string]string
 }
 
 // Adopt creates e.Dir and e.Records by merging e.Image with an old system's changes, as if a node had made them.
@@ -37,7 +39,15 @@ func (e Etc) Adopt(old OldEtc) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(old.Files)) {
-		if err := s.graft(strings.TrimPrefix(name, "/etc"), old.Files[name], slices.Contains(old.Current, name)); err != nil {
+		if err := s.graft(strings.TrimPrefix(name, "/etc"), old.Files[name], slices.Contains(old.Outdated, name)); err != nil {
+			return err
+		}
+	}
+	for name, source := range old.Rights {
+		theirs, err := loadOne(source)
+		if below := strings.TrimPrefix(name, "/etc"); sameType(theirs, s.node.at(below)) {
+			s.node.put(below, compose(s.node.at(below), theirs, theirs))
+		} else if unlessMissing(err) != nil {
 			return err
 		}
 	}
@@ -60,7 +70,7 @@ func (e Etc) Adopt(old OldEtc) error {
 }
 
 // graft lays the tree at source over a path of the node's side.
-func (s sides) graft(name, source string, isCurrent bool) error {
+func (s sides) graft(name, source string, isOutdated bool) error {
 	tree, err := loadTree(source)
 	if err != nil {
 		return unlessMissing(err) // the old system still runs
@@ -68,7 +78,7 @@ func (s sides) graft(name, source string, isCurrent bool) error {
 	if err := cmp.Or(tree.each((*entry).hash), s.graftParents(name, source)); err != nil {
 		return err
 	}
-	if was := s.origin.at(name); was.isFile() && !isCurrent && !sameContent(was, tree) {
+	if was := s.origin.at(name); was.isFile() && isOutdated && !sameContent(was, tree) {
 		s.origin.put(name, was.withUnknownContent())
 	}
 	s.node.put(name, laidOver(tree, s.node.at(name)))

@@ -41,7 +41,7 @@ func (a Aside) Describe() string {
 	case AsideReset:
 		return "the fresh state of a reset that failed"
 	case AsideMerge:
-		return "this node's version of what a boot replaced"
+		return "this node's version of what a boot or adopt replaced"
 	case AsideUndo:
 		return "this node's version of what an undo replaced"
 	}

@@ -17,7 +17,7 @@ func adoptionPlan(plan api.Plan) string {
 		p.field("OBSTACLE", o.Message)
 	}
 	left, copied := dataWith(plan, api.FateLeft), dataWith(plan, api.FateCarried)
-	p.some("Left", 2, slices.Concat(left, directoriesOf(leftSettings(plan))))
+	p.some("Left", 4, slices.Concat(left, directoriesOf(leftSettings(plan))))
 	p.some("Stops", 1, plan.LeftServices)
 	for _, warning := range plan.Warnings {
 		p.field("Warning", text.Line(warning))
@@ -33,10 +33,24 @@ func adoptionPlan(plan api.Plan) string {
 	p.field("GRUB", "a block is added to "+plan.Hook)
 	p.field("More", "--json lists every path, mount, kernel argument and address")
 	if plan.Command != "" {
+		heading := "To use that data where it is, on both systems:"
+		if settledBy(plan) < len(plan.Obstacles) {
+			heading = "This shares the data, but you must still remove the other obstacles above:"
+		}
 		// It is not wrapped, so that it can be pasted.
-		p.WriteString("\nTo use that data where it is, on both systems:\n" + text.Line(plan.Command) + "\n")
+		p.WriteString("\n" + heading + "\n" + text.Line(plan.Command) + "\n")
 	}
 	return p.String()
+}
+
+// settledBy counts the obstacles that the plan's command removes.
+func settledBy(plan api.Plan) (count int) {
+	for _, d := range plan.Data {
+		if d.Fate == api.FateUnsettled && strings.Contains(plan.Command+" ", " "+text.Shell(d.Path)+" ") {
+			count++
+		}
+	}
+	return count
 }
 
 // some writes as many items as fit so many rows, and counts the rest.
