@@ -110,7 +110,7 @@ func (s *Survey) warnOfReplaced() {
 // SuggestCommand adds to the plan the command that shares or carries the data that is unsettled.
 func (s *Survey) SuggestCommand(image string, given Options) {
 	if more := s.suggested.flags(); len(more) > 0 {
-		s.Plan.Command = "osupgrade adopt " + text.Shell(image) + " " + strings.Join(append(given.flags(), more...), " ")
+		s.Plan.Command = strings.Join(slices.Concat([]string{"osupgrade adopt " + text.Shell(image)}, given.flags(), more), " ")
 	}
 }
 
