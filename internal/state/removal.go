@@ -80,6 +80,21 @@ func (s *State) Superseded(d *Deployment) bool {
 	return d.Condition == Whole && slices.ContainsFunc(ahead, func(id int) bool { return s.Find(id).Info.Parent == d.Info.ID })
 }
 
+// PassedBy reports whether the deployment in use is older than d, or was made from one that is older.
+// Its /etc may then lack what was changed in d's.
+func (s *State) PassedBy(d *Deployment) bool {
+	line := s.InUse()
+	for line.Info.ID > d.Info.ID {
+		if line.Info.Parent < d.Info.ID {
+			return true
+		}
+		if line = s.Find(line.Info.Parent); line == nil {
+			return false
+		}
+	}
+	return line != d
+}
+
 // Retire permits the removal of an expendable deployment, and notes whether its
 // /etc may go too.
 func (s *State) Retire(d *Deployment) error {

@@ -43,6 +43,15 @@ func TestPromisesHoldUnderTwoFaults(t *testing.T) {
 	})
 }
 
+func TestAnUpgradeFromAnOlderEtcKeepsTheLaterTrustSettings(t *testing.T) {
+	w := newWorld(t, api.Snapshots)
+	w.base.Want(0, "repair", "--boot", "1")
+	for _, next := range w.releases[:2] {
+		w.base.Advance(next)
+		w.base.Want(3, "upgrade", w.forbidden, "--dry-run")
+	}
+}
+
 // world is what the lives of one layout share.
 type world struct {
 	base       *rig.Disk

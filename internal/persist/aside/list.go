@@ -94,7 +94,7 @@ func (a Store) StrandedEtcs(s *state.State) (etcs []string, err error) {
 		}
 	}
 	for _, other := range s.Deployments {
-		if id := other.Info.ID; id > s.InUse().Info.ID && !s.Superseded(other) && a.data.HasEtc(id) {
+		if id := other.Info.ID; s.PassedBy(other) && !s.Superseded(other) && a.data.HasEtc(id) {
 			etcs = append(etcs, relative.Etc(id))
 		}
 	}
