@@ -181,8 +181,9 @@ func (a *Amendment) addOwners() error {
 			if id, _ := s.people.files[files[0]].Find(name).Number(passwd.ID); !slices.Contains(owners[files[0]], id) {
 				continue
 			}
-			for _, file := range files {
-				if e := s.people.files[file].Find(name); e != nil && len(node.files[file]) > 0 {
+			// The shadow line comes first, so that a run that was killed still finds the account missing.
+			for _, file := range slices.Backward(files) {
+				if e := s.people.files[file].Find(name); e != nil && len(node.files[file]) > 0 && node.files[file].Find(name) == nil {
 					err = errors.Join(err, appendLine(filepath.Join(a.etc(), file), e.String()))
 				}
 			}

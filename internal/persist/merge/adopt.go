@@ -122,6 +122,10 @@ func laidOver(top, below *entry) *entry {
 // Replace makes one of the node's paths an exact copy of the tree at source, all at once. It sets aside what was
 // there. The path's directory must exist.
 func (a Asides) Replace(deployment int, name, source string) error {
+	// Otherwise the next boot would undo a run that was killed, and this one's copy with it.
+	if err := a.Recover(); err != nil {
+		return err
+	}
 	tree, err := loadTree(source)
 	if err != nil {
 		return err
