@@ -52,6 +52,14 @@ func TestAnUpgradeFromAnOlderEtcKeepsTheLaterTrustSettings(t *testing.T) {
 	}
 }
 
+func TestTheEtcOfAPrunedParentKeepsItsTrustSettings(t *testing.T) {
+	w := newWorld(t, api.Snapshots)
+	w.base.Want(0, "upgrade", w.releases[0])
+	w.base.Root(2, func(root string) { testenv.Check(t, os.Remove(root+"/.osupgrade/vmlinuz")) })
+	w.base.Want(0, "prune", "--keep", "1")
+	w.base.Want(3, "upgrade", w.forbidden, "--dry-run")
+}
+
 // world is what the lives of one layout share.
 type world struct {
 	base       *rig.Disk

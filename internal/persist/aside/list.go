@@ -98,6 +98,12 @@ func (a Store) StrandedEtcs(s *state.State) (etcs []string, err error) {
 			etcs = append(etcs, relative.Etc(id))
 		}
 	}
+	// A deployment that has never booted keeps its parent's /etc in place, also when the parent is gone.
+	for _, id := range s.Claimed(a.data.HasEtc) {
+		if s.Find(id) == nil && id != s.InUse().Info.Parent && !slices.Contains(s.Retired, id) && a.data.HasEtc(id) {
+			etcs = append(etcs, relative.Etc(id))
+		}
+	}
 	return etcs, err
 }
 
